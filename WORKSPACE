@@ -1,0 +1,18 @@
+workspace(name = "traind")
+
+load("//tools/bazel:repositories.bzl", "cuda_toolkit", "libtorch", "linters", "packages")
+
+local_repository(
+    name = "rules_cc",
+    path = "tools/bazel/rules_cc",
+)
+
+packages(name = "packages")
+
+libtorch(name = "libtorch")
+
+cuda_toolkit(name = "cuda")
+
+linters(name = "linters")
+
+register_toolchains("@packages//:toolchain")

@@ -1,0 +1,36 @@
+load("//tools/bazel:rules.bzl", "proto_cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+proto_cc_library(
+    name = "spec",
+    src = "traind/v1/spec.proto",
+)
+
+proto_cc_library(
+    name = "job",
+    src = "traind/v1/job.proto",
+    imports = ["traind/v1/spec.proto"],
+    deps = [":spec"],
+)
+
+[
+    proto_cc_library(
+        name = service + ("_grpc" if grpc else ""),
+        src = "traind/v1/%s.proto" % service,
+        grpc = grpc,
+        imports = [
+            "traind/v1/job.proto",
+            "traind/v1/spec.proto",
+        ],
+        deps = [service if grpc else "job"],
+    )
+    for service in [
+        "job_service",
+        "worker_service",
+    ]
+    for grpc in [
+        False,
+        True,
+    ]
+]

@@ -1,0 +1,1 @@
+# Rules and repositories; see docs/development.md.

@@ -1,0 +1,47 @@
+"""Runs clang-tidy as one action a source file, so that Bazel caches the results."""
+
+load("@linters//:defs.bzl", "CLANG_TIDY")
+load("@packages//:defs.bzl", "PREFIX")
+load(":toolchain.bzl", "LANGUAGE_FLAGS")
+
+_FLAGS = LANGUAGE_FLAGS + [
+    "--target=x86_64-conda-linux-gnu",
+    "--gcc-toolchain=" + PREFIX,
+    "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
+    "-isystem" + PREFIX + "/include",
+    # The kernels' source is the same for every SIMD target.
+    "-DHWY_COMPILE_ONLY_STATIC",
+]
+
+def _check(ctx, source, context):
+    marker = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
+    args = ctx.actions.args()
+    args.add_all([marker, CLANG_TIDY, "--quiet", "--config-file=" + ctx.file._config.path, source, "--"])
+    args.add_all(_FLAGS)
+    args.add_all(context.defines, format_each = "-D%s")
+    args.add_all(context.local_defines, format_each = "-D%s")
+    args.add_all(context.quote_includes, format_each = "-iquote%s")
+    args.add_all(context.system_includes, format_each = "-isystem%s")
+    ctx.actions.run_shell(
+        inputs = depset([source, ctx.file._config], transitive = [context.headers]),
+        outputs = [marker],
+        arguments = [args],
+        command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
+        mnemonic = "ClangTidy",
+        progress_message = "Linting " + source.short_path,
+    )
+    return marker
+
+def _clang_tidy_impl(target, ctx):
+    if CcInfo not in target:
+        return []
+    return [OutputGroupInfo(clang_tidy = depset([
+        _check(ctx, source, target[CcInfo].compilation_context)
+        for source in getattr(ctx.rule.files, "srcs", [])
+        if source.is_source and source.extension == "cc"
+    ]))]
+
+clang_tidy_aspect = aspect(
+    implementation = _clang_tidy_impl,
+    attrs = {"_config": attr.label(default = "//:.clang-tidy", allow_single_file = True)},
+)

@@ -1,0 +1,11 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "headers",
+    hdrs = glob(["include/**"]),
+    includes = [
+        "include",
+        "include/cccl",
+    ],
+    visibility = ["//visibility:public"],
+)

@@ -1,0 +1,92 @@
+"""Presents the environments that tools/bazelw names as Bazel repositories."""
+
+_PKG_CONFIG_LIBRARIES = {"grpc": "grpc++", "protobuf": "protobuf"}
+
+_LIBRARIES = {
+    "curl": ["curl"],
+    "grpc_reflection": ["grpc++_reflection"],
+    "gtest": ["gtest_main", "gmock", "gtest"],
+    "highway": ["hwy"],
+    "pcre2": ["pcre2-8"],
+    "simdjson": ["simdjson"],
+    "sqlite": ["sqlite3"],
+    "utf8proc": ["utf8proc"],
+    "xxhash": ["xxhash"],
+    "yaml_cpp": ["yaml-cpp"],
+}
+
+def _define(ctx, **values):
+    ctx.file("defs.bzl", "".join(["%s = %r\n" % item for item in values.items()]))
+
+def _pkg_config(ctx, prefix, modules):
+    result = ctx.execute(
+        [prefix + "/bin/pkg-config", "--libs-only-l"] + modules,
+        environment = {"PKG_CONFIG_PATH": prefix + "/lib/pkgconfig"},
+    )
+    if result.return_code:
+        fail(result.stderr)
+    return [flag for flag in result.stdout.strip().split(" ") if flag]
+
+def _packages_impl(ctx):
+    prefix = ctx.getenv("TRAIND_BUILD_ENV")
+    if not prefix:
+        fail("run Bazel through tools/bazelw")
+    linkopts = {name: ["-l" + file for file in files] for name, files in _LIBRARIES.items()}
+    for name, module in _PKG_CONFIG_LIBRARIES.items():
+        linkopts[name] = _pkg_config(ctx, prefix, [module])
+
+    # Protobuf depends on every part of Abseil that traind uses.
+    linkopts["absl"] = [flag for flag in linkopts["protobuf"] if flag.startswith("-labsl")]
+    _define(ctx, PREFIX = prefix, LINKOPTS = linkopts)
+    ctx.symlink(Label(":packages.BUILD"), "BUILD")
+
+packages = repository_rule(implementation = _packages_impl)
+
+def _existing(ctx, folders, name):
+    return [folder + "/" + name for folder in folders if ctx.path(folder + "/" + name).exists]
+
+def _link_always(paths):
+    # LibTorch's libraries register themselves when loaded; --as-needed would drop them.
+    return [",".join(["-Wl,--push-state,--no-as-needed"] + paths + ["--pop-state"])]
+
+def _libtorch_impl(ctx):
+    # A conda environment, or the `torch` folder of a wheel with `nvidia` beside it.
+    root = str(ctx.path(ctx.getenv("TRAIND_LIBTORCH")).realpath)
+    nvidia = str(ctx.path(root).dirname) + "/nvidia"
+    roots = [root] + ([str(path) for path in ctx.path(nvidia).readdir()] if ctx.path(nvidia).exists else [])
+
+    # Only these: the folder may also hold another protobuf.
+    for name in ["ATen", "c10", "caffe2", "fmt", "nccl.h", "torch"]:
+        for path in _existing(ctx, roots, "include/" + name)[:1]:
+            ctx.symlink(path, "include/" + name)
+
+    folders = _existing(ctx, roots, "lib")
+    run_path = ["-Wl,-rpath," + folder for folder in folders]
+
+    def libraries(*names):
+        return [path for name in names for path in _existing(ctx, folders, name)[:1]]
+
+    _define(
+        ctx,
+        LINKOPTS = run_path + _link_always(libraries("libtorch.so", "libtorch_cpu.so", "libc10.so", "libgomp.so.1")),
+        CUDA_LINKOPTS = _link_always(libraries("libtorch_cuda.so", "libc10_cuda.so")),
+        CUDART_LINKOPTS = run_path + libraries("libcudart.so.13"),
+    )
+    ctx.symlink(Label(":libtorch.BUILD"), "BUILD")
+
+libtorch = repository_rule(implementation = _libtorch_impl)
+
+def _cuda_toolkit_impl(ctx):
+    prefix = ctx.getenv("TRAIND_NVCC_ENV", "")
+    if prefix:
+        ctx.symlink(prefix + "/targets/x86_64-linux/include", "include")
+    _define(ctx, NVCC = prefix + "/bin/nvcc")
+    ctx.symlink(Label(":cuda.BUILD"), "BUILD")
+
+cuda_toolkit = repository_rule(implementation = _cuda_toolkit_impl)
+
+def _linters_impl(ctx):
+    _define(ctx, CLANG_TIDY = ctx.getenv("TRAIND_TOOLS_ENV", "") + "/bin/clang-tidy")
+    ctx.file("BUILD")
+
+linters = repository_rule(implementation = _linters_impl)

@@ -1,0 +1,58 @@
+"""The C++ toolchain: the build environment's GCC."""
+
+load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
+load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path")
+
+# Shared with clang-tidy. The prebuilt Abseil links only with NDEBUG.
+LANGUAGE_FLAGS = ["-std=c++20", "-DNDEBUG"]
+
+_COMPILE_FLAGS = LANGUAGE_FLAGS + [
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-Wno-missing-field-initializers",
+    # Kernels give the same bits on every instruction set and on CUDA.
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fstack-protector-strong",
+    "-fno-canonical-system-headers",
+]
+
+_TOOLS = {"ar": "ar", "cpp": "cpp", "gcc": "g++", "ld": "ld", "nm": "nm", "objdump": "objdump", "strip": "strip"}
+
+def _config_impl(ctx):
+    prefix = ctx.attr.prefix
+
+    # This GCC itself adds PREFIX/lib to the run path, after all other folders.
+    link_flags = ["-L" + prefix + "/lib", "-pthread", "-Wl,--as-needed", "-Wl,--disable-new-dtags"]
+    return cc_common.create_cc_toolchain_config_info(
+        ctx = ctx,
+        toolchain_identifier = "conda-gcc",
+        compiler = "gcc",
+        target_cpu = "k8",
+        target_libc = "glibc",
+        target_system_name = "x86_64-conda-linux-gnu",
+        cxx_builtin_include_directories = [prefix],
+        tool_paths = [
+            tool_path(name = name, path = "%s/bin/x86_64-conda-linux-gnu-%s" % (prefix, tool))
+            for name, tool in _TOOLS.items()
+        ],
+        features = [
+            feature(name = "supports_pic", enabled = True),
+            feature(name = "default_compile_flags", enabled = True, flag_sets = [flag_set(
+                actions = [ACTION_NAMES.cpp_compile],
+                flag_groups = [flag_group(flags = _COMPILE_FLAGS + ["-isystem", prefix + "/include"])],
+            )]),
+            feature(name = "default_link_flags", enabled = True, flag_sets = [flag_set(
+                actions = [ACTION_NAMES.cpp_link_executable],
+                flag_groups = [flag_group(flags = link_flags)],
+            )]),
+        ],
+    )
+
+conda_toolchain_config = rule(
+    implementation = _config_impl,
+    attrs = {"prefix": attr.string(mandatory = True)},
+    provides = [CcToolchainConfigInfo],
+)

@@ -1,0 +1,41 @@
+# docs/development.md describes these targets.
+
+ifneq ($(shell uname -sm),Linux x86_64)
+$(error traind runs only on Linux on x86-64, and this is $(shell uname -sm))
+endif
+
+# cuda where there is an NVIDIA driver.
+FLAVOR ?= $(if $(wildcard /dev/nvidiactl),cuda,cpu)
+ifeq ($(filter $(FLAVOR),cpu cuda),)
+$(error FLAVOR must be cpu or cuda, not '$(FLAVOR)')
+endif
+export FLAVOR LIBTORCH
+
+BINARIES := client/trainctl server/traind worker/traind-worker
+
+.PHONY: build demo test lint format gpu-bundle clean
+.NOTPARALLEL:
+
+build:
+	@tools/bazelw build //:binaries
+	@mkdir -p bin
+	@install $(addprefix bazel-bin/,$(BINARIES)) bin/
+
+demo: build
+	@tools/demo.sh
+
+test:
+	@tools/test.sh //...
+
+lint:
+	@tools/lint.sh
+
+format:
+	@tools/lint.sh --fix
+
+gpu-bundle:
+	@tools/gpu_bundle/make_bundle.sh
+
+clean:
+	@tools/bazelw clean
+	rm -rf bin dist

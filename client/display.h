@@ -1,0 +1,50 @@
+// Jobs as people see them. All that these return or print is safe for a
+// terminal.
+#ifndef CLIENT_DISPLAY_H_
+#define CLIENT_DISPLAY_H_
+
+#include <cstdint>
+#include <functional>
+#include <ostream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "traind/v1/job.pb.h"
+
+namespace traind {
+
+// Shows a job's events: log lines as they come, and steps as a bar or as lines.
+class ProgressDisplay {
+ public:
+  // `columns` gives the terminal's width, or 0 if `out` is no terminal.
+  ProgressDisplay(std::ostream& out, std::function<int()> columns)
+      : out_(out), columns_(std::move(columns)) {}
+  // Ends the bar's line.
+  ~ProgressDisplay() { EndBar(); }
+
+  void Show(const v1::JobEvent& event);
+
+ private:
+  void ShowStep(const v1::StepMetrics& step);
+  void EndBar();
+
+  std::ostream& out_;
+  std::function<int()> columns_;
+  int64_t total_steps_ = 0;
+  bool bar_shown_ = false;
+  // Moving averages over the last steps.
+  double step_seconds_ = 0;
+  double step_tokens_ = 0;
+  // Training time since a step was last shown.
+  double seconds_unshown_ = 0;
+};
+
+// Of a job that has succeeded.
+std::string FormatSummary(const v1::Job& job);
+std::string FormatJob(const v1::Job& job);
+std::string FormatJobs(const std::vector<v1::Job>& jobs);
+
+}  // namespace traind
+
+#endif  // CLIENT_DISPLAY_H_

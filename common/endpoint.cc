@@ -1,0 +1,43 @@
+#include "common/endpoint.h"
+
+#include <sys/random.h>
+#include <yaml-cpp/yaml.h>
+
+#include "absl/log/absl_check.h"
+#include "absl/strings/escaping.h"
+
+namespace traind {
+
+absl::StatusOr<Endpoint> ReadEndpoint(const Path& path) {
+  const absl::StatusOr<std::string> text = ReadFile(path);
+  if (!text.ok()) return BadSpec(text.status().message());
+  try {
+    const YAML::Node root = YAML::Load(*text);
+    return Endpoint{.address = root["address"].as<std::string>(),
+                    .token = root["token"].as<std::string>("")};
+  } catch (const YAML::Exception&) {
+    return BadSpec(path.string(), ": expected YAML with `address` and `token`");
+  }
+}
+
+absl::Status WriteEndpoint(const Path& path, const Endpoint& endpoint) {
+  YAML::Node root;
+  root["address"] = endpoint.address;
+  root["token"] = endpoint.token;
+  return WriteFileAtomically(path, YAML::Dump(root) + "\n", 0600);
+}
+
+std::string RandomHex(int bytes) {
+  std::string random(bytes, '\0');
+  ABSL_CHECK_EQ(getrandom(random.data(), bytes, 0), bytes);
+  return absl::BytesToHexString(random);
+}
+
+bool TokensEqual(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) return false;
+  volatile int difference = 0;
+  for (size_t i = 0; i < a.size(); ++i) difference = difference | (a[i] ^ b[i]);
+  return difference == 0;
+}
+
+}  // namespace traind

@@ -1,0 +1,34 @@
+// Where a coordinator is, and the secret that opens it.
+#ifndef COMMON_ENDPOINT_H_
+#define COMMON_ENDPOINT_H_
+
+#include <string>
+#include <string_view>
+
+#include "common/file.h"
+#include "common/status.h"
+
+namespace traind {
+
+// How a rank gets its token: arguments would show it to every user.
+inline constexpr char kRankTokenVariable[] = "TRAIND_RANK_TOKEN";
+
+// The contents of client.yaml.
+struct Endpoint {
+  std::string address;
+  std::string token;
+};
+
+absl::StatusOr<Endpoint> ReadEndpoint(const Path& path);
+// Only the owner can read the file.
+absl::Status WriteEndpoint(const Path& path, const Endpoint& endpoint);
+
+// Two hexadecimal digits for each of `bytes` bytes from the kernel's generator.
+std::string RandomHex(int bytes);
+
+// Takes the same time wherever the two differ.
+bool TokensEqual(std::string_view a, std::string_view b);
+
+}  // namespace traind
+
+#endif  // COMMON_ENDPOINT_H_

@@ -1,0 +1,42 @@
+#include "common/hardware.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+
+#include "common/file.h"
+
+namespace traind {
+
+int CountCores() {
+  cpu_set_t set;
+  int64_t cores =
+      sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::clamp<int64_t>(quota / period, 1, cores);
+  }
+  return cores;
+}
+
+int CountGpus() {
+  constexpr int kNoDevice = 100;  // CUDA_ERROR_NO_DEVICE
+  if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY)) {
+    auto init = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
+    auto get_count =
+        reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
+    if (init != nullptr && get_count != nullptr) {
+      const int result = init(0);
+      if (result == kNoDevice) return 0;
+      int count = 0;
+      if (result == 0 && get_count(&count) == 0) return count;
+    }
+  }
+  return Exists("/dev/nvidiactl") ? 1 : 0;
+}
+
+}  // namespace traind

@@ -1,0 +1,16 @@
+// What this process may run on.
+#ifndef COMMON_HARDWARE_H_
+#define COMMON_HARDWARE_H_
+
+namespace traind {
+
+// Honours the affinity mask and a container's CPU quota.
+int CountCores();
+
+// Asks the driver, so CUDA_VISIBLE_DEVICES counts. A GPU that is present but
+// unusable counts as one: a job must fail on it, not run on the CPU unnoticed.
+int CountGpus();
+
+}  // namespace traind
+
+#endif  // COMMON_HARDWARE_H_

@@ -1,0 +1,17 @@
+#ifndef COMMON_PROTO_JSON_H_
+#define COMMON_PROTO_JSON_H_
+
+#include <string>
+
+#include "google/protobuf/message.h"
+
+namespace traind {
+
+// JSON as scripts expect it: snake_case fields, zeros included, and 64-bit
+// integers as numbers. It is one line unless `indent` is set.
+std::string ToJson(const google::protobuf::Message& message,
+                   bool indent = false);
+
+}  // namespace traind
+
+#endif  // COMMON_PROTO_JSON_H_

@@ -1,0 +1,181 @@
+#include "common/spec/spec.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "common/spec/validate.h"
+#include "common/spec/yaml.h"
+
+namespace traind {
+namespace {
+
+using Sources = google::protobuf::RepeatedPtrField<v1::SourceSpec>;
+
+void Default(std::string* value, std::string_view fallback) {
+  if (value->empty()) *value = fallback;
+}
+
+std::vector<Sources*> SourceLists(v1::JobSpec& spec) {
+  std::vector<Sources*> lists = {spec.mutable_data()->mutable_train(),
+                                 spec.mutable_data()->mutable_eval()};
+  if (spec.has_replay()) {
+    lists.push_back(spec.mutable_replay()->mutable_sources());
+  }
+  return lists;
+}
+
+// Names each source after its file, with a number if that name is taken.
+void NameSources(v1::JobSpec& spec) {
+  std::set<std::string> taken;
+  for (const Sources* list : SourceLists(spec)) {
+    for (const v1::SourceSpec& source : *list) taken.insert(source.name());
+  }
+  for (Sources* list : SourceLists(spec)) {
+    for (v1::SourceSpec& source : *list) {
+      if (!source.name().empty()) continue;
+      const std::string stem = Path(source.path()).stem();
+      source.set_name(stem);
+      for (int n = 2; !taken.insert(source.name()).second; ++n) {
+        source.set_name(absl::StrCat(stem, "-", n));
+      }
+    }
+  }
+}
+
+void FillData(v1::DataSpec& data) {
+  if (!data.has_packing_ratio()) {
+    data.mutable_packing_ratio()->set_string_value("auto");
+  }
+  if (!data.has_shuffle()) data.set_shuffle(true);
+  Default(data.mutable_overlong(), "truncate");
+  Default(data.mutable_on_bad_record(), "fail");
+  Default(data.mutable_attention(), "document");
+  if (data.on_bad_record() == "skip" && !data.has_max_skipped_fraction()) {
+    data.set_max_skipped_fraction(0.01);
+  }
+}
+
+void FillReplay(v1::ReplaySpec& replay) {
+  if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
+  if (!replay.has_reshuffle()) replay.set_reshuffle(true);
+  if (!replay.has_seed()) replay.set_seed(1234);
+}
+
+void FillTrainer(bool fresh_weights, v1::TrainerSpec& trainer) {
+  v1::OptimizerSpec& optimizer = *trainer.mutable_optimizer();
+  Default(optimizer.mutable_type(), "adamw_8bit");
+  if (optimizer.betas().empty()) {
+    optimizer.add_betas(0.9);
+    optimizer.add_betas(0.999);
+  }
+  if (!optimizer.has_eps()) optimizer.set_eps(1e-8);
+  if (!optimizer.has_weight_decay()) optimizer.set_weight_decay(0);
+
+  if (!trainer.has_learning_rate()) {
+    trainer.set_learning_rate(fresh_weights ? 3e-4 : 2e-5);
+  }
+  v1::ScheduleSpec& schedule = *trainer.mutable_schedule();
+  Default(schedule.mutable_type(), "cosine");
+  if (!schedule.has_warmup_fraction()) schedule.set_warmup_fraction(0.01);
+  if (!schedule.has_min_learning_rate() && schedule.type() != "constant") {
+    schedule.set_min_learning_rate(trainer.learning_rate() / 10);
+  }
+
+  if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
+  if (!trainer.has_batch_size()) trainer.set_batch_size(32);
+  if (!trainer.has_epochs() && !trainer.has_train_steps() &&
+      !trainer.has_train_tokens()) {
+    trainer.set_epochs(1);
+  }
+  if (!trainer.has_seed()) trainer.set_seed(42);
+  Default(trainer.mutable_precision(), "fp32");
+}
+
+void MakeAbsolute(const Path& base, std::string* path) {
+  constexpr std::string_view kOnServer = "server:";
+  const char* home = std::getenv("HOME");
+  if (path->starts_with(kOnServer)) {
+    path->erase(0, kOnServer.size());
+  } else if (path->starts_with("~/") && home != nullptr) {
+    path->replace(0, 1, home);
+  } else if (!path->empty()) {
+    std::error_code error;
+    const Path resolved = std::filesystem::weakly_canonical(
+        (base / *path).parent_path(), error);
+    *path = error ? base / *path : resolved / Path(*path).filename();
+  }
+}
+
+// A folder wins over a hub model of the same name, as in Transformers.
+void MakeModelAbsolute(const Path& base, std::string* reference) {
+  if (!IsHubId(*reference) || Exists(base / *reference)) {
+    MakeAbsolute(base, reference);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::JobSpec> LoadSpec(
+    const Path& path, const std::vector<std::string>& overrides) {
+  const absl::StatusOr<std::string> text = ReadFile(path);
+  if (!text.ok()) return BadSpec(text.status().message());
+  ASSIGN_OR_RETURN(v1::JobSpec spec,
+                   ParseSpec(*text, path.string(), overrides));
+  const Path base = std::filesystem::absolute(path).parent_path();
+  MakeModelAbsolute(base, spec.mutable_model()->mutable_from());
+  if (spec.model().tokenizer() != kBytesTokenizer) {
+    MakeModelAbsolute(base, spec.mutable_model()->mutable_tokenizer());
+  }
+  for (Sources* list : SourceLists(spec)) {
+    for (v1::SourceSpec& source : *list) {
+      MakeAbsolute(base, source.mutable_path());
+    }
+  }
+  Default(spec.mutable_name(), path.stem().string());
+  RETURN_IF_ERROR(Annotate(CompleteSpec(spec), path.string()));
+  return spec;
+}
+
+absl::Status CompleteSpec(v1::JobSpec& spec) {
+  const bool fresh_weights = spec.model().has_config();
+  if (fresh_weights) {
+    Default(spec.mutable_model()->mutable_tokenizer(), kBytesTokenizer);
+  }
+  FillData(*spec.mutable_data());
+  if (spec.has_replay()) FillReplay(*spec.mutable_replay());
+  NameSources(spec);
+  FillTrainer(fresh_weights, *spec.mutable_trainer());
+  Default(spec.mutable_resources()->mutable_device(), "auto");
+  if (!spec.eval().has_max_tokens()) {
+    spec.mutable_eval()->set_max_tokens(10'000'000);
+  }
+  return ValidateSpec(spec);
+}
+
+absl::Status SettleResources(int gpus, v1::JobSpec& spec) {
+  v1::ResourcesSpec& resources = *spec.mutable_resources();
+  if (resources.device() == "auto") {
+    resources.set_device(gpus > 0 ? "cuda" : "cpu");
+  }
+  const bool cuda = resources.device() == "cuda";
+  if (cuda && gpus == 0) {
+    return BadSpec("resources.device: is cuda, but no GPU is visible");
+  }
+  if (!resources.has_ranks()) resources.set_ranks(cuda ? gpus : 1);
+  return ValidateSpec(spec);
+}
+
+bool IsHubId(std::string_view reference) {
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("-_./", c);
+  };
+  return !reference.empty() && absl::ascii_isalnum(reference.front()) &&
+         absl::ascii_isalnum(reference.back()) &&
+         std::ranges::all_of(reference, allowed) &&
+         std::ranges::count(reference, '/') <= 1 &&
+         !absl::StrContains(reference, "..") && !reference.ends_with(".json");
+}
+
+}  // namespace traind

@@ -1,0 +1,34 @@
+// A job spec's defaults, rules and paths.
+#ifndef COMMON_SPEC_SPEC_H_
+#define COMMON_SPEC_SPEC_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/file.h"
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+
+namespace traind {
+
+inline constexpr std::string_view kBytesTokenizer = "bytes";
+
+// Reads, overrides and completes a spec file. Paths in it start at its folder.
+absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
+                                     const std::vector<std::string>& overrides);
+
+// Fills in each default that depends on neither the model nor the machine, and
+// checks every key. Doing it twice changes nothing. Errors are INVALID_ARGUMENT
+// and start with the key.
+absl::Status CompleteSpec(v1::JobSpec& spec);
+
+// Settles `resources` in a completed spec, for a machine with `gpus` GPUs.
+absl::Status SettleResources(int gpus, v1::JobSpec& spec);
+
+// Whether a `model.from` or `model.tokenizer` is NAME or OWNER/NAME.
+bool IsHubId(std::string_view reference);
+
+}  // namespace traind
+
+#endif  // COMMON_SPEC_SPEC_H_

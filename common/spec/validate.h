@@ -1,0 +1,14 @@
+#ifndef COMMON_SPEC_VALIDATE_H_
+#define COMMON_SPEC_VALIDATE_H_
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+
+namespace traind {
+
+// Checks a spec whose defaults are filled in, and gives the first fault.
+absl::Status ValidateSpec(const v1::JobSpec& spec);
+
+}  // namespace traind
+
+#endif  // COMMON_SPEC_VALIDATE_H_

@@ -1,0 +1,25 @@
+// Converts between a JobSpec and YAML, by the proto's own field names.
+#ifndef COMMON_SPEC_YAML_H_
+#define COMMON_SPEC_YAML_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+
+namespace traind {
+
+// Parses YAML or JSON, then applies `overrides`, each "dotted.key=value", where
+// a list's entry is `key.0` or `key[0]`. Errors are INVALID_ARGUMENT and give
+// the key, with `origin` and the line where there is one.
+absl::StatusOr<v1::JobSpec> ParseSpec(
+    const std::string& text, std::string_view origin,
+    const std::vector<std::string>& overrides = {});
+
+std::string FormatSpec(const v1::JobSpec& spec);
+
+}  // namespace traind
+
+#endif  // COMMON_SPEC_YAML_H_

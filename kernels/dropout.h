@@ -1,0 +1,64 @@
+// Dropout whose mask is a function of (token key, site, element), so that it
+// needs no storage and is the same however tokens are packed or dealt to ranks.
+#ifndef KERNELS_DROPOUT_H_
+#define KERNELS_DROPOUT_H_
+
+#include <cstdint>
+
+#include "kernels/portable.h"
+
+namespace traind::kernels {
+
+// Zeroes or scales `values`, a contiguous [groups, tokens, width] array.
+struct DropoutCall {
+  float* values;
+  int64_t groups;
+  int64_t tokens;
+  int64_t width;
+  // One for each token.
+  const uint64_t* token_keys;
+  // Tells the model's dropout layers apart.
+  uint32_t site;
+  // Below 1.
+  float rate;
+
+  TRAIND_PORTABLE uint32_t threshold() const {
+    return static_cast<uint32_t>(rate * 0x1p32f);
+  }
+  TRAIND_PORTABLE float scale() const { return 1 / (1 - rate); }
+};
+
+inline constexpr uint32_t kMixFactor1 = 0x7FEB352D;
+inline constexpr uint32_t kMixFactor2 = 0x846CA68B;
+
+TRAIND_PORTABLE uint32_t Mix32(uint32_t x) {
+  x = (x ^ (x >> 16)) * kMixFactor1;
+  x = (x ^ (x >> 15)) * kMixFactor2;
+  return x ^ (x >> 16);
+}
+
+// Two words, so that rows' masks are not shifted copies of one sequence.
+struct DropoutRowKey {
+  uint32_t inner;
+  uint32_t outer;
+};
+
+TRAIND_PORTABLE DropoutRowKey MakeRowKey(const DropoutCall& call, int64_t row) {
+  const uint64_t key = call.token_keys[row % call.tokens];
+  const uint32_t place =
+      Mix32(Mix32(call.site) + static_cast<uint32_t>(row / call.tokens));
+  return {Mix32(static_cast<uint32_t>(key) ^ place),
+          static_cast<uint32_t>(key >> 32) + place};
+}
+
+TRAIND_PORTABLE void DropElement(const DropoutCall& call, DropoutRowKey key,
+                                 int64_t row, int64_t column) {
+  const uint32_t draw =
+      Mix32(Mix32(key.inner + static_cast<uint32_t>(column)) ^ key.outer);
+  float& value = call.values[row * call.width + column];
+  value = draw < call.threshold() ? 0 : value * call.scale();
+}
+
+}  // namespace traind::kernels
+
+#endif  // KERNELS_DROPOUT_H_

@@ -1,0 +1,16 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//server:__subpackages__"])
+
+cc_library(
+    name = "launcher",
+    deps = ["//common:endpoint", "//common:file", "//common:process", "//common:status"],
+    hdrs = ["launcher.h"],
+)
+
+cc_library(
+    name = "local_launcher",
+    deps = [":launcher"],
+    srcs = ["local_launcher.cc"],
+    hdrs = ["local_launcher.h"],
+)

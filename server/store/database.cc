@@ -1,0 +1,83 @@
+#include "server/store/database.h"
+
+#include <sqlite3.h>
+
+#include "absl/strings/numbers.h"
+
+namespace traind {
+namespace {
+
+int Bind(sqlite3_stmt* statement, int index, const Database::Argument& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) {
+    return sqlite3_bind_int64(statement, index, *integer);
+  }
+  if (const auto* text = std::get_if<std::string_view>(&value)) {
+    return sqlite3_bind_text(statement, index, text->data(), text->size(),
+                             SQLITE_STATIC);
+  }
+  const std::string_view bytes = std::get<Database::Blob>(value).bytes;
+  return sqlite3_bind_blob(statement, index, bytes.data(), bytes.size(),
+                           SQLITE_STATIC);
+}
+
+}  // namespace
+
+absl::StatusOr<Database> Database::Open(const Path& path) {
+  Database database;
+  database.path_ = path;
+  sqlite3* connection = nullptr;
+  const int result = sqlite3_open(path.c_str(), &connection);
+  database.connection_.reset(connection, sqlite3_close);
+  if (result != SQLITE_OK) return database.LastError();
+  RETURN_IF_ERROR(database.Execute("PRAGMA journal_mode = WAL"));
+  RETURN_IF_ERROR(database.Execute("PRAGMA synchronous = FULL"));
+  return database;
+}
+
+absl::StatusOr<std::vector<std::string>> Database::Query(
+    std::string_view sql, std::initializer_list<Argument> arguments) {
+  sqlite3_stmt* statement = nullptr;
+  if (sqlite3_prepare_v2(connection_.get(), sql.data(), sql.size(), &statement,
+                         nullptr) != SQLITE_OK) {
+    return LastError();
+  }
+  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> owner(
+      statement, sqlite3_finalize);
+  int index = 0;
+  for (const Argument& argument : arguments) {
+    if (Bind(statement, ++index, argument) != SQLITE_OK) return LastError();
+  }
+  std::vector<std::string> rows;
+  int result;
+  while ((result = sqlite3_step(statement)) == SQLITE_ROW) {
+    const auto* data = static_cast<const char*>(sqlite3_column_blob(statement, 0));
+    rows.emplace_back(data, data + sqlite3_column_bytes(statement, 0));
+  }
+  if (result != SQLITE_DONE) return LastError();
+  return rows;
+}
+
+absl::StatusOr<int64_t> Database::QueryInteger(
+    std::string_view sql, std::initializer_list<Argument> arguments) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> rows, Query(sql, arguments));
+  int64_t value;
+  if (rows.size() != 1 || !absl::SimpleAtoi(rows[0], &value)) {
+    return absl::InternalError(absl::StrCat("expected one integer from ", sql));
+  }
+  return value;
+}
+
+absl::Status Database::Transact(absl::FunctionRef<absl::Status()> body) {
+  RETURN_IF_ERROR(Execute("BEGIN IMMEDIATE"));
+  absl::Status status = body();
+  if (status.ok()) status = Execute("COMMIT");
+  if (!status.ok()) Execute("ROLLBACK").IgnoreError();
+  return status;
+}
+
+absl::Status Database::LastError() const {
+  return absl::InternalError(
+      absl::StrCat(path_.string(), ": ", sqlite3_errmsg(connection_.get())));
+}
+
+}  // namespace traind

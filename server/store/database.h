@@ -1,0 +1,55 @@
+#ifndef SERVER_STORE_DATABASE_H_
+#define SERVER_STORE_DATABASE_H_
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "common/file.h"
+#include "common/status.h"
+
+struct sqlite3;
+
+namespace traind {
+
+// A SQLite file whose commits are on disk when they return. Not thread-safe.
+class Database {
+ public:
+  struct Blob {
+    std::string_view bytes;
+  };
+  using Argument = std::variant<int64_t, std::string_view, Blob>;
+
+  static absl::StatusOr<Database> Open(const Path& path);
+
+  // Runs one statement, and returns the first column of each row as bytes.
+  absl::StatusOr<std::vector<std::string>> Query(
+      std::string_view sql, std::initializer_list<Argument> arguments = {});
+
+  absl::Status Execute(std::string_view sql,
+                       std::initializer_list<Argument> arguments = {}) {
+    return Query(sql, arguments).status();
+  }
+
+  // For a statement that gives one integer.
+  absl::StatusOr<int64_t> QueryInteger(
+      std::string_view sql, std::initializer_list<Argument> arguments = {});
+
+  // Commits what `body` does if it succeeds, and otherwise none of it.
+  absl::Status Transact(absl::FunctionRef<absl::Status()> body);
+
+ private:
+  absl::Status LastError() const;
+
+  Path path_;
+  std::shared_ptr<sqlite3> connection_;
+};
+
+}  // namespace traind
+
+#endif  // SERVER_STORE_DATABASE_H_

@@ -1,0 +1,44 @@
+#ifndef WORKER_DATA_BLEND_H_
+#define WORKER_DATA_BLEND_H_
+
+#include <cstdint>
+#include <span>
+
+namespace traind {
+
+// The `count`th draw from `branch`; both count from 0.
+struct Draw {
+  int branch;
+  int64_t count;
+};
+
+// Which branch position `n` of a blend comes from, for positive `weights`.
+// The branches are the leaves of a binary tree. A node whose right half has p
+// of its weight q sends floor(n * p / q) of its first n positions that way, so
+// the shares never drift and any position is found without the ones before it.
+inline Draw Blend(int64_t n, std::span<const int64_t> weights) {
+  int first = 0;
+  while (weights.size() > 1) {
+    const size_t half = weights.size() / 2;
+    __int128 p = 0;
+    __int128 q = 0;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      q += weights[i];
+      if (i >= half) p += weights[i];
+    }
+    const int64_t sent_right = n * p / q;
+    if ((n + 1) * p / q > sent_right) {
+      n = sent_right;
+      first += half;
+      weights = weights.subspan(half);
+    } else {
+      n -= sent_right;
+      weights = weights.first(half);
+    }
+  }
+  return {first, n};
+}
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_BLEND_H_

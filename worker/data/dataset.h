@@ -1,0 +1,68 @@
+#ifndef WORKER_DATA_DATASET_H_
+#define WORKER_DATA_DATASET_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/data/source.h"
+#include "worker/hub/model_files.h"
+#include "worker/tokenizer/model_tokenizer.h"
+
+namespace traind {
+
+// One position of the stream.
+struct Sample {
+  const Source* source;
+  int64_t number;
+  bool replay;
+
+  int Length() const { return source->Length(number); }
+  Example Read() const { return source->Read(number); }
+};
+
+// A job's data: the endless stream of new and replayed samples, and the
+// held-out sets. The stream is a function of the spec and the files alone.
+// Thread-safe.
+class Dataset {
+ public:
+  // `spec` is complete, with `data.max_seq_len` set. A token id from
+  // `vocabulary_size` up is an error.
+  static absl::StatusOr<Dataset> Load(const v1::JobSpec& spec,
+                                      ModelTokenizer& tokenizer,
+                                      int64_t vocabulary_size,
+                                      const Notify& notify);
+
+  Sample At(int64_t position) const;
+
+  // The length of the stream that holds this many epochs, and replay on top.
+  int64_t LengthOfEpochs(double epochs) const;
+
+  // The new and the replayed ones.
+  std::vector<const Source*> TrainingSources() const;
+  const std::vector<Source>& held_out() const { return held_out_; }
+
+  // For people, a line a source: its samples, and what was cut or skipped.
+  std::vector<std::string> Describe() const;
+
+ private:
+  // The sources of one list of the spec.
+  struct Pool {
+    std::vector<Source> sources;
+    std::vector<int64_t> weights;
+    bool shuffle = false;
+    uint64_t seed = 0;
+  };
+
+  Pool new_;
+  Pool replay_;
+  // In billionths.
+  int64_t replay_share_ = 0;
+  std::vector<Source> held_out_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_DATASET_H_

@@ -1,0 +1,22 @@
+#ifndef WORKER_DATA_SHARD_CACHE_H_
+#define WORKER_DATA_SHARD_CACHE_H_
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/data/shard.h"
+#include "worker/hub/model_files.h"
+#include "worker/tokenizer/model_tokenizer.h"
+
+namespace traind {
+
+// Returns a source's shard from the user's cache, and tokenises the file first
+// if the shard is absent or damaged. Processes may call it at the same time:
+// one does the work while the others wait.
+absl::StatusOr<Shard> LoadShard(const v1::SourceSpec& source,
+                                const v1::DataSpec& data,
+                                ModelTokenizer& tokenizer,
+                                const Notify& notify);
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_SHARD_CACHE_H_

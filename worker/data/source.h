@@ -1,0 +1,67 @@
+#ifndef WORKER_DATA_SOURCE_H_
+#define WORKER_DATA_SOURCE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/data/example.h"
+#include "worker/data/shard.h"
+
+namespace traind {
+
+// A shard as numbered samples that each fit a row: its documents, or windows
+// over them. Every sample has a trained token. Thread-safe once built.
+class Source {
+ public:
+  // `data.max_seq_len` must be set.
+  static absl::StatusOr<Source> Create(const v1::SourceSpec& spec,
+                                       const v1::DataSpec& data, Shard shard);
+
+  // Moves evenly spaced samples, at least one, into a source of their own.
+  absl::StatusOr<Source> HoldOut(double fraction);
+
+  const v1::SourceSpec& spec() const { return spec_; }
+  uint64_t content_hash() const { return shard_.footer().content_hash; }
+  bool has_prompts() const { return shard_.footer().has_prompts != 0; }
+  int64_t size() const { return kept_ ? kept_->size() : all_samples_; }
+  // Samples that were cut to the row's length.
+  int64_t CountTruncated() const;
+  // Bad records, and samples that were dropped or had nothing to train on.
+  int64_t skipped() const { return skipped_; }
+
+  // The sample's number among all of the file's documents or windows.
+  int64_t IndexInFile(int64_t sample) const {
+    return kept_ ? (*kept_)[sample] : sample;
+  }
+  int Length(int64_t sample) const;
+  Example Read(int64_t sample) const;
+
+ private:
+  // Of the shard's tokens, before any cut.
+  struct Range {
+    int64_t begin, size;
+  };
+
+  Range Locate(int64_t index) const;
+  Example ReadAt(int64_t index) const;
+  bool TrainsAnything(int64_t index) const;
+  absl::Status Select(const std::string& overlong);
+
+  v1::SourceSpec spec_;
+  Shard shard_;
+  int row_length_ = 0;
+  bool windows_ = false;
+  bool split_at_documents_ = false;
+  int64_t all_samples_ = 0;
+  // Absent while every sample is kept.
+  std::optional<std::vector<int64_t>> kept_;
+  int64_t skipped_ = 0;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_SOURCE_H_

@@ -1,0 +1,11 @@
+#include "worker/device/device.h"
+
+namespace traind {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int /*index*/) {
+  return Failure(
+      "this build has no CUDA; run `make build FLAVOR=cuda`, or set "
+      "`resources.device: cpu`");
+}
+
+}  // namespace traind

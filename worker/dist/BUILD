@@ -1,0 +1,18 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//tests:__pkg__", "//worker:__subpackages__"])
+
+cc_library(
+    name = "gloo_headers",
+    hdrs = glob(["gloo_headers/**"]),
+    includes = ["gloo_headers"],
+    visibility = ["//visibility:private"],
+)
+
+cc_library(
+    name = "process_group",
+    deps = [":gloo_headers", "//common:file", "//common:status", "@libtorch"] + select({"//:cuda": ["@libtorch//:cuda"], "//conditions:default": []}),
+    local_defines = ["USE_C10D_GLOO"],
+    srcs = ["process_group.cc"],
+    hdrs = ["process_group.h"],
+)

@@ -1,0 +1,165 @@
+#include "worker/dist/process_group.h"
+
+#include <ATen/ops/tensor.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <chrono>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <utility>
+
+#ifdef USE_C10D_NCCL
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#endif
+
+#include "common/file.h"
+
+namespace traind {
+namespace {
+
+constexpr char kLoopback[] = "127.0.0.1";
+
+// Only a hung peer meets this: the coordinator deals with one that exits.
+constexpr std::chrono::minutes kTimeout(60);
+
+using Store = c10::intrusive_ptr<c10d::Store>;
+
+Store ConnectStore(const ProcessGroup::Options& options) {
+  const std::string& address = options.store.address;
+  const size_t colon = address.rfind(':');
+  c10d::TCPStoreOptions store;
+  store.port = std::stoi(address.substr(colon + 1));
+  store.isServer = options.rank == 0;
+  store.waitWorkers = false;
+  store.timeout = kTimeout;
+  if (store.isServer) store.masterListenFd = options.store.descriptor;
+  return c10::make_intrusive<c10d::TCPStore>(address.substr(0, colon), store);
+}
+
+c10::intrusive_ptr<c10d::Backend> MakeBackend(
+    const Store& store, const ProcessGroup::Options& options) {
+  if (options.backend == ProcessGroup::Backend::kGloo) {
+    auto gloo = c10d::ProcessGroupGloo::Options::create(kTimeout);
+    gloo->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(kLoopback)};
+    return c10::make_intrusive<c10d::ProcessGroupGloo>(store, options.rank,
+                                                       options.ranks, gloo);
+  }
+#ifdef USE_C10D_NCCL
+  auto nccl = c10d::ProcessGroupNCCL::Options::create();
+  nccl->timeout = kTimeout;
+  auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(
+      store, options.rank, options.ranks, nccl);
+  backend->setBoundDeviceId(options.device);
+  backend->eagerConnectSingleDevice(options.device);
+  return backend;
+#else
+  TORCH_CHECK(false, "this build has no NCCL");
+#endif
+}
+
+c10d::ReduceOp::RedOpType OperationFor(ProcessGroup::Reduction reduction) {
+  if (reduction == ProcessGroup::Reduction::kSum) return c10d::ReduceOp::SUM;
+  return reduction == ProcessGroup::Reduction::kMin ? c10d::ReduceOp::MIN
+                                                    : c10d::ReduceOp::MAX;
+}
+
+template <typename Collective>
+absl::Status Attempt(Collective collective) {
+  try {
+    collective();
+    return absl::OkStatus();
+  } catch (const std::exception& error) {
+    const std::string_view message = error.what();
+    return absl::AbortedError(absl::StrCat(
+        "a collective failed: ", message.substr(0, message.find('\n'))));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<StoreSocket> StoreSocket::Open() {
+  // Left to itself, TCPStore would listen on every interface.
+  const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in address{.sin_family = AF_INET,
+                      .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (descriptor < 0 || bind(descriptor, generic, size) != 0 ||
+      listen(descriptor, SOMAXCONN) != 0 ||
+      getsockname(descriptor, generic, &size) != 0) {
+    return FileError("a socket on loopback");
+  }
+  return StoreSocket{descriptor,
+                     absl::StrCat(kLoopback, ":", ntohs(address.sin_port))};
+}
+
+// The backend goes first, as its threads use the store.
+struct ProcessGroup::Connection {
+  Store store;
+  c10::intrusive_ptr<c10d::Backend> backend;
+};
+
+ProcessGroup::ProcessGroup(Options options,
+                           std::unique_ptr<Connection> connection)
+    : options_(std::move(options)), connection_(std::move(connection)) {}
+
+ProcessGroup::~ProcessGroup() = default;
+
+absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(
+    const Options& options) {
+  auto connection = std::make_unique<Connection>();
+  RETURN_IF_ERROR(Attempt([&] {
+    connection->store = ConnectStore(options);
+    connection->backend = MakeBackend(connection->store, options);
+  }));
+  return std::unique_ptr<ProcessGroup>(
+      new ProcessGroup(options, std::move(connection)));
+}
+
+absl::Status ProcessGroup::AllReduce(const std::vector<at::Tensor>& tensors,
+                                     Reduction reduction) {
+  return Attempt([&] {
+    c10d::AllreduceOptions options;
+    options.reduceOp = OperationFor(reduction);
+    std::vector<c10::intrusive_ptr<c10d::Work>> pending;
+    for (const at::Tensor& tensor : tensors) {
+      std::vector<at::Tensor> one = {tensor};
+      pending.push_back(connection_->backend->allreduce(one, options));
+    }
+    for (const auto& work : pending) work->wait();
+  });
+}
+
+absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
+    const std::vector<double>& values, Reduction reduction) {
+  const at::Tensor tensor = at::tensor(values, at::kDouble).to(options_.device);
+  RETURN_IF_ERROR(AllReduce(std::vector<at::Tensor>{tensor}, reduction));
+  const at::Tensor host = tensor.cpu();
+  const double* first = host.const_data_ptr<double>();
+  return std::vector<double>(first, first + values.size());
+}
+
+absl::StatusOr<std::vector<double>> ProcessGroup::AllGather(double value) {
+  std::vector<double> values(ranks());
+  values[rank()] = value;
+  return AllReduce(values, Reduction::kSum);
+}
+
+absl::Status ProcessGroup::Leave() {
+  RETURN_IF_ERROR(AllGather(0).status());
+  return Attempt([&] {
+    connection_->backend->shutdown();
+    connection_->backend.reset();
+    // Rank 0 serves the store, so it goes last.
+    if (rank() != 0) {
+      connection_->store->set(absl::StrCat("left/", rank()), std::string());
+      return;
+    }
+    for (int peer = 1; peer < ranks(); ++peer) {
+      connection_->store->wait({absl::StrCat("left/", peer)});
+    }
+  });
+}
+
+}  // namespace traind

@@ -1,0 +1,68 @@
+#ifndef WORKER_DIST_PROCESS_GROUP_H_
+#define WORKER_DIST_PROCESS_GROUP_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+
+namespace traind {
+
+// A listening socket on loopback, on which rank 0 will serve the c10d store.
+struct StoreSocket {
+  static absl::StatusOr<StoreSocket> Open();
+
+  int descriptor = -1;
+  std::string address;
+};
+
+// The collectives of a job's ranks. Every rank must make the same calls in the
+// same order. A lost peer is ABORTED.
+class ProcessGroup {
+ public:
+  enum class Backend { kGloo, kNccl };
+  enum class Reduction { kSum, kMin, kMax };
+
+  struct Options {
+    int rank = 0;
+    int ranks = 1;
+    // Rank 0's socket, which the group takes over. Others give only the address.
+    StoreSocket store;
+    Backend backend = Backend::kGloo;
+    c10::Device device = c10::kCPU;
+  };
+
+  // Returns once all ranks have joined.
+  static absl::StatusOr<std::unique_ptr<ProcessGroup>> Join(
+      const Options& options);
+  ~ProcessGroup();
+
+  int rank() const { return options_.rank; }
+  int ranks() const { return options_.ranks; }
+
+  // In place, on tensors of the group's device.
+  absl::Status AllReduce(const std::vector<at::Tensor>& tensors,
+                         Reduction reduction);
+  absl::StatusOr<std::vector<double>> AllReduce(
+      const std::vector<double>& values, Reduction reduction);
+  // Each rank's value, by rank.
+  absl::StatusOr<std::vector<double>> AllGather(double value);
+
+  // Waits for all ranks and shuts the group down. After a failure, exit without
+  // it and without the destructor, which could wait for a dead peer.
+  absl::Status Leave();
+
+ private:
+  struct Connection;
+  ProcessGroup(Options options, std::unique_ptr<Connection> connection);
+
+  Options options_;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_DIST_PROCESS_GROUP_H_

@@ -1,0 +1,46 @@
+#ifndef WORKER_HUB_MODEL_FILES_H_
+#define WORKER_HUB_MODEL_FILES_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/file.h"
+#include "common/status.h"
+
+namespace traind {
+
+// Takes a line for the user: progress or a warning.
+using Notify = std::function<void(const std::string&)>;
+
+// The files of a model, in a folder or on the hub.
+class ModelFiles {
+ public:
+  // `reference` is a hub id, or the absolute path of a model's folder or of a
+  // job's output folder.
+  static absl::StatusOr<std::unique_ptr<ModelFiles>> Open(
+      const std::string& reference, const Notify& notify);
+
+  virtual ~ModelFiles() = default;
+
+  // The file's local path, after a download if need be; nothing if the model
+  // has no such file.
+  virtual absl::StatusOr<std::optional<Path>> Find(const std::string& name) = 0;
+
+  // As Find, but an absent file is an error.
+  absl::StatusOr<Path> Require(const std::string& name);
+
+  const std::string& reference() const { return reference_; }
+
+ protected:
+  explicit ModelFiles(std::string reference)
+      : reference_(std::move(reference)) {}
+
+ private:
+  std::string reference_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_HUB_MODEL_FILES_H_

@@ -1,0 +1,167 @@
+#include "worker/inspect.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "common/text.h"
+
+namespace traind {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+struct DataStats {
+  int64_t examples = 0;
+  int64_t replay_examples = 0;
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;
+  int64_t truncated_examples = 0;
+  int64_t skipped_examples = 0;
+  double ratio = 0;
+  std::vector<double> rank_ratios;
+  // Of the rank that found the least ratio.
+  Profile profile;
+  PlanTotals plan;
+  double padding = 0;
+};
+
+DataStats Measure(const JobInputs& inputs) {
+  DataStats stats{.examples = inputs.OneEpoch().count};
+  for (int64_t position = 0; position < stats.examples; ++position) {
+    const Sample sample = inputs.dataset().At(position);
+    stats.replay_examples += sample.replay;
+    stats.tokens += sample.Length();
+    stats.trained_tokens += sample.Read().TrainedTokens();
+  }
+  for (const Source* source : inputs.dataset().TrainingSources()) {
+    stats.truncated_examples += source->CountTruncated();
+    stats.skipped_examples += source->skipped();
+  }
+  for (int rank = 0; rank < inputs.spec().resources().ranks(); ++rank) {
+    const Profile profile = inputs.ProfileRank(rank);
+    if (inputs.ratio_is_auto()) stats.rank_ratios.push_back(profile.ratio);
+    if (rank == 0 || profile.ratio < stats.profile.ratio) stats.profile = profile;
+  }
+  const PlanOptions packing = inputs.Packing(stats.profile.ratio);
+  stats.plan = DryRun(Planner(inputs.OneEpoch(), packing));
+  stats.ratio = packing.ratio.value_or(1.0 * stats.examples / stats.plan.rows);
+  stats.padding = inputs.Padding(stats.plan.tokens, stats.plan.rows);
+  return stats;
+}
+
+OrderedJson AsJson(const DataStats& stats) {
+  OrderedJson profile = OrderedJson::array();
+  for (const ProfileEntry& entry : stats.profile.entries) {
+    profile.push_back({{"ratio", entry.ratio},
+                       {"padding", entry.padding},
+                       {"waste", entry.waste}});
+  }
+  return {{"examples", stats.examples},
+          {"replay_examples", stats.replay_examples},
+          {"tokens", stats.tokens},
+          {"trained_tokens", stats.trained_tokens},
+          {"truncated_examples", stats.truncated_examples},
+          {"skipped_examples", stats.skipped_examples},
+          {"packing",
+           {{"ratio", stats.ratio},
+            {"rank_ratios", stats.rank_ratios},
+            {"steps", stats.plan.steps},
+            {"rows", stats.plan.rows},
+            {"padding", stats.padding},
+            {"lost_tokens", stats.tokens - stats.plan.tokens},
+            {"profile", profile}}}};
+}
+
+std::string AsText(const DataStats& stats) {
+  std::string ratio = absl::StrCat(stats.ratio);
+  if (!stats.rank_ratios.empty()) {
+    absl::StrAppend(&ratio, " (the ranks found ",
+                    absl::StrJoin(stats.rank_ratios, ", "), ")");
+  }
+  std::vector<std::vector<std::string>> profile = {{"RATIO", "PADDING", "WASTE"}};
+  for (const ProfileEntry& entry : stats.profile.entries) {
+    profile.push_back({absl::StrCat(entry.ratio), FormatShare(entry.padding),
+                       entry.waste > 0 ? FormatShare(entry.waste) : "none"});
+  }
+  return absl::StrCat(
+      FormatTable({{"Examples", absl::StrCat(stats.examples, " an epoch, ",
+                                             stats.replay_examples, " replayed")},
+                   {"Tokens", absl::StrCat(stats.tokens, ", ",
+                                           stats.trained_tokens, " trained")},
+                   {"Packing ratio", ratio},
+                   {"Rows", absl::StrCat(stats.plan.rows, " in ",
+                                         stats.plan.steps, " steps")},
+                   {"Padding", FormatShare(stats.padding)}}),
+      "\n", FormatTable(profile));
+}
+
+// The example's text, with its trained spans in double brackets.
+std::string MarkTrained(const Example& example, const Tokenizer& tokenizer) {
+  std::string text;
+  bool inside = false;
+  for (size_t i = 0; i < example.tokens.size(); ++i) {
+    const bool trained = example.labels[i] != kNoLabel;
+    if (trained != inside) text += trained ? "⟦" : "⟧";
+    inside = trained;
+    text += tokenizer.Decode({&example.tokens[i], 1});
+  }
+  return inside ? text + "⟧" : text;
+}
+
+void PrintSources(const JobInputs& inputs, std::ostream& out) {
+  for (const std::string& line : inputs.dataset().Describe()) {
+    out << Printable(line) << "\n";
+  }
+}
+
+}  // namespace
+
+void PrintValid(const JobInputs& inputs, bool json, std::ostream& out) {
+  if (json) {
+    out << OrderedJson{{"valid", true}} << "\n";
+    return;
+  }
+  PrintSources(inputs, out);
+  out << "The spec and its data are valid.\n";
+}
+
+void PrintDataStats(const JobInputs& inputs, bool json, std::ostream& out) {
+  const DataStats stats = Measure(inputs);
+  if (json) {
+    out << AsJson(stats) << "\n";
+    return;
+  }
+  PrintSources(inputs, out);
+  out << "\n" << AsText(stats);
+}
+
+void PrintExamples(const JobInputs& inputs, std::optional<int64_t> limit,
+                   bool json, std::ostream& out) {
+  const int64_t count = std::min(
+      limit.value_or(json ? inputs.OneEpoch().count : 5), inputs.WholeJob().count);
+  for (int64_t position = 0; position < count && out; ++position) {
+    const Sample sample = inputs.dataset().At(position);
+    const Example example = sample.Read();
+    const std::string& source = sample.source->spec().name();
+    const int64_t index = sample.source->IndexInFile(sample.number);
+    if (json) {
+      out << OrderedJson{{"source", Printable(source)},
+                         {"index", index},
+                         {"replay", sample.replay},
+                         {"input_ids", example.tokens},
+                         {"labels", example.labels}}
+          << "\n";
+    } else {
+      out << Printable(absl::StrCat(
+          "--- ", source, " #", index, sample.replay ? " (replay)" : "", ": ",
+          example.tokens.size(), " tokens, ", example.TrainedTokens(),
+          " ⟦trained⟧\n",
+          MarkTrained(example, inputs.model().tokenizer.tokenizer), "\n"));
+    }
+  }
+}
+
+}  // namespace traind

@@ -1,0 +1,85 @@
+// traind-worker: one rank of a job, and the commands that trainctl hands over
+// because they need a model's files.
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <iostream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/command_line.h"
+#include "common/hardware.h"
+#include "common/spec/spec.h"
+#include "common/text.h"
+#include "worker/inspect.h"
+#include "worker/model/safetensors.h"
+#include "worker/train/rank.h"
+
+namespace traind {
+namespace {
+
+void NotifyUser(const std::string& line) {
+  std::cerr << Printable(line) << "\n";
+}
+
+absl::Status Fetch(const std::string& id) {
+  if (!IsHubId(id)) return BadSpec("'", id, "' is not a hub id");
+  v1::ModelSpec spec;
+  spec.set_from(id);
+  ASSIGN_OR_RETURN(const ModelSource model, OpenModel(spec, NotifyUser));
+  return ReadWeights(*model.files).status();
+}
+
+absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
+    const SpecArguments& arguments) {
+  ASSIGN_OR_RETURN(v1::JobSpec spec,
+                   LoadSpec(arguments.path, arguments.overrides));
+  // A spec for GPUs can be checked on a machine that has none.
+  const int least_gpus = spec.resources().device() == "cuda" ? 1 : 0;
+  RETURN_IF_ERROR(SettleResources(std::max(CountGpus(), least_gpus), spec));
+  return JobInputs::Load(spec, NotifyUser);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs a rank for traind, and inspects data for trainctl.");
+  app.require_subcommand(1);
+
+  Endpoint coordinator;
+  int rank = 0;
+  CLI::App* run = app.add_subcommand("rank", "Be one rank of a job");
+  run->add_option("--coordinator", coordinator.address)->required();
+  run->add_option("--rank", rank)->required();
+
+  std::string model;
+  CLI::App* fetch = app.add_subcommand("fetch", "Download a hub model");
+  fetch->add_option("model", model)->required();
+
+  ClientFlags flags;
+  AddClientFlags(app, flags);
+  InspectCommands inspect(app);
+  if (const auto code = ParseCommandLine(app, argc, argv)) return *code;
+
+  if (run->parsed()) {
+    const char* token = std::getenv(kRankTokenVariable);
+    coordinator.token = token != nullptr ? token : "";
+    RunRank(coordinator, rank);
+  }
+  if (fetch->parsed()) return ReportAndExitCode(Fetch(model));
+
+  const auto inputs = LoadInputs(inspect.spec);
+  if (!inputs.ok()) return ReportAndExitCode(inputs.status());
+  if (inspect.stats->parsed()) {
+    PrintDataStats(**inputs, flags.json(), std::cout);
+  } else if (inspect.show->parsed()) {
+    PrintExamples(**inputs, inspect.limit, flags.json(), std::cout);
+  } else {
+    PrintValid(**inputs, flags.json(), std::cout);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace traind
+
+int main(int argc, char** argv) { return traind::Main(argc, argv); }

@@ -1,0 +1,59 @@
+#ifndef WORKER_MODEL_CONFIG_READER_H_
+#define WORKER_MODEL_CONFIG_READER_H_
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+#include "worker/model/architecture.h"
+
+namespace traind {
+
+// Typed access to a config.json. A key may be dotted; one that is absent or
+// null gives the fallback. So does a faulty one, and `status` keeps the first
+// fault, so a family can read on without checks.
+class ConfigReader {
+ public:
+  // Values that are read are rewritten in `config` with their proper JSON type.
+  explicit ConfigReader(nlohmann::json& config) : config_(config) {}
+
+  bool Has(const std::string& key);
+  // Positive.
+  int64_t Size(const std::string& key, int64_t fallback);
+  // Not negative.
+  double Number(const std::string& key, double fallback);
+  // From 0, and below 1.
+  double Rate(const std::string& key, double fallback);
+  bool Flag(const std::string& key, bool fallback);
+  std::string Text(const std::string& key, const std::string& fallback);
+  Activation ActivationFunction(const std::string& key,
+                                const std::string& fallback);
+  // The first, if there is a list.
+  std::optional<int64_t> TokenId(const std::string& key);
+
+  // Makes `alias` another spelling of `key`.
+  void Alias(const std::string& alias, const std::string& key);
+  // For an option of which only one setting is implemented.
+  void RequireFlag(const std::string& key, bool setting);
+  void Require(bool holds, const std::string& key, std::string_view message);
+
+  const absl::Status& status() const { return status_; }
+  // The top-level keys that were asked for.
+  const std::set<std::string>& known_keys() const { return known_keys_; }
+
+ private:
+  nlohmann::json* Find(const std::string& key);
+
+  nlohmann::json& config_;
+  std::set<std::string> known_keys_;
+  absl::Status status_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_CONFIG_READER_H_

@@ -1,0 +1,31 @@
+#ifndef WORKER_MODEL_MODEL_SOURCE_H_
+#define WORKER_MODEL_MODEL_SOURCE_H_
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/hub/model_files.h"
+#include "worker/model/architecture.h"
+#include "worker/tokenizer/model_tokenizer.h"
+
+namespace traind {
+
+// All that a spec's `model` names, except for the weights' values.
+struct ModelSource {
+  Architecture architecture;
+  ModelTokenizer tokenizer;
+  // Where the weights are; null for fresh ones.
+  std::unique_ptr<ModelFiles> files;
+  // By name: the files that go beside the weights in an export.
+  std::map<std::string, std::string> export_files;
+};
+
+absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
+                                      const Notify& notify);
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_MODEL_SOURCE_H_

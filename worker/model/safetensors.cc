@@ -1,0 +1,105 @@
+#include "worker/model/safetensors.h"
+
+#include <cstring>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "worker/hub/json_file.h"
+
+namespace traind {
+namespace {
+
+absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, std::string_view data,
+                                       const MappedFile& file) {
+  StoredTensor tensor{.dtype = entry.at("dtype"), .file = file};
+  entry.at("shape").get_to(tensor.shape);
+  const auto [begin, end] =
+      entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  if (begin > end || end > data.size()) {
+    return Failure("lies outside the file, which may be cut short");
+  }
+  tensor.bytes = data.substr(begin, end - begin);
+  if (tensor.dtype != "F32" && !tensor.dtype.ends_with("F16")) return tensor;
+  // A double cannot overflow here, and is exact for any size that could match.
+  double size = tensor.dtype == "F32" ? 4 : 2;
+  for (const int64_t extent : tensor.shape) size *= extent;
+  if (size != tensor.bytes.size()) return Failure("its size is not its shape's");
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path) {
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  std::string_view bytes = file.bytes();
+  uint64_t header_size = UINT64_MAX;
+  if (bytes.size() >= sizeof header_size) {
+    std::memcpy(&header_size, bytes.data(), sizeof header_size);
+    bytes.remove_prefix(sizeof header_size);
+  }
+  if (header_size > bytes.size()) {
+    return Failure(path.string(), ": not a safetensors file, or cut short");
+  }
+  ASSIGN_OR_RETURN(const Json header,
+                   ParseJsonObject(bytes.substr(0, header_size), path.string()));
+  StoredTensors tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const std::string where = absl::StrCat(path.string(), ": tensor ", name);
+    try {
+      ASSIGN_OR_RETURN(
+          tensors[name],
+          Annotate(ReadEntry(entry, bytes.substr(header_size), file), where));
+    } catch (const Json::exception& error) {
+      return Failure(where, ": ", error.what());
+    }
+  }
+  return tensors;
+}
+
+absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files) {
+  ASSIGN_OR_RETURN(const auto single, files.Find(kWeightsFile));
+  if (single) return ReadSafetensors(*single);
+  ASSIGN_OR_RETURN(const auto index_path,
+                   files.Find(absl::StrCat(kWeightsFile, ".index.json")));
+  if (!index_path) {
+    return absl::NotFoundError(
+        absl::StrCat("found no ", kWeightsFile, " or index of shards for ",
+                     files.reference(), "; pickled weights are never loaded"));
+  }
+  ASSIGN_OR_RETURN(const Json index, ReadJsonObject(*index_path));
+  std::set<std::string> shards;
+  for (const Json& shard : Member(index, "weight_map")) {
+    if (!shard.is_string() || absl::StrContains(shard.get<std::string>(), '/')) {
+      return Failure(index_path->string(), ": ", shard.dump(),
+                     " is not a file's name");
+    }
+    shards.insert(shard.get<std::string>());
+  }
+  StoredTensors tensors;
+  for (const std::string& shard : shards) {
+    ASSIGN_OR_RETURN(const Path path, files.Require(shard));
+    ASSIGN_OR_RETURN(StoredTensors part, ReadSafetensors(path));
+    tensors.merge(part);
+  }
+  return tensors;
+}
+
+std::string SafetensorsHeader(const std::vector<NamedShape>& tensors) {
+  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  int64_t offset = 0;
+  for (const auto& [name, shape] : tensors) {
+    int64_t size = sizeof(float);
+    for (const int64_t extent : shape) size *= extent;
+    header[name] = {{"dtype", "F32"},
+                    {"shape", shape},
+                    {"data_offsets", {offset, offset + size}}};
+    offset += size;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t size = text.size();
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + text;
+}
+
+}  // namespace traind

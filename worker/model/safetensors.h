@@ -1,0 +1,44 @@
+// The safetensors format, without LibTorch.
+#ifndef WORKER_MODEL_SAFETENSORS_H_
+#define WORKER_MODEL_SAFETENSORS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/file.h"
+#include "common/status.h"
+#include "worker/hub/model_files.h"
+
+namespace traind {
+
+inline constexpr char kWeightsFile[] = "model.safetensors";
+
+struct StoredTensor {
+  // Such as "BF16". For F32, F16 and BF16, `bytes` is known to fit the shape.
+  std::string dtype;
+  std::vector<int64_t> shape;
+  // Possibly unaligned.
+  std::string_view bytes;
+  // Keeps `bytes` mapped.
+  MappedFile file;
+};
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path);
+
+// A model's weights, from one file or from the shards that its index lists.
+absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files);
+
+using NamedShape = std::pair<std::string, std::vector<int64_t>>;
+
+// What precedes the data of these fp32 tensors, written in this order.
+std::string SafetensorsHeader(const std::vector<NamedShape>& tensors);
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_SAFETENSORS_H_

@@ -1,0 +1,48 @@
+#ifndef WORKER_MODEL_TOKEN_BATCH_H_
+#define WORKER_MODEL_TOKEN_BATCH_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "worker/data/example.h"
+#include "worker/data/permutation.h"
+
+namespace traind {
+
+// Examples as one flat sequence of real tokens: what the model runs at once.
+struct TokenBatch {
+  // `key` selects the example's dropout masks.
+  void Append(const Example& example, uint64_t key) {
+    const std::vector<int32_t>& starts = example.segment_starts;
+    for (size_t segment = 0; segment < starts.size(); ++segment) {
+      const int64_t end = segment + 1 < starts.size() ? starts[segment + 1]
+                                                      : example.tokens.size();
+      for (int64_t i = starts[segment]; i < end; ++i) {
+        if (example.labels[i] != kNoLabel) {
+          predictors.push_back(size() - 1);
+          targets.push_back(example.labels[i]);
+        }
+        tokens.push_back(example.tokens[i]);
+        positions.push_back(i - starts[segment]);
+        dropout_keys.push_back(CombineKeys(key, i));
+      }
+      offsets.push_back(size());
+    }
+  }
+
+  int64_t size() const { return tokens.size(); }
+
+  // For each token.
+  std::vector<int64_t> tokens;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> dropout_keys;
+  // Segment i is the tokens from offsets[i] up to offsets[i + 1].
+  std::vector<int64_t> offsets = {0};
+  // For each trained token: the index of the token before it, and its id.
+  std::vector<int64_t> predictors;
+  std::vector<int64_t> targets;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_TOKEN_BATCH_H_

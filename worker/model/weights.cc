@@ -1,0 +1,103 @@
+#include "worker/model/weights.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+
+#include <cstring>
+#include <system_error>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "worker/data/permutation.h"
+
+namespace traind {
+namespace {
+
+absl::Status CopyStored(const StoredTensor& stored, const Parameter& parameter) {
+  static const auto* const kTypes = new std::map<std::string, at::ScalarType>{
+      {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16}};
+  if (!kTypes->contains(stored.dtype)) {
+    return Failure("the tensor ", parameter.name, " is ", stored.dtype,
+                   "; only F32, F16 and BF16 are supported");
+  }
+  if (stored.shape != parameter.shape) {
+    return Failure("the tensor ", parameter.name, " has the shape [",
+                   absl::StrJoin(stored.shape, ", "), "], but the config gives [",
+                   absl::StrJoin(parameter.shape, ", "), "]");
+  }
+  const at::Tensor aligned = at::empty(stored.shape, kTypes->at(stored.dtype));
+  std::memcpy(aligned.data_ptr(), stored.bytes.data(), stored.bytes.size());
+  parameter.value.copy_(aligned);
+  return absl::OkStatus();
+}
+
+// Constants that older checkpoints store, and a tied head stored twice.
+bool IsRedundant(std::string_view name, const ModuleNames& names) {
+  return name.ends_with(".attn.bias") || name.ends_with(".masked_bias") ||
+         name.ends_with(".inv_freq") || name == names.head + ".weight";
+}
+
+absl::Status WriteWeights(const Parameters& parameters, const Path& path) {
+  std::vector<NamedShape> shapes;
+  for (const Parameter& parameter : parameters.all()) {
+    shapes.emplace_back(parameter.name, parameter.shape);
+  }
+  ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path));
+  RETURN_IF_ERROR(file->Write(SafetensorsHeader(shapes)));
+  for (const Parameter& parameter : parameters.all()) {
+    const at::Tensor host = parameter.value.cpu();
+    RETURN_IF_ERROR(file->Write(
+        {static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
+  }
+  return file->Commit();
+}
+
+}  // namespace
+
+void InitializeWeights(const Parameters& parameters, uint64_t seed) {
+  for (const Parameter& parameter : parameters.all()) {
+    uint64_t key = seed;
+    for (const char letter : parameter.name) key = CombineKeys(key, letter);
+    parameter.value.copy_(
+        at::empty(parameter.shape)
+            .normal_(parameter.init_mean, parameter.init_deviation,
+                     at::detail::createCPUGenerator(key)));
+  }
+}
+
+absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
+                         StoredTensors stored) {
+  for (const Parameter& parameter : parameters.all()) {
+    auto found = stored.find(parameter.name);
+    if (found == stored.end()) {
+      found =
+          stored.find(std::string(absl::StripPrefix(parameter.name, names.body)));
+    }
+    if (found == stored.end()) {
+      return Failure("the weights lack the tensor ", parameter.name);
+    }
+    RETURN_IF_ERROR(CopyStored(found->second, parameter));
+    stored.erase(found);
+  }
+  for (const auto& [name, tensor] : stored) {
+    if (IsRedundant(name, names)) continue;
+    return Failure("the config gives the tensor ", name, " no place");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExportModel(const Parameters& parameters,
+                         const std::map<std::string, std::string>& other_files,
+                         const Path& folder) {
+  const Path staging = folder.string() + ".partial";
+  std::error_code ignored;
+  std::filesystem::remove_all(staging, ignored);
+  RETURN_IF_ERROR(MakeFolders(staging));
+  for (const auto& [name, contents] : other_files) {
+    RETURN_IF_ERROR(WriteFileAtomically(staging / name, contents));
+  }
+  RETURN_IF_ERROR(WriteWeights(parameters, staging / kWeightsFile));
+  return RenameDurably(staging, folder);
+}
+
+}  // namespace traind

@@ -1,0 +1,82 @@
+#include "worker/packing/planner.h"
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+
+#include "worker/data/permutation.h"
+
+namespace traind {
+namespace {
+
+// With this many steps' rows waiting, a step reads nothing new.
+constexpr int kMaxBacklogSteps = 8;
+
+constexpr int kDenseWindow = 1000;
+// The tail of a window packs badly, so it joins the next.
+constexpr int kDenseRowsCarried = 4;
+
+}  // namespace
+
+std::vector<Row> Planner::NextStep() {
+  const int rows = options_.rows_per_step;
+  if (!options_.ratio) {
+    FillDensely();
+  } else if (std::ssize(state_.waiting) < kMaxBacklogSteps * rows) {
+    PackFirstFit(Read(static_cast<int64_t>(*options_.ratio * rows)),
+                 options_.row_length, rows, state_.waiting);
+  }
+  return TakeRows(state_.waiting, rows);
+}
+
+std::vector<Item> Planner::Read(int64_t count) {
+  std::vector<Item> items(std::min(count, lengths_.count - state_.position));
+  for (Item& item : items) {
+    item = {state_.position, lengths_.at(state_.position)};
+    ++state_.position;
+  }
+  return items;
+}
+
+void Planner::FillDensely() {
+  while (std::ssize(state_.waiting) < options_.rows_per_step &&
+         state_.position < lengths_.count) {
+    std::ranges::copy(Read(kDenseWindow), std::back_inserter(state_.loose));
+    const bool last = state_.position == lengths_.count;
+    std::vector<Row> rows =
+        PackDensely(state_.loose, options_.row_length,
+                    last ? 0 : int64_t{kDenseRowsCarried} * options_.row_length);
+    // They come out with the long examples first.
+    const uint64_t key = CombineKeys(options_.seed, state_.position);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      state_.waiting.push_back(std::move(rows[Permute(i, rows.size(), key)]));
+    }
+  }
+}
+
+std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks) {
+  // Dealt to and fro from the fullest, which evens out the ranks' tokens.
+  std::ranges::stable_sort(rows, std::greater(), &Row::tokens);
+  std::vector<Row> share;
+  for (int i = 0; i < std::ssize(rows); ++i) {
+    const int turn = i % (2 * ranks);
+    if (turn == rank || turn == 2 * ranks - 1 - rank) {
+      share.push_back(std::move(rows[i]));
+    }
+  }
+  return share;
+}
+
+PlanTotals DryRun(Planner planner, int64_t max_tokens) {
+  PlanTotals totals;
+  while (totals.tokens < max_tokens) {
+    const std::vector<Row> rows = planner.NextStep();
+    if (rows.empty()) break;
+    ++totals.steps;
+    totals.rows += rows.size();
+    totals.tokens += CountTokens(rows);
+  }
+  return totals;
+}
+
+}  // namespace traind

@@ -1,0 +1,31 @@
+#ifndef WORKER_TOKENIZER_PATTERN_H_
+#define WORKER_TOKENIZER_PATTERN_H_
+
+#include <memory>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "common/status.h"
+
+namespace traind {
+
+// A regular expression as tokenizer.json writes them. Not thread-safe.
+class Pattern {
+ public:
+  static absl::StatusOr<Pattern> Compile(std::string_view expression);
+
+  using Visitor =
+      absl::FunctionRef<absl::Status(std::string_view piece, bool matched)>;
+
+  // Cuts valid UTF-8 into matches and the text between them, and visits each
+  // piece that is not empty.
+  absl::Status Split(std::string_view text, Visitor visit) const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<Compiled> compiled_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_TOKENIZER_PATTERN_H_

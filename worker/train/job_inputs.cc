@@ -1,0 +1,82 @@
+#include "worker/train/job_inputs.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace traind {
+
+absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
+    v1::JobSpec spec, const Notify& notify) {
+  std::unique_ptr<JobInputs> inputs(new JobInputs);
+  ASSIGN_OR_RETURN(inputs->model_, OpenModel(spec.model(), notify));
+  const Architecture& architecture = inputs->model_.architecture;
+  v1::DataSpec& data = *spec.mutable_data();
+  if (!data.has_max_seq_len()) {
+    data.set_max_seq_len(std::min<int64_t>(architecture.max_positions, 4096));
+  }
+  if (data.max_seq_len() > architecture.max_positions) {
+    return BadSpec("data.max_seq_len: is ", data.max_seq_len(),
+                   ", and the model takes at most ", architecture.max_positions);
+  }
+  ASSIGN_OR_RETURN(inputs->dataset_,
+                   Dataset::Load(spec, inputs->model_.tokenizer,
+                                 architecture.vocabulary, notify));
+  inputs->spec_ = std::move(spec);
+  return inputs;
+}
+
+Lengths JobInputs::StreamOf(int64_t count) const {
+  return {[this](int64_t position) { return dataset_.At(position).Length(); },
+          count};
+}
+
+Lengths JobInputs::OneEpoch() const {
+  return StreamOf(dataset_.LengthOfEpochs(1));
+}
+
+Lengths JobInputs::WholeJob() const {
+  const v1::TrainerSpec& trainer = spec_.trainer();
+  return StreamOf(trainer.has_epochs() ? dataset_.LengthOfEpochs(trainer.epochs())
+                                       : kEndless);
+}
+
+bool JobInputs::ratio_is_auto() const {
+  return spec_.data().packing_ratio().string_value() == "auto";
+}
+
+Profile JobInputs::ProfileRank(int rank) const {
+  ProfileOptions options{.row_length = spec_.data().max_seq_len(),
+                         .rows_per_step = spec_.trainer().batch_size(),
+                         .rank = rank,
+                         .ranks = spec_.resources().ranks()};
+  if (spec_.data().has_max_packing_ratio()) {
+    options.max_ratio = spec_.data().max_packing_ratio();
+  }
+  return ProfilePacking(OneEpoch(), options);
+}
+
+PlanOptions JobInputs::Packing(double auto_ratio) const {
+  PlanOptions options{.row_length = spec_.data().max_seq_len(),
+                      .rows_per_step = spec_.trainer().batch_size(),
+                      .seed = static_cast<uint64_t>(spec_.trainer().seed())};
+  if (ratio_is_auto()) {
+    options.ratio = auto_ratio;
+  } else if (spec_.data().packing_ratio().has_number_value()) {
+    options.ratio = spec_.data().packing_ratio().number_value();
+  }
+  return options;
+}
+
+int64_t JobInputs::CountSteps(const PlanOptions& packing) const {
+  const v1::TrainerSpec& trainer = spec_.trainer();
+  if (trainer.has_train_steps()) return trainer.train_steps();
+  return DryRun(Planner(WholeJob(), packing),
+                trainer.has_train_tokens() ? trainer.train_tokens() : kEndless)
+      .steps;
+}
+
+double JobInputs::Padding(int64_t tokens, int64_t rows) const {
+  return 1 - static_cast<double>(tokens) / rows / spec_.data().max_seq_len();
+}
+
+}  // namespace traind

@@ -1,0 +1,54 @@
+#ifndef WORKER_TRAIN_JOB_INPUTS_H_
+#define WORKER_TRAIN_JOB_INPUTS_H_
+
+#include <memory>
+#include <optional>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/data/dataset.h"
+#include "worker/model/model_source.h"
+#include "worker/packing/planner.h"
+#include "worker/packing/profile.h"
+
+namespace traind {
+
+// A spec with what it names loaded, apart from the weights. Training and
+// `trainctl data` both plan from this, so they cannot disagree.
+class JobInputs {
+ public:
+  // `spec` is complete, and its resources are settled.
+  static absl::StatusOr<std::unique_ptr<const JobInputs>> Load(
+      v1::JobSpec spec, const Notify& notify);
+
+  // With `data.max_seq_len` filled in.
+  const v1::JobSpec& spec() const { return spec_; }
+  const ModelSource& model() const { return model_; }
+  const Dataset& dataset() const { return dataset_; }
+
+  // The results refer to this object.
+  Lengths OneEpoch() const;
+  // Endless unless the spec counts epochs.
+  Lengths WholeJob() const;
+
+  bool ratio_is_auto() const;
+  Profile ProfileRank(int rank) const;
+  // `auto_ratio` is used only if the ratio is `auto`.
+  PlanOptions Packing(double auto_ratio) const;
+  int64_t CountSteps(const PlanOptions& packing) const;
+
+  // The unfilled share of `rows` rows that hold `tokens`.
+  double Padding(int64_t tokens, int64_t rows) const;
+
+ private:
+  JobInputs() = default;
+  Lengths StreamOf(int64_t count) const;
+
+  v1::JobSpec spec_;
+  ModelSource model_;
+  Dataset dataset_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_TRAIN_JOB_INPUTS_H_

@@ -1,0 +1,14 @@
+#ifndef WORKER_TRAIN_RANK_H_
+#define WORKER_TRAIN_RANK_H_
+
+#include "common/endpoint.h"
+
+namespace traind {
+
+// The whole life of a rank's process: registers, trains, reports the outcome,
+// and exits.
+[[noreturn]] void RunRank(const Endpoint& coordinator, int rank);
+
+}  // namespace traind
+
+#endif  // WORKER_TRAIN_RANK_H_

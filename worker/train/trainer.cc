@@ -1,0 +1,248 @@
+#include "worker/train/trainer.h"
+
+#include <ATen/ops/zeros.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/proto_json.h"
+#include "common/spec/yaml.h"
+#include "common/text.h"
+#include "worker/model/decoder.h"
+#include "worker/model/weights.h"
+#include "worker/optim/optimizer.h"
+#include "worker/optim/schedule.h"
+#include "worker/train/batch_loader.h"
+#include "worker/train/evaluate.h"
+
+namespace traind {
+namespace {
+
+using Reduction = ProcessGroup::Reduction;
+
+// Enough tokens for efficient matrix products, and no more.
+int DefaultMicroBatch(const v1::JobSpec& spec, const Device& device) {
+  const int tokens = device.place().is_cpu() ? 1024 : 4096;
+  return std::max(1, tokens / spec.data().max_seq_len());
+}
+
+class Trainer : private RankContext {
+ public:
+  explicit Trainer(const RankContext& context)
+      : RankContext(context),
+        spec_(inputs.spec()),
+        model_(inputs.model().architecture, device) {
+    if (!spec_.trainer().has_micro_batch_size()) {
+      spec_.mutable_trainer()->set_micro_batch_size(
+          DefaultMicroBatch(spec_, device));
+    }
+  }
+
+  absl::StatusOr<v1::Summary> Run() {
+    RETURN_IF_ERROR(SetWeights());
+    ASSIGN_OR_RETURN(Optimizer optimizer,
+                     Optimizer::Create(spec_.trainer().optimizer(),
+                                       model_.parameters(), device, output.root()));
+    ASSIGN_OR_RETURN(const PlanOptions packing, ChoosePacking());
+    summary_.set_steps(inputs.CountSteps(packing));
+    if (leads()) {
+      RETURN_IF_ERROR(WriteFileAtomically(output.spec(), FormatSpec(spec_)));
+      ASSIGN_OR_RETURN(metrics_file_,
+                       File::Open(output.metrics(), O_WRONLY | O_CREAT | O_TRUNC));
+    }
+    RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
+    RETURN_IF_ERROR(RunSteps(packing, optimizer));
+    RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/true));
+    RETURN_IF_ERROR(Summarize(packing, optimizer));
+    if (leads()) {
+      RETURN_IF_ERROR(ExportModel(model_.parameters(),
+                                  inputs.model().export_files, output.model()));
+    }
+    return summary_;
+  }
+
+ private:
+  bool leads() const { return group.rank() == 0; }
+
+  // For what all ranks know alike.
+  void Announce(const std::string& line) {
+    if (leads()) reporter.Log(line);
+  }
+
+  absl::Status SetWeights() {
+    const ModelSource& source = inputs.model();
+    if (source.files == nullptr) {
+      InitializeWeights(model_.parameters(), spec_.trainer().seed());
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(StoredTensors stored,
+                     Annotate(ReadWeights(*source.files), "model.from"));
+    return Annotate(LoadWeights(model_.parameters(), source.architecture.names,
+                                std::move(stored)),
+                    "model.from");
+  }
+
+  absl::StatusOr<PlanOptions> ChoosePacking() {
+    if (!inputs.ratio_is_auto()) return inputs.Packing(/*auto_ratio=*/1);
+    const double own = inputs.ProfileRank(group.rank()).ratio;
+    ASSIGN_OR_RETURN(const std::vector<double> least,
+                     group.AllReduce(std::vector{own}, Reduction::kMin));
+    ASSIGN_OR_RETURN(const std::vector<double> found, group.AllGather(own));
+    summary_.mutable_rank_ratios()->Add(found.begin(), found.end());
+    Announce(absl::StrCat("Packing ratio ", least[0], "; the ranks found ",
+                          absl::StrJoin(found, ", ")));
+    return inputs.Packing(least[0]);
+  }
+
+  absl::Status EvaluateHeldOut(bool trained) {
+    const int64_t tokens_per_batch =
+        int64_t{spec_.trainer().micro_batch_size()} * spec_.data().max_seq_len();
+    for (const Source& source : inputs.dataset().held_out()) {
+      ASSIGN_OR_RETURN(const double loss,
+                       Evaluate(model_, source, spec_.eval().max_tokens(),
+                                tokens_per_batch, group));
+      v1::HeldOutLoss& entry = (*summary_.mutable_eval())[source.spec().name()];
+      trained ? entry.set_after(loss) : entry.set_before(loss);
+      Announce(absl::StrFormat("Held-out loss of %s: %.4f", source.spec().name(),
+                               loss));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status RunSteps(const PlanOptions& packing, Optimizer& optimizer) {
+    using Clock = std::chrono::steady_clock;
+    v1::JobEvent event;
+    event.set_total_steps(summary_.steps());
+    if (leads()) reporter.Report(event);
+    BatchLoader loader(inputs, packing, group.rank(),
+                       spec_.trainer().micro_batch_size());
+    for (int64_t step = 1; step <= summary_.steps(); ++step) {
+      const Clock::time_point start = Clock::now();
+      v1::StepMetrics& metrics = *event.mutable_metrics();
+      metrics.set_step(step);
+      RETURN_IF_ERROR(ComputeGradients(loader.Next(), metrics));
+      RETURN_IF_ERROR(Update(optimizer, metrics));
+      metrics.set_step_seconds(
+          std::chrono::duration<double>(Clock::now() - start).count());
+      AddToSummary(metrics);
+      if (!leads()) continue;
+      RETURN_IF_ERROR(metrics_file_->Write(ToJson(metrics) + "\n"));
+      reporter.Report(event);
+    }
+    return absl::OkStatus();
+  }
+
+  // Leaves the gradient of the summed loss of all ranks in the parameters.
+  absl::Status ComputeGradients(const StepBatch& batch,
+                                v1::StepMetrics& metrics) {
+    const std::vector<at::Tensor>& buckets =
+        model_.parameters().gradient_buckets();
+    for (const at::Tensor& bucket : buckets) bucket.zero_();
+    const at::Tensor loss =
+        at::zeros({}, at::device(device.place()).dtype(at::kDouble));
+    for (const TokenBatch& micro_batch : batch.micro_batches) {
+      loss.add_(model_.Train(micro_batch).sum(at::kDouble));
+    }
+    RETURN_IF_ERROR(group.AllReduce(buckets, Reduction::kSum));
+
+    // An order to stop rides here, as it reaches the ranks at different steps.
+    std::vector<double> sums = {loss.item<double>(), told_to_stop() ? 1.0 : 0.0};
+    sums.insert(sums.end(), {1.0 * batch.rows, 1.0 * batch.samples,
+                             1.0 * batch.replay_samples, 1.0 * batch.tokens,
+                             1.0 * batch.trained_tokens,
+                             1.0 * batch.replay_trained_tokens});
+    ASSIGN_OR_RETURN(sums, group.AllReduce(sums, Reduction::kSum));
+    auto next = sums.begin();
+    const double loss_sum = *next++;
+    if (*next++ > 0) {
+      return absl::CancelledError(absl::StrCat(
+          "a rank was told to stop during step ", metrics.step()));
+    }
+    const int64_t rows = *next++;
+    metrics.set_samples(*next++);
+    metrics.set_replay_samples(*next++);
+    metrics.set_tokens(*next++);
+    metrics.set_trained_tokens(*next++);
+    metrics.set_replay_trained_tokens(*next++);
+    metrics.set_loss(loss_sum / metrics.trained_tokens());
+    metrics.set_padding(inputs.Padding(metrics.tokens(), rows));
+    rows_ += rows;
+    return absl::OkStatus();
+  }
+
+  // The division by the trained tokens and the clipping are one factor, which
+  // the optimizer applies as it reads the gradients.
+  absl::Status Update(Optimizer& optimizer, v1::StepMetrics& metrics) {
+    double scale = 1.0 / metrics.trained_tokens();
+    const double norm = scale * optimizer.GradientNorm();
+    if (!std::isfinite(norm) || !std::isfinite(metrics.loss())) {
+      return Failure("training diverged: the loss or gradient of step ",
+                     metrics.step(),
+                     " is not finite; lower trainer.learning_rate");
+    }
+    const double limit = spec_.trainer().max_grad_norm();
+    if (limit > 0) scale *= std::min(1.0, limit / (norm + 1e-6));
+    metrics.set_grad_norm(norm);
+    metrics.set_learning_rate(
+        LearningRate(spec_.trainer(), metrics.step(), summary_.steps()));
+    optimizer.Step(metrics.learning_rate(), scale);
+    return absl::OkStatus();
+  }
+
+  void AddToSummary(const v1::StepMetrics& step) {
+    v1::Summary& sum = summary_;
+    sum.set_samples(sum.samples() + step.samples());
+    sum.set_replay_samples(sum.replay_samples() + step.replay_samples());
+    sum.set_tokens(sum.tokens() + step.tokens());
+    sum.set_trained_tokens(sum.trained_tokens() + step.trained_tokens());
+    sum.set_replay_trained_tokens(sum.replay_trained_tokens() +
+                                  step.replay_trained_tokens());
+    sum.set_train_seconds(sum.train_seconds() + step.step_seconds());
+  }
+
+  absl::Status Summarize(const PlanOptions& packing, const Optimizer& optimizer) {
+    ASSIGN_OR_RETURN(const std::vector<double> peak,
+                     group.AllReduce(std::vector{1.0 * device.PeakMemoryBytes()},
+                                     Reduction::kMax));
+    summary_.set_peak_memory_bytes(peak[0]);
+    summary_.set_parameters(model_.parameters().CountElements());
+    summary_.set_packing_ratio(
+        packing.ratio.value_or(1.0 * summary_.samples() / rows_));
+    summary_.set_padding(inputs.Padding(summary_.tokens(), rows_));
+    // Every rank holds the whole state.
+    summary_.set_optimizer_state_bytes(group.ranks() * optimizer.state_bytes());
+    summary_.set_optimizer_fp32_state_bytes(group.ranks() * 2 * sizeof(float) *
+                                            summary_.parameters());
+    const double fraction = spec_.replay().fraction().number_value();
+    const double token_share =
+        1.0 * summary_.replay_trained_tokens() / summary_.trained_tokens();
+    if (token_share > 2 * fraction) {
+      Announce(absl::StrCat(
+          "Warning: replay.fraction counts samples, and the replayed ones are "
+          "long: they made up ",
+          FormatShare(token_share), " of the trained tokens"));
+    }
+    return absl::OkStatus();
+  }
+
+  // The inputs' spec, with the default that depends on the device.
+  v1::JobSpec spec_;
+  Decoder model_;
+  std::optional<File> metrics_file_;
+  v1::Summary summary_;
+  int64_t rows_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::Summary> Train(const RankContext& context) {
+  return Trainer(context).Run();
+}
+
+}  // namespace traind

@@ -13,7 +13,7 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format gpu-bundle clean
+.PHONY: build demo test lint format parity record gpu-bundle clean
 .NOTPARALLEL:
 
 build:
@@ -32,6 +32,14 @@ lint:
 
 format:
 	@tools/lint.sh --fix
+
+parity: build
+	@tools/bazelw build //tests/parity:print_logits
+	@tools/peer_python.sh tests/parity/check_exports.py bazel-bin/tests/parity/print_logits \
+	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
+
+record:
+	@tools/peer_python.sh tests/parity/record.py
 
 gpu-bundle:
 	@tools/gpu_bundle/make_bundle.sh

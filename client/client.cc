@@ -16,10 +16,10 @@ class Client::Connection {
       : endpoint_(endpoint), stub_(OpenChannel(endpoint.address)) {}
 
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*,
-                                                             const Request&,
-                                                             Response*),
-                                const Request& request) {
+  absl::StatusOr<Response> Call(
+      grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                   Response*),
+      const Request& request) {
     grpc::ClientContext context;
     Authorize(context, endpoint_.token);
     context.set_deadline(std::chrono::system_clock::now() +
@@ -46,9 +46,9 @@ class Client::Connection {
         !absl::IsCancelled(status)) {
       return status;
     }
-    return absl::UnavailableError(absl::StrCat("cannot reach the coordinator at ",
-                                               endpoint_.address, ": ",
-                                               status.message()));
+    return absl::UnavailableError(
+        absl::StrCat("cannot reach the coordinator at ", endpoint_.address,
+                     ": ", status.message()));
   }
 
   const Endpoint endpoint_;
@@ -66,7 +66,8 @@ absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec,
   *request.mutable_spec() = spec;
   request.set_output_dir(output_dir);
   request.set_request_id(RandomHex(16));
-  ASSIGN_OR_RETURN(const auto reply, connection_->Call(&Stub::SubmitJob, request));
+  ASSIGN_OR_RETURN(const auto reply,
+                   connection_->Call(&Stub::SubmitJob, request));
   return reply.job();
 }
 
@@ -81,7 +82,8 @@ absl::StatusOr<std::vector<v1::Job>> Client::List() const {
   std::vector<v1::Job> jobs;
   v1::ListJobsRequest request;
   do {
-    ASSIGN_OR_RETURN(const auto page, connection_->Call(&Stub::ListJobs, request));
+    ASSIGN_OR_RETURN(const auto page,
+                     connection_->Call(&Stub::ListJobs, request));
     jobs.insert(jobs.end(), page.jobs().begin(), page.jobs().end());
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
@@ -91,7 +93,8 @@ absl::StatusOr<std::vector<v1::Job>> Client::List() const {
 absl::StatusOr<v1::Job> Client::Cancel(const std::string& id) const {
   v1::CancelJobRequest request;
   request.set_id(id);
-  ASSIGN_OR_RETURN(const auto reply, connection_->Call(&Stub::CancelJob, request));
+  ASSIGN_OR_RETURN(const auto reply,
+                   connection_->Call(&Stub::CancelJob, request));
   return reply.job();
 }
 

@@ -12,8 +12,8 @@
 
 namespace traind {
 
-// A coordinator's JobService; job_service.proto gives the errors. An unreachable
-// coordinator is UNAVAILABLE. Thread-safe.
+// A coordinator's JobService; job_service.proto gives the errors. An
+// unreachable coordinator is UNAVAILABLE. Thread-safe.
 class Client {
  public:
   explicit Client(const Endpoint& endpoint);

@@ -51,14 +51,17 @@ int StderrColumns() {
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
-absl::StatusOr<v1::Job> ShowProgress(const Client& client, const std::string& id) {
+absl::StatusOr<v1::Job> ShowProgress(const Client& client,
+                                     const std::string& id) {
   ProgressDisplay display(std::cerr, StderrColumns);
-  return client.Watch(id, [&](const v1::JobEvent& event) { display.Show(event); });
+  return client.Watch(id,
+                      [&](const v1::JobEvent& event) { display.Show(event); });
 }
 
 absl::Status ResultOf(const v1::Job& job) {
   if (job.state() == v1::Job::SUCCEEDED) return absl::OkStatus();
-  if (job.state() == v1::Job::CANCELLED) return Failure("the job was cancelled");
+  if (job.state() == v1::Job::CANCELLED)
+    return Failure("the job was cancelled");
   return job.failure_cause() == v1::FAILURE_CAUSE_SPEC ? BadSpec(job.message())
                                                        : Failure(job.message());
 }
@@ -119,14 +122,16 @@ absl::Status RunCommand(const Invocation& invocation) {
     if (output_dir.empty()) output_dir = DefaultOutputDir(spec.name());
     ASSIGN_OR_RETURN(const Path binary, SiblingBinary("traind"));
     ASSIGN_OR_RETURN(state, TemporaryFolder::Create());
-    ASSIGN_OR_RETURN(coordinator, LocalCoordinator::Start(
-                                      binary, state->path(), spec.resources().ranks()));
+    ASSIGN_OR_RETURN(coordinator,
+                     LocalCoordinator::Start(binary, state->path(),
+                                             spec.resources().ranks()));
   }
-  ASSIGN_OR_RETURN(const Endpoint endpoint, coordinator
-                                                ? coordinator->endpoint()
-                                                : ConfiguredEndpoint(invocation));
+  ASSIGN_OR_RETURN(
+      const Endpoint endpoint,
+      coordinator ? coordinator->endpoint() : ConfiguredEndpoint(invocation));
   const Client client(endpoint);
-  ASSIGN_OR_RETURN(v1::Job job, client.Submit(spec, AbsoluteOrEmpty(output_dir)));
+  ASSIGN_OR_RETURN(v1::Job job,
+                   client.Submit(spec, AbsoluteOrEmpty(output_dir)));
   if (!coordinator) std::cerr << "Submitted job " << job.id() << "\n";
   const std::jthread canceller = CancelOnInterrupt(client, job.id());
   ASSIGN_OR_RETURN(job, ShowProgress(client, job.id()));

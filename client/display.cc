@@ -21,7 +21,8 @@ constexpr double kSecondsBetweenBars = 0.05;
 
 std::string FormatSeconds(double exact) {
   const int64_t seconds = std::llround(exact);
-  if (seconds < 3600) return absl::StrFormat("%d:%02d", seconds / 60, seconds % 60);
+  if (seconds < 3600)
+    return absl::StrFormat("%d:%02d", seconds / 60, seconds % 60);
   return absl::StrFormat("%d:%02d:%02d", seconds / 3600, seconds / 60 % 60,
                          seconds % 60);
 }
@@ -58,15 +59,17 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
   step_tokens_ = std::lerp(step_tokens_, 1.0 * step.tokens(), weight);
   seconds_unshown_ += step.step_seconds();
   const int columns = columns_();
-  const double interval = columns > 0 ? kSecondsBetweenBars : kSecondsBetweenLines;
-  if (step.step() > 1 && step.step() < total_steps_ && seconds_unshown_ < interval) {
+  const double interval =
+      columns > 0 ? kSecondsBetweenBars : kSecondsBetweenLines;
+  if (step.step() > 1 && step.step() < total_steps_ &&
+      seconds_unshown_ < interval) {
     return;
   }
   seconds_unshown_ = 0;
 
   std::string line = absl::StrFormat(
-      "step %d/%d  loss %.4f  %.0f tokens/s  %s left", step.step(), total_steps_,
-      step.loss(), step_tokens_ / step_seconds_,
+      "step %d/%d  loss %.4f  %.0f tokens/s  %s left", step.step(),
+      total_steps_, step.loss(), step_tokens_ / step_seconds_,
       FormatSeconds((total_steps_ - step.step()) * step_seconds_));
   if (columns == 0) {
     out_ << line + "\n";
@@ -79,7 +82,8 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
     bar.resize(width, '-');
     line = absl::StrCat("[", bar, "] ", line);
   }
-  out_ << absl::StrCat("\r", line.substr(0, columns - 1), "\x1b[K") << std::flush;
+  out_ << absl::StrCat("\r", line.substr(0, columns - 1), "\x1b[K")
+       << std::flush;
   bar_shown_ = true;
 }
 
@@ -98,23 +102,25 @@ std::string FormatSummary(const v1::Job& job) {
   if (job.spec().has_replay()) {
     table.push_back(
         {"Replay",
-         absl::StrCat(FormatShare(1.0 * summary.replay_samples() / summary.samples()),
-                      " of the samples, ",
-                      FormatShare(1.0 * summary.replay_trained_tokens() /
-                                  summary.trained_tokens()),
-                      " of the trained tokens")});
+         absl::StrCat(
+             FormatShare(1.0 * summary.replay_samples() / summary.samples()),
+             " of the samples, ",
+             FormatShare(1.0 * summary.replay_trained_tokens() /
+                         summary.trained_tokens()),
+             " of the trained tokens")});
   }
   table.push_back(
       {"Optimizer",
        absl::StrCat(job.spec().trainer().optimizer().type(), ": ",
                     FormatBytes(summary.optimizer_state_bytes()),
                     " of state on all ranks, against ",
-                    FormatBytes(summary.optimizer_fp32_state_bytes()), " in fp32")});
+                    FormatBytes(summary.optimizer_fp32_state_bytes()),
+                    " in fp32")});
   for (const auto& [name, loss] : std::map<std::string, v1::HeldOutLoss>(
            summary.eval().begin(), summary.eval().end())) {
-    table.push_back({"Held-out loss",
-                     absl::StrFormat("%s: %.4f before, %.4f after", name,
-                                     loss.before(), loss.after())});
+    table.push_back(
+        {"Held-out loss", absl::StrFormat("%s: %.4f before, %.4f after", name,
+                                          loss.before(), loss.after())});
   }
   table.push_back({"Model", OutputFolder(job.output_dir()).model()});
   return Printable(FormatTable(table));
@@ -134,7 +140,8 @@ std::string FormatJob(const v1::Job& job) {
 std::string FormatJobs(const std::vector<v1::Job>& jobs) {
   Table table = {{"ID", "STATE", "STEP", "NAME"}};
   for (const v1::Job& job : jobs) {
-    table.push_back({job.id(), v1::Job::State_Name(job.state()), FormatSteps(job),
+    table.push_back({job.id(), v1::Job::State_Name(job.state()),
+                     FormatSteps(job),
                      absl::StrReplaceAll(job.name(), {{"\n", " "}})});
   }
   return Printable(FormatTable(table));

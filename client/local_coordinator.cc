@@ -16,12 +16,13 @@ absl::StatusOr<std::unique_ptr<LocalCoordinator>> LocalCoordinator::Start(
   std::filesystem::remove(client_file, ignored);
   ASSIGN_OR_RETURN(
       std::unique_ptr<Process> process,
-      Process::Start({.command = {binary, "--listen", "127.0.0.1:0", "--state-dir",
-                                  state_dir, "--slots", absl::StrCat(slots)},
-                      .stdout_path = log,
-                      .stderr_path = log,
-                      .own_process_group = true,
-                      .orphan_signal = SIGTERM}));
+      Process::Start(
+          {.command = {binary, "--listen", "127.0.0.1:0", "--state-dir",
+                       state_dir, "--slots", absl::StrCat(slots)},
+           .stdout_path = log,
+           .stderr_path = log,
+           .own_process_group = true,
+           .orphan_signal = SIGTERM}));
   while (!Exists(client_file)) {
     if (process->HasExited()) {
       return Failure("the coordinator ", process->Wait().Describe(), ": ",

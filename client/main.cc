@@ -25,7 +25,8 @@ int Main(int argc, char** argv) {
   CLI::App app("Runs and inspects traind jobs.", "trainctl");
   app.require_subcommand(1);
   app.footer(
-      "Exit codes: 0 done, 1 the job or its data failed, 2 bad usage or spec, 3 "
+      "Exit codes: 0 done, 1 the job or its data failed, 2 bad usage or spec, "
+      "3 "
       "coordinator unreachable or access denied.");
   ClientFlags flags;
   AddClientFlags(app, flags);
@@ -39,7 +40,8 @@ int Main(int argc, char** argv) {
     return subcommand;
   };
   for (CLI::App* command :
-       {add("run", "Run a job and show its progress; needs no server", RunCommand),
+       {add("run", "Run a job and show its progress; needs no server",
+            RunCommand),
         add("submit", "Submit a job and print its id", SubmitCommand)}) {
     spec.AddTo(*command);
     command->add_option("--output-dir", invocation.output_dir,

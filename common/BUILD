@@ -5,88 +5,121 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "status",
-    deps = ["@packages//:absl"],
     hdrs = ["status.h"],
+    deps = ["@packages//:absl"],
 )
 
 cc_library(
     name = "file",
-    deps = [":status"],
     srcs = ["file.cc"],
     hdrs = ["file.h"],
+    deps = [":status"],
 )
 
 cc_library(
     name = "text",
-    deps = ["@packages//:absl", "@packages//:utf8proc"],
     srcs = ["text.cc"],
     hdrs = ["text.h"],
+    deps = [
+        "@packages//:absl",
+        "@packages//:utf8proc",
+    ],
 )
 
 cc_library(
     name = "process",
-    deps = [":file", ":status"],
     srcs = ["process.cc"],
     hdrs = ["process.h"],
+    deps = [
+        ":file",
+        ":status",
+    ],
 )
 
 cc_library(
     name = "proto_json",
-    deps = ["@packages//:protobuf"],
     srcs = ["proto_json.cc"],
     hdrs = ["proto_json.h"],
+    deps = ["@packages//:protobuf"],
 )
 
 cc_library(
     name = "endpoint",
-    deps = [":file", ":status", "@packages//:yaml_cpp"],
     srcs = ["endpoint.cc"],
     hdrs = ["endpoint.h"],
+    deps = [
+        ":file",
+        ":status",
+        "@packages//:yaml_cpp",
+    ],
 )
 
 cc_library(
     name = "rpc",
-    deps = [":status", "@packages//:grpc"],
     srcs = ["rpc.cc"],
     hdrs = ["rpc.h"],
+    deps = [
+        ":status",
+        "@packages//:grpc",
+    ],
 )
 
 cc_library(
     name = "hardware",
-    deps = [":file"],
-    linkopts = ["-ldl"],
     srcs = ["hardware.cc"],
     hdrs = ["hardware.h"],
+    linkopts = ["-ldl"],
+    deps = [":file"],
 )
 
 cc_library(
     name = "output_folder",
-    deps = [":file", ":status"],
     srcs = ["output_folder.cc"],
     hdrs = ["output_folder.h"],
+    deps = [
+        ":file",
+        ":status",
+    ],
 )
 
 cc_library(
     name = "command_line",
-    deps = [":status", ":text"],
     hdrs = ["command_line.h"],
+    deps = [
+        ":status",
+        ":text",
+    ],
 )
 
 cc_library(
     name = "job_state",
-    deps = ["//proto:job"],
     hdrs = ["job_state.h"],
+    deps = ["//proto:job"],
 )
 
 cc_library(
     name = "test_util",
-    deps = [":file", ":status"],
     testonly = True,
     hdrs = ["test_util.h"],
+    deps = [
+        ":file",
+        ":status",
+    ],
 )
 
 traind_test(
     name = "common_test",
-    srcs = ["file_test.cc", "output_folder_test.cc", "process_test.cc", "text_test.cc"],
-    deps = [":file", ":output_folder", ":process", ":test_util", ":text"],
+    srcs = [
+        "file_test.cc",
+        "output_folder_test.cc",
+        "process_test.cc",
+        "text_test.cc",
+    ],
+    deps = [
+        ":file",
+        ":output_folder",
+        ":process",
+        ":test_util",
+        ":text",
+    ],
 )

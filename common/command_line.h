@@ -16,12 +16,14 @@ namespace traind {
 
 // Prints an error as one message.
 inline int ReportAndExitCode(const absl::Status& status) {
-  if (!status.ok()) std::cerr << "Error: " << Printable(status.message()) << "\n";
+  if (!status.ok())
+    std::cerr << "Error: " << Printable(status.message()) << "\n";
   return ExitCodeFor(status);
 }
 
 // The code to exit with if there is nothing left to do, as after --help.
-inline std::optional<int> ParseCommandLine(CLI::App& app, int argc, char** argv) {
+inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
+                                           char** argv) {
   try {
     app.parse(argc, argv);
     return std::nullopt;
@@ -72,7 +74,8 @@ struct InspectCommands {
         show(data->add_subcommand("show", "Print examples in stream order")) {
     data->require_subcommand(1);
     for (CLI::App* command : {validate, stats, show}) spec.AddTo(*command);
-    show->add_option("--limit", limit, "How many")->check(CLI::NonNegativeNumber);
+    show->add_option("--limit", limit, "How many")
+        ->check(CLI::NonNegativeNumber);
   }
 
   bool parsed() const { return validate->parsed() || data->parsed(); }

@@ -17,7 +17,8 @@ int CountCores() {
       sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
   int64_t quota = 0;
   int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period &&
+      period > 0) {
     cores = std::clamp<int64_t>(quota / period, 1, cores);
   }
   return cores;

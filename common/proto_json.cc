@@ -13,7 +13,8 @@ std::string ToJson(const google::protobuf::Message& message, bool indent) {
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;
   std::string json;
-  // Fails only on a Value that is empty or not finite, which validation refuses.
+  // Fails only on a Value that is empty or not finite, which validation
+  // refuses.
   ABSL_CHECK_OK(
       google::protobuf::json::MessageToJsonString(message, &json, options));
   absl::StripTrailingAsciiWhitespace(&json);

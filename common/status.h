@@ -10,22 +10,22 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define RETURN_IF_ERROR(expression)                          \
-  do {                                                       \
+#define RETURN_IF_ERROR(expression)                           \
+  do {                                                        \
     if (absl::Status status_ = (expression); !status_.ok()) { \
-      return status_;                                        \
-    }                                                        \
+      return status_;                                         \
+    }                                                         \
   } while (false)
 
 #define TRAIND_JOIN_INNER(a, b) a##b
 #define TRAIND_JOIN(a, b) TRAIND_JOIN_INNER(a, b)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define ASSIGN_OR_RETURN(target, expression)               \
-  auto TRAIND_JOIN(result_, __LINE__) = (expression);      \
-  if (!TRAIND_JOIN(result_, __LINE__).ok()) {              \
-    return TRAIND_JOIN(result_, __LINE__).status();        \
-  }                                                        \
+#define ASSIGN_OR_RETURN(target, expression)          \
+  auto TRAIND_JOIN(result_, __LINE__) = (expression); \
+  if (!TRAIND_JOIN(result_, __LINE__).ok()) {         \
+    return TRAIND_JOIN(result_, __LINE__).status();   \
+  }                                                   \
   target = *std::move(TRAIND_JOIN(result_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -26,15 +26,16 @@ struct AdamWStep {
                         double learning_rate, double gradient_scale) {
     const double correction1 = 1 - std::pow(options.beta1, step);
     const double correction2 = std::sqrt(1 - std::pow(options.beta2, step));
-    return {.number = static_cast<uint32_t>(step),
-            .gradient_scale = static_cast<float>(gradient_scale),
-            .beta1 = static_cast<float>(options.beta1),
-            .gain1 = static_cast<float>(1 - options.beta1),
-            .beta2 = static_cast<float>(options.beta2),
-            .gain2 = static_cast<float>(1 - options.beta2),
-            .eps = static_cast<float>(options.eps * correction2),
-            .rate = static_cast<float>(learning_rate * correction2 / correction1),
-            .decay = static_cast<float>(1 - learning_rate * options.weight_decay)};
+    return {
+        .number = static_cast<uint32_t>(step),
+        .gradient_scale = static_cast<float>(gradient_scale),
+        .beta1 = static_cast<float>(options.beta1),
+        .gain1 = static_cast<float>(1 - options.beta1),
+        .beta2 = static_cast<float>(options.beta2),
+        .gain2 = static_cast<float>(1 - options.beta2),
+        .eps = static_cast<float>(options.eps * correction2),
+        .rate = static_cast<float>(learning_rate * correction2 / correction1),
+        .decay = static_cast<float>(1 - learning_rate * options.weight_decay)};
   }
 
   uint32_t number;

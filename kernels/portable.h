@@ -7,9 +7,13 @@
 
 #ifdef __CUDACC__
 #define TRAIND_PORTABLE __host__ __device__ __forceinline__
-#define TRAIND_UNROLL _Pragma("unroll")
 #else
 #define TRAIND_PORTABLE inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define TRAIND_UNROLL _Pragma("unroll")
+#else
 #define TRAIND_UNROLL
 #endif
 

@@ -41,7 +41,8 @@ absl::Status Serve(const Flags& flags) {
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
 
-  const Path state = std::filesystem::absolute(flags.state_dir).lexically_normal();
+  const Path state =
+      std::filesystem::absolute(flags.state_dir).lexically_normal();
   RETURN_IF_ERROR(MakeFolders(state));
   ASSIGN_OR_RETURN(const File lock, File::Lock(state / "lock", /*wait=*/false));
   // Its presence means that the coordinator is ready.
@@ -53,8 +54,9 @@ absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto store, JobStore::Open(state / "jobs.sqlite"));
   ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
   LocalLauncher launcher(worker);
-  Scheduler::Options options{
-      .gpus = CountGpus(), .cores = CountCores(), .jobs_folder = state / "jobs"};
+  Scheduler::Options options{.gpus = CountGpus(),
+                             .cores = CountCores(),
+                             .jobs_folder = state / "jobs"};
   options.slots =
       flags.slots.value_or(options.gpus > 0 ? options.gpus : options.cores);
   Scheduler scheduler(options, *store, launcher);
@@ -62,10 +64,12 @@ absl::Status Serve(const Flags& flags) {
                    RpcServer::Start(flags.listen, token, scheduler, *store));
 
   absl::Status status = scheduler.Start(server->address());
-  if (status.ok()) status = WriteEndpoint(client_file, {server->address(), token});
+  if (status.ok())
+    status = WriteEndpoint(client_file, {server->address(), token});
   if (status.ok()) {
-    std::cerr << "Listening on " << server->address() << " with " << options.slots
-              << " slots. Clients use --config " << client_file.string() << "\n";
+    std::cerr << "Listening on " << server->address() << " with "
+              << options.slots << " slots. Clients use --config "
+              << client_file.string() << "\n";
     int signal;
     sigwait(&stop_signals, &signal);
   }
@@ -79,12 +83,14 @@ absl::Status Serve(const Flags& flags) {
 int main(int argc, char** argv) {
   CLI::App app("The coordinator: stores jobs and launches their ranks.");
   traind::Flags flags;
-  app.add_option("--listen", flags.listen, "HOST:PORT on loopback; 0 picks a port")
+  app.add_option("--listen", flags.listen,
+                 "HOST:PORT on loopback; 0 picks a port")
       ->capture_default_str();
   app.add_option("--state-dir", flags.state_dir, "Holds the jobs and the token")
       ->required();
-  app.add_option("--slots", flags.slots,
-                 "Ranks that may run at once; default: the GPUs, else the cores")
+  app.add_option(
+         "--slots", flags.slots,
+         "Ranks that may run at once; default: the GPUs, else the cores")
       ->check(CLI::Range(1, 4096));
   if (const auto code = traind::ParseCommandLine(app, argc, argv)) return *code;
   return traind::ReportAndExitCode(traind::Serve(flags));

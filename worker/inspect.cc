@@ -43,7 +43,8 @@ DataStats Measure(const JobInputs& inputs) {
   for (int rank = 0; rank < inputs.spec().resources().ranks(); ++rank) {
     const Profile profile = inputs.ProfileRank(rank);
     if (inputs.ratio_is_auto()) stats.rank_ratios.push_back(profile.ratio);
-    if (rank == 0 || profile.ratio < stats.profile.ratio) stats.profile = profile;
+    if (rank == 0 || profile.ratio < stats.profile.ratio)
+      stats.profile = profile;
   }
   const PlanOptions packing = inputs.Packing(stats.profile.ratio);
   stats.plan = DryRun(Planner(inputs.OneEpoch(), packing));
@@ -81,20 +82,22 @@ std::string AsText(const DataStats& stats) {
     absl::StrAppend(&ratio, " (the ranks found ",
                     absl::StrJoin(stats.rank_ratios, ", "), ")");
   }
-  std::vector<std::vector<std::string>> profile = {{"RATIO", "PADDING", "WASTE"}};
+  std::vector<std::vector<std::string>> profile = {
+      {"RATIO", "PADDING", "WASTE"}};
   for (const ProfileEntry& entry : stats.profile.entries) {
     profile.push_back({absl::StrCat(entry.ratio), FormatShare(entry.padding),
                        entry.waste > 0 ? FormatShare(entry.waste) : "none"});
   }
   return absl::StrCat(
-      FormatTable({{"Examples", absl::StrCat(stats.examples, " an epoch, ",
-                                             stats.replay_examples, " replayed")},
-                   {"Tokens", absl::StrCat(stats.tokens, ", ",
-                                           stats.trained_tokens, " trained")},
-                   {"Packing ratio", ratio},
-                   {"Rows", absl::StrCat(stats.plan.rows, " in ",
-                                         stats.plan.steps, " steps")},
-                   {"Padding", FormatShare(stats.padding)}}),
+      FormatTable(
+          {{"Examples", absl::StrCat(stats.examples, " an epoch, ",
+                                     stats.replay_examples, " replayed")},
+           {"Tokens",
+            absl::StrCat(stats.tokens, ", ", stats.trained_tokens, " trained")},
+           {"Packing ratio", ratio},
+           {"Rows",
+            absl::StrCat(stats.plan.rows, " in ", stats.plan.steps, " steps")},
+           {"Padding", FormatShare(stats.padding)}}),
       "\n", FormatTable(profile));
 }
 
@@ -140,8 +143,9 @@ void PrintDataStats(const JobInputs& inputs, bool json, std::ostream& out) {
 
 void PrintExamples(const JobInputs& inputs, std::optional<int64_t> limit,
                    bool json, std::ostream& out) {
-  const int64_t count = std::min(
-      limit.value_or(json ? inputs.OneEpoch().count : 5), inputs.WholeJob().count);
+  const int64_t count =
+      std::min(limit.value_or(json ? inputs.OneEpoch().count : 5),
+               inputs.WholeJob().count);
   for (int64_t position = 0; position < count && out; ++position) {
     const Sample sample = inputs.dataset().At(position);
     const Example example = sample.Read();

@@ -5,13 +5,32 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "spec",
-    deps = ["//common:file", "//common:proto_json", "//common:status", "//common:text", "//proto:spec", "@packages//:yaml_cpp"],
-    srcs = ["spec.cc", "validate.cc", "yaml.cc"],
-    hdrs = ["spec.h", "validate.h", "yaml.h"],
+    srcs = [
+        "spec.cc",
+        "validate.cc",
+        "yaml.cc",
+    ],
+    hdrs = [
+        "spec.h",
+        "validate.h",
+        "yaml.h",
+    ],
+    deps = [
+        "//common:file",
+        "//common:proto_json",
+        "//common:status",
+        "//common:text",
+        "//proto:spec",
+        "@packages//:yaml_cpp",
+    ],
 )
 
 traind_test(
     name = "spec_test",
     srcs = ["spec_test.cc"],
-    deps = [":spec", "//common:proto_json", "//common:test_util"],
+    deps = [
+        ":spec",
+        "//common:proto_json",
+        "//common:test_util",
+    ],
 )

@@ -102,8 +102,8 @@ void MakeAbsolute(const Path& base, std::string* path) {
     path->replace(0, 1, home);
   } else if (!path->empty()) {
     std::error_code error;
-    const Path resolved = std::filesystem::weakly_canonical(
-        (base / *path).parent_path(), error);
+    const Path resolved =
+        std::filesystem::weakly_canonical((base / *path).parent_path(), error);
     *path = error ? base / *path : resolved / Path(*path).filename();
   }
 }

@@ -60,9 +60,9 @@ class Validator {
     for (const auto& [key, reference] :
          {std::pair("model.from", model.from()),
           std::pair("model.tokenizer", model.tokenizer())}) {
-      Require(reference.empty() || reference.starts_with('/') ||
-                  IsHubId(reference),
-              key, "must be a hub id or an absolute path");
+      Require(
+          reference.empty() || reference.starts_with('/') || IsHubId(reference),
+          key, "must be a hub id or an absolute path");
     }
     BelowOne("model.dropout", model.dropout());
   }
@@ -168,7 +168,8 @@ class Validator {
     Require(trainer.has_epochs() + trainer.has_train_steps() +
                     trainer.has_train_tokens() ==
                 1,
-            "trainer", "takes only one of epochs, train_steps and train_tokens");
+            "trainer",
+            "takes only one of epochs, train_steps and train_tokens");
     if (trainer.has_epochs()) {
       Positive("trainer.epochs", trainer.epochs());
       Require(trainer.epochs() <= 1e6, "trainer.epochs", "is over a million");

@@ -186,9 +186,9 @@ class Reader {
                         std::string_view what) const {
     return Error(node, key,
                  absl::StrCat("expected ", what,
-                              node.IsScalar()
-                                  ? absl::StrCat(", found '", node.Scalar(), "'")
-                                  : ""));
+                              node.IsScalar() ? absl::StrCat(", found '",
+                                                             node.Scalar(), "'")
+                                              : ""));
   }
 
   absl::Status Error(const YAML::Node& node, const std::string& key,
@@ -217,9 +217,8 @@ absl::StatusOr<std::string> ApplyOverride(const std::string& assignment,
   if (equals == std::string::npos || equals == 0) {
     return BadSpec("--set ", assignment, ": expected dotted.key=value");
   }
-  const std::vector<std::string> parts =
-      absl::StrSplit(assignment.substr(0, equals), absl::ByAnyChar(".[]"),
-                     absl::SkipEmpty());
+  const std::vector<std::string> parts = absl::StrSplit(
+      assignment.substr(0, equals), absl::ByAnyChar(".[]"), absl::SkipEmpty());
   YAML::Node node = root;
   std::string key;
   for (const std::string& part : parts) {

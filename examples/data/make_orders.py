@@ -4,10 +4,32 @@ import json
 import random
 from pathlib import Path
 
-ITEMS = "lamps chairs kettles blankets notebooks mugs towels baskets clocks candles".split()
-COLOURS = "red blue green white black yellow grey brown".split()
-CITIES = "Lisbon Oslo Nairobi Osaka Lima Toronto Vienna Cairo Perth Dublin".split()
-DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday".split()
+ITEMS = [
+    "lamps",
+    "chairs",
+    "kettles",
+    "blankets",
+    "notebooks",
+    "mugs",
+    "towels",
+    "baskets",
+    "clocks",
+    "candles",
+]
+COLOURS = ["red", "blue", "green", "white", "black", "yellow", "grey", "brown"]
+CITIES = [
+    "Lisbon",
+    "Oslo",
+    "Nairobi",
+    "Osaka",
+    "Lima",
+    "Toronto",
+    "Vienna",
+    "Cairo",
+    "Perth",
+    "Dublin",
+]
+DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
 REQUESTS = [
     "Send {count} {colour} {item} to {city}.",
     "Our shop in {city} needs {count} {colour} {item} by {day}.",

@@ -1,19 +1,39 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:rules.bzl", "traind_test")
 
-package(default_visibility = ["//bench:__pkg__", "//kernels:__subpackages__", "//worker:__subpackages__"])
+package(default_visibility = [
+    "//bench:__pkg__",
+    "//kernels:__subpackages__",
+    "//worker:__subpackages__",
+])
 
 cc_library(
     name = "cpu",
-    deps = ["//kernels:interface", "@packages//:highway"],
-    srcs = ["adamw.cc", "block_squares.cc", "dropout.cc"],
+    srcs = [
+        "adamw.cc",
+        "block_squares.cc",
+        "dropout.cc",
+    ],
     hdrs = ["kernels.h"],
-    textual_hdrs = ["adamw.cc", "block_squares.cc", "dropout.cc", "simd-inl.h"],
-    local_defines = ["HWY_DISABLED_TARGETS=HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2"],
+    defines = ["HWY_DISABLED_TARGETS=HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2"],
+    textual_hdrs = [
+        "adamw.cc",
+        "block_squares.cc",
+        "dropout.cc",
+        "simd-inl.h",
+    ],
+    deps = [
+        "//kernels:interface",
+        "@packages//:highway",
+    ],
 )
 
 traind_test(
     name = "kernels_test",
     srcs = ["kernels_test.cc"],
-    deps = [":cpu", "//kernels:conformance", "@packages//:highway"],
+    deps = [
+        ":cpu",
+        "//kernels:conformance",
+        "@packages//:highway",
+    ],
 )

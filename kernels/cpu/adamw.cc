@@ -19,8 +19,9 @@ HWY_INLINE void UpdateMoments(const AdamWStep& step, const float* gradients,
       hn::LoadU(kF32, gradients + i) * Splat(step.gradient_scale);
   hn::StoreU(Fma(Splat(step.beta1), first, Splat(step.gain1) * scaled), kF32,
              moments.first + i);
-  hn::StoreU(Fma(Splat(step.beta2), second, Splat(step.gain2) * scaled * scaled),
-             kF32, moments.second + i);
+  hn::StoreU(
+      Fma(Splat(step.beta2), second, Splat(step.gain2) * scaled * scaled), kF32,
+      moments.second + i);
 }
 
 HWY_INLINE void UpdateParameters(const AdamWStep& step, Floats first,
@@ -80,8 +81,9 @@ HWY_INLINE void UpdateBlock(const AdamWStep& step, const float* gradients,
                                  hn::ShiftLeftSame(code + base, shift)));
     const Floats ratio = hn::ConvertTo(
         kF32, hn::PromoteTo(kI32, hn::LoadU(kI8, state.ratios + i)));
-    UpdateMoments(step, gradients, i, ratio * scale * (root + Splat(kRootFloor)),
-                  root * root, moments);
+    UpdateMoments(step, gradients, i,
+                  ratio * scale * (root + Splat(kRootFloor)), root * root,
+                  moments);
   }
 
   HWY_ALIGN_MAX float ratios[kBlockSize];

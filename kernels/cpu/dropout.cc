@@ -25,7 +25,8 @@ void DropRows(DropoutCall call, int64_t begin, int64_t end) {
           hn::Iota(kU32, key.inner + static_cast<uint32_t>(column));
       const Words draw = MixLanes(MixLanes(index) ^ Splat(key.outer));
       const auto dropped = hn::RebindMask(kF32, draw < Splat(call.threshold()));
-      const Floats kept = hn::LoadU(kF32, values + column) * Splat(call.scale());
+      const Floats kept =
+          hn::LoadU(kF32, values + column) * Splat(call.scale());
       hn::StoreU(hn::IfThenZeroElse(dropped, kept), kF32, values + column);
     }
     for (; column < call.width; ++column) DropElement(call, key, row, column);

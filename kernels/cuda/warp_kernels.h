@@ -5,7 +5,8 @@
 //   PerLane<T>         a T for each lane, indexed by the lane's number
 //   ForEachLane(f)     calls f(lane) on all 32 lanes; they have all finished
 //                      when it returns
-//   Reduce(values, f)  folds a PerLane by halves and gives every lane the result
+//   Reduce(values, f)  folds a PerLane by halves and gives every lane the
+//   result
 #ifndef KERNELS_CUDA_WARP_KERNELS_H_
 #define KERNELS_CUDA_WARP_KERNELS_H_
 
@@ -170,7 +171,8 @@ TRAIND_PORTABLE void BlockSquaresWarp(const float* values, int64_t block,
       column[lane] = fmaf(value, value, column[lane]);
     }
   });
-  const float sum = Warp::Reduce(column, [](float a, float b) { return a + b; });
+  const float sum =
+      Warp::Reduce(column, [](float a, float b) { return a + b; });
   Warp::ForEachLane([&](int lane) {
     if (lane == 0) sums[block] = sum;
   });

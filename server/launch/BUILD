@@ -4,13 +4,18 @@ package(default_visibility = ["//server:__subpackages__"])
 
 cc_library(
     name = "launcher",
-    deps = ["//common:endpoint", "//common:file", "//common:process", "//common:status"],
     hdrs = ["launcher.h"],
+    deps = [
+        "//common:endpoint",
+        "//common:file",
+        "//common:process",
+        "//common:status",
+    ],
 )
 
 cc_library(
     name = "local_launcher",
-    deps = [":launcher"],
     srcs = ["local_launcher.cc"],
     hdrs = ["local_launcher.h"],
+    deps = [":launcher"],
 )

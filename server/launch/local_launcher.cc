@@ -33,12 +33,14 @@ class LocalGang : public Gang {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(GangRequest request) {
+absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(
+    GangRequest request) {
   std::vector<std::unique_ptr<Process>> processes;
   for (const Path& log : request.logs) {
     const Process::Options options{
-        .command = {worker_, "rank", "--coordinator", request.coordinator.address,
-                    "--rank", absl::StrCat(processes.size())},
+        .command = {worker_, "rank", "--coordinator",
+                    request.coordinator.address, "--rank",
+                    absl::StrCat(processes.size())},
         .environment = {{kRankTokenVariable, request.coordinator.token}},
         .stdout_path = log,
         .stderr_path = log,

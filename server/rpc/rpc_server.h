@@ -11,7 +11,8 @@
 namespace traind {
 
 // Serves JobService and WorkerService, with gRPC health and reflection, until
-// it is destroyed. Health and reflection tell nothing of jobs and need no token.
+// it is destroyed. Health and reflection tell nothing of jobs and need no
+// token.
 class RpcServer {
  public:
   // `listen` is HOST:PORT on loopback; port 0 picks one. `token` opens

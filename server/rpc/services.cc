@@ -67,7 +67,8 @@ grpc::Status JobService::ListJobs(grpc::ServerContext* context,
                          ? kDefaultPageSize
                          : std::min(request->page_size(), kMaxPageSize);
     auto jobs = store_.List(request->page_token(), size + 1);
-    if (absl::IsNotFound(jobs.status())) return BadSpec("page_token: is unknown");
+    if (absl::IsNotFound(jobs.status()))
+      return BadSpec("page_token: is unknown");
     RETURN_IF_ERROR(jobs.status());
     if (std::ssize(*jobs) > size) {
       jobs->pop_back();
@@ -87,9 +88,9 @@ grpc::Status JobService::WatchJob(
       // Read before the events: a job that is final has all of its own.
       ASSIGN_OR_RETURN(const v1::Job job, store_.Get(request->id()));
       const bool over = IsFinal(job.state());
-      ASSIGN_OR_RETURN(
-          std::vector<v1::JobEvent> events,
-          store_.EventsAfter(job.id(), sent, over ? 0 * kWatchPoll : kWatchPoll));
+      ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events,
+                       store_.EventsAfter(job.id(), sent,
+                                          over ? 0 * kWatchPoll : kWatchPoll));
       if (over && events.empty()) return absl::OkStatus();
       for (v1::JobEvent& event : events) {
         sent = event.sequence();
@@ -113,7 +114,8 @@ grpc::Status JobService::CancelJob(grpc::ServerContext* context,
 grpc::Status WorkerService::Register(grpc::ServerContext* context,
                                      const v1::RegisterRequest* request,
                                      v1::RegisterResponse* response) {
-  return ToGrpc(Assign(scheduler_.Register(TokenOf(*context), *request), response));
+  return ToGrpc(
+      Assign(scheduler_.Register(TokenOf(*context), *request), response));
 }
 
 grpc::Status WorkerService::Report(grpc::ServerContext* context,

@@ -16,10 +16,10 @@ void Outcome::RecordExit(int rank, ExitStatus exit) {
   if (exit.ok() || reported_[rank] || killed_) return;
   v1::Failure failure;
   failure.set_cause(v1::FAILURE_CAUSE_RUN);
-  failure.set_message(absl::StrCat(
-      "rank ", rank, " ", exit.Describe(),
-      exit.signal == SIGKILL ? ", as happens when memory runs out"
-                             : "; its log is in the output folder"));
+  failure.set_message(absl::StrCat("rank ", rank, " ", exit.Describe(),
+                                   exit.signal == SIGKILL
+                                       ? ", as happens when memory runs out"
+                                       : "; its log is in the output folder"));
   Consider(std::move(failure));
 }
 

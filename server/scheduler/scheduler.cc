@@ -129,13 +129,15 @@ absl::StatusOr<Job> Scheduler::Cancel(const std::string& id) {
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
   for (Attempt& attempt : attempts_) {
-    if (attempt.job.id() != id || attempt.job.state() == Job::CANCELLING) continue;
+    if (attempt.job.id() != id || attempt.job.state() == Job::CANCELLING)
+      continue;
     RETURN_IF_ERROR(Move(attempt.job, Job::CANCELLING, ""));
     attempt.gang->Terminate();
     if (!attempt.kill_time) attempt.kill_time = Clock::now() + options_.grace;
   }
   ASSIGN_OR_RETURN(Job job, store_.Get(id));
-  if (job.state() == Job::CANCELLING || job.state() == Job::CANCELLED) return job;
+  if (job.state() == Job::CANCELLING || job.state() == Job::CANCELLED)
+    return job;
   RETURN_IF_ERROR(Move(job, Job::CANCELLED, ""));
   std::erase_if(queue_, [&](const Job& queued) { return queued.id() == id; });
   return job;
@@ -159,7 +161,8 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   response.set_store_address(attempt->store_address);
   response.set_threads(std::max(1, options_.cores / options_.slots));
   if (response.spec().resources().device() == "cuda") {
-    for (const int slot : attempt->slots) response.add_gpus(slot % options_.gpus);
+    for (const int slot : attempt->slots)
+      response.add_gpus(slot % options_.gpus);
   }
   return response;
 }
@@ -221,15 +224,17 @@ void Scheduler::LaunchWhatFits() {
     const int ranks = RanksOf(queue_.front());
     if (std::ssize(slots) < ranks) return;
     slots.resize(ranks);
-    Attempt& attempt = attempts_.emplace_back(Attempt{.job = queue_.front(),
-                                                      .token = RandomHex(32),
-                                                      .slots = std::move(slots),
-                                                      .outcome = Outcome(ranks)});
+    Attempt& attempt =
+        attempts_.emplace_back(Attempt{.job = queue_.front(),
+                                       .token = RandomHex(32),
+                                       .slots = std::move(slots),
+                                       .outcome = Outcome(ranks)});
     queue_.pop_front();
     if (const absl::Status status = Launch(attempt); !status.ok()) {
       const v1::Failure failure = FailureOf(status);
       attempt.job.set_failure_cause(failure.cause());
-      LogIfError(attempt.job, Move(attempt.job, Job::FAILED, failure.message()));
+      LogIfError(attempt.job,
+                 Move(attempt.job, Job::FAILED, failure.message()));
       attempts_.pop_back();
     }
   }

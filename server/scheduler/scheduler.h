@@ -55,7 +55,8 @@ class Scheduler {
   // until rank 0 has registered, or the attempt is over.
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& token, const v1::RegisterRequest& request);
-  absl::Status Report(const std::string& token, const v1::ReportRequest& request);
+  absl::Status Report(const std::string& token,
+                      const v1::ReportRequest& request);
 
  private:
   using Clock = std::chrono::steady_clock;

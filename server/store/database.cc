@@ -50,7 +50,8 @@ absl::StatusOr<std::vector<std::string>> Database::Query(
   std::vector<std::string> rows;
   int result;
   while ((result = sqlite3_step(statement)) == SQLITE_ROW) {
-    const auto* data = static_cast<const char*>(sqlite3_column_blob(statement, 0));
+    const auto* data =
+        static_cast<const char*>(sqlite3_column_blob(statement, 0));
     rows.emplace_back(data, data + sqlite3_column_bytes(statement, 0));
   }
   if (result != SQLITE_DONE) return LastError();

@@ -38,7 +38,8 @@ absl::StatusOr<std::vector<Message>> Parse(
 }
 
 absl::StatusOr<v1::Job> OneJob(
-    const absl::StatusOr<std::vector<std::string>>& rows, const std::string& id) {
+    const absl::StatusOr<std::vector<std::string>>& rows,
+    const std::string& id) {
   ASSIGN_OR_RETURN(std::vector<v1::Job> jobs, Parse<v1::Job>(rows));
   if (jobs.empty()) return absl::NotFoundError("there is no job '" + id + "'");
   return std::move(jobs[0]);
@@ -70,14 +71,15 @@ absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& path) {
   return std::unique_ptr<JobStore>(new JobStore(std::move(database)));
 }
 
-absl::Status JobStore::Insert(const v1::Job& job, const std::string& request_id) {
+absl::Status JobStore::Insert(const v1::Job& job,
+                              const std::string& request_id) {
   const std::lock_guard lock(mutex_);
   return database_.Transact([&] {
-    RETURN_IF_ERROR(database_.Execute(
-        "INSERT INTO jobs (id, request_id, finished, job) "
-        "VALUES (?, NULLIF(?, ''), ?, ?)",
-        {job.id(), request_id, int64_t{IsFinal(job.state())},
-         Blob{job.SerializeAsString()}}));
+    RETURN_IF_ERROR(
+        database_.Execute("INSERT INTO jobs (id, request_id, finished, job) "
+                          "VALUES (?, NULLIF(?, ''), ?, ?)",
+                          {job.id(), request_id, int64_t{IsFinal(job.state())},
+                           Blob{job.SerializeAsString()}}));
     return Append(job.id(), {StateChange(job)});
   });
 }
@@ -88,9 +90,10 @@ absl::Status JobStore::Update(const v1::Job& job,
   ASSIGN_OR_RETURN(const v1::Job before, GetLocked(job.id()));
   if (before.state() != job.state()) events.push_back(StateChange(job));
   return database_.Transact([&] {
-    RETURN_IF_ERROR(database_.Execute(
-        "UPDATE jobs SET finished = ?, job = ? WHERE id = ?",
-        {int64_t{IsFinal(job.state())}, Blob{job.SerializeAsString()}, job.id()}));
+    RETURN_IF_ERROR(
+        database_.Execute("UPDATE jobs SET finished = ?, job = ? WHERE id = ?",
+                          {int64_t{IsFinal(job.state())},
+                           Blob{job.SerializeAsString()}, job.id()}));
     return Append(job.id(), std::move(events));
   });
 }
@@ -100,7 +103,8 @@ absl::Status JobStore::Append(const std::string& id,
   ASSIGN_OR_RETURN(
       int64_t sequence,
       database_.QueryInteger(
-          "SELECT IFNULL(MAX(sequence), 0) FROM events WHERE job_id = ?", {id}));
+          "SELECT IFNULL(MAX(sequence), 0) FROM events WHERE job_id = ?",
+          {id}));
   for (v1::JobEvent& event : events) {
     event.set_sequence(++sequence);
     RETURN_IF_ERROR(
@@ -122,9 +126,9 @@ absl::StatusOr<v1::Job> JobStore::GetLocked(const std::string& id) {
 
 absl::StatusOr<v1::Job> JobStore::GetByRequest(const std::string& request_id) {
   const std::lock_guard lock(mutex_);
-  return OneJob(
-      database_.Query("SELECT job FROM jobs WHERE request_id = ?", {request_id}),
-      request_id);
+  return OneJob(database_.Query("SELECT job FROM jobs WHERE request_id = ?",
+                                {request_id}),
+                request_id);
 }
 
 absl::StatusOr<std::vector<v1::Job>> JobStore::List(const std::string& after_id,
@@ -140,12 +144,13 @@ absl::StatusOr<std::vector<v1::Job>> JobStore::List(const std::string& after_id,
 
 absl::StatusOr<std::vector<v1::Job>> JobStore::ListUnfinished() {
   const std::lock_guard lock(mutex_);
-  return Parse<v1::Job>(
-      database_.Query("SELECT job FROM jobs WHERE finished = 0 ORDER BY number"));
+  return Parse<v1::Job>(database_.Query(
+      "SELECT job FROM jobs WHERE finished = 0 ORDER BY number"));
 }
 
 absl::StatusOr<std::vector<v1::JobEvent>> JobStore::EventsAfter(
-    const std::string& id, int64_t sequence, std::chrono::milliseconds timeout) {
+    const std::string& id, int64_t sequence,
+    std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   absl::StatusOr<std::vector<std::string>> rows;
   appended_.wait_for(lock, timeout, [&] {

@@ -29,7 +29,8 @@ class JobStore {
 
   // Replaces the job and appends `events`, all or nothing. A change of state
   // adds an event of its own after them.
-  absl::Status Update(const v1::Job& job, std::vector<v1::JobEvent> events = {});
+  absl::Status Update(const v1::Job& job,
+                      std::vector<v1::JobEvent> events = {});
 
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<v1::Job> GetByRequest(const std::string& request_id);
@@ -43,7 +44,8 @@ class JobStore {
   // Some of the events after `sequence`, in order. If there are none yet, waits
   // up to `timeout` for one.
   absl::StatusOr<std::vector<v1::JobEvent>> EventsAfter(
-      const std::string& id, int64_t sequence, std::chrono::milliseconds timeout);
+      const std::string& id, int64_t sequence,
+      std::chrono::milliseconds timeout);
 
  private:
   explicit JobStore(Database database) : database_(std::move(database)) {}

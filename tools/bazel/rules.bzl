@@ -7,7 +7,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 # For `target_compatible_with` of what only the CUDA flavour builds.
 CUDA_ONLY = select({
     "//:cuda": [],
-    "//conditions:default": ["@platforms//:incompatible"],
+    "//conditions:default": ["//tools/bazel:cuda_flavor"],
 })
 
 def proto_cc_library(name, src, imports = [], deps = [], grpc = False, **kwargs):

@@ -64,7 +64,8 @@ absl::StatusOr<Dataset> Dataset::Load(const v1::JobSpec& spec,
     }
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(load("data.train", spec.data().train(), dataset.new_.sources));
+  RETURN_IF_ERROR(
+      load("data.train", spec.data().train(), dataset.new_.sources));
   RETURN_IF_ERROR(load("data.eval", spec.data().eval(), dataset.held_out_));
   RETURN_IF_ERROR(
       load("replay.sources", spec.replay().sources(), dataset.replay_.sources));
@@ -123,8 +124,7 @@ std::vector<std::string> Dataset::Describe() const {
       std::string& line = lines.emplace_back(absl::StrCat(
           role, source.spec().name(), ": ", source.size(), " samples"));
       if (const int64_t cut = source.CountTruncated(); cut > 0) {
-        absl::StrAppend(&line, "; ", cut,
-                        " cut to data.max_seq_len");
+        absl::StrAppend(&line, "; ", cut, " cut to data.max_seq_len");
       }
       if (source.skipped() > 0) {
         absl::StrAppend(&line, "; ", source.skipped(),

@@ -192,7 +192,8 @@ absl::StatusOr<FileFormat> DetectFormat(const Path& path,
   const auto is = [&](std::initializer_list<std::string_view> extensions) {
     return std::ranges::find(extensions, extension) != extensions.end();
   };
-  if (is({".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zst", ".bin", ".idx"})) {
+  if (is({".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zst", ".bin",
+          ".idx"})) {
     return Failure(path.string(), ": ", extension,
                    " files are not supported; use JSON Lines or plain text");
   }

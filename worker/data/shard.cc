@@ -31,8 +31,8 @@ absl::StatusOr<Shard> Shard::Open(const Path& path) {
           XXH3_64bits(bytes.data(), bytes.size() - sizeof footer.checksum)) {
     return Failure(path.string(), " is damaged");
   }
-  shard.tokens_ = std::span(reinterpret_cast<const uint32_t*>(bytes.data()),
-                            footer.tokens);
+  shard.tokens_ =
+      std::span(reinterpret_cast<const uint32_t*>(bytes.data()), footer.tokens);
   shard.documents_ = std::span(
       reinterpret_cast<const ShardDocument*>(bytes.data() + token_bytes),
       footer.documents);

@@ -123,7 +123,8 @@ absl::StatusOr<Shard> LoadShard(const v1::SourceSpec& source,
   ASSIGN_OR_RETURN(const FileFormat format,
                    DetectFormat(source.path(), file.bytes()));
   const Path folder = UserCacheFolder() / "traind" / "shards";
-  const std::string key = CacheKey(source, data, format, file.bytes(), tokenizer);
+  const std::string key =
+      CacheKey(source, data, format, file.bytes(), tokenizer);
   const Path path = folder / (key + ".shard");
   if (auto cached = Shard::Open(path); cached.ok()) return cached;
 

@@ -42,8 +42,10 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   RETURN_IF_ERROR(source.Select(data.overlong()));
   if (source.all_samples_ == 0) return Failure(spec.path(), " is empty");
   if (source.size() == 0) {
-    return Failure(spec.path(), ": no example has anything to train on within "
-                   "data.max_seq_len, ", data.max_seq_len(), " tokens");
+    return Failure(spec.path(),
+                   ": no example has anything to train on within "
+                   "data.max_seq_len, ",
+                   data.max_seq_len(), " tokens");
   }
   return source;
 }
@@ -109,7 +111,8 @@ Example Source::Read(int64_t sample) const {
 Source::Range Source::Locate(int64_t index) const {
   if (windows_) {
     const int64_t begin = index * row_length_;
-    return {begin, std::min<int64_t>(row_length_, shard_.footer().tokens - begin)};
+    return {begin,
+            std::min<int64_t>(row_length_, shard_.footer().tokens - begin)};
   }
   const int64_t begin = shard_.DocumentStart(index);
   return {begin, shard_.documents()[index].end - begin};
@@ -142,7 +145,8 @@ Example Source::ReadAt(int64_t index) const {
 bool Source::TrainsAnything(int64_t index) const {
   // Text is trained throughout, and a document has two tokens or more: of any
   // three in a row, one follows another of its document.
-  if (!has_prompts() && std::min<int64_t>(Locate(index).size, row_length_) > 2) {
+  if (!has_prompts() &&
+      std::min<int64_t>(Locate(index).size, row_length_) > 2) {
     return true;
   }
   return ReadAt(index).TrainedTokens() > 0;

@@ -24,7 +24,8 @@ class Cpu : public Device {
 
   std::string Describe() const override {
     const int threads = at::get_num_threads();
-    return absl::StrCat("CPU, ", threads, threads == 1 ? " thread, " : " threads, ",
+    return absl::StrCat("CPU, ", threads,
+                        threads == 1 ? " thread, " : " threads, ",
                         kernels::cpu::InstructionSet(), " kernels");
   }
 
@@ -57,8 +58,8 @@ class Cpu : public Device {
       return Annotate(error, absl::StrCat("cannot page ", FormatBytes(bytes),
                                           " of optimizer state"));
     }
-    return std::shared_ptr<void>(memory,
-                                 [bytes](void* start) { munmap(start, bytes); });
+    return std::shared_ptr<void>(
+        memory, [bytes](void* start) { munmap(start, bytes); });
   }
 
   void Prefetch(void* memory, int64_t bytes) override {

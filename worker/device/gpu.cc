@@ -76,13 +76,16 @@ class Gpu : public Device {
   }
 
   int64_t PeakMemoryBytes() const override {
-    return paged_bytes_ + c10::cuda::CUDACachingAllocator::getDeviceStats(index_)
-                              .allocated_bytes[0]
-                              .peak;
+    return paged_bytes_ +
+           c10::cuda::CUDACachingAllocator::getDeviceStats(index_)
+               .allocated_bytes[0]
+               .peak;
   }
 
  private:
-  cudaStream_t Stream() const { return c10::cuda::getCurrentCUDAStream(index_); }
+  cudaStream_t Stream() const {
+    return c10::cuda::getCurrentCUDAStream(index_);
+  }
 
   c10::DeviceIndex index_;
   cudaDeviceProp properties_{};
@@ -95,7 +98,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index) {
   try {
     return std::make_unique<Gpu>(index);
   } catch (const c10::Error& error) {
-    return Failure("GPU ", index, " is unusable: ", error.what_without_backtrace());
+    return Failure("GPU ", index,
+                   " is unusable: ", error.what_without_backtrace());
   }
 }
 

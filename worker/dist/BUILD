@@ -1,6 +1,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//tests:__pkg__", "//worker:__subpackages__"])
+package(default_visibility = [
+    "//bench:__pkg__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
 
 cc_library(
     name = "gloo_headers",
@@ -11,8 +15,16 @@ cc_library(
 
 cc_library(
     name = "process_group",
-    deps = [":gloo_headers", "//common:file", "//common:status", "@libtorch"] + select({"//:cuda": ["@libtorch//:cuda"], "//conditions:default": []}),
-    local_defines = ["USE_C10D_GLOO"],
     srcs = ["process_group.cc"],
     hdrs = ["process_group.h"],
+    local_defines = ["USE_C10D_GLOO"],
+    deps = [
+        ":gloo_headers",
+        "//common:file",
+        "//common:status",
+        "@libtorch",
+    ] + select({
+        "//:cuda": ["@libtorch//:cuda"],
+        "//conditions:default": [],
+    }),
 )

@@ -41,7 +41,8 @@ c10::intrusive_ptr<c10d::Backend> MakeBackend(
     const Store& store, const ProcessGroup::Options& options) {
   if (options.backend == ProcessGroup::Backend::kGloo) {
     auto gloo = c10d::ProcessGroupGloo::Options::create(kTimeout);
-    gloo->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(kLoopback)};
+    gloo->devices = {
+        c10d::ProcessGroupGloo::createDeviceForHostname(kLoopback)};
     return c10::make_intrusive<c10d::ProcessGroupGloo>(store, options.rank,
                                                        options.ranks, gloo);
   }

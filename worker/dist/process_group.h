@@ -29,7 +29,8 @@ class ProcessGroup {
   struct Options {
     int rank = 0;
     int ranks = 1;
-    // Rank 0's socket, which the group takes over. Others give only the address.
+    // Rank 0's socket, which the group takes over. Others give only the
+    // address.
     StoreSocket store;
     Backend backend = Backend::kGloo;
     c10::Device device = c10::kCPU;

@@ -120,9 +120,9 @@ class HubFiles : public ModelFiles {
 
   absl::StatusOr<HttpReply> Head(const std::string& revision,
                                  const std::string& name) const {
-    return Annotate(reachable_.ok() ? HttpHead(Url(revision, name), token_)
-                                    : reachable_,
-                    "cannot reach the hub for " + reference());
+    return Annotate(
+        reachable_.ok() ? HttpHead(Url(revision, name), token_) : reachable_,
+        "cannot reach the hub for " + reference());
   }
 
   absl::StatusOr<File> Lock(const std::string& name) const {

@@ -46,7 +46,8 @@ Block::Block(const Architecture& model, int index, Parameters& parameters)
     return linear;
   };
 
-  attention_norm_ = DeclareNorm(model, prefix + names.attention_norm, parameters);
+  attention_norm_ =
+      DeclareNorm(model, prefix + names.attention_norm, parameters);
   const std::vector<int64_t> widths = ProjectionWidths(model);
   const bool joined = names.query_key_value.size() == 1;
   for (size_t i = 0; i < names.query_key_value.size(); ++i) {
@@ -60,8 +61,8 @@ Block::Block(const Architecture& model, int index, Parameters& parameters)
 
   mlp_norm_ = DeclareNorm(model, prefix + names.mlp_norm, parameters);
   if (!names.mlp_gate.empty()) {
-    gate_ = declare(names.mlp_gate, model.width, model.mlp_width, model.mlp_bias,
-                    model.init_deviation);
+    gate_ = declare(names.mlp_gate, model.width, model.mlp_width,
+                    model.mlp_bias, model.init_deviation);
   }
   up_ = declare(names.mlp_up, model.width, model.mlp_width, model.mlp_bias,
                 model.init_deviation);
@@ -111,10 +112,12 @@ at::Tensor Block::AttentionForward(const Pass& pass, Saved& saved) const {
   if (parts.size() == 1) {
     parts = parts[0].split_with_sizes(ProjectionWidths(model_), 1);
   }
-  for (at::Tensor& part : parts) part = part.unflatten(1, {-1, model_.head_width});
-  saved.attention.emplace(QueryKeyValue{pass.rotation.Forward(parts[0]),
-                                        pass.rotation.Forward(parts[1]), parts[2]},
-                          pass.offsets, DropoutAt(pass, Site::kAttentionWeights));
+  for (at::Tensor& part : parts)
+    part = part.unflatten(1, {-1, model_.head_width});
+  saved.attention.emplace(
+      QueryKeyValue{pass.rotation.Forward(parts[0]),
+                    pass.rotation.Forward(parts[1]), parts[2]},
+      pass.offsets, DropoutAt(pass, Site::kAttentionWeights));
   return attention_out_.Forward(saved.attention->output().flatten(1));
 }
 
@@ -148,7 +151,8 @@ at::Tensor Block::MlpBackward(const Saved& saved,
   const Activation kind = model_.activation;
   if (!gate_) {
     const at::Tensor inner = down_.Backward(Activate(kind, saved.up), gradient);
-    return up_.Backward(saved.mlp_input, ActivateBackward(kind, saved.up, inner));
+    return up_.Backward(saved.mlp_input,
+                        ActivateBackward(kind, saved.up, inner));
   }
   const at::Tensor opening = Activate(kind, saved.gate);
   const at::Tensor inner = down_.Backward(opening.mul(saved.up), gradient);

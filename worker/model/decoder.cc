@@ -44,8 +44,9 @@ Decoder::Decoder(Architecture architecture, Device& device)
     blocks_.emplace_back(model_, i, parameters_);
   }
   final_norm_ = DeclareNorm(model_, names.body + names.final_norm, parameters_);
-  head_.weight = model_.tied_head ? token_embedding_
-                                  : declare_table(names.head, model_.vocabulary);
+  head_.weight = model_.tied_head
+                     ? token_embedding_
+                     : declare_table(names.head, model_.vocabulary);
   parameters_.Allocate(device.place());
   rotary_frequencies_ =
       at::tensor(model_.rotary_frequencies, at::kFloat).to(device.place());
@@ -101,12 +102,14 @@ void Decoder::Backward(Trace& trace, const at::Tensor& output_gradient) const {
     block->Backward(trace.pass, trace.blocks.back(), gradient);
     trace.blocks.pop_back();
   }
-  trace.pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout).Apply(gradient);
+  trace.pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout)
+      .Apply(gradient);
   if (position_embedding_ != nullptr) {
     position_embedding_->gradient.index_add_(0, trace.positions, gradient);
   }
   if (model_.padding_token) {
-    gradient.masked_fill_(trace.tokens.eq(*model_.padding_token).unsqueeze(1), 0);
+    gradient.masked_fill_(trace.tokens.eq(*model_.padding_token).unsqueeze(1),
+                          0);
   }
   token_embedding_->gradient.index_add_(0, trace.tokens, gradient);
 }

@@ -49,7 +49,8 @@ at::Tensor Norm::Forward(const at::Tensor& input, Saved& saved) const {
   return output;
 }
 
-at::Tensor Norm::Backward(const Saved& saved, const at::Tensor& gradient) const {
+at::Tensor Norm::Backward(const Saved& saved,
+                          const at::Tensor& gradient) const {
   if (kind == NormKind::kRmsNorm) {
     const at::Tensor unit = saved.input.mul(saved.inverse_deviation);
     weight->gradient.add_(gradient.mul(unit).sum(0));
@@ -106,8 +107,8 @@ void Dropout::Apply(const at::Tensor& values, int64_t first_token) const {
        .groups = values.numel() / (tokens * width),
        .tokens = tokens,
        .width = width,
-       .token_keys =
-           static_cast<const uint64_t*>(token_keys.const_data_ptr()) + first_token,
+       .token_keys = static_cast<const uint64_t*>(token_keys.const_data_ptr()) +
+                     first_token,
        .site = site,
        .rate = static_cast<float>(rate)});
 }

@@ -19,7 +19,8 @@ namespace traind {
 
 struct Linear {
   at::Tensor Forward(const at::Tensor& input) const;
-  at::Tensor Backward(const at::Tensor& input, const at::Tensor& gradient) const;
+  at::Tensor Backward(const at::Tensor& input,
+                      const at::Tensor& gradient) const;
 
   Parameter* weight = nullptr;
   // May be null.

@@ -17,7 +17,8 @@ constexpr char kGenerationConfig[] = "generation_config.json";
 
 // A published config has many keys that mean nothing to training, but in one
 // written by hand an unknown key is a mistake.
-absl::Status RefuseUnknownKeys(const Json& config, std::set<std::string> known) {
+absl::Status RefuseUnknownKeys(const Json& config,
+                               std::set<std::string> known) {
   known.insert({"architectures", "bos_token_id", "dtype", "eos_token_id",
                 "n_ctx", "pad_token_id", "pretraining_tp", "torch_dtype",
                 "transformers_version", "use_cache"});
@@ -77,8 +78,8 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const Notify& notify,
       Annotate(Describe(config, /*hand_written=*/false), path.string()));
   if (spec.tokenizer().empty()) {
     ASSIGN_OR_RETURN(model.tokenizer,
-                     LoadTokenizer(*model.files,
-                                   ConfigReader(config).TokenId("eos_token_id")));
+                     LoadTokenizer(*model.files, ConfigReader(config).TokenId(
+                                                     "eos_token_id")));
   }
   ASSIGN_OR_RETURN(const auto generation, model.files->Find(kGenerationConfig));
   if (generation) {

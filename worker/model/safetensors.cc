@@ -23,7 +23,8 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, std::string_view data,
   // A double cannot overflow here, and is exact for any size that could match.
   double size = tensor.dtype == "F32" ? 4 : 2;
   for (const int64_t extent : tensor.shape) size *= extent;
-  if (size != tensor.bytes.size()) return Failure("its size is not its shape's");
+  if (size != tensor.bytes.size())
+    return Failure("its size is not its shape's");
   return tensor;
 }
 
@@ -40,8 +41,9 @@ absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path) {
   if (header_size > bytes.size()) {
     return Failure(path.string(), ": not a safetensors file, or cut short");
   }
-  ASSIGN_OR_RETURN(const Json header,
-                   ParseJsonObject(bytes.substr(0, header_size), path.string()));
+  ASSIGN_OR_RETURN(
+      const Json header,
+      ParseJsonObject(bytes.substr(0, header_size), path.string()));
   StoredTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
@@ -70,7 +72,8 @@ absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files) {
   ASSIGN_OR_RETURN(const Json index, ReadJsonObject(*index_path));
   std::set<std::string> shards;
   for (const Json& shard : Member(index, "weight_map")) {
-    if (!shard.is_string() || absl::StrContains(shard.get<std::string>(), '/')) {
+    if (!shard.is_string() ||
+        absl::StrContains(shard.get<std::string>(), '/')) {
       return Failure(index_path->string(), ": ", shard.dump(),
                      " is not a file's name");
     }

@@ -13,7 +13,8 @@
 namespace traind {
 namespace {
 
-absl::Status CopyStored(const StoredTensor& stored, const Parameter& parameter) {
+absl::Status CopyStored(const StoredTensor& stored,
+                        const Parameter& parameter) {
   static const auto* const kTypes = new std::map<std::string, at::ScalarType>{
       {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16}};
   if (!kTypes->contains(stored.dtype)) {
@@ -22,7 +23,8 @@ absl::Status CopyStored(const StoredTensor& stored, const Parameter& parameter) 
   }
   if (stored.shape != parameter.shape) {
     return Failure("the tensor ", parameter.name, " has the shape [",
-                   absl::StrJoin(stored.shape, ", "), "], but the config gives [",
+                   absl::StrJoin(stored.shape, ", "),
+                   "], but the config gives [",
                    absl::StrJoin(parameter.shape, ", "), "]");
   }
   const at::Tensor aligned = at::empty(stored.shape, kTypes->at(stored.dtype));
@@ -58,10 +60,10 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed) {
   for (const Parameter& parameter : parameters.all()) {
     uint64_t key = seed;
     for (const char letter : parameter.name) key = CombineKeys(key, letter);
-    parameter.value.copy_(
-        at::empty(parameter.shape)
-            .normal_(parameter.init_mean, parameter.init_deviation,
-                     at::detail::createCPUGenerator(key)));
+    parameter.value.copy_(at::empty(parameter.shape)
+                              .normal_(parameter.init_mean,
+                                       parameter.init_deviation,
+                                       at::detail::createCPUGenerator(key)));
   }
 }
 
@@ -70,8 +72,8 @@ absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
   for (const Parameter& parameter : parameters.all()) {
     auto found = stored.find(parameter.name);
     if (found == stored.end()) {
-      found =
-          stored.find(std::string(absl::StripPrefix(parameter.name, names.body)));
+      found = stored.find(
+          std::string(absl::StripPrefix(parameter.name, names.body)));
     }
     if (found == stored.end()) {
       return Failure("the weights lack the tensor ", parameter.name);

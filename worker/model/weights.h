@@ -18,8 +18,8 @@ namespace traind {
 void InitializeWeights(const Parameters& parameters, uint64_t seed);
 
 // Names a tensor that is missing, misshapen, or has no place in the model.
-absl::Status LoadWeights(const Parameters& parameters,
-                         const ModuleNames& names, StoredTensors stored);
+absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
+                         StoredTensors stored);
 
 // Writes the weights and `other_files` as a folder that Transformers loads. It
 // appears whole or not at all.

@@ -35,23 +35,23 @@ absl::StatusOr<Optimizer> Optimizer::Create(const v1::OptimizerSpec& spec,
   int64_t blocks = 0;
   for (const Parameter& parameter : parameters.all()) {
     const int64_t elements = parameter.value.numel();
-    const kernels::Segment& segment =
-        optimizer.segments_.emplace_back(kernels::Segment{
-            .parameters = parameter.value.data_ptr<float>(),
-            .gradients = parameter.gradient.data_ptr<float>(),
-            .offset = 0,
-            .blocks = kernels::BlocksFor(elements),
-            .blocks_before = blocks,
-            .quantized = spec.type().ends_with("_8bit") &&
-                         elements >= kLeastQuantizedElements,
-            .decays = parameter.shape.size() > 1});
+    const kernels::Segment& segment = optimizer.segments_.emplace_back(
+        kernels::Segment{.parameters = parameter.value.data_ptr<float>(),
+                         .gradients = parameter.gradient.data_ptr<float>(),
+                         .offset = 0,
+                         .blocks = kernels::BlocksFor(elements),
+                         .blocks_before = blocks,
+                         .quantized = spec.type().ends_with("_8bit") &&
+                                      elements >= kLeastQuantizedElements,
+                         .decays = parameter.shape.size() > 1});
     blocks += segment.blocks;
     optimizer.state_bytes_ += StateBytes(segment);
   }
 
   if (optimizer.paged_) {
-    ASSIGN_OR_RETURN(optimizer.state_,
-                     device.AllocatePaged(optimizer.state_bytes_, paging_folder));
+    ASSIGN_OR_RETURN(
+        optimizer.state_,
+        device.AllocatePaged(optimizer.state_bytes_, paging_folder));
   } else {
     const auto owner = std::make_shared<at::Tensor>(at::zeros(
         {optimizer.state_bytes_}, at::device(device.place()).dtype(at::kByte)));
@@ -66,7 +66,8 @@ absl::StatusOr<Optimizer> Optimizer::Create(const v1::OptimizerSpec& spec,
 }
 
 double Optimizer::GradientNorm() const {
-  const int64_t blocks = segments_.back().blocks_before + segments_.back().blocks;
+  const int64_t blocks =
+      segments_.back().blocks_before + segments_.back().blocks;
   const at::Tensor sums = at::empty({blocks}, device_->place());
   float* next = sums.data_ptr<float>();
   for (const at::Tensor& bucket : parameters_->gradient_buckets()) {
@@ -81,9 +82,9 @@ double Optimizer::GradientNorm() const {
 
 void Optimizer::Step(double learning_rate, double gradient_scale) {
   if (paged_) device_->Prefetch(state_.get(), state_bytes_);
-  device_->AdamW(
-      kernels::AdamWStep::Make(options_, ++steps_, learning_rate, gradient_scale),
-      segments_);
+  device_->AdamW(kernels::AdamWStep::Make(options_, ++steps_, learning_rate,
+                                          gradient_scale),
+                 segments_);
 }
 
 }  // namespace traind

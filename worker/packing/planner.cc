@@ -43,9 +43,9 @@ void Planner::FillDensely() {
          state_.position < lengths_.count) {
     std::ranges::copy(Read(kDenseWindow), std::back_inserter(state_.loose));
     const bool last = state_.position == lengths_.count;
-    std::vector<Row> rows =
-        PackDensely(state_.loose, options_.row_length,
-                    last ? 0 : int64_t{kDenseRowsCarried} * options_.row_length);
+    std::vector<Row> rows = PackDensely(
+        state_.loose, options_.row_length,
+        last ? 0 : int64_t{kDenseRowsCarried} * options_.row_length);
     // They come out with the long examples first.
     const uint64_t key = CombineKeys(options_.seed, state_.position);
     for (int64_t i = 0; i < std::ssize(rows); ++i) {

@@ -41,8 +41,8 @@ std::optional<ProfileEntry> Simulate(std::span<const Item> sample, double ratio,
   double steps = 0;
   double emitted = 0;
   while (std::ssize(sample) >= rows) {
-    const auto chunk =
-        sample.first(std::min<size_t>(ExamplesPerStep(ratio, rows), sample.size()));
+    const auto chunk = sample.first(
+        std::min<size_t>(ExamplesPerStep(ratio, rows), sample.size()));
     sample = sample.subspan(chunk.size());
     PackFirstFit({chunk.begin(), chunk.end()}, row_length, rows, waiting);
     emitted += CountTokens(TakeRows(waiting, rows));

@@ -22,7 +22,8 @@ std::vector<int> BestSubset(const std::vector<Item>& items, int room) {
     const int bits = items[i].length % 64;
     for (int w = room / 64; w >= words; --w) {
       uint64_t sums = reachable[w - words] << bits;
-      if (bits > 0 && w > words) sums |= reachable[w - words - 1] >> (64 - bits);
+      if (bits > 0 && w > words)
+        sums |= reachable[w - words - 1] >> (64 - bits);
       sums &= ~reachable[w] & (w == room / 64 ? top_mask : ~uint64_t{0});
       reachable[w] |= sums;
       for (; sums != 0; sums &= sums - 1) {

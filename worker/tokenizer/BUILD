@@ -1,18 +1,48 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:rules.bzl", "traind_test")
 
-package(default_visibility = ["//tests:__pkg__", "//worker:__subpackages__"])
+package(default_visibility = [
+    "//bench:__pkg__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
 
 cc_library(
     name = "tokenizer",
-    deps = ["//common:status", "//common/spec", "//worker/hub:json_file", "//worker/hub:model_files", "@packages//:pcre2", "@packages//:utf8proc"],
-    srcs = ["bpe.cc", "model_tokenizer.cc", "pattern.cc", "tokenizer.cc"],
-    hdrs = ["bpe.h", "model_tokenizer.h", "pattern.h", "tokenizer.h"],
+    srcs = [
+        "bpe.cc",
+        "model_tokenizer.cc",
+        "pattern.cc",
+        "tokenizer.cc",
+    ],
+    hdrs = [
+        "bpe.h",
+        "model_tokenizer.h",
+        "pattern.h",
+        "tokenizer.h",
+    ],
+    deps = [
+        "//common:status",
+        "//common/spec",
+        "//worker/hub:json_file",
+        "//worker/hub:model_files",
+        "@packages//:pcre2",
+        "@packages//:utf8proc",
+    ],
 )
 
 traind_test(
     name = "tokenizer_test",
     srcs = ["tokenizer_test.cc"],
-    deps = [":tokenizer", "//common:test_util", "//worker/hub:json_file"],
-    data = glob(["testdata/*"]),
+    data = [":testdata"],
+    deps = [
+        ":tokenizer",
+        "//common:test_util",
+        "//worker/hub:json_file",
+    ],
+)
+
+filegroup(
+    name = "testdata",
+    srcs = glob(["testdata/*"]),
 )

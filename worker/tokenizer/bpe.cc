@@ -115,7 +115,8 @@ void Bpe::MergeBytes(std::string_view word, std::vector<int32_t>& ids) const {
   for (const uint8_t byte : word) {
     const int32_t at = symbols.size();
     // Hugging Face's tokenizers also leave out a byte that has no token.
-    if (byte_ids_[byte] >= 0) symbols.push_back({byte_ids_[byte], at - 1, at + 1});
+    if (byte_ids_[byte] >= 0)
+      symbols.push_back({byte_ids_[byte], at - 1, at + 1});
   }
   const int32_t count = symbols.size();
   const auto merge_at = [&](int32_t left) -> const Merge* {

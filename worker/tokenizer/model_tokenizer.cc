@@ -47,7 +47,8 @@ absl::StatusOr<Json> ParseIfPresent(const Files& files, const char* name,
 }
 
 // A special token is written as its text, or as an object that holds it.
-std::optional<int32_t> FindToken(const Tokenizer& tokenizer, const Json& token) {
+std::optional<int32_t> FindToken(const Tokenizer& tokenizer,
+                                 const Json& token) {
   const Json& text = token.is_object() ? Member(token, "content") : token;
   if (!text.is_string()) return std::nullopt;
   return tokenizer.Find(text.get<std::string>());
@@ -63,7 +64,8 @@ absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
                    ParseIfPresent(files, kSpecialTokens, origin));
 
   const Tokenizer& tokenizer = result.tokenizer;
-  std::optional<int32_t> end = FindToken(tokenizer, Member(config, "eos_token"));
+  std::optional<int32_t> end =
+      FindToken(tokenizer, Member(config, "eos_token"));
   if (!end) end = FindToken(tokenizer, Member(special, "eos_token"));
   if (!end && model_end >= 0 && model_end < tokenizer.size()) end = model_end;
   for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {

@@ -37,15 +37,15 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression) {
   pattern.compiled_ = std::make_shared<Compiled>();
   int error;
   PCRE2_SIZE offset;
-  pcre2_code* code = pattern.compiled_->code =
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(adapted.data()),
-                    adapted.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset,
-                    nullptr);
+  pcre2_code* code = pattern.compiled_->code = pcre2_compile(
+      reinterpret_cast<PCRE2_SPTR>(adapted.data()), adapted.size(),
+      PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr);
   if (code == nullptr) {
     return Failure("the pattern '", expression, "': ", Describe(error));
   }
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Optional: only for speed.
-  pattern.compiled_->match = pcre2_match_data_create_from_pattern(code, nullptr);
+  pattern.compiled_->match =
+      pcre2_match_data_create_from_pattern(code, nullptr);
   return pattern;
 }
 

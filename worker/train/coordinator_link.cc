@@ -12,7 +12,8 @@ namespace {
 
 v1::FailureCause CauseOf(const absl::Status& status) {
   if (absl::IsInvalidArgument(status)) return v1::FAILURE_CAUSE_SPEC;
-  return absl::IsAborted(status) ? v1::FAILURE_CAUSE_PEER : v1::FAILURE_CAUSE_RUN;
+  return absl::IsAborted(status) ? v1::FAILURE_CAUSE_PEER
+                                 : v1::FAILURE_CAUSE_RUN;
 }
 
 }  // namespace
@@ -26,7 +27,8 @@ CoordinatorLink::CoordinatorLink(const Endpoint& endpoint, int rank)
     : stub_(std::make_unique<Stub>(endpoint.address)),
       token_(endpoint.token),
       rank_(rank),
-      sender_([this](const std::stop_token& stop) { SendUntilStopped(stop); }) {}
+      sender_([this](const std::stop_token& stop) { SendUntilStopped(stop); }) {
+}
 
 CoordinatorLink::~CoordinatorLink() = default;
 
@@ -38,7 +40,8 @@ absl::StatusOr<v1::RegisterResponse> CoordinatorLink::Register(
   grpc::ClientContext context;
   Authorize(context, token_);
   v1::RegisterResponse response;
-  RETURN_IF_ERROR(FromGrpc(stub_->service.Register(&context, request, &response)));
+  RETURN_IF_ERROR(
+      FromGrpc(stub_->service.Register(&context, request, &response)));
   return response;
 }
 
@@ -52,12 +55,14 @@ void CoordinatorLink::Report(v1::JobEvent event) {
   queued_.notify_one();
 }
 
-absl::Status CoordinatorLink::Finish(const absl::StatusOr<v1::Summary>& outcome) {
+absl::Status CoordinatorLink::Finish(
+    const absl::StatusOr<v1::Summary>& outcome) {
   sender_.request_stop();
   sender_.join();
   if (!outcome.ok()) {
     queue_.mutable_failure()->set_cause(CauseOf(outcome.status()));
-    queue_.mutable_failure()->set_message(Printable(outcome.status().message()));
+    queue_.mutable_failure()->set_message(
+        Printable(outcome.status().message()));
   } else if (rank_ == 0) {
     *queue_.mutable_summary() = *outcome;
   }

@@ -22,7 +22,8 @@ class CoordinatorLink : public Reporter {
   ~CoordinatorLink() override;
 
   // `store_address` is rank 0's to give; the others wait here for it.
-  absl::StatusOr<v1::RegisterResponse> Register(const std::string& store_address);
+  absl::StatusOr<v1::RegisterResponse> Register(
+      const std::string& store_address);
 
   void Report(v1::JobEvent event) override;
 

@@ -16,7 +16,8 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
   }
   if (data.max_seq_len() > architecture.max_positions) {
     return BadSpec("data.max_seq_len: is ", data.max_seq_len(),
-                   ", and the model takes at most ", architecture.max_positions);
+                   ", and the model takes at most ",
+                   architecture.max_positions);
   }
   ASSIGN_OR_RETURN(inputs->dataset_,
                    Dataset::Load(spec, inputs->model_.tokenizer,
@@ -36,8 +37,9 @@ Lengths JobInputs::OneEpoch() const {
 
 Lengths JobInputs::WholeJob() const {
   const v1::TrainerSpec& trainer = spec_.trainer();
-  return StreamOf(trainer.has_epochs() ? dataset_.LengthOfEpochs(trainer.epochs())
-                                       : kEndless);
+  return StreamOf(trainer.has_epochs()
+                      ? dataset_.LengthOfEpochs(trainer.epochs())
+                      : kEndless);
 }
 
 bool JobInputs::ratio_is_auto() const {

@@ -50,13 +50,14 @@ absl::StatusOr<v1::Summary> Work(int rank, CoordinatorLink& link,
                                               .store = store,
                                               .backend = backend,
                                               .device = device->place()}));
-  link.Log(absl::StrCat(
-      "Rank ", rank, " of ", ranks, ": ", device->Describe(), ", ",
-      backend == ProcessGroup::Backend::kNccl ? "NCCL" : "Gloo"));
+  link.Log(
+      absl::StrCat("Rank ", rank, " of ", ranks, ": ", device->Describe(), ", ",
+                   backend == ProcessGroup::Backend::kNccl ? "NCCL" : "Gloo"));
 
-  ASSIGN_OR_RETURN(const auto inputs,
-                   JobInputs::Load(assignment.spec(),
-                                   [&](const std::string& line) { link.Log(line); }));
+  ASSIGN_OR_RETURN(
+      const auto inputs,
+      JobInputs::Load(assignment.spec(),
+                      [&](const std::string& line) { link.Log(line); }));
   if (rank == 0) {
     for (const std::string& line : inputs->dataset().Describe()) link.Log(line);
   }

@@ -46,15 +46,16 @@ class Trainer : private RankContext {
 
   absl::StatusOr<v1::Summary> Run() {
     RETURN_IF_ERROR(SetWeights());
-    ASSIGN_OR_RETURN(Optimizer optimizer,
-                     Optimizer::Create(spec_.trainer().optimizer(),
-                                       model_.parameters(), device, output.root()));
+    ASSIGN_OR_RETURN(
+        Optimizer optimizer,
+        Optimizer::Create(spec_.trainer().optimizer(), model_.parameters(),
+                          device, output.root()));
     ASSIGN_OR_RETURN(const PlanOptions packing, ChoosePacking());
     summary_.set_steps(inputs.CountSteps(packing));
     if (leads()) {
       RETURN_IF_ERROR(WriteFileAtomically(output.spec(), FormatSpec(spec_)));
-      ASSIGN_OR_RETURN(metrics_file_,
-                       File::Open(output.metrics(), O_WRONLY | O_CREAT | O_TRUNC));
+      ASSIGN_OR_RETURN(metrics_file_, File::Open(output.metrics(),
+                                                 O_WRONLY | O_CREAT | O_TRUNC));
     }
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
     RETURN_IF_ERROR(RunSteps(packing, optimizer));
@@ -102,15 +103,16 @@ class Trainer : private RankContext {
 
   absl::Status EvaluateHeldOut(bool trained) {
     const int64_t tokens_per_batch =
-        int64_t{spec_.trainer().micro_batch_size()} * spec_.data().max_seq_len();
+        int64_t{spec_.trainer().micro_batch_size()} *
+        spec_.data().max_seq_len();
     for (const Source& source : inputs.dataset().held_out()) {
       ASSIGN_OR_RETURN(const double loss,
                        Evaluate(model_, source, spec_.eval().max_tokens(),
                                 tokens_per_batch, group));
       v1::HeldOutLoss& entry = (*summary_.mutable_eval())[source.spec().name()];
       trained ? entry.set_after(loss) : entry.set_before(loss);
-      Announce(absl::StrFormat("Held-out loss of %s: %.4f", source.spec().name(),
-                               loss));
+      Announce(absl::StrFormat("Held-out loss of %s: %.4f",
+                               source.spec().name(), loss));
     }
     return absl::OkStatus();
   }
@@ -152,7 +154,8 @@ class Trainer : private RankContext {
     RETURN_IF_ERROR(group.AllReduce(buckets, Reduction::kSum));
 
     // An order to stop rides here, as it reaches the ranks at different steps.
-    std::vector<double> sums = {loss.item<double>(), told_to_stop() ? 1.0 : 0.0};
+    std::vector<double> sums = {loss.item<double>(),
+                                told_to_stop() ? 1.0 : 0.0};
     sums.insert(sums.end(), {1.0 * batch.rows, 1.0 * batch.samples,
                              1.0 * batch.replay_samples, 1.0 * batch.tokens,
                              1.0 * batch.trained_tokens,
@@ -161,8 +164,8 @@ class Trainer : private RankContext {
     auto next = sums.begin();
     const double loss_sum = *next++;
     if (*next++ > 0) {
-      return absl::CancelledError(absl::StrCat(
-          "a rank was told to stop during step ", metrics.step()));
+      return absl::CancelledError(
+          absl::StrCat("a rank was told to stop during step ", metrics.step()));
     }
     const int64_t rows = *next++;
     metrics.set_samples(*next++);
@@ -206,10 +209,12 @@ class Trainer : private RankContext {
     sum.set_train_seconds(sum.train_seconds() + step.step_seconds());
   }
 
-  absl::Status Summarize(const PlanOptions& packing, const Optimizer& optimizer) {
-    ASSIGN_OR_RETURN(const std::vector<double> peak,
-                     group.AllReduce(std::vector{1.0 * device.PeakMemoryBytes()},
-                                     Reduction::kMax));
+  absl::Status Summarize(const PlanOptions& packing,
+                         const Optimizer& optimizer) {
+    ASSIGN_OR_RETURN(
+        const std::vector<double> peak,
+        group.AllReduce(std::vector{1.0 * device.PeakMemoryBytes()},
+                        Reduction::kMax));
     summary_.set_peak_memory_bytes(peak[0]);
     summary_.set_parameters(model_.parameters().CountElements());
     summary_.set_packing_ratio(

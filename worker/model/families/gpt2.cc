@@ -18,13 +18,15 @@ Architecture DescribeGpt2(ConfigReader& config) {
   model.width = config.Size("n_embd", 768);
   model.layers = config.Size("n_layer", 12);
   model.heads = model.key_value_heads = config.Size("n_head", 12);
-  config.Require(model.width % model.heads == 0, "n_head", "must divide n_embd");
+  config.Require(model.width % model.heads == 0, "n_head",
+                 "must divide n_embd");
   model.head_width = model.width / model.heads;
   model.mlp_width = config.Size("n_inner", 4 * model.width);
   model.max_positions = config.Size("n_positions", 1024);
   model.norm = NormKind::kLayerNorm;
   model.norm_eps = config.Number("layer_norm_epsilon", 1e-5);
-  model.activation = config.ActivationFunction("activation_function", "gelu_new");
+  model.activation =
+      config.ActivationFunction("activation_function", "gelu_new");
   model.attention_bias = model.mlp_bias = true;
   model.tied_head = config.Flag("tie_word_embeddings", true);
   model.weights_in_by_out = true;

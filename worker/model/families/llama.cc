@@ -7,7 +7,8 @@
 namespace traind {
 namespace {
 
-// Llama 3 slows its long waves by `factor`, keeps the short, and blends between.
+// Llama 3 slows its long waves by `factor`, keeps the short, and blends
+// between.
 void ScaleAsLlama3(ConfigReader& config, const std::string& group,
                    std::vector<float>& frequencies) {
   const double factor = config.Number(group + "factor", 8);

@@ -1,0 +1,11 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "optimizer_step",
+    srcs = ["optimizer_step.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//common:hardware",
+        "//worker/optim:optimizer",
+    ],
+)

@@ -1,0 +1,47 @@
+#include "client/display.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <sstream>
+
+namespace traind {
+namespace {
+
+// Three one-second steps of 500 tokens, then a log line.
+std::string Play(int columns) {
+  std::ostringstream out;
+  ProgressDisplay display(out, [=] { return columns; });
+  v1::JobEvent event;
+  event.set_total_steps(3);
+  display.Show(event);
+  for (int step = 1; step <= 3; ++step) {
+    v1::StepMetrics& metrics = *event.mutable_metrics();
+    metrics.set_step(step);
+    metrics.set_loss(2.5);
+    metrics.set_tokens(500);
+    metrics.set_step_seconds(1);
+    display.Show(event);
+  }
+  event.set_log("done\x1b[2J");
+  display.Show(event);
+  return out.str();
+}
+
+TEST(ProgressDisplayTest, WritesPlainLinesWhenNotOnATerminal) {
+  EXPECT_EQ(Play(0),
+            "step 1/3  loss 2.5000  500 tokens/s  0:02 left\n"
+            "step 3/3  loss 2.5000  500 tokens/s  0:00 left\n"
+            "done\\x1b[2J\n");
+}
+
+TEST(ProgressDisplayTest, RedrawsABarThatFitsTheTerminal) {
+  EXPECT_THAT(
+      Play(56),
+      testing::HasSubstr(
+          "\r[####--] step 2/3  loss 2.5000  500 tokens/s  0:01 left\x1b[K\r"));
+  EXPECT_THAT(Play(9), testing::EndsWith("\rstep 3/3\x1b[K\ndone\\x1b[2J\n"));
+}
+
+}  // namespace
+}  // namespace traind

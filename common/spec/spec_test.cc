@@ -1,0 +1,122 @@
+#include "common/spec/spec.h"
+
+#include "common/proto_json.h"
+#include "common/spec/yaml.h"
+#include "common/test_util.h"
+
+namespace traind {
+namespace {
+
+constexpr char kMinimal[] =
+    "model: {from: org/name}\ndata: {train: [{path: a.jsonl}]}\n";
+
+class SpecTest : public FolderTest {
+ protected:
+  absl::StatusOr<v1::JobSpec> Load(
+      const std::string& text, const std::vector<std::string>& overrides = {}) {
+    return LoadSpec(Write("job.yaml", text), overrides);
+  }
+};
+
+TEST_F(SpecTest, FillsInTheDefaults) {
+  const v1::JobSpec spec = Unwrap(Load(kMinimal));
+  EXPECT_EQ(spec.name(), "job");
+  EXPECT_EQ(spec.model().from(), "org/name");
+  EXPECT_EQ(spec.data().train(0).path(), folder() / "a.jsonl");
+  EXPECT_EQ(spec.data().train(0).name(), "a");
+  EXPECT_EQ(spec.data().packing_ratio().string_value(), "auto");
+  EXPECT_EQ(spec.trainer().optimizer().type(), "adamw_8bit");
+  EXPECT_EQ(spec.trainer().learning_rate(), 2e-5);
+  EXPECT_EQ(spec.trainer().batch_size(), 32);
+  EXPECT_EQ(spec.trainer().epochs(), 1);
+  EXPECT_FALSE(spec.has_replay());
+}
+
+TEST_F(SpecTest, AFolderWinsOverAHubId) {
+  Write("org/name/config.json", "{}");
+  EXPECT_EQ(Unwrap(Load(kMinimal)).model().from(), folder() / "org/name");
+}
+
+TEST_F(SpecTest, OverridesReachEveryKindOfKey) {
+  const v1::JobSpec spec = Unwrap(
+      Load(kMinimal,
+           {"data.train.0.path=server:/b.txt", "data.train[1].path=b.txt",
+            "trainer.train_tokens=1e6", "trainer.optimizer.betas=[0.5, 0.6]",
+            "data.shuffle=false", "data.packing_ratio=2.5"}));
+  EXPECT_EQ(spec.data().train(0).path(), "/b.txt");
+  EXPECT_EQ(spec.data().train(1).name(), "b-2");
+  EXPECT_EQ(spec.trainer().train_tokens(), 1000000);
+  EXPECT_EQ(spec.trainer().optimizer().betas(1), 0.6);
+  EXPECT_FALSE(spec.data().shuffle());
+  EXPECT_EQ(spec.data().packing_ratio().number_value(), 2.5);
+}
+
+TEST_F(SpecTest, AWrittenSpecReadsBackTheSame) {
+  const v1::JobSpec spec = Unwrap(Load(
+      kMinimal, {"name='true'", "model={config: {a: [1, '2', null, {b: ''}]}}",
+                 "replay.sources=[{path: 'x: #y.txt'}]"}));
+  EXPECT_EQ(ToJson(Unwrap(Load(FormatSpec(spec)))), ToJson(spec));
+  EXPECT_EQ(ToJson(Unwrap(Load(ToJson(spec)))), ToJson(spec));
+}
+
+TEST_F(SpecTest, FaultsInTheFileGiveTheLineAndTheKey) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"trainer:\n  learning_rat: 1",
+       "job.yaml:4: trainer.learning_rat: unknown key; did you mean "
+       "'learning_rate'?"},
+      {"trainer: {batch_size: 2.5}",
+       ":3: trainer.batch_size: expected a whole number"},
+      {"trainer: {learning_rate: .nan}",
+       "trainer.learning_rate: expected a number"},
+      {"replay: {sources: a.txt}", "replay.sources: expected a list"},
+      {"model: {from: other}", ":3: model: the key is given twice"},
+      {"trainer: {epochs: [1}", "job.yaml:3: "},
+      {"---\nname: second", "expected one YAML document"},
+      {"replay: &loop {fraction: *loop}", "nested too deeply"},
+  };
+  for (const auto& [text, message] : cases) {
+    const absl::Status status = Load(kMinimal + text).status();
+    EXPECT_THAT(status, FailsWith(message));
+    EXPECT_EQ(ExitCodeFor(status), kExitBadUsage);
+  }
+}
+
+TEST_F(SpecTest, BadValuesNameTheirKey) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"trainer.optimizer.type=adamw8bit",
+       "trainer.optimizer.type: unknown value 'adamw8bit'; did you mean "
+       "'adamw_8bit'?"},
+      {"trainer.epoch=1", "--set trainer.epoch: unknown key"},
+      {"data.packing_ratio=0.5", "data.packing_ratio: must be from 1"},
+      {"data.packing_ratio=tight", "data.packing_ratio: expected auto"},
+      {"data.train=[]", "data.train: needs at least one"},
+      {"data.train.path=x", "data.train is a list"},
+      {"data.train[1]={path: b, weight: 2}",
+       "data.train[1].weight: give a weight"},
+      {"data.train[0].columns.prompt=q", "data.train[0].columns: needs"},
+      {"data.max_skipped_fraction=0.5",
+       "applies only to `on_bad_record: skip`"},
+      {"replay.fraction=1", "replay.fraction: must be"},
+      {"replay.fraction=0.1", "replay.sources: needs"},
+      {"model.config.model_type=llama", "model: needs exactly one"},
+      {"resources.ranks=33", "trainer.batch_size: must be at least"},
+      {"trainer={epochs: 1, train_steps: 1}", "trainer: takes only one of"},
+      {"seed", "expected dotted.key=value"},
+  };
+  for (const auto& [assignment, message] : cases) {
+    EXPECT_THAT(Load(kMinimal, {assignment}).status(), FailsWith(message));
+  }
+}
+
+TEST_F(SpecTest, ResourcesFollowTheMachine) {
+  v1::JobSpec on_gpus = Unwrap(Load(kMinimal));
+  v1::JobSpec on_cpu = on_gpus;
+  ASSERT_OK(SettleResources(4, on_gpus));
+  ASSERT_OK(SettleResources(0, on_cpu));
+  EXPECT_EQ(ToJson(on_gpus.resources()), R"({"ranks":4,"device":"cuda"})");
+  EXPECT_EQ(ToJson(on_cpu.resources()), R"({"ranks":1,"device":"cpu"})");
+  EXPECT_THAT(SettleResources(0, on_gpus), FailsWith("no GPU is visible"));
+}
+
+}  // namespace
+}  // namespace traind

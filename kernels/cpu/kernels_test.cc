@@ -1,0 +1,61 @@
+#include "kernels/cpu/kernels.h"
+
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <thread>
+#include <vector>
+
+#include "kernels/conformance.h"
+
+namespace traind::kernels::cpu {
+namespace {
+
+ParallelFor OnThreads(int threads) {
+  return [threads](int64_t count, int64_t /*grain*/, const RangeTask& task) {
+    std::vector<std::jthread> running(threads);
+    for (int i = 0; i < threads; ++i) {
+      running[i] =
+          std::jthread(task, count * i / threads, count * (i + 1) / threads);
+    }
+  };
+}
+
+// Runs `check` for each instruction set of this CPU, on several thread counts.
+template <typename Check>
+void OnEveryTarget(Check check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    EXPECT_STREQ(InstructionSet(), hwy::TargetName(target));
+    for (const int threads : {1, 2, 7}) {
+      SCOPED_TRACE(testing::Message() << InstructionSet() << ", " << threads);
+      check(OnThreads(threads));
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(CpuKernelsTest, AdamWMatchesTheReference) {
+  OnEveryTarget([](const ParallelFor& threads) {
+    ExpectAdamWMatchesReference(
+        [&](auto step, auto segments) { AdamW(step, segments, threads); });
+  });
+}
+
+TEST(CpuKernelsTest, BlockSquaresMatchesTheReference) {
+  OnEveryTarget([](const ParallelFor& threads) {
+    ExpectBlockSquaresMatchesReference(
+        [&](auto values, auto blocks, auto sums) {
+          BlockSquares(values, blocks, sums, threads);
+        });
+  });
+}
+
+TEST(CpuKernelsTest, DropoutMatchesTheReference) {
+  OnEveryTarget([](const ParallelFor& threads) {
+    ExpectDropoutMatchesReference([&](auto call) { Dropout(call, threads); });
+  });
+}
+
+}  // namespace
+}  // namespace traind::kernels::cpu

@@ -1,0 +1,98 @@
+// Runs the CUDA kernels on a GPU, and skips without one.
+
+#include <gtest/gtest.h>
+
+#include <type_traits>
+#include <vector>
+
+#include "kernels/conformance.h"
+#include "kernels/cuda/kernels.h"
+
+namespace traind::kernels::cuda {
+namespace {
+
+// Device copies of host arrays. Those that are not const are copied back when
+// this goes.
+class Mirrors {
+ public:
+  ~Mirrors() {
+    for (const Mirror& mirror : mirrors_) {
+      if (mirror.host != nullptr) {
+        EXPECT_EQ(cudaMemcpy(mirror.host, mirror.device, mirror.bytes,
+                             cudaMemcpyDeviceToHost),
+                  cudaSuccess);
+      }
+      EXPECT_EQ(cudaFree(mirror.device), cudaSuccess);
+    }
+  }
+
+  template <typename T>
+  T* Add(T* host, int64_t count) {
+    Mirror& mirror = mirrors_.emplace_back(Mirror{.bytes = count * sizeof(T)});
+    if constexpr (!std::is_const_v<T>) mirror.host = host;
+    EXPECT_EQ(cudaMalloc(&mirror.device, mirror.bytes), cudaSuccess);
+    EXPECT_EQ(
+        cudaMemcpy(mirror.device, host, mirror.bytes, cudaMemcpyHostToDevice),
+        cudaSuccess);
+    return static_cast<T*>(mirror.device);
+  }
+
+ private:
+  struct Mirror {
+    void* host = nullptr;
+    void* device = nullptr;
+    size_t bytes = 0;
+  };
+  std::vector<Mirror> mirrors_;
+};
+
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    int count = 0;
+    if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0) {
+      GTEST_SKIP() << "no GPU";
+    }
+  }
+};
+
+TEST_F(GpuTest, AdamWMatchesTheReference) {
+  ExpectAdamWMatchesReference([](auto step, auto segments) {
+    std::vector<Segment> table(segments.begin(), segments.end());
+    Mirrors mirrors;
+    for (Segment& segment : table) {
+      const int64_t elements = segment.blocks * kBlockSize;
+      segment.parameters = mirrors.Add(segment.parameters, elements);
+      segment.gradients = mirrors.Add(segment.gradients, elements);
+      segment.state = mirrors.Add(
+          static_cast<char*>(segment.state),
+          segment.blocks * (segment.quantized ? sizeof(QuantizedBlock)
+                                              : sizeof(FloatBlock)));
+    }
+    EXPECT_EQ(AdamW(step, mirrors.Add(table.data(), table.size()), table.size(),
+                    table.back().blocks_before + table.back().blocks, nullptr),
+              cudaSuccess);
+  });
+}
+
+TEST_F(GpuTest, BlockSquaresMatchesTheReference) {
+  ExpectBlockSquaresMatchesReference([](auto values, auto blocks, auto sums) {
+    Mirrors mirrors;
+    EXPECT_EQ(BlockSquares(mirrors.Add(values, blocks * kBlockSize), blocks,
+                           mirrors.Add(sums, blocks), nullptr),
+              cudaSuccess);
+  });
+}
+
+TEST_F(GpuTest, DropoutMatchesTheReference) {
+  ExpectDropoutMatchesReference([](auto call) {
+    Mirrors mirrors;
+    call.values =
+        mirrors.Add(call.values, call.groups * call.tokens * call.width);
+    call.token_keys = mirrors.Add(call.token_keys, call.tokens);
+    EXPECT_EQ(Dropout(call, nullptr), cudaSuccess);
+  });
+}
+
+}  // namespace
+}  // namespace traind::kernels::cuda

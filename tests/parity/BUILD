@@ -1,0 +1,12 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "print_logits",
+    srcs = ["print_logits.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//worker/model:decoder",
+        "//worker/model:model_source",
+        "//worker/model:weights",
+    ],
+)

@@ -1,0 +1,81 @@
+#include "tests/system_test.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+
+namespace traind {
+
+CommandResult Command::Wait() const {
+  const ExitStatus exit = process->Wait();
+  return {exit.signal != 0 ? -exit.signal : exit.code, Unwrap(ReadFile(out)),
+          Unwrap(ReadFile(err))};
+}
+
+std::vector<Json> ParseLines(const std::string& text) {
+  std::vector<Json> lines;
+  for (std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    lines.push_back(Json::parse(line));
+  }
+  return lines;
+}
+
+bool IsAlive(int pid) {
+  const auto status = ReadFile(absl::StrCat("/proc/", pid, "/status"));
+  return status.ok() && !absl::StrContains(*status, "State:\tZ");
+}
+
+SystemTest::SystemTest() {
+  for (const char* name : {"orders.jsonl", "prose.txt"}) {
+    Write(name, Unwrap(ReadFile(Path("examples/data") / name)));
+  }
+  Write("job.yaml", R"(
+model:
+  config: {model_type: llama, hidden_size: 32, intermediate_size: 128,
+           num_hidden_layers: 2, num_attention_heads: 4, num_key_value_heads: 2}
+data:
+  max_seq_len: 512
+  train: [{path: orders.jsonl, eval_fraction: 0.05}]
+replay:
+  fraction: 0.1
+  sources: [{path: prose.txt, sample: document, eval_fraction: 0.2}]
+trainer: {learning_rate: 3e-3, batch_size: 4}
+resources: {ranks: 2, device: cpu}
+)");
+}
+
+Path SystemTest::Binary(const std::string& name) {
+  return std::filesystem::absolute("tests/bin") / name;
+}
+
+Command SystemTest::Start(Arguments arguments, const Arguments& overrides) {
+  arguments.insert(arguments.begin(), Binary("trainctl"));
+  for (const std::string& assignment : overrides) {
+    arguments.insert(arguments.end(), {"--set", assignment});
+  }
+  Command command{.out = folder() / absl::StrCat("out-", ++commands_),
+                  .err = folder() / absl::StrCat("err-", commands_)};
+  command.process =
+      Unwrap(Process::Start({.command = arguments,
+                             .environment = {{"TMPDIR", folder()}},
+                             .stdout_path = command.out,
+                             .stderr_path = command.err}));
+  return command;
+}
+
+CommandResult SystemTest::Train(const std::string& name,
+                                const Arguments& overrides) {
+  CommandResult result =
+      Trainctl({"run", spec_, "--output-dir", folder() / name}, overrides);
+  if (result.code != 0) throw std::runtime_error(result.err);
+  return result;
+}
+
+std::vector<Json> SystemTest::Metrics(const std::string& name) const {
+  return ParseLines(Unwrap(ReadFile(folder() / name / "metrics.jsonl")));
+}
+
+Json SystemTest::Summary(const std::string& name) const {
+  return Unwrap(ReadJsonObject(folder() / name / "summary.json"));
+}
+
+}  // namespace traind

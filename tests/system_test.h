@@ -1,0 +1,65 @@
+// Runs the real binaries as a user would.
+#ifndef TESTS_SYSTEM_TEST_H_
+#define TESTS_SYSTEM_TEST_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/process.h"
+#include "common/test_util.h"
+#include "worker/hub/json_file.h"
+
+namespace traind {
+
+using Arguments = std::vector<std::string>;
+
+struct CommandResult {
+  int code;
+  std::string out;
+  std::string err;
+
+  Json json() const { return Json::parse(out); }
+};
+
+// A trainctl that is under way.
+struct Command {
+  CommandResult Wait() const;
+
+  std::unique_ptr<Process> process;
+  Path out, err;
+};
+
+std::vector<Json> ParseLines(const std::string& text);
+
+// Whether the process exists, and is more than an entry that awaits reaping.
+bool IsAlive(int pid);
+
+// The folder has job.yaml: a tiny Llama on two ranks, for the example data.
+class SystemTest : public FolderTest {
+ protected:
+  SystemTest();
+
+  static Path Binary(const std::string& name);
+
+  // `overrides` become --set flags.
+  Command Start(Arguments arguments, const Arguments& overrides = {});
+  CommandResult Trainctl(const Arguments& arguments,
+                         const Arguments& overrides = {}) {
+    return Start(arguments, overrides).Wait();
+  }
+
+  // Runs job.yaml into `name`, and throws unless it succeeds.
+  CommandResult Train(const std::string& name, const Arguments& overrides = {});
+  std::vector<Json> Metrics(const std::string& name) const;
+  Json Summary(const std::string& name) const;
+
+  const Path spec_ = folder() / "job.yaml";
+
+ private:
+  int commands_ = 0;
+};
+
+}  // namespace traind
+
+#endif  // TESTS_SYSTEM_TEST_H_

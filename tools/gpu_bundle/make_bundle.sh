@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Builds dist/traind-gpu-bundle.tar.gz: the CUDA flavour, linked against pip's
+# PyTorch, with every library that PyTorch does not bring.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+readonly torch_version=2.11.0 max_bytes=$((55 << 20))
+readonly archive=dist/traind-gpu-bundle.tar.gz
+readonly targets=(client:trainctl server:traind worker:traind-worker
+  kernels/cuda:gpu_test bench:optimizer_step)
+
+build_env=$(tools/env/ensure.sh build)
+patchelf=$(tools/env/ensure.sh tools)/bin/patchelf
+wheel=$(tools/env/pip_folder.sh "torch==$torch_version")
+FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build "${targets[@]/#///}"
+
+staging=$(mktemp -d)
+trap 'rm -rf "$staging"' EXIT
+bundle=$staging/traind-gpu-bundle
+mkdir -p "$bundle"/{bin,lib} dist
+for target in "${targets[@]}"; do
+  built=bazel-bin/${target/://}
+  binary=$bundle/bin/${target#*:}
+  ldd "$built" | while read -r name _ path _; do
+    if [[ $path == "$build_env"/* ]]; then cp -L "$path" "$bundle/lib/$name"; fi
+  done
+  "$build_env/bin/x86_64-conda-linux-gnu-strip" -o "$binary" "$built"
+  "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
+done
+cp -r examples LICENSE "$bundle"
+sed "s/@TORCH_VERSION@/$torch_version/" tools/gpu_bundle/check.py >"$bundle/check.py"
+chmod +x "$bundle/check.py"
+tar -czf "$archive" -C "$staging" traind-gpu-bundle
+
+bytes=$(stat -c %s "$archive")
+echo "$archive: $((bytes >> 20)) MiB. Unpack it and run traind-gpu-bundle/check.py."
+if ((bytes >= max_bytes)); then
+  echo "That is over the limit of $((max_bytes >> 20)) MiB." >&2
+  exit 1
+fi

@@ -1,0 +1,58 @@
+#include "worker/data/shard.h"
+
+#include <csignal>
+
+#include "common/test_util.h"
+
+namespace traind {
+namespace {
+
+class ShardTest : public FolderTest {
+ protected:
+  ShardWriter Fill() {
+    ShardWriter writer = Unwrap(ShardWriter::Create(path_));
+    EXPECT_EQ(writer.Append(std::vector{7, 9}, /*trained=*/false),
+              absl::OkStatus());
+    EXPECT_EQ(writer.Append(std::vector{8}, /*trained=*/true),
+              absl::OkStatus());
+    writer.EndDocument(/*line=*/5);
+    return writer;
+  }
+
+  const Path path_ = folder() / "shard";
+};
+
+TEST_F(ShardTest, ReadsWhatWasWritten) {
+  ASSERT_OK(Fill().Finish(/*has_prompts=*/true, /*bad_records=*/2));
+  const Shard shard = Unwrap(Shard::Open(path_));
+  EXPECT_THAT(shard.tokens(),
+              testing::ElementsAre(7 | kUntrainedBit, 9 | kUntrainedBit, 8));
+  EXPECT_EQ(shard.documents()[0].end, 3);
+  EXPECT_EQ(shard.documents()[0].line, 5);
+  EXPECT_EQ(shard.footer().highest_id, 9);
+  EXPECT_EQ(shard.footer().bad_records, 2);
+}
+
+TEST_F(ShardTest, AKilledWriterLeavesNoShard) {
+  EXPECT_EXIT(
+      {
+        const ShardWriter writer = Fill();
+        raise(SIGKILL);
+      },
+      testing::KilledBySignal(SIGKILL), "");
+  EXPECT_FALSE(Exists(path_));
+}
+
+TEST_F(ShardTest, EveryCutAndEveryFlippedByteIsNoticed) {
+  ASSERT_OK(Fill().Finish(true, 0));
+  const std::string whole = Unwrap(ReadFile(path_));
+  for (size_t i = 0; i < whole.size(); ++i) {
+    std::string flipped = whole;
+    flipped[i] ^= 1;
+    EXPECT_FALSE(Shard::Open(Write("bad", flipped)).ok()) << i;
+    EXPECT_FALSE(Shard::Open(Write("bad", whole.substr(0, i))).ok()) << i;
+  }
+}
+
+}  // namespace
+}  // namespace traind

@@ -1,0 +1,162 @@
+// The expected values are from Transformers; tests/parity/record.py writes
+// them.
+
+#include "worker/model/decoder.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+#include <cstring>
+
+#include "common/test_util.h"
+#include "worker/hub/json_file.h"
+#include "worker/model/model_source.h"
+#include "worker/model/weights.h"
+
+namespace traind {
+namespace {
+
+double Length(const at::Tensor& tensor) { return tensor.norm().item<double>(); }
+
+double RelativeError(const at::Tensor& actual, const at::Tensor& expected) {
+  return Length(actual.sub(expected)) / Length(expected);
+}
+
+class DecoderTest : public FolderTest,
+                    public testing::WithParamInterface<const char*> {
+ protected:
+  DecoderTest() {
+    const Json file = Unwrap(ReadJsonObject(recorded_ / "examples.json"));
+    for (const Json& example : file["examples"]) {
+      examples_.push_back({example["tokens"], example["labels"], {0}});
+      packed_.Append(examples_.back(), /*key=*/examples_.size());
+    }
+  }
+
+  static ModelSource Open(const Path& folder, double dropout = 0) {
+    v1::ModelSpec spec;
+    spec.set_from(folder);
+    spec.set_tokenizer("bytes");
+    spec.set_dropout(dropout);
+    return Unwrap(OpenModel(spec, nullptr));
+  }
+
+  std::unique_ptr<Decoder> Load(const Path& folder, double dropout = 0) {
+    const ModelSource source = Open(folder, dropout);
+    auto model = std::make_unique<Decoder>(source.architecture, *device_);
+    EXPECT_EQ(LoadWeights(model->parameters(), source.architecture.names,
+                          Unwrap(ReadWeights(*source.files))),
+              absl::OkStatus());
+    return model;
+  }
+
+  at::Tensor Expected(const std::string& name) const {
+    const StoredTensor& stored = expected_.at(name);
+    at::Tensor tensor = at::empty(stored.shape);
+    std::memcpy(tensor.data_ptr(), stored.bytes.data(), stored.bytes.size());
+    return tensor;
+  }
+
+  void ExpectLossAndGradientsOfTransformers(const Decoder& model) {
+    EXPECT_LT(RelativeError(model.Train(packed_).sum(), Expected("loss")),
+              1e-4);
+    EXPECT_EQ(model.parameters().all().size() + 2, expected_.size());
+    for (const Parameter& parameter : model.parameters().all()) {
+      EXPECT_LT(RelativeError(parameter.gradient, Expected(parameter.name)),
+                1e-4)
+          << parameter.name;
+    }
+  }
+
+  const Path recorded_ =
+      std::filesystem::absolute("worker/model/testdata") / GetParam();
+  const StoredTensors expected_ =
+      Unwrap(ReadSafetensors(recorded_ / "expected.safetensors"));
+  const std::unique_ptr<Device> device_ = OpenCpu(2);
+  std::vector<Example> examples_;
+  TokenBatch packed_;
+};
+
+TEST_P(DecoderTest, LossAndGradientsAreThoseOfTransformers) {
+  ExpectLossAndGradientsOfTransformers(*Load(recorded_));
+}
+
+// A rate that drops nothing selects the attention that CUDA and dropout use.
+TEST_P(DecoderTest, SoAreThoseOfPlainAttention) {
+  ExpectLossAndGradientsOfTransformers(*Load(recorded_, /*dropout=*/1e-12));
+}
+
+TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
+  ASSERT_OK(ExportModel(Load(recorded_)->parameters(),
+                        Open(recorded_).export_files, folder() / "model"));
+  EXPECT_LT(RelativeError(Load(folder())->Logits(packed_), Expected("logits")),
+            1e-5);
+}
+
+TEST_P(DecoderTest, AnExamplesLossIsTheSamePackedAndAlone) {
+  for (const double dropout : {0.0, 0.3}) {
+    const auto model = Load(recorded_, dropout);
+    std::vector<at::Tensor> alone;
+    for (const Example& example : examples_) {
+      TokenBatch batch;
+      batch.Append(example, /*key=*/alone.size() + 1);
+      alone.push_back(model->Train(batch));
+    }
+    const at::Tensor together = model->Train(packed_);
+    EXPECT_TRUE(together.allclose(at::cat(alone), 1e-5, 1e-5)) << dropout;
+    EXPECT_EQ(together.allclose(model->Evaluate(packed_)), dropout == 0);
+  }
+}
+
+TEST_P(DecoderTest, TheHeadsChunksChangeNothing) {
+  TokenBatch batch;
+  for (int copy = 0; copy < 20; ++copy) {
+    for (const Example& example : examples_) batch.Append(example, 0);
+  }
+  const auto model = Load(recorded_);
+  EXPECT_LT(RelativeError(model->Train(batch).sum().div(20), Expected("loss")),
+            1e-4);
+  const Parameter& embedding = model->parameters().all().front();
+  EXPECT_LT(RelativeError(embedding.gradient.div(20), Expected(embedding.name)),
+            1e-4);
+}
+
+TEST_P(DecoderTest, TheGradientUnderDropoutIsTheLossesSlope) {
+  const auto model = Load(recorded_, /*dropout=*/0.3);
+  model->Train(packed_);
+  // The first norm's gradient has passed through every dropout but one, and the
+  // second parameter of GPT-2, its positions, through that one too.
+  const Parameter& parameter = model->parameters().all()[1];
+  const double slope = Length(parameter.gradient);
+  const at::Tensor step = parameter.gradient.mul(1e-3 / slope);
+  const auto loss_after = [&](double steps) {
+    parameter.value.add_(step, steps);
+    return model->Train(packed_).sum(at::kDouble).item<double>();
+  };
+  const double above = loss_after(1);
+  EXPECT_NEAR((above - loss_after(-2)) / 2e-3, slope, 0.01 * slope);
+}
+
+TEST_P(DecoderTest, WeightsThatDoNotFitAreNamed) {
+  const auto model = Load(recorded_);
+  const ModelSource source = Open(recorded_);
+  const std::string name = model->parameters().all().back().name;
+  StoredTensors stored = Unwrap(ReadWeights(*source.files));
+  const auto load = [&] {
+    return LoadWeights(model->parameters(), source.architecture.names, stored);
+  };
+  stored["extra"] = stored.at(name);
+  EXPECT_THAT(load(), FailsWith("the tensor extra no place"));
+  stored.at(name).shape.push_back(1);
+  EXPECT_THAT(load(), FailsWith(name + " has the shape"));
+  stored.erase(name);
+  EXPECT_THAT(load(), FailsWith("lack the tensor " + name));
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, DecoderTest,
+                         testing::Values("gpt2", "llama_tied",
+                                         "llama_sharded_bf16"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace traind

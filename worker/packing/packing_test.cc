@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <random>
+
+#include "common/test_util.h"
+#include "worker/hub/json_file.h"
+#include "worker/packing/planner.h"
+#include "worker/packing/profile.h"
+
+namespace traind {
+namespace {
+
+Lengths LengthsOf(const std::vector<int>& lengths, int row_length) {
+  return {[=](int64_t i) { return std::min(lengths.at(i), row_length); },
+          std::ssize(lengths)};
+}
+
+// Calls check(lengths, row length, recorded run) for each recorded run.
+template <typename Check>
+void ForEachRecordedRun(Check check) {
+  const Json peers =
+      Unwrap(ReadJsonObject("worker/packing/testdata/peers.json"));
+  ASSERT_EQ(peers["sets"].size(), 4);
+  for (const auto& [name, set] : peers["sets"].items()) {
+    for (const Json& run : set["runs"]) {
+      const int row_length = run["row_length"];
+      SCOPED_TRACE(absl::StrCat(name, " at ", row_length));
+      check(LengthsOf(set["lengths"], row_length), row_length, run);
+    }
+  }
+}
+
+TEST(ProfileTest, ReproducesLlmFoundrysTables) {
+  ForEachRecordedRun(
+      [](const Lengths& lengths, int row_length, const Json& run) {
+        const Profile profile =
+            ProfilePacking(lengths, {row_length, 8, row_length / 100.0});
+        EXPECT_EQ(profile.ratio, run["ratio"]);
+        ASSERT_EQ(profile.entries.size(), run["profile"].size());
+        for (size_t i = 0; i < profile.entries.size(); ++i) {
+          const std::vector<double> expected = run["profile"][i];
+          EXPECT_EQ(profile.entries[i].ratio, expected[0]);
+          EXPECT_NEAR(100 * profile.entries[i].padding, expected[1], 1e-5);
+          EXPECT_NEAR(100 * profile.entries[i].waste, expected[2], 1e-5);
+        }
+      });
+}
+
+TEST(ProfileTest, EachRankFindsLlmFoundrysRatioOnItsSlice) {
+  ForEachRecordedRun([](const Lengths& lengths, int row_length,
+                        const Json& run) {
+    for (int rank = 0; rank < 4; ++rank) {
+      EXPECT_EQ(
+          ProfilePacking(lengths, {row_length, 32, row_length / 100.0, rank, 4})
+              .ratio,
+          run["four_ranks"][rank]);
+    }
+  });
+}
+
+TEST(ProfileTest, TheDefaultGridFitsShortExamples) {
+  const Lengths lengths = LengthsOf(std::vector(5000, 16), 512);
+  EXPECT_EQ(ProfilePacking(lengths, {512, 8}).ratio, 32);
+}
+
+TEST(ProfileTest, TooFewExamplesForAStepGiveOne) {
+  EXPECT_EQ(ProfilePacking(LengthsOf({5}, 512), {512, 8, {}, 1, 2}).ratio, 1);
+}
+
+TEST(PlannerTest, DenseNeedsNoMoreRowsThanTrl) {
+  ForEachRecordedRun(
+      [](const Lengths& lengths, int row_length, const Json& run) {
+        const PlanTotals plan = DryRun(Planner(lengths, {row_length, 8}));
+        EXPECT_LE(plan.rows, run["trl_rows"]);
+        if (lengths.count == 7000) {
+          EXPECT_EQ(plan.rows, (plan.tokens + row_length - 1) / row_length);
+        }
+      });
+}
+
+TEST(PlannerTest, RatioOneIsOneExampleARow) {
+  const PlanTotals plan =
+      DryRun(Planner(LengthsOf(std::vector(21, 2), 64), {64, 4, 1}));
+  EXPECT_EQ(plan.rows, 21);
+  EXPECT_EQ(plan.steps, 6);
+}
+
+TEST(PlannerTest, TheBacklogIsBoundedAtARatioThatIsTooHigh) {
+  Planner planner({[](int64_t) { return 60; }}, {64, 4, 3});
+  for (int step = 0; step < 1000; ++step)
+    ASSERT_EQ(planner.NextStep().size(), 4);
+  EXPECT_LT(planner.state().waiting.size(), 50);
+}
+
+TEST(PlannerTest, EveryExampleIsInExactlyOneRowOfOneRank) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE(trial);
+    const int row_length = 2 + random() % 200;
+    const int ranks = 1 + random() % 4;
+    std::vector<int> lengths(1 + random() % (trial % 10 == 0 ? 3000 : 100));
+    const int longest = 1 + random() % row_length;
+    for (int& length : lengths) length = 1 + random() % longest;
+    PlanOptions options{row_length, static_cast<int>(ranks + random() % 8)};
+    if (trial % 4 != 0) options.ratio = 1 + random() % 100 / 10.0;
+
+    const Lengths stream = LengthsOf(lengths, row_length);
+    std::vector<int> uses(lengths.size());
+    Planner planner(stream, options);
+    while (true) {
+      Planner restored(stream, options, planner.state());
+      const std::vector<Row> rows = planner.NextStep();
+      ASSERT_TRUE(restored.NextStep() == rows);
+      if (rows.empty()) break;
+      ASSERT_LE(rows.size(), options.rows_per_step);
+      for (int rank = 0; rank < ranks; ++rank) {
+        for (const Row& row : ShareOfRank(rows, rank, ranks)) {
+          int tokens = 0;
+          for (const Item& item : row.items) {
+            ++uses[item.position];
+            tokens += lengths[item.position];
+          }
+          ASSERT_EQ(row.tokens, tokens);
+          ASSERT_LE(tokens, row_length);
+        }
+      }
+    }
+    EXPECT_THAT(uses, testing::Each(1));
+  }
+}
+
+}  // namespace
+}  // namespace traind

@@ -1,0 +1,78 @@
+#include "worker/tokenizer/tokenizer.h"
+
+#include "common/test_util.h"
+#include "worker/hub/json_file.h"
+#include "worker/tokenizer/model_tokenizer.h"
+
+namespace traind {
+namespace {
+
+using Ids = std::vector<int32_t>;
+
+Path TestData(const std::string& name) {
+  return std::filesystem::absolute("worker/tokenizer/testdata/" + name +
+                                   ".json");
+}
+
+ModelTokenizer Load(const std::string& reference) {
+  return Unwrap(LoadTokenizer(reference, [](const std::string&) {}));
+}
+
+Ids Encode(Tokenizer& tokenizer, const std::string& text) {
+  Ids ids = tokenizer.start_ids();
+  EXPECT_EQ(tokenizer.Encode(text, ids), absl::OkStatus());
+  return ids;
+}
+
+TEST(TokenizerTest, GivesTheIdsOfHuggingFace) {
+  const Json expected = Unwrap(ReadJsonObject(TestData("expected")));
+  ASSERT_EQ(expected.size(), 5);
+  for (const auto& [structure, cases] : expected.items()) {
+    Tokenizer tokenizer = Load(TestData(structure)).tokenizer;
+    for (const Json& one : cases) {
+      EXPECT_EQ(Encode(tokenizer, one["text"]), one["ids"].get<Ids>())
+          << structure << ": " << one["text"];
+    }
+  }
+}
+
+TEST(TokenizerTest, CountsABookAsGpt2Does) {
+  const Path book = PublicData("text_en_austen.txt");
+  if (book.empty()) GTEST_SKIP() << "TRAIND_TEST_DATA is absent";
+  ModelTokenizer gpt2 = Load(PublicData("gpt2_tokenizer"));
+  const std::string text = Unwrap(ReadFile(book));
+  const Ids ids = Encode(gpt2.tokenizer, text);
+  EXPECT_EQ(ids.size(), 160921);
+  EXPECT_TRUE(gpt2.tokenizer.Decode(ids) == text);
+  EXPECT_EQ(gpt2.end_token, 50256);
+}
+
+TEST(TokenizerTest, BytesAreTheirOwnIds) {
+  ModelTokenizer bytes = Load("bytes");
+  EXPECT_EQ(Encode(bytes.tokenizer, "a é\n"), (Ids{97, 32, 0xC3, 0xA9, 10}));
+  EXPECT_EQ(Encode(bytes.tokenizer, "<|endoftext|>").size(), 13);
+  EXPECT_EQ(bytes.end_token, 256);
+  EXPECT_EQ(bytes.tokenizer.size(), 257);
+}
+
+TEST(TokenizerTest, RefusesByNameWhatItDoesNotImplement) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
+      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
+      {R"({"pre_tokenizer": null})", "ByteLevel"},
+      {R"({"model": {"type": "Unigram"}})", "Unigram"},
+      {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
+      {R"({"model": {"merges": ["no such"]}})", "no such"},
+      {R"({"model": {"vocab": {"a": -1}, "merges": []}})", "out of range"},
+      {R"({"model": {"vocab": {"a": "b"}}})", "not a tokenizer.json"},
+  };
+  for (const auto& [patch, message] : cases) {
+    Json file = Unwrap(ReadJsonObject(TestData("gpt2")));
+    file.merge_patch(Json::parse(patch));
+    EXPECT_THAT(Tokenizer::FromJson(file.dump(), "file").status(),
+                FailsWith(message));
+  }
+}
+
+}  // namespace
+}  // namespace traind

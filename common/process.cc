@@ -109,7 +109,7 @@ ExitStatus Process::Wait() {
 absl::StatusOr<Path> SiblingBinary(std::string_view name) {
   std::error_code error;
   const Path self = std::filesystem::read_symlink("/proc/self/exe", error);
-  const Path sibling = self.parent_path() / name;
+  Path sibling = self.parent_path() / name;
   if (error || !Exists(sibling)) {
     return Failure(name, " must be installed beside ", self.string());
   }

@@ -57,7 +57,7 @@ class FolderTest : public testing::Test {
   const Path& folder() const { return folder_->path(); }
 
   Path Write(std::string_view name, std::string_view contents) const {
-    const Path path = folder() / name;
+    Path path = folder() / name;
     EXPECT_EQ(MakeFolders(path.parent_path()), absl::OkStatus());
     EXPECT_EQ(WriteFileAtomically(path, contents), absl::OkStatus());
     return path;

@@ -71,6 +71,9 @@ TEST_F(SpecTest, FaultsInTheFileGiveTheLineAndTheKey) {
       {"replay: {sources: a.txt}", "replay.sources: expected a list"},
       {"model: {from: other}", ":3: model: the key is given twice"},
       {"trainer: {epochs: [1}", "job.yaml:3: "},
+      {"trainer:\n\tepochs: 1", "not tabs"},
+      {"```", "Markdown fence"},
+      {"trainer:\r  epoch: 1\r", ":4: trainer.epoch: unknown key"},
       {"---\nname: second", "expected one YAML document"},
       {"replay: &loop {fraction: *loop}", "nested too deeply"},
   };

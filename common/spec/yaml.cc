@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -249,6 +250,15 @@ absl::StatusOr<std::string> ApplyOverride(const std::string& assignment,
   return key;
 }
 
+// The parser's own messages do not name these.
+std::string_view GuessFault(std::string_view text) {
+  if (absl::StrContains(text, "\n\t")) return "; indent with spaces, not tabs";
+  if (absl::StrContains(text, "```")) return "; remove the Markdown fence";
+  if (absl::StrContains(text, "\u00A0"))
+    return "; the file has a no-break space";
+  return "";
+}
+
 // Writes parsed JSON in block style, without the fields that are not set.
 void Emit(const YAML::Node& node, bool keep_empty, YAML::Emitter& out) {
   if (node.IsMap()) {
@@ -283,8 +293,10 @@ void Emit(const YAML::Node& node, bool keep_empty, YAML::Emitter& out) {
 absl::StatusOr<v1::JobSpec> ParseSpec(
     const std::string& text, std::string_view origin,
     const std::vector<std::string>& overrides) {
+  const std::string unix_text =
+      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::vector<YAML::Node> documents = YAML::LoadAll(unix_text);
     std::erase_if(documents, [](const YAML::Node& n) { return n.IsNull(); });
     if (documents.size() != 1) {
       return BadSpec(origin, ": expected one YAML document, found ",
@@ -300,7 +312,8 @@ absl::StatusOr<v1::JobSpec> ParseSpec(
         Reader(origin, overridden).ReadMessage(documents[0], "", spec));
     return spec;
   } catch (const YAML::Exception& error) {
-    return BadSpec(origin, ":", error.mark.line + 1, ": ", error.msg);
+    return BadSpec(origin, ":", error.mark.line + 1, ": ", error.msg,
+                   GuessFault(unix_text));
   }
 }
 

@@ -15,7 +15,10 @@ cc_library(
         "dropout.cc",
     ],
     hdrs = ["kernels.h"],
-    defines = ["HWY_DISABLED_TARGETS=HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2"],
+    defines = [
+        # These add nothing that the kernels use, only compile time.
+        "HWY_DISABLED_TARGETS=\\(HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2\\)",
+    ],
     textual_hdrs = [
         "adamw.cc",
         "block_squares.cc",

@@ -1,5 +1,6 @@
 """Runs clang-tidy as one action a source file, so that Bazel caches the results."""
 
+load("@cuda//:defs.bzl", "CUDA_ROOT")
 load("@linters//:defs.bzl", "CLANG_TIDY")
 load("@packages//:defs.bzl", "PREFIX")
 load(":toolchain.bzl", "LANGUAGE_FLAGS")
@@ -13,17 +14,17 @@ _FLAGS = LANGUAGE_FLAGS + [
     "-DHWY_COMPILE_ONLY_STATIC",
 ]
 
-def _check(ctx, source, context):
+def _check(ctx, source, context, flags = [], inputs = []):
     marker = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
     args = ctx.actions.args()
     args.add_all([marker, CLANG_TIDY, "--quiet", "--config-file=" + ctx.file._config.path, source, "--"])
-    args.add_all(_FLAGS)
+    args.add_all(_FLAGS + flags)
     args.add_all(context.defines, format_each = "-D%s")
     args.add_all(context.local_defines, format_each = "-D%s")
     args.add_all(context.quote_includes, format_each = "-iquote%s")
     args.add_all(context.system_includes, format_each = "-isystem%s")
     ctx.actions.run_shell(
-        inputs = depset([source, ctx.file._config], transitive = [context.headers]),
+        inputs = depset([source, ctx.file._config] + inputs, transitive = [context.headers]),
         outputs = [marker],
         arguments = [args],
         command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
@@ -32,7 +33,17 @@ def _check(ctx, source, context):
     )
     return marker
 
+def _check_cuda(ctx):
+    # Clang includes this header of cuRAND's in all CUDA, and uses nothing in it.
+    stub = ctx.actions.declare_file("%s.tidy/curand_mtgp32_kernel.h" % ctx.label.name)
+    ctx.actions.write(stub, "")
+    flags = ["-xcuda", "--cuda-host-only", "-nocudalib", "--cuda-path=" + CUDA_ROOT, "-isystem" + stub.dirname]
+    deps = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.rule.attr.deps])
+    return _check(ctx, ctx.rule.file.src, deps.compilation_context, flags, [stub])
+
 def _clang_tidy_impl(target, ctx):
+    if ctx.rule.kind == "cuda_object":
+        return [OutputGroupInfo(clang_tidy = depset([_check_cuda(ctx)]))]
     if CcInfo not in target:
         return []
     return [OutputGroupInfo(clang_tidy = depset([

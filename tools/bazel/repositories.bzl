@@ -78,9 +78,10 @@ libtorch = repository_rule(implementation = _libtorch_impl)
 
 def _cuda_toolkit_impl(ctx):
     prefix = ctx.getenv("TRAIND_NVCC_ENV", "")
+    root = prefix + "/targets/x86_64-linux"
     if prefix:
-        ctx.symlink(prefix + "/targets/x86_64-linux/include", "include")
-    _define(ctx, NVCC = prefix + "/bin/nvcc")
+        ctx.symlink(root + "/include", "include")
+    _define(ctx, CUDA_ROOT = root, NVCC = prefix + "/bin/nvcc")
     ctx.symlink(Label(":cuda.BUILD"), "BUILD")
 
 cuda_toolkit = repository_rule(implementation = _cuda_toolkit_impl)

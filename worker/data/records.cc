@@ -40,6 +40,16 @@ absl::Status ForEachLine(
   return absl::OkStatus();
 }
 
+std::string_view GuessFault(std::string_view line) {
+  line = absl::StripAsciiWhitespace(line);
+  if (line.starts_with("```")) return "remove the Markdown fence";
+  if (line.starts_with('#') || line.starts_with("//"))
+    return "JSON has no comments";
+  if (line.ends_with(',') || line.ends_with(",}"))
+    return "remove the last comma";
+  return "each line must hold one whole object";
+}
+
 class JsonLineParser {
  public:
   explicit JsonLineParser(const v1::Columns& columns) : columns_(columns) {}
@@ -48,7 +58,7 @@ class JsonLineParser {
     dom::element root;
     if (const auto error = parser_.parse(line.data(), line.size()).get(root)) {
       if (error == simdjson::UTF8_ERROR) return Failure(kNotUtf8);
-      return Failure("not valid JSON; each line must hold one whole object");
+      return Failure("not valid JSON; ", GuessFault(line));
     }
     if (root.get(object_)) return Failure("expected a JSON object");
     if (columns_.ByteSizeLong() == 0) RETURN_IF_ERROR(DetectColumns());
@@ -157,7 +167,7 @@ absl::Status ReadText(const v1::SourceSpec& source, std::string_view contents,
   const auto emit = [&](size_t size, bool last) {
     record.text = std::string_view(pending).substr(0, size);
     record.last_piece = last;
-    const absl::Status status =
+    absl::Status status =
         IsBlank(record.text) ? absl::OkStatus() : visit(record);
     pending.erase(0, size);
     record.first_piece = last;

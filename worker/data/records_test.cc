@@ -54,6 +54,12 @@ TEST(RecordsTest, ABadRecordGivesItsFileLineAndReason) {
                   "a.jsonl:9: 'text' is missing; the keys are [y]"));
 }
 
+TEST(RecordsTest, UsualSlipsInJsonAreNamed) {
+  EXPECT_THAT(Read("a.jsonl", "```json\n// note\n{\"text\": \"a\"},"),
+              ElementsAre(HasSubstr("fence"), HasSubstr("comments"),
+                          HasSubstr("comma")));
+}
+
 TEST(RecordsTest, ATextFileIsOneDocumentOrOneAParagraph) {
   for (const char* contents : {"a\nb\n\n\nc\n",
                                "\xEF\xBB\xBF"

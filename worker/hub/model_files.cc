@@ -78,7 +78,7 @@ class HubFiles : public ModelFiles {
   }
 
   absl::StatusOr<std::optional<Path>> Find(const std::string& name) override {
-    const Path link = folder_ / "snapshots" / commit_ / name;
+    Path link = folder_ / "snapshots" / commit_ / name;
     const Path absent = folder_ / ".no_exist" / commit_ / name;
     if (Exists(link)) return link;
     if (Exists(absent) || !reachable_.ok()) return std::nullopt;

@@ -40,7 +40,7 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
     if (type != family.model_type) continue;
     reader.Require(!reader.Has("quantization_config"), "quantization_config",
                    "quantised weights are not supported");
-    const Architecture architecture = family.describe(reader);
+    Architecture architecture = family.describe(reader);
     if (hand_written) {
       RETURN_IF_ERROR(RefuseUnknownKeys(config, reader.known_keys()));
     }

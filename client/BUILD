@@ -16,6 +16,7 @@ cc_library(
         "//common:job_state",
         "//common:rpc",
         "//common:status",
+        "//common:text",
         "//proto:job",
         "//proto:job_service_grpc",
     ],
@@ -45,7 +46,11 @@ cc_library(
 
 cc_library(
     name = "commands",
-    srcs = ["commands.cc"],
+    srcs = [
+        "commands.cc",
+        "interrupts.cc",
+        "interrupts.h",
+    ],
     hdrs = ["commands.h"],
     deps = [
         ":client",

@@ -4,6 +4,7 @@
 
 #include "common/job_state.h"
 #include "common/rpc.h"
+#include "common/text.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
 namespace traind {
@@ -62,6 +63,11 @@ Client::~Client() = default;
 
 absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec,
                                        const std::string& output_dir) const {
+  if (Printable(output_dir) != output_dir) {
+    return BadSpec(
+        "the output folder's path must be valid UTF-8, without control "
+        "characters");
+  }
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
   request.set_output_dir(output_dir);

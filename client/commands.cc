@@ -4,16 +4,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
+#include <future>
 #include <iostream>
 #include <memory>
-#include <thread>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/client.h"
 #include "client/display.h"
+#include "client/interrupts.h"
 #include "client/local_coordinator.h"
 #include "common/hardware.h"
 #include "common/proto_json.h"
@@ -81,38 +81,12 @@ absl::Status PrintJob(const absl::StatusOr<v1::Job>& job, bool json) {
   return job.status();
 }
 
-sigset_t Interrupts() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  return signals;
-}
-
-// The caller has blocked Interrupts(). One of them cancels the job, and a
-// second ends the process at once.
-std::jthread CancelOnInterrupt(const Client& client, const std::string& id) {
-  return std::jthread([&client, id](const std::stop_token& stop) {
-    const sigset_t signals = Interrupts();
-    const timespec poll{.tv_nsec = 50'000'000};
-    bool cancelled = false;
-    while (!stop.stop_requested()) {
-      if (sigtimedwait(&signals, nullptr, &poll) < 0) continue;
-      if (std::exchange(cancelled, true)) _exit(kExitFailed);
-      // The watch will report a lost coordinator, or a job that ended first.
-      client.Cancel(id).IgnoreError();
-    }
-  });
-}
-
 }  // namespace
 
 absl::Status RunCommand(const Invocation& invocation) {
   ASSIGN_OR_RETURN(v1::JobSpec spec,
                    LoadSpec(invocation.spec, invocation.overrides));
-  // Before any thread starts, so that all of them inherit it.
-  const sigset_t interrupts = Interrupts();
-  pthread_sigmask(SIG_BLOCK, &interrupts, nullptr);
+  HoldInterrupts();
 
   std::string output_dir = invocation.output_dir;
   std::unique_ptr<TemporaryFolder> state;
@@ -130,10 +104,18 @@ absl::Status RunCommand(const Invocation& invocation) {
       const Endpoint endpoint,
       coordinator ? coordinator->endpoint() : ConfiguredEndpoint(invocation));
   const Client client(endpoint);
-  ASSIGN_OR_RETURN(v1::Job job,
-                   client.Submit(spec, AbsoluteOrEmpty(output_dir)));
+  std::promise<std::string> submitted;
+  const InterruptWatcher watcher(
+      // The watch will report a lost coordinator, or a job that ended first.
+      [&client, id = submitted.get_future().share()] {
+        if (!id.get().empty()) client.Cancel(id.get()).IgnoreError();
+      },
+      [&state] { state.reset(); });
+  const absl::StatusOr<v1::Job> accepted =
+      client.Submit(spec, AbsoluteOrEmpty(output_dir));
+  submitted.set_value(accepted.ok() ? accepted->id() : "");
+  ASSIGN_OR_RETURN(v1::Job job, accepted);
   if (!coordinator) std::cerr << "Submitted job " << job.id() << "\n";
-  const std::jthread canceller = CancelOnInterrupt(client, job.id());
   ASSIGN_OR_RETURN(job, ShowProgress(client, job.id()));
   return PrintResult(job, invocation.json);
 }

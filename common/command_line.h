@@ -15,7 +15,10 @@
 namespace traind {
 
 // Prints an error as one message.
-inline int ReportAndExitCode(const absl::Status& status) {
+inline int ReportAndExitCode(absl::Status status) {
+  if (!std::cout.flush()) {
+    status.Update(Failure("cannot write to standard output"));
+  }
   if (!status.ok())
     std::cerr << "Error: " << Printable(status.message()) << "\n";
   return ExitCodeFor(status);

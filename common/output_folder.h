@@ -25,8 +25,10 @@ class OutputFolder {
   // that traind did not write. What an unfinished job left is no obstacle.
   absl::Status CheckUsable() const;
 
-  // Creates the folder, clears what an unfinished job left, and makes the
-  // caller its only writer for as long as it holds the result.
+  // Makes the caller the only writer for as long as it holds the result.
+  absl::StatusOr<File> Lock() const;
+
+  // Creates and locks the folder, and clears what an unfinished job left.
   absl::StatusOr<File> Claim() const;
 
  private:

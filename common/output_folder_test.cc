@@ -12,10 +12,15 @@ TEST_F(OutputFolderTest, HasOneWriterAtATime) {
   {
     const File claim = Unwrap(output.Claim());
     EXPECT_THAT(output.Claim().status(), FailsWith("another job is writing"));
-    Write("out/summary.json", "of a job that failed");
+    for (const Path& path :
+         {output.summary(), output.spec(), output.RankLog(1, 0)}) {
+      Write(path.string(), "of a job that failed");
+    }
   }
   ASSERT_OK(output.Claim().status());
   EXPECT_FALSE(Exists(output.summary()));
+  EXPECT_FALSE(Exists(output.RankLog(1, 0)));
+  EXPECT_TRUE(Exists(output.spec()));
 }
 
 TEST_F(OutputFolderTest, NeverOverwritesAModel) {

@@ -19,8 +19,9 @@ void Authorize(grpc::ClientContext& context, std::string_view token) {
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  return {code, status.error_message().empty() ? absl::StatusCodeToString(code)
+                                               : status.error_message()};
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {

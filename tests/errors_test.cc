@@ -59,11 +59,54 @@ TEST_F(ErrorsTest, ABrokenLine) {
   EXPECT_EQ(Summary("out")["state"], "FAILED");
 }
 
-TEST_F(ErrorsTest, Divergence) {
-  ExpectError(Trainctl({"run", spec_, "--output-dir", folder() / "out"},
-                       {"trainer.learning_rate=1e30"}),
-              1, "training diverged");
-  EXPECT_FALSE(Exists(folder() / "out/model"));
+TEST_F(ErrorsTest, DivergenceAtAnyStep) {
+  for (const char* steps :
+       {"trainer.train_steps=1", "trainer.train_steps=30"}) {
+    ExpectError(Trainctl({"run", spec_, "--output-dir", folder() / "out"},
+                         {"trainer.learning_rate=1e30", steps}),
+                1, "training diverged");
+    EXPECT_FALSE(Exists(folder() / "out/model"));
+  }
+}
+
+TEST_F(ErrorsTest, WhatTheApiCannotCarry) {
+  ExpectRefused(
+      {"model.config.x=" + std::string(47, '[') + std::string(47, ']')}, 2,
+      "model.config: ");
+  ExpectError(Trainctl({"run", spec_, "--output-dir", folder() / "\xFF"}), 2,
+              "must be valid UTF-8");
+}
+
+TEST_F(ErrorsTest, AResultThatCannotBeWritten) {
+  const auto run = Unwrap(
+      Process::Start({.command = {Binary("trainctl"), "data", "show", spec_},
+                      .stdout_path = "/dev/full"}));
+  EXPECT_EQ(run->Wait().code, 1);
+}
+
+TEST_F(ErrorsTest, AKeyWithoutEffectGivesANotice) {
+  const Arguments plain = {"replay=null", "data.train=[{path: prose.txt}]"};
+  const auto notices = [&](const std::string& assignment) {
+    Arguments overrides = plain;
+    overrides.push_back(assignment);
+    return Trainctl({"validate", spec_}, overrides).err;
+  };
+  EXPECT_EQ(notices("data.attention=window"), "");
+  for (const std::string assignment :
+       {"model.config.dtype=bfloat16", "data.overlong=fail",
+        "data.on_bad_record=skip", "eval.max_tokens=5"}) {
+    EXPECT_THAT(notices(assignment),
+                testing::HasSubstr(assignment.substr(0, assignment.find('=')) +
+                                   " has no effect"));
+  }
+  EXPECT_THAT(
+      Trainctl({"validate", spec_}, {"data.attention=window",
+                                     "replay.reshuffle=false", "replay.seed=1"})
+          .err,
+      testing::ContainsRegex("data.attention has no.*replay.seed has no"));
+  EXPECT_THAT(
+      Trainctl({"validate", spec_}, {"replay.sources.0.sample=window"}).err,
+      testing::HasSubstr("of the trained tokens"));
 }
 
 TEST_F(ErrorsTest, BadUsage) {

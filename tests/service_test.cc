@@ -145,6 +145,7 @@ TEST_F(ServiceTest, AKilledCoordinatorLeavesNoRankAndKeepsItsJobs) {
   StartCoordinator();
   EXPECT_THAT(Call({"wait", running}).err,
               HasSubstr("the coordinator stopped"));
+  EXPECT_EQ(Summary(Get(running)["output_dir"])["state"], "FAILED");
   EXPECT_EQ(Call({"wait", queued}).code, 0);
 }
 
@@ -194,7 +195,8 @@ int CountProcessesIn(const Path& folder) {
 }
 
 TEST_F(SystemTest, NothingOutlivesRun) {
-  for (const int signal : {SIGINT, SIGKILL}) {
+  std::signal(SIGHUP, SIG_DFL);
+  for (const int signal : {SIGINT, SIGHUP, SIGKILL}) {
     const Path output = folder() / absl::StrCat("out", signal);
     const Command run =
         Start({"run", spec_, "--output-dir", output}, {kEndless});
@@ -203,10 +205,24 @@ TEST_F(SystemTest, NothingOutlivesRun) {
     }));
     EXPECT_EQ(CountProcessesIn(folder()), 4);
     run.process->Signal(signal);
-    EXPECT_EQ(run.Wait().code, signal == SIGINT ? 1 : -SIGKILL);
+    EXPECT_EQ(run.Wait().code, signal == SIGKILL ? -SIGKILL : 1);
     EXPECT_TRUE(Eventually([&] { return CountProcessesIn(folder()) == 0; }));
   }
-  EXPECT_EQ(Summary(absl::StrCat("out", SIGINT))["state"], "CANCELLED");
+  for (const int signal : {SIGINT, SIGHUP}) {
+    EXPECT_EQ(Summary(absl::StrCat("out", signal))["state"], "CANCELLED");
+  }
+}
+
+TEST_F(ServiceTest, ASecondInterruptEndsRunThoughTheCoordinatorHangs) {
+  const Command run =
+      Start({"run", spec_, "--config", state_ / "client.yaml"}, {kEndless});
+  ASSERT_TRUE(Eventually(
+      [&] { return absl::StrContains(Unwrap(ReadFile(run.err)), "step 1/"); }));
+  coordinator_->process().Signal(SIGSTOP);
+  run.process->Signal(SIGINT);
+  run.process->Signal(SIGTERM);
+  EXPECT_EQ(run.Wait().code, 1);
+  coordinator_->process().Signal(SIGCONT);
 }
 
 }  // namespace

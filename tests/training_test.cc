@@ -66,6 +66,12 @@ TEST_F(TrainingTest, TheMainJobLearnsAndAccountsForEveryToken) {
   EXPECT_EQ(sums["tokens"], stats["tokens"]);
   EXPECT_EQ(sums["trained_tokens"], stats["trained_tokens"]);
 
+  const Path written = folder() / "main/spec.yaml";
+  for (const char* part : {"vocab_size: 257", "template: ", "response: "}) {
+    EXPECT_THAT(Unwrap(ReadFile(written)), HasSubstr(part));
+  }
+  EXPECT_EQ(Trainctl({"data", "stats", written, "-o", "json"}).json(), stats);
+
   // The next job starts where this one ended.
   Train("next", {"model={from: main}", "trainer.train_steps=1"});
   EXPECT_EQ(Summary("next")["eval"]["orders"]["before"],
@@ -141,6 +147,14 @@ TEST_F(TrainingTest, ClippingScalesTheGradient) {
 TEST_F(TrainingTest, TrainTokensEndsAtTheStepThatReachesThem) {
   Train("tokens", {"trainer.train_tokens=5000", "data.packing_ratio=dense"});
   EXPECT_EQ(Summary("tokens")["steps"], 3);
+}
+
+TEST_F(TrainingTest, DataStatsCountsTheCutsOfOneEpoch) {
+  const Json stats = Trainctl({"data", "stats", spec_, "-o", "json"},
+                              {"data.max_seq_len=8", "replay.fraction=0.01",
+                               "data.train.0.train_on=all"})
+                         .json();
+  EXPECT_EQ(stats["truncated_examples"], stats["examples"]);
 }
 
 TEST_F(TrainingTest, DataShowGivesTheStream) {

@@ -33,11 +33,11 @@ DataStats Measure(const JobInputs& inputs) {
   for (int64_t position = 0; position < stats.examples; ++position) {
     const Sample sample = inputs.dataset().At(position);
     stats.replay_examples += sample.replay;
+    stats.truncated_examples += sample.source->IsTruncated(sample.number);
     stats.tokens += sample.Length();
     stats.trained_tokens += sample.Read().TrainedTokens();
   }
   for (const Source* source : inputs.dataset().TrainingSources()) {
-    stats.truncated_examples += source->CountTruncated();
     stats.skipped_examples += source->skipped();
   }
   for (int rank = 0; rank < inputs.spec().resources().ranks(); ++rank) {

@@ -14,6 +14,7 @@
 #include "common/text.h"
 #include "worker/inspect.h"
 #include "worker/model/safetensors.h"
+#include "worker/train/notices.h"
 #include "worker/train/rank.h"
 
 namespace traind {
@@ -69,6 +70,7 @@ int Main(int argc, char** argv) {
 
   const auto inputs = LoadInputs(inspect.spec);
   if (!inputs.ok()) return ReportAndExitCode(inputs.status());
+  for (const std::string& line : Notices(**inputs)) NotifyUser(line);
   if (inspect.stats->parsed()) {
     PrintDataStats(**inputs, flags.json(), std::cout);
   } else if (inspect.show->parsed()) {
@@ -76,7 +78,7 @@ int Main(int argc, char** argv) {
   } else {
     PrintValid(**inputs, flags.json(), std::cout);
   }
-  return 0;
+  return ReportAndExitCode(absl::OkStatus());
 }
 
 }  // namespace

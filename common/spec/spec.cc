@@ -60,7 +60,7 @@ void FillData(v1::DataSpec& data) {
 void FillReplay(v1::ReplaySpec& replay) {
   if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
   if (!replay.has_reshuffle()) replay.set_reshuffle(true);
-  if (!replay.has_seed()) replay.set_seed(1234);
+  if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
 }
 
 void FillTrainer(bool fresh_weights, v1::TrainerSpec& trainer) {
@@ -149,7 +149,7 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   FillTrainer(fresh_weights, *spec.mutable_trainer());
   Default(spec.mutable_resources()->mutable_device(), "auto");
   if (!spec.eval().has_max_tokens()) {
-    spec.mutable_eval()->set_max_tokens(10'000'000);
+    spec.mutable_eval()->set_max_tokens(kDefaultEvalTokens);
   }
   return ValidateSpec(spec);
 }

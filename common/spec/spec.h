@@ -13,6 +13,8 @@
 namespace traind {
 
 inline constexpr std::string_view kBytesTokenizer = "bytes";
+inline constexpr int64_t kDefaultReplaySeed = 1234;
+inline constexpr int64_t kDefaultEvalTokens = 10'000'000;
 
 // Reads, overrides and completes a spec file. Paths in it start at its folder.
 absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,

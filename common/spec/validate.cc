@@ -14,18 +14,25 @@ namespace {
 
 namespace pb = google::protobuf;
 
-bool IsJson(const pb::Value& value);
+// Deeper nesting could exceed what protobuf parses.
+constexpr int kMaxConfigDepth = 16;
 
-bool IsJson(const pb::Struct& object) {
-  return std::ranges::all_of(
-      object.fields(), [](const auto& field) { return IsJson(field.second); });
+bool IsJson(const pb::Value& value, int depth);
+
+bool IsJson(const pb::Struct& object, int depth) {
+  return std::ranges::all_of(object.fields(), [&](const auto& field) {
+    return IsJson(field.second, depth + 1);
+  });
 }
 
-bool IsJson(const pb::Value& value) {
-  return value.kind_case() != pb::Value::KIND_NOT_SET &&
-         std::isfinite(value.number_value()) && IsJson(value.struct_value()) &&
-         std::ranges::all_of(value.list_value().values(),
-                             [](const pb::Value& v) { return IsJson(v); });
+bool IsJson(const pb::Value& value, int depth) {
+  return depth <= kMaxConfigDepth &&
+         value.kind_case() != pb::Value::KIND_NOT_SET &&
+         std::isfinite(value.number_value()) &&
+         IsJson(value.struct_value(), depth) &&
+         std::ranges::all_of(
+             value.list_value().values(),
+             [&](const pb::Value& item) { return IsJson(item, depth + 1); });
 }
 
 // Keeps the first fault. The comparisons are written to fail on NaN.
@@ -55,8 +62,8 @@ class Validator {
   void CheckModel(const v1::ModelSpec& model) {
     Require(model.from().empty() == model.has_config(), "model",
             "needs exactly one of `from` and `config`");
-    Require(IsJson(model.config()), "model.config",
-            "holds a value that JSON cannot");
+    Require(IsJson(model.config(), 0), "model.config",
+            "is nested too deeply, or holds a value that JSON cannot");
     for (const auto& [key, reference] :
          {std::pair("model.from", model.from()),
           std::pair("model.tokenizer", model.tokenizer())}) {

@@ -48,6 +48,23 @@ v1::Failure FailureOf(const absl::Status& status) {
   return failure;
 }
 
+void WriteSummary(const Job& job, v1::Summary summary) {
+  summary.set_steps(job.step());
+  LogIfError(job, WriteFileAtomically(OutputFolder(job.output_dir()).summary(),
+                                      ToJson(summary, /*indent=*/true) + "\n"));
+}
+
+// For a job that an earlier coordinator launched and never concluded. Another
+// job may have had the folder since.
+void WriteLateSummary(const Job& job, Job::State state) {
+  const OutputFolder output(job.output_dir());
+  const absl::StatusOr<File> lock = output.Lock();
+  if (!lock.ok() || Exists(output.summary())) return;
+  v1::Summary summary;
+  summary.set_state(state);
+  WriteSummary(job, summary);
+}
+
 int RanksOf(const Job& job) { return job.spec().resources().ranks(); }
 
 absl::Status CheckFits(const Job& job, const Scheduler::Options& options) {
@@ -76,8 +93,10 @@ absl::Status Scheduler::Start(std::string address) {
     if (runnable.ok()) {
       queue_.push_back(std::move(job));
     } else if (job.state() == Job::CANCELLING) {
+      WriteLateSummary(job, Job::CANCELLED);
       RETURN_IF_ERROR(Move(job, Job::CANCELLED, ""));
     } else {
+      if (job.attempt() > 0) WriteLateSummary(job, Job::FAILED);
       job.set_failure_cause(FailureOf(runnable).cause());
       RETURN_IF_ERROR(Move(job, Job::FAILED, std::string(runnable.message())));
     }
@@ -298,9 +317,7 @@ void Scheduler::Conclude(Attempt& attempt) {
     job.set_failure_cause(failure.cause());
     message = failure.message();
   }
-  summary.set_steps(job.step());
-  LogIfError(job, WriteFileAtomically(OutputFolder(job.output_dir()).summary(),
-                                      ToJson(summary, /*indent=*/true) + "\n"));
+  WriteSummary(job, summary);
   // Whoever sees the final state may use the folder at once.
   attempt.output_claim.reset();
   LogIfError(job, Move(job, summary.state(), message));

@@ -45,9 +45,14 @@ std::optional<std::string> RecogniseChatMl(std::string jinja) {
 
 }  // namespace
 
+std::string TemplateName(std::string_view name, const ModelTokenizer& model) {
+  if (!name.empty()) return std::string(name);
+  return model.chat_template.empty() ? "plain" : "chatml";
+}
+
 absl::StatusOr<ChatTemplate> ChooseTemplate(std::string_view name,
                                             const ModelTokenizer& model) {
-  if (name == "plain" || (name.empty() && model.chat_template.empty())) {
+  if (TemplateName(name, model) == "plain") {
     return ChatTemplate{.start_ids = model.tokenizer.start_ids(),
                         .after_prompt = "\n",
                         .stop_token = model.end_token};

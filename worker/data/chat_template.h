@@ -25,6 +25,7 @@ struct ChatTemplate {
 
 // `name` is a source's `template`. Empty means the model's own, which must be
 // one that is recognised, and plain if the model has none.
+std::string TemplateName(std::string_view name, const ModelTokenizer& model);
 absl::StatusOr<ChatTemplate> ChooseTemplate(std::string_view name,
                                             const ModelTokenizer& model);
 

@@ -32,12 +32,12 @@ std::vector<int64_t> Weights(const std::vector<Source>& sources) {
 
 }  // namespace
 
-absl::StatusOr<Dataset> Dataset::Load(const v1::JobSpec& spec,
+absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                       ModelTokenizer& tokenizer,
                                       int64_t vocabulary_size,
                                       const Notify& notify) {
   Dataset dataset;
-  const auto load_one = [&](const v1::SourceSpec& entry,
+  const auto load_one = [&](v1::SourceSpec& entry,
                             std::vector<Source>& sources) -> absl::Status {
     ASSIGN_OR_RETURN(Shard shard,
                      LoadShard(entry, spec.data(), tokenizer, notify));
@@ -56,7 +56,7 @@ absl::StatusOr<Dataset> Dataset::Load(const v1::JobSpec& spec,
     sources.push_back(std::move(source));
     return absl::OkStatus();
   };
-  const auto load = [&](std::string_view key, const SourceSpecs& entries,
+  const auto load = [&](std::string_view key, SourceSpecs& entries,
                         std::vector<Source>& sources) {
     for (int i = 0; i < entries.size(); ++i) {
       RETURN_IF_ERROR(Annotate(load_one(entries[i], sources),
@@ -64,11 +64,15 @@ absl::StatusOr<Dataset> Dataset::Load(const v1::JobSpec& spec,
     }
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(
-      load("data.train", spec.data().train(), dataset.new_.sources));
-  RETURN_IF_ERROR(load("data.eval", spec.data().eval(), dataset.held_out_));
-  RETURN_IF_ERROR(
-      load("replay.sources", spec.replay().sources(), dataset.replay_.sources));
+  RETURN_IF_ERROR(load("data.train", *spec.mutable_data()->mutable_train(),
+                       dataset.new_.sources));
+  RETURN_IF_ERROR(load("data.eval", *spec.mutable_data()->mutable_eval(),
+                       dataset.held_out_));
+  if (spec.has_replay()) {
+    RETURN_IF_ERROR(load("replay.sources",
+                         *spec.mutable_replay()->mutable_sources(),
+                         dataset.replay_.sources));
+  }
 
   dataset.new_.weights = Weights(dataset.new_.sources);
   dataset.new_.shuffle = spec.data().shuffle();

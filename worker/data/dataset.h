@@ -28,9 +28,9 @@ struct Sample {
 // Thread-safe.
 class Dataset {
  public:
-  // `spec` is complete, with `data.max_seq_len` set. A token id from
-  // `vocabulary_size` up is an error.
-  static absl::StatusOr<Dataset> Load(const v1::JobSpec& spec,
+  // `spec` is complete, with `data.max_seq_len` set; this fills in the sources'
+  // defaults. A token id from `vocabulary_size` up is an error.
+  static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       ModelTokenizer& tokenizer,
                                       int64_t vocabulary_size,
                                       const Notify& notify);

@@ -36,8 +36,8 @@ class DatasetTest : public FolderTest {
     const Path spec = Write("job.yaml",
                             "model: {from: unused}\ndata: {max_seq_len: 16, "
                             "train: [{path: a.jsonl}]}");
-    return Dataset::Load(Unwrap(LoadSpec(spec, overrides)), tokenizer_, 257,
-                         Ignore);
+    v1::JobSpec job = Unwrap(LoadSpec(spec, overrides));
+    return Dataset::Load(job, tokenizer_, 257, Ignore);
   }
 
   // Such as "a3", for positions [begin, end).
@@ -102,8 +102,9 @@ TEST_F(DatasetTest, BadRecordsAreSkippedOnlyAsFarAsAllowed) {
   const Dataset lenient = Unwrap(
       Load({"data.on_bad_record=skip", "data.max_skipped_fraction=0.5"}));
   EXPECT_EQ(lenient.TrainingSources()[0]->skipped(), 1);
-  EXPECT_THAT(Load({"data.on_bad_record=skip"}).status(),
-              FailsWith("1 of 2 records"));
+  EXPECT_THAT(
+      Load({"data.on_bad_record=skip"}).status(),
+      testing::AllOf(FailsWith("1 of 2 records"), FailsWith("a.jsonl:2: not")));
   EXPECT_THAT(Load().status(), FailsWith("a.jsonl:2: not valid JSON"));
 }
 

@@ -74,6 +74,8 @@ class JsonLineParser {
     return record;
   }
 
+  const v1::Columns& columns() const { return columns_; }
+
  private:
   absl::Status DetectColumns() {
     for (const auto& [prompt, response] :
@@ -194,6 +196,16 @@ absl::Status ReadText(const v1::SourceSpec& source, std::string_view contents,
 }
 
 }  // namespace
+
+v1::Columns ColumnsOf(const v1::SourceSpec& source, std::string_view contents) {
+  JsonLineParser parser(source.columns());
+  ForEachLine(contents, [&](int64_t, std::string_view line) {
+    parser.Parse(line).IgnoreError();
+    return parser.columns().ByteSizeLong() == 0 ? absl::OkStatus()
+                                                : absl::CancelledError();
+  }).IgnoreError();
+  return parser.columns();
+}
 
 absl::StatusOr<FileFormat> DetectFormat(const Path& path,
                                         std::string_view contents) {

@@ -32,6 +32,10 @@ using RecordVisitor =
 
 enum class FileFormat { kJsonLines, kText };
 
+// What a JSON Lines file is read by: the source's columns, else those that the
+// first fitting record has.
+v1::Columns ColumnsOf(const v1::SourceSpec& source, std::string_view contents);
+
 // By the extension, else by the first character. Names a format or an encoding
 // that it cannot read.
 absl::StatusOr<FileFormat> DetectFormat(const Path& path,

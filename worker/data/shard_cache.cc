@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/text.h"
 #include "worker/data/chat_template.h"
 #include "worker/data/records.h"
 
@@ -113,18 +114,13 @@ absl::Status Tokenise(const v1::SourceSpec& source, const v1::DataSpec& data,
   return writer.Finish(has_prompts, bad_records);
 }
 
-}  // namespace
-
-absl::StatusOr<Shard> LoadShard(const v1::SourceSpec& source,
-                                const v1::DataSpec& data,
-                                ModelTokenizer& tokenizer,
-                                const Notify& notify) {
-  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(source.path()));
-  ASSIGN_OR_RETURN(const FileFormat format,
-                   DetectFormat(source.path(), file.bytes()));
+absl::StatusOr<Shard> OpenOrBuild(const v1::SourceSpec& source,
+                                  const v1::DataSpec& data, FileFormat format,
+                                  std::string_view contents,
+                                  ModelTokenizer& tokenizer,
+                                  const Notify& notify) {
   const Path folder = UserCacheFolder() / "traind" / "shards";
-  const std::string key =
-      CacheKey(source, data, format, file.bytes(), tokenizer);
+  const std::string key = CacheKey(source, data, format, contents, tokenizer);
   const Path path = folder / (key + ".shard");
   if (auto cached = Shard::Open(path); cached.ok()) return cached;
 
@@ -133,8 +129,51 @@ absl::StatusOr<Shard> LoadShard(const v1::SourceSpec& source,
                    File::Lock(folder / (key + ".lock"), /*wait=*/true));
   if (auto cached = Shard::Open(path); cached.ok()) return cached;
   RETURN_IF_ERROR(
-      Tokenise(source, data, format, file.bytes(), tokenizer, path, notify));
+      Tokenise(source, data, format, contents, tokenizer, path, notify));
   return Shard::Open(path);
+}
+
+absl::Status CheckBadRecords(const v1::SourceSpec& source,
+                             const v1::DataSpec& data, FileFormat format,
+                             std::string_view contents,
+                             const ShardFooter& footer) {
+  const int64_t records = footer.documents + footer.bad_records;
+  if (footer.bad_records <= data.max_skipped_fraction() * records) {
+    return absl::OkStatus();
+  }
+  const absl::Status first = ReadRecords(
+      source, format, contents,
+      [](const absl::StatusOr<Record>& record) { return record.status(); });
+  return Failure(footer.bad_records, " of ", records,
+                 " records are bad, and data.max_skipped_fraction allows ",
+                 FormatShare(data.max_skipped_fraction()), "; the first is ",
+                 first.message());
+}
+
+}  // namespace
+
+absl::StatusOr<Shard> LoadShard(v1::SourceSpec& source,
+                                const v1::DataSpec& data,
+                                ModelTokenizer& tokenizer,
+                                const Notify& notify) {
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(source.path()));
+  const std::string_view contents = file.bytes();
+  ASSIGN_OR_RETURN(const FileFormat format,
+                   DetectFormat(source.path(), contents));
+  ASSIGN_OR_RETURN(Shard shard, OpenOrBuild(source, data, format, contents,
+                                            tokenizer, notify));
+  RETURN_IF_ERROR(
+      CheckBadRecords(source, data, format, contents, shard.footer()));
+  if (format == FileFormat::kJsonLines) {
+    *source.mutable_columns() = ColumnsOf(source, contents);
+  }
+  if (shard.footer().has_prompts) {
+    source.set_template_(TemplateName(source.template_(), tokenizer));
+    if (source.train_on().empty()) source.set_train_on("response");
+  } else if (source.sample().empty()) {
+    source.set_sample("window");
+  }
+  return shard;
 }
 
 }  // namespace traind

@@ -12,7 +12,9 @@ namespace traind {
 // Returns a source's shard from the user's cache, and tokenises the file first
 // if the shard is absent or damaged. Processes may call it at the same time:
 // one does the work while the others wait.
-absl::StatusOr<Shard> LoadShard(const v1::SourceSpec& source,
+// Fills in those of the source's defaults that depend on the file and the
+// model.
+absl::StatusOr<Shard> LoadShard(v1::SourceSpec& source,
                                 const v1::DataSpec& data,
                                 ModelTokenizer& tokenizer,
                                 const Notify& notify);

@@ -5,8 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "common/text.h"
-
 namespace traind {
 
 absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
@@ -20,12 +18,6 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
       (!spec.template_().empty() || spec.train_on() == "response")) {
     return BadSpec("`template` and `train_on: response` need prompts, and ",
                    spec.path(), " holds text");
-  }
-  const int64_t records = footer.documents + footer.bad_records;
-  if (footer.bad_records > data.max_skipped_fraction() * records) {
-    return Failure(spec.path(), ": ", footer.bad_records, " of ", records,
-                   " records are bad, and data.max_skipped_fraction allows ",
-                   FormatShare(data.max_skipped_fraction()));
   }
 
   Source source;
@@ -95,7 +87,7 @@ absl::StatusOr<Source> Source::HoldOut(double fraction) {
 int64_t Source::CountTruncated() const {
   int64_t count = 0;
   for (int64_t sample = 0; sample < size(); ++sample) {
-    count += Locate(IndexInFile(sample)).size > row_length_;
+    count += IsTruncated(sample);
   }
   return count;
 }

@@ -28,7 +28,12 @@ class Source {
   uint64_t content_hash() const { return shard_.footer().content_hash; }
   bool has_prompts() const { return shard_.footer().has_prompts != 0; }
   int64_t size() const { return kept_ ? kept_->size() : all_samples_; }
-  // Samples that were cut to the row's length.
+  bool has_columns() const { return spec_.has_columns(); }
+  bool windows() const { return windows_; }
+  // Whether the sample is cut to the row's length.
+  bool IsTruncated(int64_t sample) const {
+    return Locate(IndexInFile(sample)).size > row_length_;
+  }
   int64_t CountTruncated() const;
   // Bad records, and samples that were dropped or had nothing to train on.
   int64_t skipped() const { return skipped_; }

@@ -81,7 +81,13 @@ class HubFiles : public ModelFiles {
     Path link = folder_ / "snapshots" / commit_ / name;
     const Path absent = folder_ / ".no_exist" / commit_ / name;
     if (Exists(link)) return link;
-    if (Exists(absent) || !reachable_.ok()) return std::nullopt;
+    if (Exists(absent)) return std::nullopt;
+    if (!reachable_.ok()) {
+      // huggingface_hub records only the absences that it has asked about.
+      notify_(absl::StrCat("Notice: the hub is out of reach, and ", reference(),
+                           "/", name, " is not cached; taking it as absent"));
+      return std::nullopt;
+    }
 
     ASSIGN_OR_RETURN(const HttpReply reply, Head(commit_, name));
     if (reply.status == 404) {
@@ -109,6 +115,11 @@ class HubFiles : public ModelFiles {
                                     link, error);
     if (!Exists(link)) return Failure(link.string(), ": ", error.message());
     return link;
+  }
+
+  absl::Status Missing(std::string_view what) const override {
+    if (reachable_.ok()) return ModelFiles::Missing(what);
+    return Failure("the cache has no ", what, ": ", reachable_.message());
   }
 
  private:
@@ -159,8 +170,12 @@ absl::StatusOr<std::unique_ptr<ModelFiles>> ModelFiles::Open(
 absl::StatusOr<Path> ModelFiles::Require(const std::string& name) {
   ASSIGN_OR_RETURN(std::optional<Path> path, Find(name));
   if (path) return *std::move(path);
+  return Missing(name);
+}
+
+absl::Status ModelFiles::Missing(std::string_view what) const {
   return absl::NotFoundError(
-      absl::StrCat("found no ", name, " for ", reference_));
+      absl::StrCat("found no ", what, " for ", reference_));
 }
 
 }  // namespace traind

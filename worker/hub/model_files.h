@@ -31,6 +31,9 @@ class ModelFiles {
   // As Find, but an absent file is an error.
   absl::StatusOr<Path> Require(const std::string& name);
 
+  // The error for a file that Find did not find.
+  virtual absl::Status Missing(std::string_view what) const;
+
   const std::string& reference() const { return reference_; }
 
  protected:

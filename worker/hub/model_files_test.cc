@@ -70,9 +70,9 @@ class HubTest : public FolderTest {
     unsetenv("HF_HUB_OFFLINE");
   }
 
-  static absl::StatusOr<std::unique_ptr<ModelFiles>> Open(
-      const std::string& id) {
-    return ModelFiles::Open(id, [](const std::string&) {});
+  absl::StatusOr<std::unique_ptr<ModelFiles>> Open(const std::string& id) {
+    return ModelFiles::Open(
+        id, [this](const std::string& line) { notices_ += line; });
   }
 
   std::string AnswerAsHub(const std::string& request) const {
@@ -98,6 +98,7 @@ class HubTest : public FolderTest {
                  downloads_ <= downloads_to_cut_ ? "wh" : "whole");
   }
 
+  std::string notices_;
   std::atomic<bool> down_ = false;
   std::atomic<int> downloads_ = 0;
   std::atomic<int> downloads_to_cut_ = 0;
@@ -132,6 +133,9 @@ TEST_F(HubTest, TheCacheServesWhileTheHubIsDown) {
   const auto files = Unwrap(Open("org/model"));
   EXPECT_EQ(Unwrap(ReadFile(Unwrap(files->Require("config.json")))), "{}");
   EXPECT_THAT(Open("org/other").status(), FailsWith("cannot reach the hub"));
+  EXPECT_THAT(files->Require("weights").status(),
+              FailsWith("cannot reach the hub"));
+  EXPECT_THAT(notices_, testing::HasSubstr("org/model/weights is not cached"));
 }
 
 TEST_F(HubTest, AnUnknownModelIsNamed) {

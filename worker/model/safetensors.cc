@@ -3,6 +3,7 @@
 #include <cstring>
 #include <set>
 
+#include "absl/crc/crc32c.h"
 #include "absl/strings/match.h"
 #include "worker/hub/json_file.h"
 
@@ -65,9 +66,9 @@ absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files) {
   ASSIGN_OR_RETURN(const auto index_path,
                    files.Find(absl::StrCat(kWeightsFile, ".index.json")));
   if (!index_path) {
-    return absl::NotFoundError(
-        absl::StrCat("found no ", kWeightsFile, " or index of shards for ",
-                     files.reference(), "; pickled weights are never loaded"));
+    return files.Missing(
+        absl::StrCat(kWeightsFile,
+                     " or index of shards (pickled weights are never loaded)"));
   }
   ASSIGN_OR_RETURN(const Json index, ReadJsonObject(*index_path));
   std::set<std::string> shards;
@@ -86,6 +87,14 @@ absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files) {
     tensors.merge(part);
   }
   return tensors;
+}
+
+uint32_t Checksum(const StoredTensors& tensors) {
+  absl::crc32c_t sum{0};
+  for (const auto& [name, tensor] : tensors) {
+    sum = absl::ExtendCrc32c(sum, tensor.bytes);
+  }
+  return static_cast<uint32_t>(sum);
 }
 
 std::string SafetensorsHeader(const std::vector<NamedShape>& tensors) {

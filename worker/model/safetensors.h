@@ -34,6 +34,9 @@ absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path);
 // A model's weights, from one file or from the shards that its index lists.
 absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files);
 
+// Of the tensors' bytes, in the order of their names.
+uint32_t Checksum(const StoredTensors& tensors);
+
 using NamedShape = std::pair<std::string, std::vector<int64_t>>;
 
 // What precedes the data of these fp32 tensors, written in this order.

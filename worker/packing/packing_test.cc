@@ -91,6 +91,25 @@ TEST(PlannerTest, TheBacklogIsBoundedAtARatioThatIsTooHigh) {
   EXPECT_LT(planner.state().waiting.size(), 50);
 }
 
+TEST(PlannerTest, NoExampleWaitsLong) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 40; ++trial) {
+    // A few examples fill no row as well as the rest do.
+    const int odd = 129 + random() % 127;
+    const int period = 5 + random() % 100;
+    const PlanOptions options{256, static_cast<int>(1 + random() % 4),
+                              2 + random() % 30 / 10.0};
+    Planner planner({[=](int64_t i) { return i % period == 3 ? odd : 128; }},
+                    options);
+    for (int step = 0; step < 300; ++step) planner.NextStep();
+    for (const Row& row : planner.state().waiting) {
+      EXPECT_LT(planner.state().position - row.items[0].position,
+                24 * *options.ratio * options.rows_per_step)
+          << "trial " << trial;
+    }
+  }
+}
+
 TEST(PlannerTest, EveryExampleIsInExactlyOneRowOfOneRank) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 200; ++trial) {

@@ -12,6 +12,9 @@ namespace {
 // With this many steps' rows waiting, a step reads nothing new.
 constexpr int kMaxBacklogSteps = 8;
 
+// A row that nothing fills goes first once this many steps have read past it.
+constexpr int kMaxWaitSteps = 16;
+
 constexpr int kDenseWindow = 1000;
 // The tail of a window packs badly, so it joins the next.
 constexpr int kDenseRowsCarried = 4;
@@ -22,9 +25,8 @@ std::vector<Row> Planner::NextStep() {
   const int rows = options_.rows_per_step;
   if (!options_.ratio) {
     FillDensely();
-  } else if (std::ssize(state_.waiting) < kMaxBacklogSteps * rows) {
-    PackFirstFit(Read(static_cast<int64_t>(*options_.ratio * rows)),
-                 options_.row_length, rows, state_.waiting);
+  } else {
+    FillAtRatio(static_cast<int64_t>(*options_.ratio * rows));
   }
   return TakeRows(state_.waiting, rows);
 }
@@ -36,6 +38,18 @@ std::vector<Item> Planner::Read(int64_t count) {
     ++state_.position;
   }
   return items;
+}
+
+void Planner::FillAtRatio(int64_t items_per_step) {
+  const int rows = options_.rows_per_step;
+  if (std::ssize(state_.waiting) < kMaxBacklogSteps * rows) {
+    PackFirstFit(Read(items_per_step), options_.row_length, rows,
+                 state_.waiting);
+  }
+  const int64_t due = state_.position - kMaxWaitSteps * items_per_step;
+  std::ranges::stable_partition(state_.waiting, [&](const Row& row) {
+    return std::ranges::min(row.items, {}, &Item::position).position < due;
+  });
 }
 
 void Planner::FillDensely() {

@@ -54,6 +54,7 @@ class Planner {
 
  private:
   std::vector<Item> Read(int64_t count);
+  void FillAtRatio(int64_t items_per_step);
   void FillDensely();
 
   Lengths lengths_;

@@ -9,10 +9,18 @@ package(default_visibility = [
 
 cc_library(
     name = "job_inputs",
-    srcs = ["job_inputs.cc"],
-    hdrs = ["job_inputs.h"],
+    srcs = [
+        "job_inputs.cc",
+        "notices.cc",
+    ],
+    hdrs = [
+        "job_inputs.h",
+        "notices.h",
+    ],
     deps = [
         "//common:status",
+        "//common:text",
+        "//common/spec",
         "//proto:spec",
         "//worker/data",
         "//worker/model:model_source",

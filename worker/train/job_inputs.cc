@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
+
 namespace traind {
 
 absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
@@ -10,6 +12,10 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
   std::unique_ptr<JobInputs> inputs(new JobInputs);
   ASSIGN_OR_RETURN(inputs->model_, OpenModel(spec.model(), notify));
   const Architecture& architecture = inputs->model_.architecture;
+  if (spec.model().has_config()) {
+    auto& config = *spec.mutable_model()->mutable_config()->mutable_fields();
+    config["vocab_size"].set_number_value(architecture.vocabulary);
+  }
   v1::DataSpec& data = *spec.mutable_data();
   if (!data.has_max_seq_len()) {
     data.set_max_seq_len(std::min<int64_t>(architecture.max_positions, 4096));
@@ -24,6 +30,15 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
                                  architecture.vocabulary, notify));
   inputs->spec_ = std::move(spec);
   return inputs;
+}
+
+uint32_t JobInputs::Checksum() const {
+  std::string all;
+  for (const auto& [name, contents] : model_.export_files) all += contents;
+  for (const Source* source : dataset_.TrainingSources()) {
+    absl::StrAppend(&all, " ", source->content_hash());
+  }
+  return static_cast<uint32_t>(absl::ComputeCrc32c(all));
 }
 
 Lengths JobInputs::StreamOf(int64_t count) const {

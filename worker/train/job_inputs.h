@@ -21,10 +21,13 @@ class JobInputs {
   static absl::StatusOr<std::unique_ptr<const JobInputs>> Load(
       v1::JobSpec spec, const Notify& notify);
 
-  // With `data.max_seq_len` filled in.
+  // With the defaults that depend on the model and the data filled in.
   const v1::JobSpec& spec() const { return spec_; }
   const ModelSource& model() const { return model_; }
   const Dataset& dataset() const { return dataset_; }
+
+  // Of the model's config, the tokenizer and every source's tokens.
+  uint32_t Checksum() const;
 
   // The results refer to this object.
   Lengths OneEpoch() const;

@@ -58,9 +58,7 @@ absl::StatusOr<v1::Summary> Work(int rank, CoordinatorLink& link,
       const auto inputs,
       JobInputs::Load(assignment.spec(),
                       [&](const std::string& line) { link.Log(line); }));
-  if (rank == 0) {
-    for (const std::string& line : inputs->dataset().Describe()) link.Log(line);
-  }
+
   // Until here there is nothing to wind up, and SIGTERM simply ends the rank.
   std::signal(SIGTERM, [](int) { terminating = true; });
   ASSIGN_OR_RETURN(v1::Summary summary,

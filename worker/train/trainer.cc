@@ -13,13 +13,14 @@
 #include "absl/strings/str_join.h"
 #include "common/proto_json.h"
 #include "common/spec/yaml.h"
-#include "common/text.h"
+
 #include "worker/model/decoder.h"
 #include "worker/model/weights.h"
 #include "worker/optim/optimizer.h"
 #include "worker/optim/schedule.h"
 #include "worker/train/batch_loader.h"
 #include "worker/train/evaluate.h"
+#include "worker/train/notices.h"
 
 namespace traind {
 namespace {
@@ -45,6 +46,10 @@ class Trainer : private RankContext {
   }
 
   absl::StatusOr<v1::Summary> Run() {
+    for (const std::string& line : inputs.dataset().Describe()) Announce(line);
+    for (const std::string& line : Notices(inputs)) Announce(line);
+    RETURN_IF_ERROR(
+        RequireSame(inputs.Checksum(), "data, configs or tokenizers"));
     RETURN_IF_ERROR(SetWeights());
     ASSIGN_OR_RETURN(
         Optimizer optimizer,
@@ -60,6 +65,7 @@ class Trainer : private RankContext {
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
     RETURN_IF_ERROR(RunSteps(packing, optimizer));
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/true));
+    RETURN_IF_ERROR(CheckTrainedModel());
     RETURN_IF_ERROR(Summarize(packing, optimizer));
     if (leads()) {
       RETURN_IF_ERROR(ExportModel(model_.parameters(),
@@ -76,6 +82,16 @@ class Trainer : private RankContext {
     if (leads()) reporter.Log(line);
   }
 
+  // Each rank reads the files for itself.
+  absl::Status RequireSame(uint32_t checksum, std::string_view what) {
+    ASSIGN_OR_RETURN(const std::vector<double> all, group.AllGather(checksum));
+    if (std::ranges::count(all, checksum) == group.ranks()) {
+      return absl::OkStatus();
+    }
+    return Failure("the ranks read different ", what,
+                   ", which changed while the job started; run it again");
+  }
+
   absl::Status SetWeights() {
     const ModelSource& source = inputs.model();
     if (source.files == nullptr) {
@@ -84,6 +100,7 @@ class Trainer : private RankContext {
     }
     ASSIGN_OR_RETURN(StoredTensors stored,
                      Annotate(ReadWeights(*source.files), "model.from"));
+    RETURN_IF_ERROR(RequireSame(Checksum(stored), "weights"));
     return Annotate(LoadWeights(model_.parameters(), source.architecture.names,
                                 std::move(stored)),
                     "model.from");
@@ -115,6 +132,18 @@ class Trainer : private RankContext {
                                source.spec().name(), loss));
     }
     return absl::OkStatus();
+  }
+
+  // No later step would reveal what the last one did.
+  absl::Status CheckTrainedModel() {
+    TokenBatch batch;
+    batch.Append(inputs.dataset().At(0).Read(), /*key=*/0);
+    double losses = model_.Evaluate(batch).sum().item<double>();
+    for (const auto& [name, loss] : summary_.eval()) losses += loss.after();
+    if (std::isfinite(losses)) return absl::OkStatus();
+    return Failure(
+        "training diverged: the trained model's loss is not finite; lower "
+        "trainer.learning_rate");
   }
 
   absl::Status RunSteps(const PlanOptions& packing, Optimizer& optimizer) {
@@ -224,15 +253,6 @@ class Trainer : private RankContext {
     summary_.set_optimizer_state_bytes(group.ranks() * optimizer.state_bytes());
     summary_.set_optimizer_fp32_state_bytes(group.ranks() * 2 * sizeof(float) *
                                             summary_.parameters());
-    const double fraction = spec_.replay().fraction().number_value();
-    const double token_share =
-        1.0 * summary_.replay_trained_tokens() / summary_.trained_tokens();
-    if (token_share > 2 * fraction) {
-      Announce(absl::StrCat(
-          "Warning: replay.fraction counts samples, and the replayed ones are "
-          "long: they made up ",
-          FormatShare(token_share), " of the trained tokens"));
-    }
     return absl::OkStatus();
   }
 

@@ -1,0 +1,73 @@
+#include "worker/train/notices.h"
+
+#include <algorithm>
+
+#include "common/spec/spec.h"
+#include "common/text.h"
+
+namespace traind {
+namespace {
+
+// Of the trained tokens, over the start of the stream.
+double ReplayedShare(const JobInputs& inputs) {
+  const int64_t samples = std::min<int64_t>(inputs.OneEpoch().count, 2000);
+  double all = 0;
+  double replayed = 0;
+  for (int64_t position = 0; position < samples; ++position) {
+    const Sample sample = inputs.dataset().At(position);
+    const int64_t tokens = sample.Read().TrainedTokens();
+    all += tokens;
+    if (sample.replay) replayed += tokens;
+  }
+  return replayed / all;
+}
+
+}  // namespace
+
+std::vector<std::string> Notices(const JobInputs& inputs) {
+  std::vector<std::string> lines;
+  const auto idle = [&](bool holds, std::string_view key,
+                        std::string_view why) {
+    if (!holds) return;
+    lines.push_back(absl::StrCat("Notice: ", key, " has no effect: ", why));
+  };
+  const v1::JobSpec& spec = inputs.spec();
+  const Dataset& dataset = inputs.dataset();
+  std::vector<const Source*> sources = dataset.TrainingSources();
+  for (const Source& source : dataset.held_out()) sources.push_back(&source);
+
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    idle(spec.model().config().fields().contains(key),
+         absl::StrCat("model.config.", key), "trainer.precision decides");
+  }
+  idle(spec.data().attention() == "window" &&
+           std::ranges::none_of(sources, &Source::windows),
+       "data.attention", "no source is cut into windows");
+  idle(spec.data().overlong() != "truncate" &&
+           std::ranges::all_of(sources, &Source::windows),
+       "data.overlong", "a window is never too long");
+  idle(spec.data().on_bad_record() == "skip" &&
+           std::ranges::none_of(sources, &Source::has_columns),
+       "data.on_bad_record", "plain text has no records to skip");
+  idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
+           dataset.held_out().empty(),
+       "eval.max_tokens", "nothing is held out");
+  if (!spec.has_replay()) return lines;
+
+  const v1::ReplaySpec& replay = spec.replay();
+  const double fraction = replay.fraction().number_value();
+  idle(replay.seed() != kDefaultReplaySeed && !replay.reshuffle(),
+       "replay.seed", "replay.reshuffle is false");
+  if (fraction == 0 && !replay.sources().empty()) {
+    lines.emplace_back("Notice: replay.fraction is 0, so nothing is replayed");
+  }
+  if (const double share = ReplayedShare(inputs); share > 2 * fraction) {
+    lines.push_back(absl::StrCat(
+        "Warning: replay.fraction counts samples, and the replayed ones are "
+        "long: they make up about ",
+        FormatShare(share), " of the trained tokens"));
+  }
+  return lines;
+}
+
+}  // namespace traind

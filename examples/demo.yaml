@@ -8,11 +8,11 @@ data:
   train:
     - {path: data/orders.jsonl, eval_fraction: 0.1}
 replay:
-  fraction: 0.06
+  fraction: 0.1
   sources:
     - {path: data/prose.txt, sample: document, eval_fraction: 0.25}
 trainer:
   optimizer: {type: paged_adamw_8bit}
-  learning_rate: 1e-4
+  learning_rate: 5e-5
   batch_size: 4
 resources: {ranks: 2}

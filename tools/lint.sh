@@ -36,4 +36,8 @@ on_files '*.py' ruff check --no-cache || status=1
 on_files '*.py' ruff format --no-cache --check || status=1
 on_files '*.py :!tests' mypy --strict --ignore-missing-imports --cache-dir=/dev/null || status=1
 tools/bazelw build --config=tidy //... || status=1
+if [[ $(tools/bazelw build //tools/bazel:undeclared_header 2>&1) != *"undeclared inclusion"* ]]; then
+  echo "Bazel does not track the project's headers; see tools/bazel/toolchain.bzl." >&2
+  status=1
+fi
 exit "$status"

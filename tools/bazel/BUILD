@@ -1,3 +1,5 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 constraint_setting(name = "flavor")
 
 # No platform has this, so a target that asks for it is skipped. Loading
@@ -6,4 +8,11 @@ constraint_value(
     name = "cuda_flavor",
     constraint_setting = ":flavor",
     visibility = ["//visibility:public"],
+)
+
+# Must fail to build, which shows that Bazel tracks the project's headers.
+cc_library(
+    name = "undeclared_header",
+    srcs = ["undeclared_header.cc"],
+    tags = ["manual"],
 )

@@ -33,7 +33,9 @@ def _config_impl(ctx):
         target_cpu = "k8",
         target_libc = "glibc",
         target_system_name = "x86_64-conda-linux-gnu",
-        cxx_builtin_include_directories = [prefix],
+        # Not the prefix itself. Bazel's output root is inside it, so the project's
+        # headers would count as built in, and editing one would rebuild nothing.
+        cxx_builtin_include_directories = [prefix + folder for folder in ["/include", "/lib/gcc", "/x86_64-conda-linux-gnu"]],
         tool_paths = [
             tool_path(name = name, path = "%s/bin/x86_64-conda-linux-gnu-%s" % (prefix, tool))
             for name, tool in _TOOLS.items()

@@ -13,7 +13,7 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format parity record gpu-bundle clean
+.PHONY: build demo test lint format bench parity record gpu-bundle clean
 .NOTPARALLEL:
 
 build:
@@ -32,6 +32,11 @@ lint:
 
 format:
 	@tools/lint.sh --fix
+
+bench: build
+	@tools/bazelw build //bench:optimizer_step
+	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
+	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
 
 parity: build
 	@tools/bazelw build //tests/parity:print_logits

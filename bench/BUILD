@@ -5,7 +5,7 @@ cc_binary(
     srcs = ["optimizer_step.cc"],
     copts = ["-O0"],
     deps = [
-        "//common:hardware",
+        "//common/spec",
         "//worker/optim:optimizer",
     ],
 )

@@ -1,50 +1,71 @@
-// optimizer_step cpu|cuda PARAMETERS
-// Prints, as JSON, the least seconds that a step of each optimizer took.
+// optimizer_step cpu|cuda THREADS TENSORS ELEMENTS
+// Serves bench/optimizers.py. Each line of standard input is a spec's `trainer`
+// as JSON; the answer is a line with the seconds that each of a few steps took,
+// on TENSORS tensors of ELEMENTS each.
 
 #include <chrono>
 #include <iostream>
 #include <string>
 
-#include "common/hardware.h"
+#include "absl/strings/str_join.h"
+#include "common/spec/optimizer_spec.h"
+#include "common/spec/yaml.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {
 namespace {
 
-absl::Status Measure(bool cuda, int64_t elements) {
-  std::unique_ptr<Device> device = OpenCpu(CountCores());
-  if (cuda) {
+constexpr int kSteps = 8;
+
+absl::StatusOr<std::vector<double>> TimeSteps(const v1::TrainerSpec& trainer,
+                                              Device& device, int tensors,
+                                              int64_t elements) {
+  Parameters parameters;
+  for (int i = 0; i < tensors; ++i)
+    parameters.Declare({.shape = {elements, 1}});
+  parameters.Allocate(device.place(), {PrecisionNamed(trainer.precision())});
+  const at::Tensor values = parameters.all()[0].gradient.clone().normal_();
+  for (const Parameter& parameter : parameters.all()) {
+    parameter.Assign(values);
+    parameter.gradient.copy_(values.flip(0));
+  }
+  ASSIGN_OR_RETURN(const auto folder, TemporaryFolder::Create());
+  ASSIGN_OR_RETURN(
+      const auto optimizer,
+      Optimizer::Create(trainer, {parameters, device}, folder->path()));
+  // Clipping needs these with any optimizer, so they are not timed.
+  ASSIGN_OR_RETURN(const GradientNorms norms, optimizer->MeasureGradients());
+
+  std::vector<double> seconds;
+  for (int step = 0; step < kSteps; ++step) {
+    const auto start = std::chrono::steady_clock::now();
+    RETURN_IF_ERROR(optimizer->Step(1e-4, 1, norms));
+    parameters.all()[0].value[0].item();  // Waits for a GPU.
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
+            .count());
+  }
+  return seconds;
+}
+
+absl::Status Serve(int argc, char** argv) {
+  if (argc != 5) {
+    return BadSpec("usage: optimizer_step cpu|cuda THREADS TENSORS ELEMENTS");
+  }
+  std::unique_ptr<Device> device = OpenCpu(std::stoi(argv[2]));
+  if (std::string(argv[1]) == "cuda") {
     ASSIGN_OR_RETURN(device, OpenGpu(0));
   }
-  Parameters parameters;
-  const Parameter* tensor = parameters.Declare({.shape = {elements, 1}});
-  parameters.Allocate(device->place());
-  tensor->gradient.normal_();
-  ASSIGN_OR_RETURN(const auto folder, TemporaryFolder::Create());
-
-  v1::OptimizerSpec spec;
-  spec.add_betas(0.9);
-  spec.add_betas(0.999);
-  spec.set_eps(1e-8);
-  const char* separator = "{";
-  for (const char* type :
-       {"adamw", "adamw_8bit", "paged_adamw", "paged_adamw_8bit"}) {
-    spec.set_type(type);
-    ASSIGN_OR_RETURN(
-        Optimizer optimizer,
-        Optimizer::Create(spec, parameters, *device, folder->path()));
-    auto least = std::chrono::duration<double>::max();
-    for (int step = 0; step < 20; ++step) {
-      const auto start = std::chrono::steady_clock::now();
-      optimizer.Step(1e-3, 1);
-      tensor->value[0].item();  // Waits for a GPU.
-      least = std::min<decltype(least)>(
-          least, std::chrono::steady_clock::now() - start);
-    }
-    std::cout << std::exchange(separator, ", ") << '"' << type
-              << "\": " << least.count();
+  std::cout << device->Describe() << "\n" << std::flush;
+  for (std::string line; std::getline(std::cin, line);) {
+    ASSIGN_OR_RETURN(v1::JobSpec spec, ParseSpec("trainer: " + line, "input"));
+    FillOptimizer(*spec.mutable_trainer()->mutable_optimizer());
+    RETURN_IF_ERROR(ValidateOptimizer(spec.trainer()));
+    ASSIGN_OR_RETURN(const std::vector<double> seconds,
+                     TimeSteps(spec.trainer(), *device, std::stoi(argv[3]),
+                               std::stoll(argv[4])));
+    std::cout << absl::StrJoin(seconds, " ") << "\n" << std::flush;
   }
-  std::cout << "}\n";
   return absl::OkStatus();
 }
 
@@ -52,10 +73,7 @@ absl::Status Measure(bool cuda, int64_t elements) {
 }  // namespace traind
 
 int main(int argc, char** argv) {
-  const absl::Status status =
-      argc == 3
-          ? traind::Measure(std::string(argv[1]) == "cuda", std::stoll(argv[2]))
-          : traind::BadSpec("usage: optimizer_step cpu|cuda PARAMETERS");
+  const absl::Status status = traind::Serve(argc, argv);
   if (!status.ok()) std::cerr << status.message() << "\n";
   return traind::ExitCodeFor(status);
 }

@@ -116,6 +116,13 @@ std::string FormatSummary(const v1::Job& job) {
                     " of state on all ranks, against ",
                     FormatBytes(summary.optimizer_fp32_state_bytes()),
                     " in fp32")});
+  if (summary.skipped_steps() > 0) {
+    table.push_back(
+        {"Skipped",
+         absl::StrCat(
+             summary.skipped_steps(),
+             " of the steps, as their loss or gradient was not finite")});
+  }
   for (const auto& [name, loss] : std::map<std::string, v1::HeldOutLoss>(
            summary.eval().begin(), summary.eval().end())) {
     table.push_back(

@@ -116,6 +116,27 @@ absl::Status File::Write(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::Status File::WriteAt(int64_t offset, std::string_view bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(descriptor_, bytes.data() + done,
+                                 bytes.size() - done, offset + done);
+    if (count < 0 && errno != EINTR) return FileError(path_);
+    if (count > 0) done += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status File::ReadAt(int64_t offset, int64_t count, char* bytes) const {
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got =
+        pread(descriptor_, bytes + done, count - done, offset + done);
+    if (got == 0) return Failure(path_.string(), " ends too early");
+    if (got < 0 && errno != EINTR) return FileError(path_);
+    if (got > 0) done += got;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const Path& path,
                                                                mode_t mode) {
   // One fixed name, so that what a crash left is replaced and cannot pile up.

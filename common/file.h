@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -45,6 +46,10 @@ class File {
   ~File();
 
   absl::Status Write(std::string_view bytes);
+  // These two leave the file's position alone, so threads may share them.
+  // Reading past the end is an error.
+  absl::Status WriteAt(int64_t offset, std::string_view bytes) const;
+  absl::Status ReadAt(int64_t offset, int64_t count, char* bytes) const;
   int descriptor() const { return descriptor_; }
   const Path& path() const { return path_; }
 

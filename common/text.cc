@@ -3,13 +3,16 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 
 namespace traind {
 namespace {
@@ -50,11 +53,17 @@ std::string Printable(std::string_view text) {
 
 std::string SuggestFrom(std::string_view word,
                         const std::vector<std::string>& choices) {
-  const std::string lower = absl::AsciiStrToLower(word);
+  // Underscores do not count: "adamw8bit" is adamw_8bit, and not adam_8bit.
+  const auto letters = [](std::string_view text) {
+    std::string lower = absl::AsciiStrToLower(text);
+    std::erase(lower, '_');
+    return lower;
+  };
+  const std::string lower = letters(word);
   const std::string* nearest = nullptr;
   size_t least = 3;
   for (const std::string& choice : choices) {
-    const size_t distance = EditDistance(lower, choice);
+    const size_t distance = EditDistance(lower, letters(choice));
     if (distance < least && distance < lower.size()) {
       least = distance;
       nearest = &choice;
@@ -71,6 +80,22 @@ std::string FormatBytes(int64_t bytes) {
     amount /= 1024;
   }
   return absl::StrFormat("%.1f TiB", amount);
+}
+
+std::optional<int64_t> ParseBytes(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(text);
+  std::string_view rest = absl::StripSuffix(lower, "b");
+  const bool binary = absl::ConsumeSuffix(&rest, "i");
+  const size_t power =
+      rest.empty() ? 0 : std::string_view("kmgt").find(rest.back()) + 1;
+  if (power > 0) rest.remove_suffix(1);
+  double amount;
+  if ((binary && power == 0) || !absl::SimpleAtod(rest, &amount)) {
+    return std::nullopt;
+  }
+  amount *= std::pow(binary ? 1024 : 1000, power);
+  if (!(amount >= 0 && amount < 0x1p62)) return std::nullopt;
+  return std::llround(amount);
 }
 
 std::string FormatShare(double share) {

@@ -3,7 +3,9 @@
 #define COMMON_TEXT_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
+
 #include <string_view>
 #include <vector>
 
@@ -19,6 +21,10 @@ std::string SuggestFrom(std::string_view word,
 
 // Such as "1.5 GiB".
 std::string FormatBytes(int64_t bytes);
+
+// The reverse, for B, KiB to TiB, and kB to TB, which count in thousands. A
+// number without a unit is bytes.
+std::optional<int64_t> ParseBytes(std::string_view text);
 
 // A share of 0.125 gives "12.5%".
 std::string FormatShare(double share);

@@ -21,5 +21,15 @@ TEST(TextTest, TablesLineUp) {
             "a     b\nlong  1.5 GiB\n");
 }
 
+TEST(TextTest, ParsesSizes) {
+  EXPECT_EQ(ParseBytes("64MiB"), 64 << 20);
+  EXPECT_EQ(ParseBytes("1.5 Gi"), 3 << 29);
+  EXPECT_EQ(ParseBytes("2GB"), 2'000'000'000);
+  EXPECT_EQ(ParseBytes("70000"), 70000);
+  for (const char* text : {"", "MiB", "-1kB", "5iB", "nan", "1e30", "4 XB"}) {
+    EXPECT_EQ(ParseBytes(text), std::nullopt) << text;
+  }
+}
+
 }  // namespace
 }  // namespace traind

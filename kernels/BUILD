@@ -10,10 +10,16 @@ package(default_visibility = [
 cc_library(
     name = "interface",
     hdrs = [
-        "adamw.h",
         "dropout.h",
         "portable.h",
+        "scalar.h",
         "state_format.h",
+        "sums.h",
+        "update.h",
+    ],
+    textual_hdrs = [
+        "codecs-inl.h",
+        "rules-inl.h",
     ],
 )
 

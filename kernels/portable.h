@@ -8,13 +8,16 @@
 #ifdef __CUDACC__
 #define TRAIND_PORTABLE __host__ __device__ __forceinline__
 #else
-#define TRAIND_PORTABLE inline
+#define TRAIND_PORTABLE inline __attribute__((always_inline))
 #endif
 
-#ifdef __CUDA_ARCH__
+// For a short loop whose index must become a constant.
+#if defined(__CUDA_ARCH__)
 #define TRAIND_UNROLL _Pragma("unroll")
-#else
+#elif defined(__CUDACC__)
 #define TRAIND_UNROLL
+#else
+#define TRAIND_UNROLL _Pragma("GCC unroll 8")
 #endif
 
 namespace traind::kernels {
@@ -39,12 +42,12 @@ TRAIND_PORTABLE float FloatOf(uint32_t bits) {
 }
 
 template <typename T>
-TRAIND_PORTABLE T Larger(T a, T b) {
+TRAIND_PORTABLE T Max(T a, T b) {
   return a > b ? a : b;
 }
 
 template <typename T>
-TRAIND_PORTABLE T Smaller(T a, T b) {
+TRAIND_PORTABLE T Min(T a, T b) {
   return a < b ? a : b;
 }
 

@@ -1,85 +1,155 @@
 #include "kernels/reference.h"
 
-#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+
+#include "kernels/scalar.h"
 
 namespace traind::kernels::reference {
 namespace {
 
-FloatBlock Decode(const QuantizedBlock& block) {
-  FloatBlock moments;
-  for (int i = 0; i < kBlockSize; ++i) {
-    const float root = DecodeRoot(block.roots[i], block.root_header);
-    moments.first[i] =
-        DecodeFirstMoment(block.ratios[i], block.ratio_scale, root);
-    moments.second[i] = root * root;
+// By element, then by state.
+using States = std::array<std::array<float, kMaxStates>, kBlockSize>;
+
+template <int kStates>
+States Read(const FloatBlock<kStates>& block) {
+  States states{};
+  for (int s = 0; s < kStates; ++s) {
+    for (int i = 0; i < kBlockSize; ++i) states[i][s] = block.values[s][i];
   }
-  return moments;
+  return states;
 }
 
-QuantizedBlock Encode(const FloatBlock& moments, int64_t offset,
-                      uint32_t step) {
-  float roots[kBlockSize];
-  float ratios[kBlockSize];
-  uint32_t highest = 0;
-  uint32_t least_key = UINT32_MAX;
-  float largest_ratio = 0;
-  for (int i = 0; i < kBlockSize; ++i) {
-    roots[i] = std::sqrt(moments.second[i]);
-    ratios[i] = moments.first[i] / (roots[i] + kRootFloor);
-    highest = std::max(highest, BitsOf(roots[i]));
-    least_key = std::min(least_key, RootMinimumKey(roots[i]));
-    largest_ratio = std::max(largest_ratio, std::abs(ratios[i]));
+template <int kStates>
+void Write(const States& states, FloatBlock<kStates>& block) {
+  for (int s = 0; s < kStates; ++s) {
+    for (int i = 0; i < kBlockSize; ++i) block.values[s][i] = states[i][s];
   }
-  QuantizedBlock block;
-  block.root_header = MakeRootHeader(highest, least_key);
-  block.ratio_scale = MakeRatioScale(largest_ratio);
-  for (int i = 0; i < kBlockSize; ++i) {
-    const uint32_t dither = Dither(offset + i, step);
-    block.roots[i] = EncodeRoot(roots[i], block.root_header, dither);
-    block.ratios[i] = EncodeRatio(ratios[i], 1 / block.ratio_scale, dither);
-  }
-  return block;
 }
 
-void Update(const AdamWStep& step, const Segment& segment, int64_t start,
-            FloatBlock& moments) {
+template <typename Rule, int kStates>
+States Decode(const QuantizedBlock<kStates>& block) {
+  States states{};
   for (int i = 0; i < kBlockSize; ++i) {
-    AdamWElement(step, segment.decays ? step.decay : 1,
-                 segment.gradients[start + i], segment.parameters[start + i],
-                 moments.first[i], moments.second[i]);
+    Grid grids[kStates];
+    uint32_t codes[kStates];
+    for (int s = 0; s < kStates; ++s) {
+      const Codec codec = Rule::Layout().codecs[s];
+      grids[s] = Grid::Of(codec, block.headers[s]);
+      codes[s] = scalar::WidenCode(codec, block.codes[s][i]);
+    }
+    scalar::DecodeStates<Rule>(grids, codes, states[i].data());
+  }
+  return states;
+}
+
+template <typename Rule, int kStates>
+void Encode(States states, int64_t offset, uint32_t step,
+            QuantizedBlock<kStates>& block) {
+  std::array<Extent<uint32_t>, kStates> extents;
+  extents.fill(scalar::EmptyExtent());
+  for (auto& element : states) {
+    scalar::TakeRoots<Rule>(element.data());
+    scalar::ToStored<Rule>(element.data(), extents.data());
+  }
+  for (int s = 0; s < kStates; ++s) {
+    const Codec codec = Rule::Layout().codecs[s];
+    block.headers[s] = MakeHeader(codec, extents[s]);
+    for (int i = 0; i < kBlockSize; ++i) {
+      const uint32_t code = scalar::Encode(
+          codec, Grid::Of(codec, block.headers[s]), states[i][s],
+          scalar::DitherOfState(StateDither().At(offset + i, step), s));
+      block.codes[s][i] = scalar::NarrowCode(codec, code);
+    }
+  }
+}
+
+float ReadParameter(const Segment& segment, int64_t i) {
+  return segment.exact != nullptr ? segment.exact[i]
+                                  : scalar::FromBf16(segment.rounded[i]);
+}
+
+void WriteParameter(const Segment& segment, int64_t i, uint32_t step,
+                    float value) {
+  if (segment.exact == nullptr) {
+    segment.rounded[i] = scalar::ToDitheredBf16(
+        value, ParameterDither().At(segment.offset + i, step));
+    return;
+  }
+  segment.exact[i] = value;
+  if (segment.rounded != nullptr) {
+    segment.rounded[i] = scalar::ToNearestBf16(value);
+  }
+}
+
+template <typename Rule>
+void UpdateBlock(const Step& step, const Segment& segment, int64_t block) {
+  constexpr int kStates = Rule::Layout().states;
+  const int64_t start = block * kBlockSize;
+  States states{};
+  if constexpr (kStates > 0) {
+    states = segment.quantized
+                 ? Decode<Rule>(QuantizedState<kStates>(segment, block))
+                 : Read(FloatState<kStates>(segment, block));
+  }
+
+  float before[kBlockSize];
+  float after[kBlockSize];
+  for (int i = 0; i < kBlockSize; ++i) {
+    before[i] = ReadParameter(segment, start + i);
+    after[i] = scalar::UpdateElement<Rule>(step, segment.step,
+                                           segment.gradients[start + i],
+                                           before[i], states[i].data());
+  }
+  if (step.trial) {
+    BlockSquares(before, 1, segment.old_squares + block);
+    BlockSquares(after, 1, segment.new_squares + block);
+    return;
+  }
+
+  for (int i = 0; i < kBlockSize; ++i) {
+    WriteParameter(segment, start + i, step.number, after[i]);
+  }
+  if constexpr (kStates > 0) {
+    if (segment.quantized) {
+      Encode<Rule>(states, segment.offset + start, step.number,
+                   QuantizedState<kStates>(segment, block));
+    } else {
+      Write(states, FloatState<kStates>(segment, block));
+    }
   }
 }
 
 }  // namespace
 
-void AdamW(const AdamWStep& step, std::span<const Segment> segments) {
-  for (const Segment& segment : segments) {
-    for (int64_t block = 0; block < segment.blocks; ++block) {
-      const int64_t start = block * kBlockSize;
-      if (segment.quantized) {
-        auto& stored = static_cast<QuantizedBlock*>(segment.state)[block];
-        FloatBlock moments = Decode(stored);
-        Update(step, segment, start, moments);
-        stored = Encode(moments, segment.offset + start, step.number);
-      } else {
-        Update(step, segment, start,
-               static_cast<FloatBlock*>(segment.state)[block]);
+void Update(const UpdateCall& call) {
+  scalar::WithRule(call.step.rule, [&]<typename Rule>(Rule) {
+    for (const Segment& segment : std::span(call.segments, call.count)) {
+      for (int64_t block = 0; block < segment.blocks; ++block) {
+        UpdateBlock<Rule>(call.step, segment, block);
       }
     }
-  }
+  });
 }
 
 void BlockSquares(const float* values, int64_t blocks, float* sums) {
+  constexpr int kHalf = kBlockSize / 2;
   for (int64_t block = 0; block < blocks; ++block, values += kBlockSize) {
-    float columns[32] = {};
-    for (int i = 0; i < kBlockSize; ++i) {
-      columns[i % 32] = std::fma(values[i], values[i], columns[i % 32]);
+    float columns[kHalf];
+    for (int i = 0; i < kHalf; ++i) {
+      columns[i] =
+          std::fma(values[kHalf + i], values[kHalf + i], values[i] * values[i]);
     }
-    for (int half = 16; half > 0; half /= 2) {
+    for (int half = kHalf / 2; half > 0; half /= 2) {
       for (int i = 0; i < half; ++i) columns[i] += columns[i + half];
     }
     sums[block] = columns[0];
   }
+}
+
+void SumRuns(const SumRunsCall& call) {
+  for (int64_t run = 0; run < call.runs; ++run) SumRun(call, run);
 }
 
 void Dropout(const DropoutCall& call) {

@@ -4,18 +4,20 @@
 #define KERNELS_REFERENCE_H_
 
 #include <cstdint>
-#include <span>
 
-#include "kernels/adamw.h"
 #include "kernels/dropout.h"
+#include "kernels/sums.h"
+#include "kernels/update.h"
 
 namespace traind::kernels::reference {
 
-void AdamW(const AdamWStep& step, std::span<const Segment> segments);
+void Update(const UpdateCall& call);
 
-// Writes each block's sum of squares, added in a fixed order: down 32 columns,
-// then the upper half of the columns onto the lower until one is left.
+// Writes each block's sum of squares, added in a fixed order: the upper half
+// onto the lower until one is left.
 void BlockSquares(const float* values, int64_t blocks, float* sums);
+
+void SumRuns(const SumRunsCall& call);
 
 void Dropout(const DropoutCall& call);
 

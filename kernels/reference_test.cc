@@ -5,137 +5,98 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <random>
 #include <vector>
+
+#include "kernels/scalar.h"
 
 namespace traind::kernels {
 namespace {
 
-constexpr int kElements = 4400;
+using scalar::Decode;
+using scalar::Encode;
 
-float Uniform(uint32_t stream, uint32_t i) {
-  return (Mix32(stream * 65536 + i + 1) >> 12) * 0x1p-19f - 1;
-}
-
-// Its size varies by `spread` octaves within a block.
-float Gradient(int step, int i, int spread) {
-  return std::ldexp(Uniform(1, i) / 2 + Uniform(1 + step, i),
-                    -(2 * (i / 256 % 5) + 7 * i % spread));
-}
-
-class Tensor {
- public:
-  explicit Tensor(bool quantized) : quantized_(quantized) {
-    for (int i = 0; i < kElements; ++i) values[i] = Uniform(0, i) / 8;
-  }
-
-  template <typename GradientAt>
-  void Step(const AdamWOptions& options, GradientAt gradient_at) {
-    std::vector<float> gradients(values.size());
-    for (int i = 0; i < kElements; ++i) gradients[i] = gradient_at(i);
-    const Segment segment{values.data(),        gradients.data(),
-                          state.data(),         0,
-                          BlocksFor(kElements), 0,
-                          quantized_,           true};
-    reference::AdamW(AdamWStep::Make(options, ++steps_, 1e-3, 1),
-                     {&segment, 1});
-  }
-
-  Tensor& TwentySteps(int spread) {
-    for (int step = 1; step <= 20; ++step) {
-      Step({.weight_decay = 0.1},
-           [&](int i) { return Gradient(step, i, spread); });
-    }
-    return *this;
-  }
-
-  std::vector<float> values =
-      std::vector<float>(BlocksFor(kElements) * kBlockSize);
-  std::vector<FloatBlock> state = std::vector<FloatBlock>(BlocksFor(kElements));
-
- private:
-  bool quantized_;
-  int steps_ = 0;
-};
-
-double Distance(const Tensor& a, const Tensor& b) {
-  double sum = 0;
-  for (int i = 0; i < kElements; ++i)
-    sum += std::pow(a.values[i] - b.values[i], 2);
-  return std::sqrt(sum);
-}
-
-TEST(AdamWTest, Fp32MatchesTorch) {
-  // Every 137th parameter, from torch.optim.AdamW 2.10 on the same inputs.
-  const float expected[] = {
-      -0.036864612f, -0.08021613f,  0.067420304f,  -0.09692619f,  0.0352671f,
-      -0.061432205f, 0.018272629f,  -0.0870202f,   0.059369024f,  -0.051335823f,
-      0.07177893f,   0.01399005f,   -0.11907275f,  -0.030800499f, 0.11174447f,
-      -0.043609217f, -0.013816432f, 0.026131548f,  -0.0981853f,   0.059658773f,
-      -0.006712881f, -0.029669221f, 0.03704751f,   -0.07631492f,  0.022634272f,
-      0.12580134f,   -0.05349371f,  -0.100060016f, -0.09914084f,  0.00212154f,
-      0.08806256f,   0.031613927f,  -0.11118147f};
-  const Tensor tensor = Tensor(false).TwentySteps(8);
-  for (size_t i = 0; i < std::size(expected); ++i) {
-    EXPECT_NEAR(tensor.values[137 * i], expected[i], 1e-6) << i;
-  }
-}
-
-TEST(AdamWTest, EightBitStaysWithinTwoPercentOfFp32) {
-  for (const int spread : {1, 8, 16}) {
-    const Tensor exact = Tensor(false).TwentySteps(spread);
-    const double error = Distance(Tensor(true).TwentySteps(spread), exact) /
-                         Distance(exact, Tensor(false));
-    EXPECT_GT(error, 0);
-    EXPECT_LT(error, 0.02) << "spread " << spread;
-  }
-}
-
-TEST(AdamWTest, SecondMomentFollowsAGradientThatFalls) {
-  Tensor exact(false);
-  Tensor quantized(true);
-  for (int step = 1; step <= 3000; ++step) {
-    const auto gradient = [&](int i) {
-      return Gradient(step, i, 8) / (step > 200 ? 10 : 1);
-    };
-    exact.Step({}, gradient);
-    quantized.Step({}, gradient);
-  }
-  const auto* blocks =
-      reinterpret_cast<QuantizedBlock*>(quantized.state.data());
-  double ratios = 0;
-  for (int i = 0; i < kBlockSize; ++i) {
-    ratios += DecodeRoot(blocks[0].roots[i], blocks[0].root_header) /
-              std::sqrt(exact.state[0].second[i]);
-  }
-  EXPECT_NEAR(ratios / kBlockSize, 1, 0.1);
-}
-
-TEST(AdamWTest, ParametersWithoutGradientsAndPaddingStayPut) {
-  const Tensor start(true);
-  Tensor tensor = start;
-  for (int step = 1; step <= 50; ++step) {
-    tensor.Step({},
-                [&](int i) { return i % 3 == 0 ? 0 : Gradient(step, i, 8); });
-  }
-  for (size_t i = 0; i < tensor.values.size(); ++i) {
-    ASSERT_EQ(tensor.values[i] == start.values[i], i % 3 == 0 || i >= kElements)
-        << i;
-  }
-}
-
-TEST(StateFormatTest, CodesAreThoseOfTheDocumentedFormat) {
+TEST(StateFormatTest, RootCodesAreThoseOfTheDocumentedFormat) {
   // Roots from 1 to 4 span 2^24 bit patterns: 253 cells need a shift of 17.
-  const RootHeader header = MakeRootHeader(BitsOf(4), RootMinimumKey(1));
-  EXPECT_EQ(header.shift, 17);
-  EXPECT_EQ(header.base, (0x40800000 >> 17) - 254);
-  EXPECT_EQ(EncodeRoot(4, header, 0), 254);
-  EXPECT_EQ(EncodeRoot(1.01f, header, 0), 126);
-  EXPECT_EQ(EncodeRoot(1.01f, header, UINT32_MAX), 127);
-  EXPECT_EQ(EncodeRoot(1e-9f, header, 0), 1);
-  EXPECT_EQ(DecodeRoot(126, header), 1);
-  EXPECT_EQ(DecodeRoot(EncodeRoot(0, header, UINT32_MAX), header), 0);
-  EXPECT_EQ(Dither(2, 3), 2 * 0xC13FA9A9 + 3 * 0x9E3779B9);
-  EXPECT_EQ(EncodeRatio(-1, 1 / MakeRatioScale(1), 0), -127);
+  const uint32_t header = MakeHeader(Codec::kRoot, {BitsOf(4), BitsOf(1) - 1});
+  EXPECT_EQ(header, 17 << 24 | ((0x40800000 >> 17) - 254));
+  const Grid grid = Grid::Of(Codec::kRoot, header);
+  EXPECT_EQ(Encode(Codec::kRoot, grid, 4, 0), 254);
+  EXPECT_EQ(Encode(Codec::kRoot, grid, 1.01f, 0), 126);
+  EXPECT_EQ(Encode(Codec::kRoot, grid, 1.01f, UINT32_MAX), 127);
+  EXPECT_EQ(Encode(Codec::kRoot, grid, 1e-9f, 0), 1);
+  EXPECT_EQ(Decode(Codec::kRoot, grid, 126, 0), 1);
+  EXPECT_EQ(StateDither().At(2, 3), 2 * 0xC13FA9A9 + 3 * 0x9E3779B9);
+}
+
+TEST(StateFormatTest, SignedCodesAreThoseOfTheDocumentedFormat) {
+  const Grid ratio =
+      Grid::Of(Codec::kRatio, MakeHeader(Codec::kRatio, {BitsOf(254)}));
+  EXPECT_EQ(static_cast<int8_t>(Encode(Codec::kRatio, ratio, -254, 0)), -127);
+  EXPECT_EQ(Decode(Codec::kRatio, ratio, 5, 3), 30);
+
+  // Code 127 stands for 14.75 units, and code 32 for one.
+  const uint32_t header = MakeHeader(Codec::kSigned, {BitsOf(14.75)});
+  EXPECT_EQ(header, kBitsOfOne + 32 + 18);
+  const Grid grid = Grid::Of(Codec::kSigned, header);
+  EXPECT_EQ(Encode(Codec::kSigned, grid, -1.01f, 0), 128 + 32);
+  EXPECT_EQ(Encode(Codec::kSigned, grid, 14.75, UINT32_MAX), 127);
+  EXPECT_EQ(Decode(Codec::kSigned, grid, 128 + 32, 0), -FloatOf(header));
+
+  // One element, this many octaves below the highest.
+  for (const auto& [gap, shift] : {std::pair(3, 18), {4, 19}, {7, 20}}) {
+    const Extent<uint32_t> extent{kBitsOfOne, 0, kCensusCount + 127 - gap};
+    EXPECT_EQ(MakeHeader(Codec::kWideSigned, extent) & 31, shift);
+  }
+}
+
+TEST(StateFormatTest, RoundingIsUnbiasedAndKeepsZero) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 400; ++trial) {
+    const auto codec = static_cast<Codec>(trial % 4);
+    const float largest = std::ldexp(1 + random() % 1000 / 1000.0f,
+                                     static_cast<int>(random() % 120) - 80);
+    const float value = trial % 5 == 0 ? largest : largest / (2 + random() % 9);
+    const uint32_t exponent = (BitsOf(largest) >> 23) - random() % 10;
+    const Grid grid =
+        Grid::Of(codec, MakeHeader(codec, {BitsOf(largest), BitsOf(value) - 1,
+                                           kCensusCount + exponent}));
+    const auto round_trip = [&](float x, uint32_t dither) {
+      const uint8_t code =
+          scalar::NarrowCode(codec, Encode(codec, grid, x, dither));
+      return Decode(codec, grid, scalar::WidenCode(codec, code), /*root=*/1);
+    };
+    double sum = 0;
+    for (uint32_t i = 0; i < 256; ++i) {
+      const uint32_t dither = i << 24 | 1 << 23;
+      sum += round_trip(value, dither);
+      ASSERT_EQ(round_trip(0, dither), 0);
+    }
+    EXPECT_NEAR(sum / 256 / value, 1, 1e-3) << "trial " << trial;
+  }
+}
+
+TEST(Bf16Test, RoundsToTheNearestOrWithoutBias) {
+  EXPECT_EQ(scalar::ToNearestBf16(FloatOf(0x3F808000)), 0x3F80);
+  EXPECT_EQ(scalar::ToNearestBf16(FloatOf(0x3F818000)), 0x3F82);
+  EXPECT_EQ(scalar::ToNearestBf16(FloatOf(0xBF808001)), 0xBF81);
+  double sum = 0;
+  for (int step = 0; step < 10000; ++step) {
+    sum += scalar::FromBf16(
+        scalar::ToDitheredBf16(-1.001f, ParameterDither().At(5, step)));
+  }
+  EXPECT_NEAR(sum / 10000, -1.001, 1e-5);
+}
+
+TEST(Bf16Test, WhatIsNotFiniteStaysSo) {
+  for (const uint32_t bits : {0x7FFFFFFFu, 0xFFFFFFFFu, 0xFFC00000u,
+                              0x7F800001u, 0x7F800000u, 0xFF800000u}) {
+    for (const uint32_t rounded :
+         {scalar::ToNearestBf16(FloatOf(bits)),
+          scalar::ToDitheredBf16(FloatOf(bits), UINT32_MAX)}) {
+      EXPECT_FALSE(std::isfinite(scalar::FromBf16(rounded))) << bits;
+    }
+  }
 }
 
 TEST(BlockSquaresTest, SumsEachBlock) {

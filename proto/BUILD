@@ -8,6 +8,11 @@ proto_cc_library(
 )
 
 proto_cc_library(
+    name = "checkpoint",
+    src = "traind/v1/checkpoint.proto",
+)
+
+proto_cc_library(
     name = "job",
     src = "traind/v1/job.proto",
     imports = ["traind/v1/spec.proto"],

@@ -44,6 +44,16 @@ traind_test(
 )
 
 traind_test(
+    name = "optimizers_test",
+    size = "large",
+    srcs = ["optimizers_test.cc"],
+    deps = [
+        ":system_test",
+        "//common/spec",
+    ],
+)
+
+traind_test(
     name = "service_test",
     size = "medium",
     srcs = ["service_test.cc"],

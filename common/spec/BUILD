@@ -6,11 +6,14 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "spec",
     srcs = [
+        "checker.h",
+        "optimizer_spec.cc",
         "spec.cc",
         "validate.cc",
         "yaml.cc",
     ],
     hdrs = [
+        "optimizer_spec.h",
         "spec.h",
         "validate.h",
         "yaml.h",

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "common/spec/optimizer_spec.h"
 #include "common/spec/validate.h"
 #include "common/spec/yaml.h"
 
@@ -64,15 +65,7 @@ void FillReplay(v1::ReplaySpec& replay) {
 }
 
 void FillTrainer(bool fresh_weights, v1::TrainerSpec& trainer) {
-  v1::OptimizerSpec& optimizer = *trainer.mutable_optimizer();
-  Default(optimizer.mutable_type(), "adamw_8bit");
-  if (optimizer.betas().empty()) {
-    optimizer.add_betas(0.9);
-    optimizer.add_betas(0.999);
-  }
-  if (!optimizer.has_eps()) optimizer.set_eps(1e-8);
-  if (!optimizer.has_weight_decay()) optimizer.set_weight_decay(0);
-
+  FillOptimizer(*trainer.mutable_optimizer());
   if (!trainer.has_learning_rate()) {
     trainer.set_learning_rate(fresh_weights ? 3e-4 : 2e-5);
   }
@@ -90,7 +83,6 @@ void FillTrainer(bool fresh_weights, v1::TrainerSpec& trainer) {
     trainer.set_epochs(1);
   }
   if (!trainer.has_seed()) trainer.set_seed(42);
-  Default(trainer.mutable_precision(), "fp32");
 }
 
 void MakeAbsolute(const Path& base, std::string* path) {
@@ -164,6 +156,11 @@ absl::Status SettleResources(int gpus, v1::JobSpec& spec) {
     return BadSpec("resources.device: is cuda, but no GPU is visible");
   }
   if (!resources.has_ranks()) resources.set_ranks(cuda ? gpus : 1);
+  v1::TrainerSpec& trainer = *spec.mutable_trainer();
+  Default(trainer.mutable_precision(), cuda ? "bf16_mixed" : "fp32");
+  if (!trainer.has_shard_optimizer()) {
+    trainer.set_shard_optimizer(resources.ranks() > 1);
+  }
   return ValidateSpec(spec);
 }
 

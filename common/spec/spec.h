@@ -25,7 +25,8 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
 // and start with the key.
 absl::Status CompleteSpec(v1::JobSpec& spec);
 
-// Settles `resources` in a completed spec, for a machine with `gpus` GPUs.
+// Settles `resources` in a completed spec, and the defaults that follow from
+// them, for a machine with `gpus` GPUs.
 absl::Status SettleResources(int gpus, v1::JobSpec& spec);
 
 // Whether a `model.from` or `model.tokenizer` is NAME or OWNER/NAME.

@@ -89,6 +89,24 @@ TEST_F(SpecTest, BadValuesNameTheirKey) {
       {"trainer.optimizer.type=adamw8bit",
        "trainer.optimizer.type: unknown value 'adamw8bit'; did you mean "
        "'adamw_8bit'?"},
+      {"trainer.optimizer={type: lion, eps: 1}",
+       "trainer.optimizer.eps: does not apply to lion"},
+      {"trainer.optimizer.betas=[0.9, 0.7]", "betas: with 8-bit state"},
+      {"trainer.optimizer.betas=[0.9]", "betas: expected two numbers"},
+      {"trainer.optimizer={type: sgd, nesterov: true}",
+       "nesterov: needs a momentum"},
+      {"trainer.optimizer={type: sgd, dampening: 0.1}",
+       "dampening: needs a momentum"},
+      {"trainer.optimizer={type: lars, momentum: 0}",
+       "momentum: must be above 0"},
+      {"trainer.optimizer.percentile_clipping=101",
+       "percentile_clipping: must be"},
+      {"trainer.optimizer.type=paged_sgd", "type: unknown value"},
+      {"trainer.paging.resident_limit=1GiB",
+       "resident_limit: applies only to the paged_"},
+      {"trainer={optimizer: {type: paged_lion}, paging: {resident_limit: 64}}",
+       "resident_limit: expected a size"},
+      {"trainer.precision=fp16", "trainer.precision: unknown value"},
       {"trainer.epoch=1", "--set trainer.epoch: unknown key"},
       {"data.packing_ratio=0.5", "data.packing_ratio: must be from 1"},
       {"data.packing_ratio=tight", "data.packing_ratio: expected auto"},
@@ -118,6 +136,10 @@ TEST_F(SpecTest, ResourcesFollowTheMachine) {
   ASSERT_OK(SettleResources(0, on_cpu));
   EXPECT_EQ(ToJson(on_gpus.resources()), R"({"ranks":4,"device":"cuda"})");
   EXPECT_EQ(ToJson(on_cpu.resources()), R"({"ranks":1,"device":"cpu"})");
+  EXPECT_EQ(on_gpus.trainer().precision(), "bf16_mixed");
+  EXPECT_EQ(on_cpu.trainer().precision(), "fp32");
+  EXPECT_TRUE(on_gpus.trainer().shard_optimizer());
+  EXPECT_FALSE(on_cpu.trainer().shard_optimizer());
   EXPECT_THAT(SettleResources(0, on_gpus), FailsWith("no GPU is visible"));
 }
 

@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "common/spec/checker.h"
+#include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 
 namespace traind {
 namespace {
@@ -35,15 +36,14 @@ bool IsJson(const pb::Value& value, int depth) {
              [&](const pb::Value& item) { return IsJson(item, depth + 1); });
 }
 
-// Keeps the first fault. The comparisons are written to fail on NaN.
-class Validator {
+class Validator : private Checker {
  public:
   absl::Status Check(const v1::JobSpec& spec) {
     Require(spec.name().size() <= 200, "name", "is longer than 200 bytes");
     CheckModel(spec.model());
     CheckData(spec.data());
     if (spec.has_replay()) CheckReplay(spec.replay());
-    CheckOptimizer(spec.trainer().optimizer());
+
     CheckTrainer(spec.trainer());
     OneOf("resources.device", spec.resources().device(),
           {"auto", "cpu", "cuda"});
@@ -55,7 +55,7 @@ class Validator {
                            spec.resources().ranks()));
     }
     Positive("eval.max_tokens", spec.eval().max_tokens());
-    return status_;
+    return status();
   }
 
  private:
@@ -143,18 +143,6 @@ class Validator {
     CheckSources("replay.sources", replay.sources());
   }
 
-  void CheckOptimizer(const v1::OptimizerSpec& optimizer) {
-    OneOf("trainer.optimizer.type", optimizer.type(),
-          {"adamw", "adamw_8bit", "paged_adamw", "paged_adamw_8bit"});
-    Require(optimizer.betas_size() == 2, "trainer.optimizer.betas",
-            "expected two numbers");
-    for (double beta : optimizer.betas()) {
-      BelowOne("trainer.optimizer.betas", beta);
-    }
-    Between("trainer.optimizer.eps", optimizer.eps(), 1e-30, 1);
-    Between("trainer.optimizer.weight_decay", optimizer.weight_decay(), 0, 1e3);
-  }
-
   void CheckTrainer(const v1::TrainerSpec& trainer) {
     Between("trainer.learning_rate", trainer.learning_rate(), 0, 1e30);
     const v1::ScheduleSpec& schedule = trainer.schedule();
@@ -187,49 +175,18 @@ class Validator {
     if (trainer.has_train_tokens()) {
       Positive("trainer.train_tokens", trainer.train_tokens());
     }
-    OneOf("trainer.precision", trainer.precision(), {"fp32"});
+    OneOfOrUnset("trainer.precision", trainer.precision(),
+                 {"fp32", "bf16_mixed", "bf16"});
   }
 
-  void Require(bool holds, std::string_view key, std::string_view message) {
-    if (!holds) status_.Update(BadSpec(key, ": ", message));
-  }
-
-  void Between(std::string_view key, double value, double low, double high) {
-    Require(value >= low && value <= high, key,
-            absl::StrCat("must be from ", low, " to ", high, ", not ", value));
-  }
-
-  void Positive(std::string_view key, double value) {
-    Require(value > 0 && std::isfinite(value), key,
-            absl::StrCat("must be above 0, not ", value));
-  }
-
-  void BelowOne(std::string_view key, double value) {
-    Require(value >= 0 && value < 1, key,
-            absl::StrCat("must be at least 0 and below 1, not ", value));
-  }
-
-  void OneOf(std::string_view key, const std::string& value,
-             const std::vector<std::string>& choices) {
-    if (std::ranges::find(choices, value) != choices.end()) return;
-    Require(false, key,
-            absl::StrCat("unknown value '", value, "'; ",
-                         SuggestFrom(value, choices)));
-  }
-
-  void OneOfOrUnset(std::string_view key, const std::string& value,
-                    const std::vector<std::string>& choices) {
-    if (!value.empty()) OneOf(key, value, choices);
-  }
-
-  absl::Status status_;
   std::set<std::string> names_;
 };
 
 }  // namespace
 
 absl::Status ValidateSpec(const v1::JobSpec& spec) {
-  return Validator().Check(spec);
+  RETURN_IF_ERROR(Validator().Check(spec));
+  return ValidateOptimizer(spec.trainer());
 }
 
 }  // namespace traind

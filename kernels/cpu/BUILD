@@ -10,9 +10,9 @@ package(default_visibility = [
 cc_library(
     name = "cpu",
     srcs = [
-        "adamw.cc",
         "block_squares.cc",
         "dropout.cc",
+        "update.cc",
     ],
     hdrs = ["kernels.h"],
     defines = [
@@ -20,7 +20,7 @@ cc_library(
         "HWY_DISABLED_TARGETS=\\(HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2\\)",
     ],
     textual_hdrs = [
-        "adamw.cc",
+        "update.cc",
         "block_squares.cc",
         "dropout.cc",
         "simd-inl.h",

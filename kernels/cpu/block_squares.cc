@@ -10,23 +10,8 @@ HWY_BEFORE_NAMESPACE();
 namespace traind::kernels::cpu::HWY_NAMESPACE {
 
 void SumSquares(const float* values, int64_t blocks, float* sums) {
-  for (int64_t block = 0; block < blocks; ++block, values += kBlockSize) {
-    float columns[32];
-    for (int column = 0; column < 32; column += kLanes) {
-      Floats sum = hn::Zero(kF32);
-      HWY_UNROLL(8)
-      for (int i = column; i < kBlockSize; i += 32) {
-        const Floats value = hn::LoadU(kF32, values + i);
-        sum = Fma(value, value, sum);
-      }
-      hn::StoreU(sum, kF32, columns + column);
-    }
-    // Not ReduceSum, whose order depends on the instruction set.
-    HWY_UNROLL(5)
-    for (int half = 16; half > 0; half /= 2) {
-      for (int i = 0; i < half; ++i) columns[i] += columns[i + half];
-    }
-    sums[block] = columns[0];
+  for (int64_t block = 0; block < blocks; ++block) {
+    sums[block] = SumOfSquares(values + block * kBlockSize);
   }
 }
 
@@ -43,6 +28,12 @@ void BlockSquares(const float* values, int64_t blocks, float* sums,
   parallel_for(blocks, /*grain=*/256, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(SumSquares)(values + begin * kBlockSize, end - begin,
                                      sums + begin);
+  });
+}
+
+void SumRuns(const SumRunsCall& call, const ParallelFor& parallel_for) {
+  parallel_for(call.runs, /*grain=*/256, [&](int64_t begin, int64_t end) {
+    for (int64_t run = begin; run < end; ++run) SumRun(call, run);
   });
 }
 

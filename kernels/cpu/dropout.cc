@@ -9,7 +9,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace traind::kernels::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Words MixLanes(Words x) {
+HWY_INLINE Word MixLanes(Word x) {
   x = (x ^ hn::ShiftRight<16>(x)) * Splat(kMixFactor1);
   x = (x ^ hn::ShiftRight<15>(x)) * Splat(kMixFactor2);
   return x ^ hn::ShiftRight<16>(x);
@@ -21,12 +21,11 @@ void DropRows(DropoutCall call, int64_t begin, int64_t end) {
     float* values = call.values + row * call.width;
     int64_t column = 0;
     for (; column + kLanes <= call.width; column += kLanes) {
-      const Words index =
+      const Word index =
           hn::Iota(kU32, key.inner + static_cast<uint32_t>(column));
-      const Words draw = MixLanes(MixLanes(index) ^ Splat(key.outer));
+      const Word draw = MixLanes(MixLanes(index) ^ Splat(key.outer));
       const auto dropped = hn::RebindMask(kF32, draw < Splat(call.threshold()));
-      const Floats kept =
-          hn::LoadU(kF32, values + column) * Splat(call.scale());
+      const Real kept = hn::LoadU(kF32, values + column) * Splat(call.scale());
       hn::StoreU(hn::IfThenZeroElse(dropped, kept), kF32, values + column);
     }
     for (; column < call.width; ++column) DropElement(call, key, row, column);
@@ -42,7 +41,7 @@ namespace traind::kernels::cpu {
 HWY_EXPORT(DropRows);
 
 void Dropout(const DropoutCall& call, const ParallelFor& parallel_for) {
-  const int64_t grain = 1 + 32768 / Larger<int64_t>(call.width, 1);
+  const int64_t grain = 1 + 32768 / Max<int64_t>(call.width, 1);
   parallel_for(call.groups * call.tokens, grain,
                [&](int64_t begin, int64_t end) {
                  HWY_DYNAMIC_DISPATCH(DropRows)(call, begin, end);

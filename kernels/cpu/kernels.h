@@ -5,10 +5,10 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
 
-#include "kernels/adamw.h"
 #include "kernels/dropout.h"
+#include "kernels/sums.h"
+#include "kernels/update.h"
 
 namespace traind::kernels::cpu {
 
@@ -22,11 +22,12 @@ using ParallelFor =
 // Such as "AVX2".
 const char* InstructionSet();
 
-void AdamW(const AdamWStep& step, std::span<const Segment> segments,
-           const ParallelFor& parallel_for);
+void Update(const UpdateCall& call, const ParallelFor& parallel_for);
 
 void BlockSquares(const float* values, int64_t blocks, float* sums,
                   const ParallelFor& parallel_for);
+
+void SumRuns(const SumRunsCall& call, const ParallelFor& parallel_for);
 
 void Dropout(const DropoutCall& call, const ParallelFor& parallel_for);
 

@@ -35,11 +35,22 @@ void OnEveryTarget(Check check) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(CpuKernelsTest, AdamWMatchesTheReference) {
+TEST(CpuKernelsTest, UpdateMatchesTheReference) {
   OnEveryTarget([](const ParallelFor& threads) {
-    ExpectAdamWMatchesReference(
-        [&](auto step, auto segments) { AdamW(step, segments, threads); });
+    ExpectUpdateMatchesReference([&](auto call) { Update(call, threads); });
   });
+}
+
+TEST(CpuKernelsTest, UpdateReachesFarBlocks) {
+  ExpectUpdateReachesFarBlocks([](const UpdateCall& call, int64_t block) {
+    Update(call, [&](int64_t count, int64_t, const RangeTask& task) {
+      task(block, count);
+    });
+  });
+}
+
+TEST(CpuKernelsTest, SumRunsMatchesTheReference) {
+  ExpectSumRunsMatchesReference([](auto call) { SumRuns(call, OnThreads(3)); });
 }
 
 TEST(CpuKernelsTest, BlockSquaresMatchesTheReference) {

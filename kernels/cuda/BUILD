@@ -9,7 +9,11 @@ package(default_visibility = [
 
 cc_library(
     name = "warp_kernels",
-    hdrs = ["warp_kernels.h"],
+    hdrs = [
+        "warp.h",
+        "warp_kernels.h",
+        "warp_update.h",
+    ],
     deps = ["//kernels:interface"],
 )
 

@@ -7,6 +7,7 @@
 
 #include "kernels/conformance.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/scalar.h"
 
 namespace traind::kernels::cuda {
 namespace {
@@ -28,6 +29,7 @@ class Mirrors {
 
   template <typename T>
   T* Add(T* host, int64_t count) {
+    if (host == nullptr || count == 0) return nullptr;
     Mirror& mirror = mirrors_.emplace_back(Mirror{.bytes = count * sizeof(T)});
     if constexpr (!std::is_const_v<T>) mirror.host = host;
     EXPECT_EQ(cudaMalloc(&mirror.device, mirror.bytes), cudaSuccess);
@@ -56,22 +58,34 @@ class GpuTest : public testing::Test {
   }
 };
 
-TEST_F(GpuTest, AdamWMatchesTheReference) {
-  ExpectAdamWMatchesReference([](auto step, auto segments) {
-    std::vector<Segment> table(segments.begin(), segments.end());
+TEST_F(GpuTest, UpdateMatchesTheReference) {
+  ExpectUpdateMatchesReference([](UpdateCall call) {
+    std::vector<Segment> table(call.segments, call.segments + call.count);
     Mirrors mirrors;
     for (Segment& segment : table) {
       const int64_t elements = segment.blocks * kBlockSize;
-      segment.parameters = mirrors.Add(segment.parameters, elements);
+      segment.exact = mirrors.Add(segment.exact, elements);
+      segment.rounded = mirrors.Add(segment.rounded, elements);
       segment.gradients = mirrors.Add(segment.gradients, elements);
-      segment.state = mirrors.Add(
-          static_cast<char*>(segment.state),
-          segment.blocks * (segment.quantized ? sizeof(QuantizedBlock)
-                                              : sizeof(FloatBlock)));
+      segment.old_squares = mirrors.Add(segment.old_squares, segment.blocks);
+      segment.new_squares = mirrors.Add(segment.new_squares, segment.blocks);
+      segment.state =
+          mirrors.Add(static_cast<char*>(segment.state),
+                      segment.blocks * BlockBytes(LayoutOf(call.step.rule),
+                                                  segment.quantized));
     }
-    EXPECT_EQ(AdamW(step, mirrors.Add(table.data(), table.size()), table.size(),
-                    table.back().blocks_before + table.back().blocks, nullptr),
-              cudaSuccess);
+    call.segments = mirrors.Add(table.data(), call.count);
+    EXPECT_EQ(Update(call, nullptr), cudaSuccess);
+  });
+}
+
+TEST_F(GpuTest, SumRunsMatchesTheReference) {
+  ExpectSumRunsMatchesReference([](SumRunsCall call) {
+    Mirrors mirrors;
+    call.values = mirrors.Add(call.values, call.starts[call.runs]);
+    call.starts = mirrors.Add(call.starts, call.runs + 1);
+    call.sums = mirrors.Add(call.sums, call.runs);
+    EXPECT_EQ(SumRuns(call, nullptr), cudaSuccess);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/warp_kernels.h"
+#include "kernels/cuda/warp_update.h"
 
 namespace traind::kernels::cuda {
 namespace {
@@ -28,22 +29,40 @@ struct DeviceWarp {
     }
     return value;
   }
+
+#if __CUDA_ARCH__ >= 800
+  __device__ static uint32_t Reduce(PerLane<uint32_t> lanes, Highest) {
+    return __reduce_max_sync(0xFFFFFFFF, lanes.value);
+  }
+  __device__ static uint32_t Reduce(PerLane<uint32_t> lanes, Least) {
+    return __reduce_min_sync(0xFFFFFFFF, lanes.value);
+  }
+  __device__ static uint32_t Reduce(PerLane<uint32_t> lanes, Sum) {
+    return __reduce_add_sync(0xFFFFFFFF, lanes.value);
+  }
+#endif
 };
 
 __device__ int64_t WarpIndex() {
   return int64_t{blockIdx.x} * kWarpsPerGroup + threadIdx.x / kWarpLanes;
 }
 
-__global__ void AdamWKernel(int64_t warps, AdamWStep step,
-                            const Segment* segments, int count) {
+template <typename Rule, bool kTrial>
+__global__ void __launch_bounds__(kThreadsPerGroup, /*groups at once=*/2)
+    UpdateKernel(int64_t warps, UpdateCall call) {
   if (WarpIndex() >= warps) return;
-  AdamWWarp<DeviceWarp>(step, segments, count, WarpIndex());
+  UpdateWarp<DeviceWarp, Rule, kTrial>(call, WarpIndex());
 }
 
 __global__ void BlockSquaresKernel(int64_t warps, const float* values,
                                    float* sums) {
   if (WarpIndex() >= warps) return;
   BlockSquaresWarp<DeviceWarp>(values, WarpIndex(), sums);
+}
+
+__global__ void SumRunsKernel(int64_t warps, SumRunsCall call) {
+  if (WarpIndex() >= warps) return;
+  SumRunsWarp<DeviceWarp>(call, WarpIndex());
 }
 
 __global__ void DropoutKernel(int64_t warps, DropoutCall call) {
@@ -63,14 +82,21 @@ cudaError_t Launch(Kernel kernel, int64_t warps, cudaStream_t stream,
 
 }  // namespace
 
-cudaError_t AdamW(const AdamWStep& step, const Segment* segments, int count,
-                  int64_t blocks, cudaStream_t stream) {
-  return Launch(AdamWKernel, blocks, stream, step, segments, count);
+cudaError_t Update(const UpdateCall& call, cudaStream_t stream) {
+  return scalar::WithRule(call.step.rule, [&]<typename Rule>(Rule) {
+    return Launch(
+        call.step.trial ? UpdateKernel<Rule, true> : UpdateKernel<Rule, false>,
+        call.blocks, stream, call);
+  });
 }
 
 cudaError_t BlockSquares(const float* values, int64_t blocks, float* sums,
                          cudaStream_t stream) {
   return Launch(BlockSquaresKernel, blocks, stream, values, sums);
+}
+
+cudaError_t SumRuns(const SumRunsCall& call, cudaStream_t stream) {
+  return Launch(SumRunsKernel, WarpsFor(call), stream, call);
 }
 
 cudaError_t Dropout(const DropoutCall& call, cudaStream_t stream) {

@@ -7,17 +7,18 @@
 
 #include <cstdint>
 
-#include "kernels/adamw.h"
 #include "kernels/dropout.h"
+#include "kernels/sums.h"
+#include "kernels/update.h"
 
 namespace traind::kernels::cuda {
 
-// `blocks` is the sum over the `count` segments.
-[[nodiscard]] cudaError_t AdamW(const AdamWStep& step, const Segment* segments,
-                                int count, int64_t blocks, cudaStream_t stream);
+[[nodiscard]] cudaError_t Update(const UpdateCall& call, cudaStream_t stream);
 
 [[nodiscard]] cudaError_t BlockSquares(const float* values, int64_t blocks,
                                        float* sums, cudaStream_t stream);
+
+[[nodiscard]] cudaError_t SumRuns(const SumRunsCall& call, cudaStream_t stream);
 
 [[nodiscard]] cudaError_t Dropout(const DropoutCall& call, cudaStream_t stream);
 

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "kernels/conformance.h"
+#include "kernels/cuda/warp_update.h"
 
 namespace traind::kernels::cuda {
 namespace {
@@ -29,11 +30,27 @@ struct HostWarp {
   }
 };
 
-TEST(WarpKernelsTest, AdamWMatchesTheReference) {
-  ExpectAdamWMatchesReference([](auto step, auto segments) {
-    const Segment& last = segments.back();
-    for (int64_t block = 0; block < last.blocks_before + last.blocks; ++block) {
-      AdamWWarp<HostWarp>(step, segments.data(), segments.size(), block);
+void RunWarp(const UpdateCall& call, int64_t block) {
+  scalar::WithRule(call.step.rule, [&]<typename Rule>(Rule) {
+    call.step.trial ? UpdateWarp<HostWarp, Rule, true>(call, block)
+                    : UpdateWarp<HostWarp, Rule, false>(call, block);
+  });
+}
+
+TEST(WarpKernelsTest, UpdateMatchesTheReference) {
+  ExpectUpdateMatchesReference([](const UpdateCall& call) {
+    for (int64_t block = 0; block < call.blocks; ++block) RunWarp(call, block);
+  });
+}
+
+TEST(WarpKernelsTest, UpdateReachesFarBlocks) {
+  ExpectUpdateReachesFarBlocks(RunWarp);
+}
+
+TEST(WarpKernelsTest, SumRunsMatchesTheReference) {
+  ExpectSumRunsMatchesReference([](const SumRunsCall& call) {
+    for (int64_t warp = 0; warp < WarpsFor(call); ++warp) {
+      SumRunsWarp<HostWarp>(call, warp);
     }
   });
 }

@@ -49,11 +49,13 @@ def expected_ids(tokenizer: Any, record: dict[str, str]) -> list[int]:
     return list(tokenizer.apply_chat_template(turns, return_dict=False))
 
 
-def check(name: str, model_spec: dict[str, Any], print_logits: str, folder: Path) -> bool:
+def check(
+    name: str, model_spec: dict[str, Any], precision: str, print_logits: str, folder: Path
+) -> bool:
     spec = {
         "model": model_spec,
         "data": {"max_seq_len": 256, "packing_ratio": 1, "train": [{"path": str(ORDERS)}]},
-        "trainer": {"batch_size": 2, "train_steps": 3},
+        "trainer": {"batch_size": 2, "train_steps": 3, "precision": precision},
         "resources": {"ranks": 2, "device": "cpu"},
     }
     spec_path, output = folder / "job.json", folder / "output"
@@ -66,25 +68,30 @@ def check(name: str, model_spec: dict[str, Any], print_logits: str, folder: Path
     model, loading = AutoModelForCausalLM.from_pretrained(
         output / "model", output_loading_info=True
     )
+    right_type = model.dtype == (torch.bfloat16 if precision == "bf16" else torch.float32)
     with torch.no_grad():
-        theirs = model.eval()(torch.tensor([ids])).logits[0]
+        theirs = model.float().eval()(torch.tensor([ids])).logits[0]
     printed = bytearray(run(print_logits, output / "model", *map(str, ids)))
     ours = torch.frombuffer(printed, dtype=torch.float32).view_as(theirs)
     error = float((ours - theirs).norm() / theirs.norm())
 
     record = json.loads(ORDERS.read_text().splitlines()[example["index"]])
     same_ids = ids == expected_ids(AutoTokenizer.from_pretrained(output / "model"), record)
-    clean = not any(loading.values())
-    print(f"{name}: logits differ by {error:.1e}; same ids: {same_ids}; clean load: {clean}")
+    clean = right_type and not any(loading.values())
+    print(f"{name}, {precision}:", end=" ")
+    print(f"logits differ by {error:.1e}; same ids: {same_ids}; clean load: {clean}")
     return error < TOLERANCE and same_ids and clean
 
 
 def main() -> int:
     print_logits, *hub_ids = sys.argv[1:]
     results = []
-    for name, model_spec in (FRESH_MODELS | {hub: {"from": hub} for hub in hub_ids}).items():
+    models = FRESH_MODELS | {hub: {"from": hub} for hub in hub_ids}
+    cases = [(name, "fp32") for name in models]
+    cases += [("fresh llama", "bf16_mixed"), ("fresh gpt2", "bf16")]
+    for name, precision in cases:
         with tempfile.TemporaryDirectory() as folder:
-            results.append(check(name, model_spec, print_logits, Path(folder)))
+            results.append(check(name, models[name], precision, print_logits, Path(folder)))
     return 0 if all(results) else 1
 
 

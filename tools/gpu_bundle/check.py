@@ -21,26 +21,44 @@ TORCH_VERSION = "@TORCH_VERSION@"
 HERE = Path(__file__).resolve().parent
 GPUS: int = torch.cuda.device_count()
 SECONDS_PER_COMMAND = 120
+SECONDS_FOR_TIMINGS = 240
 FAMILIES = {
     "llama": [],
     # With dropout, whose masks are the same on every device.
     "gpt2": ["model.config={model_type: gpt2, n_embd: 128, n_layer: 2, n_head: 4}"],
+    # 100M parameters.
+    "large": [
+        "model.config={model_type: llama, hidden_size: 1024, intermediate_size: 2720,"
+        " num_hidden_layers: 8, num_attention_heads: 16}",
+        "trainer.learning_rate=1e-4",
+    ],
 }
+# Shards even one rank, so that one GPU runs NCCL's reduce-scatter and all-gather.
+SHARDED = "shard_optimizer=true"
+STREAMED = "paging.resident_limit=256KiB"
+# A family, an optimizer, keys that a CPU rank gets too, keys that it does not, and the tolerance.
+# Runs with rounded state or weights that sum in different orders drift apart.
+VARIANTS = [
+    ("llama", "paged_adamw", (), (SHARDED, STREAMED), 1e-3),
+    ("llama", "paged_adamw_8bit", (), (), 5e-2),
+    ("gpt2", "lamb_8bit", ("precision=bf16_mixed",), (SHARDED,), 5e-2),
+    ("llama", "paged_lion_8bit", ("precision=bf16",), (STREAMED,), 1e-1),
+]
 
 
 class CheckError(Exception):
     pass
 
 
-def run(binary: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+def run(program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(
-        [HERE / "bin" / binary, *arguments],
+        [HERE / "bin" / program, *arguments],
         capture_output=True,
         text=True,
         timeout=SECONDS_PER_COMMAND,
     )
     if result.returncode != 0:
-        raise CheckError(f"{binary}: code {result.returncode}\n{result.stdout}{result.stderr}")
+        raise CheckError(f"{program}: code {result.returncode}\n{result.stdout}{result.stderr}")
     return result
 
 
@@ -50,6 +68,8 @@ class Job:
     device: str
     ranks: int
     optimizer: str = "adamw"
+    # Assignments under `trainer`.
+    keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,12 +83,14 @@ class Result:
 def train(job: Job) -> Result:
     """Twenty steps of the example job, through a coordinator."""
     overrides = [
-        *FAMILIES[job.family],
         f"resources={{device: {job.device}, ranks: {job.ranks}}}",
         "data.packing_ratio=3",
         f"trainer={{optimizer: {{type: {job.optimizer}}}, learning_rate: 1e-3}}",
         f"trainer.batch_size={max(4, GPUS)}",
         "trainer.train_steps=20",
+        "trainer.precision=fp32",
+        *FAMILIES[job.family],
+        *(f"trainer.{key}" for key in job.keys),
     ]
     flags = [part for override in overrides for part in ("--set", override)]
     with tempfile.TemporaryDirectory() as folder:
@@ -102,26 +124,15 @@ def check_kernels() -> str:
     return f"{output.count('[       OK ]')} kernels give the reference's bits"
 
 
-def least_seconds(task: Callable[[], object], device: str) -> float:
-    times = []
-    for _ in range(20):
-        start = time.perf_counter()
-        task()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def time_optimizers(device: str) -> str:
-    elements = 1 << (28 if device == "cuda" else 24)
-    ours = json.loads(run("optimizer_step", device, str(elements)).stdout)
-    parameter = torch.zeros(elements, device=device, requires_grad=True)
-    parameter.grad = torch.randn_like(parameter)
-    peer = least_seconds(torch.optim.AdamW([parameter], fused=True).step, device)
-    return f"torch's fused fp32 AdamW takes {peer / elements * 1e9:.4f} ns a parameter" + "".join(
-        f"\n        {name}: {peer / seconds:.2f} times as fast" for name, seconds in ours.items()
-    )
+    script, binary = HERE / "bench_optimizers.py", HERE / "bin/optimizer_step"
+    # A CPU is too slow for all families.
+    families = [] if device == "cuda" else ["--family=adamw"]
+    # It prints as it goes, so a timeout loses no figure.
+    command = [sys.executable, str(script), str(binary), f"--device={device}", *families]
+    if subprocess.run(command, timeout=SECONDS_FOR_TIMINGS).returncode != 0:
+        raise CheckError("see above")
+    return "on an H100, adamw_8bit aims at 1.5x torch fp32 and 80% of the bandwidth"
 
 
 def plan_checks() -> dict[str, Callable[[], str]]:
@@ -131,24 +142,30 @@ def plan_checks() -> dict[str, Callable[[], str]]:
     if GPUS > 0:
         checks["CUDA kernels"] = check_kernels
         layouts.append(("cuda", GPUS, "NCCL"))
+        # Of seven chunks, two are in unified memory and five stream.
+        mixed = Job("large", "cuda", 1, "paged_adamw", ("paging.resident_limit=640MiB",))
+        checks["unified and streamed state against resident state"] = partial(
+            compare, mixed, "NCCL", Job("large", "cuda", 1), 1e-3
+        )
     if GPUS == 1:
         layouts.append(("cuda", 2, "Gloo"))
     for device, ranks, backend in layouts:
         where = f"on {ranks} {device} ranks ({backend})"
-        for family in FAMILIES:
+        for family in ("llama", "gpt2"):
             checks[f"{family} {where} against one CPU rank"] = partial(
                 compare, Job(family, device, ranks), backend, Job(family, "cpu", 1), 1e-3
             )
-        # 8-bit runs that sum in different orders drift apart.
-        checks[f"paged_adamw_8bit {where} against one CPU rank"] = partial(
-            compare,
-            Job("llama", device, ranks, "paged_adamw_8bit"),
-            backend,
-            Job("llama", "cpu", 1, "adamw_8bit"),
-            5e-2,
-        )
-    for device in dict.fromkeys(layout[0] for layout in layouts):
-        checks[f"optimizer timings on {device}"] = partial(time_optimizers, device)
+        for family, optimizer, both, own, tolerance in VARIANTS:
+            checks[f"{' '.join([family, optimizer, *both, *own])} {where} against one CPU rank"] = (
+                partial(
+                    compare,
+                    Job(family, device, ranks, optimizer, (*both, *own)),
+                    backend,
+                    Job(family, "cpu", 1, optimizer.removeprefix("paged_"), both),
+                    tolerance,
+                )
+            )
+    checks["optimizer timings"] = partial(time_optimizers, "cuda" if GPUS else "cpu")
     return checks
 
 

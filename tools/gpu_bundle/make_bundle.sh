@@ -28,6 +28,7 @@ for target in "${targets[@]}"; do
   "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
 done
 cp -r examples LICENSE "$bundle"
+cp bench/optimizers.py "$bundle/bench_optimizers.py"
 sed "s/@TORCH_VERSION@/$torch_version/" tools/gpu_bundle/check.py >"$bundle/check.py"
 chmod +x "$bundle/check.py"
 tar -czf "$archive" -C "$staging" traind-gpu-bundle

@@ -9,11 +9,22 @@ package(default_visibility = [
 
 cc_library(
     name = "device",
-    srcs = ["cpu.cc"] + select({
-        "//:cuda": ["gpu.cc"],
+    srcs = [
+        "cpu.cc",
+        "file_pager.cc",
+        "file_pager.h",
+    ] + select({
+        "//:cuda": [
+            "gpu.cc",
+            "gpu_pager.cc",
+            "gpu_pager.h",
+        ],
         "//conditions:default": ["no_gpu.cc"],
     }),
-    hdrs = ["device.h"],
+    hdrs = [
+        "device.h",
+        "pager.h",
+    ],
     copts = ["-fopenmp"],
     deps = [
         "//common:file",

@@ -1,21 +1,31 @@
 #include <ATen/Parallel.h>
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
-#include <cerrno>
+#include <algorithm>
+#include <atomic>
+#include <cstring>
 
-#include "common/text.h"
 #include "kernels/cpu/kernels.h"
 #include "worker/device/device.h"
+#include "worker/device/file_pager.h"
 
 namespace traind {
 namespace {
 
+// Threads take pieces as they come free: cores differ in speed, and so does one
+// whose other hardware thread is busy.
 void OnTorchThreads(int64_t count, int64_t grain,
                     const kernels::cpu::RangeTask& task) {
-  at::parallel_for(0, count, grain, task);
+  const int64_t threads =
+      std::min<int64_t>(at::get_num_threads(), count / grain);
+  if (threads < 2) return task(0, count);
+  const int64_t piece = std::max(grain, count / (32 * threads));
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) {
+    for (int64_t begin; (begin = next.fetch_add(piece)) < count;) {
+      task(begin, std::min(begin + piece, count));
+    }
+  });
 }
 
 class Cpu : public Device {
@@ -29,41 +39,30 @@ class Cpu : public Device {
                         kernels::cpu::InstructionSet(), " kernels");
   }
 
-  void AdamW(const kernels::AdamWStep& step,
-             std::span<const kernels::Segment> segments) override {
-    kernels::cpu::AdamW(step, segments, OnTorchThreads);
+  bool SupportsBf16() const override { return true; }
+
+  void Update(const kernels::UpdateCall& call) override {
+    kernels::cpu::Update(call, OnTorchThreads);
   }
 
   void BlockSquares(const float* values, int64_t blocks, float* sums) override {
     kernels::cpu::BlockSquares(values, blocks, sums, OnTorchThreads);
   }
 
+  void SumRuns(const kernels::SumRunsCall& call) override {
+    kernels::cpu::SumRuns(call, OnTorchThreads);
+  }
+
   void Dropout(const kernels::DropoutCall& call) override {
     kernels::cpu::Dropout(call, OnTorchThreads);
   }
 
-  absl::StatusOr<std::shared_ptr<void>> AllocatePaged(
-      int64_t bytes, const Path& folder) override {
-    const Path path = folder / absl::StrCat(".optimizer-", getpid());
-    ASSIGN_OR_RETURN(const File file,
-                     File::Open(path, O_RDWR | O_CREAT | O_TRUNC, 0600));
-    unlink(path.c_str());
-    // In full and now: a full disk met through the mapping would be a SIGBUS.
-    errno = posix_fallocate(file.descriptor(), 0, bytes);
-    void* memory = errno != 0 ? MAP_FAILED
-                              : mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                                     MAP_SHARED, file.descriptor(), 0);
-    if (memory == MAP_FAILED) {
-      const absl::Status error = FileError(folder);
-      return Annotate(error, absl::StrCat("cannot page ", FormatBytes(bytes),
-                                          " of optimizer state"));
-    }
-    return std::shared_ptr<void>(
-        memory, [bytes](void* start) { munmap(start, bytes); });
+  void Copy(const void* from, int64_t bytes, void* to) override {
+    std::memcpy(to, from, bytes);
   }
 
-  void Prefetch(void* memory, int64_t bytes) override {
-    madvise(memory, bytes, MADV_WILLNEED);
+  std::unique_ptr<Pager> OpenPager(const Path& folder) override {
+    return MakeFilePager(folder);
   }
 
   int64_t PeakMemoryBytes() const override {

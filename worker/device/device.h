@@ -5,13 +5,15 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
+
 #include <string>
 
 #include "common/file.h"
 #include "common/status.h"
-#include "kernels/adamw.h"
 #include "kernels/dropout.h"
+#include "kernels/sums.h"
+#include "kernels/update.h"
+#include "worker/device/pager.h"
 
 namespace traind {
 
@@ -25,20 +27,20 @@ class Device {
   virtual c10::Device place() const = 0;
   // For the log: the hardware, and the instruction set of the kernels.
   virtual std::string Describe() const = 0;
+  virtual bool SupportsBf16() const = 0;
 
-  // `segments` itself is in host memory.
-  virtual void AdamW(const kernels::AdamWStep& step,
-                     std::span<const kernels::Segment> segments) = 0;
+  virtual void Update(const kernels::UpdateCall& call) = 0;
   virtual void BlockSquares(const float* values, int64_t blocks,
                             float* sums) = 0;
+  virtual void SumRuns(const kernels::SumRunsCall& call) = 0;
   virtual void Dropout(const kernels::DropoutCall& call) = 0;
 
-  // Zeroed memory that the system may move out when memory runs short: on a
-  // CPU to a nameless file in `folder`, on a GPU to the host.
-  virtual absl::StatusOr<std::shared_ptr<void>> AllocatePaged(
-      int64_t bytes, const Path& folder) = 0;
-  // Starts bringing paged memory back.
-  virtual void Prefetch(void* memory, int64_t bytes) = 0;
+  // Between the device's memory and the host's, either way. It returns when
+  // done.
+  virtual void Copy(const void* from, int64_t bytes, void* to) = 0;
+
+  // A CPU pages to `folder`. The result must not outlive the device.
+  virtual std::unique_ptr<Pager> OpenPager(const Path& folder) = 0;
 
   virtual int64_t PeakMemoryBytes() const = 0;
 };
@@ -46,8 +48,9 @@ class Device {
 // Also sets the number of LibTorch's threads, which the kernels share.
 std::unique_ptr<Device> OpenCpu(int threads);
 
-// Fails if the GPU is unusable, or the build has no CUDA.
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index);
+// Fails if the GPU is unusable, or the build has no CUDA. `sharers` is how many
+// of the job's ranks use it.
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, int sharers = 1);
 
 }  // namespace traind
 

@@ -1,14 +1,13 @@
 #include <ATen/Context.h>
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/from_blob.h>
+
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "common/text.h"
 #include "kernels/cuda/kernels.h"
 #include "worker/device/device.h"
+#include "worker/device/gpu_pager.h"
 
 namespace traind {
 namespace {
@@ -16,7 +15,7 @@ namespace {
 // Only the thread that opened it may use it: the current device is per thread.
 class Gpu : public Device {
  public:
-  explicit Gpu(c10::DeviceIndex index) : index_(index) {
+  Gpu(c10::DeviceIndex index, int sharers) : index_(index), sharers_(sharers) {
     at::globalContext().lazyInitDevice(at::kCUDA);
     c10::cuda::set_device(index);
     C10_CUDA_CHECK(cudaGetDeviceProperties(&properties_, index));
@@ -29,50 +28,32 @@ class Gpu : public Device {
                         properties_.minor, " kernels");
   }
 
-  void AdamW(const kernels::AdamWStep& step,
-             std::span<const kernels::Segment> segments) override {
-    if (segments.empty()) return;
-    // The allocator reuses this block only in the stream's order.
-    const at::Tensor table =
-        at::from_blob(const_cast<kernels::Segment*>(segments.data()),
-                      {static_cast<int64_t>(segments.size_bytes())}, at::kByte)
-            .to(place());
-    C10_CUDA_CHECK(kernels::cuda::AdamW(
-        step, static_cast<const kernels::Segment*>(table.const_data_ptr()),
-        segments.size(), segments.back().blocks_before + segments.back().blocks,
-        Stream()));
+  bool SupportsBf16() const override { return properties_.major >= 8; }
+
+  void Update(const kernels::UpdateCall& call) override {
+    C10_CUDA_CHECK(kernels::cuda::Update(call, Stream()));
   }
 
   void BlockSquares(const float* values, int64_t blocks, float* sums) override {
     C10_CUDA_CHECK(kernels::cuda::BlockSquares(values, blocks, sums, Stream()));
   }
 
+  void SumRuns(const kernels::SumRunsCall& call) override {
+    C10_CUDA_CHECK(kernels::cuda::SumRuns(call, Stream()));
+  }
+
   void Dropout(const kernels::DropoutCall& call) override {
     C10_CUDA_CHECK(kernels::cuda::Dropout(call, Stream()));
   }
 
-  absl::StatusOr<std::shared_ptr<void>> AllocatePaged(
-      int64_t bytes, const Path& /*folder*/) override {
-    size_t free = 0;
-    size_t total = 0;
-    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-    // Asking for more unified memory than is free can hang the card.
-    if (static_cast<size_t>(bytes) > free) {
-      return Failure("the paged optimizer state needs ", FormatBytes(bytes),
-                     ", and the GPU has ", FormatBytes(free), " free");
-    }
-    void* start = nullptr;
-    C10_CUDA_CHECK(cudaMallocManaged(&start, bytes));
-    std::shared_ptr<void> memory(start, cudaFree);
-    C10_CUDA_CHECK(cudaMemsetAsync(start, 0, bytes, Stream()));
-    paged_bytes_ += bytes;
-    return memory;
+  void Copy(const void* from, int64_t bytes, void* to) override {
+    C10_CUDA_CHECK(
+        cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, Stream()));
+    C10_CUDA_CHECK(cudaStreamSynchronize(Stream()));
   }
 
-  void Prefetch(void* memory, int64_t bytes) override {
-    if (properties_.concurrentManagedAccess == 0) return;
-    const cudaMemLocation here{.type = cudaMemLocationTypeDevice, .id = index_};
-    C10_CUDA_CHECK(cudaMemPrefetchAsync(memory, bytes, here, 0, Stream()));
+  std::unique_ptr<Pager> OpenPager(const Path& /*folder*/) override {
+    return MakeGpuPager(index_, sharers_, paged_bytes_);
   }
 
   int64_t PeakMemoryBytes() const override {
@@ -88,15 +69,16 @@ class Gpu : public Device {
   }
 
   c10::DeviceIndex index_;
+  int sharers_;
   cudaDeviceProp properties_{};
   int64_t paged_bytes_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index) {
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, int sharers) {
   try {
-    return std::make_unique<Gpu>(index);
+    return std::make_unique<Gpu>(index, sharers);
   } catch (const c10::Error& error) {
     return Failure("GPU ", index,
                    " is unusable: ", error.what_without_backtrace());

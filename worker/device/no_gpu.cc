@@ -2,7 +2,8 @@
 
 namespace traind {
 
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int /*index*/) {
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int /*index*/,
+                                                int /*sharers*/) {
   return Failure(
       "this build has no CUDA; run `make build FLAVOR=cuda`, or set "
       "`resources.device: cpu`");

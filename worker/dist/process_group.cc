@@ -23,6 +23,7 @@ constexpr char kLoopback[] = "127.0.0.1";
 // Only a hung peer meets this: the coordinator deals with one that exits.
 constexpr std::chrono::minutes kTimeout(60);
 
+using Pending = std::vector<c10::intrusive_ptr<c10d::Work>>;
 using Store = c10::intrusive_ptr<c10d::Store>;
 
 Store ConnectStore(const ProcessGroup::Options& options) {
@@ -123,7 +124,7 @@ absl::Status ProcessGroup::AllReduce(const std::vector<at::Tensor>& tensors,
   return Attempt([&] {
     c10d::AllreduceOptions options;
     options.reduceOp = OperationFor(reduction);
-    std::vector<c10::intrusive_ptr<c10d::Work>> pending;
+    Pending pending;
     for (const at::Tensor& tensor : tensors) {
       std::vector<at::Tensor> one = {tensor};
       pending.push_back(connection_->backend->allreduce(one, options));
@@ -139,6 +140,46 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
   const at::Tensor host = tensor.cpu();
   const double* first = host.const_data_ptr<double>();
   return std::vector<double>(first, first + values.size());
+}
+
+absl::Status ProcessGroup::ReduceToShards(
+    const std::vector<at::Tensor>& tensors) {
+  // Gloo's reduce-scatter is an all-reduce of a copy.
+  if (options_.backend == Backend::kGloo) {
+    return AllReduce(tensors, Reduction::kSum);
+  }
+  return Attempt([&] {
+    Pending pending;
+    for (at::Tensor tensor : tensors) {
+      at::Tensor own = tensor.chunk(ranks())[rank()];
+      pending.push_back(
+          connection_->backend->_reduce_scatter_base(own, tensor));
+    }
+    for (const auto& work : pending) work->wait();
+  });
+}
+
+absl::Status ProcessGroup::AllGatherShards(
+    const std::vector<at::Tensor>& tensors) {
+  return Attempt([&] {
+    Pending pending;
+    for (const at::Tensor& tensor : tensors) {
+      at::Tensor bytes = tensor.view(at::kByte);
+      std::vector<at::Tensor> shards = bytes.chunk(ranks());
+      if (options_.backend == Backend::kNccl) {
+        pending.push_back(
+            connection_->backend->_allgather_base(bytes, shards[rank()]));
+        continue;
+      }
+      // Gloo's all-gather goes through a copy of the whole tensor.
+      for (int owner = 0; owner < ranks(); ++owner) {
+        std::vector<at::Tensor> one = {shards[owner]};
+        pending.push_back(
+            connection_->backend->broadcast(one, {.rootRank = owner}));
+      }
+    }
+    for (const auto& work : pending) work->wait();
+  });
 }
 
 absl::StatusOr<std::vector<double>> ProcessGroup::AllGather(double value) {

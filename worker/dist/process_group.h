@@ -49,6 +49,11 @@ class ProcessGroup {
                          Reduction reduction);
   absl::StatusOr<std::vector<double>> AllReduce(
       const std::vector<double>& values, Reduction reduction);
+  // These two are in place, on flat tensors whose equal shards belong to the
+  // ranks in order. The first sums at least each rank's own shard; the second
+  // gives every rank all the others' shards.
+  absl::Status ReduceToShards(const std::vector<at::Tensor>& tensors);
+  absl::Status AllGatherShards(const std::vector<at::Tensor>& tensors);
   // Each rank's value, by rank.
   absl::StatusOr<std::vector<double>> AllGather(double value);
 

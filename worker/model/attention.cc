@@ -29,29 +29,39 @@ class PlainAttention {
     const int64_t tokens = query_.size(2);
     const at::Tensor future =
         at::full({tokens, tokens}, -std::numeric_limits<float>::infinity(),
-                 query_.options())
+                 query_.device())
             .triu_(1);
-    weights_ = query_.matmul(key_.mT()).mul_(scale_).add_(future).softmax(-1);
+    weights_ = query_.matmul(key_.mT())
+                   .to(at::kFloat)
+                   .mul_(scale_)
+                   .add_(future)
+                   .softmax(-1);
   }
 
-  at::Tensor Output() const { return Dropped(weights_.clone()).matmul(value_); }
+  at::Tensor Output() const { return DroppedWeights().matmul(value_); }
 
   QueryKeyValue Backward(const at::Tensor& gradient) const {
+    const at::Tensor of_weights =
+        Dropped(gradient.matmul(value_.mT()).to(at::kFloat));
     const at::Tensor of_scores =
-        at::_softmax_backward_data(Dropped(gradient.matmul(value_.mT())),
-                                   weights_, -1, at::kFloat)
-            .mul_(scale_);
+        at::_softmax_backward_data(of_weights, weights_, -1, at::kFloat)
+            .mul_(scale_)
+            .to(query_.scalar_type());
     const auto sum_groups = [&](const at::Tensor& heads) {
       return heads.unflatten(1, {-1, group_}).sum(2);
     };
     return {of_scores.matmul(key_), sum_groups(of_scores.mT().matmul(query_)),
-            sum_groups(Dropped(weights_.clone()).mT().matmul(gradient))};
+            sum_groups(DroppedWeights().mT().matmul(gradient))};
   }
 
  private:
   at::Tensor Dropped(at::Tensor values) const {
     dropout_.Apply(values, first_token_);
     return values;
+  }
+
+  at::Tensor DroppedWeights() const {
+    return Dropped(weights_.clone()).to(value_.scalar_type());
   }
 
   int64_t group_;

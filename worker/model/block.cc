@@ -73,12 +73,12 @@ Block::Block(const Architecture& model, int index, Parameters& parameters)
 at::Tensor Block::Forward(const Pass& pass, const at::Tensor& input,
                           Saved& saved) const {
   saved.attention_input = attention_norm_.Forward(input, saved.attention_norm);
-  const at::Tensor middle = AttentionForward(pass, saved);
+  const at::Tensor middle = AttentionForward(pass, saved).to(at::kFloat);
   DropoutAt(pass, Site::kAttentionOutput).Apply(middle);
   middle.add_(input);
 
   saved.mlp_input = mlp_norm_.Forward(middle, saved.mlp_norm);
-  const at::Tensor output = MlpForward(saved);
+  const at::Tensor output = MlpForward(saved).to(at::kFloat);
   DropoutAt(pass, Site::kMlpOutput).Apply(output);
   return output.add_(middle);
 }
@@ -130,8 +130,9 @@ at::Tensor Block::AttentionBackward(const Pass& pass, const Saved& saved,
                                    pass.rotation.Backward(of.key).flatten(1),
                                    of.value.flatten(1)};
   if (query_key_value_.size() == 1) parts = {at::cat(parts, 1)};
-  at::Tensor result =
-      query_key_value_[0].Backward(saved.attention_input, parts[0]);
+  at::Tensor result = query_key_value_[0]
+                          .Backward(saved.attention_input, parts[0])
+                          .to(at::kFloat);
   for (size_t i = 1; i < parts.size(); ++i) {
     result.add_(query_key_value_[i].Backward(saved.attention_input, parts[i]));
   }
@@ -157,6 +158,7 @@ at::Tensor Block::MlpBackward(const Saved& saved,
   const at::Tensor opening = Activate(kind, saved.gate);
   const at::Tensor inner = down_.Backward(opening.mul(saved.up), gradient);
   return up_.Backward(saved.mlp_input, opening.mul_(inner))
+      .to(at::kFloat)
       .add_(gate_->Backward(
           saved.mlp_input,
           ActivateBackward(kind, saved.gate, inner.mul(saved.up))));

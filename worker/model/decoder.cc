@@ -26,7 +26,8 @@ struct Decoder::Trace {
   at::Tensor output;
 };
 
-Decoder::Decoder(Architecture architecture, Device& device)
+Decoder::Decoder(Architecture architecture, Device& device,
+                 const Parameters::Layout& layout)
     : model_(std::move(architecture)), device_(device) {
   const ModuleNames& names = model_.names;
   const auto declare_table = [&](const std::string& name, int64_t rows) {
@@ -47,7 +48,7 @@ Decoder::Decoder(Architecture architecture, Device& device)
   head_.weight = model_.tied_head
                      ? token_embedding_
                      : declare_table(names.head, model_.vocabulary);
-  parameters_.Allocate(device.place());
+  parameters_.Allocate(device.place(), layout);
   rotary_frequencies_ =
       at::tensor(model_.rotary_frequencies, at::kFloat).to(device.place());
 }
@@ -81,7 +82,8 @@ Decoder::Trace Decoder::Forward(const TokenBatch& batch, bool training) const {
                        .offsets = batch.offsets,
                        .dropout_keys = Upload(batch.dropout_keys),
                        .rotation = Rotation(positions, rotary_frequencies_)}};
-  at::Tensor hidden = token_embedding_->value.index_select(0, trace.tokens);
+  at::Tensor hidden =
+      token_embedding_->value.index_select(0, trace.tokens).to(at::kFloat);
   if (position_embedding_ != nullptr) {
     hidden.add_(position_embedding_->value.index_select(0, positions));
   }
@@ -120,12 +122,13 @@ at::Tensor Decoder::Losses(const TokenBatch& batch, const at::Tensor& output,
   const at::Tensor targets = Upload(batch.targets).unsqueeze(1);
   const int64_t count = predictors.size(0);
   const int64_t chunk = output.is_cpu() ? kCpuHeadChunk : kGpuHeadChunk;
-  const at::Tensor losses = at::empty({count, 1}, output.options());
+  const at::Tensor losses = at::empty({count, 1}, output.device());
   for (int64_t begin = 0; begin < count; begin += chunk) {
     const at::Tensor rows = predictors.slice(0, begin, begin + chunk);
     const at::Tensor wanted = targets.slice(0, begin, begin + chunk);
     const at::Tensor input = output.index_select(0, rows);
-    const at::Tensor log_shares = head_.Forward(input).log_softmax(1);
+    const at::Tensor log_shares =
+        head_.Forward(input).log_softmax(1, at::kFloat);
     const at::Tensor hit = log_shares.gather(1, wanted);
     losses.slice(0, begin, begin + chunk).copy_(hit.neg());
     if (!gradient.defined()) continue;

@@ -17,7 +17,8 @@ namespace traind {
 // Like LibTorch, it throws when memory runs out.
 class Decoder {
  public:
-  Decoder(Architecture architecture, Device& device);
+  Decoder(Architecture architecture, Device& device,
+          const Parameters::Layout& layout = {});
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
@@ -27,7 +28,7 @@ class Decoder {
   at::Tensor Evaluate(const TokenBatch& batch) const;
   // The same with dropout. Adds the gradient of their sum to the parameters'.
   at::Tensor Train(const TokenBatch& batch) const;
-  // [tokens, vocabulary], without dropout.
+  // [tokens, vocabulary], without dropout, in the weights' type.
   at::Tensor Logits(const TokenBatch& batch) const;
 
  private:

@@ -41,9 +41,11 @@ class DecoderTest : public FolderTest,
     return Unwrap(OpenModel(spec, nullptr));
   }
 
-  std::unique_ptr<Decoder> Load(const Path& folder, double dropout = 0) {
+  std::unique_ptr<Decoder> Load(const Path& folder, double dropout = 0,
+                                Precision precision = Precision::kFp32) {
     const ModelSource source = Open(folder, dropout);
-    auto model = std::make_unique<Decoder>(source.architecture, *device_);
+    auto model = std::make_unique<Decoder>(source.architecture, *device_,
+                                           Parameters::Layout{precision});
     EXPECT_EQ(LoadWeights(model->parameters(), source.architecture.names,
                           Unwrap(ReadWeights(*source.files))),
               absl::OkStatus());
@@ -86,8 +88,32 @@ TEST_P(DecoderTest, SoAreThoseOfPlainAttention) {
   ExpectLossAndGradientsOfTransformers(*Load(recorded_, /*dropout=*/1e-12));
 }
 
+TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
+  for (const double dropout : {0.0, 1e-12}) {
+    const auto model = Load(recorded_, dropout, Precision::kBf16);
+    EXPECT_LT(RelativeError(model->Train(packed_).sum(), Expected("loss")),
+              5e-3);
+    std::vector<at::Tensor> once;
+    for (const Parameter& parameter : model->parameters().all()) {
+      EXPECT_LT(RelativeError(parameter.gradient, Expected(parameter.name)),
+                0.06)
+          << parameter.name;
+      // It is no bf16 value, as it would be if a product had been rounded.
+      EXPECT_FALSE(parameter.gradient.equal(
+          parameter.gradient.to(at::kBFloat16).to(at::kFloat)));
+      once.push_back(parameter.gradient.clone());
+    }
+    for (int pass = 2; pass <= 7; ++pass) model->Train(packed_);
+    for (size_t i = 0; i < once.size(); ++i) {
+      EXPECT_LT(
+          RelativeError(model->parameters().all()[i].gradient, once[i].mul(7)),
+          1e-5);
+    }
+  }
+}
+
 TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
-  ASSERT_OK(ExportModel(Load(recorded_)->parameters(),
+  ASSERT_OK(ExportModel(Load(recorded_)->parameters().Named(&Parameter::value),
                         Open(recorded_).export_files, folder() / "model"));
   EXPECT_LT(RelativeError(Load(folder())->Logits(packed_), Expected("logits")),
             1e-5);

@@ -17,6 +17,19 @@ const char* GeluForm(Activation kind) {
   return kind == Activation::kGeluTanh ? "tanh" : "none";
 }
 
+// sum += a b, where the product is not rounded to the factors' type.
+void AddProduct(const at::Tensor& a, const at::Tensor& b, at::Tensor sum) {
+  if (a.is_cpu() || a.scalar_type() == at::kFloat) {
+    sum.addmm_(a.to(at::kFloat), b.to(at::kFloat));
+  } else {
+    at::addmm_out(sum, sum, a, b, at::kFloat, 1, 1);
+  }
+}
+
+at::Tensor InFp32(const Parameter* parameter) {
+  return parameter->value.to(at::kFloat);
+}
+
 }  // namespace
 
 at::Tensor Linear::Forward(const at::Tensor& input) const {
@@ -27,40 +40,47 @@ at::Tensor Linear::Forward(const at::Tensor& input) const {
 
 at::Tensor Linear::Backward(const at::Tensor& input,
                             const at::Tensor& gradient) const {
-  if (bias != nullptr) bias->gradient.add_(gradient.sum(0));
-  if (in_by_out) {
-    weight->gradient.addmm_(input.t(), gradient);
-    return gradient.mm(weight->value.t());
+  if (bias != nullptr) {
+    bias->gradient.add_(gradient.sum(0, /*keepdim=*/false, at::kFloat));
   }
-  weight->gradient.addmm_(gradient.t(), input);
-  return gradient.mm(weight->value);
+  const at::Tensor rounded = gradient.to(input.scalar_type());
+  if (in_by_out) {
+    AddProduct(input.t(), rounded, weight->gradient);
+    return rounded.mm(weight->value.t());
+  }
+  AddProduct(rounded.t(), input, weight->gradient);
+  return rounded.mm(weight->value);
 }
 
 at::Tensor Norm::Forward(const at::Tensor& input, Saved& saved) const {
   saved.input = input;
+  at::Tensor output;
   if (kind == NormKind::kRmsNorm) {
     saved.inverse_deviation =
         input.square().mean(-1, /*keepdim=*/true).add_(eps).rsqrt_();
-    return input.mul(saved.inverse_deviation).mul_(weight->value);
+    output = input.mul(saved.inverse_deviation).mul_(InFp32(weight));
+  } else {
+    std::tie(output, saved.mean, saved.inverse_deviation) =
+        at::native_layer_norm(input, weight->shape, InFp32(weight),
+                              InFp32(bias), eps);
   }
-  at::Tensor output;
-  std::tie(output, saved.mean, saved.inverse_deviation) = at::native_layer_norm(
-      input, weight->shape, weight->value, bias->value, eps);
-  return output;
+  return output.to(weight->value.scalar_type());
 }
 
 at::Tensor Norm::Backward(const Saved& saved,
                           const at::Tensor& gradient) const {
+  const at::Tensor of_output = gradient.to(at::kFloat);
   if (kind == NormKind::kRmsNorm) {
     const at::Tensor unit = saved.input.mul(saved.inverse_deviation);
-    weight->gradient.add_(gradient.mul(unit).sum(0));
-    at::Tensor result = gradient.mul(weight->value);
+    weight->gradient.add_(of_output.mul(unit).sum(0));
+    at::Tensor result = of_output.mul(InFp32(weight));
     const at::Tensor along_unit = result.mul(unit).mean(-1, /*keepdim=*/true);
     return result.addcmul_(unit, along_unit, -1).mul_(saved.inverse_deviation);
   }
   const auto [of_input, of_weight, of_bias] = at::native_layer_norm_backward(
-      gradient, saved.input, weight->shape, saved.mean, saved.inverse_deviation,
-      weight->value, bias->value, {true, true, true});
+      of_output, saved.input, weight->shape, saved.mean,
+      saved.inverse_deviation, InFp32(weight), InFp32(bias),
+      {true, true, true});
   weight->gradient.add_(of_weight);
   bias->gradient.add_(of_bias);
   return of_input;
@@ -94,7 +114,7 @@ at::Tensor Rotation::Turn(const at::Tensor& heads, int direction) const {
   const std::vector<at::Tensor> to = turned.chunk(2, -1);
   to[0].addcmul_(from[1], sine_, -direction);
   to[1].addcmul_(from[0], sine_, direction);
-  return turned;
+  return turned.to(heads.scalar_type());
 }
 
 void Dropout::Apply(const at::Tensor& values, int64_t first_token) const {

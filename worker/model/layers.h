@@ -2,6 +2,10 @@
 // graph is built. Activations are [tokens, width]. A Backward takes the
 // gradient of its output, returns that of its input, and adds to its
 // parameters' gradients.
+//
+// With bf16 weights, a Norm gives bf16 and a Linear takes and gives it. The
+// residual stream, the norms' and the softmax's arithmetic, and the parameters'
+// gradients stay fp32.
 #ifndef WORKER_MODEL_LAYERS_H_
 #define WORKER_MODEL_LAYERS_H_
 
@@ -66,8 +70,8 @@ class Rotation {
 
 // One place in the model where dropout happens. It is its own derivative.
 struct Dropout {
-  // In place, on a contiguous [..., tokens, width] tensor whose tokens start at
-  // `first_token` of the batch.
+  // In place, on a contiguous fp32 [..., tokens, width] tensor whose tokens
+  // start at `first_token` of the batch.
   void Apply(const at::Tensor& values, int64_t first_token = 0) const;
   // The same on a copy; the tensor itself if the rate is 0.
   at::Tensor Applied(const at::Tensor& values) const;

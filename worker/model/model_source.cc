@@ -46,7 +46,7 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
     }
     RETURN_IF_ERROR(reader.status());
     config["architectures"] = {family.transformers_class};
-    config["dtype"] = config["torch_dtype"] = "float32";
+
     return architecture;
   }
   return BadSpec("model_type: '", type, "' is not supported; ",
@@ -92,7 +92,7 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const Notify& notify,
 }  // namespace
 
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
-                                      const Notify& notify) {
+                                      const Notify& notify, bool export_bf16) {
   ModelSource model;
   if (!spec.tokenizer().empty()) {
     ASSIGN_OR_RETURN(
@@ -109,6 +109,8 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
     architecture.embedding_dropout = architecture.attention_dropout =
         architecture.residual_dropout = spec.dropout();
   }
+  config["dtype"] = config["torch_dtype"] =
+      export_bf16 ? "bfloat16" : "float32";
   model.export_files[kConfig] = config.dump(2) + "\n";
   model.export_files.insert(model.tokenizer.files.begin(),
                             model.tokenizer.files.end());

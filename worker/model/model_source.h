@@ -24,7 +24,8 @@ struct ModelSource {
 };
 
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
-                                      const Notify& notify);
+                                      const Notify& notify,
+                                      bool export_bf16 = false);
 
 }  // namespace traind
 

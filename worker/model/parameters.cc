@@ -3,52 +3,115 @@
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "kernels/portable.h"
 
 namespace traind {
 namespace {
 
+using kernels::kBlockSize;
+
 // A bucket ends with the tensor that takes it to this size.
-constexpr int64_t kBucketElements = 8 << 20;
+constexpr int64_t kBucketBlocks = (8 << 20) / kBlockSize;
 
-int64_t Elements(const Parameter& parameter) {
-  return c10::multiply_integers(parameter.shape);
-}
+// `start` is the parameter's first block in the bucket.
+void Place(const Bucket& bucket, int64_t start, Parameter& parameter) {
+  const auto view = [&](const at::Tensor& flat) {
+    return flat.narrow(0, start * kBlockSize, parameter.elements())
+        .view(parameter.shape);
+  };
+  parameter.value = view(bucket.values);
+  parameter.gradient = view(bucket.gradients);
+  parameter.first_block = bucket.first_block + start;
 
-int64_t PaddedElements(const Parameter& parameter) {
-  return kernels::BlocksFor(Elements(parameter)) * kernels::kBlockSize;
+  const int64_t begin = std::max(start, bucket.own.first);
+  const int64_t end =
+      std::min(start + parameter.blocks(), bucket.own.first + bucket.own.count);
+  if (begin >= end) return;
+  parameter.own = {begin - start, end - begin};
+  if (bucket.master.defined()) {
+    parameter.master = bucket.master.narrow(
+        0, (begin - bucket.own.first) * kBlockSize, (end - begin) * kBlockSize);
+  }
 }
 
 }  // namespace
+
+Precision PrecisionNamed(std::string_view name) {
+  if (name == "bf16_mixed") return Precision::kBf16Mixed;
+  return name == "bf16" ? Precision::kBf16 : Precision::kFp32;
+}
+
+int64_t Parameter::elements() const { return c10::multiply_integers(shape); }
+
+int64_t Parameter::blocks() const { return kernels::BlocksFor(elements()); }
+
+void Parameter::Assign(const at::Tensor& values) const {
+  value.copy_(values);
+  if (!master.defined()) return;
+  const at::Tensor part = values.flatten().slice(
+      0, own.first * kBlockSize, (own.first + own.count) * kBlockSize);
+  master.narrow(0, 0, part.numel()).copy_(part);
+}
 
 Parameter* Parameters::Declare(Parameter parameter) {
   return &parameters_.emplace_back(std::move(parameter));
 }
 
-void Parameters::Allocate(c10::Device device) {
+void Parameters::Allocate(c10::Device device, const Layout& layout) {
+  layout_ = layout;
   for (auto next = parameters_.begin(); next != parameters_.end();) {
-    int64_t size = 0;
+    int64_t blocks = 0;
     auto end = next;
-    while (end != parameters_.end() && size < kBucketElements) {
-      size += PaddedElements(*end++);
+    while (end != parameters_.end() && blocks < kBucketBlocks) {
+      blocks += end++->blocks();
     }
-    const at::Tensor values = at::zeros({size}, device);
-    const at::Tensor gradients = at::zeros({size}, device);
-    gradients_.push_back(gradients);
-    for (int64_t offset = 0; next != end; offset += PaddedElements(*next++)) {
-      next->value = values.narrow(0, offset, Elements(*next)).view(next->shape);
-      next->gradient =
-          gradients.narrow(0, offset, Elements(*next)).view(next->shape);
+    const Bucket& bucket = AddBucket(blocks, device);
+    for (int64_t start = 0; next != end; start += next++->blocks()) {
+      Place(bucket, start, *next);
     }
   }
 }
 
+Bucket& Parameters::AddBucket(int64_t least_blocks, c10::Device device) {
+  const auto zeros = [&](int64_t blocks, at::ScalarType type) {
+    return at::zeros({blocks * kBlockSize}, at::device(device).dtype(type));
+  };
+  const int64_t share = (least_blocks + layout_.shards - 1) / layout_.shards;
+  const int64_t blocks = share * layout_.shards;
+  const bool exact = layout_.precision == Precision::kFp32;
+  Bucket bucket{.values = zeros(blocks, exact ? at::kFloat : at::kBFloat16),
+                .gradients = zeros(blocks, at::kFloat),
+                .first_block = blocks_,
+                .own = {layout_.shard * share, share}};
+  if (layout_.precision == Precision::kBf16Mixed) {
+    bucket.master = zeros(share, at::kFloat);
+  }
+  blocks_ += blocks;
+  return buckets_.emplace_back(std::move(bucket));
+}
+
 int64_t Parameters::CountElements() const {
   int64_t count = 0;
-  for (const Parameter& parameter : parameters_) count += Elements(parameter);
+  for (const Parameter& parameter : parameters_) count += parameter.elements();
   return count;
+}
+
+std::vector<at::Tensor> Parameters::OfBuckets(
+    at::Tensor Bucket::* member) const {
+  std::vector<at::Tensor> tensors;
+  tensors.reserve(buckets_.size());
+  for (const Bucket& bucket : buckets_) tensors.push_back(bucket.*member);
+  return tensors;
+}
+
+NamedTensors Parameters::Named(at::Tensor Parameter::* member) const {
+  NamedTensors tensors;
+  for (const Parameter& parameter : parameters_) {
+    tensors.emplace_back(parameter.name, parameter.*member);
+  }
+  return tensors;
 }
 
 }  // namespace traind

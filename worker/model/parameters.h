@@ -6,12 +6,36 @@
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace traind {
 
+// Gradients are fp32 in all three.
+enum class Precision {
+  kFp32,
+  // Values are bf16, rounded from fp32 master weights.
+  kBf16Mixed,
+  kBf16,
+};
+
+// `name` is a valid `trainer.precision`.
+Precision PrecisionNamed(std::string_view name);
+
+struct BlockRange {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
 // One of Hugging Face's tensors.
 struct Parameter {
+  int64_t elements() const;
+  int64_t blocks() const;
+  // Sets the value and the master weights, from a tensor of any type and
+  // device.
+  void Assign(const at::Tensor& values) const;
+
   std::string name;
   std::vector<int64_t> shape;
   // Fresh values are normal with this mean and deviation.
@@ -21,23 +45,59 @@ struct Parameter {
   // rest of its last block.
   at::Tensor value;
   at::Tensor gradient;
+  // Counted through all buckets.
+  int64_t first_block = 0;
+  // Those of its blocks that this rank updates; possibly none.
+  BlockRange own;
+  // The own blocks, flat. Undefined if there are none, or no master weights.
+  at::Tensor master;
 };
 
-// A model's parameters, laid out in a few flat fp32 buckets. Tied weights are
-// one parameter. Declare them all, then call Allocate.
+// Flat tensors that hold consecutive parameters, padded to equal shards of
+// whole blocks.
+struct Bucket {
+  at::Tensor values;
+  at::Tensor gradients;
+  // As in Parameter.
+  int64_t first_block = 0;
+  BlockRange own;
+  at::Tensor master;
+};
+
+using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
+
+// A model's parameters, laid out in a few buckets. Tied weights are one
+// parameter. Declare them all, then call Allocate.
 class Parameters {
  public:
+  struct Layout {
+    Precision precision = Precision::kFp32;
+    // This rank updates this one of each bucket's shards.
+    int shard = 0;
+    int shards = 1;
+  };
+
   // The result lives as long as this object.
   Parameter* Declare(Parameter parameter);
-  void Allocate(c10::Device device);
+  void Allocate(c10::Device device, const Layout& layout);
 
+  const Layout& layout() const { return layout_; }
   const std::deque<Parameter>& all() const { return parameters_; }
-  const std::vector<at::Tensor>& gradient_buckets() const { return gradients_; }
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+  // Of all buckets, with their padding.
+  int64_t blocks() const { return blocks_; }
   int64_t CountElements() const;
 
+  std::vector<at::Tensor> OfBuckets(at::Tensor Bucket::* member) const;
+  NamedTensors Named(at::Tensor Parameter::* member) const;
+
  private:
+  Bucket& AddBucket(int64_t least_blocks, c10::Device device);
+
+  Layout layout_;
   std::deque<Parameter> parameters_;
-  std::vector<at::Tensor> gradients_;
+  std::vector<Bucket> buckets_;
+  int64_t blocks_ = 0;
 };
 
 }  // namespace traind

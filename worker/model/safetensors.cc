@@ -97,16 +97,14 @@ uint32_t Checksum(const StoredTensors& tensors) {
   return static_cast<uint32_t>(sum);
 }
 
-std::string SafetensorsHeader(const std::vector<NamedShape>& tensors) {
+std::string SafetensorsHeader(const std::vector<TensorEntry>& tensors) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
-  int64_t offset = 0;
-  for (const auto& [name, shape] : tensors) {
-    int64_t size = sizeof(float);
-    for (const int64_t extent : shape) size *= extent;
-    header[name] = {{"dtype", "F32"},
-                    {"shape", shape},
-                    {"data_offsets", {offset, offset + size}}};
-    offset += size;
+  size_t offset = 0;
+  for (const TensorEntry& tensor : tensors) {
+    header[tensor.name] = {{"dtype", tensor.dtype},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + tensor.bytes}}};
+    offset += tensor.bytes;
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');

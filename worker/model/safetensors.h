@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <utility>
+
 #include <vector>
 
 #include "common/file.h"
@@ -37,10 +37,15 @@ absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files);
 // Of the tensors' bytes, in the order of their names.
 uint32_t Checksum(const StoredTensors& tensors);
 
-using NamedShape = std::pair<std::string, std::vector<int64_t>>;
+struct TensorEntry {
+  std::string name;
+  std::string dtype;
+  std::vector<int64_t> shape;
+  size_t bytes;
+};
 
-// What precedes the data of these fp32 tensors, written in this order.
-std::string SafetensorsHeader(const std::vector<NamedShape>& tensors);
+// What precedes the data of these tensors, written in this order.
+std::string SafetensorsHeader(const std::vector<TensorEntry>& tensors);
 
 }  // namespace traind
 

@@ -13,7 +13,8 @@ class SafetensorsTest : public FolderTest {
   }
 
   const std::string whole_ =
-      SafetensorsHeader({{"b", {2, 1}}, {"a", {1}}}) + "bbbbbbbbaaaa";
+      SafetensorsHeader({{"b", "F32", {2, 1}, 8}, {"a", "F32", {1}, 4}}) +
+      "bbbbbbbbaaaa";
 };
 
 TEST_F(SafetensorsTest, ReadsWhatWasWritten) {

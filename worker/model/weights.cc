@@ -29,7 +29,7 @@ absl::Status CopyStored(const StoredTensor& stored,
   }
   const at::Tensor aligned = at::empty(stored.shape, kTypes->at(stored.dtype));
   std::memcpy(aligned.data_ptr(), stored.bytes.data(), stored.bytes.size());
-  parameter.value.copy_(aligned);
+  parameter.Assign(aligned);
   return absl::OkStatus();
 }
 
@@ -39,15 +39,17 @@ bool IsRedundant(std::string_view name, const ModuleNames& names) {
          name.ends_with(".inv_freq") || name == names.head + ".weight";
 }
 
-absl::Status WriteWeights(const Parameters& parameters, const Path& path) {
-  std::vector<NamedShape> shapes;
-  for (const Parameter& parameter : parameters.all()) {
-    shapes.emplace_back(parameter.name, parameter.shape);
+absl::Status WriteWeights(const NamedTensors& weights, const Path& path) {
+  std::vector<TensorEntry> entries;
+  for (const auto& [name, tensor] : weights) {
+    entries.push_back({name,
+                       tensor.scalar_type() == at::kFloat ? "F32" : "BF16",
+                       tensor.sizes().vec(), tensor.nbytes()});
   }
   ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path));
-  RETURN_IF_ERROR(file->Write(SafetensorsHeader(shapes)));
-  for (const Parameter& parameter : parameters.all()) {
-    const at::Tensor host = parameter.value.cpu();
+  RETURN_IF_ERROR(file->Write(SafetensorsHeader(entries)));
+  for (const auto& [name, tensor] : weights) {
+    const at::Tensor host = tensor.cpu();
     RETURN_IF_ERROR(file->Write(
         {static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
   }
@@ -60,10 +62,9 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed) {
   for (const Parameter& parameter : parameters.all()) {
     uint64_t key = seed;
     for (const char letter : parameter.name) key = CombineKeys(key, letter);
-    parameter.value.copy_(at::empty(parameter.shape)
-                              .normal_(parameter.init_mean,
-                                       parameter.init_deviation,
-                                       at::detail::createCPUGenerator(key)));
+    parameter.Assign(at::empty(parameter.shape)
+                         .normal_(parameter.init_mean, parameter.init_deviation,
+                                  at::detail::createCPUGenerator(key)));
   }
 }
 
@@ -88,7 +89,7 @@ absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
   return absl::OkStatus();
 }
 
-absl::Status ExportModel(const Parameters& parameters,
+absl::Status ExportModel(const NamedTensors& weights,
                          const std::map<std::string, std::string>& other_files,
                          const Path& folder) {
   const Path staging = folder.string() + ".partial";
@@ -98,7 +99,7 @@ absl::Status ExportModel(const Parameters& parameters,
   for (const auto& [name, contents] : other_files) {
     RETURN_IF_ERROR(WriteFileAtomically(staging / name, contents));
   }
-  RETURN_IF_ERROR(WriteWeights(parameters, staging / kWeightsFile));
+  RETURN_IF_ERROR(WriteWeights(weights, staging / kWeightsFile));
   return RenameDurably(staging, folder);
 }
 

@@ -21,9 +21,9 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed);
 absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
                          StoredTensors stored);
 
-// Writes the weights and `other_files` as a folder that Transformers loads. It
-// appears whole or not at all.
-absl::Status ExportModel(const Parameters& parameters,
+// Writes the weights (fp32 or bf16) and `other_files` as a folder that
+// Transformers loads. It appears whole or not at all.
+absl::Status ExportModel(const NamedTensors& weights,
                          const std::map<std::string, std::string>& other_files,
                          const Path& folder);
 

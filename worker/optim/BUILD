@@ -14,26 +14,99 @@ cc_library(
 )
 
 cc_library(
-    name = "optimizer",
-    srcs = ["optimizer.cc"],
-    hdrs = ["optimizer.h"],
+    name = "state_store",
+    srcs = ["state_store.cc"],
+    hdrs = ["state_store.h"],
     deps = [
+        "//common:status",
+        "//worker/device",
+        "@libtorch",
+    ],
+)
+
+cc_library(
+    name = "optimizer",
+    srcs = [
+        "block_sums.cc",
+        "optimizer.cc",
+        "trust_ratio.cc",
+        "update_rule.cc",
+    ],
+    hdrs = [
+        "block_sums.h",
+        "optimizer.h",
+        "percentile_clipping.h",
+        "trust_ratio.h",
+        "update_rule.h",
+    ],
+    deps = [
+        ":state_store",
         "//common:file",
         "//common:status",
+        "//common:text",
+        "//common/spec",
         "//kernels:interface",
         "//proto:spec",
         "//worker/device",
+        "//worker/dist:process_group",
         "//worker/model:parameters",
         "@libtorch",
     ],
 )
 
-traind_test(
-    name = "optimizer_test",
-    srcs = ["optimizer_test.cc"],
+cc_library(
+    name = "state_file",
+    srcs = ["state_file.cc"],
+    hdrs = ["state_file.h"],
     deps = [
         ":optimizer",
-        ":schedule",
+        "//common:file",
+        "//common:status",
+        "//proto:checkpoint",
+    ],
+)
+
+cc_library(
+    name = "test_rig",
+    testonly = True,
+    srcs = ["test_rig.cc"],
+    hdrs = ["test_rig.h"],
+    copts = ["-O0"],
+    deps = [
+        ":optimizer",
+        "//common:test_util",
+        "//common/spec",
+    ],
+)
+
+traind_test(
+    name = "optimizer_test",
+    size = "medium",
+    srcs = [
+        "placement_test.cc",
+        "rules_test.cc",
+        "state_file_test.cc",
+    ],
+    data = glob(["testdata/**"]),
+    deps = [
+        ":state_file",
+        ":test_rig",
+        "//proto:checkpoint",
+        "//worker/hub:json_file",
+    ],
+)
+
+traind_test(
+    name = "state_store_test",
+    srcs = ["state_store_test.cc"],
+    deps = [
+        ":state_store",
         "//common:test_util",
     ],
+)
+
+traind_test(
+    name = "schedule_test",
+    srcs = ["schedule_test.cc"],
+    deps = [":schedule"],
 )

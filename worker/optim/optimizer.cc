@@ -1,90 +1,216 @@
 #include "worker/optim/optimizer.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/from_blob.h>
 
 #include <cmath>
-#include <numeric>
+#include <utility>
+
+#include "common/spec/optimizer_spec.h"
+#include "common/text.h"
+#include "kernels/scalar.h"
+#include "worker/optim/percentile_clipping.h"
 
 namespace traind {
 namespace {
 
+using kernels::kBlockSize;
+
 // Smaller tensors keep fp32 state: they are few, and more sensitive.
 constexpr int64_t kLeastQuantizedElements = 4096;
 
-int64_t StateBytes(const kernels::Segment& segment) {
-  constexpr int64_t kAlignment = alignof(kernels::FloatBlock);
-  const int64_t bytes =
-      segment.blocks * (segment.quantized ? sizeof(kernels::QuantizedBlock)
-                                          : sizeof(kernels::FloatBlock));
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-}
-
 }  // namespace
 
-absl::StatusOr<Optimizer> Optimizer::Create(const v1::OptimizerSpec& spec,
-                                            const Parameters& parameters,
-                                            Device& device,
-                                            const Path& paging_folder) {
-  Optimizer optimizer(parameters, device);
-  optimizer.options_ = {.beta1 = spec.betas(0),
-                        .beta2 = spec.betas(1),
-                        .eps = spec.eps(),
-                        .weight_decay = spec.weight_decay()};
-  optimizer.paged_ = spec.type().starts_with("paged_");
-  int64_t blocks = 0;
-  for (const Parameter& parameter : parameters.all()) {
-    const int64_t elements = parameter.value.numel();
-    const kernels::Segment& segment = optimizer.segments_.emplace_back(
-        kernels::Segment{.parameters = parameter.value.data_ptr<float>(),
-                         .gradients = parameter.gradient.data_ptr<float>(),
-                         .offset = 0,
-                         .blocks = kernels::BlocksFor(elements),
-                         .blocks_before = blocks,
-                         .quantized = spec.type().ends_with("_8bit") &&
-                                      elements >= kLeastQuantizedElements,
-                         .decays = parameter.shape.size() > 1});
-    blocks += segment.blocks;
-    optimizer.state_bytes_ += StateBytes(segment);
+Optimizer::Optimizer(const v1::OptimizerSpec& spec, const Context& context)
+    : context_(context),
+      rule_(spec),
+      layout_(kernels::LayoutOf(rule_.kind())),
+      quantizes_(OptimizerType::Of(spec.type()).quantized),
+      sums_(context.parameters, context.device, context.shards) {
+  progress_.norm_histories.resize(context.parameters.all().size());
+  if (spec.has_max_unorm()) {
+    update_sums_.emplace(context.parameters, context.device, context.shards);
   }
+}
 
-  if (optimizer.paged_) {
-    ASSIGN_OR_RETURN(
-        optimizer.state_,
-        device.AllocatePaged(optimizer.state_bytes_, paging_folder));
-  } else {
-    const auto owner = std::make_shared<at::Tensor>(at::zeros(
-        {optimizer.state_bytes_}, at::device(device.place()).dtype(at::kByte)));
-    optimizer.state_ = std::shared_ptr<void>(owner, owner->data_ptr());
+absl::StatusOr<std::unique_ptr<Optimizer>> Optimizer::Create(
+    const v1::TrainerSpec& trainer, const Context& context,
+    const Path& paging_folder) {
+  std::unique_ptr<Optimizer> optimizer(
+      new Optimizer(trainer.optimizer(), context));
+  std::vector<StateStore::Array> arrays;
+  for (const Parameter& parameter : context.parameters.all()) {
+    const int64_t bytes = optimizer->BlockBytes(arrays.size(), false);
+    arrays.push_back({parameter.own.count, bytes});
+    optimizer->state_bytes_ += parameter.own.count * bytes;
   }
-  char* next = static_cast<char*>(optimizer.state_.get());
-  for (kernels::Segment& segment : optimizer.segments_) {
-    segment.state = next;
-    next += StateBytes(segment);
-  }
+  const bool paged = OptimizerType::Of(trainer.optimizer().type()).paged;
+  ASSIGN_OR_RETURN(
+      optimizer->store_,
+      StateStore::Create(
+          arrays, context.device.place(),
+          paged ? context.device.OpenPager(paging_folder) : nullptr,
+          ParseBytes(trainer.paging().resident_limit())));
   return optimizer;
 }
 
-double Optimizer::GradientNorm() const {
-  const int64_t blocks =
-      segments_.back().blocks_before + segments_.back().blocks;
-  const at::Tensor sums = at::empty({blocks}, device_->place());
-  float* next = sums.data_ptr<float>();
-  for (const at::Tensor& bucket : parameters_->gradient_buckets()) {
-    const int64_t count = kernels::BlocksFor(bucket.numel());
-    device_->BlockSquares(bucket.const_data_ptr<float>(), count, next);
-    next += count;
+absl::StatusOr<GradientNorms> Optimizer::MeasureGradients() {
+  for (const Bucket& bucket : context_.parameters.buckets()) {
+    context_.device.BlockSquares(
+        bucket.gradients.const_data_ptr<float>() +
+            bucket.own.first * kBlockSize,
+        bucket.own.count, sums_.At(bucket.first_block + bucket.own.first));
   }
-  const at::Tensor host = sums.cpu();
-  const float* first = host.const_data_ptr<float>();
-  return std::sqrt(std::accumulate(first, first + blocks, 0.0));
+  GradientNorms norms;
+  ASSIGN_OR_RETURN(norms.by_tensor, sums_.TakeNorms());
+  for (const double norm : norms.by_tensor) norms.total += norm * norm;
+  norms.total = std::sqrt(norms.total);
+  return norms;
 }
 
-void Optimizer::Step(double learning_rate, double gradient_scale) {
-  if (paged_) device_->Prefetch(state_.get(), state_bytes_);
-  device_->AdamW(kernels::AdamWStep::Make(options_, ++steps_, learning_rate,
-                                          gradient_scale),
-                 segments_);
+absl::Status Optimizer::Step(double learning_rate, double gradient_scale,
+                             const GradientNorms& norms) {
+  ++progress_.steps;
+  const v1::OptimizerSpec& spec = rule_.spec();
+  std::vector<TensorOrder> orders;
+  for (const Parameter& parameter : context_.parameters.all()) {
+    const size_t i = orders.size();
+    const bool decays =
+        parameter.shape.size() > 1 || spec.decay_norms_and_biases();
+    orders.push_back(
+        {gradient_scale, decays ? spec.weight_decay() : 0, learning_rate});
+    if (spec.percentile_clipping() < kNormHistory) {
+      orders[i].gradient_scale *= ClipToPercentile(
+          spec.percentile_clipping(), progress_.steps,
+          norms.by_tensor[i] * gradient_scale, progress_.norm_histories[i]);
+    }
+  }
+  const auto trial = [&](const std::vector<TensorOrder>& tried) {
+    return Try(tried);
+  };
+  if (rule_.family() == "lamb") {
+    RETURN_IF_ERROR(ApplyLambRatios(spec, trial, orders));
+  } else if (rule_.family() == "lars") {
+    RETURN_IF_ERROR(ApplyLarsRatios(spec, norms.by_tensor, trial, orders));
+  }
+  RETURN_IF_ERROR(RunPass(orders, /*trial=*/false));
+  if (context_.shards == nullptr) return absl::OkStatus();
+  return context_.shards->AllGatherShards(
+      context_.parameters.OfBuckets(&Bucket::values));
+}
+
+absl::StatusOr<NamedTensors> Optimizer::GatherWeights() {
+  const Parameters& parameters = context_.parameters;
+  if (parameters.layout().precision != Precision::kBf16Mixed) {
+    return parameters.Named(&Parameter::value);
+  }
+  for (const Bucket& bucket : parameters.buckets()) {
+    bucket.gradients
+        .narrow(0, bucket.own.first * kBlockSize, bucket.own.count * kBlockSize)
+        .copy_(bucket.master);
+  }
+  if (context_.shards != nullptr) {
+    RETURN_IF_ERROR(context_.shards->AllGatherShards(
+        parameters.OfBuckets(&Bucket::gradients)));
+  }
+  return parameters.Named(&Parameter::gradient);
+}
+
+bool Optimizer::IsQuantized(int tensor) const {
+  return quantizes_ && context_.parameters.all()[tensor].elements() >=
+                           kLeastQuantizedElements;
+}
+
+int64_t Optimizer::BlockBytes(int tensor, bool master) const {
+  return master ? kBlockSize * int64_t{sizeof(float)}
+                : kernels::BlockBytes(layout_, IsQuantized(tensor));
+}
+
+absl::Status Optimizer::VisitBlocks(
+    StateStore::Access access,
+    absl::FunctionRef<absl::Status(const Blocks&)> visit) {
+  const auto& all = context_.parameters.all();
+  for (int i = 0; i < std::ssize(all); ++i) {
+    if (!all[i].master.defined()) continue;
+    RETURN_IF_ERROR(visit({i, true, all[i].own.first, all[i].own.count,
+                           static_cast<char*>(all[i].master.data_ptr())}));
+  }
+  if (layout_.states == 0) return absl::OkStatus();
+  return store_->Visit(access, [&](int begin, int end) {
+    for (int i = begin; i < end; ++i) {
+      const StateStore::Run& run = store_->runs()[i];
+      RETURN_IF_ERROR(
+          visit({run.array, false, all[run.array].own.first + run.first_block,
+                 run.blocks, run.memory}));
+    }
+    return absl::OkStatus();
+  });
+}
+
+kernels::Segment Optimizer::SegmentOf(const StateStore::Run& run) const {
+  const Parameter& parameter = context_.parameters.all()[run.array];
+  const int64_t block = parameter.own.first + run.first_block;
+  const int64_t offset = block * kBlockSize;
+  kernels::Segment segment{
+      .gradients = parameter.gradient.const_data_ptr<float>() + offset,
+      .state = run.memory,
+      .offset = offset,
+      .blocks = run.blocks,
+      .quantized = IsQuantized(run.array)};
+  if (parameter.value.scalar_type() == at::kFloat) {
+    segment.exact = parameter.value.data_ptr<float>() + offset;
+  } else {
+    segment.rounded =
+        static_cast<uint16_t*>(parameter.value.data_ptr()) + offset;
+  }
+  if (parameter.master.defined()) {
+    segment.exact =
+        parameter.master.data_ptr<float>() + run.first_block * kBlockSize;
+  }
+  if (update_sums_) {
+    segment.old_squares = sums_.At(parameter.first_block + block);
+    segment.new_squares = update_sums_->At(parameter.first_block + block);
+  }
+  return segment;
+}
+
+absl::Status Optimizer::RunPass(const std::vector<TensorOrder>& orders,
+                                bool trial) {
+  if (store_->runs().empty()) return absl::OkStatus();
+  kernels::Step step = rule_.At(progress_.steps);
+  step.trial = trial;
+  std::vector<kernels::Segment> segments;
+  for (const StateStore::Run& run : store_->runs()) {
+    const int64_t before = run.first_of_chunk ? 0
+                                              : segments.back().blocks_before +
+                                                    segments.back().blocks;
+    kernels::Segment& segment = segments.emplace_back(SegmentOf(run));
+    segment.blocks_before = before;
+    segment.step = trial ? rule_.ForTrial(progress_.steps, orders[run.array])
+                         : rule_.ForUpdate(progress_.steps, orders[run.array]);
+  }
+  // One upload for all chunks. Its memory is reused only in the kernels' order.
+  const int64_t bytes = segments.size() * sizeof(kernels::Segment);
+  const at::Tensor table = at::from_blob(segments.data(), {bytes}, at::kByte)
+                               .to(context_.device.place());
+  const auto* first =
+      static_cast<const kernels::Segment*>(table.const_data_ptr());
+  return store_->Visit(
+      trial ? StateStore::Access::kRead : StateStore::Access::kReadAndWrite,
+      [&](int begin, int end) {
+        const kernels::Segment& last = segments[end - 1];
+        context_.device.Update({step, first + begin, end - begin,
+                                last.blocks_before + last.blocks});
+        return absl::OkStatus();
+      });
+}
+
+absl::StatusOr<TrialNorms> Optimizer::Try(
+    const std::vector<TensorOrder>& orders) {
+  RETURN_IF_ERROR(RunPass(orders, /*trial=*/true));
+  TrialNorms norms;
+  ASSIGN_OR_RETURN(norms.parameters, sums_.TakeNorms());
+  ASSIGN_OR_RETURN(norms.updates, update_sums_->TakeNorms());
+  return norms;
 }
 
 }  // namespace traind

@@ -3,49 +3,109 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/file.h"
 #include "common/status.h"
-#include "kernels/adamw.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/device/device.h"
+#include "worker/dist/process_group.h"
 #include "worker/model/parameters.h"
+#include "worker/optim/block_sums.h"
+#include "worker/optim/state_store.h"
+#include "worker/optim/trust_ratio.h"
+#include "worker/optim/update_rule.h"
 
 namespace traind {
 
-// AdamW, with fp32 or 8-bit state, resident or paged.
+struct GradientNorms {
+  // Of all gradients together. It is not finite if any of them is not.
+  double total = 0;
+  std::vector<double> by_tensor;
+};
+
+// Any of the optimizer types, on this rank's shard of the parameters. With
+// shards, all ranks must make the same calls, and get the same answers.
 class Optimizer {
  public:
-  // `parameters` and `device` must outlive it. On a CPU, paged state lives in
-  // `paging_folder`.
-  static absl::StatusOr<Optimizer> Create(const v1::OptimizerSpec& spec,
-                                          const Parameters& parameters,
-                                          Device& device,
-                                          const Path& paging_folder);
+  // Each must outlive the optimizer.
+  struct Context {
+    const Parameters& parameters;
+    Device& device;
+    // The ranks that hold the parameters' shards; null if they have none.
+    ProcessGroup* shards = nullptr;
+  };
 
-  // Of all gradients together. It is summed block by block in the parameters'
-  // order, so threads, buckets and devices cannot change it.
-  double GradientNorm() const;
+  // What it remembers besides its blocks.
+  struct Progress {
+    int64_t steps = 0;
+    // By tensor; each is empty without percentile clipping.
+    std::vector<std::vector<double>> norm_histories;
+  };
 
-  // Takes the gradients as multiplied by `gradient_scale`; leaves them as they
-  // are.
-  void Step(double learning_rate, double gradient_scale);
+  // Consecutive blocks of one tensor's state or master weights.
+  struct Blocks {
+    int tensor;
+    bool master;
+    int64_t first, count;
+    // The device's.
+    char* memory;
+  };
 
+  // Reads `optimizer` and `paging` of a complete spec. On a CPU, paged state
+  // lives in `paging_folder`.
+  static absl::StatusOr<std::unique_ptr<Optimizer>> Create(
+      const v1::TrainerSpec& trainer, const Context& context,
+      const Path& paging_folder);
+
+  // This and Step read only the shard's gradients.
+  absl::StatusOr<GradientNorms> MeasureGradients();
+
+  // Takes the gradients as multiplied by `gradient_scale`, and leaves them as
+  // they are. Afterwards every rank has all the new values.
+  absl::Status Step(double learning_rate, double gradient_scale,
+                    const GradientNorms& norms);
+
+  // All parameters, in the most precise form that there is. It may overwrite
+  // the gradients, and the result is valid until they change.
+  absl::StatusOr<NamedTensors> GatherWeights();
+
+  // This rank's, without master weights.
   int64_t state_bytes() const { return state_bytes_; }
+  int64_t resident_state_bytes() const { return store_->resident_bytes(); }
+  // Each takes 4 bytes a parameter in fp32.
+  int states() const { return layout_.states; }
+
+  // For saving and loading; see state_file.h.
+  const Context& context() const { return context_; }
+  const UpdateRule& rule() const { return rule_; }
+  Progress& progress() { return progress_; }
+  bool IsQuantized(int tensor) const;
+  int64_t BlockBytes(int tensor, bool master) const;
+  absl::Status VisitBlocks(
+      StateStore::Access access,
+      absl::FunctionRef<absl::Status(const Blocks&)> visit);
 
  private:
-  Optimizer(const Parameters& parameters, Device& device)
-      : parameters_(&parameters), device_(&device) {}
+  Optimizer(const v1::OptimizerSpec& spec, const Context& context);
 
-  const Parameters* parameters_;
-  Device* device_;
-  kernels::AdamWOptions options_;
-  std::vector<kernels::Segment> segments_;
-  std::shared_ptr<void> state_;
+  kernels::Segment SegmentOf(const StateStore::Run& run) const;
+  absl::Status RunPass(const std::vector<TensorOrder>& orders, bool trial);
+  absl::StatusOr<TrialNorms> Try(const std::vector<TensorOrder>& orders);
+
+  const Context context_;
+  const UpdateRule rule_;
+  const kernels::StateLayout layout_;
+  const bool quantizes_;
+  Progress progress_;
+  // For the gradients, and for a trial's parameters; and for its updates.
+  BlockSums sums_;
+  std::optional<BlockSums> update_sums_;
+  // Array i is tensor i's own blocks.
+  std::unique_ptr<StateStore> store_;
   int64_t state_bytes_ = 0;
-  bool paged_ = false;
-  int64_t steps_ = 0;
 };
 
 }  // namespace traind

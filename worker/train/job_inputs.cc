@@ -10,7 +10,9 @@ namespace traind {
 absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
     v1::JobSpec spec, const Notify& notify) {
   std::unique_ptr<JobInputs> inputs(new JobInputs);
-  ASSIGN_OR_RETURN(inputs->model_, OpenModel(spec.model(), notify));
+  ASSIGN_OR_RETURN(
+      inputs->model_,
+      OpenModel(spec.model(), notify, spec.trainer().precision() == "bf16"));
   const Architecture& architecture = inputs->model_.architecture;
   if (spec.model().has_config()) {
     auto& config = *spec.mutable_model()->mutable_config()->mutable_fields();

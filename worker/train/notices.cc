@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 #include "common/text.h"
 
@@ -25,7 +26,8 @@ double ReplayedShare(const JobInputs& inputs) {
 }  // namespace
 
 std::vector<std::string> Notices(const JobInputs& inputs) {
-  std::vector<std::string> lines;
+  std::vector<std::string> lines =
+      OptimizerNotices(inputs.spec().trainer().optimizer());
   const auto idle = [&](bool holds, std::string_view key,
                         std::string_view why) {
     if (!holds) return;

@@ -2,6 +2,7 @@
 
 #include <c10/util/Exception.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -41,7 +42,9 @@ absl::StatusOr<v1::Summary> Work(int rank, CoordinatorLink& link,
 
   std::unique_ptr<Device> device = OpenCpu(assignment.threads());
   if (!assignment.gpus().empty()) {
-    ASSIGN_OR_RETURN(device, OpenGpu(assignment.gpus(rank)));
+    const int gpu = assignment.gpus(rank);
+    ASSIGN_OR_RETURN(device,
+                     OpenGpu(gpu, std::ranges::count(assignment.gpus(), gpu)));
   }
   const ProcessGroup::Backend backend = ChooseBackend(assignment);
   const int ranks = assignment.spec().resources().ranks();

@@ -27,10 +27,19 @@ namespace {
 
 using Reduction = ProcessGroup::Reduction;
 
+constexpr int64_t kMaxSkipsInARow = 10;
+
 // Enough tokens for efficient matrix products, and no more.
 int DefaultMicroBatch(const v1::JobSpec& spec, const Device& device) {
   const int tokens = device.place().is_cpu() ? 1024 : 4096;
   return std::max(1, tokens / spec.data().max_seq_len());
+}
+
+Parameters::Layout LayoutFor(const v1::TrainerSpec& trainer,
+                             const ProcessGroup& group) {
+  const Precision precision = PrecisionNamed(trainer.precision());
+  if (!trainer.shard_optimizer()) return {precision};
+  return {precision, group.rank(), group.ranks()};
 }
 
 class Trainer : private RankContext {
@@ -38,7 +47,8 @@ class Trainer : private RankContext {
   explicit Trainer(const RankContext& context)
       : RankContext(context),
         spec_(inputs.spec()),
-        model_(inputs.model().architecture, device) {
+        model_(inputs.model().architecture, device,
+               LayoutFor(spec_.trainer(), group)) {
     if (!spec_.trainer().has_micro_batch_size()) {
       spec_.mutable_trainer()->set_micro_batch_size(
           DefaultMicroBatch(spec_, device));
@@ -51,10 +61,11 @@ class Trainer : private RankContext {
     RETURN_IF_ERROR(
         RequireSame(inputs.Checksum(), "data, configs or tokenizers"));
     RETURN_IF_ERROR(SetWeights());
-    ASSIGN_OR_RETURN(
-        Optimizer optimizer,
-        Optimizer::Create(spec_.trainer().optimizer(), model_.parameters(),
-                          device, output.root()));
+    ASSIGN_OR_RETURN(optimizer_,
+                     Optimizer::Create(spec_.trainer(),
+                                       {model_.parameters(), device,
+                                        sharded() ? &group : nullptr},
+                                       output.root()));
     ASSIGN_OR_RETURN(const PlanOptions packing, ChoosePacking());
     summary_.set_steps(inputs.CountSteps(packing));
     if (leads()) {
@@ -63,19 +74,21 @@ class Trainer : private RankContext {
                                                  O_WRONLY | O_CREAT | O_TRUNC));
     }
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
-    RETURN_IF_ERROR(RunSteps(packing, optimizer));
+    RETURN_IF_ERROR(RunSteps(packing));
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/true));
     RETURN_IF_ERROR(CheckTrainedModel());
-    RETURN_IF_ERROR(Summarize(packing, optimizer));
+    RETURN_IF_ERROR(Summarize(packing));
+    ASSIGN_OR_RETURN(const NamedTensors weights, optimizer_->GatherWeights());
     if (leads()) {
-      RETURN_IF_ERROR(ExportModel(model_.parameters(),
-                                  inputs.model().export_files, output.model()));
+      RETURN_IF_ERROR(
+          ExportModel(weights, inputs.model().export_files, output.model()));
     }
     return summary_;
   }
 
  private:
   bool leads() const { return group.rank() == 0; }
+  bool sharded() const { return spec_.trainer().shard_optimizer(); }
 
   // For what all ranks know alike.
   void Announce(const std::string& line) {
@@ -146,7 +159,7 @@ class Trainer : private RankContext {
         "trainer.learning_rate");
   }
 
-  absl::Status RunSteps(const PlanOptions& packing, Optimizer& optimizer) {
+  absl::Status RunSteps(const PlanOptions& packing) {
     using Clock = std::chrono::steady_clock;
     v1::JobEvent event;
     event.set_total_steps(summary_.steps());
@@ -158,7 +171,7 @@ class Trainer : private RankContext {
       v1::StepMetrics& metrics = *event.mutable_metrics();
       metrics.set_step(step);
       RETURN_IF_ERROR(ComputeGradients(loader.Next(), metrics));
-      RETURN_IF_ERROR(Update(optimizer, metrics));
+      RETURN_IF_ERROR(Update(metrics));
       metrics.set_step_seconds(
           std::chrono::duration<double>(Clock::now() - start).count());
       AddToSummary(metrics);
@@ -169,18 +182,19 @@ class Trainer : private RankContext {
     return absl::OkStatus();
   }
 
-  // Leaves the gradient of the summed loss of all ranks in the parameters.
+  // Leaves the gradient of the summed loss of all ranks in the rank's shard.
   absl::Status ComputeGradients(const StepBatch& batch,
                                 v1::StepMetrics& metrics) {
-    const std::vector<at::Tensor>& buckets =
-        model_.parameters().gradient_buckets();
+    const std::vector<at::Tensor> buckets =
+        model_.parameters().OfBuckets(&Bucket::gradients);
     for (const at::Tensor& bucket : buckets) bucket.zero_();
     const at::Tensor loss =
         at::zeros({}, at::device(device.place()).dtype(at::kDouble));
     for (const TokenBatch& micro_batch : batch.micro_batches) {
       loss.add_(model_.Train(micro_batch).sum(at::kDouble));
     }
-    RETURN_IF_ERROR(group.AllReduce(buckets, Reduction::kSum));
+    RETURN_IF_ERROR(sharded() ? group.ReduceToShards(buckets)
+                              : group.AllReduce(buckets, Reduction::kSum));
 
     // An order to stop rides here, as it reaches the ranks at different steps.
     std::vector<double> sums = {loss.item<double>(),
@@ -210,21 +224,33 @@ class Trainer : private RankContext {
 
   // The division by the trained tokens and the clipping are one factor, which
   // the optimizer applies as it reads the gradients.
-  absl::Status Update(Optimizer& optimizer, v1::StepMetrics& metrics) {
+  absl::Status Update(v1::StepMetrics& metrics) {
+    ASSIGN_OR_RETURN(const GradientNorms norms, optimizer_->MeasureGradients());
     double scale = 1.0 / metrics.trained_tokens();
-    const double norm = scale * optimizer.GradientNorm();
-    if (!std::isfinite(norm) || !std::isfinite(metrics.loss())) {
-      return Failure("training diverged: the loss or gradient of step ",
-                     metrics.step(),
-                     " is not finite; lower trainer.learning_rate");
-    }
-    const double limit = spec_.trainer().max_grad_norm();
-    if (limit > 0) scale *= std::min(1.0, limit / (norm + 1e-6));
+    const double norm = scale * norms.total;
     metrics.set_grad_norm(norm);
     metrics.set_learning_rate(
         LearningRate(spec_.trainer(), metrics.step(), summary_.steps()));
-    optimizer.Step(metrics.learning_rate(), scale);
-    return absl::OkStatus();
+    // All ranks have the same norm and loss, so they skip together.
+    metrics.set_skipped(!std::isfinite(norm) || !std::isfinite(metrics.loss()));
+    if (metrics.skipped()) return CountSkip(metrics.step());
+    skipped_in_a_row_ = 0;
+    const double limit = spec_.trainer().max_grad_norm();
+    if (limit > 0) scale *= std::min(1.0, limit / (norm + 1e-6));
+    return optimizer_->Step(metrics.learning_rate(), scale, norms);
+  }
+
+  absl::Status CountSkip(int64_t step) {
+    summary_.set_skipped_steps(summary_.skipped_steps() + 1);
+    if (++skipped_in_a_row_ < std::min(kMaxSkipsInARow, summary_.steps())) {
+      Announce(absl::StrCat("Warning: skipped step ", step,
+                            ", whose loss or gradient is not finite"));
+      return absl::OkStatus();
+    }
+    return Failure(
+        "training diverged: the loss or gradient has not been finite since "
+        "step ",
+        step - skipped_in_a_row_ + 1, "; lower trainer.learning_rate");
   }
 
   void AddToSummary(const v1::StepMetrics& step) {
@@ -238,8 +264,7 @@ class Trainer : private RankContext {
     sum.set_train_seconds(sum.train_seconds() + step.step_seconds());
   }
 
-  absl::Status Summarize(const PlanOptions& packing,
-                         const Optimizer& optimizer) {
+  absl::Status Summarize(const PlanOptions& packing) {
     ASSIGN_OR_RETURN(
         const std::vector<double> peak,
         group.AllReduce(std::vector{1.0 * device.PeakMemoryBytes()},
@@ -249,24 +274,39 @@ class Trainer : private RankContext {
     summary_.set_packing_ratio(
         packing.ratio.value_or(1.0 * summary_.samples() / rows_));
     summary_.set_padding(inputs.Padding(summary_.tokens(), rows_));
-    // Every rank holds the whole state.
-    summary_.set_optimizer_state_bytes(group.ranks() * optimizer.state_bytes());
-    summary_.set_optimizer_fp32_state_bytes(group.ranks() * 2 * sizeof(float) *
-                                            summary_.parameters());
+    ASSIGN_OR_RETURN(
+        const std::vector<double> state,
+        group.AllReduce(std::vector{1.0 * optimizer_->state_bytes()},
+                        Reduction::kSum));
+    summary_.set_optimizer_state_bytes(state[0]);
+    const int64_t fp32_bytes =
+        (sharded() ? 1 : group.ranks()) * sizeof(float) * summary_.parameters();
+    summary_.set_optimizer_fp32_state_bytes(optimizer_->states() * fp32_bytes);
+    if (model_.parameters().layout().precision == Precision::kBf16Mixed) {
+      summary_.set_master_weight_bytes(fp32_bytes);
+    }
     return absl::OkStatus();
   }
 
   // The inputs' spec, with the default that depends on the device.
   v1::JobSpec spec_;
   Decoder model_;
+  std::unique_ptr<Optimizer> optimizer_;
   std::optional<File> metrics_file_;
   v1::Summary summary_;
   int64_t rows_ = 0;
+  int64_t skipped_in_a_row_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<v1::Summary> Train(const RankContext& context) {
+  const std::string& precision = context.inputs.spec().trainer().precision();
+  if (precision != "fp32" && !context.device.SupportsBf16()) {
+    return BadSpec(
+        "trainer.precision: ", precision,
+        " needs a GPU of compute capability 8.0 or later; set it to fp32");
+  }
   return Trainer(context).Run();
 }
 

@@ -1,0 +1,59 @@
+#ifndef COMMON_SPEC_CHECKER_H_
+#define COMMON_SPEC_CHECKER_H_
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+#include "common/text.h"
+
+namespace traind {
+
+// Checks a spec's values, and keeps the first fault. The comparisons are
+// written to fail on NaN.
+class Checker {
+ public:
+  const absl::Status& status() const { return status_; }
+
+  void Require(bool holds, std::string_view key, std::string_view message) {
+    if (!holds) status_.Update(BadSpec(key, ": ", message));
+  }
+
+  void Between(std::string_view key, double value, double low, double high) {
+    Require(value >= low && value <= high, key,
+            absl::StrCat("must be from ", low, " to ", high, ", not ", value));
+  }
+
+  void Positive(std::string_view key, double value) {
+    Require(value > 0 && std::isfinite(value), key,
+            absl::StrCat("must be above 0, not ", value));
+  }
+
+  void BelowOne(std::string_view key, double value) {
+    Require(value >= 0 && value < 1, key,
+            absl::StrCat("must be at least 0 and below 1, not ", value));
+  }
+
+  void OneOf(std::string_view key, const std::string& value,
+             const std::vector<std::string>& choices) {
+    if (std::ranges::find(choices, value) != choices.end()) return;
+    Require(false, key,
+            absl::StrCat("unknown value '", value, "'; ",
+                         SuggestFrom(value, choices)));
+  }
+
+  void OneOfOrUnset(std::string_view key, const std::string& value,
+                    const std::vector<std::string>& choices) {
+    if (!value.empty()) OneOf(key, value, choices);
+  }
+
+ private:
+  absl::Status status_;
+};
+
+}  // namespace traind
+
+#endif  // COMMON_SPEC_CHECKER_H_

@@ -1,0 +1,102 @@
+// The CUDA kernels take one warp a block, and no shared memory. Their bodies
+// are written over a Warp, so that tests run that source on the host, lane by
+// lane.
+//
+// A Warp has:
+//   PerLane<T>         a T for each lane, indexed by the lane's number
+//   ForEachLane(f)     calls f(lane) on all 32 lanes, and waits for them
+//   Reduce(values, f)  folds a PerLane by halves; every lane gets the result
+#ifndef KERNELS_CUDA_WARP_H_
+#define KERNELS_CUDA_WARP_H_
+
+#include <cmath>
+
+#include "kernels/portable.h"
+
+namespace traind::kernels::cuda {
+
+inline constexpr int kWarpLanes = 32;
+
+template <typename Warp, typename T>
+using PerLane = typename Warp::template PerLane<T>;
+
+struct Highest {
+  template <typename T>
+  TRAIND_PORTABLE T operator()(T a, T b) const {
+    return Max(a, b);
+  }
+};
+
+struct Least {
+  template <typename T>
+  TRAIND_PORTABLE T operator()(T a, T b) const {
+    return Min(a, b);
+  }
+};
+
+struct Sum {
+  template <typename T>
+  TRAIND_PORTABLE T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+inline constexpr int kShareSize = kBlockSize / kWarpLanes;
+inline constexpr int kRunLength = kShareSize / 2;
+
+// A lane's elements of a block: two runs of four, half a block apart, so that
+// each 16-byte load of the warp covers consecutive addresses.
+template <typename T>
+struct Share {
+  struct alignas(sizeof(T) * kRunLength) Run {
+    T at[kRunLength];
+  };
+
+  TRAIND_PORTABLE T& operator[](int i) {
+    return runs[i / kRunLength].at[i % kRunLength];
+  }
+
+  Run runs[2];
+};
+
+// In its block, of element `i` of a lane's share.
+TRAIND_PORTABLE int IndexOf(int lane, int i) {
+  return (i / kRunLength * kWarpLanes + lane) * kRunLength + i % kRunLength;
+}
+
+template <typename T>
+TRAIND_PORTABLE Share<T> LoadShare(const T* block, int lane) {
+  const auto* runs = reinterpret_cast<const typename Share<T>::Run*>(block);
+  return {{runs[lane], runs[kWarpLanes + lane]}};
+}
+
+template <typename T>
+TRAIND_PORTABLE void StoreShare(const Share<T>& share, T* block, int lane) {
+  auto* runs = reinterpret_cast<typename Share<T>::Run*>(block);
+  runs[lane] = share.runs[0];
+  runs[kWarpLanes + lane] = share.runs[1];
+}
+
+// In the reference's order.
+template <typename Warp>
+TRAIND_PORTABLE void StoreSumOfSquares(PerLane<Warp, Share<float>>& shares,
+                                       float* sum) {
+  float columns[kRunLength];
+  TRAIND_UNROLL
+  for (int i = 0; i < kRunLength; ++i) {
+    PerLane<Warp, float> squares;
+    Warp::ForEachLane([&](int lane) {
+      const float low = shares[lane][i];
+      const float high = shares[lane][kRunLength + i];
+      squares[lane] = fmaf(high, high, low * low);
+    });
+    columns[i] = Warp::Reduce(squares, Sum());
+  }
+  Warp::ForEachLane([&](int lane) {
+    if (lane == 0) *sum = (columns[0] + columns[2]) + (columns[1] + columns[3]);
+  });
+}
+
+}  // namespace traind::kernels::cuda
+
+#endif  // KERNELS_CUDA_WARP_H_

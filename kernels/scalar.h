@@ -1,0 +1,60 @@
+// The rules and the codecs on single numbers, for the reference and for CUDA.
+// They use only the types and operations that are defined here and in
+// portable.h; cpu/simd-inl.h defines the same for vectors.
+#ifndef KERNELS_SCALAR_H_
+#define KERNELS_SCALAR_H_
+
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/portable.h"
+#include "kernels/state_format.h"
+#include "kernels/update.h"
+
+namespace traind::kernels::scalar {
+
+using Real = float;
+using Word = uint32_t;
+
+TRAIND_PORTABLE Real Splat(float value) { return value; }
+TRAIND_PORTABLE Word Splat(uint32_t value) { return value; }
+TRAIND_PORTABLE Real Fma(Real a, Real b, Real c) { return fmaf(a, b, c); }
+TRAIND_PORTABLE Real Sqrt(Real value) { return sqrtf(value); }
+TRAIND_PORTABLE Real Abs(Real value) { return fabsf(value); }
+TRAIND_PORTABLE Word ShiftLeft(Word word, int bits) { return word << bits; }
+TRAIND_PORTABLE Word ShiftRight(Word word, int bits) { return word >> bits; }
+TRAIND_PORTABLE Word ZeroUnless(Word test, Word word) {
+  return test == 0 ? 0 : word;
+}
+// These two take a word as two's complement.
+TRAIND_PORTABLE Real SignedToReal(Word word) {
+  return static_cast<int32_t>(word);
+}
+TRAIND_PORTABLE Word Nearest(Real value) {
+  return static_cast<int32_t>(rintf(value));
+}
+
+// A stored byte, as Decode takes it.
+TRAIND_PORTABLE Word WidenCode(Codec codec, uint8_t code) {
+  return codec == Codec::kRatio ? static_cast<int8_t>(code) : code;
+}
+
+// What Encode gave, as it is stored.
+TRAIND_PORTABLE uint8_t NarrowCode(Codec codec, Word code) {
+  return codec == Codec::kRatio ? Min(static_cast<int32_t>(code), 127) : code;
+}
+
+#include "kernels/codecs-inl.h"
+#include "kernels/rules-inl.h"
+
+}  // namespace traind::kernels::scalar
+
+namespace traind::kernels {
+
+inline StateLayout LayoutOf(RuleKind rule) {
+  return scalar::WithRule(rule, [](auto type) { return type.Layout(); });
+}
+
+}  // namespace traind::kernels
+
+#endif  // KERNELS_SCALAR_H_

@@ -1,0 +1,16 @@
+#ifndef WORKER_DEVICE_FILE_PAGER_H_
+#define WORKER_DEVICE_FILE_PAGER_H_
+
+#include <memory>
+
+#include "common/file.h"
+#include "worker/device/pager.h"
+
+namespace traind {
+
+// The CPU's. Its files are in `folder`, and have no name.
+std::unique_ptr<Pager> MakeFilePager(const Path& folder);
+
+}  // namespace traind
+
+#endif  // WORKER_DEVICE_FILE_PAGER_H_

@@ -37,11 +37,13 @@ bench: build
 	@tools/bazelw build //bench:optimizer_step
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
+	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
 
 parity: build
 	@tools/bazelw build //tests/parity:print_logits
 	@tools/peer_python.sh tests/parity/check_exports.py bazel-bin/tests/parity/print_logits \
 	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
+	@tools/peer_python.sh tests/parity/check_tokens.py
 
 record:
 	@tools/peer_python.sh tests/parity/record.py

@@ -1,6 +1,8 @@
 #include "worker/inspect.h"
 
 #include <algorithm>
+#include <bit>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
@@ -26,6 +28,9 @@ struct DataStats {
   Profile profile;
   PlanTotals plan;
   double padding = 0;
+  int64_t dense_rows = 0;
+  // Examples by their length, rounded up to a power of two.
+  std::map<int, int64_t> lengths;
 };
 
 DataStats Measure(const JobInputs& inputs) {
@@ -35,6 +40,8 @@ DataStats Measure(const JobInputs& inputs) {
     stats.replay_examples += sample.replay;
     stats.truncated_examples += sample.source->IsTruncated(sample.number);
     stats.tokens += sample.Length();
+    ++stats.lengths[std::min<int>(std::bit_ceil<uint32_t>(sample.Length()),
+                                  inputs.spec().data().max_seq_len())];
     stats.trained_tokens += sample.Read().TrainedTokens();
   }
   for (const Source* source : inputs.dataset().TrainingSources()) {
@@ -46,10 +53,12 @@ DataStats Measure(const JobInputs& inputs) {
     if (rank == 0 || profile.ratio < stats.profile.ratio)
       stats.profile = profile;
   }
-  const PlanOptions packing = inputs.Packing(stats.profile.ratio);
+  PlanOptions packing = inputs.Packing(stats.profile.ratio);
   stats.plan = DryRun(Planner(inputs.OneEpoch(), packing));
   stats.ratio = packing.ratio.value_or(1.0 * stats.examples / stats.plan.rows);
   stats.padding = inputs.Padding(stats.plan.tokens, stats.plan.rows);
+  packing.ratio.reset();
+  stats.dense_rows = DryRun(Planner(inputs.OneEpoch(), packing)).rows;
   return stats;
 }
 
@@ -60,17 +69,23 @@ OrderedJson AsJson(const DataStats& stats) {
                        {"padding", entry.padding},
                        {"waste", entry.waste}});
   }
+  OrderedJson lengths = OrderedJson::array();
+  for (const auto& [most, count] : stats.lengths) {
+    lengths.push_back({{"up_to", most}, {"examples", count}});
+  }
   return {{"examples", stats.examples},
           {"replay_examples", stats.replay_examples},
           {"tokens", stats.tokens},
           {"trained_tokens", stats.trained_tokens},
           {"truncated_examples", stats.truncated_examples},
           {"skipped_examples", stats.skipped_examples},
+          {"lengths", lengths},
           {"packing",
            {{"ratio", stats.ratio},
             {"rank_ratios", stats.rank_ratios},
             {"steps", stats.plan.steps},
             {"rows", stats.plan.rows},
+            {"dense_rows", stats.dense_rows},
             {"padding", stats.padding},
             {"lost_tokens", stats.tokens - stats.plan.tokens},
             {"profile", profile}}}};
@@ -88,6 +103,11 @@ std::string AsText(const DataStats& stats) {
     profile.push_back({absl::StrCat(entry.ratio), FormatShare(entry.padding),
                        entry.waste > 0 ? FormatShare(entry.waste) : "none"});
   }
+  std::vector<std::vector<std::string>> lengths = {{"TOKENS", "EXAMPLES"}};
+  for (const auto& [most, count] : stats.lengths) {
+    lengths.push_back({absl::StrCat("up to ", most), absl::StrCat(count),
+                       std::string(40 * count / stats.examples, '#')});
+  }
   return absl::StrCat(
       FormatTable(
           {{"Examples", absl::StrCat(stats.examples, " an epoch, ",
@@ -97,8 +117,12 @@ std::string AsText(const DataStats& stats) {
            {"Packing ratio", ratio},
            {"Rows",
             absl::StrCat(stats.plan.rows, " in ", stats.plan.steps, " steps")},
-           {"Padding", FormatShare(stats.padding)}}),
-      "\n", FormatTable(profile));
+           {"Padding", FormatShare(stats.padding)},
+           {"With dense", absl::StrCat(stats.dense_rows, " rows, ",
+                                       FormatShare(1 - 1.0 * stats.dense_rows /
+                                                           stats.plan.rows),
+                                       " fewer")}}),
+      "\n", FormatTable(lengths), "\n", FormatTable(profile));
 }
 
 // The example's text, with its trained spans in double brackets.

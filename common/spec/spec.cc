@@ -36,7 +36,13 @@ void NameSources(v1::JobSpec& spec) {
   for (Sources* list : SourceLists(spec)) {
     for (v1::SourceSpec& source : *list) {
       if (!source.name().empty()) continue;
-      const std::string stem = Path(source.path()).stem();
+      Path path = source.path();
+      // A glob, or a folder with its slash, is named after the folder.
+      if (!path.has_filename() ||
+          absl::StrContains(path.filename().string(), '*')) {
+        path = path.parent_path();
+      }
+      const std::string stem = path.stem();
       source.set_name(stem);
       for (int n = 2; !taken.insert(source.name()).second; ++n) {
         source.set_name(absl::StrCat(stem, "-", n));
@@ -123,6 +129,7 @@ absl::StatusOr<v1::JobSpec> LoadSpec(
   for (Sources* list : SourceLists(spec)) {
     for (v1::SourceSpec& source : *list) {
       MakeAbsolute(base, source.mutable_path());
+      MakeAbsolute(base, source.mutable_labels());
     }
   }
   Default(spec.mutable_name(), path.stem().string());

@@ -122,11 +122,18 @@ class Validator : private Checker {
       Require(source.has_weight() == sources[0].has_weight(), key + "weight",
               "give a weight to every source of a list, or to none");
       const v1::Columns& columns = source.columns();
+      const bool prompt = !columns.prompt().empty();
+      const int shapes =
+          prompt + !columns.text().empty() + !columns.messages().empty();
       Require(!source.has_columns() ||
-                  (columns.prompt().empty() == columns.response().empty() &&
-                   columns.prompt().empty() != columns.text().empty()),
-              key + "columns", "needs `prompt` with `response`, or `text`");
-      OneOfOrUnset(key + "template", source.template_(), {"plain", "chatml"});
+                  (shapes == 1 && prompt != columns.response().empty() &&
+                   (prompt || columns.input().empty())),
+              key + "columns",
+              "needs `prompt` with `response`, or `messages`, or `text`");
+      Require(source.labels().empty() || source.labels().starts_with('/'),
+              key + "labels", "must be absolute");
+      OneOfOrUnset(key + "template", source.template_(),
+                   {"plain", "alpaca", "chatml"});
       OneOfOrUnset(key + "train_on", source.train_on(), {"response", "all"});
       OneOfOrUnset(key + "sample", source.sample(), {"window", "document"});
       Between(key + "offset", source.offset(), 0, 1e15);

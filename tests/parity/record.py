@@ -47,6 +47,7 @@ MODELS: dict[str, dict[str, Any]] = {
 # Each example's length, and how many of its first tokens take no loss.
 EXAMPLES = [(13, 4), (2, 1), (29, 1), (7, 5)]
 
+STRUCTURES = "gpt2 prefix_space neox smollm2 llama3 qwen llama2 mistral metaspace".split()
 SPLIT_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -96,8 +97,44 @@ def record_model(name: str, options: dict[str, Any]) -> None:
     (folder / "examples.json").write_text(json.dumps({"examples": examples}) + "\n")
 
 
+def make_sentence_piece(structure: str, corpus: list[str]) -> Tokenizer:
+    """Llama 2's or Mistral's structure, or one with neither byte fallback nor their schemes."""
+    falls_back = structure != "metaspace"
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=falls_back))
+    # Trained on words, except for one whose tokens may span several.
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(split=structure != "mistral")
+    special = ["<unk>", "<s>", "</s>", "<|endoftext|>"]
+    fallbacks = [f"<0x{byte:02X}>" for byte in range(256 * falls_back)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=len(fallbacks) + 300,
+        special_tokens=special + fallbacks,
+        limit_alphabet=70,
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    file = json.loads(tokenizer.to_str())
+    file["added_tokens"] = file["added_tokens"][: len(special)]
+    if structure == "llama2":
+        file["added_tokens"][-1]["normalized"] = True
+        file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]
+        file["pre_tokenizer"] = None
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    if structure == "llama2":
+        steps = [normalizers.Prepend("\u2581"), normalizers.Replace(" ", "\u2581")]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+    if structure == "mistral":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", 1)]
+    )
+    return Tokenizer.from_str(tokenizer.to_str())
+
+
 def make_tokenizer(structure: str) -> Tokenizer:
     """A small tokenizer with the components of a well-known one."""
+    corpus = [(ROOT / "examples/data/prose.txt").read_text()] + 20 * TEXTS
+    if structure in ("llama2", "mistral", "metaspace"):
+        return make_sentence_piece(structure, corpus)
     tokenizer = Tokenizer(models.BPE(ignore_merges=structure == "llama3"))
     stages = [pre_tokenizers.ByteLevel(add_prefix_space=structure == "prefix_space")]
     if structure == "smollm2":
@@ -107,7 +144,7 @@ def make_tokenizer(structure: str) -> Tokenizer:
             pre_tokenizers.Split(Regex(SPLIT_WORDS), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
-    if structure == "qwen":
+    if structure in ("qwen", "neox"):
         tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(stages)
     trainer = trainers.BpeTrainer(
@@ -116,8 +153,9 @@ def make_tokenizer(structure: str) -> Tokenizer:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    prose = (ROOT / "examples/data/prose.txt").read_text()
-    tokenizer.train_from_iterator([prose] + 20 * TEXTS, trainer)
+    tokenizer.train_from_iterator(corpus, trainer)
+    if structure == "neox":
+        tokenizer.add_tokens([" " * count for count in range(8, 1, -1)])
     if structure == "llama3":
         tokenizer.post_processor = processors.TemplateProcessing(
             single="<|im_start|> $A", special_tokens=[("<|im_start|>", 2)]
@@ -128,7 +166,7 @@ def make_tokenizer(structure: str) -> Tokenizer:
 def record_tokenizers() -> None:
     folder = ROOT / "worker/tokenizer/testdata"
     expected = {}
-    for structure in ("gpt2", "prefix_space", "smollm2", "llama3", "qwen"):
+    for structure in STRUCTURES:
         tokenizer = make_tokenizer(structure)
         tokenizer.save(str(folder / f"{structure}.json"), pretty=False)
         expected[structure] = [{"text": text, "ids": tokenizer.encode(text).ids} for text in TEXTS]

@@ -7,6 +7,7 @@ _LIBRARIES = {
     "grpc_reflection": ["grpc++_reflection"],
     "gtest": ["gtest_main", "gmock", "gtest"],
     "highway": ["hwy"],
+    "iconv": ["iconv"],
     "pcre2": ["pcre2-8"],
     "simdjson": ["simdjson"],
     "sqlite": ["sqlite3"],

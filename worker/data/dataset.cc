@@ -33,22 +33,22 @@ std::vector<int64_t> Weights(const std::vector<Source>& sources) {
 }  // namespace
 
 absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
-                                      ModelTokenizer& tokenizer,
+                                      const ModelTokenizer& tokenizer,
                                       int64_t vocabulary_size,
                                       const Notify& notify) {
   Dataset dataset;
   const auto load_one = [&](v1::SourceSpec& entry,
                             std::vector<Source>& sources) -> absl::Status {
-    ASSIGN_OR_RETURN(Shard shard,
+    ASSIGN_OR_RETURN(LoadedShard loaded,
                      LoadShard(entry, spec.data(), tokenizer, notify));
-    if (shard.footer().highest_id >= vocabulary_size) {
-      return BadSpec(entry.path(), " has the token id ",
-                     shard.footer().highest_id,
+    const int32_t highest_id = loaded.shard.footer().highest_id;
+    if (highest_id >= vocabulary_size) {
+      return BadSpec(entry.path(), " has the token id ", highest_id,
                      ", and the model's vocab_size is ", vocabulary_size,
                      "; check model.tokenizer");
     }
     ASSIGN_OR_RETURN(Source source,
-                     Source::Create(entry, spec.data(), std::move(shard)));
+                     Source::Create(entry, spec.data(), std::move(loaded)));
     if (entry.eval_fraction() > 0) {
       ASSIGN_OR_RETURN(dataset.held_out_.emplace_back(),
                        source.HoldOut(entry.eval_fraction()));

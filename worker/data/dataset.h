@@ -31,7 +31,7 @@ class Dataset {
   // `spec` is complete, with `data.max_seq_len` set; this fills in the sources'
   // defaults. A token id from `vocabulary_size` up is an error.
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
-                                      ModelTokenizer& tokenizer,
+                                      const ModelTokenizer& tokenizer,
                                       int64_t vocabulary_size,
                                       const Notify& notify);
 

@@ -37,7 +37,7 @@ class DatasetTest : public FolderTest {
                             "model: {from: unused}\ndata: {max_seq_len: 16, "
                             "train: [{path: a.jsonl}]}");
     v1::JobSpec job = Unwrap(LoadSpec(spec, overrides));
-    return Dataset::Load(job, tokenizer_, 257, Ignore);
+    return Dataset::Load(job, tokenizer_, 50257, Ignore);
   }
 
   // Such as "a3", for positions [begin, end).
@@ -66,6 +66,93 @@ TEST_F(DatasetTest, LossFallsOnTheResponseAndItsEnd) {
   EXPECT_THAT(example.labels, ElementsAre(kNo, kNo, 'r', kEnd));
   EXPECT_THAT(Unwrap(Load({"data.train.0.train_on=all"})).At(0).Read().labels,
               ElementsAre(kNo, '\n', 'r', kEnd));
+}
+
+TEST_F(DatasetTest, EveryTemplateTrainsTheAnswersAndTheirStopTokens) {
+  tokenizer_ = Unwrap(LoadTokenizer(
+      std::filesystem::absolute("worker/tokenizer/testdata/smollm2.json"),
+      Ignore));
+  Write("a.jsonl",
+        R"({"tools": [1], "messages": [{"role": "user", "content": "q"},
+      {"role": "assistant", "content": "no", "weight": 0},
+      {"role": "assistant", "tool_calls": [{"name": "f"}]},
+      {"role": "tool", "content": "t"}, {"role": "assistant", "content": " yes"}]})");
+  for (const std::string name : {"plain", "alpaca", "chatml"}) {
+    const Example example =
+        Unwrap(Load({"data.max_seq_len=999", "data.train.0.template=" + name}))
+            .At(0)
+            .Read();
+    std::vector<int32_t> trained = example.labels;
+    std::erase(trained, kNoLabel);
+    const char* stop = name == "chatml" ? "<|im_end|>" : "<|endoftext|>";
+    EXPECT_EQ(
+        tokenizer_.tokenizer.Decode(trained),
+        absl::StrCat(
+            "<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>",
+            stop, " yes", stop));
+    EXPECT_THAT(tokenizer_.tokenizer.Decode(example.tokens),
+                testing::HasSubstr("<tools>\n[1]\n</tools>"));
+  }
+}
+
+TEST_F(DatasetTest, AFolderInManyBatchesKeepsItsOrderAndNamesItsFiles) {
+  WriteExchanges("data/a.jsonl", 20000);
+  Write("data/b.csv", "question;answer\nb;caf\xE9\nb;\nb;\nb\n");
+  Overrides overrides = {"data.train.0.path=data", "data.shuffle=false"};
+  const char* faults = "data/b.csv:3: 'answer' is empty (and 1 more) | ";
+  EXPECT_THAT(Load(overrides).status(), FailsWith(faults));
+  overrides.emplace_back("data.on_bad_record=skip");
+  for (int use = 0; use < 2; ++use) {
+    const Dataset dataset = Unwrap(Load(overrides));
+    ASSERT_EQ(dataset.LengthOfEpochs(1), 20001);
+    for (int i = 0; i < 20000; ++i)
+      ASSERT_EQ(dataset.At(i).Length(), i % 7 + 4);
+    EXPECT_EQ(tokenizer_.tokenizer.Decode(dataset.At(20000).Read().tokens),
+              "b\ncafé<|endoftext|>");
+    EXPECT_THAT(dataset.TrainingSources()[0]->warnings(),
+                ElementsAre(testing::HasSubstr(faults),
+                            testing::HasSubstr("b.csv is not UTF-8")));
+  }
+  Write("data/c.txt", "Prose.");
+  EXPECT_THAT(Load(overrides).status(),
+              FailsWith("c.txt:1: texts and conversations"));
+}
+
+TEST_F(DatasetTest, IndexedTokensTakeTheirLabelsAndWarnOfAnotherTokenizer) {
+  const std::string pairs = PublicData("megatron");
+  if (pairs.empty()) GTEST_SKIP() << "TRAIND_TEST_DATA is absent";
+  Overrides overrides = {
+      "data.shuffle=false", "data.train.0.sample=document",
+      "data.train.0.path=" + pairs + "/neox_chat_tokens",
+      "data.train.0.labels=" + pairs + "/neox_chat_labels.bin"};
+  EXPECT_THAT(Unwrap(Load(overrides)).TrainingSources()[0]->warnings(),
+              ElementsAre(testing::HasSubstr("another tokenizer")));
+  tokenizer_ = Unwrap(LoadTokenizer(PublicData("gpt2_tokenizer"), Ignore));
+  const Dataset dataset = Unwrap(Load(overrides));
+  EXPECT_THAT(dataset.At(1).Read().labels,
+              ElementsAre(kNo, kNo, kNo, kNo, kNo, 14573, 13, 50256));
+  EXPECT_TRUE(dataset.TrainingSources()[0]->warnings().empty());
+  overrides.back() = "data.train.0.labels=" + pairs + "/neox_uint16";
+  EXPECT_THAT(Load(overrides).status(), FailsWith("has 4 documents"));
+  overrides.back() = "data.train.0.path=" + pairs + "/neox_chat_labels";
+  EXPECT_THAT(Load(overrides).status(), FailsWith("is this label data?"));
+}
+
+TEST_F(DatasetTest, EveryPublicDataSetLoadsWithoutColumns) {
+  if (PublicData("megatron").empty())
+    GTEST_SKIP() << "TRAIND_TEST_DATA is absent";
+  for (const auto& [name, count] :
+       std::map<std::string, int>{{"gsm8k_train.jsonl", 7000},
+                                  {"alpaca_style.json", 1100},
+                                  {"sharegpt_toolcall_en.json", 300},
+                                  {"openai_messages.jsonl", 449},
+                                  {"text_de_fontane.txt", 1},
+                                  {"megatron/mcore_int32.idx", 1}}) {
+    const Dataset dataset =
+        Unwrap(Load({"data.max_seq_len=1e7",
+                     "data.train.0.path=" + PublicData(name).string()}));
+    EXPECT_EQ(dataset.LengthOfEpochs(1), count) << name;
+  }
 }
 
 TEST_F(DatasetTest, WindowsJoinTextsAndKeepTheirBorders) {
@@ -195,8 +282,9 @@ TEST_F(DatasetTest, ChatMlIsRecognisedWithItsDefaultSystemTurn) {
       "'<|im_start|>assistant\n' "
       "}}{% endif %}";
   const ChatTemplate chosen = Unwrap(ChooseTemplate("", model));
-  EXPECT_EQ(chosen.before_prompt,
-            "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n");
+  EXPECT_EQ(chosen.Render({.turns = {{Turn::Role::kUser, "q"}}})[0].context,
+            "<|im_start|>system\nBe "
+            "brief.<|im_end|>\n<|im_start|>user\nq<|im_end|>\n");
   EXPECT_EQ(chosen.stop_token, model.tokenizer.Find("<|im_end|>"));
   model.chat_template += "{{ eos_token }}";
   EXPECT_THAT(ChooseTemplate("", model).status(), FailsWith("not recognised"));

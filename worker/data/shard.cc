@@ -25,8 +25,9 @@ absl::StatusOr<Shard> Shard::Open(const Path& path) {
   std::memcpy(&footer, bytes.data() + bytes.size() - sizeof footer,
               sizeof footer);
   const size_t token_bytes = TokenBytes(footer.tokens);
-  if (bytes.size() != token_bytes + footer.documents * sizeof(ShardDocument) +
-                          sizeof footer ||
+  const size_t notes_start =
+      token_bytes + footer.documents * sizeof(ShardDocument);
+  if (bytes.size() != notes_start + footer.notes_bytes + sizeof footer ||
       footer.checksum !=
           XXH3_64bits(bytes.data(), bytes.size() - sizeof footer.checksum)) {
     return Failure(path.string(), " is damaged");
@@ -36,6 +37,8 @@ absl::StatusOr<Shard> Shard::Open(const Path& path) {
   shard.documents_ = std::span(
       reinterpret_cast<const ShardDocument*>(bytes.data() + token_bytes),
       footer.documents);
+  ASSIGN_OR_RETURN(shard.notes_, ShardNotes::Parse(bytes.substr(
+                                     notes_start, footer.notes_bytes)));
   return shard;
 }
 
@@ -48,25 +51,26 @@ absl::StatusOr<ShardWriter> ShardWriter::Create(const Path& path) {
   return writer;
 }
 
-absl::Status ShardWriter::Append(std::span<const int32_t> ids, bool trained) {
-  buffer_.clear();
-  for (const int32_t id : ids) {
-    footer_.highest_id = std::max(footer_.highest_id, id);
-    buffer_.push_back(trained ? id : id | kUntrainedBit);
+absl::Status ShardWriter::Append(std::span<const uint32_t> tokens) {
+  for (const uint32_t token : tokens) {
+    footer_.highest_id =
+        std::max<int32_t>(footer_.highest_id, token & ~kUntrainedBit);
   }
-  footer_.tokens += ids.size();
-  return Write(buffer_.data(), buffer_.size() * sizeof(uint32_t));
+  footer_.tokens += tokens.size();
+  return Write(tokens.data(), tokens.size_bytes());
 }
 
-absl::Status ShardWriter::Finish(bool has_prompts, int64_t bad_records) {
+absl::Status ShardWriter::Finish(ShardKind kind, const ShardNotes& notes) {
+  const std::string text = notes.Serialize();
   footer_.documents = documents_.size();
-  footer_.bad_records = bad_records;
-  footer_.has_prompts = has_prompts;
+  footer_.notes_bytes = text.size();
+  footer_.kind = kind;
   footer_.content_hash = XXH3_64bits_digest(hash_.get());
   const uint32_t padding = 0;
   RETURN_IF_ERROR(Write(&padding, footer_.tokens % 2 * sizeof padding));
   RETURN_IF_ERROR(
       Write(documents_.data(), documents_.size() * sizeof(ShardDocument)));
+  RETURN_IF_ERROR(Write(text.data(), text.size()));
   RETURN_IF_ERROR(Write(&footer_, offsetof(ShardFooter, checksum)));
   footer_.checksum = XXH3_64bits_digest(hash_.get());
   RETURN_IF_ERROR(Write(&footer_.checksum, sizeof footer_.checksum));

@@ -10,6 +10,7 @@
 
 #include "common/file.h"
 #include "common/status.h"
+#include "worker/data/shard_notes.h"
 
 struct XXH3_state_s;
 
@@ -21,16 +22,22 @@ inline constexpr uint32_t kUntrainedBit = uint32_t{1} << 31;
 struct ShardDocument {
   // Its tokens are those from the previous document's end up to this.
   int64_t end;
-  // In the source's file.
-  int64_t line;
+  Origin origin;
+};
+
+enum class ShardKind : int32_t {
+  // Each has two tokens or more, and all are trained.
+  kTexts,
+  kConversations,
+  // From a .bin.
+  kTokens,
 };
 
 struct ShardFooter {
   int64_t tokens = 0;
   int64_t documents = 0;
-  int64_t bad_records = 0;
-  // The documents are prompts with responses, and not texts.
-  int32_t has_prompts = 0;
+  int64_t notes_bytes = 0;
+  ShardKind kind = ShardKind::kTexts;
   int32_t highest_id = 0;
   // Of the tokens alone, so it does not depend on how the file was saved.
   uint64_t content_hash = 0;
@@ -44,6 +51,7 @@ class Shard {
   static absl::StatusOr<Shard> Open(const Path& path);
 
   const ShardFooter& footer() const { return footer_; }
+  const ShardNotes& notes() const { return notes_; }
   std::span<const uint32_t> tokens() const { return tokens_; }
   std::span<const ShardDocument> documents() const { return documents_; }
   int64_t DocumentStart(int64_t index) const {
@@ -53,8 +61,15 @@ class Shard {
  private:
   MappedFile file_;
   ShardFooter footer_;
+  ShardNotes notes_;
   std::span<const uint32_t> tokens_;
   std::span<const ShardDocument> documents_;
+};
+
+struct LoadedShard {
+  Shard shard;
+  // What its origins refer to.
+  std::vector<Path> files;
 };
 
 // The shard appears at its path only when Finish succeeds.
@@ -62,11 +77,11 @@ class ShardWriter {
  public:
   static absl::StatusOr<ShardWriter> Create(const Path& path);
 
-  absl::Status Append(std::span<const int32_t> ids, bool trained);
-  void EndDocument(int64_t line) {
-    documents_.push_back({footer_.tokens, line});
+  absl::Status Append(std::span<const uint32_t> tokens);
+  void EndDocument(Origin origin) {
+    documents_.push_back({footer_.tokens, origin});
   }
-  absl::Status Finish(bool has_prompts, int64_t bad_records);
+  absl::Status Finish(ShardKind kind, const ShardNotes& notes);
 
  private:
   absl::Status Write(const void* data, size_t size);
@@ -75,7 +90,6 @@ class ShardWriter {
   std::shared_ptr<XXH3_state_s> hash_;
   ShardFooter footer_;
   std::vector<ShardDocument> documents_;
-  std::vector<uint32_t> buffer_;
 };
 
 }  // namespace traind

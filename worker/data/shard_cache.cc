@@ -2,18 +2,20 @@
 
 #include <xxhash.h>
 
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "common/text.h"
 #include "worker/data/chat_template.h"
-#include "worker/data/records.h"
+#include "worker/data/formats/files.h"
+#include "worker/data/formats/indexed_tokens.h"
+#include "worker/data/shard_builder.h"
 
 namespace traind {
 namespace {
 
 // Raise it when the shard format changes, or the tokens that a file gives.
-constexpr int kShardVersion = 1;
+constexpr int kShardVersion = 2;
 
 std::string Digest(std::string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
@@ -22,105 +24,48 @@ std::string Digest(std::string_view bytes) {
 }
 
 // Covers all that decides a shard's contents, and nothing else.
-std::string CacheKey(const v1::SourceSpec& source, const v1::DataSpec& data,
-                     FileFormat format, std::string_view contents,
-                     const ModelTokenizer& tokenizer) {
+absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
+  const v1::SourceSpec& source = request.source;
   std::string key = absl::StrCat(
-      kShardVersion, " ", format, " ", Digest(contents), " ",
-      Digest(source.columns().SerializeAsString()), " ", source.template_(),
-      " ", source.train_on(), " ", source.sample(), " ", data.on_bad_record(),
-      " ", tokenizer.end_token);
-  for (const auto& [name, text] : tokenizer.files) {
+      kShardVersion, " ", Digest(source.columns().SerializeAsString()), " ",
+      source.template_(), " ", source.train_on(), " ", source.sample(), " ",
+      request.skip_bad_records, " ", request.tokenizer.end_token);
+  for (const Path& path : request.files) {
+    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+    absl::StrAppend(&key, " ", path.extension().string(), " ",
+                    Digest(file.bytes()));
+  }
+  for (const auto& [name, text] : request.tokenizer.files) {
     absl::StrAppend(&key, " ", name, " ", Digest(text));
   }
   return Digest(key);
 }
 
-// Turns records into a shard's documents.
-class DocumentEncoder {
- public:
-  DocumentEncoder(const v1::SourceSpec& source, ModelTokenizer& tokenizer,
-                  ShardWriter& writer)
-      : model_(tokenizer),
-        writer_(writer),
-        template_(ChooseTemplate(source.template_(), tokenizer)),
-        train_prompts_(source.train_on() == "all") {}
-
-  absl::Status Add(const Record& record) {
-    RETURN_IF_ERROR(record.has_prompt ? AddExchange(record) : AddText(record));
-    if (record.last_piece) writer_.EndDocument(record.line);
-    return absl::OkStatus();
-  }
-
- private:
-  absl::Status AddText(const Record& record) {
-    if (record.first_piece) {
-      RETURN_IF_ERROR(writer_.Append(model_.tokenizer.start_ids(), true));
+absl::StatusOr<std::vector<Path>> FilesOf(const v1::SourceSpec& source,
+                                          bool indexed) {
+  if (!indexed) {
+    if (!source.labels().empty()) {
+      return BadSpec("`labels` applies only to a .bin/.idx pair");
     }
-    RETURN_IF_ERROR(Append(record.text, true));
-    if (!record.last_piece) return absl::OkStatus();
-    return writer_.Append({&model_.end_token, 1}, true);
+    ASSIGN_OR_RETURN(std::vector<Path> files, ListFiles(source.path()));
+    for (const Path& file : files) RETURN_IF_ERROR(CheckExtension(file));
+    return files;
   }
-
-  // The prompt is tokenised on its own, as it will be when the model is used.
-  absl::Status AddExchange(const Record& record) {
-    RETURN_IF_ERROR(template_.status());
-    RETURN_IF_ERROR(writer_.Append(template_->start_ids, train_prompts_));
-    RETURN_IF_ERROR(Append(absl::StrCat(template_->before_prompt, record.prompt,
-                                        template_->after_prompt),
-                           train_prompts_));
-    RETURN_IF_ERROR(Append(record.text, true));
-    RETURN_IF_ERROR(writer_.Append({&template_->stop_token, 1}, true));
-    return Append(template_->after_stop, train_prompts_);
+  if (source.has_columns()) {
+    return BadSpec("`columns` does not apply to a .bin/.idx pair");
   }
-
-  absl::Status Append(std::string_view text, bool trained) {
-    ids_.clear();
-    RETURN_IF_ERROR(model_.tokenizer.Encode(text, ids_));
-    return writer_.Append(ids_, trained);
+  std::vector<Path> files;
+  for (const std::string& path : {source.path(), source.labels()}) {
+    if (path.empty()) continue;
+    const std::string prefix = IndexedPrefix(path).value_or(path);
+    files.insert(files.end(), {prefix + ".idx", prefix + ".bin"});
   }
-
-  ModelTokenizer& model_;
-  ShardWriter& writer_;
-  // An error here matters only if the file has prompts.
-  const absl::StatusOr<ChatTemplate> template_;
-  const bool train_prompts_;
-  std::vector<int32_t> ids_;
-};
-
-absl::Status Tokenise(const v1::SourceSpec& source, const v1::DataSpec& data,
-                      FileFormat format, std::string_view contents,
-                      ModelTokenizer& tokenizer, const Path& path,
-                      const Notify& notify) {
-  ASSIGN_OR_RETURN(ShardWriter writer, ShardWriter::Create(path));
-  DocumentEncoder encoder(source, tokenizer, writer);
-  // A text file has no records to skip: leaving lines out would splice it.
-  const bool skip =
-      data.on_bad_record() == "skip" && format == FileFormat::kJsonLines;
-  bool has_prompts = false;
-  int64_t bad_records = 0;
-  const auto visit = [&](const absl::StatusOr<Record>& record) {
-    if (record.ok()) {
-      has_prompts = record->has_prompt;
-      return encoder.Add(*record);
-    }
-    if (!skip) return record.status();
-    if (++bad_records <= 5) {
-      notify(absl::StrCat("Skipping ", record.status().message()));
-    }
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(ReadRecords(source, format, contents, visit));
-  return writer.Finish(has_prompts, bad_records);
+  return files;
 }
 
-absl::StatusOr<Shard> OpenOrBuild(const v1::SourceSpec& source,
-                                  const v1::DataSpec& data, FileFormat format,
-                                  std::string_view contents,
-                                  ModelTokenizer& tokenizer,
-                                  const Notify& notify) {
+absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
   const Path folder = UserCacheFolder() / "traind" / "shards";
-  const std::string key = CacheKey(source, data, format, contents, tokenizer);
+  ASSIGN_OR_RETURN(const std::string key, CacheKey(request));
   const Path path = folder / (key + ".shard");
   if (auto cached = Shard::Open(path); cached.ok()) return cached;
 
@@ -128,52 +73,41 @@ absl::StatusOr<Shard> OpenOrBuild(const v1::SourceSpec& source,
   ASSIGN_OR_RETURN(const File lock,
                    File::Lock(folder / (key + ".lock"), /*wait=*/true));
   if (auto cached = Shard::Open(path); cached.ok()) return cached;
-  RETURN_IF_ERROR(
-      Tokenise(source, data, format, contents, tokenizer, path, notify));
+  RETURN_IF_ERROR(indexed ? BuildFromTokens(request, path)
+                          : BuildFromRecords(request, path));
   return Shard::Open(path);
-}
-
-absl::Status CheckBadRecords(const v1::SourceSpec& source,
-                             const v1::DataSpec& data, FileFormat format,
-                             std::string_view contents,
-                             const ShardFooter& footer) {
-  const int64_t records = footer.documents + footer.bad_records;
-  if (footer.bad_records <= data.max_skipped_fraction() * records) {
-    return absl::OkStatus();
-  }
-  const absl::Status first = ReadRecords(
-      source, format, contents,
-      [](const absl::StatusOr<Record>& record) { return record.status(); });
-  return Failure(footer.bad_records, " of ", records,
-                 " records are bad, and data.max_skipped_fraction allows ",
-                 FormatShare(data.max_skipped_fraction()), "; the first is ",
-                 first.message());
 }
 
 }  // namespace
 
-absl::StatusOr<Shard> LoadShard(v1::SourceSpec& source,
-                                const v1::DataSpec& data,
-                                ModelTokenizer& tokenizer,
-                                const Notify& notify) {
-  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(source.path()));
-  const std::string_view contents = file.bytes();
-  ASSIGN_OR_RETURN(const FileFormat format,
-                   DetectFormat(source.path(), contents));
-  ASSIGN_OR_RETURN(Shard shard, OpenOrBuild(source, data, format, contents,
-                                            tokenizer, notify));
-  RETURN_IF_ERROR(
-      CheckBadRecords(source, data, format, contents, shard.footer()));
-  if (format == FileFormat::kJsonLines) {
-    *source.mutable_columns() = ColumnsOf(source, contents);
+absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
+                                      const v1::DataSpec& data,
+                                      const ModelTokenizer& tokenizer,
+                                      const Notify& notify) {
+  const bool indexed = IndexedPrefix(source.path()).has_value();
+  LoadedShard loaded;
+  ASSIGN_OR_RETURN(loaded.files, FilesOf(source, indexed));
+  ASSIGN_OR_RETURN(loaded.shard,
+                   OpenOrBuild({source, data.on_bad_record() == "skip",
+                                tokenizer, loaded.files, notify},
+                               indexed));
+  const ShardNotes& notes = loaded.shard.notes();
+  const int64_t records = loaded.shard.footer().documents + notes.bad_records;
+  if (notes.bad_records > data.max_skipped_fraction() * records) {
+    return Failure(notes.bad_records, " of ", records,
+                   " records are bad, and data.max_skipped_fraction allows ",
+                   FormatShare(data.max_skipped_fraction()), ": ",
+                   notes.DescribeFaults(loaded.files));
   }
-  if (shard.footer().has_prompts) {
+  if (notes.columns.ByteSizeLong() > 0)
+    *source.mutable_columns() = notes.columns;
+  if (loaded.shard.footer().kind == ShardKind::kConversations) {
     source.set_template_(TemplateName(source.template_(), tokenizer));
     if (source.train_on().empty()) source.set_train_on("response");
   } else if (source.sample().empty()) {
     source.set_sample("window");
   }
-  return shard;
+  return loaded;
 }
 
 }  // namespace traind

@@ -9,15 +9,14 @@
 
 namespace traind {
 
-// Returns a source's shard from the user's cache, and tokenises the file first
-// if the shard is absent or damaged. Processes may call it at the same time:
-// one does the work while the others wait.
-// Fills in those of the source's defaults that depend on the file and the
-// model.
-absl::StatusOr<Shard> LoadShard(v1::SourceSpec& source,
-                                const v1::DataSpec& data,
-                                ModelTokenizer& tokenizer,
-                                const Notify& notify);
+// Returns a source's shard from the user's cache, and reads its files first if
+// the shard is absent or damaged. Processes may call it at the same time: one
+// does the work while the others wait. It fills in those of the source's
+// defaults that depend on the files and the model.
+absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
+                                      const v1::DataSpec& data,
+                                      const ModelTokenizer& tokenizer,
+                                      const Notify& notify);
 
 }  // namespace traind
 

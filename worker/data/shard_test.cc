@@ -11,11 +11,10 @@ class ShardTest : public FolderTest {
  protected:
   ShardWriter Fill() {
     ShardWriter writer = Unwrap(ShardWriter::Create(path_));
-    EXPECT_EQ(writer.Append(std::vector{7, 9}, /*trained=*/false),
-              absl::OkStatus());
-    EXPECT_EQ(writer.Append(std::vector{8}, /*trained=*/true),
-              absl::OkStatus());
-    writer.EndDocument(/*line=*/5);
+    EXPECT_EQ(
+        writer.Append(std::vector{7 | kUntrainedBit, 9 | kUntrainedBit, 8u}),
+        absl::OkStatus());
+    writer.EndDocument({/*file=*/0, /*line=*/5});
     return writer;
   }
 
@@ -23,14 +22,14 @@ class ShardTest : public FolderTest {
 };
 
 TEST_F(ShardTest, ReadsWhatWasWritten) {
-  ASSERT_OK(Fill().Finish(/*has_prompts=*/true, /*bad_records=*/2));
+  ASSERT_OK(Fill().Finish(ShardKind::kTokens, {.bad_records = 2}));
   const Shard shard = Unwrap(Shard::Open(path_));
   EXPECT_THAT(shard.tokens(),
               testing::ElementsAre(7 | kUntrainedBit, 9 | kUntrainedBit, 8));
   EXPECT_EQ(shard.documents()[0].end, 3);
-  EXPECT_EQ(shard.documents()[0].line, 5);
+  EXPECT_EQ(shard.documents()[0].origin.line, 5);
   EXPECT_EQ(shard.footer().highest_id, 9);
-  EXPECT_EQ(shard.footer().bad_records, 2);
+  EXPECT_EQ(shard.notes().bad_records, 2);
 }
 
 TEST_F(ShardTest, AKilledWriterLeavesNoShard) {
@@ -44,7 +43,7 @@ TEST_F(ShardTest, AKilledWriterLeavesNoShard) {
 }
 
 TEST_F(ShardTest, EveryCutAndEveryFlippedByteIsNoticed) {
-  ASSERT_OK(Fill().Finish(true, 0));
+  ASSERT_OK(Fill().Finish(ShardKind::kTexts, {}));
   const std::string whole = Unwrap(ReadFile(path_));
   for (size_t i = 0; i < whole.size(); ++i) {
     std::string flipped = whole;

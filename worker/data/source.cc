@@ -8,13 +8,15 @@
 namespace traind {
 
 absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
-                                      const v1::DataSpec& data, Shard shard) {
-  const ShardFooter footer = shard.footer();
-  if (footer.has_prompts && spec.sample() == "window") {
+                                      const v1::DataSpec& data,
+                                      LoadedShard loaded) {
+  const ShardFooter footer = loaded.shard.footer();
+  const bool has_prompts = footer.kind == ShardKind::kConversations;
+  if (has_prompts && spec.sample() == "window") {
     return BadSpec("`sample: window` applies only to text, and ", spec.path(),
                    " holds prompts");
   }
-  if (!footer.has_prompts && footer.documents > 0 &&
+  if (!has_prompts && footer.documents > 0 &&
       (!spec.template_().empty() || spec.train_on() == "response")) {
     return BadSpec("`template` and `train_on: response` need prompts, and ",
                    spec.path(), " holds text");
@@ -22,16 +24,25 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
 
   Source source;
   source.spec_ = spec;
-  source.shard_ = std::move(shard);
+  source.shard_ = std::move(loaded.shard);
   source.row_length_ = data.max_seq_len();
-  source.windows_ = !footer.has_prompts && spec.sample() != "document";
+  source.windows_ = !has_prompts && spec.sample() != "document";
   source.split_at_documents_ = source.windows_ && data.attention() != "window";
   source.all_samples_ =
       source.windows_
           ? (footer.tokens + source.row_length_ - 1) / source.row_length_
           : footer.documents;
-  source.skipped_ = footer.bad_records;
-  RETURN_IF_ERROR(source.Select(data.overlong()));
+  const ShardNotes& notes = source.shard_.notes();
+  source.skipped_ = notes.bad_records;
+  if (notes.bad_records > 0) {
+    source.warnings_.push_back("skipping " +
+                               notes.DescribeFaults(loaded.files));
+  }
+  for (const ShardNote& remark : notes.remarks) {
+    source.warnings_.push_back(remark.origin.In(loaded.files) + " " +
+                               remark.text);
+  }
+  RETURN_IF_ERROR(source.Select(data.overlong(), loaded.files));
   if (source.all_samples_ == 0) return Failure(spec.path(), " is empty");
   if (source.size() == 0) {
     return Failure(spec.path(),
@@ -42,12 +53,13 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   return source;
 }
 
-absl::Status Source::Select(const std::string& overlong) {
+absl::Status Source::Select(const std::string& overlong,
+                            const std::vector<Path>& files) {
   for (int64_t index = 0; index < all_samples_; ++index) {
     const int64_t length = Locate(index).size;
     const bool too_long = length > row_length_;
     if (too_long && overlong == "fail") {
-      return Failure(spec_.path(), ":", shard_.documents()[index].line,
+      return Failure(shard_.documents()[index].origin.In(files),
                      ": the example has ", length,
                      " tokens, and data.max_seq_len is ", row_length_);
     }
@@ -80,6 +92,7 @@ absl::StatusOr<Source> Source::HoldOut(double fraction) {
   kept_ = std::move(leave);
   Source held_out = *this;
   held_out.skipped_ = 0;
+  held_out.warnings_.clear();
   kept_ = std::move(stay);
   return held_out;
 }
@@ -137,7 +150,7 @@ Example Source::ReadAt(int64_t index) const {
 bool Source::TrainsAnything(int64_t index) const {
   // Text is trained throughout, and a document has two tokens or more: of any
   // three in a row, one follows another of its document.
-  if (!has_prompts() &&
+  if (shard_.footer().kind == ShardKind::kTexts &&
       std::min<int64_t>(Locate(index).size, row_length_) > 2) {
     return true;
   }

@@ -19,16 +19,20 @@ class Source {
  public:
   // `data.max_seq_len` must be set.
   static absl::StatusOr<Source> Create(const v1::SourceSpec& spec,
-                                       const v1::DataSpec& data, Shard shard);
+                                       const v1::DataSpec& data,
+                                       LoadedShard loaded);
 
   // Moves evenly spaced samples, at least one, into a source of their own.
   absl::StatusOr<Source> HoldOut(double fraction);
 
   const v1::SourceSpec& spec() const { return spec_; }
   uint64_t content_hash() const { return shard_.footer().content_hash; }
-  bool has_prompts() const { return shard_.footer().has_prompts != 0; }
+
   int64_t size() const { return kept_ ? kept_->size() : all_samples_; }
-  bool has_columns() const { return spec_.has_columns(); }
+  // Some file is JSON or a table.
+  bool has_records() const { return shard_.notes().has_records; }
+  // For people: what was skipped or assumed in reading it.
+  const std::vector<std::string>& warnings() const { return warnings_; }
   bool windows() const { return windows_; }
   // Whether the sample is cut to the row's length.
   bool IsTruncated(int64_t sample) const {
@@ -54,10 +58,12 @@ class Source {
   Range Locate(int64_t index) const;
   Example ReadAt(int64_t index) const;
   bool TrainsAnything(int64_t index) const;
-  absl::Status Select(const std::string& overlong);
+  absl::Status Select(const std::string& overlong,
+                      const std::vector<Path>& files);
 
   v1::SourceSpec spec_;
   Shard shard_;
+  std::vector<std::string> warnings_;
   int row_length_ = 0;
   bool windows_ = false;
   bool split_at_documents_ = false;

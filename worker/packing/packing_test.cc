@@ -77,6 +77,20 @@ TEST(PlannerTest, DenseNeedsNoMoreRowsThanTrl) {
       });
 }
 
+TEST(PlannerTest, AutoLosesNoTokenAndFitsShortExamples) {
+  ForEachRecordedRun([](const Lengths& lengths, int row_length, const Json&) {
+    const double ratio = ProfilePacking(lengths, {row_length, 8}).ratio;
+    const PlanTotals plan = DryRun(Planner(lengths, {row_length, 8, ratio}));
+    int64_t tokens = 0;
+    for (int64_t i = 0; i < lengths.count; ++i) tokens += lengths.at(i);
+    EXPECT_EQ(plan.tokens, tokens);
+    // The Alpaca-style set, for which LLM Foundry needs 224.
+    if (lengths.count == 1100 && row_length == 512) {
+      EXPECT_LE(plan.rows, 70);
+    }
+  });
+}
+
 TEST(PlannerTest, RatioOneIsOneExampleARow) {
   const PlanTotals plan =
       DryRun(Planner(LengthsOf(std::vector(21, 2), 64), {64, 4, 1}));

@@ -12,12 +12,14 @@ cc_library(
     srcs = [
         "bpe.cc",
         "model_tokenizer.cc",
+        "normalizer.cc",
         "pattern.cc",
         "tokenizer.cc",
     ],
     hdrs = [
         "bpe.h",
         "model_tokenizer.h",
+        "normalizer.h",
         "pattern.h",
         "tokenizer.h",
     ],

@@ -1,17 +1,21 @@
 #include "worker/tokenizer/bpe.h"
 
+#include <algorithm>
+#include <bit>
 #include <functional>
 #include <optional>
 #include <queue>
 #include <tuple>
 
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {
 namespace {
 
-constexpr size_t kMaxKnownWords = 200000;
+constexpr size_t kMaxKnownWords = 100000;
 constexpr size_t kMaxKnownWordBytes = 64;
 
 // Printable Latin-1 stands for itself; other bytes are numbered from U+0100.
@@ -38,6 +42,17 @@ std::optional<std::string> BytesOf(std::string_view token) {
   return bytes;
 }
 
+// Where a kMetaspace first follows other text; npos if nowhere.
+size_t EndOfFirstWord(std::string_view text) {
+  size_t start = 0;
+  while (text.substr(start).starts_with(kMetaspace)) start += kMetaspace.size();
+  return text.find(kMetaspace, start);
+}
+
+std::string FallbackToken(uint8_t byte) {
+  return absl::StrFormat("<0x%02X>", byte);
+}
+
 }  // namespace
 
 std::string ByteSymbol(uint8_t byte) {
@@ -47,76 +62,150 @@ std::string ByteSymbol(uint8_t byte) {
           static_cast<char>(0x80 | (code & 0x3F))};
 }
 
-absl::StatusOr<Bpe> Bpe::FromJson(const Json& model) {
+absl::StatusOr<Bpe> Bpe::FromJson(const Json& model, bool byte_level) {
   if (const Json& type = Member(model, "type");
       !type.is_null() && type != "BPE") {
     return Failure("the model type ", type.dump(), " is not supported");
   }
-  for (const char* option : {"dropout", "continuing_subword_prefix",
-                             "end_of_word_suffix", "byte_fallback"}) {
+  for (const char* option :
+       {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = Member(model, option);
-    if (!value.is_null() && value != Json("") && value != false && value != 0) {
+    if (!value.is_null() && value != Json("") && value != 0) {
       return Failure("the BPE option '", option, "' is not supported");
     }
   }
   Bpe bpe;
+  bpe.byte_level_ = byte_level;
   bpe.whole_words_first_ = Member(model, "ignore_merges") == true;
+  bpe.fuse_unknown_ = Member(model, "fuse_unk") == true;
+  RETURN_IF_ERROR(bpe.ReadVocabulary(model));
+  RETURN_IF_ERROR(bpe.ReadMerges(model.at("merges")));
+  return bpe;
+}
+
+int32_t Bpe::Find(std::string_view token) const {
+  const auto found = vocabulary_.find(token);
+  return found == vocabulary_.end() ? -1 : found->second;
+}
+
+absl::Status Bpe::ReadVocabulary(const Json& model) {
+  words_are_apart_ = !byte_level_ && !whole_words_first_;
   for (const auto& [token, id] : model.at("vocab").items()) {
-    if (const auto bytes = BytesOf(token)) bpe.vocabulary_[*bytes] = id;
-  }
-  const auto find = [&](const std::optional<std::string>& bytes) {
-    const auto found = bpe.vocabulary_.find(bytes.value_or(""));
-    return found == bpe.vocabulary_.end() ? -1 : found->second;
-  };
-  for (int byte = 0; byte < 256; ++byte) {
-    bpe.byte_ids_[byte] = find(std::string(1, byte));
-    if (bpe.byte_ids_[byte] < 0 && !Member(model, "unk_token").is_null()) {
-      return Failure("the BPE option 'unk_token' is not supported");
+    if (!byte_level_) {
+      vocabulary_[token] = id;
+      words_are_apart_ &= EndOfFirstWord(token) == std::string::npos;
+    } else if (const auto bytes = BytesOf(token)) {
+      vocabulary_[*bytes] = id;
     }
   }
+  words_are_apart_ &= Find(kMetaspace) >= 0;
+  const bool falls_back = Member(model, "byte_fallback") == true;
+  for (int byte = 0; byte < 256; ++byte) {
+    byte_ids_[byte] = byte_level_  ? Find(std::string(1, byte))
+                      : falls_back ? Find(FallbackToken(byte))
+                                   : -1;
+  }
+  const bool has_all_bytes = std::ranges::count(byte_ids_, -1) == 0;
+  if (falls_back && !has_all_bytes) {
+    return Failure(
+        "the BPE option 'byte_fallback' needs a token for every byte");
+  }
+  const Json& unknown = Member(model, "unk_token");
+  if (unknown.is_null() || has_all_bytes) return absl::OkStatus();
+  unknown_id_ = Find(unknown.get<std::string>());
+  if (unknown_id_ >= 0) return absl::OkStatus();
+  return Failure("the unk_token ", unknown.dump(), " is not in the vocabulary");
+}
+
+absl::Status Bpe::ReadMerges(const Json& merges) {
+  const auto find = [&](const std::string& token) {
+    return Find(byte_level_ ? BytesOf(token).value_or("") : token);
+  };
   int32_t rank = 0;
-  for (const Json& merge : model.at("merges")) {
+  for (const Json& merge : merges) {
     std::pair<std::string, std::string> pair;
     if (merge.is_string()) {
       pair = absl::StrSplit(merge.get<std::string>(), ' ');
     } else {
       merge.get_to(pair);
     }
-    const int32_t left = find(BytesOf(pair.first));
-    const int32_t right = find(BytesOf(pair.second));
-    const int32_t merged = find(BytesOf(pair.first + pair.second));
+    const int32_t left = find(pair.first);
+    const int32_t right = find(pair.second);
+    const int32_t merged = find(pair.first + pair.second);
     if (left < 0 || right < 0 || merged < 0) {
       return Failure("the merge ", merge.dump(), " is not in the vocabulary");
     }
-    bpe.merges_[{left, right}] = {rank++, merged};
+    merges_[{left, right}] = {rank++, merged};
   }
-  return bpe;
+  return absl::OkStatus();
 }
 
-void Bpe::Encode(std::string_view word, std::vector<int32_t>& ids) {
-  if (whole_words_first_) {
-    if (const auto whole = vocabulary_.find(word); whole != vocabulary_.end()) {
-      return ids.push_back(whole->second);
+std::string Bpe::Spell(const std::string& token, int32_t id) const {
+  if (byte_level_) return token;
+  if (token.starts_with("<0x")) {
+    const auto byte = std::ranges::find(byte_ids_, id) - byte_ids_.begin();
+    if (byte < 256) return {static_cast<char>(byte)};
+  }
+  return absl::StrReplaceAll(token, {{kMetaspace, " "}});
+}
+
+void Bpe::Encode(std::string_view piece, WordCache& cache,
+                 std::vector<int32_t>& ids) const {
+  while (!piece.empty()) {
+    const std::string_view word =
+        words_are_apart_ ? piece.substr(0, EndOfFirstWord(piece)) : piece;
+    EncodeWord(word, cache, ids);
+    piece.remove_prefix(word.size());
+  }
+}
+
+void Bpe::EncodeWord(std::string_view word, WordCache& cache,
+                     std::vector<int32_t>& ids) const {
+  if (const auto known = cache.find(word); known != cache.end()) {
+    for (const int32_t id : known->second) ids.push_back(id);
+    return;
+  }
+  const size_t start = ids.size();
+  if (const int32_t whole = whole_words_first_ ? Find(word) : -1; whole >= 0) {
+    ids.push_back(whole);
+  } else {
+    MergeSymbols(word, ids);
+  }
+  if (word.size() > kMaxKnownWordBytes) return;
+  if (cache.size() >= kMaxKnownWords) cache.clear();
+  cache.try_emplace(word, ids.begin() + start, ids.end());
+}
+
+std::vector<int32_t> Bpe::FirstSymbols(std::string_view word) const {
+  std::vector<int32_t> ids;
+  bool after_unknown = false;
+  for (size_t at = 0, size = 1; at < word.size(); at += size) {
+    const uint8_t lead = word[at];
+    size = byte_level_ ? 1 : std::max(1, std::countl_one(lead));
+    const std::string_view symbol = word.substr(at, size);
+    const int32_t id = byte_level_ ? byte_ids_[lead] : Find(symbol);
+    if (id >= 0) {
+      ids.push_back(id);
+    } else if (byte_ids_[lead] >= 0) {
+      for (const uint8_t byte : symbol) ids.push_back(byte_ids_[byte]);
+    } else if (unknown_id_ >= 0 && !(after_unknown && fuse_unknown_)) {
+      // Without that token, Hugging Face's tokenizers also leave it out.
+      ids.push_back(unknown_id_);
     }
+    after_unknown = id < 0;
   }
-  if (word.size() > kMaxKnownWordBytes) return MergeBytes(word, ids);
-  if (known_words_.size() >= kMaxKnownWords) known_words_.clear();
-  const auto [known, is_new] = known_words_.try_emplace(word);
-  if (is_new) MergeBytes(word, known->second);
-  ids.insert(ids.end(), known->second.begin(), known->second.end());
+  return ids;
 }
 
-void Bpe::MergeBytes(std::string_view word, std::vector<int32_t>& ids) const {
+void Bpe::MergeSymbols(std::string_view word, std::vector<int32_t>& ids) const {
   // A linked list; a symbol that was merged into its left neighbour has id -1.
   struct Symbol {
     int32_t id, previous, next;
   };
   std::vector<Symbol> symbols;
-  for (const uint8_t byte : word) {
+  for (const int32_t id : FirstSymbols(word)) {
     const int32_t at = symbols.size();
-    // Hugging Face's tokenizers also leave out a byte that has no token.
-    if (byte_ids_[byte] >= 0)
-      symbols.push_back({byte_ids_[byte], at - 1, at + 1});
+    symbols.push_back({id, at - 1, at + 1});
   }
   const int32_t count = symbols.size();
   const auto merge_at = [&](int32_t left) -> const Merge* {

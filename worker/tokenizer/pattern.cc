@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 
 namespace traind {
@@ -19,12 +20,9 @@ std::string Describe(int error) {
 }  // namespace
 
 struct Pattern::Compiled {
-  ~Compiled() {
-    pcre2_match_data_free(match);
-    pcre2_code_free(code);
-  }
+  ~Compiled() { pcre2_code_free(code); }
   pcre2_code* code = nullptr;
-  pcre2_match_data* match = nullptr;
+  bool is_machine_code = false;
 };
 
 absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression) {
@@ -43,19 +41,34 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression) {
   if (code == nullptr) {
     return Failure("the pattern '", expression, "': ", Describe(error));
   }
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Optional: only for speed.
-  pattern.compiled_->match =
-      pcre2_match_data_create_from_pattern(code, nullptr);
+  // Optional: only for speed.
+  pattern.compiled_->is_machine_code =
+      pcre2_jit_compile(code, PCRE2_JIT_COMPLETE) == 0;
   return pattern;
 }
 
+std::string Pattern::Escape(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (absl::ascii_ispunct(c)) escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
 absl::Status Pattern::Split(std::string_view text, Visitor visit) const {
-  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(compiled_->match);
+  // A visitor may split too: the bounds are read before it runs.
+  thread_local const std::unique_ptr<pcre2_match_data,
+                                     void (*)(pcre2_match_data*)>
+      match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
+  const auto search =
+      compiled_->is_machine_code ? pcre2_jit_match : pcre2_match;
   size_t done = 0;
   while (done < text.size()) {
-    const int result = pcre2_match(
+    const int result = search(
         compiled_->code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
-        done, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, compiled_->match, nullptr);
+        done, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
     if (result == PCRE2_ERROR_NOMATCH) return visit(text.substr(done), false);
     if (result < 0) return Failure("cannot split the text: ", Describe(result));
     const size_t start = bounds[0];

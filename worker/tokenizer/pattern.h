@@ -2,6 +2,7 @@
 #define WORKER_TOKENIZER_PATTERN_H_
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -9,10 +10,13 @@
 
 namespace traind {
 
-// A regular expression as tokenizer.json writes them. Not thread-safe.
+// A regular expression as tokenizer.json writes them. Thread-safe.
 class Pattern {
  public:
   static absl::StatusOr<Pattern> Compile(std::string_view expression);
+
+  // The expression that matches just `text`.
+  static std::string Escape(std::string_view text);
 
   using Visitor =
       absl::FunctionRef<absl::Status(std::string_view piece, bool matched)>;

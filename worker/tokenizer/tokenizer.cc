@@ -1,13 +1,10 @@
 #include "worker/tokenizer/tokenizer.h"
 
-#include <utf8proc.h>
-
-#include <cstdlib>
-#include <memory>
 #include <ranges>
+#include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {
@@ -21,16 +18,7 @@ constexpr std::string_view kWordPattern =
 
 absl::Status Unsupported(std::string_view part, const Json& component) {
   return Failure("the ", part, " ", Member(component, "type").dump(),
-                 " is not supported; only byte-level BPE is");
-}
-
-std::string EscapeLiteral(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    if (absl::ascii_ispunct(c)) escaped += '\\';
-    escaped += c;
-  }
-  return escaped;
+                 " is not supported");
 }
 
 }  // namespace
@@ -48,31 +36,18 @@ absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view text,
 }
 
 absl::Status Tokenizer::Read(const Json& root) {
-  RETURN_IF_ERROR(ReadNormalizer(Member(root, "normalizer")));
+  RETURN_IF_ERROR(normalizer_.Read(Member(root, "normalizer")));
   RETURN_IF_ERROR(ReadPreTokenizer(Member(root, "pre_tokenizer")));
   RETURN_IF_ERROR(ReadPostProcessor(Member(root, "post_processor")));
-  ASSIGN_OR_RETURN(bpe_, Bpe::FromJson(root.at("model")));
-  if (!byte_level_) return Failure("the ByteLevel pre-tokenizer is required");
-  for (const auto& [bytes, id] : bpe_.vocabulary()) {
-    RETURN_IF_ERROR(AddToken(bytes, id));
+  ASSIGN_OR_RETURN(bpe_, Bpe::FromJson(root.at("model"), byte_level_));
+  for (const auto& [token, id] : bpe_.vocabulary()) {
+    RETURN_IF_ERROR(AddToken(bpe_.Spell(token, id), id));
   }
   RETURN_IF_ERROR(ReadAddedTokens(Member(root, "added_tokens")));
   for (const int32_t id : start_ids_) {
     if (id < 0 || id >= size()) return Failure("no token has the id ", id);
   }
   return absl::OkStatus();
-}
-
-absl::Status Tokenizer::ReadNormalizer(const Json& normalizer) {
-  if (normalizer.is_null()) return absl::OkStatus();
-  if (normalizer.at("type") == "Sequence") {
-    for (const Json& part : normalizer.at("normalizers")) {
-      RETURN_IF_ERROR(ReadNormalizer(part));
-    }
-    return absl::OkStatus();
-  }
-  normalize_ = normalizer.at("type") == "NFC";
-  return normalize_ ? absl::OkStatus() : Unsupported("normalizer", normalizer);
 }
 
 absl::Status Tokenizer::ReadPreTokenizer(const Json& stage) {
@@ -86,11 +61,13 @@ absl::Status Tokenizer::ReadPreTokenizer(const Json& stage) {
   }
   // A later stage would see ByteLevel's symbols, where ours see the text.
   if (byte_level_) return Unsupported("pre-tokenizer after ByteLevel", stage);
+  if (type == "Metaspace") return ReadMetaspace(stage);
   Stage& added = stages_.emplace_back();
   std::string expression;
   if (type == "ByteLevel") {
     byte_level_ = true;
-    added.add_prefix_space = stage.value("add_prefix_space", true);
+    if (stage.value("add_prefix_space", true))
+      added.prefix = Stage::Prefix::kAlways;
     if (!stage.value("use_regex", true)) return absl::OkStatus();
     expression = kWordPattern;
   } else if (type == "Digits") {
@@ -99,11 +76,27 @@ absl::Status Tokenizer::ReadPreTokenizer(const Json& stage) {
     const Json& pattern = stage.at("pattern");
     expression = pattern.contains("Regex")
                      ? pattern.at("Regex").get<std::string>()
-                     : EscapeLiteral(pattern.at("String").get<std::string>());
+                     : Pattern::Escape(pattern.at("String").get<std::string>());
   } else {
     return Unsupported("pre-tokenizer", stage);
   }
   ASSIGN_OR_RETURN(added.pattern, Pattern::Compile(expression));
+  return absl::OkStatus();
+}
+
+absl::Status Tokenizer::ReadMetaspace(const Json& stage) {
+  Stage& added = stages_.emplace_back();
+  added.space = stage.at("replacement");
+  if (added.space != kMetaspace) return Unsupported("replacement of", stage);
+  // Older files have only `add_prefix_space`.
+  const std::string scheme = stage.value("add_prefix_space", true)
+                                 ? stage.value("prepend_scheme", "always")
+                                 : "never";
+  if (scheme == "always") added.prefix = Stage::Prefix::kAlways;
+  if (scheme == "first") added.prefix = Stage::Prefix::kFirst;
+  if (!stage.value("split", true)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(added.pattern, Pattern::Compile(absl::StrCat(
+                                      kMetaspace, "[^", kMetaspace, "]*")));
   return absl::OkStatus();
 }
 
@@ -139,17 +132,28 @@ absl::Status Tokenizer::ReadAddedTokens(const Json& tokens) {
       }
     }
     RETURN_IF_ERROR(AddToken(content, token.at("id")));
-    added_tokens_[content] = token.at("id");
+    const int32_t id = added_tokens_[content] = token.at("id");
+    if (token.value("normalized", !token.value("special", false))) {
+      ASSIGN_OR_RETURN(const std::string normal,
+                       normalizer_.Apply(content, /*continues=*/false));
+      normalized_tokens_.ids[normal] = id;
+    } else {
+      raw_tokens_.ids[content] = id;
+    }
   }
-  if (added_tokens_.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(raw_tokens_.Compile());
+  return normalized_tokens_.Compile();
+}
+
+absl::Status Tokenizer::AddedTokens::Compile() {
+  if (ids.empty()) return absl::OkStatus();
   // In reverse order a token precedes its prefixes, so the longest one matches.
   std::vector<std::string> choices;
-  choices.reserve(added_tokens_.size());
-  for (const auto& [content, id] : std::views::reverse(added_tokens_)) {
-    choices.push_back(EscapeLiteral(content));
+  choices.reserve(ids.size());
+  for (const auto& [content, id] : std::views::reverse(ids)) {
+    choices.push_back(Pattern::Escape(content));
   }
-  ASSIGN_OR_RETURN(added_pattern_,
-                   Pattern::Compile(absl::StrJoin(choices, "|")));
+  ASSIGN_OR_RETURN(pattern, Pattern::Compile(absl::StrJoin(choices, "|")));
   return absl::OkStatus();
 }
 
@@ -162,44 +166,57 @@ absl::Status Tokenizer::AddToken(const std::string& bytes, int64_t id) {
   return absl::OkStatus();
 }
 
-absl::Status Tokenizer::Encode(std::string_view text,
-                               std::vector<int32_t>& ids) {
-  if (!added_pattern_) return EncodeOrdinary(text, ids);
-  return added_pattern_->Split(text, [&](std::string_view piece, bool added) {
-    if (!added) return EncodeOrdinary(piece, ids);
-    ids.push_back(added_tokens_.find(piece)->second);
+absl::Status Tokenizer::Encode(std::string_view text, After after,
+                               WordCache& cache,
+                               std::vector<int32_t>& ids) const {
+  const Output out{cache, ids};
+  const auto cut_up = [&](std::string_view piece, After where) {
+    return EncodeFromStage(0, piece, where, out);
+  };
+  const auto normalize = [&](std::string_view piece, After where) {
+    ASSIGN_OR_RETURN(const std::string normal,
+                     normalizer_.Apply(piece, where == After::kText));
+    return TakeAdded(normalized_tokens_, normal, where, out, cut_up);
+  };
+  return TakeAdded(raw_tokens_, text, after, out, normalize);
+}
+
+// Gives `rest` the text between the tokens.
+absl::Status Tokenizer::TakeAdded(const AddedTokens& added,
+                                  std::string_view text, After after,
+                                  Output out, Rest rest) {
+  if (text.empty()) return absl::OkStatus();
+  if (!added.pattern) return rest(text, after);
+  return added.pattern->Split(text, [&](std::string_view piece, bool is_token) {
+    if (!is_token) return rest(piece, after);
+    out.ids.push_back(added.ids.find(piece)->second);
+    after = After::kAddedToken;
     return absl::OkStatus();
   });
 }
 
-absl::Status Tokenizer::EncodeOrdinary(std::string_view text,
-                                       std::vector<int32_t>& ids) {
-  if (text.empty()) return absl::OkStatus();
-  if (!normalize_) return EncodeFromStage(0, text, ids);
-  uint8_t* composed = nullptr;
-  const utf8proc_ssize_t size = utf8proc_map(
-      reinterpret_cast<const uint8_t*>(text.data()), text.size(), &composed,
-      static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  if (size < 0) return Failure("cannot normalise: ", utf8proc_errmsg(size));
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(composed, std::free);
-  return EncodeFromStage(
-      0, std::string_view(reinterpret_cast<char*>(composed), size), ids);
-}
-
 absl::Status Tokenizer::EncodeFromStage(size_t stage, std::string_view text,
-                                        std::vector<int32_t>& ids) {
+                                        After after, Output out) const {
   if (stage == stages_.size()) {
-    bpe_.Encode(text, ids);
+    bpe_.Encode(text, out.cache, out.ids);
     return absl::OkStatus();
   }
-  if (stages_[stage].add_prefix_space && !text.starts_with(' ')) {
-    return EncodeFromStage(stage, absl::StrCat(" ", text), ids);
+  const Stage& step = stages_[stage];
+  std::string changed;
+  if (step.space != " ") {
+    text = changed = absl::StrReplaceAll(text, {{" ", step.space}});
   }
-  if (!stages_[stage].pattern) return EncodeFromStage(stage + 1, text, ids);
-  return stages_[stage].pattern->Split(
-      text, [&](std::string_view piece, bool /*matched*/) {
-        return EncodeFromStage(stage + 1, piece, ids);
-      });
+  const bool prefixed =
+      step.prefix == Stage::Prefix::kAlways ||
+      (step.prefix == Stage::Prefix::kFirst && after == After::kNothing);
+  if (prefixed && !text.starts_with(step.space)) {
+    text = changed = absl::StrCat(step.space, text);
+  }
+  if (!step.pattern) return EncodeFromStage(stage + 1, text, after, out);
+  return step.pattern->Split(text, [&](std::string_view piece, bool) {
+    return EncodeFromStage(stage + 1, piece, std::exchange(after, After::kText),
+                           out);
+  });
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids) const {

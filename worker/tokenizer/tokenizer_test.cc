@@ -18,15 +18,17 @@ ModelTokenizer Load(const std::string& reference) {
   return Unwrap(LoadTokenizer(reference, [](const std::string&) {}));
 }
 
-Ids Encode(Tokenizer& tokenizer, const std::string& text) {
+Ids Encode(const Tokenizer& tokenizer, const std::string& text) {
   Ids ids = tokenizer.start_ids();
-  EXPECT_EQ(tokenizer.Encode(text, ids), absl::OkStatus());
+  WordCache cache;
+  EXPECT_EQ(tokenizer.Encode(text, Tokenizer::After::kNothing, cache, ids),
+            absl::OkStatus());
   return ids;
 }
 
 TEST(TokenizerTest, GivesTheIdsOfHuggingFace) {
   const Json expected = Unwrap(ReadJsonObject(TestData("expected")));
-  ASSERT_EQ(expected.size(), 5);
+  ASSERT_EQ(expected.size(), 9);
   for (const auto& [structure, cases] : expected.items()) {
     Tokenizer tokenizer = Load(TestData(structure)).tokenizer;
     for (const Json& one : cases) {
@@ -34,6 +36,24 @@ TEST(TokenizerTest, GivesTheIdsOfHuggingFace) {
           << structure << ": " << one["text"];
     }
   }
+}
+
+TEST(TokenizerTest, ATextInPiecesGivesTheIdsOfTheWhole) {
+  const Json expected = Unwrap(ReadJsonObject(TestData("expected")));
+  for (const auto& [structure, cases] : expected.items()) {
+    const Tokenizer tokenizer = Load(TestData(structure)).tokenizer;
+    Ids ids = Encode(tokenizer, "The first");
+    WordCache cache;
+    ASSERT_OK(
+        tokenizer.Encode(" and the next", Tokenizer::After::kText, cache, ids));
+    EXPECT_EQ(ids, Encode(tokenizer, "The first and the next")) << structure;
+  }
+}
+
+TEST(TokenizerTest, MetaspacesAndFallbackBytesDecode) {
+  const Tokenizer tokenizer = Load(TestData("llama2")).tokenizer;
+  EXPECT_EQ(tokenizer.Decode(Encode(tokenizer, "a \u0416\n")),
+            "<s> a \u0416\n");
 }
 
 TEST(TokenizerTest, CountsABookAsGpt2Does) {
@@ -58,10 +78,10 @@ TEST(TokenizerTest, BytesAreTheirOwnIds) {
 TEST(TokenizerTest, RefusesByNameWhatItDoesNotImplement) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"pre_tokenizer": null})", "ByteLevel"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {R"({"model": {"type": "Unigram"}})", "Unigram"},
-      {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
+      {R"({"pre_tokenizer": null, "model": {"byte_fallback": true}})",
+       "byte_fallback"},
       {R"({"model": {"merges": ["no such"]}})", "no such"},
       {R"({"model": {"vocab": {"a": -1}, "merges": []}})", "out of range"},
       {R"({"model": {"vocab": {"a": "b"}}})", "not a tokenizer.json"},

@@ -38,6 +38,16 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
   std::vector<const Source*> sources = dataset.TrainingSources();
   for (const Source& source : dataset.held_out()) sources.push_back(&source);
 
+  for (const Source* source : sources) {
+    for (const std::string& warning : source->warnings()) {
+      lines.push_back("Warning: " + warning);
+    }
+    const double cut = 1.0 * source->CountTruncated() / source->size();
+    if (cut <= 0.01) continue;
+    lines.push_back(absl::StrCat("Warning: ", FormatShare(cut),
+                                 " of the examples of ", source->spec().name(),
+                                 " are cut to data.max_seq_len"));
+  }
   for (const char* key : {"dtype", "torch_dtype"}) {
     idle(spec.model().config().fields().contains(key),
          absl::StrCat("model.config.", key), "trainer.precision decides");
@@ -49,7 +59,7 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
            std::ranges::all_of(sources, &Source::windows),
        "data.overlong", "a window is never too long");
   idle(spec.data().on_bad_record() == "skip" &&
-           std::ranges::none_of(sources, &Source::has_columns),
+           std::ranges::none_of(sources, &Source::has_records),
        "data.on_bad_record", "plain text has no records to skip");
   idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
            dataset.held_out().empty(),

@@ -1,0 +1,130 @@
+#include "worker/data/formats/files.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "worker/data/formats/json_values.h"
+#include "worker/data/formats/lines.h"
+#include "worker/data/formats/plain_text.h"
+#include "worker/data/formats/shapes.h"
+#include "worker/data/formats/table.h"
+
+namespace traind {
+namespace {
+
+bool HasExtension(const Path& path,
+                  std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(
+             extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
+}
+
+bool IsBesideTheData(const Path& path) {
+  const std::string stem = absl::AsciiStrToLower(path.stem().string());
+  return stem.starts_with('.') || stem.starts_with('_') || stem == "readme" ||
+         stem == "license" || stem == "licence" || stem == "dataset_info" ||
+         stem == "dataset_infos";
+}
+
+absl::Status ListFolder(const Path& folder, std::vector<Path>& files) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (IsBesideTheData(entry.path())) continue;
+    if (!IsFolder(entry.path())) {
+      files.push_back(entry.path());
+    } else if (!entry.is_symlink(error)) {
+      RETURN_IF_ERROR(ListFolder(entry.path(), files));
+    }
+  }
+  return error ? Failure(folder.string(), ": ", error.message())
+               : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
+  std::vector<Path> files;
+  if (IsFolder(path)) {
+    RETURN_IF_ERROR(ListFolder(path, files));
+  } else if (Exists(path) ||
+             path.string().find_first_of("*?[") == std::string::npos) {
+    files.push_back(path);
+  } else {
+    glob_t matches{};
+    if (glob(path.c_str(), 0, nullptr, &matches) == 0) {
+      files.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+    }
+    globfree(&matches);
+    std::erase_if(files, IsFolder);
+  }
+  if (files.empty()) {
+    return absl::NotFoundError(path.string() + ": found no data file");
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+absl::Status CheckExtension(const Path& path) {
+  if (HasExtension(path, {".bin", ".idx"})) {
+    return Failure(path.string(),
+                   ": give each .bin/.idx pair a source of its own");
+  }
+  if (!HasExtension(path, {".parquet", ".arrow", ".gz", ".zst", ".bz2", ".xz",
+                           ".zip", ".xlsx", ".pdf"})) {
+    return absl::OkStatus();
+  }
+  return Failure(
+      path.string(), ": ", path.extension().string(),
+      " files are not supported; use uncompressed JSON, CSV or text");
+}
+
+FileFormat DetectFormat(const Path& path, std::string_view contents) {
+  if (HasExtension(path, {".jsonl", ".ndjson", ".json"}))
+    return FileFormat::kJson;
+  if (HasExtension(path, {".csv"})) return FileFormat::kCsv;
+  if (HasExtension(path, {".tsv"})) return FileFormat::kTsv;
+  std::string start(absl::StripPrefix(contents, kByteOrderMark).substr(0, 256));
+  std::erase_if(start, absl::ascii_isspace);
+  return start.starts_with("{\"") || start.starts_with("[{\"")
+             ? FileFormat::kJson
+             : FileFormat::kText;
+}
+
+absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
+                                        std::string_view contents,
+                                        const v1::SourceSpec& source,
+                                        RecordVisitor visit) {
+  const FileFormat format = DetectFormat(path, contents);
+  if (format == FileFormat::kText) {
+    if (source.has_columns()) {
+      return BadSpec("`columns` does not apply to the text file ",
+                     path.string());
+    }
+    RETURN_IF_ERROR(
+        ReadPlainText(contents, source.sample() == "document", visit));
+    return v1::Columns();
+  }
+
+  RecordParser parser(source.columns());
+  absl::Status visited;
+  const auto parse = [&](Place place,
+                         const absl::StatusOr<std::string_view>& json) {
+    return visited =
+               visit(place, json.ok() ? parser.Parse(*json) : json.status());
+  };
+  const auto is_header = [&](const std::vector<std::string>& names) {
+    return ChooseColumns(source.columns(), names).status();
+  };
+  const absl::Status split =
+      format == FileFormat::kJson
+          ? SplitJsonValues(contents, parse)
+          : SplitTable(contents, format == FileFormat::kTsv ? '\t' : ',',
+                       is_header, parse);
+  RETURN_IF_ERROR(visited);
+  if (!split.ok()) return Failure(path.string(), ":", split.message());
+  return parser.columns();
+}
+
+}  // namespace traind

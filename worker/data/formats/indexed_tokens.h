@@ -1,0 +1,50 @@
+#ifndef WORKER_DATA_FORMATS_INDEXED_TOKENS_H_
+#define WORKER_DATA_FORMATS_INDEXED_TOKENS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "common/file.h"
+#include "common/status.h"
+
+namespace traind {
+
+// The prefix of the .bin/.idx pair that `path` names, by that or by either
+// file.
+std::optional<Path> IndexedPrefix(const Path& path);
+
+// Tokens as Megatron and GPT-NeoX store them. It refers to the files' bytes.
+class IndexedTokens {
+ public:
+  // Refuses files that are cut short or disagree with each other.
+  static absl::StatusOr<IndexedTokens> Parse(std::string_view index,
+                                             std::string_view data);
+
+  int64_t documents() const { return by_sequence_ ? sequences_ : entries_ - 1; }
+  // Its sequences, joined.
+  std::vector<int64_t> Document(int64_t document) const;
+
+ private:
+  absl::Status CheckSequences() const;
+  absl::Status CheckDocuments();
+
+  int64_t Length(int64_t sequence) const;
+  // In bytes. That of the sequence after the last is the data's end.
+  int64_t Offset(int64_t sequence) const;
+  int64_t FirstSequence(int64_t document) const;
+
+  std::string_view index_, data_;
+  int64_t sequences_ = 0;
+  // Of the document index.
+  int64_t entries_ = 0;
+  int token_bytes_ = 0;
+  bool is_signed_ = false;
+  // NeoX does not extend the document index when it merges files.
+  bool by_sequence_ = false;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_FORMATS_INDEXED_TOKENS_H_

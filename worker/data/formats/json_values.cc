@@ -1,0 +1,109 @@
+#include "worker/data/formats/json_values.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "worker/data/formats/lines.h"
+
+namespace traind {
+namespace {
+
+// The size of the object or array that `text` starts with, by its brackets.
+std::optional<size_t> SizeOfValue(std::string_view text) {
+  text = text.substr(0, kMaxRecordBytes);
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (in_string) {
+      at += c == '\\';
+      in_string = c != '"';
+    } else if (c == '"') {
+      in_string = true;
+    } else if (c == '{' || c == '[') {
+      ++depth;
+    } else if ((c == '}' || c == ']') && --depth == 0) {
+      return at + 1;
+    }
+  }
+  return std::nullopt;
+}
+
+// Whether one of the first few lines is a whole object, and not indented. The
+// very first may be a bad record.
+bool HoldsLines(std::string_view text) {
+  if (text.starts_with('[')) return false;
+  int tries = 0;
+  for (std::string_view line :
+       absl::StrSplit(text, LineEndOf(text), absl::SkipWhitespace())) {
+    line = absl::StripTrailingAsciiWhitespace(line);
+    if (line.starts_with('{') && SizeOfValue(line) == line.size()) return true;
+    if (line == "{" || ++tries == 5) break;
+  }
+  return !text.starts_with('{');
+}
+
+class ValueSplitter {
+ public:
+  explicit ValueSplitter(std::string_view contents)
+      : contents_(contents), rest_(contents), line_end_(LineEndOf(contents)) {}
+
+  absl::Status Run(JsonVisitor visit) {
+    bool in_array = false;
+    for (SkipGap(); !rest_.empty(); SkipGap()) {
+      if (rest_[0] == (in_array ? ']' : '[')) {
+        in_array = !in_array;
+        Take(1);
+        continue;
+      }
+      const Place place{line_, rest_.data() - contents_.data()};
+      if (rest_[0] != '{') {
+        return Failure(line_, ": not valid JSON; expected an object");
+      }
+      const std::optional<size_t> size = SizeOfValue(rest_);
+      if (!size) {
+        return Failure(line_,
+                       ": not valid JSON; the record that starts here does not "
+                       "end, or is over ",
+                       kMaxRecordBytes >> 20, " MiB");
+      }
+      RETURN_IF_ERROR(visit(place, Take(*size)));
+    }
+    if (!in_array) return absl::OkStatus();
+    return Failure(line_, ": the array does not end; is the file cut short?");
+  }
+
+ private:
+  std::string_view Take(size_t size) {
+    const std::string_view taken = rest_.substr(0, size);
+    line_ += std::ranges::count(taken, line_end_);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  // A comma too many or too few between records changes none of them.
+  void SkipGap() {
+    do {
+      Take(rest_.find_first_not_of(" \t\r\n,"));
+    } while (absl::ConsumePrefix(&rest_, kByteOrderMark));
+  }
+
+  const std::string_view contents_;
+  std::string_view rest_;
+  const char line_end_;
+  int64_t line_ = 1;
+};
+
+}  // namespace
+
+absl::Status SplitJsonValues(std::string_view contents, JsonVisitor visit) {
+  if (!HoldsLines(absl::StripLeadingAsciiWhitespace(
+          absl::StripPrefix(contents, kByteOrderMark)))) {
+    return ValueSplitter(contents).Run(visit);
+  }
+  return ForEachLine(contents, [&](Place place, std::string_view line) {
+    return IsBlank(line) ? absl::OkStatus() : visit(place, line);
+  });
+}
+
+}  // namespace traind

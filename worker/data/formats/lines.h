@@ -1,0 +1,43 @@
+#ifndef WORKER_DATA_FORMATS_LINES_H_
+#define WORKER_DATA_FORMATS_LINES_H_
+
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "worker/data/formats/record.h"
+
+namespace traind {
+
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+inline constexpr std::string_view kNotUtf8 =
+    "not valid UTF-8; save the file as UTF-8";
+
+inline bool IsBlank(std::string_view text) {
+  return absl::StripLeadingAsciiWhitespace(text).empty();
+}
+
+// What ends the lines: CR only in a file without LF.
+inline char LineEndOf(std::string_view contents) {
+  return absl::StrContains(contents, '\n') ? '\n' : '\r';
+}
+
+// Visits each line, without its end or a byte-order mark, which files that were
+// joined have in their middle too.
+inline absl::Status ForEachLine(
+    std::string_view contents,
+    absl::FunctionRef<absl::Status(Place, std::string_view)> visit) {
+  int64_t number = 0;
+  for (std::string_view line : absl::StrSplit(contents, LineEndOf(contents))) {
+    const Place place{++number, line.data() - contents.data()};
+    while (line.ends_with('\r')) line.remove_suffix(1);
+    RETURN_IF_ERROR(visit(place, absl::StripPrefix(line, kByteOrderMark)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_FORMATS_LINES_H_

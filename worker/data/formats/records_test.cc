@@ -1,0 +1,251 @@
+#include <random>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/test_util.h"
+#include "worker/data/formats/encoding.h"
+#include "worker/data/formats/files.h"
+
+namespace traind {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// A text as it is. A turn is its role's initial, in capitals if it is trained,
+// and what it holds.
+std::string Show(const Record& record) {
+  std::string shown = record.text + record.tools;
+  for (const Turn& turn : record.turns) {
+    absl::StrAppend(&shown,
+                    turn.trained
+                        ? "A"
+                        : std::string(1, "suat"[static_cast<int>(turn.role)]),
+                    "(", turn.content, turn.input.empty() ? "" : "+",
+                    turn.input, absl::StrJoin(turn.tool_calls, ""), ")");
+  }
+  return shown;
+}
+
+// Each record, or "LINE: fault"; then the error that ended the reading, if any.
+std::vector<std::string> Read(const std::string& name,
+                              const std::string& contents,
+                              const v1::SourceSpec& source = {}) {
+  std::vector<std::string> seen;
+  const auto visit = [&](Place place, const absl::StatusOr<Record>& record) {
+    seen.push_back(record.ok() ? Show(*record)
+                               : absl::StrCat(place.line, ": ",
+                                              record.status().message()));
+    return absl::OkStatus();
+  };
+  const absl::Status status =
+      ReadRecords(name, contents, source, visit).status();
+  if (!status.ok()) seen.emplace_back(status.message());
+  return seen;
+}
+
+TEST(RecordsTest, ReadsEveryShapeOfAnExchange) {
+  for (
+      const char* contents : {
+          R"({"prompt": "q", "response": "4"})",
+          R"({"prompt": "q", "completion": "4", "id": null})",
+          R"({"question": "q", "answer": 4})",
+          R"({" Prompt": "q", "RESPONSE ": "4"})",
+          R"({"instruction": "q", "input": "", "output": "4", "text": "both"})",
+          R"({"instruction": "q", "response": "4", "history": [], "system": null})",
+          R"({"messages": [{"role": "User ", "content": [{"type": "text", "text": "q"}]}, {"role": "assistant", "content": 4}]})",
+          R"({"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "4"}], "tools": "[]"})",
+          R"({"prompt": [{"role": "user", "content": "q"}], "completion": [{"role": "assistant", "content": "4"}]})",
+      }) {
+    EXPECT_THAT(Read("a.jsonl", contents), ElementsAre("u(q)A(4)")) << contents;
+  }
+}
+
+TEST(RecordsTest, KeepsInputsHistoriesToolsAndWeights) {
+  EXPECT_THAT(
+      Read(
+          "a.json",
+          R"({"instruction": "q", "input": "i", "output": "r", "system": "s", "history": [["a", "b"]]})"),
+      ElementsAre("s(s)u(a)A(b)u(q+i)A(r)"));
+  EXPECT_THAT(
+      Read("a.json", R"({"tools": [{"n": 1}], "messages": [
+      {"role": "assistant", "content": "hi", "weight": 0},
+      {"role": "assistant", "content": null, "tool_calls":
+          [{"id": "1", "function": {"name": "f", "arguments": "{\"x\": 1}"}}]},
+      {"role": "tool", "content": "2"},
+      {"from": "function_call", "value": "{}"}, {"from": "observation", "value": "3"}]})"),
+      ElementsAre(
+          R"([{"n":1}]a(hi)A({"name": "f", "arguments": {"x": 1}})t(2)A({})t(3))"));
+}
+
+TEST(RecordsTest, EveryLayoutGivesTheSameRecords) {
+  const std::pair<const char*, std::string> files[] = {
+      {"a.json", "\n{\"text\": \"a,\\\"}\"}\n \n{\"text\": \"b\\nc\"}\n"},
+      {"a.jsonl", "[{\"text\": \"a,\\\"}\"}, {\"text\": \"b\\nc\"}]"},
+      {"a", "[\n  {\"text\": \"a,\\\"}\"},\n  {\n\"text\": \"b\\nc\"},\n]\n"},
+      {"a.txt", "{\n \"text\": \"a,\\\"}\"\n}\n{\n \"text\": \"b\\nc\"\n}"},
+      {"a.CSV", "id,text\n1,\"a,\"\"}\"\n\n,\n2, \"b\nc\" ,\n"},
+      {"a.csv", "My data, of 2024\n\nText ;id\na,\"};1\n\"b\nc\";\n"},
+      {"a.csv", "sep=|\ntext|id\na,\"}|1\ntext|id\n\"b\nc\"|2"},
+      {"a.csv", "id; text\n1; a,\"}\n2; \"b\nc\"\n"},
+      {"a.tsv", "\ttext\n0\ta,\"}\n1\t\"b\nc\"\n"}};
+  for (const auto& [name, contents] : files) {
+    for (const char* end : {"\n", "\r\n", "\r"}) {
+      for (const char* mark : {"", "\xEF\xBB\xBF"}) {
+        EXPECT_THAT(
+            Read(name, mark + absl::StrReplaceAll(contents, {{"\n", end}})),
+            ElementsAre("a,\"}", "b\nc"))
+            << contents;
+      }
+    }
+  }
+}
+
+TEST(RecordsTest, AnyCellsSurviveATable) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const char* delimiter = std::array{",", ";", "\t"}[trial % 3];
+    std::string table = absl::StrCat("prompt", delimiter, "response\n");
+    std::vector<std::string> expected;
+    for (int row = 0; row < 3; ++row) {
+      std::string cells[2] = {"", "x"};
+      for (std::string& cell : cells) {
+        while (random() % 6 != 0)
+          cell.insert(0, 1, "a ,;\t\"\n\\"[random() % 8]);
+        absl::StrAppend(&table, "\"",
+                        absl::StrReplaceAll(cell, {{"\"", "\"\""}}), "\"",
+                        &cell == cells ? delimiter : "\n");
+      }
+      expected.push_back(absl::StrCat("u(", cells[0], ")A(", cells[1], ")"));
+    }
+    ASSERT_EQ(Read("a.csv", table), expected) << table;
+  }
+}
+
+TEST(RecordsTest, ColumnsNameOtherKeys) {
+  v1::SourceSpec source;
+  source.mutable_columns()->set_messages("chat");
+  EXPECT_THAT(
+      Read("a.csv",
+           "chat\n\"[{\"\"role\"\": \"\"gpt\"\", \"\"content\"\": "
+           "\"\"a\"\"}]\"\n[1",
+           source),
+      ElementsAre("A(a)", HasSubstr("3: 'chat' is not a list of turns")));
+  EXPECT_THAT(Read("a.csv", "talk,id\n", source),
+              ElementsAre("a.csv:1: in the header: 'chat' is missing; the keys "
+                          "are [talk, id]"));
+}
+
+TEST(RecordsTest, ABadRecordGivesItsLineAndReason) {
+  EXPECT_THAT(Read("a.jsonl",
+                   "{\"x\": 1}\n{\"text\": \"ok\"}\n\n{\"text\": "
+                   "\"cut\n[1]\n{\"text\": null}\n"
+                   "{\"text\": \"\"}\n{\"text\": \"\xE9\"}\n{\"y\": 1}"),
+              ElementsAre(HasSubstr("1: expected prompt and response"), "ok",
+                          HasSubstr("4: not valid JSON"),
+                          "5: expected a JSON object", "6: 'text' is not text",
+                          "7: 'text' is empty", HasSubstr("8: not valid UTF-8"),
+                          "9: 'text' is missing; the keys are [y]"));
+  EXPECT_THAT(Read("a.jsonl", "```json\n// note\n{\"text\": \"a\"},"),
+              ElementsAre(HasSubstr("fence"), HasSubstr("comments"),
+                          HasSubstr("comma")));
+  EXPECT_THAT(Read("a.jsonl", "{\"text\": \"cut\n{\"text\": \"a\"}"),
+              ElementsAre(HasSubstr("1: not valid JSON"), "a"));
+  EXPECT_THAT(Read("a.csv", "text,id\na,b,c\na\n\"a\"b,c\n"),
+              ElementsAre(HasSubstr("2: the row has more"),
+                          HasSubstr("3: the row has fewer"),
+                          HasSubstr("a.csv:4: a quoted cell")));
+  EXPECT_THAT(Read("a.csv", "text,text\n"),
+              ElementsAre(HasSubstr("two columns")));
+  const std::pair<const char*, const char*> turns[] = {
+      {R"({"role": "judge", "content": "a"})", "unknown role 'judge'"},
+      {R"({"role": "user", "text": "a"})", "no content"},
+      {R"({"role": "user", "content": [{"image_url": "a"}]})", "is not text"},
+      {R"({"role": "gpt", "content": "a", "weight": 0.5})", "neither 0 nor 1"},
+      {R"({"role": "gpt", "tool_calls": [{}]})", "no name"}};
+  for (const auto& [turn, fault] : turns) {
+    EXPECT_THAT(Read("a.json", absl::StrCat(R"({"messages": [)", turn, "]}")),
+                ElementsAre(HasSubstr(fault)));
+  }
+}
+
+TEST(RecordsTest, AnArrayThatIsCutAnywhereIsRefused) {
+  const std::string whole = "[{\"text\": \"a\"},\n{\"text\": \"b\"}]";
+  for (size_t size = 1; size < whole.size(); ++size) {
+    EXPECT_THAT(Read("a.json", whole.substr(0, size)).back(),
+                HasSubstr("does not end"));
+  }
+}
+
+TEST(RecordsTest, RecordsBeyondTheLimitsAreRefused) {
+  EXPECT_THAT(Read("a.jsonl", "{\"text\": " + std::string(200, '[') +
+                                  std::string(200, ']') + "}"),
+              ElementsAre(HasSubstr("nested over 128")));
+  const std::string huge(kMaxRecordBytes, 'a');
+  EXPECT_THAT(
+      Read("a.jsonl", "{\"text\": \"a\"}\n{\"text\": \"" + huge + "\"}"),
+      ElementsAre("a", HasSubstr("over 64 MiB")));
+}
+
+TEST(RecordsTest, ATextFileIsOneDocumentOrOneAParagraph) {
+  v1::SourceSpec by_paragraph;
+  by_paragraph.set_sample("document");
+  for (const char* contents :
+       {"a\nb\n\n\nc\n", "\uFEFFa\r\nb\r\n\r\n\r\nc\r\n", "a\rb\r\r\rc\r"}) {
+    EXPECT_THAT(Read("a.txt", contents), ElementsAre("a\nb\n\n\nc\n"));
+    EXPECT_THAT(Read("a.txt", contents, by_paragraph),
+                ElementsAre("a\nb", "c"));
+  }
+}
+
+TEST(RecordsTest, ALongTextComesInPiecesCutBetweenWords) {
+  for (const char* gap : {"\n\n", "  "}) {
+    std::string text;
+    while (text.size() < 3 << 20) absl::StrAppend(&text, "one two  three", gap);
+    const std::vector<std::string> pieces = Read("a.txt", text);
+    ASSERT_GT(pieces.size(), 2);
+    EXPECT_TRUE(pieces[1].starts_with(" two"));
+    EXPECT_TRUE(absl::StrJoin(pieces, "") == text);
+  }
+}
+
+using FilesTest = FolderTest;
+
+TEST_F(FilesTest, OtherEncodingsBecomeUtf8) {
+  const auto convert =
+      [&](const std::string& bytes) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const std::string encoding, DetectEncoding(bytes));
+    if (encoding == "UTF-8") return bytes;
+    ASSIGN_OR_RETURN(const MappedFile file,
+                     ConvertToUtf8(bytes, encoding, folder()));
+    return absl::StrReplaceAll(file.bytes(), {{"\uFEFF", ""}});
+  };
+  using std::string_literals::operator""s;
+  for (const std::string& bytes :
+       {"hi é€"s, "hi \xE9\x80"s, "\xFF\xFEh\0i\0 \0\xE9\0\xAC\x20"s,
+        "h\0i\0 \0\xE9\0\xAC\x20"s, "\xFE\xFF\0h\0i\0 \0\xE9\x20\xAC"s}) {
+    EXPECT_EQ(Unwrap(convert(bytes)), "hi é€");
+  }
+  // One bad byte does not make the rest Windows-1252.
+  EXPECT_EQ(Unwrap(convert("é\xE9")), "é\xE9");
+  EXPECT_THAT(convert("\xEF\xF0\xE8\xE2\xE5\xF2").status(),
+              FailsWith("the encoding is not"));
+  EXPECT_THAT(convert("\xFF\xFE\n\0h"s).status(), FailsWith("line 2"));
+  EXPECT_THAT(convert("PK\3\4\0\0\0\0"s).status(), FailsWith("binary"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder()));
+}
+
+TEST_F(FilesTest, FoldersAndGlobsGiveTheirDataInOrder) {
+  const Path b = Write("b.txt", "");
+  const Path a = Write("a/[1].jsonl", "");
+  for (const char* name : {"README.md", ".git/x", "_SUCCESS"}) Write(name, "");
+  EXPECT_THAT(Unwrap(ListFiles(folder())), ElementsAre(a, b));
+  EXPECT_THAT(Unwrap(ListFiles(folder() / "*/*.jsonl")), ElementsAre(a));
+  EXPECT_THAT(Unwrap(ListFiles(a)), ElementsAre(a));
+  EXPECT_THAT(ListFiles(folder() / "*.csv").status(),
+              FailsWith("no data file"));
+  EXPECT_THAT(CheckExtension("a.jsonl.GZ"), FailsWith(".GZ files"));
+}
+
+}  // namespace
+}  // namespace traind

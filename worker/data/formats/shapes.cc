@@ -1,0 +1,336 @@
+#include "worker/data/formats/shapes.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "worker/data/formats/lines.h"
+
+namespace traind {
+namespace {
+
+namespace dom = simdjson::dom;
+using Role = Turn::Role;
+
+bool SameKey(std::string_view written, std::string_view key) {
+  return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(written),
+                                absl::StripAsciiWhitespace(key));
+}
+
+std::vector<std::string> KeysOf(dom::object object) {
+  std::vector<std::string> keys;
+  for (const auto [name, value] : object) keys.emplace_back(name);
+  return keys;
+}
+
+std::string Describe(std::vector<std::string> keys) {
+  keys.resize(std::min<size_t>(keys.size(), 12));
+  for (std::string& key : keys) key.resize(std::min<size_t>(key.size(), 40));
+  return absl::StrCat("the keys are [", absl::StrJoin(keys, ", "), "]");
+}
+
+// The last exact match, as most JSON readers take; else a loose one. Null
+// counts as absent.
+std::optional<dom::element> Find(dom::object object, std::string_view key) {
+  std::optional<dom::element> exact, loose;
+  for (const auto [name, value] : object) {
+    if (name == key) exact = value;
+    if (SameKey(name, key)) loose = value;
+  }
+  const std::optional<dom::element> found = exact ? exact : loose;
+  return found && !found->is_null() ? found : std::nullopt;
+}
+
+std::optional<dom::element> FindEither(dom::object object, std::string_view key,
+                                       std::string_view other) {
+  const std::optional<dom::element> found = Find(object, key);
+  return found ? found : Find(object, other);
+}
+
+// Of a string, a number, or OpenAI's list of parts; "" if it is absent.
+absl::StatusOr<std::string> TextOf(const std::optional<dom::element>& value,
+                                   std::string_view key) {
+  if (!value) return "";
+  if (value->is_string())
+    return std::string(value->get_string().value_unsafe());
+  if (value->is_number()) return simdjson::to_string(*value);
+  dom::array parts;
+  if (value->get(parts)) return Failure("'", key, "' is not text");
+  std::string text;
+  for (const dom::element part : parts) {
+    std::string_view words;
+    if (part["text"].get(words)) return Failure("'", key, "' is not text");
+    text += words;
+  }
+  return text;
+}
+
+absl::StatusOr<Role> RoleNamed(std::string_view name) {
+  static constexpr std::pair<std::string_view, Role> kRoles[] = {
+      {"system", Role::kSystem},       {"developer", Role::kSystem},
+      {"user", Role::kUser},           {"human", Role::kUser},
+      {"assistant", Role::kAssistant}, {"gpt", Role::kAssistant},
+      {"model", Role::kAssistant},     {"function_call", Role::kAssistant},
+      {"tool", Role::kTool},           {"function", Role::kTool},
+      {"observation", Role::kTool},    {"function_response", Role::kTool}};
+  for (const auto& [known, role] : kRoles) {
+    if (SameKey(name, known)) return role;
+  }
+  return Failure("a turn has the unknown role '", name.substr(0, 40), "'");
+}
+
+// OpenAI has the arguments as JSON in a string.
+absl::StatusOr<std::string> ToolCallOf(dom::element call) {
+  if (call["function"].is_object()) call = call["function"].value_unsafe();
+  if (!call["name"].is_string()) return Failure("a tool call has no name");
+  std::string arguments = "{}";
+  if (dom::element given; !call["arguments"].get(given)) {
+    arguments = given.is_string() ? given.get_string().value_unsafe()
+                                  : simdjson::to_string(given);
+  }
+  return absl::StrCat(R"({"name": )",
+                      simdjson::to_string(call["name"].value_unsafe()),
+                      R"(, "arguments": )", arguments, "}");
+}
+
+absl::Status ReadToolCalls(dom::object message, Turn& turn) {
+  const auto calls = FindEither(message, "tool_calls", "function_call");
+  if (!calls) return absl::OkStatus();
+  dom::array several;
+  if (calls->get(several)) {
+    ASSIGN_OR_RETURN(turn.tool_calls.emplace_back(), ToolCallOf(*calls));
+    return absl::OkStatus();
+  }
+  for (const dom::element call : several) {
+    ASSIGN_OR_RETURN(turn.tool_calls.emplace_back(), ToolCallOf(call));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Turn> TurnOf(dom::element value) {
+  dom::object message;
+  if (value.get(message)) return Failure("a turn is not an object");
+  ASSIGN_OR_RETURN(const std::string name,
+                   TextOf(FindEither(message, "role", "from"), "role"));
+  Turn turn{};
+  ASSIGN_OR_RETURN(turn.role, RoleNamed(name));
+  const auto content = FindEither(message, "content", "value");
+  ASSIGN_OR_RETURN(turn.content, TextOf(content, "content"));
+  RETURN_IF_ERROR(ReadToolCalls(message, turn));
+  if (!content && turn.tool_calls.empty()) {
+    return Failure("a turn has no content; ", Describe(KeysOf(message)));
+  }
+  if (SameKey(name, "function_call")) {
+    turn.tool_calls.push_back(std::exchange(turn.content, ""));
+  }
+  double weight = 1;
+  if (const auto given = Find(message, "weight");
+      given && (given->get(weight) || (weight != 0 && weight != 1))) {
+    return Failure("a turn's weight is neither 0 nor 1");
+  }
+  turn.trained = turn.role == Role::kAssistant && weight == 1;
+  return turn;
+}
+
+bool IsTurns(const std::optional<dom::element>& value) {
+  dom::object first;
+  return value && value->is_array() && !value->at(0).get(first) &&
+         FindEither(first, "role", "from");
+}
+
+absl::Status AddTurns(dom::array list, bool trained, Record& record) {
+  for (const dom::element value : list) {
+    ASSIGN_OR_RETURN(record.turns.emplace_back(), TurnOf(value));
+    record.turns.back().trained &= trained;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Missing(dom::object object, const std::string& key) {
+  const std::vector<std::string> keys = KeysOf(object);
+  const auto same = [&](const std::string& name) { return SameKey(name, key); };
+  if (std::ranges::any_of(keys, same))
+    return Failure("'", key, "' is not text");
+  return Failure("'", key, "' is missing; ", Describe(keys));
+}
+
+absl::StatusOr<std::string> RequireText(dom::object object,
+                                        const std::string& key,
+                                        bool may_be_empty) {
+  const std::optional<dom::element> value = Find(object, key);
+  if (!value) return Missing(object, key);
+  ASSIGN_OR_RETURN(std::string text, TextOf(value, key));
+  if (text.empty() && !may_be_empty) return Failure("'", key, "' is empty");
+  return text;
+}
+
+// Alpaca's earlier exchanges, as pairs.
+absl::Status AddHistory(dom::object object, Record& record) {
+  dom::array history;
+  const std::optional<dom::element> value = Find(object, "history");
+  if (!value || value->get(history)) return absl::OkStatus();
+  for (const dom::element pair : history) {
+    std::string_view asked, answered;
+    if (pair.at(0).get(asked) || pair.at(1).get(answered)) {
+      return Failure("'history' is not a list of pairs of texts");
+    }
+    record.turns.push_back({Role::kUser, std::string(asked)});
+    record.turns.push_back({.role = Role::kAssistant,
+                            .content = std::string(answered),
+                            .trained = true});
+  }
+  return absl::OkStatus();
+}
+
+// The prompt and the response may each be turns, as TRL has them.
+absl::Status AddExchange(dom::object object, const v1::Columns& columns,
+                         Record& record) {
+  RETURN_IF_ERROR(AddHistory(object, record));
+  for (const Role role : {Role::kUser, Role::kAssistant}) {
+    const bool answers = role == Role::kAssistant;
+    const std::string& key = answers ? columns.response() : columns.prompt();
+    if (const auto value = Find(object, key); IsTurns(value)) {
+      RETURN_IF_ERROR(
+          AddTurns(value->get_array().value_unsafe(), answers, record));
+      continue;
+    }
+    Turn turn{.role = role, .trained = answers};
+    ASSIGN_OR_RETURN(turn.content, RequireText(object, key, !answers));
+    if (!answers && !columns.input().empty()) {
+      ASSIGN_OR_RETURN(turn.input,
+                       TextOf(Find(object, columns.input()), columns.input()));
+    }
+    record.turns.push_back(std::move(turn));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddSystemAndTools(dom::object object, Record& record) {
+  ASSIGN_OR_RETURN(const std::string system,
+                   TextOf(Find(object, "system"), "system"));
+  if (!system.empty() && record.turns[0].role != Role::kSystem) {
+    record.turns.insert(record.turns.begin(), {Role::kSystem, system});
+  }
+  if (const auto tools = FindEither(object, "tools", "functions")) {
+    record.tools = tools->is_string() ? tools->get_string().value_unsafe()
+                                      : simdjson::to_string(*tools);
+    if (record.tools == "[]") record.tools.clear();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExplainSyntax(simdjson::error_code error, std::string_view json) {
+  if (error == simdjson::UTF8_ERROR) return Failure(kNotUtf8);
+  if (error == simdjson::CAPACITY) {
+    return Failure("the record is over ", kMaxRecordBytes >> 20, " MiB");
+  }
+  if (error == simdjson::DEPTH_ERROR) {
+    return Failure("the record is nested over ", kMaxRecordDepth, " deep");
+  }
+  json = absl::StripAsciiWhitespace(json);
+  std::string_view hint = "check its quotes, commas and brackets";
+  if (json.starts_with("```")) hint = "remove the Markdown fence";
+  if (json.starts_with('#') || json.starts_with("//"))
+    hint = "JSON has no comments";
+  if (json.ends_with(',') || json.ends_with(",}"))
+    hint = "remove the last comma";
+  return Failure("not valid JSON; ", hint);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Columns> ChooseColumns(
+    const v1::Columns& given, const std::vector<std::string>& keys) {
+  const auto has = [&](std::string_view key) {
+    return std::ranges::any_of(
+        keys, [&](const std::string& name) { return SameKey(name, key); });
+  };
+  v1::Columns columns = given;
+  if (given.ByteSizeLong() > 0) {
+    for (const std::string& key :
+         {given.prompt(), given.response(), given.text(), given.messages()}) {
+      if (key.empty() || has(key)) continue;
+      return Failure("'", key, "' is missing; ", Describe(keys));
+    }
+    return columns;
+  }
+  for (const char* key : {"messages", "conversations"}) {
+    if (!has(key)) continue;
+    columns.set_messages(key);
+    return columns;
+  }
+  for (const auto& [prompt, response] : {std::pair("instruction", "output"),
+                                         {"instruction", "response"},
+                                         {"prompt", "response"},
+                                         {"prompt", "completion"},
+                                         {"question", "answer"}}) {
+    if (!has(prompt) || !has(response)) continue;
+    columns.set_prompt(prompt);
+    columns.set_response(response);
+    // Other records may have an input that this one lacks.
+    if (columns.prompt() == "instruction") {
+      columns.set_input(has("context") && !has("input") ? "context" : "input");
+    }
+    return columns;
+  }
+  columns.set_text("text");
+  if (has("text")) return columns;
+  return Failure(
+      "expected prompt and response or completion, question and answer, "
+      "instruction and output, messages, conversations, or text, but ",
+      Describe(keys), "; name the right ones under `columns`");
+}
+
+struct RecordParser::Buffers {
+  dom::parser record{kMaxRecordBytes};
+  // For turns that are JSON in a string, as in a table's cell.
+  dom::parser turns{kMaxRecordBytes};
+};
+
+RecordParser::RecordParser(v1::Columns columns)
+    : columns_(std::move(columns)), buffers_(std::make_unique<Buffers>()) {
+  // Should it fail, so will parsing.
+  std::ignore = buffers_->record.allocate(1 << 16, kMaxRecordDepth);
+}
+
+RecordParser::~RecordParser() = default;
+
+absl::StatusOr<Record> RecordParser::Parse(std::string_view json) {
+  dom::element root;
+  if (const auto error =
+          buffers_->record.parse(json.data(), json.size()).get(root)) {
+    return ExplainSyntax(error, json);
+  }
+  dom::object object;
+  if (root.get(object)) return Failure("expected a JSON object");
+  if (columns_.ByteSizeLong() == 0) {
+    ASSIGN_OR_RETURN(columns_, ChooseColumns({}, KeysOf(object)));
+  }
+
+  Record record;
+  if (!columns_.text().empty()) {
+    ASSIGN_OR_RETURN(record.text, RequireText(object, columns_.text(), false));
+    return record;
+  }
+  if (const std::string& key = columns_.messages(); key.empty()) {
+    RETURN_IF_ERROR(AddExchange(object, columns_, record));
+  } else {
+    std::optional<dom::element> list = Find(object, key);
+    if (!list) return Missing(object, key);
+    if (std::string_view text;
+        !list->get(text) &&
+        buffers_->turns.parse(text.data(), text.size()).get(*list)) {
+      list.reset();
+    }
+    if (!IsTurns(list))
+      return Failure("'", key, "' is not a list of turns with roles");
+    RETURN_IF_ERROR(AddTurns(list->get_array().value_unsafe(), true, record));
+  }
+  RETURN_IF_ERROR(AddSystemAndTools(object, record));
+  return record;
+}
+
+}  // namespace traind

@@ -1,0 +1,197 @@
+#include "worker/data/formats/table.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+
+#include "absl/strings/str_replace.h"
+#include "worker/data/formats/lines.h"
+
+namespace traind {
+namespace {
+
+// A title may come first.
+constexpr int kRowsBeforeHeader = 20;
+
+using Cells = std::vector<std::string>;
+
+// Reads RFC 4180 rows. A copy reads on from the same place.
+class RowReader {
+ public:
+  RowReader(std::string_view contents, char delimiter)
+      : contents_(contents),
+        rest_(contents),
+        delimiter_(delimiter),
+        line_end_(LineEndOf(contents)) {}
+
+  bool done() const { return rest_.empty(); }
+  Place place() const { return {line_, rest_.data() - contents_.data()}; }
+
+  // Blank cells at the row's end are left out.
+  absl::StatusOr<Cells> Next() {
+    absl::ConsumePrefix(&rest_, kByteOrderMark);
+    const Place start = place();
+    Cells cells;
+    do {
+      if (spaced_ && !cells.empty()) absl::ConsumePrefix(&rest_, " ");
+      ASSIGN_OR_RETURN(cells.emplace_back(), NextCell());
+      if (static_cast<size_t>(place().byte - start.byte) > kMaxRecordBytes) {
+        return Failure(start.line, ": the row is over ", kMaxRecordBytes >> 20,
+                       " MiB");
+      }
+    } while (absl::ConsumePrefix(&rest_, {&delimiter_, 1}));
+    Take(rest_.find(line_end_));
+    Take(1);
+    width_ = cells.size();
+    while (!cells.empty() && IsBlank(cells.back())) cells.pop_back();
+    return cells;
+  }
+
+  // From here on, a space after a delimiter belongs to it.
+  void ExpectSpaces() { spaced_ = true; }
+
+  // Of the last row, with its blank cells.
+  size_t width() const { return width_; }
+
+ private:
+  std::string_view Take(size_t size) {
+    const std::string_view taken = rest_.substr(0, size);
+    line_ += std::ranges::count(taken, line_end_);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  // Up to the next delimiter or line end.
+  size_t BareSize(size_t from) const {
+    const char stops[] = {delimiter_, line_end_};
+    return std::min(rest_.find_first_of({stops, 2}, from), rest_.size());
+  }
+
+  // Where the quoted cell that opens at `open` has its closing quote, if only
+  // spaces follow that.
+  std::optional<size_t> FindClose(size_t open) const {
+    size_t at = rest_.find('"', open + 1);
+    while (at != std::string_view::npos &&
+           rest_.substr(at).starts_with("\"\"")) {
+      at = rest_.find('"', at + 2);
+    }
+    if (at == std::string_view::npos ||
+        !IsBlank(rest_.substr(at + 1, BareSize(at) - at - 1))) {
+      return std::nullopt;
+    }
+    return at;
+  }
+
+  absl::StatusOr<std::string> NextCell() {
+    const size_t open = rest_.find_first_not_of(' ');
+    if (open != std::string_view::npos && rest_[open] == '"') {
+      if (const std::optional<size_t> close = FindClose(open)) {
+        const std::string_view inside =
+            Take(BareSize(*close)).substr(open + 1, *close - open - 1);
+        return absl::StrReplaceAll(
+            inside, {{"\"\"", "\""}, {"\r\n", "\n"}, {{&line_end_, 1}, "\n"}});
+      }
+      // Tab-separated files are often written without any quoting.
+      if (delimiter_ != '\t') {
+        return Failure(line_,
+                       ": a quoted cell does not end properly; double the "
+                       "quotes inside it");
+      }
+    }
+    std::string_view cell = Take(BareSize(0));
+    while (cell.ends_with('\r')) cell.remove_suffix(1);
+    return std::string(cell);
+  }
+
+  std::string_view contents_;
+  std::string_view rest_;
+  char delimiter_;
+  char line_end_;
+  int64_t line_ = 1;
+  size_t width_ = 0;
+  bool spaced_ = false;
+};
+
+struct Header {
+  Cells names;
+  // Stands at the row after it.
+  RowReader reader;
+};
+
+absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
+                                  HeaderTest is_header) {
+  std::vector<RowReader> readers;
+  for (const char delimiter : {usual, '\t', ',', ';', '|'}) {
+    readers.emplace_back(contents, delimiter);
+  }
+  absl::Status first_fault;
+  for (int row = 0; row <= kRowsBeforeHeader; ++row) {
+    for (RowReader& reader : readers) {
+      if (reader.done()) continue;
+      const int64_t line = reader.place().line;
+      const absl::StatusOr<Cells> names = reader.Next();
+      first_fault.Update(names.status());
+      if (!names.ok() || names->empty()) continue;
+      const absl::Status verdict = is_header(*names);
+      if (verdict.ok()) return Header{*names, reader};
+      first_fault.Update(
+          Annotate(verdict, absl::StrCat(line, ": in the header")));
+    }
+  }
+  return first_fault.ok() ? Failure("1: there is no header") : first_fault;
+}
+
+absl::StatusOr<std::string> AsObject(const Cells& names, const Cells& cells,
+                                     size_t width) {
+  if (cells.size() > names.size() || width < names.size()) {
+    return Failure("the row has ", width < names.size() ? "fewer" : "more",
+                   " cells than the header's ", names.size(),
+                   "; quote a cell that holds the delimiter or a line end");
+  }
+  nlohmann::json object = nlohmann::json::object();
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string& cell = i < cells.size() ? cells[i] : "";
+    if (!simdjson::validate_utf8(names[i]) || !simdjson::validate_utf8(cell)) {
+      return Failure(kNotUtf8);
+    }
+    object[names[i]] = cell;
+  }
+  return object.dump();
+}
+
+}  // namespace
+
+absl::Status SplitTable(std::string_view contents, char usual,
+                        HeaderTest is_header, JsonVisitor visit) {
+  ASSIGN_OR_RETURN(Header header, FindHeader(contents, usual, is_header));
+  const std::span later = std::span(header.names).subspan(1);
+  const auto spaced = [](const std::string& name) {
+    return name.starts_with(' ');
+  };
+  if (!later.empty() && std::ranges::all_of(later, spaced)) {
+    header.reader.ExpectSpaces();
+    for (std::string& name : later) name.erase(0, 1);
+  }
+  for (const std::string& name : header.names) {
+    if (!IsBlank(name) && std::ranges::count(header.names, name) > 1) {
+      return Failure(header.reader.place().line - 1,
+                     ": two columns are named '", name, "'");
+    }
+  }
+  while (!header.reader.done()) {
+    const Place place = header.reader.place();
+    ASSIGN_OR_RETURN(const Cells cells, header.reader.Next());
+    // Files that were joined repeat their header.
+    if (cells.empty() || cells == header.names) continue;
+    const absl::StatusOr<std::string> object =
+        AsObject(header.names, cells, header.reader.width());
+    RETURN_IF_ERROR(object.ok() ? visit(place, std::string_view(*object))
+                                : visit(place, object.status()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind

@@ -1,0 +1,60 @@
+#ifndef WORKER_DATA_RECORD_ENCODER_H_
+#define WORKER_DATA_RECORD_ENCODER_H_
+
+#include <cstdint>
+#include <deque>
+#include <future>
+#include <vector>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/data/chat_template.h"
+#include "worker/data/formats/record.h"
+#include "worker/data/shard.h"
+#include "worker/tokenizer/model_tokenizer.h"
+
+namespace traind {
+
+// Tokenises records into a shard's documents, in order. It works on a batch for
+// each thread, which bounds its memory.
+class RecordEncoder {
+ public:
+  // `model` and `writer` must outlive it.
+  RecordEncoder(const v1::SourceSpec& source, const ModelTokenizer& model,
+                int threads, ShardWriter& writer);
+
+  // An error may be that of an earlier record.
+  absl::Status Add(Record record, Origin origin);
+  absl::Status Flush();
+
+ private:
+  struct Entry {
+    Record record;
+    Origin origin;
+    // As a shard stores them.
+    std::vector<uint32_t> tokens;
+  };
+  using Batch = std::vector<Entry>;
+
+  absl::Status StartBatch();
+  absl::Status WriteOldestBatch();
+  absl::Status EncodeText(WordCache& cache, Entry& entry) const;
+  absl::Status EncodeConversation(WordCache& cache, Entry& entry) const;
+
+  const ModelTokenizer& model_;
+  ShardWriter& writer_;
+  // An error here matters only if there are conversations.
+  const absl::StatusOr<ChatTemplate> template_;
+  const bool train_all_;
+  Batch open_;
+  size_t open_bytes_ = 0;
+  // Batch i uses cache i, modulo their number.
+  std::vector<WordCache> caches_;
+  size_t batches_ = 0;
+  // Their destructors wait, so they go first.
+  std::deque<std::future<absl::StatusOr<Batch>>> running_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_RECORD_ENCODER_H_

@@ -1,0 +1,210 @@
+#include "worker/data/shard_builder.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "common/hardware.h"
+#include "common/text.h"
+#include "worker/data/formats/encoding.h"
+#include "worker/data/formats/files.h"
+#include "worker/data/formats/indexed_tokens.h"
+#include "worker/data/record_encoder.h"
+#include "worker/data/shard.h"
+
+namespace traind {
+namespace {
+
+constexpr size_t kMaxCauses = 10;
+// One thread reads and writes, and could not keep up with more.
+constexpr int kMaxThreads = 16;
+constexpr absl::Duration kProgressInterval = absl::Seconds(5);
+
+class RecordShardBuilder {
+ public:
+  RecordShardBuilder(const ShardRequest& request, ShardWriter& writer,
+                     Path scratch)
+      : request_(request),
+        writer_(writer),
+        scratch_(std::move(scratch)),
+        encoder_(request.source, request.tokenizer,
+                 std::min(CountCores(), kMaxThreads), writer) {}
+
+  absl::Status Run() {
+    for (; file_ < std::ssize(request_.files); ++file_)
+      RETURN_IF_ERROR(ReadOneFile());
+    if (failed_) return Failure(notes_.DescribeFaults(request_.files));
+    RETURN_IF_ERROR(encoder_.Flush());
+    return writer_.Finish(kind_.value_or(ShardKind::kTexts), notes_);
+  }
+
+ private:
+  const Path& path() const { return request_.files[file_]; }
+
+  absl::StatusOr<MappedFile> OpenAsUtf8() {
+    ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path()));
+    ASSIGN_OR_RETURN(const std::string encoding,
+                     Annotate(DetectEncoding(file.bytes()), path().string()));
+    if (encoding == "UTF-8") return file;
+    if (encoding == kWindows1252) {
+      notes_.remarks.push_back(
+          {{file_, 0}, "is not UTF-8, and was read as Windows-1252"});
+    }
+    return Annotate(ConvertToUtf8(file.bytes(), encoding, scratch_),
+                    path().string());
+  }
+
+  absl::Status ReadOneFile() {
+    ASSIGN_OR_RETURN(const MappedFile file, OpenAsUtf8());
+    // Leaving lines out of a text would splice it.
+    const bool may_skip =
+        request_.skip_bad_records &&
+        DetectFormat(path(), file.bytes()) != FileFormat::kText;
+    const auto visit = [&](Place place, absl::StatusOr<Record> record) {
+      ShowProgress(1.0 * place.byte / file.bytes().size());
+      const Origin origin{file_, static_cast<uint32_t>(place.line)};
+      if (record.ok()) return Take(*std::move(record), origin);
+      failed_ |= !may_skip;
+      Count(record.status(), origin);
+      return absl::OkStatus();
+    };
+    const absl::StatusOr<v1::Columns> columns =
+        ReadRecords(path(), file.bytes(), request_.source, visit);
+    // The first fault comes first.
+    if (!columns.ok()) return failed_ ? absl::OkStatus() : columns.status();
+    if (file_ == 0) notes_.columns = *columns;
+    if (columns->SerializeAsString() != notes_.columns.SerializeAsString()) {
+      notes_.columns.Clear();
+    }
+    notes_.has_records |= columns->ByteSizeLong() > 0;
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(Record record, Origin origin) {
+    const ShardKind kind =
+        record.turns.empty() ? ShardKind::kTexts : ShardKind::kConversations;
+    if (std::exchange(kind_, kind).value_or(kind) != kind) {
+      return Failure(origin.In(request_.files),
+                     ": texts and conversations need sources of their own");
+    }
+    // After a fault, reading goes on only to count the others.
+    return failed_ ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
+  }
+
+  void Count(const absl::Status& fault, Origin origin) {
+    ++notes_.bad_records;
+    const std::string text = Printable(fault.message());
+    const auto known = std::ranges::find(notes_.faults, text, &ShardNote::text);
+    if (known != notes_.faults.end()) {
+      ++known->count;
+    } else if (notes_.faults.size() < kMaxCauses) {
+      notes_.faults.push_back({origin, text});
+    }
+  }
+
+  void ShowProgress(double share_of_file) {
+    const absl::Time now = absl::Now();
+    if (now < next_progress_) return;
+    next_progress_ = now + kProgressInterval;
+    request_.notify(absl::StrCat(
+        "Tokenising ", request_.source.name(), ": ",
+        FormatShare((file_ + share_of_file) / request_.files.size())));
+  }
+
+  const ShardRequest& request_;
+  ShardWriter& writer_;
+  const Path scratch_;
+  RecordEncoder encoder_;
+  int32_t file_ = 0;
+  std::optional<ShardKind> kind_;
+  ShardNotes notes_;
+  bool failed_ = false;
+  absl::Time next_progress_ = absl::Now() + kProgressInterval;
+};
+
+struct IndexedPair {
+  static absl::StatusOr<IndexedPair> Open(const Path& index, const Path& data) {
+    IndexedPair pair;
+    ASSIGN_OR_RETURN(pair.index, MappedFile::Open(index));
+    ASSIGN_OR_RETURN(pair.data, MappedFile::Open(data));
+    ASSIGN_OR_RETURN(
+        pair.tokens,
+        Annotate(IndexedTokens::Parse(pair.index.bytes(), pair.data.bytes()),
+                 index.string()));
+    return pair;
+  }
+
+  MappedFile index, data;
+  IndexedTokens tokens;
+};
+
+// Labels are the ids again, and negative where no loss falls.
+absl::StatusOr<std::vector<uint32_t>> ApplyLabels(
+    const std::vector<int64_t>& ids, const std::vector<int64_t>& labels) {
+  if (labels.size() != ids.size())
+    return Failure("its labels have another length");
+  std::vector<uint32_t> tokens(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || ids[i] >= kUntrainedBit) {
+      return Failure(ids[i], " is no token's id; is this label data?");
+    }
+    if (labels[i] >= 0 && labels[i] != ids[i]) {
+      return Failure(
+          "a label differs from its token; labels must be unshifted");
+    }
+    tokens[i] = labels[i] < 0 ? ids[i] | kUntrainedBit : ids[i];
+  }
+  return tokens;
+}
+
+}  // namespace
+
+absl::Status BuildFromRecords(const ShardRequest& request, const Path& shard) {
+  ASSIGN_OR_RETURN(ShardWriter writer, ShardWriter::Create(shard));
+  return RecordShardBuilder(request, writer, shard.parent_path()).Run();
+}
+
+absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard) {
+  const std::vector<Path>& files = request.files;
+  ASSIGN_OR_RETURN(const IndexedPair pair,
+                   IndexedPair::Open(files[0], files[1]));
+  const int64_t documents = pair.tokens.documents();
+  std::optional<IndexedPair> labels;
+  if (files.size() > 2) {
+    ASSIGN_OR_RETURN(labels, IndexedPair::Open(files[2], files[3]));
+    if (labels->tokens.documents() != documents) {
+      return Failure(files[2].string(), " has ", labels->tokens.documents(),
+                     " documents, and the tokens have ", documents);
+    }
+  }
+  ASSIGN_OR_RETURN(ShardWriter writer, ShardWriter::Create(shard));
+  int64_t unended = 0;
+  for (int64_t i = 0; i < documents; ++i) {
+    const std::vector<int64_t> ids = pair.tokens.Document(i);
+    const absl::StatusOr<std::vector<uint32_t>> tokens =
+        labels ? ApplyLabels(ids, labels->tokens.Document(i))
+               : ApplyLabels(ids, ids);
+    if (!tokens.ok()) {
+      return Annotate(tokens.status(),
+                      absl::StrCat(files[1].string(), ": document ", i + 1));
+    }
+    if (ids.empty()) continue;
+    unended += ids.back() != request.tokenizer.end_token;
+    RETURN_IF_ERROR(writer.Append(*tokens));
+    writer.EndDocument({/*file=*/1, static_cast<uint32_t>(i + 1)});
+  }
+  ShardNotes notes;
+  if (unended > 0) {
+    notes.remarks.push_back(
+        {{/*file=*/1, 0},
+         absl::StrCat("has ", unended, " of ", documents,
+                      " documents that do not end in the model's end token, ",
+                      request.tokenizer.end_token,
+                      "; was it made with another tokenizer?")});
+  }
+  return writer.Finish(ShardKind::kTokens, notes);
+}
+
+}  // namespace traind

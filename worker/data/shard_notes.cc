@@ -1,0 +1,56 @@
+#include "worker/data/shard_notes.h"
+
+#include "google/protobuf/text_format.h"
+#include "worker/hub/json_file.h"
+
+namespace traind {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, file, line)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardNote, origin, text, count)
+
+using google::protobuf::TextFormat;
+
+std::string Origin::In(const std::vector<Path>& files) const {
+  const std::string path = files.at(file);
+  return line == 0 ? path : absl::StrCat(path, ":", line);
+}
+
+absl::StatusOr<ShardNotes> ShardNotes::Parse(std::string_view text) {
+  ASSIGN_OR_RETURN(const Json json, ParseJsonObject(text, "a shard's notes"));
+  ShardNotes notes{.has_records = json.at("has_records"),
+                   .bad_records = json.at("bad_records"),
+                   .faults = json.at("faults"),
+                   .remarks = json.at("remarks")};
+  if (!TextFormat::ParseFromString(json.at("columns").get<std::string>(),
+                                   &notes.columns)) {
+    return Failure("a shard's columns are damaged");
+  }
+  return notes;
+}
+
+std::string ShardNotes::Serialize() const {
+  std::string keys;
+  std::ignore = TextFormat::PrintToString(columns, &keys);
+  return Json{{"columns", keys},
+              {"has_records", has_records},
+              {"bad_records", bad_records},
+              {"faults", faults},
+              {"remarks", remarks}}
+      .dump();
+}
+
+std::string ShardNotes::DescribeFaults(const std::vector<Path>& files) const {
+  std::string line;
+  int64_t others = bad_records;
+  for (const ShardNote& fault : faults) {
+    absl::StrAppend(&line, line.empty() ? "" : " | ", fault.origin.In(files),
+                    ": ", fault.text);
+    if (fault.count > 1)
+      absl::StrAppend(&line, " (and ", fault.count - 1, " more)");
+    others -= fault.count;
+  }
+  if (others > 0) absl::StrAppend(&line, " | ", others, " of other causes");
+  return line;
+}
+
+}  // namespace traind

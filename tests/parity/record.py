@@ -47,7 +47,17 @@ MODELS: dict[str, dict[str, Any]] = {
 # Each example's length, and how many of its first tokens take no loss.
 EXAMPLES = [(13, 4), (2, 1), (29, 1), (7, 5)]
 
-STRUCTURES = "gpt2 prefix_space neox smollm2 llama3 qwen llama2 mistral metaspace".split()
+STRUCTURES = [
+    "gpt2",
+    "prefix_space",
+    "neox",
+    "smollm2",
+    "llama3",
+    "qwen",
+    "llama2",
+    "mistral",
+    "metaspace",
+]
 SPLIT_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

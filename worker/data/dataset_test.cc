@@ -118,6 +118,14 @@ TEST_F(DatasetTest, AFolderInManyBatchesKeepsItsOrderAndNamesItsFiles) {
               FailsWith("c.txt:1: texts and conversations"));
 }
 
+TEST_F(DatasetTest, AStrayTextAmongRecordsGivesAWarning) {
+  Write("data/a.jsonl", R"({"text": "a"})");
+  Write("data/load.py", "pass");
+  EXPECT_THAT(
+      Unwrap(Load({"data.train.0.path=data"})).TrainingSources()[0]->warnings(),
+      ElementsAre(testing::HasSubstr("load.py is read as plain text")));
+}
+
 TEST_F(DatasetTest, IndexedTokensTakeTheirLabelsAndWarnOfAnotherTokenizer) {
   const std::string pairs = PublicData("megatron");
   if (pairs.empty()) GTEST_SKIP() << "TRAIND_TEST_DATA is absent";

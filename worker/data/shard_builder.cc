@@ -37,6 +37,11 @@ class RecordShardBuilder {
       RETURN_IF_ERROR(ReadOneFile());
     if (failed_) return Failure(notes_.DescribeFaults(request_.files));
     RETURN_IF_ERROR(encoder_.Flush());
+    if (notes_.has_records && first_text_) {
+      notes_.remarks.push_back({{*first_text_, 0},
+                                "is read as plain text, beside JSON or tables; "
+                                "use a glob if it is not data"});
+    }
     return writer_.Finish(kind_.value_or(ShardKind::kTexts), notes_);
   }
 
@@ -59,9 +64,10 @@ class RecordShardBuilder {
   absl::Status ReadOneFile() {
     ASSIGN_OR_RETURN(const MappedFile file, OpenAsUtf8());
     // Leaving lines out of a text would splice it.
-    const bool may_skip =
-        request_.skip_bad_records &&
-        DetectFormat(path(), file.bytes()) != FileFormat::kText;
+    const bool is_text =
+        DetectFormat(path(), file.bytes()) == FileFormat::kText;
+    const bool may_skip = request_.skip_bad_records && !is_text;
+    if (is_text && !first_text_) first_text_ = file_;
     const auto visit = [&](Place place, absl::StatusOr<Record> record) {
       ShowProgress(1.0 * place.byte / file.bytes().size());
       const Origin origin{file_, static_cast<uint32_t>(place.line)};
@@ -118,6 +124,7 @@ class RecordShardBuilder {
   const Path scratch_;
   RecordEncoder encoder_;
   int32_t file_ = 0;
+  std::optional<int32_t> first_text_;
   std::optional<ShardKind> kind_;
   ShardNotes notes_;
   bool failed_ = false;

@@ -22,6 +22,10 @@ bool HasExtension(const Path& path,
 }
 
 bool IsBesideTheData(const Path& path) {
+  // In capitals only: license_plates.csv is data.
+  for (const char* start : {"README", "LICENSE", "LICENCE"}) {
+    if (path.filename().string().starts_with(start)) return true;
+  }
   const std::string stem = absl::AsciiStrToLower(path.stem().string());
   return stem.starts_with('.') || stem.starts_with('_') || stem == "readme" ||
          stem == "license" || stem == "licence" || stem == "dataset_info" ||

@@ -84,7 +84,7 @@ TEST(RecordsTest, EveryLayoutGivesTheSameRecords) {
       {"a.jsonl", "[{\"text\": \"a,\\\"}\"}, {\"text\": \"b\\nc\"}]"},
       {"a", "[\n  {\"text\": \"a,\\\"}\"},\n  {\n\"text\": \"b\\nc\"},\n]\n"},
       {"a.txt", "{\n \"text\": \"a,\\\"}\"\n}\n{\n \"text\": \"b\\nc\"\n}"},
-      {"a.CSV", "id,text\n1,\"a,\"\"}\"\n\n,\n2, \"b\nc\" ,\n"},
+      {"a.CSV", "id,text\n1,\"a,\"\"}\"\n\n,\n2, \"b\nc\" \n"},
       {"a.csv", "My data, of 2024\n\nText ;id\na,\"};1\n\"b\nc\";\n"},
       {"a.csv", "sep=|\ntext|id\na,\"}|1\ntext|id\n\"b\nc\"|2"},
       {"a.csv", "id; text\n1; a,\"}\n2; \"b\nc\"\n"},
@@ -112,6 +112,8 @@ TEST(RecordsTest, AnyCellsSurviveATable) {
       for (std::string& cell : cells) {
         while (random() % 6 != 0)
           cell.insert(0, 1, "a ,;\t\"\n\\"[random() % 8]);
+        // With a line end, a tab in TSV is refused as ambiguous.
+        if (*delimiter == '\t') std::erase(cell, '\t');
         absl::StrAppend(&table, "\"",
                         absl::StrReplaceAll(cell, {{"\"", "\"\""}}), "\"",
                         &cell == cells ? delimiter : "\n");
@@ -120,6 +122,28 @@ TEST(RecordsTest, AnyCellsSurviveATable) {
     }
     ASSERT_EQ(Read("a.csv", table), expected) << table;
   }
+}
+
+TEST(RecordsTest, ATableThatCouldBeMisreadIsRefused) {
+  const std::tuple<const char*, const char*, const char*> cases[] = {
+      {"a.csv", "id,type,body\n1,text,a\n2,text,b\n", "1: in the header"},
+      {"a.tsv", "text\tid\n\"a\t1\nb\"\t2\n", "2: a quote opens here"},
+      {"a.csv", "instruction,output,input\na, b,c,\n", "2: the row has more"},
+      {"a.csv", "prompt,response\nPrompt, Response\nresponse,prompt\n",
+       "3: a second header"},
+      {"a.csv", "instruction,output,history\na,b,c\n", "2: 'history'"}};
+  for (const auto& [name, contents, fault] : cases) {
+    EXPECT_THAT(Read(name, contents), ElementsAre(HasSubstr(fault)));
+  }
+}
+
+TEST(RecordsTest, AContextIsNeverLost) {
+  EXPECT_THAT(
+      Read("a.json", R"({"question": "q", "context": "c", "answer": "a"})"),
+      ElementsAre("u(q+c)A(a)"));
+  EXPECT_THAT(Read("a.json", R"([{"instruction": "q", "output": "a"},
+      {"instruction": "q", "context": "c", "output": "a"}])"),
+              ElementsAre("u(q)A(a)", "u(q+c)A(a)"));
 }
 
 TEST(RecordsTest, ColumnsNameOtherKeys) {
@@ -160,6 +184,7 @@ TEST(RecordsTest, ABadRecordGivesItsLineAndReason) {
   const std::pair<const char*, const char*> turns[] = {
       {R"({"role": "judge", "content": "a"})", "unknown role 'judge'"},
       {R"({"role": "user", "text": "a"})", "no content"},
+      {R"({"role": "assistant", "content": ""})", "is empty"},
       {R"({"role": "user", "content": [{"image_url": "a"}]})", "is not text"},
       {R"({"role": "gpt", "content": "a", "weight": 0.5})", "neither 0 nor 1"},
       {R"({"role": "gpt", "tool_calls": [{}]})", "no name"}};
@@ -238,7 +263,8 @@ TEST_F(FilesTest, OtherEncodingsBecomeUtf8) {
 TEST_F(FilesTest, FoldersAndGlobsGiveTheirDataInOrder) {
   const Path b = Write("b.txt", "");
   const Path a = Write("a/[1].jsonl", "");
-  for (const char* name : {"README.md", ".git/x", "_SUCCESS"}) Write(name, "");
+  for (const char* name : {"README.md", "LICENSE-MIT", ".git/x", "_SUCCESS"})
+    Write(name, "");
   EXPECT_THAT(Unwrap(ListFiles(folder())), ElementsAre(a, b));
   EXPECT_THAT(Unwrap(ListFiles(folder() / "*/*.jsonl")), ElementsAre(a));
   EXPECT_THAT(Unwrap(ListFiles(a)), ElementsAre(a));

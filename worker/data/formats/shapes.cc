@@ -132,6 +132,9 @@ absl::StatusOr<Turn> TurnOf(dom::element value) {
     return Failure("a turn's weight is neither 0 nor 1");
   }
   turn.trained = turn.role == Role::kAssistant && weight == 1;
+  if (turn.trained && turn.content.empty() && turn.tool_calls.empty()) {
+    return Failure("a turn of the assistant is empty");
+  }
   return turn;
 }
 
@@ -171,11 +174,17 @@ absl::StatusOr<std::string> RequireText(dom::object object,
 absl::Status AddHistory(dom::object object, Record& record) {
   dom::array history;
   const std::optional<dom::element> value = Find(object, "history");
-  if (!value || value->get(history)) return absl::OkStatus();
+  if (!value) return absl::OkStatus();
+  if (std::string_view text;
+      !value->get(text) && (text.empty() || text == "[]")) {
+    return absl::OkStatus();
+  }
+  constexpr char kFault[] = "'history' is not a list of pairs of texts";
+  if (value->get(history)) return Failure(kFault);
   for (const dom::element pair : history) {
     std::string_view asked, answered;
     if (pair.at(0).get(asked) || pair.at(1).get(answered)) {
-      return Failure("'history' is not a list of pairs of texts");
+      return Failure(kFault);
     }
     record.turns.push_back({Role::kUser, std::string(asked)});
     record.turns.push_back({.role = Role::kAssistant,
@@ -200,8 +209,11 @@ absl::Status AddExchange(dom::object object, const v1::Columns& columns,
     Turn turn{.role = role, .trained = answers};
     ASSIGN_OR_RETURN(turn.content, RequireText(object, key, !answers));
     if (!answers && !columns.input().empty()) {
+      const std::string& input = columns.input();
       ASSIGN_OR_RETURN(turn.input,
-                       TextOf(Find(object, columns.input()), columns.input()));
+                       TextOf(FindEither(object, input,
+                                         input == "input" ? "context" : input),
+                              input));
     }
     record.turns.push_back(std::move(turn));
   }
@@ -271,9 +283,8 @@ absl::StatusOr<v1::Columns> ChooseColumns(
     columns.set_prompt(prompt);
     columns.set_response(response);
     // Other records may have an input that this one lacks.
-    if (columns.prompt() == "instruction") {
-      columns.set_input(has("context") && !has("input") ? "context" : "input");
-    }
+    if (columns.prompt() == "instruction" || has("context"))
+      columns.set_input("input");
     return columns;
   }
   columns.set_text("text");

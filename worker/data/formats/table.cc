@@ -86,17 +86,25 @@ class RowReader {
   }
 
   absl::StatusOr<std::string> NextCell() {
+    const int64_t line = line_;
     const size_t open = rest_.find_first_not_of(' ');
     if (open != std::string_view::npos && rest_[open] == '"') {
       if (const std::optional<size_t> close = FindClose(open)) {
         const std::string_view inside =
             Take(BareSize(*close)).substr(open + 1, *close - open - 1);
+        if (delimiter_ == '\t' && absl::StrContains(inside, '\t') &&
+            absl::StrContains(inside, line_end_)) {
+          return Failure(
+              line,
+              ": a quote opens here and closes some rows on; if the quotes are "
+              "part of the text, save the table as CSV or JSON");
+        }
         return absl::StrReplaceAll(
             inside, {{"\"\"", "\""}, {"\r\n", "\n"}, {{&line_end_, 1}, "\n"}});
       }
       // Tab-separated files are often written without any quoting.
       if (delimiter_ != '\t') {
-        return Failure(line_,
+        return Failure(line,
                        ": a quoted cell does not end properly; double the "
                        "quotes inside it");
       }
@@ -128,6 +136,9 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
     readers.emplace_back(contents, delimiter);
   }
   absl::Status first_fault;
+  // A title is narrower than its table. Without that rule, a row with the cell
+  // "text" could pass for the header.
+  std::vector<int> widest(readers.size());
   for (int row = 0; row <= kRowsBeforeHeader; ++row) {
     for (RowReader& reader : readers) {
       if (reader.done()) continue;
@@ -135,6 +146,10 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
       const absl::StatusOr<Cells> names = reader.Next();
       first_fault.Update(names.status());
       if (!names.ok() || names->empty()) continue;
+      const int filled = names->size() - std::ranges::count_if(*names, IsBlank);
+      int& above = widest[&reader - readers.data()];
+      if (filled <= above) continue;
+      above = filled;
       const absl::Status verdict = is_header(*names);
       if (verdict.ok()) return Header{*names, reader};
       first_fault.Update(
@@ -144,9 +159,18 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
   return first_fault.ok() ? Failure("1: there is no header") : first_fault;
 }
 
-absl::StatusOr<std::string> AsObject(const Cells& names, const Cells& cells,
-                                     size_t width) {
-  if (cells.size() > names.size() || width < names.size()) {
+Cells Simplified(Cells cells) {
+  for (std::string& cell : cells) {
+    cell = absl::AsciiStrToLower(absl::StripAsciiWhitespace(cell));
+  }
+  return cells;
+}
+
+// The widths count blank cells too.
+absl::StatusOr<std::string> AsObject(const Cells& names, size_t header_width,
+                                     const Cells& cells, size_t width) {
+  if (cells.size() > names.size() || width > header_width ||
+      width < names.size()) {
     return Failure("the row has ", width < names.size() ? "fewer" : "more",
                    " cells than the header's ", names.size(),
                    "; quote a cell that holds the delimiter or a line end");
@@ -181,13 +205,20 @@ absl::Status SplitTable(std::string_view contents, char usual,
                      ": two columns are named '", name, "'");
     }
   }
+  const size_t header_width = header.reader.width();
+  const Cells simple_names = Simplified(header.names);
   while (!header.reader.done()) {
     const Place place = header.reader.place();
     ASSIGN_OR_RETURN(const Cells cells, header.reader.Next());
     // Files that were joined repeat their header.
-    if (cells.empty() || cells == header.names) continue;
+    const Cells simple = Simplified(cells);
+    if (cells.empty() || simple == simple_names) continue;
+    if (std::ranges::is_permutation(simple, simple_names)) {
+      return Failure(place.line,
+                     ": a second header has the columns in another order");
+    }
     const absl::StatusOr<std::string> object =
-        AsObject(header.names, cells, header.reader.width());
+        AsObject(header.names, header_width, cells, header.reader.width());
     RETURN_IF_ERROR(object.ok() ? visit(place, std::string_view(*object))
                                 : visit(place, object.status()));
   }

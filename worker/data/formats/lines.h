@@ -19,6 +19,12 @@ inline bool IsBlank(std::string_view text) {
   return absl::StripLeadingAsciiWhitespace(text).empty();
 }
 
+// Letter case and the spaces around them do not matter.
+inline bool SameKey(std::string_view written, std::string_view key) {
+  return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(written),
+                                absl::StripAsciiWhitespace(key));
+}
+
 // What ends the lines: CR only in a file without LF.
 inline char LineEndOf(std::string_view contents) {
   return absl::StrContains(contents, '\n') ? '\n' : '\r';

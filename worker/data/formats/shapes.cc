@@ -15,11 +15,6 @@ namespace {
 namespace dom = simdjson::dom;
 using Role = Turn::Role;
 
-bool SameKey(std::string_view written, std::string_view key) {
-  return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(written),
-                                absl::StripAsciiWhitespace(key));
-}
-
 std::vector<std::string> KeysOf(dom::object object) {
   std::vector<std::string> keys;
   for (const auto [name, value] : object) keys.emplace_back(name);

@@ -159,13 +159,6 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
   return first_fault.ok() ? Failure("1: there is no header") : first_fault;
 }
 
-Cells Simplified(Cells cells) {
-  for (std::string& cell : cells) {
-    cell = absl::AsciiStrToLower(absl::StripAsciiWhitespace(cell));
-  }
-  return cells;
-}
-
 // The widths count blank cells too.
 absl::StatusOr<std::string> AsObject(const Cells& names, size_t header_width,
                                      const Cells& cells, size_t width) {
@@ -177,7 +170,8 @@ absl::StatusOr<std::string> AsObject(const Cells& names, size_t header_width,
   }
   nlohmann::json object = nlohmann::json::object();
   for (size_t i = 0; i < names.size(); ++i) {
-    const std::string& cell = i < cells.size() ? cells[i] : "";
+    const std::string_view cell =
+        i < cells.size() ? std::string_view(cells[i]) : "";
     if (!simdjson::validate_utf8(names[i]) || !simdjson::validate_utf8(cell)) {
       return Failure(kNotUtf8);
     }
@@ -206,14 +200,15 @@ absl::Status SplitTable(std::string_view contents, char usual,
     }
   }
   const size_t header_width = header.reader.width();
-  const Cells simple_names = Simplified(header.names);
+
   while (!header.reader.done()) {
     const Place place = header.reader.place();
     ASSIGN_OR_RETURN(const Cells cells, header.reader.Next());
     // Files that were joined repeat their header.
-    const Cells simple = Simplified(cells);
-    if (cells.empty() || simple == simple_names) continue;
-    if (std::ranges::is_permutation(simple, simple_names)) {
+    if (cells.empty() || std::ranges::equal(cells, header.names, SameKey)) {
+      continue;
+    }
+    if (std::ranges::is_permutation(cells, header.names, SameKey)) {
       return Failure(place.line,
                      ": a second header has the columns in another order");
     }

@@ -13,7 +13,7 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format bench parity record gpu-bundle clean
+.PHONY: build demo test lint format bench parity record fuzz gpu-bundle clean
 .NOTPARALLEL:
 
 build:
@@ -34,7 +34,8 @@ format:
 	@tools/lint.sh --fix
 
 bench: build
-	@tools/bazelw build //bench:optimizer_step
+	@tools/bazelw build //bench:optimizer_step //bench:dense_planning
+	@bazel-bin/bench/dense_planning
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
@@ -44,9 +45,15 @@ parity: build
 	@tools/peer_python.sh tests/parity/check_exports.py bazel-bin/tests/parity/print_logits \
 	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py
+	@tools/peer_python.sh tests/parity/check_templates.py
 
 record:
 	@tools/peer_python.sh tests/parity/record.py
+	@tools/peer_python.sh tests/parity/check_templates.py --record
+	@tools/peer_python.sh tests/parity/record_parquet.py
+
+fuzz:
+	@tools/fuzz.sh
 
 gpu-bundle:
 	@tools/gpu_bundle/make_bundle.sh

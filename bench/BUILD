@@ -9,3 +9,12 @@ cc_binary(
         "//worker/optim:optimizer",
     ],
 )
+
+cc_binary(
+    name = "dense_planning",
+    srcs = ["dense_planning.cc"],
+    deps = [
+        "//worker/packing",
+        "@packages//:absl",
+    ],
+)

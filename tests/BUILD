@@ -40,6 +40,7 @@ traind_test(
     name = "training_test",
     size = "large",
     srcs = ["training_test.cc"],
+    data = ["//worker/tokenizer:testdata"],
     deps = [":system_test"],
 )
 

@@ -97,6 +97,26 @@ TEST_F(TrainingTest, OneRankAndTwoGiveTheSameLosses) {
   }
 }
 
+TEST_F(TrainingTest, DenseBatchesAreTheSameOnOneTwoAndThreeRanks) {
+  for (const std::string ranks : {"1", "2", "3"}) {
+    Train(ranks, {"data.packing_ratio=dense", "trainer.optimizer.type=adamw",
+                  "trainer.train_steps=8", "resources.ranks=" + ranks});
+    ExpectSameSteps("1", ranks);
+  }
+}
+
+TEST_F(TrainingTest, TheExportCarriesItsTemplateAndStopToken) {
+  const Path tokenizer =
+      std::filesystem::absolute("worker/tokenizer/testdata/smollm2.json");
+  Train("chat", {"model.tokenizer=" + tokenizer.string(),
+                 "data.train.0.template=qwen3", "trainer.train_steps=1"});
+  EXPECT_EQ(Unwrap(ReadJsonObject(folder() /
+                                  "chat/model/config.json"))["eos_token_id"],
+            Json({0, 3}));
+  EXPECT_THAT(Trainctl({"data", "show", spec_}, {"model={from: chat}"}).out,
+              HasSubstr("<|im_start|>assistant\n⟦<think>"));
+}
+
 TEST_F(TrainingTest, RanksWithDifferentSlicesAllUseTheLeastRatio) {
   // In file order rank 0 gets the short examples, and rank 1 the long.
   std::string lines;

@@ -6,6 +6,8 @@ env=$(dirname "$0")/env
 torch=$("$env/pip_folder.sh" torch==2.11.0)
 transformers=$("$env/pip_folder.sh" transformers==5.27.1 tokenizers==0.23.3)
 optimizers=$("$env/pip_folder.sh" --no-deps bitsandbytes==0.50.2 torchao==0.18.0)
+data=$("$env/pip_folder.sh" --no-deps trl==1.20.0 pyarrow==24.0.0)
 # torchao compiles its optimizers when they first run.
 CXX=$("$env/ensure.sh" build)/bin/x86_64-conda-linux-gnu-g++ \
-  PYTHONPATH=$torch:$transformers:$optimizers exec "$("$env/ensure.sh" tools)/bin/python" "$@"
+  PYTHONPATH=$torch:$transformers:$optimizers:$data PYTHONDONTWRITEBYTECODE=1 \
+  exec "$("$env/ensure.sh" tools)/bin/python" "$@"

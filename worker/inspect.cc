@@ -21,6 +21,7 @@ struct DataStats {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   int64_t truncated_examples = 0;
+  int64_t truncated_tokens = 0;
   int64_t skipped_examples = 0;
   double ratio = 0;
   std::vector<double> rank_ratios;
@@ -38,7 +39,9 @@ DataStats Measure(const JobInputs& inputs) {
   for (int64_t position = 0; position < stats.examples; ++position) {
     const Sample sample = inputs.dataset().At(position);
     stats.replay_examples += sample.replay;
-    stats.truncated_examples += sample.source->IsTruncated(sample.number);
+    const int64_t cut = sample.source->TokensCut(sample.number);
+    stats.truncated_examples += cut > 0;
+    stats.truncated_tokens += cut;
     stats.tokens += sample.Length();
     ++stats.lengths[std::min<int>(std::bit_ceil<uint32_t>(sample.Length()),
                                   inputs.spec().data().max_seq_len())];
@@ -78,6 +81,7 @@ OrderedJson AsJson(const DataStats& stats) {
           {"tokens", stats.tokens},
           {"trained_tokens", stats.trained_tokens},
           {"truncated_examples", stats.truncated_examples},
+          {"truncated_tokens", stats.truncated_tokens},
           {"skipped_examples", stats.skipped_examples},
           {"lengths", lengths},
           {"packing",
@@ -139,7 +143,7 @@ std::string MarkTrained(const Example& example, const Tokenizer& tokenizer) {
 }
 
 void PrintSources(const JobInputs& inputs, std::ostream& out) {
-  for (const std::string& line : inputs.dataset().Describe()) {
+  for (const std::string& line : inputs.Describe()) {
     out << Printable(line) << "\n";
   }
 }

@@ -7,6 +7,7 @@
 #include "absl/log/absl_check.h"
 #include "absl/strings/strip.h"
 #include "common/spec/checker.h"
+#include "common/spec/spec.h"
 #include "google/protobuf/text_format.h"
 
 namespace traind {
@@ -168,9 +169,7 @@ std::vector<std::string> OptimizerNotices(const v1::OptimizerSpec& optimizer) {
   std::vector<std::string> lines;
   const auto idle = [&](bool holds, std::string_view key,
                         std::string_view why) {
-    if (!holds) return;
-    lines.push_back(
-        absl::StrCat("Notice: ", Key(key), " has no effect: ", why));
+    if (holds) lines.push_back(NoEffectNotice(Key(key), why));
   };
   idle(
       optimizer.has_block_wise() && !(type.quantized && optimizer.block_wise()),

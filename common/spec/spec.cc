@@ -42,7 +42,7 @@ void NameSources(v1::JobSpec& spec) {
           absl::StrContains(path.filename().string(), '*')) {
         path = path.parent_path();
       }
-      const std::string stem = path.stem();
+      const std::string stem = WithoutCompression(path).stem();
       source.set_name(stem);
       for (int n = 2; !taken.insert(source.name()).second; ++n) {
         source.set_name(absl::StrCat(stem, "-", n));
@@ -169,6 +169,22 @@ absl::Status SettleResources(int gpus, v1::JobSpec& spec) {
     trainer.set_shard_optimizer(resources.ranks() > 1);
   }
   return ValidateSpec(spec);
+}
+
+Path WithoutCompression(Path path) {
+  const std::string last = absl::AsciiStrToLower(path.extension().string());
+  if (last == ".gz" || last == ".zst" || last == ".zstd")
+    path.replace_extension();
+  return path;
+}
+
+std::vector<std::string> TemplateNames() {
+  return {"plain",  "alpaca", "chatml",   "qwen2.5", "qwen3",
+          "llama2", "llama3", "llama3.1", "mistral"};
+}
+
+std::string NoEffectNotice(std::string_view key, std::string_view why) {
+  return absl::StrCat("Notice: ", key, " has no effect: ", why);
 }
 
 bool IsHubId(std::string_view reference) {

@@ -29,6 +29,15 @@ absl::Status CompleteSpec(v1::JobSpec& spec);
 // them, for a machine with `gpus` GPUs.
 absl::Status SettleResources(int gpus, v1::JobSpec& spec);
 
+// The path without a last .gz, .zst or .zstd.
+Path WithoutCompression(Path path);
+
+// The values of a source's `template`.
+std::vector<std::string> TemplateNames();
+
+// "Notice: KEY has no effect: WHY"
+std::string NoEffectNotice(std::string_view key, std::string_view why);
+
 // Whether a `model.from` or `model.tokenizer` is NAME or OWNER/NAME.
 bool IsHubId(std::string_view reference);
 

@@ -132,8 +132,9 @@ class Validator : private Checker {
               "needs `prompt` with `response`, or `messages`, or `text`");
       Require(source.labels().empty() || source.labels().starts_with('/'),
               key + "labels", "must be absolute");
-      OneOfOrUnset(key + "template", source.template_(),
-                   {"plain", "alpaca", "chatml"});
+      OneOfOrUnset(key + "template", source.template_(), TemplateNames());
+      Require(source.template_().empty() || !source.has_roles(), key + "roles",
+              "cannot go with `template`");
       OneOfOrUnset(key + "train_on", source.train_on(), {"response", "all"});
       OneOfOrUnset(key + "sample", source.sample(), {"window", "document"});
       Between(key + "offset", source.offset(), 0, 1e15);

@@ -18,6 +18,7 @@ from transformers import PreTrainedTokenizerFast
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("TRAIND_TEST_DATA", ROOT / "../shared/data"))
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NEOX_MODEL = "EleutherAI/pythia-70m"
 LONGEST = 1 << 24
 # Latin, combining marks, Greek to Thai, Hangul's parts, spaces, East Asian, emoji.
 SCRIPTS = [
@@ -105,7 +106,7 @@ def main():
     chat_tokenizer = PreTrainedTokenizerFast.from_pretrained(CHAT_MODEL)
     paths = [*sorted(ROOT.glob("worker/tokenizer/testdata/*")), *DATA.glob("*/tokenizer.json")]
     oracles = {p.resolve(): Tokenizer.from_file(str(p)) for p in paths if p.stem != "expected"}
-    oracles[CHAT_MODEL] = Tokenizer.from_pretrained(CHAT_MODEL)
+    oracles |= {name: Tokenizer.from_pretrained(name) for name in (CHAT_MODEL, NEOX_MODEL)}
     results = []
     for reference, oracle in oracles.items():
         # Each text gets an end token.

@@ -8,12 +8,15 @@ _LIBRARIES = {
     "gtest": ["gtest_main", "gmock", "gtest"],
     "highway": ["hwy"],
     "iconv": ["iconv"],
+    "parquet": ["parquet", "arrow"],
     "pcre2": ["pcre2-8"],
     "simdjson": ["simdjson"],
     "sqlite": ["sqlite3"],
     "utf8proc": ["utf8proc"],
     "xxhash": ["xxhash"],
     "yaml_cpp": ["yaml-cpp"],
+    "zlib": ["z"],
+    "zstd": ["zstd"],
 }
 
 def _define(ctx, **values):

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds dist/traind-gpu-bundle.tar.gz: the CUDA flavour, linked against pip's
-# PyTorch, with every library that PyTorch does not bring.
+# PyTorch, with every library that PyTorch does not bring. Parquet's would not fit.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -12,7 +12,7 @@ readonly targets=(client:trainctl server:traind worker:traind-worker
 build_env=$(tools/env/ensure.sh build)
 patchelf=$(tools/env/ensure.sh tools)/bin/patchelf
 wheel=$(tools/env/pip_folder.sh "torch==$torch_version")
-FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build "${targets[@]/#///}"
+FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build --define=parquet=off "${targets[@]/#///}"
 
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT

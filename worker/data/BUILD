@@ -20,8 +20,8 @@ cc_library(
 cc_library(
     name = "data",
     srcs = [
-        "chat_template.cc",
         "dataset.cc",
+        "file_digest.cc",
         "record_encoder.cc",
         "record_encoder.h",
         "shard.cc",
@@ -33,8 +33,8 @@ cc_library(
     ],
     hdrs = [
         "blend.h",
-        "chat_template.h",
         "dataset.h",
+        "file_digest.h",
         "shard.h",
         "shard_cache.h",
         "shard_notes.h",
@@ -47,8 +47,10 @@ cc_library(
         "//common:hardware",
         "//common:status",
         "//common:text",
+        "//common/spec",
         "//proto:spec",
         "//worker/data/formats",
+        "//worker/data/templates",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
         "//worker/tokenizer",
@@ -67,5 +69,7 @@ traind_test(
         ":data",
         "//common:test_util",
         "//common/spec",
+        "//worker/hub:json_file",
+        "@packages//:zstd",
     ],
 )

@@ -2,7 +2,9 @@
 #define WORKER_DATA_BLEND_H_
 
 #include <cstdint>
+#include <numeric>
 #include <span>
+#include <vector>
 
 namespace traind {
 
@@ -37,6 +39,19 @@ inline Draw Blend(int64_t n, std::span<const int64_t> weights) {
     }
   }
   return {first, n};
+}
+
+// Appends how many of the first `n` positions come from each branch.
+inline void CountBlend(int64_t n, std::span<const int64_t> weights,
+                       std::vector<int64_t>& counts) {
+  if (weights.size() == 1) counts.push_back(n);
+  if (weights.size() <= 1) return;
+  const auto right = weights.subspan(weights.size() / 2);
+  const int64_t sent_right =
+      n * std::reduce(right.begin(), right.end(), __int128{0}) /
+      std::reduce(weights.begin(), weights.end(), __int128{0});
+  CountBlend(n - sent_right, weights.first(weights.size() / 2), counts);
+  CountBlend(sent_right, right, counts);
 }
 
 }  // namespace traind

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "worker/data/blend.h"
 #include "worker/data/permutation.h"
 #include "worker/data/shard_cache.h"
@@ -119,7 +120,24 @@ std::vector<const Source*> Dataset::TrainingSources() const {
   return sources;
 }
 
-std::vector<std::string> Dataset::Describe() const {
+std::vector<const ChatTemplate*> Dataset::Templates() const {
+  std::vector<const ChatTemplate*> templates;
+  for (const Source* source : TrainingSources()) {
+    if (source->chat_template()) templates.push_back(&*source->chat_template());
+  }
+  return templates;
+}
+
+std::vector<int64_t> Dataset::CountDraws(int64_t length) const {
+  std::vector<int64_t> sides, draws;
+  CountBlend(length, {{kBillion - replay_share_, replay_share_}}, sides);
+  CountBlend(sides[0], new_.weights, draws);
+  CountBlend(sides[1], replay_.weights, draws);
+  return draws;
+}
+
+std::vector<std::string> Dataset::Describe(int64_t samples) const {
+  const std::vector<int64_t> draws = CountDraws(samples);
   std::vector<std::string> lines;
   for (const auto& [role, sources] : {std::pair("Train on ", &new_.sources),
                                       std::pair("Replay ", &replay_.sources),
@@ -127,8 +145,14 @@ std::vector<std::string> Dataset::Describe() const {
     for (const Source& source : *sources) {
       std::string& line = lines.emplace_back(absl::StrCat(
           role, source.spec().name(), ": ", source.size(), " samples"));
-      if (const int64_t cut = source.CountTruncated(); cut > 0) {
-        absl::StrAppend(&line, "; ", cut, " cut to data.max_seq_len");
+      if (samples > 0 && lines.size() <= draws.size()) {
+        const double passes = 1.0 * draws[lines.size() - 1] / source.size();
+        absl::StrAppendFormat(&line, ", %.4g pass%s", passes,
+                              passes == 1 ? "" : "es");
+      }
+      if (const int64_t cut = source.truncated(); cut > 0) {
+        absl::StrAppend(&line, "; ", cut, " cut to data.max_seq_len, by ",
+                        source.cut_tokens(), " tokens in all");
       }
       if (source.skipped() > 0) {
         absl::StrAppend(&line, "; ", source.skipped(),

@@ -42,10 +42,17 @@ class Dataset {
 
   // The new and the replayed ones.
   std::vector<const Source*> TrainingSources() const;
+  // Of those that hold conversations.
+  std::vector<const ChatTemplate*> Templates() const;
   const std::vector<Source>& held_out() const { return held_out_; }
 
-  // For people, a line a source: its samples, and what was cut or skipped.
-  std::vector<std::string> Describe() const;
+  // The samples that the stream's first `length` positions draw from each of
+  // the training sources.
+  std::vector<int64_t> CountDraws(int64_t length) const;
+
+  // For people, a line a source: its samples, the passes that a stream of
+  // `samples` makes over it (unless that is 0), and what was cut or skipped.
+  std::vector<std::string> Describe(int64_t samples) const;
 
  private:
   // The sources of one list of the spec.

@@ -1,12 +1,16 @@
 #include "worker/data/dataset.h"
 
+#include <zstd.h>
+
+#include <future>
 #include <map>
+#include <random>
 #include <set>
 
 #include "common/spec/spec.h"
 #include "common/test_util.h"
-#include "worker/data/chat_template.h"
 #include "worker/data/permutation.h"
+#include "worker/hub/json_file.h"
 
 namespace traind {
 namespace {
@@ -69,30 +73,140 @@ TEST_F(DatasetTest, LossFallsOnTheResponseAndItsEnd) {
 }
 
 TEST_F(DatasetTest, EveryTemplateTrainsTheAnswersAndTheirStopTokens) {
-  tokenizer_ = Unwrap(LoadTokenizer(
-      std::filesystem::absolute("worker/tokenizer/testdata/smollm2.json"),
-      Ignore));
-  Write("a.jsonl",
-        R"({"tools": [1], "messages": [{"role": "user", "content": "q"},
-      {"role": "assistant", "content": "no", "weight": 0},
-      {"role": "assistant", "tool_calls": [{"name": "f"}]},
-      {"role": "tool", "content": "t"}, {"role": "assistant", "content": " yes"}]})");
-  for (const std::string name : {"plain", "alpaca", "chatml"}) {
-    const Example example =
-        Unwrap(Load({"data.max_seq_len=999", "data.train.0.template=" + name}))
-            .At(0)
-            .Read();
-    std::vector<int32_t> trained = example.labels;
-    std::erase(trained, kNoLabel);
-    const char* stop = name == "chatml" ? "<|im_end|>" : "<|endoftext|>";
-    EXPECT_EQ(
-        tokenizer_.tokenizer.Decode(trained),
-        absl::StrCat(
-            "<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>",
-            stop, " yes", stop));
-    EXPECT_THAT(tokenizer_.tokenizer.Decode(example.tokens),
-                testing::HasSubstr("<tools>\n[1]\n</tools>"));
+  Json file = Unwrap(ReadJsonObject("worker/tokenizer/testdata/smollm2.json"));
+  int id = 1000;
+  for (const char* token : {"<s>", "</s>", "<|begin_of_text|>", "<|eot_id|>",
+                            "<|start_header_id|>", "<|end_header_id|>"}) {
+    file["added_tokens"].push_back({{"id", id++}, {"content", token}});
   }
+  tokenizer_ = Unwrap(LoadTokenizer(Write("t.json", file.dump()), Ignore));
+  Write(
+      "a.jsonl",
+      R"({"tools": [{"name": "x"}], "messages": [{"role": "user", "content": "QQ"},
+      {"role": "assistant", "content": "NO", "weight": 0},
+      {"role": "assistant", "tool_calls": [{"name": "f"}]},
+      {"role": "tool", "content": "TT"}, {"role": "assistant", "content": "yes"}]})");
+  for (const std::string& name : TemplateNames()) {
+    SCOPED_TRACE(name);
+    const Dataset dataset =
+        Unwrap(Load({"data.max_seq_len=999", "data.train.0.template=" + name}));
+    const Example example = dataset.At(0).Read();
+    std::vector<std::string> spans;
+    for (size_t i = 1; i < example.labels.size(); ++i) {
+      if (example.labels[i] == kNo) continue;
+      if (example.labels[i - 1] == kNo) spans.emplace_back();
+      spans.back() += tokenizer_.tokenizer.Decode({&example.labels[i], 1});
+    }
+    const std::string stop =
+        tokenizer_.tokenizer.Decode({&dataset.Templates()[0]->stop_token, 1});
+    EXPECT_THAT(spans, ElementsAre(testing::HasSubstr("{\"name\": \"f\", "),
+                                   testing::HasSubstr("yes")));
+    EXPECT_THAT(spans, testing::Each(testing::AllOf(
+                           testing::EndsWith(stop),
+                           testing::Not(testing::ContainsRegex("QQ|NO|TT")))));
+    EXPECT_THAT(tokenizer_.tokenizer.Decode(example.tokens),
+                testing::HasSubstr("\"name\": \"x\""));
+  }
+}
+
+TEST_F(DatasetTest, WhatATemplateCannotWriteIsABadRecord) {
+  Json file = Unwrap(ReadJsonObject("worker/tokenizer/testdata/mistral.json"));
+  file["added_tokens"].push_back({{"id", 1000}, {"content", "[TOOL_CALLS]"}});
+  file["added_tokens"].push_back({{"id", 1001}, {"content", "[INST]"}});
+  tokenizer_ = Unwrap(LoadTokenizer(Write("t.json", file.dump()), Ignore));
+  Write("a.jsonl", R"({"messages": [{"role": "assistant", "content": "a"}]})");
+  EXPECT_THAT(Load({"data.train.0.template=mistral"}).status(),
+              FailsWith("a.jsonl:1: mistral needs a turn of the user"));
+}
+
+TEST_F(DatasetTest, AnInputColumnThatNoRecordHasGivesAWarning) {
+  WriteExchanges("a.jsonl", 1);
+  const Dataset dataset = Unwrap(Load(
+      {"data.train.0.columns={prompt: prompt, response: response, input: x}"}));
+  EXPECT_THAT(dataset.TrainingSources()[0]->warnings(),
+              ElementsAre(testing::HasSubstr("check `columns.input`")));
+}
+
+TEST_F(DatasetTest, ACutAnswerIsTrainedAsFarAsItGoesAndNoChatIsSplit) {
+  Write("a.jsonl", R"({"prompt": "p", "response": "abcdef"})");
+  const Dataset dataset = Unwrap(Load({"data.max_seq_len=4"}));
+  EXPECT_EQ(dataset.LengthOfEpochs(1), 1);
+  EXPECT_THAT(dataset.At(0).Read().labels, ElementsAre(kNo, kNo, 'a', 'b'));
+  EXPECT_EQ(dataset.TrainingSources()[0]->truncated(), 1);
+  EXPECT_EQ(dataset.TrainingSources()[0]->cut_tokens(), 5);
+  EXPECT_THAT(Load({"data.train.0.sample=window"}).status(),
+              FailsWith("applies only to text"));
+}
+
+TEST_F(DatasetTest, ExtremeWeightsWrapATinySource) {
+  WriteExchanges("a.jsonl", 500);
+  WriteExchanges("b.jsonl", 2);
+  const Dataset dataset =
+      Unwrap(Load({"data.train=[{path: a.jsonl, weight: 0.001}, {path: "
+                   "b.jsonl, weight: 0.999}]"}));
+  const std::vector<std::string> names = Names(dataset, 0, 2000);
+  EXPECT_EQ(std::ranges::count(names, "b0"), 999);
+  EXPECT_EQ(std::ranges::count(names, "b1"), 999);
+  EXPECT_THAT(dataset.Describe(/*samples=*/2000),
+              ElementsAre(testing::HasSubstr("a: 500 samples, 0.004 passes"),
+                          testing::HasSubstr("b: 2 samples, 999 passes")));
+}
+
+TEST_F(DatasetTest, KeptSamplesAreEitherTrainedOrHeldOutOnceAPass) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 30; ++trial) {
+    const int count = 20 + random() % 200;
+    const int longest = 5 + random() % 6;
+    WriteExchanges("a.jsonl", count);
+    const Dataset dataset = Unwrap(
+        Load({"data.overlong=drop", absl::StrCat("data.max_seq_len=", longest),
+              absl::StrCat("data.train.0.eval_fraction=",
+                           (1 + random() % 70) / 100.0)}));
+    const int epoch = dataset.LengthOfEpochs(1);
+    std::vector<std::string> seen =
+        Names(dataset, trial * epoch, (trial + 1) * epoch);
+    const Source& held_out = dataset.held_out().at(0);
+    for (int i = 0; i < held_out.size(); ++i) {
+      seen.push_back(absl::StrCat("a", held_out.IndexInFile(i)));
+    }
+    std::multiset<std::string> kept;
+    for (int i = 0; i < count; ++i) {
+      if (i % 7 + 4 <= longest) kept.insert(absl::StrCat("a", i));
+    }
+    ASSERT_EQ(std::multiset(seen.begin(), seen.end()), kept) << trial;
+  }
+}
+
+TEST_F(DatasetTest, ACompressedFileIsReadByItsInnerExtension) {
+  const std::string table = "question;answer\nq;caf\xE9\n";
+  std::string packed(200, 0);
+  packed.resize(ZSTD_compress(packed.data(), packed.size(), table.data(),
+                              table.size(), 1));
+  Write("b.csv.zst", packed);
+  const Dataset dataset = Unwrap(Load({"data.train.0.path=b.csv.zst"}));
+  EXPECT_THAT(Names(dataset, 0, 1), ElementsAre("b0"));
+  EXPECT_EQ(tokenizer_.tokenizer.Decode(dataset.At(0).Read().tokens),
+            "q\ncafé<|endoftext|>");
+  Write("b.csv.zst", packed.substr(0, packed.size() - 1));
+  EXPECT_THAT(Load({"data.train.0.path=b.csv.zst"}).status(),
+              FailsWith("b.csv.zst: the zstd data is cut short"));
+}
+
+TEST_F(DatasetTest, JobsThatShareACacheGetTheSameShard) {
+  WriteExchanges("a.jsonl", 40000);
+  const v1::JobSpec spec =
+      Unwrap(LoadSpec(Write("b.yaml",
+                            "{model: {from: x}, data: {max_seq_len: 16, "
+                            "train: [{path: a.jsonl}]}}"),
+                      {}));
+  const auto load = [&] {
+    v1::JobSpec own = spec;
+    return Names(Unwrap(Dataset::Load(own, tokenizer_, 257, Ignore)), 0, 40000);
+  };
+  auto other = std::async(std::launch::async, load);
+  const std::vector<std::string> names = load();
+  EXPECT_EQ(Distinct(names), 40000);
+  EXPECT_TRUE(other.get() == names);
 }
 
 TEST_F(DatasetTest, AFolderInManyBatchesKeepsItsOrderAndNamesItsFiles) {
@@ -180,10 +294,11 @@ TEST_F(DatasetTest, WindowsJoinTextsAndKeepTheirBorders) {
 TEST_F(DatasetTest, OverlongExamplesAreCutDroppedOrRefused) {
   WriteExchanges("a.jsonl", 7);
   const auto describe = [&](const Overrides& overrides) {
-    return Unwrap(Load(overrides)).Describe()[0];
+    return Unwrap(Load(overrides)).Describe(/*samples=*/0)[0];
   };
-  EXPECT_EQ(describe({"data.max_seq_len=8"}),
-            "Train on a: 7 samples; 2 cut to data.max_seq_len");
+  EXPECT_EQ(
+      describe({"data.max_seq_len=8"}),
+      "Train on a: 7 samples; 2 cut to data.max_seq_len, by 3 tokens in all");
   EXPECT_THAT(describe({"data.max_seq_len=8", "data.overlong=drop"}),
               testing::StartsWith("Train on a: 5 samples; 2 skipped"));
   EXPECT_THAT(Load({"data.max_seq_len=8", "data.overlong=fail"}).status(),
@@ -251,18 +366,6 @@ TEST_F(DatasetTest, HalfReplayIsTwoSourcesOfEqualWeight) {
   EXPECT_EQ(Names(replayed, 0, 99), Names(weighted, 0, 99));
 }
 
-TEST_F(DatasetTest, HeldOutSamplesAreNeverTrainedOn) {
-  WriteExchanges("a.jsonl", 50);
-  const Dataset dataset = Unwrap(Load({"data.train.0.eval_fraction=0.1"}));
-  std::vector<std::string> names = Names(dataset, 0, 200);
-  EXPECT_EQ(Distinct(names), 45);
-  const Source& held_out = dataset.held_out().at(0);
-  ASSERT_EQ(held_out.size(), 5);
-  for (int i = 0; i < 5; ++i)
-    names.push_back(absl::StrCat("a", held_out.IndexInFile(i)));
-  EXPECT_EQ(Distinct(names), 50);
-}
-
 TEST_F(DatasetTest, TheCacheFollowsTheFileAndMendsItself) {
   for (const int count : {3, 4}) {
     WriteExchanges("a.jsonl", count);
@@ -273,31 +376,6 @@ TEST_F(DatasetTest, TheCacheFollowsTheFileAndMendsItself) {
     std::filesystem::resize_file(entry, 60);
   }
   EXPECT_EQ(Unwrap(Load()).LengthOfEpochs(1), 4);
-}
-
-TEST_F(DatasetTest, ChatMlIsRecognisedWithItsDefaultSystemTurn) {
-  ModelTokenizer model = Unwrap(LoadTokenizer(
-      std::filesystem::absolute("worker/tokenizer/testdata/smollm2.json"),
-      Ignore));
-  model.chat_template =
-      "{% for message in messages %}{% if loop.first and messages[0]['role'] "
-      "!= "
-      "'system' %}{{ '<|im_start|>system\\nBe brief.<|im_end|>\\n' }}{% endif "
-      "%}"
-      "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + "
-      "'<|im_end|>' "
-      "+ '\n'}}{% endfor %}{% if add_generation_prompt %}{{ "
-      "'<|im_start|>assistant\n' "
-      "}}{% endif %}";
-  const ChatTemplate chosen = Unwrap(ChooseTemplate("", model));
-  EXPECT_EQ(chosen.Render({.turns = {{Turn::Role::kUser, "q"}}})[0].context,
-            "<|im_start|>system\nBe "
-            "brief.<|im_end|>\n<|im_start|>user\nq<|im_end|>\n");
-  EXPECT_EQ(chosen.stop_token, model.tokenizer.Find("<|im_end|>"));
-  model.chat_template += "{{ eos_token }}";
-  EXPECT_THAT(ChooseTemplate("", model).status(), FailsWith("not recognised"));
-  EXPECT_THAT(ChooseTemplate("chatml", tokenizer_).status(),
-              FailsWith("lacks"));
 }
 
 TEST(PermuteTest, IsAPermutationAtEverySize) {

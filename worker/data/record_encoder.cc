@@ -11,9 +11,12 @@ using After = Tokenizer::After;
 constexpr size_t kBatchBytes = 1 << 20;
 
 size_t BytesOf(const Record& record) {
-  size_t bytes = sizeof record + record.text.size() + record.tools.size();
+  size_t bytes = sizeof record + record.text.size();
+  for (const std::string& tool : record.tools) bytes += tool.size();
   for (const Turn& turn : record.turns) {
-    bytes += sizeof turn + turn.content.size() + turn.input.size();
+    bytes += sizeof turn + turn.content.size() + turn.input.size() +
+             turn.reasoning.size();
+    for (const ToolCall& call : turn.tool_calls) bytes += call.arguments.size();
   }
   return bytes;
 }
@@ -25,9 +28,14 @@ RecordEncoder::RecordEncoder(const v1::SourceSpec& source,
                              ShardWriter& writer)
     : model_(model),
       writer_(writer),
-      template_(ChooseTemplate(source.template_(), model)),
+      template_(ChooseTemplate(source, model)),
       train_all_(source.train_on() == "all"),
       caches_(threads) {}
+
+absl::Status RecordEncoder::Check(const Record& record) const {
+  if (record.turns.empty() || !template_.ok()) return absl::OkStatus();
+  return template_->form->Check(record);
+}
 
 absl::Status RecordEncoder::Add(Record record, Origin origin) {
   if (!record.turns.empty()) RETURN_IF_ERROR(template_.status());
@@ -65,7 +73,9 @@ absl::Status RecordEncoder::WriteOldestBatch() {
   RETURN_IF_ERROR(batch.status());
   for (const Entry& entry : *batch) {
     RETURN_IF_ERROR(writer_.Append(entry.tokens));
-    if (entry.record.last_piece) writer_.EndDocument(entry.origin);
+    if (entry.record.last_piece) {
+      RETURN_IF_ERROR(writer_.EndDocument(entry.origin));
+    }
   }
   return absl::OkStatus();
 }
@@ -91,8 +101,11 @@ absl::Status RecordEncoder::EncodeConversation(WordCache& cache,
     }
   };
   append(template_->start_ids, template_->start_ids.size());
-  const std::vector<Stretch> stretches = template_->Render(entry.record);
-  After after = After::kNothing;
+  std::vector<Stretch> stretches =
+      template_->form->Render(entry.record).stretches;
+  stretches[0].context.insert(0, template_->start);
+  After after =
+      template_->start_ids.empty() ? After::kNothing : After::kAddedToken;
   for (const Stretch& stretch : stretches) {
     // An answer is tokenised with its context, as Transformers would. It starts
     // where the ids part from those of the context alone.

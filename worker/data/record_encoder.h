@@ -8,9 +8,9 @@
 
 #include "common/status.h"
 #include "traind/v1/spec.pb.h"
-#include "worker/data/chat_template.h"
 #include "worker/data/formats/record.h"
 #include "worker/data/shard.h"
+#include "worker/data/templates/chat_template.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
 namespace traind {
@@ -23,6 +23,8 @@ class RecordEncoder {
   RecordEncoder(const v1::SourceSpec& source, const ModelTokenizer& model,
                 int threads, ShardWriter& writer);
 
+  // Why the template cannot write the record, if so.
+  absl::Status Check(const Record& record) const;
   // An error may be that of an earlier record.
   absl::Status Add(Record record, Origin origin);
   absl::Status Flush();

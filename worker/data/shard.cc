@@ -6,48 +6,73 @@
 #include <cstddef>
 #include <cstring>
 
+#include "worker/data/file_digest.h"
+
 namespace traind {
 namespace {
 
+constexpr size_t kBufferedDocuments = 1 << 15;
+
 // With the padding that aligns the documents after them.
-size_t TokenBytes(int64_t tokens) {
-  return (tokens + tokens % 2) * sizeof(uint32_t);
+size_t TokenBytes(const ShardFooter& footer) {
+  if (footer.kind == ShardKind::kTokens) return 0;
+  return (footer.tokens + footer.tokens % 2) * sizeof(uint32_t);
 }
 
 }  // namespace
 
-absl::StatusOr<Shard> Shard::Open(const Path& path) {
+absl::StatusOr<Shard> Shard::Open(const Path& path,
+                                  const std::vector<Path>& files) {
   Shard shard;
-  ASSIGN_OR_RETURN(shard.file_, MappedFile::Open(path));
-  const std::string_view bytes = shard.file_.bytes();
+  ASSIGN_OR_RETURN(shard.files_.emplace_back(), MappedFile::Open(path));
+  const std::string_view bytes = shard.files_[0].bytes();
   ShardFooter& footer = shard.footer_;
   if (bytes.size() < sizeof footer) return Failure(path.string(), " is cut");
   std::memcpy(&footer, bytes.data() + bytes.size() - sizeof footer,
               sizeof footer);
-  const size_t token_bytes = TokenBytes(footer.tokens);
+  const size_t token_bytes = TokenBytes(footer);
   const size_t notes_start =
       token_bytes + footer.documents * sizeof(ShardDocument);
+  const size_t checked = bytes.size() - sizeof footer.checksum;
   if (bytes.size() != notes_start + footer.notes_bytes + sizeof footer ||
-      footer.checksum !=
-          XXH3_64bits(bytes.data(), bytes.size() - sizeof footer.checksum)) {
+      bytes.substr(checked) != DigestOfFile(path, bytes.substr(0, checked))) {
     return Failure(path.string(), " is damaged");
   }
-  shard.tokens_ =
-      std::span(reinterpret_cast<const uint32_t*>(bytes.data()), footer.tokens);
+  shard.tokens_ = {bytes.substr(0, token_bytes), sizeof(uint32_t)};
   shard.documents_ = std::span(
       reinterpret_cast<const ShardDocument*>(bytes.data() + token_bytes),
       footer.documents);
   ASSIGN_OR_RETURN(shard.notes_, ShardNotes::Parse(bytes.substr(
                                      notes_start, footer.notes_bytes)));
+  if (footer.kind != ShardKind::kTokens) return shard;
+  ASSIGN_OR_RETURN(shard.tokens_, shard.MapPair(files.at(0), files.at(1)));
+  if (files.size() > 2) {
+    ASSIGN_OR_RETURN(shard.labels_, shard.MapPair(files[2], files.at(3)));
+  }
   return shard;
 }
 
-absl::StatusOr<ShardWriter> ShardWriter::Create(const Path& path) {
+absl::StatusOr<TokenArray> Shard::MapPair(const Path& index, const Path& data) {
+  ASSIGN_OR_RETURN(const MappedFile header, MappedFile::Open(index));
+  ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(data));
+  ASSIGN_OR_RETURN(
+      const TokenArray array,
+      IndexedTokens::ParseArray(header.bytes(), files_.back().bytes()));
+  if (array.size() == footer_.tokens) return array;
+  return Failure(data.string(), " changed while it was read");
+}
+
+absl::StatusOr<ShardWriter> ShardWriter::Create(const Path& path,
+                                                bool store_tokens) {
   ShardWriter writer;
   // Shards hold the user's data, which may be private.
   ASSIGN_OR_RETURN(writer.file_, AtomicFile::Create(path, 0600));
-  writer.hash_.reset(XXH3_createState(), XXH3_freeState);
-  XXH3_64bits_reset(writer.hash_.get());
+  ASSIGN_OR_RETURN(writer.spilled_, ScratchFile::Create(path.parent_path()));
+  writer.store_tokens_ = store_tokens;
+  for (Hash* hash : {&writer.file_hash_, &writer.token_hash_}) {
+    hash->reset(XXH3_createState(), XXH3_freeState);
+    XXH3_128bits_reset(hash->get());
+  }
   return writer;
 }
 
@@ -55,30 +80,56 @@ absl::Status ShardWriter::Append(std::span<const uint32_t> tokens) {
   for (const uint32_t token : tokens) {
     footer_.highest_id =
         std::max<int32_t>(footer_.highest_id, token & ~kUntrainedBit);
+    const bool untrained = token & kUntrainedBit;
+    has_untrained_ |= untrained;
+    first_trained_ += first_trained_ == size_ && (untrained || size_ == 0);
+    ++size_;
   }
   footer_.tokens += tokens.size();
-  return Write(tokens.data(), tokens.size_bytes());
+  XXH3_128bits_update(token_hash_.get(), tokens.data(), tokens.size_bytes());
+  return store_tokens_ ? Write(tokens.data(), tokens.size_bytes())
+                       : absl::OkStatus();
+}
+
+absl::Status ShardWriter::EndDocument(Origin origin) {
+  documents_.push_back({footer_.tokens, origin, first_trained_});
+  ++footer_.documents;
+  footer_.irregular_documents += has_untrained_ || size_ < 2;
+  size_ = first_trained_ = 0;
+  has_untrained_ = false;
+  return documents_.size() < kBufferedDocuments ? absl::OkStatus()
+                                                : SpillDocuments();
+}
+
+absl::Status ShardWriter::SpillDocuments() {
+  RETURN_IF_ERROR(
+      spilled_->Write({reinterpret_cast<const char*>(documents_.data()),
+                       documents_.size() * sizeof(ShardDocument)}));
+  documents_.clear();
+  return absl::OkStatus();
 }
 
 absl::Status ShardWriter::Finish(ShardKind kind, const ShardNotes& notes) {
   const std::string text = notes.Serialize();
-  footer_.documents = documents_.size();
   footer_.notes_bytes = text.size();
   footer_.kind = kind;
-  footer_.content_hash = XXH3_64bits_digest(hash_.get());
+  footer_.content_hash = XXH3_64bits_digest(token_hash_.get());
   const uint32_t padding = 0;
-  RETURN_IF_ERROR(Write(&padding, footer_.tokens % 2 * sizeof padding));
-  RETURN_IF_ERROR(
-      Write(documents_.data(), documents_.size() * sizeof(ShardDocument)));
+  if (store_tokens_ && footer_.tokens % 2 == 1) {
+    RETURN_IF_ERROR(Write(&padding, sizeof padding));
+  }
+  RETURN_IF_ERROR(SpillDocuments());
+  ASSIGN_OR_RETURN(const MappedFile documents, spilled_->Map());
+  RETURN_IF_ERROR(Write(documents.bytes().data(), documents.bytes().size()));
   RETURN_IF_ERROR(Write(text.data(), text.size()));
   RETURN_IF_ERROR(Write(&footer_, offsetof(ShardFooter, checksum)));
-  footer_.checksum = XXH3_64bits_digest(hash_.get());
-  RETURN_IF_ERROR(Write(&footer_.checksum, sizeof footer_.checksum));
+  const XXH128_hash_t hash = XXH3_128bits_digest(file_hash_.get());
+  RETURN_IF_ERROR(file_->Write(SpellDigest(hash.high64, hash.low64)));
   return file_->Commit();
 }
 
 absl::Status ShardWriter::Write(const void* data, size_t size) {
-  XXH3_64bits_update(hash_.get(), data, size);
+  XXH3_128bits_update(file_hash_.get(), data, size);
   return file_->Write({static_cast<const char*>(data), size});
 }
 

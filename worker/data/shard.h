@@ -3,14 +3,19 @@
 #ifndef WORKER_DATA_SHARD_H_
 #define WORKER_DATA_SHARD_H_
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "common/file.h"
 #include "common/status.h"
+#include "worker/data/formats/indexed_tokens.h"
+#include "worker/data/formats/scratch_file.h"
 #include "worker/data/shard_notes.h"
+#include "worker/data/templates/chat_template.h"
 
 struct XXH3_state_s;
 
@@ -23,13 +28,14 @@ struct ShardDocument {
   // Its tokens are those from the previous document's end up to this.
   int64_t end;
   Origin origin;
+  // Within it, the first trained token after its very first; else its size.
+  int64_t first_trained;
 };
 
 enum class ShardKind : int32_t {
-  // Each has two tokens or more, and all are trained.
   kTexts,
   kConversations,
-  // From a .bin.
+  // They stay in their .bin.
   kTokens,
 };
 
@@ -39,30 +45,41 @@ struct ShardFooter {
   int64_t notes_bytes = 0;
   ShardKind kind = ShardKind::kTexts;
   int32_t highest_id = 0;
+  // Documents with an untrained token, or with only one.
+  int64_t irregular_documents = 0;
   // Of the tokens alone, so it does not depend on how the file was saved.
   uint64_t content_hash = 0;
-  // Of every byte before it.
-  uint64_t checksum = 0;
+  // The Digest of every byte before it.
+  std::array<char, 32> checksum{};
 };
 
 class Shard {
  public:
-  // Fails on a file that is cut short or damaged.
-  static absl::StatusOr<Shard> Open(const Path& path);
+  // Fails on a file that is cut short or damaged. For kTokens, `files` are the
+  // .idx and the .bin, and then those of the labels, if any.
+  static absl::StatusOr<Shard> Open(const Path& path,
+                                    const std::vector<Path>& files = {});
 
   const ShardFooter& footer() const { return footer_; }
   const ShardNotes& notes() const { return notes_; }
-  std::span<const uint32_t> tokens() const { return tokens_; }
+  // With kUntrainedBit, if it takes no loss.
+  uint32_t Token(int64_t index) const {
+    const bool untrained = labels_ && (*labels_)[index] < 0;
+    return tokens_[index] | (untrained ? kUntrainedBit : 0);
+  }
   std::span<const ShardDocument> documents() const { return documents_; }
   int64_t DocumentStart(int64_t index) const {
     return index == 0 ? 0 : documents_[index - 1].end;
   }
 
  private:
-  MappedFile file_;
+  absl::StatusOr<TokenArray> MapPair(const Path& index, const Path& data);
+
+  std::vector<MappedFile> files_;
   ShardFooter footer_;
   ShardNotes notes_;
-  std::span<const uint32_t> tokens_;
+  TokenArray tokens_;
+  std::optional<TokenArray> labels_;
   std::span<const ShardDocument> documents_;
 };
 
@@ -70,25 +87,37 @@ struct LoadedShard {
   Shard shard;
   // What its origins refer to.
   std::vector<Path> files;
+  // For conversations.
+  std::optional<ChatTemplate> chat_template;
 };
 
 // The shard appears at its path only when Finish succeeds.
 class ShardWriter {
  public:
-  static absl::StatusOr<ShardWriter> Create(const Path& path);
+  // Without `store_tokens`, it only takes note of them, as kTokens needs.
+  static absl::StatusOr<ShardWriter> Create(const Path& path,
+                                            bool store_tokens = true);
 
   absl::Status Append(std::span<const uint32_t> tokens);
-  void EndDocument(Origin origin) {
-    documents_.push_back({footer_.tokens, origin});
-  }
+  absl::Status EndDocument(Origin origin);
   absl::Status Finish(ShardKind kind, const ShardNotes& notes);
 
  private:
+  using Hash = std::shared_ptr<XXH3_state_s>;
+
   absl::Status Write(const void* data, size_t size);
+  absl::Status SpillDocuments();
 
   std::unique_ptr<AtomicFile> file_;
-  std::shared_ptr<XXH3_state_s> hash_;
+  bool store_tokens_ = true;
+  Hash file_hash_, token_hash_;
   ShardFooter footer_;
+  // Of the open document.
+  int64_t size_ = 0;
+  int64_t first_trained_ = 0;
+  bool has_untrained_ = false;
+  // The earlier documents, and the latest.
+  std::optional<ScratchFile> spilled_;
   std::vector<ShardDocument> documents_;
 };
 

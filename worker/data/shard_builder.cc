@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/hardware.h"
 #include "common/text.h"
+#include "worker/data/formats/compression.h"
 #include "worker/data/formats/encoding.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/formats/indexed_tokens.h"
@@ -42,14 +43,28 @@ class RecordShardBuilder {
                                 "is read as plain text, beside JSON or tables; "
                                 "use a glob if it is not data"});
     }
+    // That name is also the default, which a written spec spells out.
+    const std::string& input = request_.source.columns().input();
+    if (!input.empty() && input != "input" && !saw_input_) {
+      notes_.remarks.push_back(
+          {{0, 0},
+           absl::StrCat("has no record with text under '", input,
+                        "'; check `columns.input`")});
+    }
     return writer_.Finish(kind_.value_or(ShardKind::kTexts), notes_);
   }
 
  private:
   const Path& path() const { return request_.files[file_]; }
 
-  absl::StatusOr<MappedFile> OpenAsUtf8() {
+  // As UTF-8 or Parquet.
+  absl::StatusOr<MappedFile> OpenDecoded() {
     ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path()));
+    if (IsCompressed(file.bytes())) {
+      ASSIGN_OR_RETURN(
+          file, Annotate(Decompress(file.bytes(), scratch_), path().string()));
+    }
+    if (DetectFormat(path(), file.bytes()) == FileFormat::kParquet) return file;
     ASSIGN_OR_RETURN(const std::string encoding,
                      Annotate(DetectEncoding(file.bytes()), path().string()));
     if (encoding == "UTF-8") return file;
@@ -62,7 +77,7 @@ class RecordShardBuilder {
   }
 
   absl::Status ReadOneFile() {
-    ASSIGN_OR_RETURN(const MappedFile file, OpenAsUtf8());
+    ASSIGN_OR_RETURN(const MappedFile file, OpenDecoded());
     // Leaving lines out of a text would splice it.
     const bool is_text =
         DetectFormat(path(), file.bytes()) == FileFormat::kText;
@@ -71,9 +86,11 @@ class RecordShardBuilder {
     const auto visit = [&](Place place, absl::StatusOr<Record> record) {
       ShowProgress(1.0 * place.byte / file.bytes().size());
       const Origin origin{file_, static_cast<uint32_t>(place.line)};
-      if (record.ok()) return Take(*std::move(record), origin);
+      const absl::Status fault =
+          record.ok() ? encoder_.Check(*record) : record.status();
+      if (fault.ok()) return Take(*std::move(record), origin);
       failed_ |= !may_skip;
-      Count(record.status(), origin);
+      Count(fault, origin);
       return absl::OkStatus();
     };
     const absl::StatusOr<v1::Columns> columns =
@@ -95,6 +112,7 @@ class RecordShardBuilder {
       return Failure(origin.In(request_.files),
                      ": texts and conversations need sources of their own");
     }
+    for (const Turn& turn : record.turns) saw_input_ |= !turn.input.empty();
     // After a fault, reading goes on only to count the others.
     return failed_ ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
   }
@@ -127,6 +145,7 @@ class RecordShardBuilder {
   std::optional<int32_t> first_text_;
   std::optional<ShardKind> kind_;
   ShardNotes notes_;
+  bool saw_input_ = false;
   bool failed_ = false;
   absl::Time next_progress_ = absl::Now() + kProgressInterval;
 };
@@ -186,7 +205,8 @@ absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard) {
                      " documents, and the tokens have ", documents);
     }
   }
-  ASSIGN_OR_RETURN(ShardWriter writer, ShardWriter::Create(shard));
+  ASSIGN_OR_RETURN(ShardWriter writer,
+                   ShardWriter::Create(shard, /*store_tokens=*/false));
   int64_t unended = 0;
   for (int64_t i = 0; i < documents; ++i) {
     const std::vector<int64_t> ids = pair.tokens.Document(i);
@@ -200,7 +220,8 @@ absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard) {
     if (ids.empty()) continue;
     unended += ids.back() != request.tokenizer.end_token;
     RETURN_IF_ERROR(writer.Append(*tokens));
-    writer.EndDocument({/*file=*/1, static_cast<uint32_t>(i + 1)});
+    RETURN_IF_ERROR(
+        writer.EndDocument({/*file=*/1, static_cast<uint32_t>(i + 1)}));
   }
   ShardNotes notes;
   if (unended > 0) {

@@ -1,12 +1,11 @@
 #include "worker/data/shard_cache.h"
 
-#include <xxhash.h>
-
 #include <optional>
 #include <string>
 
+#include "common/spec/spec.h"
 #include "common/text.h"
-#include "worker/data/chat_template.h"
+#include "worker/data/file_digest.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/formats/indexed_tokens.h"
 #include "worker/data/shard_builder.h"
@@ -15,25 +14,20 @@ namespace traind {
 namespace {
 
 // Raise it when the shard format changes, or the tokens that a file gives.
-constexpr int kShardVersion = 2;
-
-std::string Digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return absl::StrCat(absl::Hex(hash.high64, absl::kZeroPad16),
-                      absl::Hex(hash.low64, absl::kZeroPad16));
-}
+constexpr int kShardVersion = 3;
 
 // Covers all that decides a shard's contents, and nothing else.
 absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
   const v1::SourceSpec& source = request.source;
   std::string key = absl::StrCat(
       kShardVersion, " ", Digest(source.columns().SerializeAsString()), " ",
+      Digest(source.roles().SerializeAsString()), source.has_roles(), " ",
       source.template_(), " ", source.train_on(), " ", source.sample(), " ",
       request.skip_bad_records, " ", request.tokenizer.end_token);
   for (const Path& path : request.files) {
     ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-    absl::StrAppend(&key, " ", path.extension().string(), " ",
-                    Digest(file.bytes()));
+    absl::StrAppend(&key, " ", WithoutCompression(path).extension().string(),
+                    " ", DigestOfFile(path, file.bytes()));
   }
   for (const auto& [name, text] : request.tokenizer.files) {
     absl::StrAppend(&key, " ", name, " ", Digest(text));
@@ -67,15 +61,17 @@ absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
   const Path folder = UserCacheFolder() / "traind" / "shards";
   ASSIGN_OR_RETURN(const std::string key, CacheKey(request));
   const Path path = folder / (key + ".shard");
-  if (auto cached = Shard::Open(path); cached.ok()) return cached;
+  if (auto cached = Shard::Open(path, request.files); cached.ok())
+    return cached;
 
   RETURN_IF_ERROR(MakeFolders(folder));
   ASSIGN_OR_RETURN(const File lock,
                    File::Lock(folder / (key + ".lock"), /*wait=*/true));
-  if (auto cached = Shard::Open(path); cached.ok()) return cached;
+  if (auto cached = Shard::Open(path, request.files); cached.ok())
+    return cached;
   RETURN_IF_ERROR(indexed ? BuildFromTokens(request, path)
                           : BuildFromRecords(request, path));
-  return Shard::Open(path);
+  return Shard::Open(path, request.files);
 }
 
 }  // namespace
@@ -102,7 +98,8 @@ absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
   if (notes.columns.ByteSizeLong() > 0)
     *source.mutable_columns() = notes.columns;
   if (loaded.shard.footer().kind == ShardKind::kConversations) {
-    source.set_template_(TemplateName(source.template_(), tokenizer));
+    ASSIGN_OR_RETURN(loaded.chat_template, ChooseTemplate(source, tokenizer));
+    source.set_template_(loaded.chat_template->name);
     if (source.train_on().empty()) source.set_train_on("response");
   } else if (source.sample().empty()) {
     source.set_sample("window");

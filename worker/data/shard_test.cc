@@ -1,8 +1,11 @@
 #include "worker/data/shard.h"
 
+#include <fcntl.h>
+
 #include <csignal>
 
 #include "common/test_util.h"
+#include "worker/data/file_digest.h"
 
 namespace traind {
 namespace {
@@ -14,7 +17,7 @@ class ShardTest : public FolderTest {
     EXPECT_EQ(
         writer.Append(std::vector{7 | kUntrainedBit, 9 | kUntrainedBit, 8u}),
         absl::OkStatus());
-    writer.EndDocument({/*file=*/0, /*line=*/5});
+    EXPECT_EQ(writer.EndDocument({/*file=*/0, /*line=*/5}), absl::OkStatus());
     return writer;
   }
 
@@ -22,14 +25,27 @@ class ShardTest : public FolderTest {
 };
 
 TEST_F(ShardTest, ReadsWhatWasWritten) {
-  ASSERT_OK(Fill().Finish(ShardKind::kTokens, {.bad_records = 2}));
+  ASSERT_OK(Fill().Finish(ShardKind::kConversations, {.bad_records = 2}));
   const Shard shard = Unwrap(Shard::Open(path_));
-  EXPECT_THAT(shard.tokens(),
+  EXPECT_THAT((std::vector{shard.Token(0), shard.Token(1), shard.Token(2)}),
               testing::ElementsAre(7 | kUntrainedBit, 9 | kUntrainedBit, 8));
   EXPECT_EQ(shard.documents()[0].end, 3);
   EXPECT_EQ(shard.documents()[0].origin.line, 5);
+  EXPECT_EQ(shard.documents()[0].first_trained, 2);
   EXPECT_EQ(shard.footer().highest_id, 9);
   EXPECT_EQ(shard.notes().bad_records, 2);
+}
+
+TEST_F(ShardTest, ALargeFileIsReadWholeAgainOnlyIfItChanged) {
+  std::string bytes(4 << 20, 'a');
+  const Path path = Write("large", bytes);
+  const std::string first = DigestOfFile(path, bytes, /*large_bytes=*/1);
+  EXPECT_EQ(first, Digest(bytes));
+  // Between two sampled blocks.
+  bytes[5000] = 'b';
+  EXPECT_EQ(DigestOfFile(path, bytes, 1), first);
+  ASSERT_OK(Unwrap(File::Open(path, O_WRONLY)).WriteAt(5000, "b"));
+  EXPECT_EQ(DigestOfFile(path, bytes, 1), Digest(bytes));
 }
 
 TEST_F(ShardTest, AKilledWriterLeavesNoShard) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 namespace traind {
@@ -17,14 +16,17 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
                    " holds prompts");
   }
   if (!has_prompts && footer.documents > 0 &&
-      (!spec.template_().empty() || spec.train_on() == "response")) {
-    return BadSpec("`template` and `train_on: response` need prompts, and ",
-                   spec.path(), " holds text");
+      (!spec.template_().empty() || spec.has_roles() ||
+       spec.train_on() == "response")) {
+    return BadSpec(
+        "`template`, `roles` and `train_on: response` need prompts, and ",
+        spec.path(), " holds text");
   }
 
   Source source;
   source.spec_ = spec;
   source.shard_ = std::move(loaded.shard);
+  source.chat_template_ = std::move(loaded.chat_template);
   source.row_length_ = data.max_seq_len();
   source.windows_ = !has_prompts && spec.sample() != "document";
   source.split_at_documents_ = source.windows_ && data.attention() != "window";
@@ -55,7 +57,12 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
 
 absl::Status Source::Select(const std::string& overlong,
                             const std::vector<Path>& files) {
-  for (int64_t index = 0; index < all_samples_; ++index) {
+  // Of three tokens of regular documents, one follows another of its document.
+  const bool only_last_can_fail =
+      windows_ && row_length_ > 2 && shard_.footer().irregular_documents == 0;
+  const int64_t first = only_last_can_fail ? all_samples_ - 1 : 0;
+  for (int64_t index = std::max<int64_t>(first, 0); index < all_samples_;
+       ++index) {
     const int64_t length = Locate(index).size;
     const bool too_long = length > row_length_;
     if (too_long && overlong == "fail") {
@@ -64,14 +71,13 @@ absl::Status Source::Select(const std::string& overlong,
                      " tokens, and data.max_seq_len is ", row_length_);
     }
     if ((too_long && overlong == "drop") || !TrainsAnything(index)) {
-      ++skipped_;
-      if (kept_) continue;
-      kept_.emplace(index);
-      std::iota(kept_->begin(), kept_->end(), 0);
-    } else if (kept_) {
-      kept_->push_back(index);
+      gaps_.push_back(index - std::ssize(gaps_));
+    } else if (too_long) {
+      cuts_.Add(length - row_length_);
     }
   }
+  skipped_ += std::ssize(gaps_);
+  size_ = all_samples_ - std::ssize(gaps_);
   return absl::OkStatus();
 }
 
@@ -82,27 +88,35 @@ absl::StatusOr<Source> Source::HoldOut(double fraction) {
     return BadSpec("`eval_fraction` leaves none of the ", total, " samples of ",
                    spec_.path(), " to train on");
   }
-  std::vector<int64_t> stay, leave;
-  int64_t credit = 0;
-  for (int64_t sample = 0; sample < total; ++sample) {
-    credit += held;
-    (credit >= total ? leave : stay).push_back(IndexInFile(sample));
-    credit %= total;
-  }
-  kept_ = std::move(leave);
+  held_ = held;
   Source held_out = *this;
+  held_out.is_held_out_ = true;
+  held_out.size_ = held;
   held_out.skipped_ = 0;
   held_out.warnings_.clear();
-  kept_ = std::move(stay);
+  if (cuts_.samples > 0) held_out.cuts_ = held_out.CountCuts();
+  size_ -= held;
+  cuts_.samples -= held_out.cuts_.samples;
+  cuts_.tokens -= held_out.cuts_.tokens;
   return held_out;
 }
 
-int64_t Source::CountTruncated() const {
-  int64_t count = 0;
+Source::Cuts Source::CountCuts() const {
+  Cuts cuts;
   for (int64_t sample = 0; sample < size(); ++sample) {
-    count += IsTruncated(sample);
+    cuts.Add(TokensCut(sample));
   }
-  return count;
+  return cuts;
+}
+
+int64_t Source::IndexInFile(int64_t sample) const {
+  // Sample j is held out if floor(j * held / kept) rises after it.
+  const __int128 kept = all_samples_ - std::ssize(gaps_);
+  if (held_ > 0) {
+    sample = is_held_out_ ? ((sample + 1) * kept - 1) / held_
+                          : sample * kept / (kept - held_);
+  }
+  return sample + (std::ranges::upper_bound(gaps_, sample) - gaps_.begin());
 }
 
 int Source::Length(int64_t sample) const {
@@ -129,7 +143,8 @@ Example Source::ReadAt(int64_t index) const {
   Example example{.segment_starts = {0}};
   example.tokens.reserve(size);
   example.labels.reserve(size);
-  for (const uint32_t stored : shard_.tokens().subspan(range.begin, size)) {
+  for (int64_t i = 0; i < size; ++i) {
+    const uint32_t stored = shard_.Token(range.begin + i);
     example.tokens.push_back(stored & ~kUntrainedBit);
     example.labels.push_back(stored & kUntrainedBit ? kNoLabel : stored);
   }
@@ -148,13 +163,9 @@ Example Source::ReadAt(int64_t index) const {
 }
 
 bool Source::TrainsAnything(int64_t index) const {
-  // Text is trained throughout, and a document has two tokens or more: of any
-  // three in a row, one follows another of its document.
-  if (shard_.footer().kind == ShardKind::kTexts &&
-      std::min<int64_t>(Locate(index).size, row_length_) > 2) {
-    return true;
-  }
-  return ReadAt(index).TrainedTokens() > 0;
+  if (windows_) return ReadAt(index).TrainedTokens() > 0;
+  return shard_.documents()[index].first_trained <
+         std::min<int64_t>(Locate(index).size, row_length_);
 }
 
 }  // namespace traind

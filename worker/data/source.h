@@ -1,6 +1,7 @@
 #ifndef WORKER_DATA_SOURCE_H_
 #define WORKER_DATA_SOURCE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,24 +29,28 @@ class Source {
   const v1::SourceSpec& spec() const { return spec_; }
   uint64_t content_hash() const { return shard_.footer().content_hash; }
 
-  int64_t size() const { return kept_ ? kept_->size() : all_samples_; }
+  // For conversations.
+  const std::optional<ChatTemplate>& chat_template() const {
+    return chat_template_;
+  }
+
+  int64_t size() const { return size_; }
   // Some file is JSON or a table.
   bool has_records() const { return shard_.notes().has_records; }
   // For people: what was skipped or assumed in reading it.
   const std::vector<std::string>& warnings() const { return warnings_; }
   bool windows() const { return windows_; }
-  // Whether the sample is cut to the row's length.
-  bool IsTruncated(int64_t sample) const {
-    return Locate(IndexInFile(sample)).size > row_length_;
+  // What the sample loses by being cut to the row's length.
+  int64_t TokensCut(int64_t sample) const {
+    return std::max<int64_t>(0, Locate(IndexInFile(sample)).size - row_length_);
   }
-  int64_t CountTruncated() const;
+  int64_t truncated() const { return cuts_.samples; }
+  int64_t cut_tokens() const { return cuts_.tokens; }
   // Bad records, and samples that were dropped or had nothing to train on.
   int64_t skipped() const { return skipped_; }
 
   // The sample's number among all of the file's documents or windows.
-  int64_t IndexInFile(int64_t sample) const {
-    return kept_ ? (*kept_)[sample] : sample;
-  }
+  int64_t IndexInFile(int64_t sample) const;
   int Length(int64_t sample) const;
   Example Read(int64_t sample) const;
 
@@ -55,21 +60,38 @@ class Source {
     int64_t begin, size;
   };
 
+  struct Cuts {
+    void Add(int64_t lost) {
+      samples += lost > 0;
+      tokens += lost;
+    }
+
+    int64_t samples = 0, tokens = 0;
+  };
+
   Range Locate(int64_t index) const;
   Example ReadAt(int64_t index) const;
   bool TrainsAnything(int64_t index) const;
+  Cuts CountCuts() const;
   absl::Status Select(const std::string& overlong,
                       const std::vector<Path>& files);
 
   v1::SourceSpec spec_;
   Shard shard_;
+  std::optional<ChatTemplate> chat_template_;
   std::vector<std::string> warnings_;
   int row_length_ = 0;
   bool windows_ = false;
   bool split_at_documents_ = false;
   int64_t all_samples_ = 0;
-  // Absent while every sample is kept.
-  std::optional<std::vector<int64_t>> kept_;
+  // For each sample that is left out, how many kept ones precede it.
+  std::vector<int64_t> gaps_;
+  // Of the kept samples, this many are held out, and this source has either
+  // those or the others.
+  int64_t held_ = 0;
+  bool is_held_out_ = false;
+  int64_t size_ = 0;
+  Cuts cuts_;
   int64_t skipped_ = 0;
 };
 

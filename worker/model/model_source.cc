@@ -1,5 +1,6 @@
 #include "worker/model/model_source.h"
 
+#include <algorithm>
 #include <set>
 #include <vector>
 
@@ -115,6 +116,34 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
   model.export_files.insert(model.tokenizer.files.begin(),
                             model.tokenizer.files.end());
   return model;
+}
+
+absl::Status ExportChatTemplate(const std::string& jinja,
+                                const std::vector<int32_t>& stop_tokens,
+                                ModelSource& model) {
+  std::map<std::string, std::string>& files = model.export_files;
+  if (jinja != model.tokenizer.chat_template) {
+    files[kChatTemplateFile] = jinja;
+    // Some servers look only here.
+    Json config = Json::parse(files[kTokenizerConfigFile]);
+    config["chat_template"] = jinja;
+    files[kTokenizerConfigFile] = config.dump(2) + "\n";
+  }
+  Json ends;
+  for (const char* name : {kConfig, kGenerationConfig}) {
+    if (!files.contains(name)) continue;
+    ASSIGN_OR_RETURN(Json config, ParseJsonObject(files[name], name));
+    const Json listed = Member(config, "eos_token_id");
+    if (!listed.is_null()) ends = listed;
+    if (!ends.is_array())
+      ends = ends.is_null() ? Json::array() : Json::array({ends});
+    for (const int32_t stop : stop_tokens) {
+      if (std::count(ends.begin(), ends.end(), stop) == 0) ends.push_back(stop);
+    }
+    config["eos_token_id"] = ends.size() == 1 ? ends[0] : ends;
+    files[name] = config.dump(2) + "\n";
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace traind

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "common/status.h"
 #include "traind/v1/spec.pb.h"
@@ -26,6 +27,11 @@ struct ModelSource {
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                       const Notify& notify,
                                       bool export_bf16 = false);
+
+// Has the export carry this chat template, and stop at these tokens too.
+absl::Status ExportChatTemplate(const std::string& jinja,
+                                const std::vector<int32_t>& stop_tokens,
+                                ModelSource& model);
 
 }  // namespace traind
 

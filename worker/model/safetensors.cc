@@ -10,9 +10,9 @@
 namespace traind {
 namespace {
 
-absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, std::string_view data,
-                                       const MappedFile& file) {
-  StoredTensor tensor{.dtype = entry.at("dtype"), .file = file};
+absl::StatusOr<StoredTensor> ReadEntry(const Json& entry,
+                                       std::string_view data) {
+  StoredTensor tensor{.dtype = entry.at("dtype")};
   entry.at("shape").get_to(tensor.shape);
   const auto [begin, end] =
       entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
@@ -33,7 +33,13 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, std::string_view data,
 
 absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  std::string_view bytes = file.bytes();
+  ASSIGN_OR_RETURN(StoredTensors tensors, ParseSafetensors(file.bytes(), path));
+  for (auto& [name, tensor] : tensors) tensor.file = file;
+  return tensors;
+}
+
+absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view bytes,
+                                               const Path& path) {
   uint64_t header_size = UINT64_MAX;
   if (bytes.size() >= sizeof header_size) {
     std::memcpy(&header_size, bytes.data(), sizeof header_size);
@@ -52,7 +58,7 @@ absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path) {
     try {
       ASSIGN_OR_RETURN(
           tensors[name],
-          Annotate(ReadEntry(entry, bytes.substr(header_size), file), where));
+          Annotate(ReadEntry(entry, bytes.substr(header_size)), where));
     } catch (const Json::exception& error) {
       return Failure(where, ": ", error.what());
     }

@@ -30,6 +30,9 @@ struct StoredTensor {
 using StoredTensors = std::map<std::string, StoredTensor>;
 
 absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path);
+// The tensors refer to `bytes`. Errors name `path`.
+absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view bytes,
+                                               const Path& path);
 
 // A model's weights, from one file or from the shards that its index lists.
 absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "common/test_util.h"
 #include "worker/hub/json_file.h"
@@ -75,6 +76,24 @@ TEST(PlannerTest, DenseNeedsNoMoreRowsThanTrl) {
           EXPECT_EQ(plan.rows, (plan.tokens + row_length - 1) / row_length);
         }
       });
+}
+
+TEST(PackDenselyTest, FillsARowAsWellAsAnySubsetCould) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 3000; ++trial) {
+    const int row_length = 2 + random() % 400;
+    const int longest = 1 + random() % row_length;
+    std::vector<Item> items(1 + random() % 12);
+    for (Item& item : items) item.length = 1 + random() % longest;
+    std::ranges::sort(items, std::greater(), &Item::length);
+    std::set<int> sums = {items[0].length};
+    for (size_t i = 1; i < items.size(); ++i) {
+      for (const int sum : std::set(sums)) sums.insert(sum + items[i].length);
+    }
+    ASSERT_EQ(PackDensely(items, row_length, 0)[0].tokens,
+              *--sums.upper_bound(row_length))
+        << trial;
+  }
 }
 
 TEST(PlannerTest, AutoLosesNoTokenAndFitsShortExamples) {

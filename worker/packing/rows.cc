@@ -1,44 +1,99 @@
 #include "worker/packing/rows.h"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <iterator>
+#include <numeric>
 
 namespace traind {
 namespace {
 
-// The indices, highest first, of items that fill `room` best. The earliest
-// items are preferred.
-std::vector<int> BestSubset(const std::vector<Item>& items, int room) {
-  std::vector<uint64_t> reachable(room / 64 + 1);
-  reachable[0] = 1;
-  const uint64_t top_mask = ~uint64_t{0} >> (63 - room % 64);
-  // The item that first made each sum reachable.
-  std::vector<int> made_by(room + 1);
-  int best = 0;
-  for (int i = 0; i < std::ssize(items) && best < room; ++i) {
-    const int words = items[i].length / 64;
-    const int bits = items[i].length % 64;
-    for (int w = room / 64; w >= words; --w) {
-      uint64_t sums = reachable[w - words] << bits;
-      if (bits > 0 && w > words)
-        sums |= reachable[w - words - 1] >> (64 - bits);
-      sums &= ~reachable[w] & (w == room / 64 ? top_mask : ~uint64_t{0});
-      reachable[w] |= sums;
-      for (; sums != 0; sums &= sums - 1) {
-        const int sum = w * 64 + std::countr_zero(sums);
-        made_by[sum] = i;
-        best = std::max(best, sum);
+// Subset sum on bits. It keeps its buffers from one call to the next.
+class SubsetFinder {
+ public:
+  // The indices, highest first, of items that fill `room` best. The items come
+  // longest first, and the earliest are preferred.
+  std::vector<int> Best(const std::vector<Item>& items, int room) {
+    room_ = room;
+    reachable_.assign(room / 64 + 1, 0);
+    reachable_[0] = 1;
+    gains_.clear();
+    gained_words_.clear();
+    std::vector<int> chosen;
+    const auto first_up_to = [&](int length) -> int {
+      return std::ranges::lower_bound(items, length, std::greater(),
+                                      &Item::length) -
+             items.begin();
+    };
+    int sum = -1;
+    for (int i = first_up_to(room); i < std::ssize(items) && sum < 0;) {
+      const int length = items[i].length;
+      if (Has(reachable_.data(), room - length)) {
+        chosen.push_back(i);
+        sum = room - length;
+      } else if (Add(i, length)) {
+        ++i;
+      } else {
+        // Others of its length would add nothing either.
+        while (i < std::ssize(items) && items[i].length == length) ++i;
       }
     }
+    if (sum < 0) {
+      for (sum = room; !Has(reachable_.data(), sum);) --sum;
+    }
+    for (auto gain = gains_.rbegin(); sum > 0; ++gain) {
+      const int length = items[gain->item].length;
+      const int bit = sum - gain->first_word * 64;
+      if (sum == length || (bit >= 0 && bit < gain->words * 64 &&
+                            Has(&gained_words_[gain->start], bit))) {
+        chosen.push_back(gain->item);
+        sum -= length;
+      }
+    }
+    return chosen;
   }
-  std::vector<int> chosen;
-  for (; best > 0; best -= items[made_by[best]].length) {
-    chosen.push_back(made_by[best]);
+
+ private:
+  // The sums that an item was the first to reach with others.
+  struct Gain {
+    int item, first_word, words;
+    size_t start;
+  };
+
+  static bool Has(const uint64_t* words, int bit) {
+    return words[bit / 64] >> bit % 64 & 1;
   }
-  return chosen;
-}
+
+  // Whether it made a new sum.
+  bool Add(int item, int length) {
+    // No earlier item is shorter, so no sum lies between one and two lengths.
+    const int first = 2 * length / 64;
+    const int words = std::max(0, room_ / 64 + 1 - first);
+    const size_t start = gained_words_.size();
+    gained_words_.resize(start + words);
+    uint64_t* gained = gained_words_.data() + start;
+    const int bits = length % 64;
+    for (int i = 0, from = first - length / 64; i < words; ++i, ++from) {
+      const uint64_t carry = from > 0 ? reachable_[from - 1] >> 1 : 0;
+      gained[i] = (reachable_[from] << bits | carry >> (63 - bits)) &
+                  ~reachable_[first + i];
+    }
+    if (words > 0) gained[words - 1] &= ~uint64_t{0} >> (63 - room_ % 64);
+    uint64_t any = !Has(reachable_.data(), length);
+    reachable_[length / 64] |= uint64_t{1} << bits;
+    for (int i = 0; i < words; ++i) {
+      any |= gained[i];
+      reachable_[first + i] |= gained[i];
+    }
+    if (any != 0) gains_.push_back({item, first, words, start});
+    return any != 0;
+  }
+
+  int room_ = 0;
+  std::vector<uint64_t> reachable_;
+  std::vector<Gain> gains_;
+  std::vector<uint64_t> gained_words_;
+};
 
 }  // namespace
 
@@ -67,7 +122,13 @@ std::vector<Row> PackDensely(std::vector<Item>& items, int row_length,
                              int64_t tokens_to_leave) {
   std::ranges::stable_sort(items, std::greater(), &Item::length);
   int64_t tokens = 0;
-  for (const Item& item : items) tokens += item.length;
+  // Every sum is a multiple of this.
+  int grain = 0;
+  for (const Item& item : items) {
+    tokens += item.length;
+    if (grain != 1) grain = std::gcd(grain, item.length);
+  }
+  SubsetFinder finder;
   std::vector<Row> rows;
   while (tokens > tokens_to_leave) {
     Row& row = rows.emplace_back();
@@ -76,9 +137,8 @@ std::vector<Row> PackDensely(std::vector<Item>& items, int row_length,
       items.erase(items.begin() + index);
     };
     take(0);
-    for (const int index : BestSubset(items, row_length - row.tokens)) {
-      take(index);
-    }
+    const int room = (row_length - row.tokens) / grain * grain;
+    for (const int index : finder.Best(items, room)) take(index);
     tokens -= row.tokens;
   }
   return rows;

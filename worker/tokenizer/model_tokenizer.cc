@@ -12,9 +12,7 @@ namespace {
 using Files = std::map<std::string, std::string>;
 
 constexpr char kTokenizer[] = "tokenizer.json";
-constexpr char kConfig[] = "tokenizer_config.json";
 constexpr char kSpecialTokens[] = "special_tokens_map.json";
-constexpr char kChatTemplate[] = "chat_template.jinja";
 // The class that takes tokenizer.json as it is, whatever the model's family.
 constexpr char kGenericClass[] = "PreTrainedTokenizerFast";
 
@@ -37,7 +35,8 @@ Files BytesTokenizerFiles() {
   const Json config = {{"tokenizer_class", kGenericClass},
                        {"eos_token", "<|endoftext|>"},
                        {"split_special_tokens", true}};
-  return {{kTokenizer, tokenizer.dump()}, {kConfig, config.dump(2)}};
+  return {{kTokenizer, tokenizer.dump()},
+          {kTokenizerConfigFile, config.dump(2)}};
 }
 
 absl::StatusOr<Json> ParseIfPresent(const Files& files, const char* name,
@@ -54,12 +53,23 @@ std::optional<int32_t> FindToken(const Tokenizer& tokenizer,
   return tokenizer.Find(text.get<std::string>());
 }
 
+// A config has one template, or a list of named ones.
+std::string DefaultTemplate(const Json& templates) {
+  if (templates.is_string()) return templates;
+  for (const Json& entry : templates) {
+    const Json& jinja = Member(entry, "template");
+    if (Member(entry, "name") == "default" && jinja.is_string()) return jinja;
+  }
+  return templates.dump();
+}
+
 absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
                                         std::optional<int32_t> model_end) {
   ModelTokenizer result;
   ASSIGN_OR_RETURN(result.tokenizer,
                    Tokenizer::FromJson(files.at(kTokenizer), origin));
-  ASSIGN_OR_RETURN(Json config, ParseIfPresent(files, kConfig, origin));
+  ASSIGN_OR_RETURN(Json config,
+                   ParseIfPresent(files, kTokenizerConfigFile, origin));
   ASSIGN_OR_RETURN(const Json special,
                    ParseIfPresent(files, kSpecialTokens, origin));
 
@@ -73,29 +83,29 @@ absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
   }
   if (!end) {
     return Failure(origin, ": found no end token; name one as `eos_token` in ",
-                   kConfig);
+                   kTokenizerConfigFile);
   }
   result.end_token = *end;
 
   const Json& chat_template = Member(config, "chat_template");
-  if (files.contains(kChatTemplate)) {
-    result.chat_template = files.at(kChatTemplate);
+  if (files.contains(kChatTemplateFile)) {
+    result.chat_template = files.at(kChatTemplateFile);
   } else if (!chat_template.is_null()) {
-    result.chat_template = chat_template.is_string()
-                               ? chat_template.get<std::string>()
-                               : chat_template.dump();
+    result.chat_template = DefaultTemplate(chat_template);
   }
 
   config.emplace("tokenizer_class", kGenericClass);
   config.emplace("eos_token", tokenizer.Decode({&result.end_token, 1}));
-  files[kConfig] = config.dump(2, ' ', false, Json::error_handler_t::replace);
+  files[kTokenizerConfigFile] =
+      config.dump(2, ' ', false, Json::error_handler_t::replace);
   result.files = std::move(files);
   return result;
 }
 
 absl::StatusOr<Files> ReadCompanions(ModelFiles& model) {
   Files files;
-  for (const char* name : {kConfig, kSpecialTokens, kChatTemplate}) {
+  for (const char* name :
+       {kTokenizerConfigFile, kSpecialTokens, kChatTemplateFile}) {
     ASSIGN_OR_RETURN(const std::optional<Path> path, model.Find(name));
     if (!path) continue;
     ASSIGN_OR_RETURN(files[name], ReadFile(*path));

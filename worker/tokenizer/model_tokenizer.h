@@ -12,6 +12,9 @@
 
 namespace traind {
 
+inline constexpr char kTokenizerConfigFile[] = "tokenizer_config.json";
+inline constexpr char kChatTemplateFile[] = "chat_template.jinja";
+
 // A tokenizer, with what the files beside it say.
 struct ModelTokenizer {
   Tokenizer tokenizer;

@@ -225,6 +225,19 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
   return text;
 }
 
+std::string_view Tokenizer::FirstAddedToken(std::string_view text) const {
+  std::string_view first;
+  size_t first_at = text.size();
+  // A token follows its prefixes, so the longest one wins.
+  for (const auto& [token, id] : added_tokens_) {
+    if (const size_t at = text.find(token); at <= first_at) {
+      first_at = at;
+      first = text.substr(at, token.size());
+    }
+  }
+  return first;
+}
+
 std::optional<int32_t> Tokenizer::Find(std::string_view token) const {
   if (const auto added = added_tokens_.find(token);
       added != added_tokens_.end()) {

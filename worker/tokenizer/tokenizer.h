@@ -37,6 +37,8 @@ class Tokenizer {
                       std::vector<int32_t>& ids) const;
   std::string Decode(std::span<const int32_t> ids) const;
   std::optional<int32_t> Find(std::string_view token) const;
+  // The part of `text` that is its first added token; empty if it has none.
+  std::string_view FirstAddedToken(std::string_view text) const;
 
   // What the tokenizer puts before each text, such as a BOS token.
   const std::vector<int32_t>& start_ids() const { return start_ids_; }

@@ -30,6 +30,12 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
   ASSIGN_OR_RETURN(inputs->dataset_,
                    Dataset::Load(spec, inputs->model_.tokenizer,
                                  architecture.vocabulary, notify));
+  if (const auto templates = inputs->dataset_.Templates(); !templates.empty()) {
+    std::vector<int32_t> stops(templates.size());
+    std::ranges::transform(templates, stops.begin(), &ChatTemplate::stop_token);
+    RETURN_IF_ERROR(
+        ExportChatTemplate(templates[0]->jinja, stops, inputs->model_));
+  }
   inputs->spec_ = std::move(spec);
   return inputs;
 }

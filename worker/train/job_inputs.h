@@ -34,6 +34,12 @@ class JobInputs {
   // Endless unless the spec counts epochs.
   Lengths WholeJob() const;
 
+  // For people, a line a source.
+  std::vector<std::string> Describe() const {
+    const int64_t samples = WholeJob().count;
+    return dataset_.Describe(samples == kEndless ? 0 : samples);
+  }
+
   bool ratio_is_auto() const;
   Profile ProfileRank(int rank) const;
   // `auto_ratio` is used only if the ratio is `auto`.

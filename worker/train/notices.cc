@@ -30,8 +30,7 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
       OptimizerNotices(inputs.spec().trainer().optimizer());
   const auto idle = [&](bool holds, std::string_view key,
                         std::string_view why) {
-    if (!holds) return;
-    lines.push_back(absl::StrCat("Notice: ", key, " has no effect: ", why));
+    if (holds) lines.push_back(NoEffectNotice(key, why));
   };
   const v1::JobSpec& spec = inputs.spec();
   const Dataset& dataset = inputs.dataset();
@@ -42,11 +41,19 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
     for (const std::string& warning : source->warnings()) {
       lines.push_back("Warning: " + warning);
     }
-    const double cut = 1.0 * source->CountTruncated() / source->size();
+    const double cut = 1.0 * source->truncated() / source->size();
     if (cut <= 0.01) continue;
     lines.push_back(absl::StrCat("Warning: ", FormatShare(cut),
                                  " of the examples of ", source->spec().name(),
                                  " are cut to data.max_seq_len"));
+  }
+  const std::vector<const ChatTemplate*> templates = dataset.Templates();
+  if (std::ranges::any_of(templates, [&](const ChatTemplate* other) {
+        return other->jinja != templates[0]->jinja;
+      })) {
+    lines.emplace_back(
+        "Warning: the sources have different templates, and the trained model "
+        "will carry the first");
   }
   for (const char* key : {"dtype", "torch_dtype"}) {
     idle(spec.model().config().fields().contains(key),

@@ -56,8 +56,10 @@ class Trainer : private RankContext {
   }
 
   absl::StatusOr<v1::Summary> Run() {
-    for (const std::string& line : inputs.dataset().Describe()) Announce(line);
-    for (const std::string& line : Notices(inputs)) Announce(line);
+    if (leads()) {
+      for (const std::string& line : inputs.Describe()) Announce(line);
+      for (const std::string& line : Notices(inputs)) Announce(line);
+    }
     RETURN_IF_ERROR(
         RequireSame(inputs.Checksum(), "data, configs or tokenizers"));
     RETURN_IF_ERROR(SetWeights());

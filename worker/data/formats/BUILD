@@ -1,45 +1,70 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:rules.bzl", "traind_test")
 
-package(default_visibility = ["//worker/data:__pkg__"])
+package(default_visibility = [
+    "//tests/fuzz:__pkg__",
+    "//worker/data:__subpackages__",
+])
+
+config_setting(
+    name = "without_parquet",
+    define_values = {"parquet": "off"},
+)
 
 cc_library(
     name = "formats",
     srcs = [
+        "compression.cc",
         "encoding.cc",
         "files.cc",
         "indexed_tokens.cc",
         "json_values.cc",
         "json_values.h",
         "lines.h",
+        "parquet.h",
         "plain_text.cc",
         "plain_text.h",
+        "scratch_file.cc",
         "shapes.cc",
         "shapes.h",
         "table.cc",
         "table.h",
-    ],
+    ] + select({
+        ":without_parquet": ["no_parquet.cc"],
+        "//conditions:default": ["parquet.cc"],
+    }),
     hdrs = [
+        "compression.h",
         "encoding.h",
         "files.h",
         "indexed_tokens.h",
+        "json_string.h",
         "record.h",
+        "scratch_file.h",
     ],
     deps = [
         "//common:file",
         "//common:status",
+        "//common/spec",
         "//proto:spec",
         "@packages//:iconv",
         "@packages//:simdjson",
-    ],
+        "@packages//:zlib",
+        "@packages//:zstd",
+    ] + select({
+        ":without_parquet": [],
+        "//conditions:default": ["@packages//:parquet"],
+    }),
 )
 
 traind_test(
     name = "formats_test",
     srcs = [
+        "compression_test.cc",
         "indexed_tokens_test.cc",
         "records_test.cc",
     ],
+    data = glob(["testdata/*"]),
     deps = [
         ":formats",
         "//common:test_util",

@@ -1,16 +1,14 @@
 #include "worker/data/formats/encoding.h"
 
-#include <fcntl.h>
 #include <iconv.h>
 #include <simdjson.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <memory>
 
-#include "absl/cleanup/cleanup.h"
+#include "worker/data/formats/scratch_file.h"
 
 namespace traind {
 namespace {
@@ -70,12 +68,7 @@ absl::StatusOr<MappedFile> ConvertToUtf8(std::string_view contents,
     return Failure("cannot convert from ", encoding);
   }
   const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string name = folder / "converted-XXXXXX";
-  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor < 0) return FileError(folder);
-  const absl::Cleanup remove = [&] { unlink(name.c_str()); };
-  close(descriptor);
-  ASSIGN_OR_RETURN(File file, File::Open(name, O_WRONLY));
+  ASSIGN_OR_RETURN(ScratchFile file, ScratchFile::Create(folder));
 
   char* next = const_cast<char*>(contents.data());
   std::string buffer(1 << 20, 0);
@@ -94,7 +87,7 @@ absl::StatusOr<MappedFile> ConvertToUtf8(std::string_view contents,
     }
     RETURN_IF_ERROR(file.Write(converted));
   }
-  return MappedFile::Open(name);
+  return file.Map();
 }
 
 }  // namespace traind

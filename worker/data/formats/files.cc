@@ -6,8 +6,10 @@
 #include <string>
 #include <utility>
 
+#include "common/spec/spec.h"
 #include "worker/data/formats/json_values.h"
 #include "worker/data/formats/lines.h"
+#include "worker/data/formats/parquet.h"
 #include "worker/data/formats/plain_text.h"
 #include "worker/data/formats/shapes.h"
 #include "worker/data/formats/table.h"
@@ -71,20 +73,27 @@ absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
 }
 
 absl::Status CheckExtension(const Path& path) {
-  if (HasExtension(path, {".bin", ".idx"})) {
+  const Path inner = WithoutCompression(path);
+  if (HasExtension(inner, {".bin", ".idx"})) {
     return Failure(path.string(),
-                   ": give each .bin/.idx pair a source of its own");
+                   ": give each .bin/.idx pair a source of its own, and do not "
+                   "compress it");
   }
-  if (!HasExtension(path, {".parquet", ".arrow", ".gz", ".zst", ".bz2", ".xz",
-                           ".zip", ".xlsx", ".pdf"})) {
+  if (!HasExtension(inner, {".arrow", ".bz2", ".xz", ".zip", ".tar", ".tgz",
+                            ".xlsx", ".pdf"})) {
     return absl::OkStatus();
   }
-  return Failure(
-      path.string(), ": ", path.extension().string(),
-      " files are not supported; use uncompressed JSON, CSV or text");
+  return Failure(path.string(), ": ", inner.extension().string(),
+                 " files are not supported; use JSON, CSV, Parquet or text, "
+                 "with gzip or zstd if you like");
 }
 
-FileFormat DetectFormat(const Path& path, std::string_view contents) {
+FileFormat DetectFormat(const Path& name, std::string_view contents) {
+  const Path path = WithoutCompression(name);
+  if (HasExtension(path, {".parquet", ".pq"}) ||
+      (contents.starts_with("PAR1") && contents.ends_with("PAR1"))) {
+    return FileFormat::kParquet;
+  }
   if (HasExtension(path, {".jsonl", ".ndjson", ".json"}))
     return FileFormat::kJson;
   if (HasExtension(path, {".csv"})) return FileFormat::kCsv;
@@ -118,6 +127,12 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return visited =
                visit(place, json.ok() ? parser.Parse(*json) : json.status());
   };
+  if (format == FileFormat::kParquet) {
+    const absl::Status read = SplitParquet(contents, source.columns(), parse);
+    RETURN_IF_ERROR(visited);
+    RETURN_IF_ERROR(Annotate(read, path.string()));
+    return parser.columns();
+  }
   const auto is_header = [&](const std::vector<std::string>& names) {
     return ChooseColumns(source.columns(), names).status();
   };

@@ -19,13 +19,14 @@ absl::StatusOr<std::vector<Path>> ListFiles(const Path& path);
 // An error for a format that is known by its extension and cannot be read.
 absl::Status CheckExtension(const Path& path);
 
-enum class FileFormat { kJson, kCsv, kTsv, kText };
+enum class FileFormat { kJson, kCsv, kTsv, kParquet, kText };
 
-// By the extension, else by the first characters.
-FileFormat DetectFormat(const Path& path, std::string_view contents);
+// By the extension under that of any compression, else by the first characters.
+FileFormat DetectFormat(const Path& name, std::string_view contents);
 
-// `contents` are UTF-8. Returns the columns that were read, of which a text has
-// none. An error that is not the visitor's starts with `path` and the line.
+// `contents` are UTF-8 or Parquet. Returns the columns that were read, of which
+// a text has none. An error that is not the visitor's starts with `path` and
+// the line.
 absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,

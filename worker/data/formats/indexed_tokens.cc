@@ -29,8 +29,8 @@ std::optional<Path> IndexedPrefix(const Path& path) {
   return paired && !Exists(path) ? std::optional(path) : std::nullopt;
 }
 
-absl::StatusOr<IndexedTokens> IndexedTokens::Parse(std::string_view index,
-                                                   std::string_view data) {
+absl::StatusOr<TokenArray> IndexedTokens::ParseArray(std::string_view index,
+                                                     std::string_view data) {
   if (index.starts_with("TNTIDX")) {
     return Failure(
         "the .idx is of the older TNTIDX layout; build it again as mmap");
@@ -50,11 +50,14 @@ absl::StatusOr<IndexedTokens> IndexedTokens::Parse(std::string_view index,
     return Failure("the .idx has the type code ", code,
                    ", which is no integer's");
   }
+  return TokenArray{data, types.at(code).first, types.at(code).second};
+}
+
+absl::StatusOr<IndexedTokens> IndexedTokens::Parse(std::string_view index,
+                                                   std::string_view data) {
   IndexedTokens tokens;
   tokens.index_ = index;
-  tokens.data_ = data;
-  std::tie(tokens.token_bytes_, tokens.is_signed_) = types.at(code);
-
+  ASSIGN_OR_RETURN(tokens.array_, ParseArray(index, data));
   const auto sequences = ReadAt<uint64_t>(index, 18);
   const auto entries = ReadAt<uint64_t>(index, 26);
   const uint64_t size = kHeaderBytes + 12 * sequences + 8 * entries;
@@ -77,10 +80,10 @@ absl::Status IndexedTokens::CheckSequences() const {
     if (Length(sequence) < 0 || Offset(sequence) != end) {
       return Failure("the .idx is inconsistent at sequence ", sequence);
     }
-    end += Length(sequence) * token_bytes_;
+    end += Length(sequence) * array_.width;
   }
-  if (end == std::ssize(data_)) return absl::OkStatus();
-  return Failure("the .bin has ", data_.size(),
+  if (end == std::ssize(array_.bytes)) return absl::OkStatus();
+  return Failure("the .bin has ", array_.bytes.size(),
                  " bytes, and the .idx describes ", end);
 }
 
@@ -98,15 +101,9 @@ absl::Status IndexedTokens::CheckDocuments() {
 }
 
 std::vector<int64_t> IndexedTokens::Document(int64_t document) const {
-  const int64_t end = Offset(FirstSequence(document + 1));
-  const int unused_bits = 64 - 8 * token_bytes_;
-  std::vector<int64_t> ids;
-  for (int64_t at = Offset(FirstSequence(document)); at < end;
-       at += token_bytes_) {
-    int64_t id = 0;
-    std::memcpy(&id, data_.data() + at, token_bytes_);
-    ids.push_back(is_signed_ ? id << unused_bits >> unused_bits : id);
-  }
+  const int64_t start = DocumentStart(document);
+  std::vector<int64_t> ids(DocumentStart(document + 1) - start);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = array_[start + i];
   return ids;
 }
 
@@ -115,7 +112,7 @@ int64_t IndexedTokens::Length(int64_t sequence) const {
 }
 
 int64_t IndexedTokens::Offset(int64_t sequence) const {
-  if (sequence == sequences_) return data_.size();
+  if (sequence == sequences_) return array_.bytes.size();
   return ReadAt<int64_t>(index_, kHeaderBytes + 4 * sequences_ + 8 * sequence);
 }
 

@@ -43,10 +43,9 @@ bool HoldsLines(std::string_view text) {
   return !text.starts_with('{');
 }
 
-class ValueSplitter {
+class ValueSplitter : private Cursor {
  public:
-  explicit ValueSplitter(std::string_view contents)
-      : contents_(contents), rest_(contents), line_end_(LineEndOf(contents)) {}
+  using Cursor::Cursor;
 
   absl::Status Run(JsonVisitor visit) {
     bool in_array = false;
@@ -56,7 +55,7 @@ class ValueSplitter {
         Take(1);
         continue;
       }
-      const Place place{line_, rest_.data() - contents_.data()};
+      const Place start = place();
       if (rest_[0] != '{') {
         return Failure(line_, ": not valid JSON; expected an object");
       }
@@ -67,31 +66,19 @@ class ValueSplitter {
                        "end, or is over ",
                        kMaxRecordBytes >> 20, " MiB");
       }
-      RETURN_IF_ERROR(visit(place, Take(*size)));
+      RETURN_IF_ERROR(visit(start, Take(*size)));
     }
     if (!in_array) return absl::OkStatus();
     return Failure(line_, ": the array does not end; is the file cut short?");
   }
 
  private:
-  std::string_view Take(size_t size) {
-    const std::string_view taken = rest_.substr(0, size);
-    line_ += std::ranges::count(taken, line_end_);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
   // A comma too many or too few between records changes none of them.
   void SkipGap() {
     do {
       Take(rest_.find_first_not_of(" \t\r\n,"));
     } while (absl::ConsumePrefix(&rest_, kByteOrderMark));
   }
-
-  const std::string_view contents_;
-  std::string_view rest_;
-  const char line_end_;
-  int64_t line_ = 1;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #ifndef WORKER_DATA_FORMATS_LINES_H_
 #define WORKER_DATA_FORMATS_LINES_H_
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -29,6 +30,33 @@ inline bool SameKey(std::string_view written, std::string_view key) {
 inline char LineEndOf(std::string_view contents) {
   return absl::StrContains(contents, '\n') ? '\n' : '\r';
 }
+
+// Reads through a file, and counts its lines.
+class Cursor {
+ public:
+  explicit Cursor(std::string_view contents)
+      : rest_(contents),
+        line_end_(LineEndOf(contents)),
+        start_(contents.data()) {}
+
+  bool done() const { return rest_.empty(); }
+  Place place() const { return {line_, rest_.data() - start_}; }
+
+ protected:
+  std::string_view Take(size_t size) {
+    const std::string_view taken = rest_.substr(0, size);
+    line_ += std::ranges::count(taken, line_end_);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  std::string_view rest_;
+  char line_end_;
+  int64_t line_ = 1;
+
+ private:
+  const char* start_;
+};
 
 // Visits each line, without its end or a byte-order mark, which files that were
 // joined have in their middle too.

@@ -14,6 +14,14 @@ namespace traind {
 inline constexpr size_t kMaxRecordBytes = 64 << 20;
 inline constexpr size_t kMaxRecordDepth = 128;
 
+struct ToolCall {
+  std::string name;
+  // JSON, without white space between its tokens.
+  std::string arguments;
+  // May be empty.
+  std::string id;
+};
+
 struct Turn {
   enum class Role { kSystem, kUser, kAssistant, kTool };
 
@@ -21,8 +29,11 @@ struct Turn {
   std::string content;
   // The user's, as Alpaca has it.
   std::string input;
-  // The assistant's: each a JSON object with `name` and `arguments`.
-  std::vector<std::string> tool_calls;
+  // The assistant's.
+  std::vector<ToolCall> tool_calls;
+  std::string reasoning;
+  // A tool's: the call that it answers, if it says so.
+  std::string call_id;
   // Only the assistant's can be.
   bool trained = false;
 };
@@ -34,13 +45,13 @@ struct Record {
   bool first_piece = true;
   bool last_piece = true;
   std::vector<Turn> turns;
-  // JSON; empty if the conversation has none.
-  std::string tools;
+  // JSON objects, without white space between their tokens.
+  std::vector<std::string> tools;
 };
 
 // Where a record starts in its file.
 struct Place {
-  // From 1.
+  // From 1. In Parquet, the row.
   int64_t line;
   int64_t byte;
 };

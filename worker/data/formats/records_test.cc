@@ -15,14 +15,17 @@ using testing::HasSubstr;
 // A text as it is. A turn is its role's initial, in capitals if it is trained,
 // and what it holds.
 std::string Show(const Record& record) {
-  std::string shown = record.text + record.tools;
+  std::string shown = record.text + absl::StrJoin(record.tools, "");
+  const auto show_call = [](std::string* out, const ToolCall& call) {
+    absl::StrAppend(out, call.name, call.arguments, call.id);
+  };
   for (const Turn& turn : record.turns) {
-    absl::StrAppend(&shown,
-                    turn.trained
-                        ? "A"
-                        : std::string(1, "suat"[static_cast<int>(turn.role)]),
-                    "(", turn.content, turn.input.empty() ? "" : "+",
-                    turn.input, absl::StrJoin(turn.tool_calls, ""), ")");
+    absl::StrAppend(
+        &shown,
+        turn.trained ? "A"
+                     : std::string(1, "suat"[static_cast<int>(turn.role)]),
+        "(", turn.content, turn.input.empty() ? "" : "+", turn.input,
+        absl::StrJoin(turn.tool_calls, "", show_call), ")");
   }
   return shown;
 }
@@ -67,15 +70,34 @@ TEST(RecordsTest, KeepsInputsHistoriesToolsAndWeights) {
           "a.json",
           R"({"instruction": "q", "input": "i", "output": "r", "system": "s", "history": [["a", "b"]]})"),
       ElementsAre("s(s)u(a)A(b)u(q+i)A(r)"));
-  EXPECT_THAT(
-      Read("a.json", R"({"tools": [{"n": 1}], "messages": [
+  EXPECT_THAT(Read("a.json", R"({"tools": [{"n": 1}], "messages": [
       {"role": "assistant", "content": "hi", "weight": 0},
       {"role": "assistant", "content": null, "tool_calls":
           [{"id": "1", "function": {"name": "f", "arguments": "{\"x\": 1}"}}]},
       {"role": "tool", "content": "2"},
-      {"from": "function_call", "value": "{}"}, {"from": "observation", "value": "3"}]})"),
-      ElementsAre(
-          R"([{"n":1}]a(hi)A({"name": "f", "arguments": {"x": 1}})t(2)A({})t(3))"));
+      {"from": "function_call", "value": "[{\"name\": \"g\"}]"}, {"from": "observation", "value": "3"}]})"),
+              ElementsAre(R"({"n":1}a(hi)A(f{"x":1}1)t(2)A(g{})t(3))"));
+}
+
+TEST(RecordsTest, ReadsParquetAsPyArrowWritesIt) {
+  const std::string exchanges =
+      Unwrap(ReadFile("worker/data/formats/testdata/exchanges.parquet"));
+  EXPECT_THAT(Read("no-extension", exchanges),
+              ElementsAre("s(s)u(a)A(1.0)", "u(b\"\n)A(2.5)",
+                          "3: 'answer' is not text"));
+  const std::vector<std::string> chats =
+      Read("a.parquet",
+           Unwrap(ReadFile("worker/data/formats/testdata/chats.parquet")));
+  EXPECT_EQ(chats, std::vector<std::string>(70, R"(u(é)A(f{"x":1}g{})a(no))"));
+
+  v1::SourceSpec source;
+  source.mutable_columns()->set_text("body");
+  EXPECT_THAT(Read("a.parquet", exchanges, source),
+              ElementsAre(HasSubstr("a.parquet: 'body' is missing; the keys")));
+  for (size_t size = 0; size < exchanges.size(); size += 37) {
+    EXPECT_THAT(Read("a.parquet", exchanges.substr(0, size)),
+                ElementsAre(HasSubstr("a.parquet: not readable as Parquet")));
+  }
 }
 
 TEST(RecordsTest, EveryLayoutGivesTheSameRecords) {
@@ -187,7 +209,12 @@ TEST(RecordsTest, ABadRecordGivesItsLineAndReason) {
       {R"({"role": "assistant", "content": ""})", "is empty"},
       {R"({"role": "user", "content": [{"image_url": "a"}]})", "is not text"},
       {R"({"role": "gpt", "content": "a", "weight": 0.5})", "neither 0 nor 1"},
-      {R"({"role": "gpt", "tool_calls": [{}]})", "no name"}};
+      {R"({"role": "gpt", "tool_calls": [{}]})", "no name"},
+      {R"({"role": "user", "tool_calls": [{"name": "f"}]})",
+       "only the assistant"},
+      {R"({"role": "function_call", "value": "f 1"})", "call is not JSON"},
+      {R"({"role": "gpt", "tool_calls": {"name": "f", "arguments": "{x"}})",
+       "arguments are not JSON"}};
   for (const auto& [turn, fault] : turns) {
     EXPECT_THAT(Read("a.json", absl::StrCat(R"({"messages": [)", turn, "]}")),
                 ElementsAre(HasSubstr(fault)));
@@ -270,7 +297,7 @@ TEST_F(FilesTest, FoldersAndGlobsGiveTheirDataInOrder) {
   EXPECT_THAT(Unwrap(ListFiles(a)), ElementsAre(a));
   EXPECT_THAT(ListFiles(folder() / "*.csv").status(),
               FailsWith("no data file"));
-  EXPECT_THAT(CheckExtension("a.jsonl.GZ"), FailsWith(".GZ files"));
+  EXPECT_THAT(CheckExtension("a.TAR.gz"), FailsWith(".TAR files"));
 }
 
 }  // namespace

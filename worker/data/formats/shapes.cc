@@ -77,29 +77,69 @@ absl::StatusOr<Role> RoleNamed(std::string_view name) {
   return Failure("a turn has the unknown role '", name.substr(0, 40), "'");
 }
 
-// OpenAI has the arguments as JSON in a string.
-absl::StatusOr<std::string> ToolCallOf(dom::element call) {
-  if (call["function"].is_object()) call = call["function"].value_unsafe();
-  if (!call["name"].is_string()) return Failure("a tool call has no name");
-  std::string arguments = "{}";
-  if (dom::element given; !call["arguments"].get(given)) {
-    arguments = given.is_string() ? given.get_string().value_unsafe()
-                                  : simdjson::to_string(given);
+// A value that may be given as JSON in a string, as in a table's cell.
+class Unwrapped {
+ public:
+  explicit Unwrapped(dom::element given) : value_(given) {
+    std::string_view text;
+    if (given.get(text)) return;
+    if (parser_.allocate(text.size(), kMaxRecordDepth) ||
+        parser_.parse(text.data(), text.size()).get(*value_)) {
+      value_.reset();
+    }
   }
-  return absl::StrCat(R"({"name": )",
-                      simdjson::to_string(call["name"].value_unsafe()),
-                      R"(, "arguments": )", arguments, "}");
+
+  // None if the string is not JSON.
+  const std::optional<dom::element>& value() const { return value_; }
+
+  // A list's entries, or the value alone.
+  std::vector<dom::element> Entries() const {
+    dom::array list;
+    if (value_->get(list)) return {*value_};
+    std::vector<dom::element> entries;
+    for (const dom::element entry : list) entries.push_back(entry);
+    return entries;
+  }
+
+ private:
+  dom::parser parser_;
+  std::optional<dom::element> value_;
+};
+
+// Absent, or a blank string.
+bool IsNothing(const std::optional<dom::element>& value) {
+  std::string_view text;
+  return !value || (!value->get(text) && IsBlank(text));
 }
 
-absl::Status ReadToolCalls(dom::object message, Turn& turn) {
-  const auto calls = FindEither(message, "tool_calls", "function_call");
-  if (!calls) return absl::OkStatus();
-  dom::array several;
-  if (calls->get(several)) {
-    ASSIGN_OR_RETURN(turn.tool_calls.emplace_back(), ToolCallOf(*calls));
-    return absl::OkStatus();
+absl::StatusOr<ToolCall> ToolCallOf(dom::element value) {
+  dom::object object;
+  if (value.get(object)) return Failure("a tool call is not an object");
+  ToolCall call{.arguments = "{}"};
+  ASSIGN_OR_RETURN(call.id, TextOf(Find(object, "id"), "id"));
+  if (dom::object inner; !value["function"].get(inner)) object = inner;
+  ASSIGN_OR_RETURN(call.name, TextOf(Find(object, "name"), "name"));
+  if (call.name.empty()) return Failure("a tool call has no name");
+  const auto given = FindEither(object, "arguments", "parameters");
+  if (IsNothing(given)) return call;
+  const Unwrapped arguments(*given);
+  if (!arguments.value())
+    return Failure("a tool call's arguments are not JSON");
+  call.arguments = simdjson::to_string(*arguments.value());
+  return call;
+}
+
+absl::Status ReadToolCalls(const std::optional<dom::element>& given,
+                           Turn& turn) {
+  if (IsNothing(given)) return absl::OkStatus();
+  if (turn.role != Role::kAssistant) {
+    return given->is_array() && given->at(0).error()
+               ? absl::OkStatus()
+               : Failure("only the assistant can call a tool");
   }
-  for (const dom::element call : several) {
+  const Unwrapped calls(*given);
+  if (!calls.value()) return Failure("a tool call is not JSON");
+  for (const dom::element call : calls.Entries()) {
     ASSIGN_OR_RETURN(turn.tool_calls.emplace_back(), ToolCallOf(call));
   }
   return absl::OkStatus();
@@ -113,14 +153,22 @@ absl::StatusOr<Turn> TurnOf(dom::element value) {
   Turn turn{};
   ASSIGN_OR_RETURN(turn.role, RoleNamed(name));
   const auto content = FindEither(message, "content", "value");
-  ASSIGN_OR_RETURN(turn.content, TextOf(content, "content"));
-  RETURN_IF_ERROR(ReadToolCalls(message, turn));
+  if (SameKey(name, "function_call")) {
+    RETURN_IF_ERROR(ReadToolCalls(content, turn));
+  } else if (turn.role == Role::kTool && content && content->is_object()) {
+    turn.content = simdjson::to_string(*content);
+  } else {
+    ASSIGN_OR_RETURN(turn.content, TextOf(content, "content"));
+  }
+  RETURN_IF_ERROR(
+      ReadToolCalls(FindEither(message, "tool_calls", "function_call"), turn));
   if (!content && turn.tool_calls.empty()) {
     return Failure("a turn has no content; ", Describe(KeysOf(message)));
   }
-  if (SameKey(name, "function_call")) {
-    turn.tool_calls.push_back(std::exchange(turn.content, ""));
-  }
+  ASSIGN_OR_RETURN(turn.reasoning, TextOf(Find(message, "reasoning_content"),
+                                          "reasoning_content"));
+  ASSIGN_OR_RETURN(turn.call_id,
+                   TextOf(Find(message, "tool_call_id"), "tool_call_id"));
   double weight = 1;
   if (const auto given = Find(message, "weight");
       given && (given->get(weight) || (weight != 0 && weight != 1))) {
@@ -221,10 +269,15 @@ absl::Status AddSystemAndTools(dom::object object, Record& record) {
   if (!system.empty() && record.turns[0].role != Role::kSystem) {
     record.turns.insert(record.turns.begin(), {Role::kSystem, system});
   }
-  if (const auto tools = FindEither(object, "tools", "functions")) {
-    record.tools = tools->is_string() ? tools->get_string().value_unsafe()
-                                      : simdjson::to_string(*tools);
-    if (record.tools == "[]") record.tools.clear();
+  const auto given = FindEither(object, "tools", "functions");
+  if (IsNothing(given)) return absl::OkStatus();
+  constexpr char kFault[] = "'tools' is not a list of JSON objects";
+  const Unwrapped tools(*given);
+  if (!tools.value()) return Failure(kFault);
+  for (const dom::element entry : tools.Entries()) {
+    const Unwrapped tool(entry);
+    if (!tool.value() || !tool.value()->is_object()) return Failure(kFault);
+    record.tools.push_back(simdjson::to_string(*tool.value()));
   }
   return absl::OkStatus();
 }
@@ -290,10 +343,20 @@ absl::StatusOr<v1::Columns> ChooseColumns(
       Describe(keys), "; name the right ones under `columns`");
 }
 
+bool ReadsKey(const v1::Columns& columns, std::string_view key) {
+  const auto among = [&](std::initializer_list<std::string_view> keys) {
+    return std::ranges::any_of(keys, [&](std::string_view known) {
+      return !known.empty() && SameKey(key, known);
+    });
+  };
+  if (!columns.text().empty()) return among({columns.text()});
+  return among({columns.prompt(), columns.response(), columns.input(),
+                columns.messages(), "context", "history", "system", "tools",
+                "functions"});
+}
+
 struct RecordParser::Buffers {
   dom::parser record{kMaxRecordBytes};
-  // For turns that are JSON in a string, as in a table's cell.
-  dom::parser turns{kMaxRecordBytes};
 };
 
 RecordParser::RecordParser(v1::Columns columns)
@@ -324,16 +387,14 @@ absl::StatusOr<Record> RecordParser::Parse(std::string_view json) {
   if (const std::string& key = columns_.messages(); key.empty()) {
     RETURN_IF_ERROR(AddExchange(object, columns_, record));
   } else {
-    std::optional<dom::element> list = Find(object, key);
-    if (!list) return Missing(object, key);
-    if (std::string_view text;
-        !list->get(text) &&
-        buffers_->turns.parse(text.data(), text.size()).get(*list)) {
-      list.reset();
-    }
-    if (!IsTurns(list))
+    const std::optional<dom::element> given = Find(object, key);
+    if (!given) return Missing(object, key);
+    const Unwrapped list(*given);
+    if (!IsTurns(list.value())) {
       return Failure("'", key, "' is not a list of turns with roles");
-    RETURN_IF_ERROR(AddTurns(list->get_array().value_unsafe(), true, record));
+    }
+    RETURN_IF_ERROR(
+        AddTurns(list.value()->get_array().value_unsafe(), true, record));
   }
   RETURN_IF_ERROR(AddSystemAndTools(object, record));
   return record;

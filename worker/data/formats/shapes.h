@@ -16,6 +16,9 @@ namespace traind {
 absl::StatusOr<v1::Columns> ChooseColumns(const v1::Columns& given,
                                           const std::vector<std::string>& keys);
 
+// Whether a record's key can matter when these are the columns.
+bool ReadsKey(const v1::Columns& columns, std::string_view key);
+
 // Turns JSON objects into records. Letter case and spaces around keys and roles
 // do not matter. A fault's message holds no more of the record than its keys
 // and roles, so equal causes give equal messages.

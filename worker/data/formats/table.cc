@@ -19,16 +19,10 @@ constexpr int kRowsBeforeHeader = 20;
 using Cells = std::vector<std::string>;
 
 // Reads RFC 4180 rows. A copy reads on from the same place.
-class RowReader {
+class RowReader : public Cursor {
  public:
   RowReader(std::string_view contents, char delimiter)
-      : contents_(contents),
-        rest_(contents),
-        delimiter_(delimiter),
-        line_end_(LineEndOf(contents)) {}
-
-  bool done() const { return rest_.empty(); }
-  Place place() const { return {line_, rest_.data() - contents_.data()}; }
+      : Cursor(contents), delimiter_(delimiter) {}
 
   // Blank cells at the row's end are left out.
   absl::StatusOr<Cells> Next() {
@@ -57,13 +51,6 @@ class RowReader {
   size_t width() const { return width_; }
 
  private:
-  std::string_view Take(size_t size) {
-    const std::string_view taken = rest_.substr(0, size);
-    line_ += std::ranges::count(taken, line_end_);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
   // Up to the next delimiter or line end.
   size_t BareSize(size_t from) const {
     const char stops[] = {delimiter_, line_end_};
@@ -114,11 +101,7 @@ class RowReader {
     return std::string(cell);
   }
 
-  std::string_view contents_;
-  std::string_view rest_;
   char delimiter_;
-  char line_end_;
-  int64_t line_ = 1;
   size_t width_ = 0;
   bool spaced_ = false;
 };

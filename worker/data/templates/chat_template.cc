@@ -1,0 +1,234 @@
+#include "worker/data/templates/chat_template.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "common/spec/spec.h"
+#include "worker/data/templates/jinja_text.h"
+#include "worker/data/templates/recognition.h"
+
+namespace traind {
+namespace {
+
+constexpr char kRoles[] = "roles";
+constexpr int kAssistant = static_cast<int>(Turn::Role::kAssistant);
+
+// A style's form, and the special tokens that go with it.
+struct Recipe {
+  std::unique_ptr<ChatForm> form;
+  // Empty for the model's end token.
+  std::string stop;
+  // Precedes the text. Absent, the tokenizer's own start tokens do.
+  std::optional<std::string> start;
+  std::vector<std::string> others;
+};
+
+AffixOptions Plain() {
+  return {.roles = {{{"", "\n"}, {"", "\n"}, {"", ""}, {"", "\n"}}}};
+}
+
+// The form of Stanford's Alpaca.
+AffixOptions Alpaca() {
+  constexpr char kTask[] = "Below is an instruction that describes a task";
+  constexpr char kRequest[] =
+      ". Write a response that appropriately completes the request.";
+  return {.roles = {{{"", "\n\n"},
+                     {"### Instruction:\n", "\n\n"},
+                     {"### Response:\n", ""},
+                     {"### Input:\n", "\n\n"}}},
+          .before_input = "\n\n### Input:\n",
+          .default_system = {
+              absl::StrCat(kTask, kRequest),
+              absl::StrCat(
+                  kTask, ", paired with an input that provides further context",
+                  kRequest)}};
+}
+
+// Each turn is OPEN, its role, CLOSE, its text, STOP and AFTER.
+AffixOptions Headed(std::string_view open, std::string_view close,
+                    std::string_view stop, std::string_view after) {
+  constexpr const char* kNames[] = {"system", "user", "assistant", "tool"};
+  AffixOptions options;
+  for (int role = 0; role < 4; ++role) {
+    options.roles[role] = {absl::StrCat(open, kNames[role], close),
+                           absl::StrCat(role == kAssistant ? "" : stop, after)};
+  }
+  return options;
+}
+
+// All but the assistant speak between [INST] tags.
+AffixOptions Instructed(std::string_view before_tag, std::string before_answer,
+                        Affixes system) {
+  const Affixes asked = {absl::StrCat(before_tag, "[INST] "), " [/INST]"};
+  return {.roles = {{asked, asked, {std::move(before_answer), ""}, asked}},
+          .merged_system = std::move(system)};
+}
+
+Recipe MistralRecipe(const std::string& variant) {
+  if (variant == "v0.3" || variant == "nemo") {
+    return {MistralToolsForm(variant == "v0.3"), "</s>", "<s>", {"[INST]"}};
+  }
+  const char* gap = variant == "unspaced" ? "" : " ";
+  return {AffixForm(Instructed(gap, gap, {"", "\n\n"})), "</s>", "<s>"};
+}
+
+Recipe RolesRecipe(const Style& style, const Tokenizer& tokenizer) {
+  AffixOptions options{.roles = style.roles};
+  std::string& suffix = options.roles[kAssistant].suffix;
+  const std::string_view found = tokenizer.FirstAddedToken(suffix);
+  const std::string stop(found);
+  const size_t at = stop.empty() ? suffix.size() : found.data() - suffix.data();
+  options.before_stop = suffix.substr(0, at);
+  suffix.erase(0, at + stop.size());
+  return {AffixForm(std::move(options)), stop};
+}
+
+Recipe RecipeFor(const Style& style, const Tokenizer& tokenizer) {
+  const std::string& name = style.name;
+  if (name == kRoles) return RolesRecipe(style, tokenizer);
+  if (name == "alpaca") return {AffixForm(Alpaca())};
+  if (name == "mistral") return MistralRecipe(style.variant);
+  if (name == "chatml") {
+    AffixOptions options = Headed("<|im_start|>", "\n", "<|im_end|>", "\n");
+    options.default_system.fill(style.default_system);
+    return {AffixForm(options), "<|im_end|>", "", {"<|im_start|>"}};
+  }
+  if (name.starts_with("qwen")) {
+    return {QwenForm(style), "<|im_end|>", "", {"<|im_start|>"}};
+  }
+  if (name == "llama2") {
+    AffixOptions options =
+        Instructed("<s>", " ", {"<<SYS>>\n", "\n<</SYS>>\n\n"});
+    options.before_stop = " ";
+    options.trim = true;
+    return {AffixForm(options), "</s>", "", {"<s>"}};
+  }
+  if (name.starts_with("llama3")) {
+    AffixOptions options = Headed("<|start_header_id|>",
+                                  "<|end_header_id|>\n\n", "<|eot_id|>", "");
+    options.trim = true;
+    return {name == "llama3" ? AffixForm(options) : Llama31Form(),
+            "<|eot_id|>",
+            "<|begin_of_text|>",
+            {"<|start_header_id|>", "<|end_header_id|>"}};
+  }
+  return {AffixForm(Plain())};
+}
+
+// Whether a text that follows a start token lacks the space that the tokenizer
+// would put before it alone.
+absl::StatusOr<bool> LosesSpaceAfterToken(const Tokenizer& tokenizer) {
+  WordCache cache;
+  std::vector<int32_t> alone, after_token;
+  RETURN_IF_ERROR(
+      tokenizer.Encode("a", Tokenizer::After::kNothing, cache, alone));
+  RETURN_IF_ERROR(
+      tokenizer.Encode("a", Tokenizer::After::kAddedToken, cache, after_token));
+  return alone != after_token;
+}
+
+absl::StatusOr<ChatTemplate> Build(const Style& style,
+                                   const ModelTokenizer& model) {
+  const Tokenizer& tokenizer = model.tokenizer;
+  Recipe recipe = RecipeFor(style, tokenizer);
+  std::vector<std::string> lacking = {recipe.start.value_or(""), recipe.stop};
+  lacking.insert(lacking.end(), recipe.others.begin(), recipe.others.end());
+  std::erase_if(lacking, [&](const std::string& token) {
+    return tokenizer.FirstAddedToken(token) == token;
+  });
+  if (!lacking.empty()) {
+    return BadSpec("the ", style.name, " template needs ",
+                   absl::StrJoin(lacking, " and "),
+                   ", which the tokenizer lacks; set `template: plain`, or "
+                   "describe the turns under `roles`");
+  }
+  ChatTemplate built{.name = style.name == kRoles ? "" : style.name,
+                     .form = std::move(recipe.form),
+                     .start = recipe.start.value_or(""),
+                     .stop_token = recipe.stop.empty()
+                                       ? model.end_token
+                                       : *tokenizer.Find(recipe.stop)};
+  if (!recipe.start) built.start_ids = tokenizer.start_ids();
+  ASSIGN_OR_RETURN(const bool loses_space, LosesSpaceAfterToken(tokenizer));
+  if (loses_space && !built.start_ids.empty()) built.start = " ";
+  built.jinja = absl::StrCat(
+      StyleComment(style),
+      JinjaSet("stop", tokenizer.Decode({&built.stop_token, 1})), "{{- ",
+      Quote(tokenizer.Decode(built.start_ids) + built.start), " }}\n",
+      built.form->Jinja());
+  return built;
+}
+
+// One of ours counts only if nobody has edited it.
+std::optional<Style> StyleOfModel(const ModelTokenizer& model) {
+  const std::optional<Style> claimed = ReadStyleComment(model.chat_template);
+  if (!claimed) return RecogniseTemplate(model.chat_template);
+  const absl::StatusOr<ChatTemplate> rebuilt = Build(*claimed, model);
+  const bool same =
+      rebuilt.ok() && FingerprintOf(rebuilt->jinja).digest ==
+                          FingerprintOf(model.chat_template).digest;
+  return same ? claimed : std::nullopt;
+}
+
+Style StyleOfRoles(const v1::Roles& roles) {
+  Style style{.name = kRoles, .roles = Plain().roles};
+  const auto take = [&](Turn::Role role, bool given,
+                        const v1::Roles::Affixes& affixes) {
+    if (!given) return;
+    style.roles[static_cast<int>(role)] = {affixes.prefix(), affixes.suffix()};
+  };
+  take(Turn::Role::kSystem, roles.has_system(), roles.system());
+  take(Turn::Role::kUser, roles.has_user(), roles.user());
+  take(Turn::Role::kAssistant, roles.has_assistant(), roles.assistant());
+  take(Turn::Role::kTool, roles.has_tool(), roles.tool());
+  return style;
+}
+
+Style UsualStyle(const std::string& name, const Tokenizer& tokenizer) {
+  Style style{.name = name};
+  if (name == "qwen2.5") {
+    style.default_system =
+        "You are Qwen, created by Alibaba Cloud. You are a helpful assistant.";
+  }
+  if (name == "mistral" && tokenizer.Find("[TOOL_CALLS]")) {
+    // NeMo's tokenizer is byte-level, and has no sign for a space.
+    style.variant = tokenizer.Find(kMetaspace) ? "v0.3" : "nemo";
+  }
+  return style;
+}
+
+absl::Status Unrecognised(std::string_view jinja) {
+  const std::string_view nearest = NearestTemplate(jinja);
+  return BadSpec(
+      "the model's chat template (",
+      absl::Hex(FingerprintOf(jinja).digest, absl::kZeroPad8),
+      ") is not recognised",
+      nearest.empty() ? "" : absl::StrCat(", though it resembles ", nearest),
+      "; set `template` to one of ", absl::StrJoin(TemplateNames(), ", "),
+      ", or describe the turns under `roles`");
+}
+
+}  // namespace
+
+absl::StatusOr<ChatTemplate> ChooseTemplate(const v1::SourceSpec& source,
+                                            const ModelTokenizer& model) {
+  const std::optional<Style> own = StyleOfModel(model);
+  const std::string& name = source.template_();
+  Style style{.name = "plain"};
+  if (source.has_roles()) {
+    style = StyleOfRoles(source.roles());
+  } else if (own && (name.empty() || name == own->name)) {
+    style = *own;
+  } else if (!name.empty()) {
+    style = UsualStyle(name, model.tokenizer);
+  } else if (!model.chat_template.empty()) {
+    return Unrecognised(model.chat_template);
+  }
+  ASSIGN_OR_RETURN(ChatTemplate chosen, Build(style, model));
+  if (style == own) chosen.jinja = model.chat_template;
+  return chosen;
+}
+
+}  // namespace traind

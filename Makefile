@@ -34,7 +34,8 @@ format:
 	@tools/lint.sh --fix
 
 bench: build
-	@tools/bazelw build //bench:optimizer_step //bench:dense_planning
+	@tools/bazelw build //bench:optimizer_step //bench:dense_planning //bench:service
+	@bazel-bin/bench/service bin/traind examples/from_scratch.yaml
 	@bazel-bin/bench/dense_planning
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl

@@ -18,3 +18,15 @@ cc_binary(
         "@packages//:absl",
     ],
 )
+
+cc_binary(
+    name = "service",
+    srcs = ["service.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//client",
+        "//client:local_coordinator",
+        "//common/spec",
+        "//server/store",
+    ],
+)

@@ -3,18 +3,24 @@ load("//tools/bazel:rules.bzl", "traind_test")
 
 package(default_visibility = [
     "//:__pkg__",
+    "//bench:__pkg__",
     "//tests:__pkg__",
 ])
 
 cc_library(
     name = "client",
-    srcs = ["client.cc"],
+    srcs = [
+        "client.cc",
+        "connection.h",
+        "transfer.cc",
+    ],
     hdrs = ["client.h"],
     visibility = ["//visibility:public"],
     deps = [
         "//common:endpoint",
-        "//common:job_state",
+        "//common:folders",
         "//common:rpc",
+        "//common:sha256",
         "//common:status",
         "//common:text",
         "//proto:job",
@@ -38,9 +44,10 @@ cc_library(
     srcs = ["display.cc"],
     hdrs = ["display.h"],
     deps = [
+        "//common:job_state",
         "//common:output_folder",
         "//common:text",
-        "//proto:job",
+        "//proto:job_service",
     ],
 )
 
@@ -50,6 +57,9 @@ cc_library(
         "commands.cc",
         "interrupts.cc",
         "interrupts.h",
+        "remote_files.cc",
+        "remote_files.h",
+        "submission.cc",
     ],
     hdrs = ["commands.h"],
     deps = [
@@ -57,6 +67,7 @@ cc_library(
         ":display",
         ":local_coordinator",
         "//common:hardware",
+        "//common:path_rules",
         "//common:proto_json",
         "//common:status",
         "//common/spec",
@@ -65,7 +76,10 @@ cc_library(
 
 cc_binary(
     name = "trainctl",
-    srcs = ["main.cc"],
+    srcs = [
+        "completion.h",
+        "main.cc",
+    ],
     copts = ["-O0"],
     deps = [
         ":commands",

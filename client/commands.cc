@@ -2,60 +2,21 @@
 
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <future>
 #include <iostream>
 #include <memory>
-
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
-#include "client/client.h"
 #include "client/display.h"
-#include "client/interrupts.h"
-#include "client/local_coordinator.h"
-#include "common/hardware.h"
+#include "client/remote_files.h"
 #include "common/proto_json.h"
-#include "common/spec/spec.h"
+#include "common/text.h"
 
 namespace traind {
 namespace {
-
-absl::StatusOr<Endpoint> ConfiguredEndpoint(const Invocation& invocation) {
-  if (invocation.config.empty()) {
-    return BadSpec(
-        "no coordinator is configured; give its client.yaml with --config or "
-        "TRAIND_CONFIG, or use `trainctl run`, which needs none");
-  }
-  return ReadEndpoint(invocation.config);
-}
-
-std::string AbsoluteOrEmpty(const std::string& path) {
-  if (path.empty()) return path;
-  return std::filesystem::absolute(path);
-}
-
-// runs/NAME-TIME
-std::string DefaultOutputDir(std::string name) {
-  std::ranges::replace_if(
-      name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
-  return absl::StrCat(
-      "runs/", name,
-      absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
-}
 
 int StderrColumns() {
   winsize size{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
   return size.ws_col > 0 ? size.ws_col : 80;
-}
-
-absl::StatusOr<v1::Job> ShowProgress(const Client& client,
-                                     const std::string& id) {
-  ProgressDisplay display(std::cerr, StderrColumns);
-  return client.Watch(id,
-                      [&](const v1::JobEvent& event) { display.Show(event); });
 }
 
 absl::Status ResultOf(const v1::Job& job) {
@@ -66,7 +27,52 @@ absl::Status ResultOf(const v1::Job& job) {
                                                        : Failure(job.message());
 }
 
-// For a job in a final state.
+absl::Status PrintJob(const absl::StatusOr<v1::Job>& job, bool json) {
+  if (job.ok()) std::cout << (json ? ToJson(*job) + "\n" : FormatJob(*job));
+  return job.status();
+}
+
+// For a command whose result is one value.
+absl::Status PrintDone(const Invocation& invocation, const std::string& key,
+                       const std::string& value, std::string_view verb) {
+  google::protobuf::Struct result;
+  (*result.mutable_fields())[key].set_string_value(Printable(value));
+  std::cout << (invocation.json ? ToJson(result)
+                                : Printable(absl::StrCat(verb, " ", value)))
+            << "\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Client>> Connect(const Invocation& invocation) {
+  if (invocation.config.empty()) {
+    return BadSpec(
+        "no coordinator is configured; give its client.yaml with --config or "
+        "TRAIND_CONFIG, or use `trainctl run`, which needs none");
+  }
+  ASSIGN_OR_RETURN(const Endpoint endpoint, ReadEndpoint(invocation.config));
+  Client::Options options;
+  if (!absl::ParseDuration(invocation.retry_for, &options.retry_for)) {
+    return BadSpec("--retry-for: expected a time such as 30s or 10m");
+  }
+  options.on_lost = [limit = invocation.retry_for](const absl::Status&) {
+    std::cerr << "The coordinator is out of reach; trying again for " + limit +
+                     "\n";
+  };
+  return std::make_unique<Client>(endpoint, std::move(options));
+}
+
+absl::StatusOr<v1::Job> ShowProgress(const Client& client,
+                                     const std::string& id, bool until_paused) {
+  ProgressDisplay display(std::cerr, StderrColumns);
+  v1::WatchJobRequest request;
+  request.set_id(id);
+  request.set_until_paused(until_paused);
+  return client.Watch(request,
+                      [&](const v1::JobEvent& event) { display.Show(event); });
+}
+
 absl::Status PrintResult(const v1::Job& job, bool json) {
   if (json) {
     std::cout << ToJson(job) << "\n";
@@ -76,64 +82,8 @@ absl::Status PrintResult(const v1::Job& job, bool json) {
   return ResultOf(job);
 }
 
-absl::Status PrintJob(const absl::StatusOr<v1::Job>& job, bool json) {
-  if (job.ok()) std::cout << (json ? ToJson(*job) + "\n" : FormatJob(*job));
-  return job.status();
-}
-
-}  // namespace
-
-absl::Status RunCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(v1::JobSpec spec,
-                   LoadSpec(invocation.spec, invocation.overrides));
-  HoldInterrupts();
-
-  std::string output_dir = invocation.output_dir;
-  std::unique_ptr<TemporaryFolder> state;
-  std::unique_ptr<LocalCoordinator> coordinator;
-  if (invocation.config.empty()) {
-    RETURN_IF_ERROR(SettleResources(CountGpus(), spec));
-    if (output_dir.empty()) output_dir = DefaultOutputDir(spec.name());
-    ASSIGN_OR_RETURN(const Path binary, SiblingBinary("traind"));
-    ASSIGN_OR_RETURN(state, TemporaryFolder::Create());
-    ASSIGN_OR_RETURN(coordinator,
-                     LocalCoordinator::Start(binary, state->path(),
-                                             spec.resources().ranks()));
-  }
-  ASSIGN_OR_RETURN(
-      const Endpoint endpoint,
-      coordinator ? coordinator->endpoint() : ConfiguredEndpoint(invocation));
-  const Client client(endpoint);
-  std::promise<std::string> submitted;
-  const InterruptWatcher watcher(
-      // The watch will report a lost coordinator, or a job that ended first.
-      [&client, id = submitted.get_future().share()] {
-        if (!id.get().empty()) client.Cancel(id.get()).IgnoreError();
-      },
-      [&state] { state.reset(); });
-  const absl::StatusOr<v1::Job> accepted =
-      client.Submit(spec, AbsoluteOrEmpty(output_dir));
-  submitted.set_value(accepted.ok() ? accepted->id() : "");
-  ASSIGN_OR_RETURN(v1::Job job, accepted);
-  if (!coordinator) std::cerr << "Submitted job " << job.id() << "\n";
-  ASSIGN_OR_RETURN(job, ShowProgress(client, job.id()));
-  return PrintResult(job, invocation.json);
-}
-
-absl::Status SubmitCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const v1::JobSpec spec,
-                   LoadSpec(invocation.spec, invocation.overrides));
-  ASSIGN_OR_RETURN(const Endpoint endpoint, ConfiguredEndpoint(invocation));
-  ASSIGN_OR_RETURN(
-      const v1::Job job,
-      Client(endpoint).Submit(spec, AbsoluteOrEmpty(invocation.output_dir)));
-  std::cout << (invocation.json ? ToJson(job) : job.id()) << "\n";
-  return absl::OkStatus();
-}
-
-absl::Status ListCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const Endpoint endpoint, ConfiguredEndpoint(invocation));
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, Client(endpoint).List());
+absl::Status ListCommand(const Invocation& invocation, const Client& client) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.List());
   if (invocation.json) {
     const auto as_json = [](std::string* out, const v1::Job& job) {
       *out += ToJson(job);
@@ -145,16 +95,14 @@ absl::Status ListCommand(const Invocation& invocation) {
   return absl::OkStatus();
 }
 
-absl::Status GetCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const Endpoint endpoint, ConfiguredEndpoint(invocation));
-  return PrintJob(Client(endpoint).Get(invocation.job), invocation.json);
+absl::Status GetCommand(const Invocation& invocation, const Client& client) {
+  return PrintJob(client.Get(invocation.job), invocation.json);
 }
 
-absl::Status WatchCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const Endpoint endpoint, ConfiguredEndpoint(invocation));
-  const Client client(endpoint);
+absl::Status WatchCommand(const Invocation& invocation, const Client& client) {
   if (!invocation.json) {
-    ASSIGN_OR_RETURN(const v1::Job job, ShowProgress(client, invocation.job));
+    ASSIGN_OR_RETURN(const v1::Job job, ShowProgress(client, invocation.job,
+                                                     /*until_paused=*/false));
     return PrintResult(job, /*json=*/false);
   }
   const auto print = [](const v1::JobEvent& event) {
@@ -164,21 +112,101 @@ absl::Status WatchCommand(const Invocation& invocation) {
   return ResultOf(job);
 }
 
-absl::Status WaitCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const Endpoint endpoint, ConfiguredEndpoint(invocation));
-  ASSIGN_OR_RETURN(
-      const v1::Job job,
-      Client(endpoint).Watch(invocation.job, [](const v1::JobEvent&) {}));
+absl::Status WaitCommand(const Invocation& invocation, const Client& client) {
+  ASSIGN_OR_RETURN(const v1::Job job, client.Wait(invocation.job));
   return PrintResult(job, invocation.json);
 }
 
-absl::Status CancelCommand(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const Endpoint endpoint, ConfiguredEndpoint(invocation));
-  const Client client(endpoint);
+absl::Status LogsCommand(const Invocation& invocation, const Client& client) {
+  v1::ReadLogsRequest request;
+  request.set_id(invocation.job);
+  if (invocation.attempt) request.set_attempt(*invocation.attempt);
+  if (invocation.rank) request.set_rank(*invocation.rank);
+  const bool one_log = invocation.attempt && invocation.rank;
+  return client.ReadLogs(
+      request, invocation.follow, [&](const v1::LogChunk& chunk) {
+        std::cout << (invocation.json ? ToJson(chunk) + "\n"
+                                      : FormatLog(chunk, /*label=*/!one_log))
+                  << std::flush;
+      });
+}
+
+absl::Status MetricsCommand(const Invocation& invocation,
+                            const Client& client) {
+  bool first = true;
+  return client.ReadMetrics(
+      invocation.job, invocation.points, [&](const v1::StepMetrics& step) {
+        std::cout << (invocation.json
+                          ? ToJson(step) + "\n"
+                          : FormatStep(
+                                step, /*heading=*/std::exchange(first, false)));
+      });
+}
+
+// This and the next return only when the ranks are gone, and their devices
+// free.
+absl::Status PauseCommand(const Invocation& invocation, const Client& client) {
+  RETURN_IF_ERROR(client.Pause(invocation.job).status());
+  ASSIGN_OR_RETURN(const v1::Job job,
+                   client.Wait(invocation.job, /*until_paused=*/true));
+  RETURN_IF_ERROR(PrintJob(job, invocation.json));
+  return job.state() == v1::Job::PAUSED ? absl::OkStatus() : ResultOf(job);
+}
+
+absl::Status CancelCommand(const Invocation& invocation, const Client& client) {
   RETURN_IF_ERROR(client.Cancel(invocation.job).status());
-  // Returns only when the ranks are gone, so that their devices are free.
-  return PrintJob(client.Watch(invocation.job, [](const v1::JobEvent&) {}),
+  return PrintJob(client.Wait(invocation.job), invocation.json);
+}
+
+absl::Status ResumeCommand(const Invocation& invocation, const Client& client) {
+  return PrintJob(client.Resume(invocation.job, invocation.ranks),
                   invocation.json);
+}
+
+absl::Status DeleteCommand(const Invocation& invocation, const Client& client) {
+  RETURN_IF_ERROR(client.Delete(invocation.job));
+  return PrintDone(invocation, "id", invocation.job, "Deleted job");
+}
+
+absl::Status DownloadCommand(const Invocation& invocation,
+                             const Client& client) {
+  ASSIGN_OR_RETURN(const v1::Job job, client.Get(invocation.job));
+  const Path folder = std::filesystem::absolute(
+      invocation.output_dir.empty() ? invocation.job : invocation.output_dir);
+  RETURN_IF_ERROR(
+      Mirror(folder).Fetch(client, job, invocation.with_checkpoints));
+  return PrintDone(invocation, "output_dir", folder, "Downloaded to");
+}
+
+absl::Status AddUserCommand(const Invocation& invocation,
+                            const Client& client) {
+  const Path file = invocation.user_file.empty() ? invocation.user + ".yaml"
+                                                 : invocation.user_file;
+  if (Exists(file))
+    return BadSpec(file.string(), " exists; choose another with --file");
+  ASSIGN_OR_RETURN(Endpoint endpoint, ReadEndpoint(invocation.config));
+  ASSIGN_OR_RETURN(endpoint.token, client.CreateUser(invocation.user));
+  if (absl::Status written = WriteEndpoint(file, endpoint); !written.ok()) {
+    // Nobody would have the token.
+    client.DeleteUser(invocation.user).IgnoreError();
+    return written;
+  }
+  return PrintDone(invocation, "file", file, "The user's --config is");
+}
+
+absl::Status ListUsersCommand(const Invocation& invocation,
+                              const Client& client) {
+  ASSIGN_OR_RETURN(const v1::ListUsersResponse users, client.ListUsers());
+  std::cout << (invocation.json ? ToJson(users)
+                                : Printable(absl::StrJoin(users.names(), "\n")))
+            << "\n";
+  return absl::OkStatus();
+}
+
+absl::Status RemoveUserCommand(const Invocation& invocation,
+                               const Client& client) {
+  RETURN_IF_ERROR(client.DeleteUser(invocation.user));
+  return PrintDone(invocation, "name", invocation.user, "Removed user");
 }
 
 }  // namespace traind

@@ -3,9 +3,10 @@
 #ifndef CLIENT_COMMANDS_H_
 #define CLIENT_COMMANDS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
-
+#include "client/client.h"
 #include "common/status.h"
 
 namespace traind {
@@ -13,22 +14,55 @@ namespace traind {
 struct Invocation {
   // A client.yaml; empty if none is configured.
   std::string config;
+  std::string retry_for;
   bool json = false;
-  // For `run` and `submit`.
+
   std::string spec;
   std::vector<std::string> overrides;
+  std::string request_id;
+  bool validate_only = false;
   std::string output_dir;
-  // For the commands on one job.
+
   std::string job;
+  int ranks = 0;
+  int points = 0;
+  std::optional<int> attempt, rank;
+  bool follow = false;
+  bool with_checkpoints = false;
+
+  std::string user;
+  std::string user_file;
 };
 
+// These two are in submission.cc.
 absl::Status RunCommand(const Invocation& invocation);
-absl::Status SubmitCommand(const Invocation& invocation);
-absl::Status ListCommand(const Invocation& invocation);
-absl::Status GetCommand(const Invocation& invocation);
-absl::Status WatchCommand(const Invocation& invocation);
-absl::Status WaitCommand(const Invocation& invocation);
-absl::Status CancelCommand(const Invocation& invocation);
+absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
+
+absl::Status ListCommand(const Invocation& invocation, const Client& client);
+absl::Status GetCommand(const Invocation& invocation, const Client& client);
+absl::Status WatchCommand(const Invocation& invocation, const Client& client);
+absl::Status WaitCommand(const Invocation& invocation, const Client& client);
+absl::Status LogsCommand(const Invocation& invocation, const Client& client);
+absl::Status MetricsCommand(const Invocation& invocation, const Client& client);
+absl::Status PauseCommand(const Invocation& invocation, const Client& client);
+absl::Status ResumeCommand(const Invocation& invocation, const Client& client);
+absl::Status CancelCommand(const Invocation& invocation, const Client& client);
+absl::Status DeleteCommand(const Invocation& invocation, const Client& client);
+absl::Status DownloadCommand(const Invocation& invocation,
+                             const Client& client);
+absl::Status AddUserCommand(const Invocation& invocation, const Client& client);
+absl::Status ListUsersCommand(const Invocation& invocation,
+                              const Client& client);
+absl::Status RemoveUserCommand(const Invocation& invocation,
+                               const Client& client);
+
+// To the configured coordinator.
+absl::StatusOr<std::unique_ptr<Client>> Connect(const Invocation& invocation);
+
+absl::StatusOr<v1::Job> ShowProgress(const Client& client,
+                                     const std::string& id, bool until_paused);
+// For a job at rest.
+absl::Status PrintResult(const v1::Job& job, bool json);
 
 }  // namespace traind
 

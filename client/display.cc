@@ -8,6 +8,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/job_state.h"
 #include "common/output_folder.h"
 #include "common/text.h"
 
@@ -32,6 +35,19 @@ std::string FormatSteps(const v1::Job& job) {
   return absl::StrCat(job.step(), "/", job.total_steps());
 }
 
+std::string FormatLoss(const v1::Job& job) {
+  return job.step() == 0 ? "-" : absl::StrFormat("%.4f", job.loss());
+}
+
+std::string FormatResumption(const v1::Resumption& resumed) {
+  std::string line = resumed.step() == 0
+                         ? "Started again from the beginning"
+                         : absl::StrCat("Resumed after step ", resumed.step());
+  if (resumed.previous_step() <= resumed.step()) return line;
+  return absl::StrCat(line, "; the metrics of steps ", resumed.step() + 1,
+                      " to ", resumed.previous_step(), " are taken back");
+}
+
 std::string FormatPacking(const v1::Summary& summary) {
   std::string line = absl::StrFormat("ratio %.4g", summary.packing_ratio());
   if (!summary.rank_ratios().empty()) {
@@ -47,21 +63,30 @@ std::string FormatPacking(const v1::Summary& summary) {
 void ProgressDisplay::Show(const v1::JobEvent& event) {
   if (event.has_total_steps()) total_steps_ = event.total_steps();
   if (event.has_metrics()) ShowStep(event.metrics());
-  if (event.has_log()) {
-    EndBar();
-    out_ << Printable(event.log()) + "\n";
+  if (event.has_log()) ShowLine(event.log());
+  if (event.has_resumed()) ShowLine(FormatResumption(event.resumed()));
+  const v1::Job& job = event.job();
+  // The end of the watch gives the last word.
+  if (!job.message().empty() && !IsFinal(job.state())) {
+    ShowLine(
+        absl::StrCat(v1::Job::State_Name(job.state()), ": ", job.message()));
   }
 }
 
+void ProgressDisplay::ShowLine(const std::string& line) {
+  EndBar();
+  out_ << Printable(line) + "\n";
+}
+
 void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
-  const double weight = std::max(0.1, 1.0 / step.step());
+  const double weight = std::max(0.1, 1.0 / ++steps_seen_);
   step_seconds_ = std::lerp(step_seconds_, step.step_seconds(), weight);
   step_tokens_ = std::lerp(step_tokens_, 1.0 * step.tokens(), weight);
   seconds_unshown_ += step.step_seconds();
   const int columns = columns_();
   const double interval =
       columns > 0 ? kSecondsBetweenBars : kSecondsBetweenLines;
-  if (step.step() > 1 && step.step() < total_steps_ &&
+  if (steps_seen_ > 1 && step.step() < total_steps_ &&
       seconds_unshown_ < interval) {
     return;
   }
@@ -136,22 +161,62 @@ std::string FormatSummary(const v1::Job& job) {
 std::string FormatJob(const v1::Job& job) {
   Table table = {{"Id", job.id()},
                  {"Name", job.name()},
+                 {"Owner", job.owner()},
                  {"State", v1::Job::State_Name(job.state())},
-                 {"Step", FormatSteps(job)},
-                 {"Output", job.output_dir()}};
-  if (!job.message().empty()) table.push_back({"Message", job.message()});
+                 {"Step", FormatSteps(job)}};
+  const auto add = [&](bool shown, const char* label,
+                       const std::string& value) {
+    if (shown) table.push_back({label, value});
+  };
+  add(job.step() > 0, "Loss", FormatLoss(job));
+  add(job.eta_seconds() > 0, "Time left", FormatSeconds(job.eta_seconds()));
+  add(job.checkpoint_step() > 0, "Checkpoint",
+      absl::StrCat("step ", job.checkpoint_step()));
+  add(job.restarts() > 0, "Restarts",
+      absl::StrCat(job.restarts(), "; the last failure: ", job.last_failure()));
+  add(true, "Output", job.output_dir());
+  add(!job.message().empty(), "Message", job.message());
   return Printable(FormatTable(table)) +
          (job.has_summary() ? "\n" + FormatSummary(job) : "");
 }
 
 std::string FormatJobs(const std::vector<v1::Job>& jobs) {
-  Table table = {{"ID", "STATE", "STEP", "NAME"}};
+  Table table = {{"ID", "STATE", "STEP", "LOSS", "LEFT", "RANKS", "PRIORITY",
+                  "OWNER", "NAME"}};
   for (const v1::Job& job : jobs) {
-    table.push_back({job.id(), v1::Job::State_Name(job.state()),
-                     FormatSteps(job),
-                     absl::StrReplaceAll(job.name(), {{"\n", " "}})});
+    table.push_back(
+        {job.id(), v1::Job::State_Name(job.state()), FormatSteps(job),
+         FormatLoss(job),
+         job.eta_seconds() > 0 ? FormatSeconds(job.eta_seconds()) : "-",
+         absl::StrCat(job.spec().resources().ranks()),
+         absl::StrCat(job.spec().priority()), job.owner(),
+         absl::StrReplaceAll(job.name(), {{"\n", " "}})});
   }
   return Printable(FormatTable(table));
+}
+
+std::string FormatStep(const v1::StepMetrics& step, bool heading) {
+  return absl::StrFormat("%s%9d %9.4f %10.3e %10.4g %8d %9d %9.3f%s\n",
+                         heading ? "     STEP      LOSS       RATE  GRAD NORM  "
+                                   "SAMPLES    TOKENS   SECONDS\n"
+                                 : "",
+                         step.step(), step.loss(), step.learning_rate(),
+                         step.grad_norm(), step.samples(), step.tokens(),
+                         step.step_seconds(),
+                         step.skipped() ? "  skipped" : "");
+}
+
+std::string FormatLog(const v1::LogChunk& chunk, bool label) {
+  const std::string prefix =
+      label ? absl::StrFormat("[attempt %d, rank %d] ", chunk.attempt(),
+                              chunk.rank())
+            : "";
+  std::string text;
+  for (const std::string_view line :
+       absl::StrSplit(absl::StripSuffix(chunk.text(), "\n"), '\n')) {
+    absl::StrAppend(&text, prefix, line, "\n");
+  }
+  return Printable(text);
 }
 
 }  // namespace traind

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "traind/v1/job.pb.h"
+#include "traind/v1/job_service.pb.h"
 
 namespace traind {
 
@@ -27,11 +27,13 @@ class ProgressDisplay {
 
  private:
   void ShowStep(const v1::StepMetrics& step);
+  void ShowLine(const std::string& line);
   void EndBar();
 
   std::ostream& out_;
   std::function<int()> columns_;
   int64_t total_steps_ = 0;
+  int64_t steps_seen_ = 0;
   bool bar_shown_ = false;
   // Moving averages over the last steps.
   double step_seconds_ = 0;
@@ -44,6 +46,10 @@ class ProgressDisplay {
 std::string FormatSummary(const v1::Job& job);
 std::string FormatJob(const v1::Job& job);
 std::string FormatJobs(const std::vector<v1::Job>& jobs);
+// A row of a table whose columns have fixed widths.
+std::string FormatStep(const v1::StepMetrics& step, bool heading);
+// With `label`, each line starts with its attempt and rank.
+std::string FormatLog(const v1::LogChunk& chunk, bool label);
 
 }  // namespace traind
 

@@ -30,20 +30,23 @@ void HoldInterrupts() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-InterruptWatcher::InterruptWatcher(std::function<void()> first,
+InterruptWatcher::InterruptWatcher(std::function<bool()> first,
                                    std::function<void()> last)
     : thread_([first = std::move(first),
                last = std::move(last)](const std::stop_token& stop) {
         const sigset_t signals = Interrupts();
         const timespec poll{.tv_nsec = 50'000'000};
+        const auto leave = [&] {
+          last();
+          _exit(kExitFailed);
+        };
         std::future<void> reaction;
         while (!stop.stop_requested()) {
           if (sigtimedwait(&signals, nullptr, &poll) < 0) continue;
-          if (reaction.valid()) {
-            last();
-            _exit(kExitFailed);
-          }
-          reaction = std::async(std::launch::async, first);
+          if (reaction.valid()) leave();
+          reaction = std::async(std::launch::async, [&first, leave] {
+            if (!first()) leave();
+          });
         }
       }) {}
 

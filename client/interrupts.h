@@ -11,11 +11,11 @@ namespace traind {
 // before any thread starts, so that all inherit it.
 void HoldInterrupts();
 
-// Calls `first` at the first interrupt. At the second, even if `first` has not
-// returned, it calls `last` and ends the process.
+// Calls `first` at the first interrupt. If that returns false, or at the second
+// even if it has not returned, it calls `last` and ends the process.
 class InterruptWatcher {
  public:
-  InterruptWatcher(std::function<void()> first, std::function<void()> last);
+  InterruptWatcher(std::function<bool()> first, std::function<void()> last);
 
  private:
   std::jthread thread_;

@@ -8,21 +8,18 @@
 namespace traind {
 
 absl::StatusOr<std::unique_ptr<LocalCoordinator>> LocalCoordinator::Start(
-    const Path& binary, const Path& state_dir, int slots) {
+    const Path& binary, const Path& state_dir, std::vector<std::string> flags) {
+  flags.insert(flags.begin(), {binary, "--state-dir", state_dir});
   RETURN_IF_ERROR(MakeFolders(state_dir));
   const Path log = state_dir / "traind.log";
   const Path client_file = state_dir / "client.yaml";
   std::error_code ignored;
   std::filesystem::remove(client_file, ignored);
-  ASSIGN_OR_RETURN(
-      std::unique_ptr<Process> process,
-      Process::Start(
-          {.command = {binary, "--listen", "127.0.0.1:0", "--state-dir",
-                       state_dir, "--slots", absl::StrCat(slots)},
-           .stdout_path = log,
-           .stderr_path = log,
-           .own_process_group = true,
-           .orphan_signal = SIGTERM}));
+  ASSIGN_OR_RETURN(std::unique_ptr<Process> process,
+                   Process::Start({.command = std::move(flags),
+                                   .stdout_path = log,
+                                   .stderr_path = log,
+                                   .own_process_group = true}));
   while (!Exists(client_file)) {
     if (process->HasExited()) {
       return Failure("the coordinator ", process->Wait().Describe(), ": ",

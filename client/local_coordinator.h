@@ -2,6 +2,8 @@
 #define CLIENT_LOCAL_COORDINATOR_H_
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "common/endpoint.h"
 #include "common/process.h"
@@ -9,13 +11,14 @@
 
 namespace traind {
 
-// A coordinator run as a child, on a free port. It stops, with its ranks, when
-// this object goes or the thread that started it ends.
+// A coordinator run as a child, on a free port. It is stopped when this object
+// goes, and killed when the thread that started it ends.
 class LocalCoordinator {
  public:
   // Returns once it is ready. `binary` is traind; its log goes to `state_dir`.
   static absl::StatusOr<std::unique_ptr<LocalCoordinator>> Start(
-      const Path& binary, const Path& state_dir, int slots);
+      const Path& binary, const Path& state_dir,
+      std::vector<std::string> flags);
   ~LocalCoordinator();
 
   const Endpoint& endpoint() const { return endpoint_; }

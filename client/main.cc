@@ -6,13 +6,14 @@
 #include <map>
 
 #include "client/commands.h"
+#include "client/completion.h"
 #include "common/command_line.h"
 #include "common/process.h"
 
 namespace traind {
 namespace {
 
-using Command = absl::Status (*)(const Invocation&);
+using Command = absl::Status (*)(const Invocation&, const Client&);
 
 // Becomes traind-worker with the same arguments; returns only on an error.
 absl::Status HandOverToWorker(char** argv) {
@@ -21,52 +22,149 @@ absl::Status HandOverToWorker(char** argv) {
   return FileError(worker);
 }
 
+// The commands that need a configured coordinator.
+class ServerCommands {
+ public:
+  ServerCommands(CLI::App& app, Invocation& invocation)
+      : app_(app), invocation_(invocation) {}
+
+  CLI::App* Add(CLI::App& parent, const char* name, const char* help,
+                Command command) {
+    CLI::App* added = parent.add_subcommand(name, help);
+    commands_[added] = command;
+    return added;
+  }
+
+  void AddJobCommands() {
+    Add(app_, "list", "List the jobs", ListCommand);
+    OnJob("get", "Show a job", GetCommand);
+    OnJob("watch", "Follow a job to its end", WatchCommand);
+    OnJob("wait", "Wait for a job and exit with its result", WaitCommand);
+    CLI::App* logs = OnJob("logs", "Print what the ranks wrote", LogsCommand);
+    logs->add_flag("-f,--follow", invocation_.follow,
+                   "Go on until the job ends");
+    logs->add_option("--attempt", invocation_.attempt, "Only this attempt")
+        ->check(CLI::PositiveNumber);
+    logs->add_option("--rank", invocation_.rank, "Only this rank")
+        ->check(CLI::NonNegativeNumber);
+    OnJob("metrics", "Print each step's metrics", MetricsCommand)
+        ->add_option("--points", invocation_.points,
+                     "Only this many evenly spaced steps")
+        ->check(CLI::Range(1, 10'000));
+    OnJob("pause", "Save a job and free its slots", PauseCommand);
+    OnJob("resume", "Go on with a paused or failed job, or resize a job",
+          ResumeCommand)
+        ->add_option("--ranks", invocation_.ranks, "On this many ranks")
+        ->check(CLI::PositiveNumber);
+    OnJob("cancel", "Stop a job for good", CancelCommand);
+    OnJob("delete",
+          "Forget a job, and remove the files that the coordinator kept for it",
+          DeleteCommand);
+    CLI::App* download = OnJob(
+        "download", "Fetch a job's model, metrics and logs", DownloadCommand);
+    download->add_option("dir,--output-dir", invocation_.output_dir,
+                         "Where to; default: the job's id");
+    download->add_flag("--checkpoints", invocation_.with_checkpoints,
+                       "Its checkpoints too");
+  }
+
+  void AddUserCommands() {
+    CLI::App& user = *app_.add_subcommand("user", "Manage users; for the admin")
+                          ->require_subcommand(1);
+    CLI::App* add =
+        Add(user, "add", "Add a user, and write a client.yaml for them",
+            AddUserCommand);
+    add->add_option("--file", invocation_.user_file,
+                    "Where to; default: NAME.yaml");
+    Add(user, "list", "List the users", ListUsersCommand);
+    for (CLI::App* command :
+         {add, Add(user, "remove", "Revoke a user's token; their jobs stay",
+                   RemoveUserCommand)}) {
+      command->add_option("name", invocation_.user, "The user's name")
+          ->required();
+    }
+  }
+
+  absl::Status Run() const {
+    ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
+                     Connect(invocation_));
+    return commands_.at(&CommandGiven(app_))(invocation_, *client);
+  }
+
+ private:
+  CLI::App* OnJob(const char* name, const char* help, Command command) {
+    CLI::App* added = Add(app_, name, help, command);
+    added->add_option("job", invocation_.job, "The job's id")->required();
+    return added;
+  }
+
+  CLI::App& app_;
+  Invocation& invocation_;
+  std::map<const CLI::App*, Command> commands_;
+};
+
+absl::Status CheckWords(const Invocation& invocation) {
+  for (const std::string& word :
+       {invocation.job, invocation.user, invocation.request_id}) {
+    if (!IsOneLine(word)) return BadSpec("'", word, "' is not plain text");
+  }
+  return absl::OkStatus();
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Runs and inspects traind jobs.", "trainctl");
   app.require_subcommand(1);
   app.footer(
       "Exit codes: 0 done, 1 the job or its data failed, 2 bad usage or spec, "
-      "3 "
-      "coordinator unreachable or access denied.");
+      "3 coordinator unreachable or access denied.");
   ClientFlags flags;
   AddClientFlags(app, flags);
 
   Invocation invocation;
+  ServerCommands commands(app, invocation);
   SpecArguments spec;
-  std::map<const CLI::App*, Command> commands;
-  const auto add = [&](const char* name, const char* help, Command command) {
-    CLI::App* subcommand = app.add_subcommand(name, help);
-    commands[subcommand] = command;
-    return subcommand;
-  };
-  for (CLI::App* command :
-       {add("run", "Run a job and show its progress; needs no server",
-            RunCommand),
-        add("submit", "Submit a job and print its id", SubmitCommand)}) {
+  CLI::App* run = app.add_subcommand(
+      "run", "Run or resume a job, and show its progress; needs no server");
+  CLI::App* submit = commands.Add(
+      app, "submit", "Submit a job and print its id", SubmitCommand);
+  for (CLI::App* command : {run, submit}) {
     spec.AddTo(*command);
     command->add_option("--output-dir", invocation.output_dir,
-                        "Where the model and the metrics go");
+                        "Where the model, the metrics and the checkpoints go");
   }
-  add("list", "List the jobs", ListCommand);
-  for (CLI::App* command :
-       {add("get", "Show a job", GetCommand),
-        add("watch", "Follow a job to its end", WatchCommand),
-        add("wait", "Wait for a job and exit with its result", WaitCommand),
-        add("cancel", "Stop a job", CancelCommand)}) {
-    command->add_option("job", invocation.job, "The job's id")->required();
-  }
+  submit->add_option("--request-id", invocation.request_id,
+                     "A repeat with this id gives the same job");
+  submit->add_flag("--validate-only", invocation.validate_only,
+                   "Have the coordinator check the job, and store none");
+  commands.AddJobCommands();
   InspectCommands inspect(app);
+  commands.AddUserCommands();
+  std::string shell;
+  app.add_subcommand("completion",
+                     "Print a script for `source <(trainctl completion bash)`")
+      ->add_option("shell", shell)
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh"}));
+
   if (const auto code = ParseCommandLine(app, argc, argv)) return *code;
   if (inspect.parsed()) return ReportAndExitCode(HandOverToWorker(argv));
+  if (!shell.empty()) {
+    std::cout << CompletionScript(app, shell);
+    return ReportAndExitCode(absl::OkStatus());
+  }
 
   invocation.config = flags.config;
+  invocation.retry_for = flags.retry_for;
   invocation.json = flags.json();
   invocation.spec = spec.path;
   invocation.overrides = spec.overrides;
-  const absl::Status status = commands.at(app.get_subcommands()[0])(invocation);
+  absl::Status status = CheckWords(invocation);
+  if (status.ok())
+    status = run->parsed() ? RunCommand(invocation) : commands.Run();
   const int code = ReportAndExitCode(status);
-  const bool no_access =
-      absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
+  const bool no_access = absl::IsUnavailable(status) ||
+                         absl::IsUnauthenticated(status) ||
+                         absl::IsPermissionDenied(status);
   return no_access ? kExitNoAccess : code;
 }
 

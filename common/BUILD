@@ -59,7 +59,10 @@ cc_library(
     srcs = ["rpc.cc"],
     hdrs = ["rpc.h"],
     deps = [
+        ":endpoint",
         ":status",
+        ":text",
+        "//proto:error_details",
         "@packages//:grpc",
     ],
 )
@@ -78,7 +81,67 @@ cc_library(
     hdrs = ["output_folder.h"],
     deps = [
         ":file",
+        ":folders",
         ":status",
+    ],
+)
+
+cc_library(
+    name = "folders",
+    srcs = ["folders.cc"],
+    hdrs = ["folders.h"],
+    deps = [
+        ":file",
+        ":status",
+        ":text",
+    ],
+)
+
+cc_library(
+    name = "data_files",
+    srcs = ["data_files.cc"],
+    hdrs = ["data_files.h"],
+    deps = [
+        ":file",
+        ":status",
+    ],
+)
+
+cc_library(
+    name = "sha256",
+    srcs = ["sha256.cc"],
+    hdrs = ["sha256.h"],
+    deps = [
+        "@packages//:absl",
+        "@packages//:crypto",
+    ],
+)
+
+cc_library(
+    name = "manifest",
+    srcs = ["manifest.cc"],
+    hdrs = ["manifest.h"],
+    deps = [
+        ":file",
+        ":folders",
+        ":output_folder",
+        ":proto_json",
+        ":status",
+        "//common/spec",
+        "//proto:checkpoint",
+    ],
+)
+
+cc_library(
+    name = "path_rules",
+    srcs = ["path_rules.cc"],
+    hdrs = ["path_rules.h"],
+    deps = [
+        ":data_files",
+        ":folders",
+        ":output_folder",
+        "//common/spec",
+        "//proto:worker_service",
     ],
 )
 
@@ -111,12 +174,14 @@ traind_test(
     name = "common_test",
     srcs = [
         "file_test.cc",
+        "manifest_test.cc",
         "output_folder_test.cc",
         "process_test.cc",
         "text_test.cc",
     ],
     deps = [
         ":file",
+        ":manifest",
         ":output_folder",
         ":process",
         ":test_util",

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <iostream>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,43 @@ inline int ReportAndExitCode(absl::Status status) {
   return ExitCodeFor(status);
 }
 
+inline std::vector<std::string> CommandsOf(const CLI::App& app) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({}))
+    names.push_back(command->get_name());
+  return names;
+}
+
+// With those of the commands above it.
+inline std::vector<std::string> FlagsOf(const CLI::App& app) {
+  std::set<std::string> flags;
+  for (const CLI::App* level = &app; level != nullptr;
+       level = level->get_parent()) {
+    for (const CLI::Option* option : level->get_options()) {
+      for (const std::string& name : option->get_lnames())
+        flags.insert("--" + name);
+    }
+  }
+  return {flags.begin(), flags.end()};
+}
+
+// The deepest command that was given.
+inline const CLI::App& CommandGiven(const CLI::App& app) {
+  return app.get_subcommands().empty()
+             ? app
+             : CommandGiven(*app.get_subcommands()[0]);
+}
+
+inline std::string ExplainUnexpected(const CLI::App& app,
+                                     const std::string& word) {
+  const CLI::App& command = CommandGiven(app);
+  const std::vector<std::string> choices =
+      word.starts_with('-') ? FlagsOf(command) : CommandsOf(command);
+  return absl::StrCat(
+      "unexpected '", word, "'; ",
+      choices.empty() ? "see --help" : SuggestFrom(word, choices));
+}
+
 // The code to exit with if there is nothing left to do, as after --help.
 inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
                                            char** argv) {
@@ -34,9 +72,9 @@ inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
     return app.exit(help);
   } catch (const CLI::ParseError& error) {
     const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
-    return ReportAndExitCode(BadSpec(
-        unknown.empty() ? error.what() : "unexpected '" + unknown[0] + "'",
-        "; see --help"));
+    return ReportAndExitCode(unknown.empty()
+                                 ? BadSpec(error.what(), "; see --help")
+                                 : BadSpec(ExplainUnexpected(app, unknown[0])));
   }
 }
 
@@ -46,6 +84,7 @@ struct ClientFlags {
 
   std::string format = "text";
   std::string config;
+  std::string retry_for = "10m";
 };
 
 // Call it before adding subcommands.
@@ -55,6 +94,10 @@ inline void AddClientFlags(CLI::App& app, ClientFlags& flags) {
       ->check(CLI::IsMember({"text", "json"}));
   app.add_option("--config", flags.config, "A coordinator's client.yaml")
       ->envname("TRAIND_CONFIG");
+  app.add_option(
+         "--retry-for", flags.retry_for,
+         "How long to wait for a coordinator that is lost during the command")
+      ->capture_default_str();
 }
 
 struct SpecArguments {

@@ -13,18 +13,27 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Path& path) {
   if (!text.ok()) return BadSpec(text.status().message());
   try {
     const YAML::Node root = YAML::Load(*text);
-    return Endpoint{.address = root["address"].as<std::string>(),
-                    .token = root["token"].as<std::string>("")};
+    return Endpoint{
+        .address = root["address"].as<std::string>(),
+        .token = root["token"].as<std::string>(""),
+        .ca_certificate = root["ca_certificate"].as<std::string>(""),
+        .server_name = root["server_name"].as<std::string>("")};
   } catch (const YAML::Exception&) {
     return BadSpec(path.string(), ": expected YAML with `address` and `token`");
   }
 }
 
 absl::Status WriteEndpoint(const Path& path, const Endpoint& endpoint) {
-  YAML::Node root;
-  root["address"] = endpoint.address;
-  root["token"] = endpoint.token;
-  return WriteFileAtomically(path, YAML::Dump(root) + "\n", 0600);
+  YAML::Emitter out;
+  out << YAML::BeginMap << "address" << endpoint.address << "token"
+      << endpoint.token;
+  if (!endpoint.server_name.empty())
+    out << "server_name" << endpoint.server_name;
+  if (!endpoint.ca_certificate.empty()) {
+    out << "ca_certificate" << YAML::Literal << endpoint.ca_certificate;
+  }
+  out << YAML::EndMap;
+  return WriteFileAtomically(path, absl::StrCat(out.c_str(), "\n"), 0600);
 }
 
 std::string RandomHex(int bytes) {

@@ -12,11 +12,16 @@ namespace traind {
 
 // How a rank gets its token: arguments would show it to every user.
 inline constexpr char kRankTokenVariable[] = "TRAIND_RANK_TOKEN";
+inline constexpr char kRankCertificateVariable[] = "TRAIND_RANK_CA_CERTIFICATE";
 
 // The contents of client.yaml.
 struct Endpoint {
   std::string address;
   std::string token;
+  // With TLS: the PEM of the authority to trust, and the name in the server's
+  // certificate if that is not the address's host.
+  std::string ca_certificate;
+  std::string server_name;
 };
 
 absl::StatusOr<Endpoint> ReadEndpoint(const Path& path);

@@ -40,4 +40,36 @@ int CountGpus() {
   return Exists("/dev/nvidiactl") ? 1 : 0;
 }
 
+int64_t AvailableMemoryBytes() {
+  int64_t available = 0;
+  std::ifstream info("/proc/meminfo");
+  for (std::string word; info >> word && word != "MemAvailable:";) {
+  }
+  info >> available;
+  available *= 1024;
+  int64_t limit = 0;
+  int64_t used = 0;
+  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    std::ifstream stat("/sys/fs/cgroup/memory.stat");
+    for (std::string word; stat >> word && word != "anon";) {
+    }
+    stat >> used;
+    available = std::min(available, limit - used);
+  } else if (std::ifstream("/sys/fs/cgroup/memory/memory.limit_in_bytes") >>
+                 limit &&
+             std::ifstream("/sys/fs/cgroup/memory/memory.usage_in_bytes") >>
+                 used) {
+    available = std::min(available, limit - used);
+  }
+  return available;
+}
+
+std::string FileSystemId() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code ignored;
+  return boot +
+         std::filesystem::read_symlink("/proc/self/ns/mnt", ignored).string();
+}
+
 }  // namespace traind

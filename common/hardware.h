@@ -2,6 +2,9 @@
 #ifndef COMMON_HARDWARE_H_
 #define COMMON_HARDWARE_H_
 
+#include <cstdint>
+#include <string>
+
 namespace traind {
 
 // Honours the affinity mask and a container's CPU quota.
@@ -10,6 +13,12 @@ int CountCores();
 // Asks the driver, so CUDA_VISIBLE_DEVICES counts. A GPU that is present but
 // unusable counts as one: a job must fail on it, not run on the CPU unnoticed.
 int CountGpus();
+
+// What could be allocated now, within a container's limit.
+int64_t AvailableMemoryBytes();
+
+// Equal for processes that see the same files at the same paths.
+std::string FileSystemId();
 
 }  // namespace traind
 

@@ -10,6 +10,15 @@ inline bool IsFinal(v1::Job::State state) {
          state == v1::Job::CANCELLED;
 }
 
+// Nothing more will happen to it unless someone asks.
+inline bool IsAtRest(v1::Job::State state) {
+  return IsFinal(state) || state == v1::Job::PAUSED;
+}
+
+inline bool HasRanks(v1::Job::State state) {
+  return !IsAtRest(state) && state != v1::Job::QUEUED;
+}
+
 }  // namespace traind
 
 #endif  // COMMON_JOB_STATE_H_

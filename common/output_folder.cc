@@ -1,25 +1,80 @@
 #include "common/output_folder.h"
 
-#include <system_error>
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/folders.h"
 
 namespace traind {
 namespace {
 
-constexpr char kLogPrefix[] = "attempt-";
+constexpr char kStagingPrefix[] = ".attempt-";
+
+// The numbers of a name such as FIRST-1-SECOND-2, whatever its extension.
+std::optional<std::pair<int64_t, int>> NumbersOf(const Path& path,
+                                                 std::string_view first) {
+  const std::vector<std::string> parts =
+      absl::StrSplit(path.stem().string(), '-');
+  std::pair<int64_t, int> numbers;
+  if (parts.size() != 4 || parts[0] != first ||
+      !absl::SimpleAtoi(parts[1], &numbers.first) ||
+      !absl::SimpleAtoi(parts[3], &numbers.second)) {
+    return std::nullopt;
+  }
+  return numbers;
+}
 
 }  // namespace
 
 Path OutputFolder::RankLog(int attempt, int rank) const {
-  return logs() / absl::StrCat(kLogPrefix, attempt, "-rank-", rank, ".log");
+  return logs() / absl::StrCat("attempt-", attempt, "-rank-", rank, ".log");
+}
+
+Path OutputFolder::Checkpoint(int64_t step, int attempt) const {
+  return checkpoints() / absl::StrFormat("step-%08d-attempt-%d", step, attempt);
+}
+
+Path OutputFolder::Staging(int attempt) const {
+  return root_ / absl::StrCat(kStagingPrefix, attempt);
+}
+
+std::vector<OutputFolder::Log> OutputFolder::ListLogs() const {
+  std::vector<Log> found;
+  for (const Path& path : ListFolder(logs())) {
+    const auto numbers = NumbersOf(path, "attempt");
+    if (numbers && path == RankLog(numbers->first, numbers->second)) {
+      found.push_back({static_cast<int>(numbers->first), numbers->second});
+    }
+  }
+  std::ranges::sort(found, {},
+                    [](Log log) { return std::pair(log.attempt, log.rank); });
+  return found;
+}
+
+std::vector<Path> OutputFolder::ListCheckpoints() const {
+  std::vector<Path> found = ListFolder(checkpoints());
+  const auto order = [](const Path& path) { return NumbersOf(path, "step"); };
+  std::erase_if(found, [&](const Path& path) {
+    return !order(path) || path.has_extension();
+  });
+  std::ranges::sort(found, std::greater(), order);
+  return found;
 }
 
 absl::Status OutputFolder::CheckUsable() const {
   if (Exists(root_) && !IsFolder(root_)) {
     return BadSpec("the output folder ", root_.string(), " is a file");
   }
-  const bool ours = Exists(lock());
-  for (const Path& path : {model(), spec(), metrics(), summary(), logs()}) {
-    if (Exists(path) && (!ours || path == model())) {
+  // A copy of the folder may lack the lock, which is hidden.
+  const bool resumable = !ListCheckpoints().empty();
+  const bool ours = resumable || Exists(lock());
+  for (const Path& path : Contents()) {
+    if (Exists(path) && !(path == model() ? resumable : ours)) {
       return BadSpec(path.string(),
                      " exists and would be overwritten; choose another "
                      "--output-dir");
@@ -29,26 +84,41 @@ absl::Status OutputFolder::CheckUsable() const {
 }
 
 absl::StatusOr<File> OutputFolder::Lock() const {
+  RETURN_IF_ERROR(MakeFolders(root_));
   absl::StatusOr<File> held = File::Lock(lock(), /*wait=*/false);
   if (!absl::IsAlreadyExists(held.status())) return held;
   return BadSpec("another job is writing to ", root_.string());
 }
 
-absl::StatusOr<File> OutputFolder::Claim() const {
-  RETURN_IF_ERROR(CheckUsable());
-  RETURN_IF_ERROR(MakeFolders(root_));
-  ASSIGN_OR_RETURN(File claim, Lock());
-  RETURN_IF_ERROR(MakeFolders(logs()));
-  // The spec stays until the job replaces it: it may be the job's own input.
-  std::error_code ignored;
-  std::filesystem::remove(metrics(), ignored);
-  std::filesystem::remove(summary(), ignored);
-  for (const auto& log : std::filesystem::directory_iterator(logs(), ignored)) {
-    if (log.path().filename().string().starts_with(kLogPrefix)) {
-      std::filesystem::remove(log, ignored);
-    }
+absl::Status OutputFolder::CheckUnlocked() const {
+  return Exists(lock()) ? Lock().status() : absl::OkStatus();
+}
+
+absl::StatusOr<int> OutputFolder::BeginAttempt(int previous) const {
+  for (const Log& log : ListLogs()) previous = std::max(previous, log.attempt);
+  for (const Path& path : ListCheckpoints()) {
+    previous = std::max(previous, NumbersOf(path, "step")->second);
   }
-  return claim;
+  RETURN_IF_ERROR(EndAttempts());
+  for (const Path& folder : {logs(), checkpoints(), Staging(previous + 1)}) {
+    RETURN_IF_ERROR(MakeOneFolder(folder));
+  }
+  if (!Exists(model())) RemoveAll(summary());
+  return previous + 1;
+}
+
+absl::Status OutputFolder::EndAttempts() const {
+  for (const Path& path : ListFolder(root_)) {
+    if (!path.filename().string().starts_with(kStagingPrefix)) continue;
+    // Emptying it in place would let a rank publish half a checkpoint.
+    const Path ended = Path(path).replace_extension(".ended");
+    if (path != ended) {
+      RemoveAll(ended);
+      RETURN_IF_ERROR(RenameDurably(path, ended));
+    }
+    RemoveAll(ended);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace traind

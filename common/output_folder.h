@@ -1,7 +1,9 @@
 #ifndef COMMON_OUTPUT_FOLDER_H_
 #define COMMON_OUTPUT_FOLDER_H_
 
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "common/file.h"
 #include "common/status.h"
@@ -9,8 +11,17 @@
 namespace traind {
 
 // Where a job's results go.
+//
+// An attempt prepares all that it publishes in its staging folder, and prunes
+// by moving things there. Only the coordinator makes that folder, and it takes
+// away those of earlier attempts. So their ranks can change nothing, even
+// while no coordinator runs.
 class OutputFolder {
  public:
+  struct Log {
+    int attempt, rank;
+  };
+
   explicit OutputFolder(Path root) : root_(std::move(root)) {}
 
   const Path& root() const { return root_; }
@@ -19,17 +30,34 @@ class OutputFolder {
   Path metrics() const { return root_ / "metrics.jsonl"; }
   Path summary() const { return root_ / "summary.json"; }
   Path logs() const { return root_ / "logs"; }
+  Path checkpoints() const { return root_ / "checkpoints"; }
+  // Those six.
+  std::vector<Path> Contents() const {
+    return {model(), spec(), metrics(), summary(), logs(), checkpoints()};
+  }
   Path RankLog(int attempt, int rank) const;
+  Path Checkpoint(int64_t step, int attempt) const;
+  Path Staging(int attempt) const;
 
-  // INVALID_ARGUMENT if a job here would overwrite a trained model, or files
-  // that traind did not write. What an unfinished job left is no obstacle.
+  // By attempt, and then by rank.
+  std::vector<Log> ListLogs() const;
+  // The newest first.
+  std::vector<Path> ListCheckpoints() const;
+
+  // INVALID_ARGUMENT if a job here would overwrite files that traind did not
+  // write, or if it holds a model and no checkpoint that tells whose that is.
   absl::Status CheckUsable() const;
 
-  // Makes the caller the only writer for as long as it holds the result.
+  // Creates the folder, and makes the caller its only coordinator for as long
+  // as it holds the result.
   absl::StatusOr<File> Lock() const;
+  // INVALID_ARGUMENT if someone holds the lock.
+  absl::Status CheckUnlocked() const;
 
-  // Creates and locks the folder, and clears what an unfinished job left.
-  absl::StatusOr<File> Claim() const;
+  // These two need the lock. The first fences out all earlier attempts, and
+  // returns the new one's number, which is above theirs and above `previous`.
+  absl::StatusOr<int> BeginAttempt(int previous) const;
+  absl::Status EndAttempts() const;
 
  private:
   Path lock() const { return root_ / ".traind.lock"; }

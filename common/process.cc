@@ -66,6 +66,8 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Start(
   prctl(PR_SET_PDEATHSIG, options.orphan_signal);
   if (getppid() != parent) _exit(kExitFailed);
   if (options.own_process_group) setpgid(0, 0);
+  // A shell ignores these in what it starts in the background.
+  for (const int ignored : {SIGINT, SIGTERM}) signal(ignored, SIG_DFL);
   if (out) dup2(out->descriptor(), STDOUT_FILENO);
   if (err) dup2(err->descriptor(), STDERR_FILENO);
   sigset_t none;

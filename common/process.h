@@ -41,7 +41,7 @@ class Process {
     Path stderr_path;
     // Keeps the terminal's Ctrl-C from the child, for the parent to handle.
     bool own_process_group = false;
-    // What the child gets when the thread that started it ends.
+    // What the child gets when the thread that started it ends; 0 for nothing.
     int orphan_signal = SIGKILL;
   };
 

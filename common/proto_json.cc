@@ -21,4 +21,11 @@ std::string ToJson(const google::protobuf::Message& message, bool indent) {
   return json;
 }
 
+absl::Status FromJson(std::string_view json,
+                      google::protobuf::Message& message) {
+  google::protobuf::json::ParseOptions options;
+  options.ignore_unknown_fields = true;
+  return google::protobuf::json::JsonStringToMessage(json, &message, options);
+}
+
 }  // namespace traind

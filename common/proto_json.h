@@ -2,7 +2,9 @@
 #define COMMON_PROTO_JSON_H_
 
 #include <string>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "google/protobuf/message.h"
 
 namespace traind {
@@ -11,6 +13,10 @@ namespace traind {
 // integers as numbers. It is one line unless `indent` is set.
 std::string ToJson(const google::protobuf::Message& message,
                    bool indent = false);
+
+// It passes over fields that the message does not have.
+absl::Status FromJson(std::string_view json,
+                      google::protobuf::Message& message);
 
 }  // namespace traind
 

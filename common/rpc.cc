@@ -3,15 +3,55 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-namespace traind {
+#include "absl/strings/ascii.h"
+#include "common/text.h"
+#include "traind/v1/error_details.pb.h"
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+namespace traind {
+namespace {
+
+void AddDetail(std::string_view type, const google::protobuf::Message& message,
+               v1::RpcStatus& status) {
+  v1::RpcStatus::Detail& detail = *status.add_details();
+  detail.set_type_url(absl::StrCat("type.googleapis.com/google.rpc.", type));
+  detail.set_value(message.SerializeAsString());
+}
+
+std::string_view FieldOf(std::string_view message) {
+  const size_t end =
+      message.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.[]");
+  const bool named = end != std::string_view::npos && message[end] == ':';
+  return named ? message.substr(0, end) : "";
+}
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint) {
   grpc::ChannelArguments arguments;
   // `http_proxy` is set for downloads; a token must not travel through it.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetMaxReceiveMessageSize(-1);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  // By default, a channel would take up to two minutes to notice a restart.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A watch must notice a connection that has died without a word.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  if (!endpoint.server_name.empty()) {
+    arguments.SetSslTargetNameOverride(endpoint.server_name);
+  }
+  return grpc::CreateCustomChannel(
+      endpoint.address,
+      endpoint.ca_certificate.empty()
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({.pem_root_certs = endpoint.ca_certificate}),
+      arguments);
+}
+
+bool IsUnreachable(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsCancelled(status);
 }
 
 void Authorize(grpc::ClientContext& context, std::string_view token) {
@@ -25,10 +65,31 @@ absl::Status FromGrpc(const grpc::Status& status) {
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {
-  // A message travels as metadata, and gRPC drops calls with over 8 KiB of it.
-  constexpr size_t kMaxMessageBytes = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kMaxMessageBytes))};
+  if (status.ok()) return grpc::Status::OK;
+  // All this travels as metadata, and gRPC drops calls with over 8 KiB of it.
+  constexpr size_t kMaxMessageBytes = 1000;
+  const std::string message =
+      Printable(Printable(status.message()).substr(0, kMaxMessageBytes));
+  v1::RpcStatus rich;
+  rich.set_code(status.raw_code());
+  rich.set_message(message);
+  const std::string_view field = FieldOf(message);
+  const bool denied = absl::IsPermissionDenied(status);
+  v1::ErrorInfo info;
+  info.set_domain("traind");
+  info.set_reason(absl::StatusCodeToString(status.code()));
+  if (!field.empty() && (denied || absl::IsInvalidArgument(status))) {
+    info.set_reason(denied ? "PATH_NOT_ALLOWED" : "INVALID_FIELD");
+    v1::BadRequest request;
+    auto& violation = *request.add_field_violations();
+    violation.set_field(field);
+    violation.set_description(absl::StripLeadingAsciiWhitespace(
+        std::string_view(message).substr(field.size() + 1)));
+    AddDetail("BadRequest", request, rich);
+  }
+  AddDetail("ErrorInfo", info, rich);
+  return {static_cast<grpc::StatusCode>(status.code()), message,
+          rich.SerializeAsString()};
 }
 
 }  // namespace traind

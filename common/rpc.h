@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/endpoint.h"
 #include "common/status.h"
 
 namespace traind {
@@ -17,10 +18,15 @@ namespace traind {
 inline constexpr char kAuthorizationKey[] = "authorization";
 inline constexpr std::string_view kBearerPrefix = "Bearer ";
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address);
+std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint);
 void Authorize(grpc::ClientContext& context, std::string_view token);
 
+// Whether the call may not have reached the server, or its answer us.
+bool IsUnreachable(const absl::Status& status);
+
 absl::Status FromGrpc(const grpc::Status& status);
+// With the standard error details. The field at fault is a message's first
+// word, if a colon follows it.
 grpc::Status ToGrpc(const absl::Status& status);
 
 }  // namespace traind

@@ -51,6 +51,10 @@ std::string Printable(std::string_view text) {
   return result;
 }
 
+bool IsOneLine(std::string_view text) {
+  return text.find('\n') == std::string_view::npos && Printable(text) == text;
+}
+
 std::string SuggestFrom(std::string_view word,
                         const std::vector<std::string>& choices) {
   // Underscores do not count: "adamw8bit" is adamw_8bit, and not adam_8bit.

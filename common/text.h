@@ -15,6 +15,9 @@ namespace traind {
 // \xNN, so that the result is safe for a terminal and for a proto string.
 std::string Printable(std::string_view text);
 
+// Whether it is printable as it is, and has no newline.
+bool IsOneLine(std::string_view text);
+
 // "did you mean 'NEAR'?" if a choice is close to `word`; else lists them all.
 std::string SuggestFrom(std::string_view word,
                         const std::vector<std::string>& choices);

@@ -8,8 +8,29 @@ proto_cc_library(
 )
 
 proto_cc_library(
+    name = "error_details",
+    src = "traind/v1/error_details.proto",
+)
+
+proto_cc_library(
     name = "checkpoint",
     src = "traind/v1/checkpoint.proto",
+    imports = [
+        "traind/v1/job.proto",
+        "traind/v1/spec.proto",
+    ],
+    deps = [":job"],
+)
+
+proto_cc_library(
+    name = "store",
+    src = "traind/v1/store.proto",
+    imports = [
+        "traind/v1/job.proto",
+        "traind/v1/spec.proto",
+        "traind/v1/worker_service.proto",
+    ],
+    deps = [":worker_service"],
 )
 
 proto_cc_library(

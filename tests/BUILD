@@ -54,14 +54,43 @@ traind_test(
     ],
 )
 
-traind_test(
-    name = "service_test",
-    size = "medium",
-    srcs = ["service_test.cc"],
+cc_library(
+    name = "served_test",
+    testonly = True,
+    srcs = ["served_test.cc"],
+    hdrs = ["served_test.h"],
+    copts = ["-O0"],
     deps = [
         ":system_test",
         "//client",
         "//client:local_coordinator",
-        "//common:rpc",
+        "//common:output_folder",
+    ],
+)
+
+[
+    traind_test(
+        name = name,
+        size = "large",
+        srcs = [name + ".cc"],
+        deps = [":served_test"] + deps,
+    )
+    for name, deps in {
+        "access_test": ["//proto:worker_service"],
+        "checkpoint_test": ["//common:manifest"],
+        "faults_test": [],
+        "kill_test": ["//common:job_state"],
+        "service_test": ["//common/spec"],
+    }.items()
+]
+
+traind_test(
+    name = "formats_test",
+    size = "medium",
+    srcs = ["formats_test.cc"],
+    data = glob(["fixtures/**"]),
+    deps = [
+        ":served_test",
+        "//common:manifest",
     ],
 )

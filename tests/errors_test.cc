@@ -110,7 +110,10 @@ TEST_F(ErrorsTest, AKeyWithoutEffectGivesANotice) {
 }
 
 TEST_F(ErrorsTest, BadUsage) {
-  ExpectError(Trainctl({"rnu", spec_}), 2, "unexpected 'rnu'");
+  ExpectError(Trainctl({"rnu", spec_}), 2,
+              "unexpected 'rnu'; did you mean 'run'?");
+  ExpectError(Trainctl({"logs", "a", "--folow"}), 2,
+              "did you mean '--follow'?");
   ExpectError(Trainctl({"list"}), 2, "no coordinator is configured");
   ExpectError(Trainctl({"list", "-o", "xml"}), 2, "xml");
 }

@@ -1,73 +1,22 @@
-#include <grpcpp/generic/generic_stub.h>
-
 #include <csignal>
-#include <future>
-
+#include <map>
+#include <thread>
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
-#include "client/client.h"
-#include "client/local_coordinator.h"
+#include "common/folders.h"
 #include "common/rpc.h"
-#include "tests/system_test.h"
+#include "common/spec/spec.h"
+#include "tests/served_test.h"
+#include "traind/v1/error_details.pb.h"
+#include "traind/v1/job_service.grpc.pb.h"
 
 namespace traind {
 namespace {
 
 using testing::HasSubstr;
-
-constexpr char kEndless[] = "trainer.train_steps=1000000";
-
-class ServiceTest : public SystemTest {
- protected:
-  void StartCoordinator() {
-    coordinator_.reset();
-    coordinator_ = Unwrap(LocalCoordinator::Start(Binary("traind"), state_, 2));
-  }
-  void SetUp() override { StartCoordinator(); }
-
-  CommandResult Call(Arguments arguments, const Arguments& overrides = {}) {
-    arguments.insert(arguments.end(), {"--config", state_ / "client.yaml"});
-    return Trainctl(arguments, overrides);
-  }
-
-  std::string Submit(const std::string& assignment) {
-    return std::string(
-        absl::StripSuffix(Call({"submit", spec_}, {assignment}).out, "\n"));
-  }
-
-  Json Get(const std::string& id) {
-    return Call({"get", id, "-o", "json"}).json();
-  }
-
-  // The pids of its ranks.
-  std::vector<int> AwaitTraining(const std::string& id) {
-    Json job;
-    EXPECT_TRUE(Eventually([&] { return (job = Get(id))["step"] > 0; })) << job;
-    EXPECT_EQ(job["state"], "RUNNING");
-    return {job["ranks"][0]["pid"], job["ranks"][1]["pid"]};
-  }
-
-  // Sends an empty message with no token, and takes one reply.
-  grpc::StatusCode CallWithoutToken(const std::string& method) {
-    grpc::GenericStub stub(OpenChannel(coordinator_->endpoint().address));
-    grpc::ClientContext context;
-    const grpc::Slice empty;
-    const grpc::ByteBuffer request(&empty, 1);
-    grpc::ByteBuffer response;
-    std::promise<grpc::StatusCode> done;
-    stub.UnaryCall(&context, method, {}, &request, &response,
-                   [&](const grpc::Status& status) {
-                     done.set_value(status.error_code());
-                   });
-    return done.get_future().get();
-  }
-
-  const Path state_ = folder() / "state";
-  std::unique_ptr<LocalCoordinator> coordinator_;
-};
+using ServiceTest = ServedTest;
 
 TEST_F(ServiceTest, AJobIsSubmittedWatchedAndListed) {
-  const std::string id = Submit("trainer.train_steps=5");
+  const std::string id = Submit({"trainer.train_steps=5"});
   const CommandResult watch = Call({"watch", id, "-o", "json"});
   EXPECT_EQ(watch.code, 0);
   std::vector<std::string> states;
@@ -83,7 +32,9 @@ TEST_F(ServiceTest, AJobIsSubmittedWatchedAndListed) {
                                            "SUCCEEDED"));
   EXPECT_EQ(step, 5);
 
-  const Json job = Get(id);
+  const Json job = Call({"get", id, "-o", "json"}).json();
+  EXPECT_THAT(Call({"metrics", id, "--points", "2"}).out,
+              testing::ContainsRegex("STEP .*\n +3 .*\n +5 "));
   EXPECT_EQ(job["attempt"], 1);
   EXPECT_TRUE(
       Exists(job["output_dir"].get<std::string>() + "/model/config.json"));
@@ -92,96 +43,185 @@ TEST_F(ServiceTest, AJobIsSubmittedWatchedAndListed) {
             ParseLines(watch.out));
 }
 
-TEST_F(ServiceTest, ListGoesThroughEveryPage) {
-  const std::string first = Submit(kEndless);
-  const Client client(coordinator_->endpoint());
-  const v1::JobSpec spec = Unwrap(client.Get(first)).spec();
-  std::string last;
-  for (int i = 0; i < 120; ++i) last = Unwrap(client.Submit(spec)).id();
-  const std::vector<v1::Job> jobs = Unwrap(client.List());
-  ASSERT_EQ(jobs.size(), 121);
-  EXPECT_EQ(jobs.back().id(), last);
+TEST_F(ServiceTest, AThousandSubmissionsAcrossACrashGiveAThousandJobsInOrder) {
+  constexpr int kClients = 16, kJobs = 1000;
+  const v1::JobSpec spec = Get(Submit({kEndless})).spec();
+  const Endpoint endpoint = coordinator_->endpoint();
+  std::vector<std::vector<std::string>> ids(kClients);
+  std::atomic<int> next = 0, connected = 0;
+  std::vector<std::jthread> threads;
+  threads.reserve(kClients);
+  for (std::vector<std::string>& own : ids) {
+    threads.emplace_back([&] {
+      const Client client(endpoint);
+      Unwrap(client.GetServer());
+      ++connected;
+      v1::SubmitJobRequest request;
+      *request.mutable_spec() = spec;
+      for (int number; (number = next++) < kJobs;) {
+        request.set_request_id(absl::StrCat(number));
+        own.push_back(Unwrap(client.Submit(request)).id());
+        EXPECT_EQ(Unwrap(client.Submit(request)).id(), own.back());
+      }
+    });
+  }
+  EXPECT_TRUE(
+      Eventually([&] { return connected == kClients && next > kJobs / 2; }));
+  KillCoordinator();
+  StartCoordinator();
+  threads.clear();
+
+  std::map<std::string, int> places;
+  for (const v1::Job& job : Unwrap(client_->List()))
+    places.emplace(job.id(), places.size());
+  EXPECT_EQ(places.size(), 1 + kJobs);
+  for (const std::vector<std::string>& own : ids) {
+    EXPECT_TRUE(std::ranges::is_sorted(
+        own, {}, [&](const std::string& id) { return places.at(id); }));
+  }
 }
 
 TEST_F(ServiceTest, CancelLeavesNoRankAndFreesTheSlots) {
-  const std::string id = Submit(kEndless);
-  const std::string next = Submit("trainer.train_steps=1");
-  const std::vector<int> pids = AwaitTraining(id);
-  EXPECT_EQ(Get(next)["state"], "QUEUED");
+  const std::string id = Submit({kEndless});
+  const std::string next = Submit({"trainer.train_steps=1"});
+  const v1::Job job = AwaitTraining(id);
+  EXPECT_GT(job.eta_seconds(), 0);
+  EXPECT_EQ(Get(next).state(), v1::Job::QUEUED);
+  EXPECT_EQ(Call({"delete", id}).code, 1);
   EXPECT_EQ(Call({"cancel", id, "-o", "json"}).json()["state"], "CANCELLED");
-  for (const int pid : pids) EXPECT_FALSE(IsAlive(pid));
+  for (const v1::Rank& rank : job.ranks()) EXPECT_FALSE(IsAlive(rank.pid()));
   EXPECT_EQ(Call({"wait", id}).code, 1);
   EXPECT_EQ(Call({"wait", next}).code, 0);
 }
 
-TEST_F(ServiceTest, ARanksDeathFailsTheJobAndLeavesNoOtherRank) {
-  for (const int rank : {0, 1}) {
-    const std::string id = Submit(kEndless);
-    const std::vector<int> pids = AwaitTraining(id);
-    kill(pids[rank], SIGKILL);
-    const CommandResult result = Call({"wait", id});
-    EXPECT_EQ(result.code, 1);
-    EXPECT_THAT(result.err, HasSubstr(absl::StrCat("rank ", rank,
-                                                   " was killed by signal 9")));
-    EXPECT_FALSE(IsAlive(pids[1 - rank]));
-  }
-}
+TEST_F(ServiceTest, ErrorsNameTheirFieldAndValidateOnlyStoresNothing) {
+  const Json job =
+      Call({"submit", spec_, "--validate-only", "-o", "json"}).json();
+  EXPECT_EQ(job["id"], "");
+  EXPECT_EQ(job["spec"]["max_restarts"], 3);
+  EXPECT_EQ(
+      Call({"submit", spec_, "--validate-only"}, {"resources.ranks=3"}).code,
+      2);
+  EXPECT_TRUE(Unwrap(client_->List()).empty());
 
-TEST_F(ServiceTest, SigtermToOneRankStopsAllAtTheSameStep) {
-  const std::string id = Submit(kEndless);
-  kill(AwaitTraining(id)[1], SIGTERM);
-  EXPECT_THAT(Call({"wait", id}).err, HasSubstr("told to stop during step"));
-}
-
-TEST_F(ServiceTest, AKilledCoordinatorLeavesNoRankAndKeepsItsJobs) {
-  const std::string running = Submit(kEndless);
-  const std::string queued = Submit("trainer.train_steps=1");
-  const std::vector<int> pids = AwaitTraining(running);
-  coordinator_->process().Signal(SIGKILL);
-  EXPECT_TRUE(
-      Eventually([&] { return !IsAlive(pids[0]) && !IsAlive(pids[1]); }));
-  EXPECT_EQ(Call({"list"}).code, 3);
-
-  StartCoordinator();
-  EXPECT_THAT(Call({"wait", running}).err,
-              HasSubstr("the coordinator stopped"));
-  EXPECT_EQ(Summary(Get(running)["output_dir"])["state"], "FAILED");
-  EXPECT_EQ(Call({"wait", queued}).code, 0);
-}
-
-TEST_F(ServiceTest, EveryCallNeedsTheTokenButHealthAndReflection) {
-  for (const char* method :
-       {"JobService/SubmitJob", "JobService/GetJob", "JobService/ListJobs",
-        "JobService/WatchJob", "JobService/CancelJob", "WorkerService/Register",
-        "WorkerService/Report"}) {
-    EXPECT_EQ(CallWithoutToken(absl::StrCat("/traind.v1.", method)),
-              grpc::UNAUTHENTICATED)
-        << method;
-  }
-  EXPECT_EQ(CallWithoutToken("/grpc.health.v1.Health/Check"), grpc::OK);
-  EXPECT_EQ(CallWithoutToken(
-                "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"),
-            grpc::OK);
-
-  const Path wrong = folder() / "wrong.yaml";
-  ASSERT_OK(
-      WriteEndpoint(wrong, {coordinator_->endpoint().address, RandomHex(32)}));
-  EXPECT_EQ(Trainctl({"--config", wrong, "list"}).code, 3);
-  using std::filesystem::perms;
-  EXPECT_EQ(std::filesystem::status(state_ / "client.yaml").permissions(),
-            perms::owner_read | perms::owner_write);
-}
-
-TEST_F(ServiceTest, RefusesATakenStateFolderOrPortAndAnOpenAddress) {
-  const auto exit_code = [&](const Path& state, const std::string& listen) {
-    return Unwrap(Process::Start({.command = {Binary("traind"), "--state-dir",
-                                              state, "--listen", listen}}))
-        ->Wait()
-        .code;
+  v1::JobService::Stub stub(OpenChannel(coordinator_->endpoint()));
+  const auto field_at_fault = [&](auto method, const auto& request,
+                                  auto response) {
+    grpc::ClientContext context;
+    Authorize(context, coordinator_->endpoint().token);
+    v1::RpcStatus status;
+    v1::BadRequest details;
+    EXPECT_TRUE(status.ParseFromString(
+        (stub.*method)(&context, request, &response).error_details()));
+    EXPECT_EQ(status.code(), grpc::INVALID_ARGUMENT);
+    EXPECT_EQ(status.details().at(0).type_url(),
+              "type.googleapis.com/google.rpc.BadRequest");
+    EXPECT_TRUE(details.ParseFromString(status.details(0).value()));
+    return details.field_violations().at(0).field();
   };
-  EXPECT_EQ(exit_code(state_, "127.0.0.1:0"), 1);
-  EXPECT_EQ(exit_code(folder() / "other", coordinator_->endpoint().address), 1);
-  EXPECT_EQ(exit_code(folder() / "other", "0.0.0.0:0"), 2);
+  using Stub = v1::JobService::Stub;
+  v1::SubmitJobRequest submit;
+  *submit.mutable_spec() = Unwrap(LoadSpec(spec_, {}));
+  submit.mutable_spec()->mutable_checkpoint()->set_every("soon");
+  EXPECT_EQ(field_at_fault(&Stub::SubmitJob, submit, v1::SubmitJobResponse()),
+            "checkpoint.every");
+  submit.mutable_spec()->set_name(std::string(kMaxSpecBytes, 'n'));
+  EXPECT_EQ(field_at_fault(&Stub::SubmitJob, submit, v1::SubmitJobResponse()),
+            "spec");
+  v1::ListJobsRequest list;
+  list.set_page_token("x");
+  EXPECT_EQ(field_at_fault(&Stub::ListJobs, list, v1::ListJobsResponse()),
+            "page_token");
+  list.set_page_size(-1);
+  EXPECT_EQ(field_at_fault(&Stub::ListJobs, list, v1::ListJobsResponse()),
+            "page_size");
+}
+
+TEST_F(ServiceTest, AWatcherThatStallsHoldsNobodyUpAndMissesNothing) {
+  const std::string id = Submit({"trainer.train_steps=50"});
+  const Command watch = StartCall({"watch", id, "-o", "json"});
+  ASSERT_TRUE(Eventually([&] { return !Unwrap(ReadFile(watch.out)).empty(); }));
+  watch.process->Signal(SIGSTOP);
+  const CommandResult other = Call({"watch", id, "-o", "json"});
+  EXPECT_EQ(other.code, 0);
+  watch.process->Signal(SIGCONT);
+  EXPECT_EQ(ParseLines(watch.Wait().out), ParseLines(other.out));
+}
+
+TEST_F(ServiceTest, AWatcherGivesUpOnACoordinatorThatStaysAway) {
+  const Command watch = StartCall(
+      {"watch", Submit({kEndless}), "-o", "json", "--retry-for", "200ms"});
+  ASSERT_TRUE(Eventually([&] { return !Unwrap(ReadFile(watch.out)).empty(); }));
+  KillCoordinator();
+  EXPECT_EQ(watch.Wait().code, 3);
+}
+
+TEST_F(ServiceTest, FilesAreUploadedOnceAndResultsDownloaded) {
+  Train("base", {"trainer.train_steps=1"});
+  Write("base/model/pytorch_model.bin", "never sent");
+  const std::string orders = Unwrap(ReadFile(folder() / "orders.jsonl"));
+  for (const char* name : {"parts/1/a.jsonl", "parts/2/a.jsonl"})
+    Write(name, orders);
+  flags_.resize(2);
+  StartCoordinator();
+  const Arguments overrides = {"model={from: base}", "trainer.train_steps=2",
+                               "data.train.0.path=parts/*/a.jsonl",
+                               "data.eval=[{path: parts/, name: all}]",
+                               "eval.max_tokens=1000"};
+  const CommandResult first = Call({"submit", spec_, "-o", "json"}, overrides);
+  EXPECT_THAT(first.err, testing::AllOf(HasSubstr("model.safetensors"),
+                                        testing::Not(HasSubstr(".bin"))));
+  const std::string id = first.json()["id"];
+  EXPECT_EQ(Call({"wait", id}).code, 0);
+  EXPECT_EQ(Call({"download", id, folder() / "fetched", "--checkpoints"}).code,
+            0);
+  Train("local", overrides);
+  ExpectSameRun("local", "fetched");
+  EXPECT_EQ(OutputFolder(folder() / "fetched").ListCheckpoints().size(), 1);
+  EXPECT_EQ(Call({"download", id, folder() / "local"}).code, 2);
+
+  const CommandResult run =
+      Call({"run", spec_, "--output-dir", folder() / "mirror", "-o", "json"},
+           overrides);
+  EXPECT_THAT(run.err, testing::Not(HasSubstr("Uploading")));
+  ExpectSameRun("local", "mirror");
+  const CommandResult again =
+      Call({"run", spec_, "--output-dir", folder() / "mirror", "-o", "json"},
+           overrides);
+  EXPECT_THAT(again.err, HasSubstr("had finished"));
+  EXPECT_EQ(Call({"download", id, folder() / "mirror"}).code, 2);
+
+  for (const CommandResult& result : {first, run, again}) {
+    EXPECT_FALSE(ListFolder(state_ / "uploads/admin/blobs").empty());
+    EXPECT_FALSE(ListFolder(state_ / "jobs/admin").empty());
+    EXPECT_EQ(Call({"delete", result.json()["id"]}).code, 0);
+  }
+  EXPECT_THAT(ListFolder(state_ / "uploads/admin/blobs"), testing::IsEmpty());
+  EXPECT_THAT(ListFolder(state_ / "jobs/admin"), testing::IsEmpty());
+  EXPECT_THAT(Call({"get", id}).err, HasSubstr("there is no job"));
+}
+
+TEST_F(ServiceTest, BashCompletesVerbsFlagsAndJobs) {
+  const std::string id = Submit({"trainer.train_steps=1"});
+  const Path script = Write("completion", Trainctl({"completion", "bash"}).out);
+  const auto complete = [&](const std::string& words) {
+    const Path out = folder() / "completed";
+    RemoveAll(out);
+    const std::string program =
+        absl::StrCat("source \"$0\"; COMP_WORDS=(\"$1\" ", words,
+                     "); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _trainctl; "
+                     "echo -n \"${COMPREPLY[*]}\"");
+    Unwrap(Process::Start({.command = {"/bin/bash", "-c", program, script,
+                                       Binary("trainctl")},
+                           .environment = {{"TRAIND_CONFIG", config_}},
+                           .stdout_path = out}))
+        ->Wait();
+    return Unwrap(ReadFile(out));
+  };
+  EXPECT_EQ(complete("wa"), "watch wait");
+  EXPECT_EQ(complete("-o json data s"), "stats show");
+  EXPECT_EQ(complete("logs --f"), "--follow");
+  EXPECT_EQ(complete("pause ''"), id);
 }
 
 // Processes other than this one whose TMPDIR is `folder`.
@@ -209,7 +249,7 @@ TEST_F(SystemTest, NothingOutlivesRun) {
     EXPECT_TRUE(Eventually([&] { return CountProcessesIn(folder()) == 0; }));
   }
   for (const int signal : {SIGINT, SIGHUP}) {
-    EXPECT_EQ(Summary(absl::StrCat("out", signal))["state"], "CANCELLED");
+    EXPECT_EQ(Summary(absl::StrCat("out", signal))["state"], "PAUSED");
   }
 }
 

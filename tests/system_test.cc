@@ -19,6 +19,11 @@ std::vector<Json> ParseLines(const std::string& text) {
   return lines;
 }
 
+std::vector<Json> WithoutTimes(std::vector<Json> steps) {
+  for (Json& step : steps) step.erase("step_seconds");
+  return steps;
+}
+
 bool IsAlive(int pid) {
   const auto status = ReadFile(absl::StrCat("/proc/", pid, "/status"));
   return status.ok() && !absl::StrContains(*status, "State:\tZ");
@@ -76,6 +81,38 @@ std::vector<Json> SystemTest::Metrics(const std::string& name) const {
 
 Json SystemTest::Summary(const std::string& name) const {
   return Unwrap(ReadJsonObject(folder() / name / "summary.json"));
+}
+
+std::string SystemTest::Weights(const std::string& name) const {
+  return Unwrap(ReadFile(folder() / name / "model/model.safetensors"));
+}
+
+void SystemTest::ExpectSameRun(const std::string& a,
+                               const std::string& b) const {
+  EXPECT_TRUE(Weights(a) == Weights(b)) << b;
+  EXPECT_EQ(WithoutTimes(Metrics(a)), WithoutTimes(Metrics(b))) << b;
+  Json summaries[] = {Summary(a), Summary(b)};
+  for (Json& summary : summaries) {
+    for (const char* key :
+         {"train_seconds", "peak_memory_bytes", "restarts", "job_id"})
+      summary.erase(key);
+  }
+  EXPECT_EQ(summaries[0], summaries[1]) << b;
+}
+
+void SystemTest::ExpectSameSteps(const std::string& a, const std::string& b,
+                                 double tolerance) const {
+  const std::vector<Json> first = Metrics(a);
+  const std::vector<Json> second = Metrics(b);
+  ASSERT_EQ(first.size(), second.size());
+  for (size_t i = 0; i < first.size(); ++i) {
+    for (const char* key : {"samples", "replay_samples", "tokens",
+                            "trained_tokens", "padding", "learning_rate"}) {
+      EXPECT_EQ(first[i][key], second[i][key]) << key << " of step " << i + 1;
+    }
+    EXPECT_NEAR(first[i]["loss"], second[i]["loss"], tolerance)
+        << "step " << i + 1;
+  }
 }
 
 }  // namespace traind

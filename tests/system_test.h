@@ -32,6 +32,8 @@ struct Command {
 
 std::vector<Json> ParseLines(const std::string& text);
 
+std::vector<Json> WithoutTimes(std::vector<Json> steps);
+
 // Whether the process exists, and is more than an entry that awaits reaping.
 bool IsAlive(int pid);
 
@@ -53,6 +55,14 @@ class SystemTest : public FolderTest {
   CommandResult Train(const std::string& name, const Arguments& overrides = {});
   std::vector<Json> Metrics(const std::string& name) const;
   Json Summary(const std::string& name) const;
+  std::string Weights(const std::string& name) const;
+
+  // The same model bytes, metrics and summary, apart from time, memory and
+  // restarts.
+  void ExpectSameRun(const std::string& a, const std::string& b) const;
+  // The same batches, and losses within `tolerance`.
+  void ExpectSameSteps(const std::string& a, const std::string& b,
+                       double tolerance = 1e-4) const;
 
   const Path spec_ = folder() / "job.yaml";
 

@@ -9,26 +9,7 @@ namespace {
 using testing::ContainsRegex;
 using testing::HasSubstr;
 
-class TrainingTest : public SystemTest {
- protected:
-  void ExpectSameSteps(const std::string& a, const std::string& b) {
-    const std::vector<Json> first = Metrics(a);
-    const std::vector<Json> second = Metrics(b);
-    ASSERT_EQ(first.size(), second.size());
-    for (size_t i = 0; i < first.size(); ++i) {
-      for (const char* key : {"samples", "replay_samples", "tokens",
-                              "trained_tokens", "padding", "learning_rate"}) {
-        EXPECT_EQ(first[i][key], second[i][key]) << key << " of step " << i + 1;
-      }
-      EXPECT_NEAR(first[i]["loss"], second[i]["loss"], 1e-4)
-          << "step " << i + 1;
-    }
-  }
-
-  std::string Weights(const std::string& name) const {
-    return Unwrap(ReadFile(folder() / name / "model/model.safetensors"));
-  }
-};
+using TrainingTest = SystemTest;
 
 TEST_F(TrainingTest, TheMainJobLearnsAndAccountsForEveryToken) {
   const CommandResult run =

@@ -15,11 +15,15 @@ on_files() {
 }
 cpp='*.cc *.h *.cu'
 bazel='WORKSPACE *BUILD *.bzl'
+# The API so far. --fix adds to it what is new, unless that is a break.
+baseline=proto/baseline.binpb
 
 if [[ ${1:-} == --fix ]]; then
   on_files "$cpp" clang-format -i
   on_files "$bazel" buildifier
   "$bin/buf" format --write proto
+  "$bin/buf" breaking proto --against "$baseline"
+  "$bin/buf" build proto --exclude-source-info --output "$baseline"
   on_files '*.py' ruff format --no-cache
   exit
 fi
@@ -31,6 +35,11 @@ on_files "$bazel" buildifier -mode=check -lint=warn \
   -warnings=-native-cc-info,-native-cc-common || status=1
 "$bin/buf" lint proto || status=1
 "$bin/buf" format --diff --exit-code proto || status=1
+"$bin/buf" breaking proto --against "$baseline" || status=1
+if ! "$bin/buf" build proto --exclude-source-info --output - | cmp --quiet - "$baseline"; then
+  echo "$baseline is out of date; run make format." >&2
+  status=1
+fi
 on_files '*.sh .ci/run tools/bazelw' shellcheck || status=1
 on_files '*.py' ruff check --no-cache || status=1
 on_files '*.py' ruff format --no-cache --check || status=1

@@ -24,6 +24,11 @@ void NotifyUser(const std::string& line) {
   std::cerr << Printable(line) << "\n";
 }
 
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 absl::Status Fetch(const std::string& id) {
   if (!IsHubId(id)) return BadSpec("'", id, "' is not a hub id");
   v1::ModelSpec spec;
@@ -50,6 +55,7 @@ int Main(int argc, char** argv) {
   int rank = 0;
   CLI::App* run = app.add_subcommand("rank", "Be one rank of a job");
   run->add_option("--coordinator", coordinator.address)->required();
+  run->add_option("--server-name", coordinator.server_name);
   run->add_option("--rank", rank)->required();
 
   std::string model;
@@ -62,8 +68,8 @@ int Main(int argc, char** argv) {
   if (const auto code = ParseCommandLine(app, argc, argv)) return *code;
 
   if (run->parsed()) {
-    const char* token = std::getenv(kRankTokenVariable);
-    coordinator.token = token != nullptr ? token : "";
+    coordinator.token = Variable(kRankTokenVariable);
+    coordinator.ca_certificate = Variable(kRankCertificateVariable);
     RunRank(coordinator, rank);
   }
   if (fetch->parsed()) return ReportAndExitCode(Fetch(model));

@@ -6,6 +6,7 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "spec",
     srcs = [
+        "changes.cc",
         "checker.h",
         "optimizer_spec.cc",
         "spec.cc",
@@ -13,12 +14,14 @@ cc_library(
         "yaml.cc",
     ],
     hdrs = [
+        "changes.h",
         "optimizer_spec.h",
         "spec.h",
         "validate.h",
         "yaml.h",
     ],
     deps = [
+        "//common:data_files",
         "//common:file",
         "//common:proto_json",
         "//common:status",

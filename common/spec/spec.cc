@@ -12,43 +12,56 @@
 namespace traind {
 namespace {
 
-using Sources = google::protobuf::RepeatedPtrField<v1::SourceSpec>;
-
 void Default(std::string* value, std::string_view fallback) {
   if (value->empty()) *value = fallback;
 }
 
-std::vector<Sources*> SourceLists(v1::JobSpec& spec) {
-  std::vector<Sources*> lists = {spec.mutable_data()->mutable_train(),
-                                 spec.mutable_data()->mutable_eval()};
-  if (spec.has_replay()) {
-    lists.push_back(spec.mutable_replay()->mutable_sources());
+// Also hub ids, relative paths and empty ones.
+std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
+  using Kind = SpecPath::Kind;
+  v1::ModelSpec& model = *spec.mutable_model();
+  std::vector<SpecPath> all = {
+      {"model.from", model.mutable_from(), Kind::kModel},
+      {"model.tokenizer", model.mutable_tokenizer(), Kind::kTokenizer}};
+  for (const auto& [key, source] : SourcesOf(spec)) {
+    all.push_back({key + ".path", source->mutable_path(), Kind::kData});
+    all.push_back({key + ".labels", source->mutable_labels(), Kind::kData});
   }
-  return lists;
+  return all;
 }
 
 // Names each source after its file, with a number if that name is taken.
 void NameSources(v1::JobSpec& spec) {
   std::set<std::string> taken;
-  for (const Sources* list : SourceLists(spec)) {
-    for (const v1::SourceSpec& source : *list) taken.insert(source.name());
-  }
-  for (Sources* list : SourceLists(spec)) {
-    for (v1::SourceSpec& source : *list) {
-      if (!source.name().empty()) continue;
-      Path path = source.path();
-      // A glob, or a folder with its slash, is named after the folder.
-      if (!path.has_filename() ||
-          absl::StrContains(path.filename().string(), '*')) {
-        path = path.parent_path();
-      }
-      const std::string stem = WithoutCompression(path).stem();
-      source.set_name(stem);
-      for (int n = 2; !taken.insert(source.name()).second; ++n) {
-        source.set_name(absl::StrCat(stem, "-", n));
-      }
+  for (const auto& [key, source] : SourcesOf(spec))
+    taken.insert(source->name());
+  for (const auto& [key, source] : SourcesOf(spec)) {
+    if (!source->name().empty()) continue;
+    Path path = source->path();
+    // A glob, or a folder with its slash, is named after the folder.
+    if (!path.has_filename() ||
+        absl::StrContains(path.filename().string(), '*')) {
+      path = path.parent_path();
+    }
+    const std::string stem = WithoutCompression(path).stem();
+    source->set_name(stem);
+    for (int n = 2; !taken.insert(source->name()).second; ++n) {
+      source->set_name(absl::StrCat(stem, "-", n));
     }
   }
+}
+
+void FillService(v1::JobSpec& spec) {
+  spec.set_priority(spec.priority());
+  if (!spec.has_max_restarts()) spec.set_max_restarts(3);
+  v1::CheckpointSpec& checkpoint = *spec.mutable_checkpoint();
+  if (!checkpoint.has_every_steps()) Default(checkpoint.mutable_every(), "30m");
+  if (!checkpoint.has_keep()) checkpoint.set_keep(3);
+  v1::TimeoutsSpec& timeouts = *spec.mutable_timeouts();
+  Default(timeouts.mutable_heartbeat(), "20s");
+  Default(timeouts.mutable_progress(), "30m");
+  Default(timeouts.mutable_stop(), "10m");
+  Default(timeouts.mutable_orphan(), "30m");
 }
 
 void FillData(v1::DataSpec& data) {
@@ -92,7 +105,6 @@ void FillTrainer(bool fresh_weights, v1::TrainerSpec& trainer) {
 }
 
 void MakeAbsolute(const Path& base, std::string* path) {
-  constexpr std::string_view kOnServer = "server:";
   const char* home = std::getenv("HOME");
   if (path->starts_with(kOnServer)) {
     path->erase(0, kOnServer.size());
@@ -106,31 +118,67 @@ void MakeAbsolute(const Path& base, std::string* path) {
   }
 }
 
-// A folder wins over a hub model of the same name, as in Transformers.
-void MakeModelAbsolute(const Path& base, std::string* reference) {
-  if (!IsHubId(*reference) || Exists(base / *reference)) {
-    MakeAbsolute(base, reference);
+bool IsPath(const Path& base, const SpecPath& reference) {
+  const std::string& value = *reference.value;
+  if (reference.kind == SpecPath::Kind::kData) return true;
+  if (reference.kind == SpecPath::Kind::kTokenizer &&
+      value == kBytesTokenizer) {
+    return false;
   }
+  // A folder wins over a hub model of the same name, as in Transformers.
+  return !IsHubId(value) || Exists(base / value);
 }
 
 }  // namespace
 
-absl::StatusOr<v1::JobSpec> LoadSpec(
-    const Path& path, const std::vector<std::string>& overrides) {
+std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
+    v1::JobSpec& spec) {
+  std::vector<std::pair<std::string, v1::SourceSpec*>> sources;
+  const auto add = [&](std::string_view key, auto& list) {
+    for (int i = 0; i < list.size(); ++i) {
+      sources.emplace_back(absl::StrCat(key, "[", i, "]"), &list[i]);
+    }
+  };
+  add("data.train", *spec.mutable_data()->mutable_train());
+  add("data.eval", *spec.mutable_data()->mutable_eval());
+  if (spec.has_replay()) {
+    add("replay.sources", *spec.mutable_replay()->mutable_sources());
+  }
+  return sources;
+}
+
+std::vector<SpecPath> PathsOf(v1::JobSpec& spec) {
+  std::vector<SpecPath> paths = ReferencesOf(spec);
+  std::erase_if(paths, [](const SpecPath& path) {
+    return !path.value->starts_with('/');
+  });
+  return paths;
+}
+
+absl::Duration DurationOf(const std::string& time) {
+  absl::Duration duration;
+  return absl::ParseDuration(time, &duration) ? duration
+                                              : absl::InfiniteDuration();
+}
+
+absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
+                                     const std::vector<std::string>& overrides,
+                                     std::set<std::string>* server_keys) {
+  std::error_code error;
+  if (const auto size = std::filesystem::file_size(path, error);
+      !error && size > 4 * kMaxSpecBytes) {
+    return BadSpec(path.string(), ": a spec file may have at most 1 MiB");
+  }
   const absl::StatusOr<std::string> text = ReadFile(path);
   if (!text.ok()) return BadSpec(text.status().message());
   ASSIGN_OR_RETURN(v1::JobSpec spec,
                    ParseSpec(*text, path.string(), overrides));
   const Path base = std::filesystem::absolute(path).parent_path();
-  MakeModelAbsolute(base, spec.mutable_model()->mutable_from());
-  if (spec.model().tokenizer() != kBytesTokenizer) {
-    MakeModelAbsolute(base, spec.mutable_model()->mutable_tokenizer());
-  }
-  for (Sources* list : SourceLists(spec)) {
-    for (v1::SourceSpec& source : *list) {
-      MakeAbsolute(base, source.mutable_path());
-      MakeAbsolute(base, source.mutable_labels());
+  for (const SpecPath& reference : ReferencesOf(spec)) {
+    if (server_keys != nullptr && reference.value->starts_with(kOnServer)) {
+      server_keys->insert(reference.key);
     }
+    if (IsPath(base, reference)) MakeAbsolute(base, reference.value);
   }
   Default(spec.mutable_name(), path.stem().string());
   RETURN_IF_ERROR(Annotate(CompleteSpec(spec), path.string()));
@@ -138,6 +186,9 @@ absl::StatusOr<v1::JobSpec> LoadSpec(
 }
 
 absl::Status CompleteSpec(v1::JobSpec& spec) {
+  if (spec.ByteSizeLong() > kMaxSpecBytes) {
+    return BadSpec("spec: is over ", kMaxSpecBytes >> 10, " KiB");
+  }
   const bool fresh_weights = spec.model().has_config();
   if (fresh_weights) {
     Default(spec.mutable_model()->mutable_tokenizer(), kBytesTokenizer);
@@ -145,6 +196,7 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   FillData(*spec.mutable_data());
   if (spec.has_replay()) FillReplay(*spec.mutable_replay());
   NameSources(spec);
+  FillService(spec);
   FillTrainer(fresh_weights, *spec.mutable_trainer());
   Default(spec.mutable_resources()->mutable_device(), "auto");
   if (!spec.eval().has_max_tokens()) {

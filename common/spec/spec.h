@@ -2,10 +2,13 @@
 #ifndef COMMON_SPEC_SPEC_H_
 #define COMMON_SPEC_SPEC_H_
 
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "common/file.h"
 #include "common/status.h"
 #include "traind/v1/spec.pb.h"
@@ -13,12 +16,34 @@
 namespace traind {
 
 inline constexpr std::string_view kBytesTokenizer = "bytes";
+inline constexpr std::string_view kOnServer = "server:";
+inline constexpr size_t kMaxSpecBytes = 256 << 10;
 inline constexpr int64_t kDefaultReplaySeed = 1234;
 inline constexpr int64_t kDefaultEvalTokens = 10'000'000;
 
 // Reads, overrides and completes a spec file. Paths in it start at its folder.
-absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
-                                     const std::vector<std::string>& overrides);
+// `server_keys` gets the keys of those that were written as server:PATH.
+absl::StatusOr<v1::JobSpec> LoadSpec(
+    const Path& path, const std::vector<std::string>& overrides,
+    std::set<std::string>* server_keys = nullptr);
+
+// Every source, by its key.
+std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
+    v1::JobSpec& spec);
+
+struct SpecPath {
+  enum class Kind { kModel, kTokenizer, kData };
+
+  std::string key;
+  std::string* value;
+  Kind kind;
+};
+
+// Every absolute path.
+std::vector<SpecPath> PathsOf(v1::JobSpec& spec);
+
+// Of a time in a completed spec.
+absl::Duration DurationOf(const std::string& time);
 
 // Fills in each default that depends on neither the model nor the machine, and
 // checks every key. Doing it twice changes nothing. Errors are INVALID_ARGUMENT

@@ -17,6 +17,7 @@ namespace pb = google::protobuf;
 
 // Deeper nesting could exceed what protobuf parses.
 constexpr int kMaxConfigDepth = 16;
+constexpr absl::Duration kLongestTimeout = absl::Hours(24);
 
 bool IsJson(const pb::Value& value, int depth);
 
@@ -40,6 +41,8 @@ class Validator : private Checker {
  public:
   absl::Status Check(const v1::JobSpec& spec) {
     Require(spec.name().size() <= 200, "name", "is longer than 200 bytes");
+    OneLine("name", spec.name());
+    CheckService(spec);
     CheckModel(spec.model());
     CheckData(spec.data());
     if (spec.has_replay()) CheckReplay(spec.replay());
@@ -59,6 +62,36 @@ class Validator : private Checker {
   }
 
  private:
+  void OneLine(std::string_view key, const std::string& text) {
+    Require(IsOneLine(text), key,
+            "must be one line, without control characters");
+  }
+
+  void Time(std::string_view key, const std::string& time,
+            absl::Duration most) {
+    Require(
+        DurationOf(time) >= absl::Milliseconds(100) && DurationOf(time) <= most,
+        key,
+        absl::StrCat("expected a time such as 90s or 1h30m, from 100ms to ",
+                     absl::FormatDuration(most), ", found '", time, "'"));
+  }
+
+  void CheckService(const v1::JobSpec& spec) {
+    Between("max_restarts", spec.max_restarts(), 0, 1e6);
+    const v1::CheckpointSpec& checkpoint = spec.checkpoint();
+    if (checkpoint.has_every_steps()) {
+      Positive("checkpoint.every_steps", checkpoint.every_steps());
+    }
+    if (!checkpoint.every().empty()) {
+      Time("checkpoint.every", checkpoint.every(), absl::Hours(10000));
+    }
+    Positive("checkpoint.keep", checkpoint.keep());
+    Time("timeouts.heartbeat", spec.timeouts().heartbeat(), kLongestTimeout);
+    Time("timeouts.progress", spec.timeouts().progress(), kLongestTimeout);
+    Time("timeouts.stop", spec.timeouts().stop(), kLongestTimeout);
+    Time("timeouts.orphan", spec.timeouts().orphan(), kLongestTimeout);
+  }
+
   void CheckModel(const v1::ModelSpec& model) {
     Require(model.from().empty() == model.has_config(), "model",
             "needs exactly one of `from` and `config`");
@@ -70,6 +103,7 @@ class Validator : private Checker {
       Require(
           reference.empty() || reference.starts_with('/') || IsHubId(reference),
           key, "must be a hub id or an absolute path");
+      OneLine(key, reference);
     }
     BelowOne("model.dropout", model.dropout());
   }
@@ -116,6 +150,10 @@ class Validator : private Checker {
       const std::string key = absl::StrCat(list, "[", i, "].");
       Require(!source.path().empty(), key + "path", "is required");
       Require(source.path().starts_with('/'), key + "path", "must be absolute");
+      // A NUL would end the path early, after it was checked.
+      OneLine(key + "path", source.path());
+      OneLine(key + "labels", source.labels());
+      OneLine(key + "name", source.name());
       Require(names_.insert(source.name()).second, key + "name",
               "another source has this name");
       if (source.has_weight()) Positive(key + "weight", source.weight());

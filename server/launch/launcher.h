@@ -1,10 +1,10 @@
 #ifndef SERVER_LAUNCH_LAUNCHER_H_
 #define SERVER_LAUNCH_LAUNCHER_H_
 
-#include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
-
 #include "common/endpoint.h"
 #include "common/file.h"
 #include "common/process.h"
@@ -12,14 +12,21 @@
 
 namespace traind {
 
-// The ranks of one attempt. Destroying it kills those that are left and waits
-// for them, and for their `on_exit` calls.
+// The ranks of one attempt. Destroying it kills those that this process
+// launched, and waits for them.
 class Gang {
  public:
+  // How a rank that has been adopted ends, as only its parent could tell more.
+  static constexpr ExitStatus kUnknownExit{.code = -1};
+
   virtual ~Gang() = default;
 
+  // For Launcher::Adopt.
+  virtual std::string Name() const = 0;
   virtual int Pid(int rank) const = 0;
-  // Asks every rank to stop.
+  // None while the rank runs. It does not wait.
+  virtual std::optional<ExitStatus> Exit(int rank) = 0;
+  // Asks every rank to save and stop.
   virtual void Terminate() = 0;
   virtual void Kill() = 0;
 };
@@ -29,8 +36,6 @@ struct GangRequest {
   Endpoint coordinator;
   // One for each rank.
   std::vector<Path> logs;
-  // Called once for each rank, from another thread.
-  std::function<void(int rank, ExitStatus)> on_exit;
 };
 
 // Starts ranks somewhere.
@@ -38,8 +43,11 @@ class Launcher {
  public:
   virtual ~Launcher() = default;
 
-  // Starts all or none; after an error `on_exit` is never called.
-  virtual absl::StatusOr<std::unique_ptr<Gang>> Launch(GangRequest request) = 0;
+  // Starts all or none.
+  virtual absl::StatusOr<std::unique_ptr<Gang>> Launch(
+      const GangRequest& request) = 0;
+  // Finds the ranks that an earlier coordinator launched. They may be gone.
+  virtual std::unique_ptr<Gang> Adopt(const std::string& name) = 0;
 };
 
 }  // namespace traind

@@ -1,53 +1,115 @@
 #include "server/launch/local_launcher.h"
 
 #include <csignal>
-#include <thread>
+#include <cstdlib>
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace traind {
 namespace {
 
-class LocalGang : public Gang {
- public:
-  LocalGang(std::vector<std::unique_ptr<Process>> processes,
-            const std::function<void(int, ExitStatus)>& on_exit)
-      : processes_(std::move(processes)) {
-    for (int rank = 0; rank < std::ssize(processes_); ++rank) {
-      waiters_.emplace_back(
-          [this, rank, on_exit] { on_exit(rank, processes_[rank]->Wait()); });
-    }
-  }
-  ~LocalGang() override { Signal(SIGKILL); }
+// PID/START/BOOT, which no later process with that pid will share. Empty if the
+// process has exited.
+std::string IdentityOf(pid_t pid) {
+  const std::string stat =
+      ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
+  // From the third on, as the second is a name that may hold anything.
+  const std::vector<std::string> fields =
+      absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
+  constexpr int kState = 0, kThreads = 17, kStartTime = 19;
+  if (fields.size() <= kStartTime ||
+      (fields[kState] == "Z" && fields[kThreads] == "1"))
+    return "";
+  const std::string boot =
+      ReadFile("/proc/sys/kernel/random/boot_id").value_or("");
+  return absl::StrCat(pid, "/", fields[kStartTime], "/",
+                      absl::StripAsciiWhitespace(boot));
+}
 
-  int Pid(int rank) const override { return processes_[rank]->pid(); }
+class SignalledGang : public Gang {
+ public:
   void Terminate() override { Signal(SIGTERM); }
   void Kill() override { Signal(SIGKILL); }
 
  private:
-  void Signal(int signal) {
+  virtual void Signal(int signal) = 0;
+};
+
+class ChildGang : public SignalledGang {
+ public:
+  explicit ChildGang(std::vector<std::unique_ptr<Process>> processes)
+      : processes_(std::move(processes)) {}
+
+  std::string Name() const override {
+    return absl::StrJoin(processes_, " ",
+                         [](std::string* name, const auto& process) {
+                           *name += IdentityOf(process->pid());
+                         });
+  }
+  int Pid(int rank) const override { return processes_[rank]->pid(); }
+  std::optional<ExitStatus> Exit(int rank) override {
+    if (!processes_[rank]->HasExited()) return std::nullopt;
+    return processes_[rank]->Wait();
+  }
+
+ private:
+  void Signal(int signal) override {
     for (const auto& process : processes_) process->Signal(signal);
   }
 
   std::vector<std::unique_ptr<Process>> processes_;
-  std::vector<std::jthread> waiters_;
+};
+
+class AdoptedGang : public SignalledGang {
+ public:
+  explicit AdoptedGang(const std::string& name)
+      : identities_(absl::StrSplit(name, ' ')) {}
+
+  std::string Name() const override { return absl::StrJoin(identities_, " "); }
+  int Pid(int rank) const override {
+    return std::strtol(identities_[rank].c_str(), nullptr, 10);
+  }
+  std::optional<ExitStatus> Exit(int rank) override {
+    const bool runs = rank < std::ssize(identities_) && Pid(rank) > 0 &&
+                      IdentityOf(Pid(rank)) == identities_[rank];
+    return runs ? std::nullopt : std::optional(kUnknownExit);
+  }
+
+ private:
+  void Signal(int signal) override {
+    for (int rank = 0; rank < std::ssize(identities_); ++rank) {
+      if (!Exit(rank)) kill(Pid(rank), signal);
+    }
+  }
+
+  std::vector<std::string> identities_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(
-    GangRequest request) {
+    const GangRequest& request) {
+  const Endpoint& coordinator = request.coordinator;
   std::vector<std::unique_ptr<Process>> processes;
   for (const Path& log : request.logs) {
     const Process::Options options{
-        .command = {worker_, "rank", "--coordinator",
-                    request.coordinator.address, "--rank",
+        .command = {worker_, "rank", "--coordinator", coordinator.address,
+                    "--server-name", coordinator.server_name, "--rank",
                     absl::StrCat(processes.size())},
-        .environment = {{kRankTokenVariable, request.coordinator.token}},
+        .environment = {{kRankTokenVariable, coordinator.token},
+                        {kRankCertificateVariable, coordinator.ca_certificate}},
         .stdout_path = log,
         .stderr_path = log,
-        .own_process_group = true};
+        .own_process_group = true,
+        .orphan_signal = ranks_survive_ ? 0 : SIGKILL};
     ASSIGN_OR_RETURN(processes.emplace_back(), Process::Start(options));
   }
-  return std::make_unique<LocalGang>(std::move(processes), request.on_exit);
+  return std::make_unique<ChildGang>(std::move(processes));
+}
+
+std::unique_ptr<Gang> LocalLauncher::Adopt(const std::string& name) {
+  return std::make_unique<AdoptedGang>(name);
 }
 
 }  // namespace traind

@@ -2,22 +2,27 @@
 #define SERVER_LAUNCH_LOCAL_LAUNCHER_H_
 
 #include <memory>
+#include <string>
 #include <utility>
-
 #include "server/launch/launcher.h"
 
 namespace traind {
 
-// Runs ranks as child processes. The kernel kills them when the thread that
-// launched them ends, so none outlives the coordinator.
+// Runs ranks as child processes.
 class LocalLauncher : public Launcher {
  public:
-  explicit LocalLauncher(Path worker) : worker_(std::move(worker)) {}
+  // Unless `ranks_survive`, the kernel kills the ranks when the thread that
+  // launched them ends.
+  LocalLauncher(Path worker, bool ranks_survive)
+      : worker_(std::move(worker)), ranks_survive_(ranks_survive) {}
 
-  absl::StatusOr<std::unique_ptr<Gang>> Launch(GangRequest request) override;
+  absl::StatusOr<std::unique_ptr<Gang>> Launch(
+      const GangRequest& request) override;
+  std::unique_ptr<Gang> Adopt(const std::string& name) override;
 
  private:
   Path worker_;
+  bool ranks_survive_;
 };
 
 }  // namespace traind

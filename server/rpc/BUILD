@@ -5,21 +5,25 @@ package(default_visibility = ["//server:__subpackages__"])
 cc_library(
     name = "rpc_server",
     srcs = [
+        "job_service.cc",
         "rpc_server.cc",
-        "services.cc",
+        "services.h",
+        "worker_service.cc",
     ],
     hdrs = [
+        "backend.h",
         "rpc_server.h",
-        "services.h",
     ],
     deps = [
+        "//common:hardware",
         "//common:job_state",
         "//common:rpc",
         "//common:status",
         "//proto:job_service_grpc",
         "//proto:worker_service_grpc",
+        "//server/files",
         "//server/scheduler",
-        "//server/store:job_store",
+        "//server/store",
         "@packages//:grpc_reflection",
     ],
 )

@@ -3,10 +3,9 @@
 
 #include <memory>
 #include <string>
-
+#include "common/endpoint.h"
 #include "common/status.h"
-#include "server/scheduler/scheduler.h"
-#include "server/store/job_store.h"
+#include "server/rpc/backend.h"
 
 namespace traind {
 
@@ -15,16 +14,23 @@ namespace traind {
 // token.
 class RpcServer {
  public:
-  // `listen` is HOST:PORT on loopback; port 0 picks one. `token` opens
-  // JobService.
+  // As traind's flags of these names.
+  struct Options {
+    std::string listen = "127.0.0.1:0";
+    std::string advertise;
+    std::string tls_cert, tls_key, tls_ca;
+    bool allow_insecure = false;
+  };
+
+  // Port 0 takes the port that the state folder had last, if that is free.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      const std::string& listen, const std::string& token, Scheduler& scheduler,
-      JobStore& store);
+      const Options& options, const Backend& backend);
 
   virtual ~RpcServer() = default;
 
-  // With the real port.
-  virtual const std::string& address() const = 0;
+  // Neither has a token.
+  virtual const Endpoint& for_clients() const = 0;
+  virtual const Endpoint& for_ranks() const = 0;
 };
 
 }  // namespace traind

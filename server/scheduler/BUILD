@@ -6,31 +6,44 @@ package(default_visibility = ["//server:__subpackages__"])
 cc_library(
     name = "scheduler",
     srcs = [
-        "outcome.cc",
+        "admission.cc",
+        "attempt.cc",
+        "calls.cc",
+        "lifecycle.cc",
         "scheduler.cc",
     ],
     hdrs = [
-        "outcome.h",
+        "admission.h",
+        "attempt.h",
+        "lifecycle.h",
+        "queue.h",
         "scheduler.h",
     ],
     deps = [
         "//common:job_state",
+        "//common:manifest",
         "//common:output_folder",
+        "//common:path_rules",
         "//common:process",
         "//common:proto_json",
+        "//common:sha256",
         "//common:status",
         "//common:text",
         "//common/spec",
         "//proto:job_service",
-        "//proto:worker_service",
+        "//server/files:state_folder",
         "//server/launch:launcher",
-        "//server/store:job_store",
+        "//server/store",
     ],
 )
 
 traind_test(
     name = "scheduler_test",
-    srcs = ["scheduler_test.cc"],
+    srcs = [
+        "queue_test.cc",
+        "scheduler_test.cc",
+        "test_rig.h",
+    ],
     deps = [
         ":scheduler",
         "//common:test_util",

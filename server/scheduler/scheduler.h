@@ -1,99 +1,105 @@
 #ifndef SERVER_SCHEDULER_SCHEDULER_H_
 #define SERVER_SCHEDULER_SCHEDULER_H_
 
-#include <chrono>
 #include <condition_variable>
-#include <deque>
-#include <list>
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
-
 #include "common/status.h"
 #include "server/launch/launcher.h"
-#include "server/scheduler/outcome.h"
+#include "server/scheduler/admission.h"
+#include "server/scheduler/attempt.h"
+#include "server/scheduler/queue.h"
 #include "server/store/job_store.h"
-#include "traind/v1/job_service.pb.h"
-#include "traind/v1/worker_service.pb.h"
 
 namespace traind {
 
-// Takes jobs from submission to a final state, in order, as slots come free.
-// It is the store's only writer. Thread-safe.
+// Takes jobs from submission to a final state; job_service.proto and
+// worker_service.proto give the contracts. It is the only writer of jobs, and
+// acts on a change only once that is stored. Thread-safe.
 //
-// Call Start once, and Stop before destroying it.
+// Call Recover before any call is served, then Start, and last Stop.
 class Scheduler {
  public:
+  // Never goes back, and stands still while this process is held up, so that
+  // ranks are not blamed for heartbeats that it could not take.
+  static std::function<absl::Time()> AwakeClock();
+
   struct Options {
-    // A rank takes one slot. On CUDA, slot i has GPU i modulo `gpus`.
-    int slots = 1;
-    int gpus = 0;
-    // Shared evenly among the slots.
-    int cores = 1;
-    // Holds the output of jobs that name no folder.
-    Path jobs_folder;
-    // How long ranks may take to stop by themselves before they are killed.
-    std::chrono::milliseconds grace{3000};
+    Machine machine;
+    StateFolder state;
+    // Jobs that are queued or running.
+    int64_t max_queue = 20'000;
+    std::function<absl::Time()> now = AwakeClock();
   };
 
   // `store` and `launcher` must outlive it.
   Scheduler(Options options, JobStore& store, Launcher& launcher);
 
-  // Takes over the store's queued jobs, and fails those that were running.
-  // Ranks will call `address`.
-  absl::Status Start(std::string address);
-  // Kills the running jobs' ranks and fails them. Queued jobs stay queued.
+  // Takes over the store's jobs, and adopts their ranks.
+  absl::Status Recover();
+  // Ranks will call `endpoint`, each attempt with a token of its own.
+  void Start(Endpoint endpoint);
+  // Has the running jobs save and stop, and leaves them queued.
   void Stop();
 
-  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request);
+  absl::StatusOr<v1::Job> Submit(const std::string& user,
+                                 const v1::SubmitJobRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& id);
+  absl::StatusOr<v1::Job> Pause(const std::string& id);
+  absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks);
+  absl::Status Delete(const std::string& id);
 
-  // For ranks. A token of no running attempt is UNAUTHENTICATED. Register waits
-  // until rank 0 has registered, or the attempt is over.
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& token, const v1::RegisterRequest& request);
   absl::Status Report(const std::string& token,
                       const v1::ReportRequest& request);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  // A job that has ranks.
-  struct Attempt {
-    v1::Job job;
-    std::string token;
-    std::vector<int> slots;
-    Outcome outcome;
-    std::optional<File> output_claim;
-    std::string store_address;
-    std::optional<Clock::time_point> kill_time;
-    std::unique_ptr<Gang> gang;
-  };
-
   // Everything below runs under `mutex_`.
   void Run();
-  void LaunchWhatFits();
-  absl::Status Launch(Attempt& attempt);
-  void React(Attempt& attempt);
-  void Conclude(Attempt& attempt);
-  std::vector<int> FreeSlots() const;
+  void ReapAttempts();
+  void FillSlots();
+  absl::Status Launch(const std::string& id, const std::vector<int>& slots);
+  absl::StatusOr<Attempt> StartRanks(JobRecord record,
+                                     const std::vector<int>& slots);
+  void Adopt(JobRecord record);
+  absl::Status Finish(Attempt& attempt);
+  // Has the ranks save and stop, unless they are leaving anyway.
+  absl::Status Requeue(Attempt& attempt, const std::string& reason);
+  absl::StatusOr<v1::Job> Halt(const std::string& id, v1::Job::State passing,
+                               v1::Job::State resting);
+  absl::Status TakeTurn(JobRecord& record);
+
+  // With what its attempt has yet to store.
+  absl::StatusOr<JobRecord> Load(const std::string& id);
+  // Stores it, and then brings the queue and its attempt into line.
+  absl::StatusOr<v1::Job> Save(JobRecord record,
+                               std::vector<v1::JobEvent> events = {});
+  void Track(const JobRecord& record,
+             absl::Duration wait = absl::ZeroDuration());
+
+  std::vector<int> FreeSlots();
   absl::StatusOr<Attempt*> FindAttempt(const std::string& token, int rank);
-  absl::Status Move(v1::Job& job, v1::Job::State state, std::string message);
 
   const Options options_;
   JobStore& store_;
   Launcher& launcher_;
-  std::string address_;
+  Endpoint endpoint_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<v1::Job> queue_;
-  std::list<Attempt> attempts_;
+  Queue queue_;
+  int64_t last_turn_ = 0;
+  // By job.
+  std::map<std::string, Attempt> attempts_;
   bool stopping_ = false;
-  // Launches every gang, as local ranks die with the thread that started them.
+  // Launches every gang, as ranks may be tied to the thread that started them.
   std::thread thread_;
 };
 

@@ -1,167 +1,143 @@
-#include "server/scheduler/scheduler.h"
-
-#include <array>
-#include <atomic>
-
-#include "common/spec/yaml.h"
-#include "common/test_util.h"
+#include "server/scheduler/test_rig.h"
+#include "server/store/database.h"
 
 namespace traind {
 namespace {
 
+using testing::HasSubstr;
+using testing::StartsWith;
 using v1::Job;
 
-// A launched gang, whose ranks exit when the test says so.
-struct Launched {
-  GangRequest request;
-  std::atomic<bool> terminated = false;
-  std::atomic<bool> killed = false;
-};
-
-class FakeLauncher : public Launcher {
- public:
-  absl::StatusOr<std::unique_ptr<Gang>> Launch(GangRequest request) override {
-    Launched& launched = gangs_.at(count_);
-    launched.request = std::move(request);
-    ++count_;
-    return std::make_unique<FakeGang>(launched);
-  }
-
-  Launched& Await(int index) {
-    EXPECT_TRUE(Eventually([&] { return count_ > index; }));
-    return gangs_[index];
-  }
-
- private:
-  class FakeGang : public Gang {
-   public:
-    explicit FakeGang(Launched& launched) : launched_(launched) {}
-    int Pid(int rank) const override { return 100 + rank; }
-    void Terminate() override { launched_.terminated = true; }
-    void Kill() override { launched_.killed = true; }
-
-   private:
-    Launched& launched_;
-  };
-
-  std::array<Launched, 4> gangs_;
-  std::atomic<int> count_ = 0;
-};
-
-class SchedulerTest : public FolderTest {
+class SchedulerTest : public SchedulerRig {
  protected:
-  void Start(Scheduler::Options options = {.slots = 2,
-                                           .grace = std::chrono::hours(1)}) {
-    options.jobs_folder = folder();
-    scheduler_.emplace(options, *store_, launcher_);
-    ASSERT_OK(scheduler_->Start("address"));
-  }
-  void TearDown() override { scheduler_->Stop(); }
-
-  absl::StatusOr<Job> Submit(int ranks, const std::string& request_id = "") {
-    v1::SubmitJobRequest request;
-    *request.mutable_spec() = Unwrap(
-        ParseSpec("{model: {from: m}, data: {train: [{path: /a}]}}", "test"));
-    request.mutable_spec()->mutable_resources()->set_ranks(ranks);
-    request.set_request_id(request_id);
-    return scheduler_->Submit(request);
+  // As if the process were killed: the next scheduler gets the store as it is
+  // now, and the ranks as they are.
+  void Crash(absl::FunctionRef<void()> meanwhile,
+             const std::string& address = "address") {
+    const Path copy = folder() / absl::StrCat("store-", ++crashes_);
+    ASSERT_OK(Unwrap(Database::Open(store_file_))
+                  .Execute("VACUUM INTO ?", {copy.native()}));
+    launcher_.Disown();
+    scheduler_->Stop();
+    scheduler_.reset();
+    store_ = Unwrap(JobStore::Open(store_file_ = copy));
+    meanwhile();
+    Start({.slots = 2}, address);
   }
 
-  Job Await(const Job& job, Job::State state) {
-    EXPECT_TRUE(Eventually([&] {
-      return Unwrap(store_->Get(job.id())).state() == state;
-    })) << Job::State_Name(state);
-    return Unwrap(store_->Get(job.id()));
-  }
-
-  void Succeed(Launched& gang) {
-    v1::ReportRequest report;
-    report.mutable_summary()->set_parameters(7);
-    ASSERT_OK(scheduler_->Report(gang.request.coordinator.token, report));
-    for (int rank = gang.request.logs.size(); rank-- > 0;)
-      gang.request.on_exit(rank, {});
-  }
-
-  void Fail(Launched& gang, int rank, v1::FailureCause cause,
-            const char* message) {
-    v1::ReportRequest report;
-    report.set_rank(rank);
-    report.mutable_failure()->set_cause(cause);
-    report.mutable_failure()->set_message(message);
-    ASSERT_OK(scheduler_->Report(gang.request.coordinator.token, report));
-    gang.request.on_exit(rank, {.code = 1});
-  }
-
-  std::unique_ptr<JobStore> store_ = Unwrap(JobStore::Open(folder() / "store"));
-  FakeLauncher launcher_;
-  std::optional<Scheduler> scheduler_;
+  Path store_file_ = folder() / "store";
+  int crashes_ = 0;
 };
 
-TEST_F(SchedulerTest, GangsStartWholeAndInOrder) {
+TEST_F(SchedulerTest, AnErrorThatWouldRecurEndsTheGangAndIsNotRetried) {
   Start();
-  const Job first = Unwrap(Submit(1));
-  const Job second = Unwrap(Submit(2));
-  Await(first, Job::STARTING);
-  Await(second, Job::QUEUED);
-  Succeed(launcher_.Await(0));
-  EXPECT_EQ(Await(first, Job::SUCCEEDED).summary().parameters(), 7);
-  EXPECT_EQ(Await(second, Job::STARTING).ranks(1).pid(), 101);
-  Succeed(launcher_.Await(1));
-  EXPECT_THAT(Submit(3).status(), FailsWith("the coordinator has 2 slots"));
-}
-
-TEST_F(SchedulerTest, ARepeatedRequestGivesTheSameJob) {
-  Start();
-  EXPECT_EQ(Unwrap(Submit(2, "once")).id(), Unwrap(Submit(2, "once")).id());
-  Succeed(launcher_.Await(0));
-}
-
-TEST_F(SchedulerTest, ARanksErrorEndsTheGangAndIsTheJobs) {
-  Start();
-  const Job job = Unwrap(Submit(2));
+  const std::string id = Submit(2);
   Launched& gang = launcher_.Await(0);
-  Fail(gang, 1, v1::FAILURE_CAUSE_SPEC, "too long");
-  EXPECT_TRUE(Eventually([&] { return gang.killed.load(); }));
-  gang.request.on_exit(0, {.signal = SIGKILL});
-  const Job failed = Await(job, Job::FAILED);
+  ASSERT_OK(Report(
+      gang, 1,
+      "last: true failure {cause: FAILURE_CAUSE_SPEC message: 'too long'}"));
+  const Job failed = Await(id, Job::FAILED);
   EXPECT_EQ(failed.message(), "rank 1: too long");
   EXPECT_EQ(failed.failure_cause(), v1::FAILURE_CAUSE_SPEC);
-  EXPECT_TRUE(absl::IsUnauthenticated(
-      scheduler_->Report(gang.request.coordinator.token, {})));
+  EXPECT_EQ(failed.attempt(), 1);
 }
 
 TEST_F(SchedulerTest, ADeathIsTheCauseEvenIfAPeersComplaintComesFirst) {
   Start();
-  const Job job = Unwrap(Submit(2));
+  const std::string id = Submit(2);
   Launched& gang = launcher_.Await(0);
-  Fail(gang, 0, v1::FAILURE_CAUSE_PEER, "connection closed");
-  gang.request.on_exit(1, {.signal = SIGKILL});
-  EXPECT_THAT(Await(job, Job::FAILED).message(),
-              testing::StartsWith("rank 1 was killed by signal 9"));
+  ASSERT_OK(
+      Report(gang, 0,
+             "last: true failure {cause: FAILURE_CAUSE_PEER transient: true}"));
+  gang.Exit(1, SIGKILL);
+  ASSERT_OK(Report(launcher_.Await(1), 0, ""));
+  EXPECT_THAT(Get(id).last_failure(),
+              StartsWith("rank 1 was killed by signal 9"));
+  EXPECT_TRUE(absl::IsUnauthenticated(Report(gang, 0, "")));
 }
 
-TEST_F(SchedulerTest, CancelAsksThenKills) {
-  Start({.slots = 1, .grace = std::chrono::milliseconds(1)});
-  const Job running = Unwrap(Submit(1));
-  const Job queued = Unwrap(Submit(1));
-  Launched& gang = launcher_.Await(0);
-  EXPECT_EQ(Unwrap(scheduler_->Cancel(queued.id())).state(), Job::CANCELLED);
-  EXPECT_EQ(Unwrap(scheduler_->Cancel(running.id())).state(), Job::CANCELLING);
-  EXPECT_TRUE(gang.terminated);
-  EXPECT_TRUE(Eventually([&] { return gang.killed.load(); }));
-  gang.request.on_exit(0, {.signal = SIGKILL});
-  Await(running, Job::CANCELLED);
-
-  const Job next = Unwrap(Submit(1));
-  Succeed(launcher_.Await(1));
-  Await(next, Job::SUCCEEDED);
-  EXPECT_THAT(scheduler_->Cancel(next.id()).status(),
-              FailsWith("is SUCCEEDED"));
+TEST_F(SchedulerTest, RestartsBackOffAndRunOutUnlessThereIsANewCheckpoint) {
+  Start();
+  const std::string id = Submit(2, "max_restarts: 2");
+  launcher_.Await(0).Exit(0, SIGSEGV);
+  ASSERT_OK(Report(launcher_.Await(1), 0, "events {checkpoint_step: 5}"));
+  launcher_.Await(1).Exit(0, SIGSEGV);
+  ASSERT_OK(Report(launcher_.Await(2), 0, "events {resumed {step: 5}}"));
+  launcher_.Await(2).Exit(0, SIGSEGV);
+  EXPECT_THAT(Await(id, Job::QUEUED).message(),
+              HasSubstr("restart 2 of 2 in 2s"));
+  // Its slots are kept meanwhile.
+  Submit(1);
+  EXPECT_EQ(launcher_.count(), 3);
+  seconds_ += 2;
+  EXPECT_EQ(launcher_.Await(3).ranks(), 2);
+  launcher_.Await(3).Exit(1, SIGSEGV);
+  const Job failed = Await(id, Job::FAILED);
+  EXPECT_THAT(failed.message(),
+              testing::ContainsRegex("^rank 1 .* max_restarts .2. is used up"));
+  EXPECT_EQ(failed.restarts(), 3);
+  EXPECT_EQ(Unwrap(scheduler_->Resume(id, 0)).state(), Job::QUEUED);
 }
 
-TEST_F(SchedulerTest, RanksGetTheirGpusThreadsAndTheStoresAddress) {
+TEST_F(SchedulerTest, ASilentRankAndALaggardAreNamed) {
+  Start();
+  const std::string id = Submit(2, "timeouts: {heartbeat: 20s, progress: 25s}");
+  for (const int rank : {0, 1}) ASSERT_OK(Report(launcher_.Await(0), rank, ""));
+  seconds_ += 15;
+  ASSERT_OK(Report(launcher_.Await(0), 0, "progress: 1"));
+  seconds_ += 15;
+  Launched& second = launcher_.Await(1);
+  for (int beat = 0; beat < 2; ++beat) {
+    ASSERT_OK(Report(second, 0, "collectives: 8"));
+    ASSERT_OK(Report(second, 1, "collectives: 7"));
+    EXPECT_THAT(Get(id).last_failure(), StartsWith("rank 1 sent no heartbeat"));
+    seconds_ += 15;
+  }
+  EXPECT_THAT(Await(id, Job::QUEUED).last_failure(),
+              StartsWith("rank 1 made no progress"));
+}
+
+TEST_F(SchedulerTest, CancelAndPauseAskAndThenKill) {
+  Start();
+  const std::string cancelled = Submit(1);
+  const std::string paused = Submit(1, "timeouts: {stop: 30s}");
+  const std::string queued = Submit(2);
+  Await(paused, Job::STARTING);
+  EXPECT_EQ(Unwrap(scheduler_->Cancel(queued)).state(), Job::CANCELLED);
+  EXPECT_EQ(Unwrap(scheduler_->Cancel(cancelled)).state(), Job::CANCELLING);
+  Unwrap(scheduler_->Pause(paused));
+  EXPECT_EQ(launcher_.Await(0).terminations, 1);
+  seconds_ += 20;
+  Await(cancelled, Job::CANCELLED);
+  EXPECT_EQ(Get(paused).state(), Job::PAUSING);
+  seconds_ += 20;
+  EXPECT_THAT(Await(paused, Job::PAUSED).message(),
+              HasSubstr("timeouts.stop (30s)"));
+  EXPECT_THAT(scheduler_->Resume(cancelled, 0).status(),
+              FailsWith("is CANCELLED"));
+}
+
+TEST_F(SchedulerTest, ARepeatedReportAddsNothingAndLogLinesAreLimited) {
+  Start();
+  const std::string id = Submit(1);
+  Launched& gang = launcher_.Await(0);
+  const std::string two =
+      "events {total_steps: 11} events {metrics {step: 1 loss: 2 step_seconds: "
+      "3}}";
+  ASSERT_OK(Report(gang, 0, two));
+  const Job job = Get(id);
+  EXPECT_EQ(job.state(), Job::RUNNING);
+  EXPECT_EQ(job.loss(), 2);
+  EXPECT_EQ(job.eta_seconds(), 30);
+  std::string flood = two;
+  for (int i = 0; i < 10'100; ++i) flood += " events {log: 'line'}";
+  ASSERT_OK(Report(gang, 0, flood));
+  EXPECT_EQ(Get(id).sequence(), job.sequence() + 10'000);
+}
+
+TEST_F(SchedulerTest, RanksWaitForRankZeroAndGetTheirGpusAndThreads) {
   Start({.slots = 3, .gpus = 2, .cores = 12});
-  Unwrap(Submit(3));
+  Submit(3);
   Launched& gang = launcher_.Await(0);
   const auto register_rank = [&](int rank, const char* address) {
     v1::RegisterRequest request;
@@ -169,13 +145,80 @@ TEST_F(SchedulerTest, RanksGetTheirGpusThreadsAndTheStoresAddress) {
     request.set_store_address(address);
     return scheduler_->Register(gang.request.coordinator.token, request);
   };
-  std::jthread rank_zero([&] { Unwrap(register_rank(0, "host:1")); });
+  EXPECT_TRUE(absl::IsUnavailable(register_rank(2, "").status()));
+  Unwrap(register_rank(0, "host:1"));
   const v1::RegisterResponse response = Unwrap(register_rank(2, ""));
   EXPECT_EQ(response.store_address(), "host:1");
   EXPECT_EQ(response.threads(), 4);
   EXPECT_THAT(response.gpus(), testing::ElementsAre(0, 1, 0));
   EXPECT_THAT(register_rank(3, "").status(), FailsWith("no rank 3"));
-  Succeed(gang);
+}
+
+TEST_F(SchedulerTest, ACrashInAnyStateLosesAndDoublesNothing) {
+  Start();
+  const auto crash = [&] { Crash([] {}); };
+  const std::string id = Submit(2);
+  const std::string next = Submit(2);
+  Await(id, Job::STARTING);
+  crash();
+  Launched& gang = launcher_.Await(0);
+  const std::string began =
+      "events {total_steps: 9} events {metrics {step: 1}}";
+  ASSERT_OK(Report(gang, 0, began));
+  const int64_t sequence = Await(id, Job::RUNNING).sequence();
+  crash();
+  ASSERT_OK(Report(gang, 0, began));
+  EXPECT_EQ(Get(id).sequence(), sequence);
+  Unwrap(scheduler_->Pause(id));
+  crash();
+  EXPECT_EQ(gang.terminations, 2);
+  SaveWhenTold(gang);
+  Await(next, Job::STARTING);
+  Unwrap(scheduler_->Cancel(next));
+  crash();
+  SaveWhenTold(launcher_.Await(1));
+  Await(next, Job::CANCELLED);
+  EXPECT_EQ(Get(id).state(), Job::PAUSED);
+
+  Unwrap(scheduler_->Resume(id, 0));
+  Launched& last = launcher_.Await(2);
+  for (const int rank : {0, 1})
+    ASSERT_OK(Report(last, rank, "last: true summary {}"));
+  Crash([&] { last.ExitAll(0); });
+  EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
+  EXPECT_EQ(launcher_.count(), 3);
+}
+
+TEST_F(SchedulerTest, RanksThatAreGoneOrOutOfReachAfterACrashCostNoRestart) {
+  Start();
+  const std::string id = Submit(2, "max_restarts: 0");
+  Await(id, Job::STARTING);
+  Crash([&] { launcher_.Await(0).ExitAll(SIGKILL); });
+  ASSERT_OK(Report(launcher_.Await(1), 0, ""));
+  Crash([] {}, "another address");
+  EXPECT_EQ(launcher_.Await(1).terminations, 1);
+  launcher_.Await(1).ExitAll(0);
+  EXPECT_EQ(launcher_.Await(2).request.coordinator.address, "another address");
+  EXPECT_EQ(Await(id, Job::STARTING).restarts(), 0);
+}
+
+TEST_F(SchedulerTest, AFolderHasOneJobAndOneOwner) {
+  Start();
+  v1::SubmitJobRequest request = Request(1);
+  request.set_output_dir((folder() / "out").string());
+  const std::string first = Unwrap(scheduler_->Submit("ann", request)).id();
+  EXPECT_THAT(scheduler_->Submit("ann", request).status(),
+              FailsWith("another job is writing"));
+  End(launcher_.Await(0), "failure {cause: FAILURE_CAUSE_RUN}");
+  Await(first, Job::FAILED);
+  Unwrap(scheduler_->Submit("ann", request));
+  EXPECT_THAT(scheduler_->Resume(first, 0).status(),
+              FailsWith("has taken over"));
+  for (const char* name : {"out", "out/checkpoints/x", "other/../out/"}) {
+    request.set_output_dir((folder() / name).string());
+    EXPECT_TRUE(
+        absl::IsPermissionDenied(scheduler_->Submit("bob", request).status()));
+  }
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:rules.bzl", "traind_test")
 
-package(default_visibility = ["//server:__subpackages__"])
+package(default_visibility = [
+    "//bench:__pkg__",
+    "//server:__subpackages__",
+])
 
 cc_library(
     name = "database",
@@ -15,15 +18,25 @@ cc_library(
 )
 
 cc_library(
-    name = "job_store",
-    srcs = ["job_store.cc"],
-    hdrs = ["job_store.h"],
+    name = "store",
+    srcs = [
+        "job_store.cc",
+        "schema.cc",
+        "users.cc",
+    ],
+    hdrs = [
+        "job_store.h",
+        "schema.h",
+        "users.h",
+    ],
     deps = [
         ":database",
+        "//common:endpoint",
         "//common:file",
         "//common:job_state",
+        "//common:sha256",
         "//common:status",
-        "//proto:job",
+        "//proto:store",
     ],
 )
 
@@ -32,7 +45,7 @@ traind_test(
     srcs = ["job_store_test.cc"],
     deps = [
         ":database",
-        ":job_store",
+        ":store",
         "//common:test_util",
     ],
 )

@@ -27,8 +27,9 @@ absl::StatusOr<Database> Database::Open(const Path& path) {
   database.path_ = path;
   sqlite3* connection = nullptr;
   const int result = sqlite3_open(path.c_str(), &connection);
-  database.connection_.reset(connection, sqlite3_close);
+  database.connection_.reset(connection, sqlite3_close_v2);
   if (result != SQLITE_OK) return database.LastError();
+  sqlite3_busy_timeout(connection, /*ms=*/30'000);
   RETURN_IF_ERROR(database.Execute("PRAGMA journal_mode = WAL"));
   RETURN_IF_ERROR(database.Execute("PRAGMA synchronous = FULL"));
   return database;
@@ -36,13 +37,21 @@ absl::StatusOr<Database> Database::Open(const Path& path) {
 
 absl::StatusOr<std::vector<std::string>> Database::Query(
     std::string_view sql, std::initializer_list<Argument> arguments) {
-  sqlite3_stmt* statement = nullptr;
-  if (sqlite3_prepare_v2(connection_.get(), sql.data(), sql.size(), &statement,
-                         nullptr) != SQLITE_OK) {
-    return LastError();
+  auto prepared = statements_.find(sql);
+  if (prepared == statements_.end()) {
+    sqlite3_stmt* made = nullptr;
+    if (sqlite3_prepare_v2(connection_.get(), sql.data(), sql.size(), &made,
+                           nullptr) != SQLITE_OK) {
+      return LastError();
+    }
+    prepared =
+        statements_
+            .emplace(sql, std::shared_ptr<sqlite3_stmt>(made, sqlite3_finalize))
+            .first;
   }
-  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> owner(
-      statement, sqlite3_finalize);
+  sqlite3_stmt* statement = prepared->second.get();
+  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> reset(
+      statement, sqlite3_reset);
   int index = 0;
   for (const Argument& argument : arguments) {
     if (Bind(statement, ++index, argument) != SQLITE_OK) return LastError();
@@ -50,9 +59,11 @@ absl::StatusOr<std::vector<std::string>> Database::Query(
   std::vector<std::string> rows;
   int result;
   while ((result = sqlite3_step(statement)) == SQLITE_ROW) {
-    const auto* data =
-        static_cast<const char*>(sqlite3_column_blob(statement, 0));
-    rows.emplace_back(data, data + sqlite3_column_bytes(statement, 0));
+    for (int i = 0; i < sqlite3_column_count(statement); ++i) {
+      const auto* data =
+          static_cast<const char*>(sqlite3_column_blob(statement, i));
+      rows.emplace_back(data, data + sqlite3_column_bytes(statement, i));
+    }
   }
   if (result != SQLITE_DONE) return LastError();
   return rows;

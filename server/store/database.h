@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 #include "common/status.h"
 
 struct sqlite3;
+struct sqlite3_stmt;
 
 namespace traind {
 
@@ -27,7 +29,8 @@ class Database {
 
   static absl::StatusOr<Database> Open(const Path& path);
 
-  // Runs one statement, and returns the first column of each row as bytes.
+  // Runs one statement, and returns the columns of one row after another, as
+  // bytes.
   absl::StatusOr<std::vector<std::string>> Query(
       std::string_view sql, std::initializer_list<Argument> arguments = {});
 
@@ -48,7 +51,16 @@ class Database {
 
   Path path_;
   std::shared_ptr<sqlite3> connection_;
+  // By their text.
+  std::map<std::string, std::shared_ptr<sqlite3_stmt>, std::less<>> statements_;
 };
+
+template <typename Message>
+absl::Status ParseColumn(const std::string& column, Message& message) {
+  return message.ParseFromString(column)
+             ? absl::OkStatus()
+             : absl::DataLossError("the job store holds a damaged record");
+}
 
 }  // namespace traind
 

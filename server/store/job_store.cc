@@ -1,166 +1,229 @@
 #include "server/store/job_store.h"
 
 #include "common/job_state.h"
+#include "google/protobuf/util/time_util.h"
+#include "server/store/schema.h"
 
 namespace traind {
 namespace {
 
 using Blob = Database::Blob;
+using Columns = absl::StatusOr<std::vector<std::string>>;
 
-constexpr int64_t kSchemaVersion = 1;
-
-constexpr const char* kSchema[] = {
-    R"(CREATE TABLE jobs (
-         number INTEGER PRIMARY KEY AUTOINCREMENT,
-         id TEXT NOT NULL UNIQUE,
-         request_id TEXT UNIQUE,
-         finished INTEGER NOT NULL,
-         job BLOB NOT NULL))",
-    "CREATE INDEX unfinished_jobs ON jobs (number) WHERE finished = 0",
-    R"(CREATE TABLE events (
-         job_id TEXT NOT NULL,
-         sequence INTEGER NOT NULL,
-         event BLOB NOT NULL,
-         PRIMARY KEY (job_id, sequence)) WITHOUT ROWID)",
-};
+// Clients take 4 MiB by default.
+constexpr size_t kMaxPageBytes = 3 << 20;
 
 template <typename Message>
-absl::StatusOr<std::vector<Message>> Parse(
-    const absl::StatusOr<std::vector<std::string>>& rows) {
-  RETURN_IF_ERROR(rows.status());
+absl::StatusOr<std::vector<Message>> Parse(const Columns& columns) {
+  RETURN_IF_ERROR(columns.status());
   std::vector<Message> messages;
-  for (const std::string& row : *rows) {
-    if (!messages.emplace_back().ParseFromString(row)) {
-      return absl::DataLossError("the job store holds a damaged record");
-    }
+  for (const std::string& column : *columns) {
+    RETURN_IF_ERROR(ParseColumn(column, messages.emplace_back()));
   }
   return messages;
 }
 
-absl::StatusOr<v1::Job> OneJob(
-    const absl::StatusOr<std::vector<std::string>>& rows,
-    const std::string& id) {
-  ASSIGN_OR_RETURN(std::vector<v1::Job> jobs, Parse<v1::Job>(rows));
-  if (jobs.empty()) return absl::NotFoundError("there is no job '" + id + "'");
-  return std::move(jobs[0]);
+absl::StatusOr<std::optional<JobRecord>> ParseRecord(const Columns& columns) {
+  RETURN_IF_ERROR(columns.status());
+  if (columns->empty()) return std::nullopt;
+  JobRecord record;
+  RETURN_IF_ERROR(ParseColumn((*columns)[0], record.job));
+  RETURN_IF_ERROR(ParseColumn((*columns)[1], record.notes));
+  return record;
 }
 
-v1::JobEvent StateChange(const v1::Job& job) {
-  v1::JobEvent event;
-  *event.mutable_job() = job;
-  return event;
+std::string RequestKey(const std::string& owner,
+                       const std::string& request_id) {
+  return request_id.empty() ? "" : absl::StrCat(owner, "/", request_id);
+}
+
+absl::Status Append(Database& database, const std::string& id,
+                    const v1::JobEvent& event) {
+  if (event.has_metrics()) {
+    RETURN_IF_ERROR(
+        database.Execute("REPLACE INTO metrics VALUES (?, ?, ?)",
+                         {id, event.metrics().step(),
+                          Blob{event.metrics().SerializeAsString()}}));
+  }
+  if (event.has_resumed()) {
+    RETURN_IF_ERROR(
+        database.Execute("DELETE FROM metrics WHERE job_id = ? AND step > ?",
+                         {id, event.resumed().step()}));
+  }
+  return database.Execute(
+      "INSERT INTO events VALUES (?, ?, ?)",
+      {id, event.sequence(), Blob{event.SerializeAsString()}});
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& path) {
-  ASSIGN_OR_RETURN(Database database, Database::Open(path));
-  ASSIGN_OR_RETURN(const int64_t version,
-                   database.QueryInteger("PRAGMA user_version"));
-  if (version > kSchemaVersion) {
-    return Failure(path.string(), " has schema version ", version,
-                   ", and this traind reads up to ", kSchemaVersion);
-  }
-  if (version == 0) {
-    RETURN_IF_ERROR(database.Transact([&] {
-      for (const char* sql : kSchema) RETURN_IF_ERROR(database.Execute(sql));
-      return database.Execute(
-          absl::StrCat("PRAGMA user_version = ", kSchemaVersion));
-    }));
-  }
-  return std::unique_ptr<JobStore>(new JobStore(std::move(database)));
+  ASSIGN_OR_RETURN(Database writer, OpenStoreFile(path));
+  ASSIGN_OR_RETURN(Database reader, OpenStoreFile(path));
+  return std::unique_ptr<JobStore>(
+      new JobStore(std::move(writer), std::move(reader)));
 }
 
-absl::Status JobStore::Insert(const v1::Job& job,
-                              const std::string& request_id) {
-  const std::lock_guard lock(mutex_);
-  return database_.Transact([&] {
-    RETURN_IF_ERROR(
-        database_.Execute("INSERT INTO jobs (id, request_id, finished, job) "
-                          "VALUES (?, NULLIF(?, ''), ?, ?)",
-                          {job.id(), request_id, int64_t{IsFinal(job.state())},
-                           Blob{job.SerializeAsString()}}));
-    return Append(job.id(), {StateChange(job)});
-  });
+absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
+                                           const std::string& request_id) {
+  const std::lock_guard lock(writer_mutex_);
+  const v1::Job& job = record.job;
+  *record.job.mutable_create_time() =
+      google::protobuf::util::TimeUtil::GetCurrentTime();
+  RETURN_IF_ERROR(writer_.Transact([&] {
+    RETURN_IF_ERROR(writer_.Execute(
+        "INSERT INTO jobs (id, request_id, output_dir, finished, job) VALUES "
+        "(?, NULLIF(?, ''), ?, 0, '')",
+        {job.id(), RequestKey(job.owner(), request_id), job.output_dir()}));
+    return Write(record, {}, /*announce=*/true);
+  }));
+  return record;
 }
 
-absl::Status JobStore::Update(const v1::Job& job,
-                              std::vector<v1::JobEvent> events) {
-  const std::lock_guard lock(mutex_);
-  ASSIGN_OR_RETURN(const v1::Job before, GetLocked(job.id()));
-  if (before.state() != job.state()) events.push_back(StateChange(job));
-  return database_.Transact([&] {
-    RETURN_IF_ERROR(
-        database_.Execute("UPDATE jobs SET finished = ?, job = ? WHERE id = ?",
-                          {int64_t{IsFinal(job.state())},
-                           Blob{job.SerializeAsString()}, job.id()}));
-    return Append(job.id(), std::move(events));
-  });
+absl::StatusOr<JobRecord> JobStore::Update(JobRecord record,
+                                           std::vector<v1::JobEvent> events) {
+  const std::lock_guard lock(writer_mutex_);
+  ASSIGN_OR_RETURN(const JobRecord before, Get(record.job.id()));
+  record.job.set_sequence(before.job.sequence());
+  const bool announce = before.job.state() != record.job.state() ||
+                        before.job.message() != record.job.message();
+  RETURN_IF_ERROR(writer_.Transact(
+      [&] { return Write(record, std::move(events), announce); }));
+  WakeWatchers(record.job);
+  return record;
 }
 
-absl::Status JobStore::Append(const std::string& id,
-                              std::vector<v1::JobEvent> events) {
-  ASSIGN_OR_RETURN(
-      int64_t sequence,
-      database_.QueryInteger(
-          "SELECT IFNULL(MAX(sequence), 0) FROM events WHERE job_id = ?",
-          {id}));
+absl::Status JobStore::Write(JobRecord& record,
+                             std::vector<v1::JobEvent> events, bool announce) {
+  v1::Job& job = record.job;
+  int64_t sequence = job.sequence();
+  job.set_sequence(sequence + std::ssize(events) + announce);
+  *job.mutable_update_time() =
+      google::protobuf::util::TimeUtil::GetCurrentTime();
+  if (announce) *events.emplace_back().mutable_job() = job;
   for (v1::JobEvent& event : events) {
     event.set_sequence(++sequence);
-    RETURN_IF_ERROR(
-        database_.Execute("INSERT INTO events VALUES (?, ?, ?)",
-                          {id, sequence, Blob{event.SerializeAsString()}}));
+    RETURN_IF_ERROR(Append(writer_, job.id(), event));
   }
-  appended_.notify_all();
+  return writer_.Execute(
+      "UPDATE jobs SET finished = ?, job = ?, notes = ? WHERE id = ?",
+      {int64_t{IsFinal(job.state())}, Blob{job.SerializeAsString()},
+       Blob{record.notes.SerializeAsString()}, job.id()});
+}
+
+absl::Status JobStore::Delete(const std::string& id) {
+  const std::lock_guard lock(writer_mutex_);
+  RETURN_IF_ERROR(writer_.Transact([&] {
+    for (const char* sql : {"DELETE FROM jobs WHERE id = ?",
+                            "DELETE FROM events WHERE job_id = ?",
+                            "DELETE FROM metrics WHERE job_id = ?"}) {
+      RETURN_IF_ERROR(writer_.Execute(sql, {id}));
+    }
+    return absl::OkStatus();
+  }));
+  const std::lock_guard sequences_lock(sequences_mutex_);
+  sequences_.erase(id);
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Job> JobStore::Get(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  return GetLocked(id);
+Columns JobStore::Read(std::string_view sql,
+                       std::initializer_list<Database::Argument> arguments) {
+  const std::lock_guard lock(reader_mutex_);
+  return reader_.Query(sql, arguments);
 }
 
-absl::StatusOr<v1::Job> JobStore::GetLocked(const std::string& id) {
-  return OneJob(database_.Query("SELECT job FROM jobs WHERE id = ?", {id}), id);
+absl::StatusOr<JobRecord> JobStore::Get(const std::string& id) {
+  ASSIGN_OR_RETURN(
+      std::optional<JobRecord> record,
+      ParseRecord(Read("SELECT job, notes FROM jobs WHERE id = ?", {id})));
+  if (!record) return absl::NotFoundError("there is no job '" + id + "'");
+  return *std::move(record);
 }
 
-absl::StatusOr<v1::Job> JobStore::GetByRequest(const std::string& request_id) {
-  const std::lock_guard lock(mutex_);
-  return OneJob(database_.Query("SELECT job FROM jobs WHERE request_id = ?",
-                                {request_id}),
-                request_id);
+absl::StatusOr<std::optional<JobRecord>> JobStore::FindByRequest(
+    const std::string& owner, const std::string& request_id) {
+  return ParseRecord(Read("SELECT job, notes FROM jobs WHERE request_id = ?",
+                          {RequestKey(owner, request_id)}));
 }
 
-absl::StatusOr<std::vector<v1::Job>> JobStore::List(const std::string& after_id,
-                                                    int64_t limit) {
-  const std::lock_guard lock(mutex_);
-  if (!after_id.empty()) RETURN_IF_ERROR(GetLocked(after_id).status());
-  return Parse<v1::Job>(database_.Query(
-      "SELECT job FROM jobs "
-      "WHERE number > IFNULL((SELECT number FROM jobs WHERE id = ?), 0) "
-      "ORDER BY number LIMIT ?",
-      {after_id, limit}));
+absl::StatusOr<std::optional<JobRecord>> JobStore::FindLatestIn(
+    const std::string& output_dir) {
+  return ParseRecord(
+      Read("SELECT job, notes FROM jobs WHERE output_dir = ? ORDER BY number "
+           "DESC LIMIT 1",
+           {output_dir}));
 }
 
-absl::StatusOr<std::vector<v1::Job>> JobStore::ListUnfinished() {
-  const std::lock_guard lock(mutex_);
-  return Parse<v1::Job>(database_.Query(
-      "SELECT job FROM jobs WHERE finished = 0 ORDER BY number"));
+absl::StatusOr<bool> JobStore::Mentions(const std::string& text) {
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> found,
+      Read("SELECT id FROM jobs WHERE instr(job, ?) LIMIT 1", {Blob{text}}));
+  return !found.empty();
+}
+
+absl::StatusOr<JobStore::Page> JobStore::List(int64_t after, int64_t limit) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> columns,
+                   Read("SELECT number, job FROM jobs WHERE number > ? ORDER "
+                        "BY number LIMIT ?",
+                        {after, limit + 1}));
+  Page page;
+  size_t bytes = 0;
+  for (size_t i = 0; i < columns.size(); i += 2) {
+    bytes += columns[i + 1].size();
+    if (std::ssize(page.jobs) == limit || (i > 0 && bytes > kMaxPageBytes)) {
+      page.next = std::stoll(columns[i - 2]);
+      break;
+    }
+    RETURN_IF_ERROR(ParseColumn(columns[i + 1], page.jobs.emplace_back()));
+  }
+  return page;
+}
+
+Columns JobStore::ListUnfinished() {
+  return Read("SELECT id FROM jobs WHERE finished = 0 ORDER BY number");
 }
 
 absl::StatusOr<std::vector<v1::JobEvent>> JobStore::EventsAfter(
-    const std::string& id, int64_t sequence,
-    std::chrono::milliseconds timeout) {
-  std::unique_lock lock(mutex_);
-  absl::StatusOr<std::vector<std::string>> rows;
+    const std::string& id, int64_t sequence) {
+  return Parse<v1::JobEvent>(
+      Read("SELECT event FROM events WHERE job_id = ? AND sequence > ? ORDER "
+           "BY sequence LIMIT 1000",
+           {id, sequence}));
+}
+
+void JobStore::WakeWatchers(const v1::Job& job) {
+  const std::lock_guard lock(sequences_mutex_);
+  sequences_[job.id()] = job.sequence();
+  appended_.notify_all();
+}
+
+void JobStore::AwaitEventAfter(const std::string& id, int64_t sequence,
+                               std::chrono::milliseconds timeout) {
+  std::unique_lock lock(sequences_mutex_);
   appended_.wait_for(lock, timeout, [&] {
-    rows = database_.Query(
-        "SELECT event FROM events WHERE job_id = ? AND sequence > ? "
-        "ORDER BY sequence LIMIT 1000",
-        {id, sequence});
-    return !rows.ok() || !rows->empty();
+    const auto latest = sequences_.find(id);
+    return latest != sequences_.end() && latest->second > sequence;
   });
-  return Parse<v1::JobEvent>(rows);
+}
+
+absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::MetricsAfter(
+    const std::string& id, int64_t step, int64_t limit) {
+  return Parse<v1::StepMetrics>(
+      Read("SELECT metrics FROM metrics WHERE job_id = ? AND step > ? ORDER BY "
+           "step LIMIT ?",
+           {id, step, limit}));
+}
+
+absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::SampleMetrics(
+    const std::string& id, int64_t count) {
+  return Parse<v1::StepMetrics>(Read(
+      R"(WITH RECURSIVE
+           points(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM points WHERE i < ?2),
+           last(step) AS MATERIALIZED (SELECT MAX(step) FROM metrics WHERE job_id = ?1)
+         SELECT metrics FROM metrics
+         WHERE job_id = ?1 AND step IN (SELECT (i * last.step + ?2 - 1) / ?2 FROM points, last)
+         ORDER BY step)",
+      {id, count}));
 }
 
 }  // namespace traind

@@ -4,58 +4,94 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
-
 #include "common/file.h"
 #include "common/status.h"
 #include "server/store/database.h"
 #include "traind/v1/job.pb.h"
+#include "traind/v1/store.pb.h"
 
 namespace traind {
 
-// Jobs and their histories. A write that returned is on disk. Thread-safe. An
-// unknown job is NOT_FOUND.
+struct JobRecord {
+  v1::Job job;
+  v1::JobNotes notes;
+};
+
+// Jobs and their histories. A write that returned is on disk, and no read waits
+// for a write. Thread-safe. An unknown job is NOT_FOUND.
 class JobStore {
  public:
-  // Refuses a file that a later version wrote.
+  struct Page {
+    std::vector<v1::Job> jobs;
+    // The next page's `after`; 0 if there is none.
+    int64_t next = 0;
+  };
+
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& path);
 
-  // `request_id` may be empty.
-  absl::Status Insert(const v1::Job& job, const std::string& request_id);
+  // These two return the record as it was stored. `request_id` may be empty.
+  absl::StatusOr<JobRecord> Insert(JobRecord record,
+                                   const std::string& request_id);
+  // Replaces the record and appends `events`, all or nothing. A new state or
+  // message adds an event of its own after them.
+  absl::StatusOr<JobRecord> Update(JobRecord record,
+                                   std::vector<v1::JobEvent> events = {});
+  absl::Status Delete(const std::string& id);
 
-  // Replaces the job and appends `events`, all or nothing. A change of state
-  // adds an event of its own after them.
-  absl::Status Update(const v1::Job& job,
-                      std::vector<v1::JobEvent> events = {});
+  absl::StatusOr<JobRecord> Get(const std::string& id);
+  absl::StatusOr<std::optional<JobRecord>> FindByRequest(
+      const std::string& owner, const std::string& request_id);
+  absl::StatusOr<std::optional<JobRecord>> FindLatestIn(
+      const std::string& output_dir);
+  // Whether any job's spec or paths hold the text.
+  absl::StatusOr<bool> Mentions(const std::string& text);
 
-  absl::StatusOr<v1::Job> Get(const std::string& id);
-  absl::StatusOr<v1::Job> GetByRequest(const std::string& request_id);
-
-  // Oldest first, from the job after `after_id`, or the first if that is empty.
-  absl::StatusOr<std::vector<v1::Job>> List(const std::string& after_id,
-                                            int64_t limit);
+  // Oldest first. A page ends early rather than outgrow a gRPC message.
+  absl::StatusOr<Page> List(int64_t after, int64_t limit);
   // Those not in a final state, oldest first.
-  absl::StatusOr<std::vector<v1::Job>> ListUnfinished();
+  absl::StatusOr<std::vector<std::string>> ListUnfinished();
 
-  // Some of the events after `sequence`, in order. If there are none yet, waits
-  // up to `timeout` for one.
-  absl::StatusOr<std::vector<v1::JobEvent>> EventsAfter(
-      const std::string& id, int64_t sequence,
-      std::chrono::milliseconds timeout);
+  // Some of the events after `sequence`, in order.
+  absl::StatusOr<std::vector<v1::JobEvent>> EventsAfter(const std::string& id,
+                                                        int64_t sequence);
+  // Returns once there is such an event, or the time is up.
+  void AwaitEventAfter(const std::string& id, int64_t sequence,
+                       std::chrono::milliseconds timeout);
+
+  absl::StatusOr<std::vector<v1::StepMetrics>> MetricsAfter(
+      const std::string& id, int64_t step, int64_t limit);
+  // At most `count` evenly spaced steps, with the last.
+  absl::StatusOr<std::vector<v1::StepMetrics>> SampleMetrics(
+      const std::string& id, int64_t count);
 
  private:
-  explicit JobStore(Database database) : database_(std::move(database)) {}
+  JobStore(Database writer, Database reader)
+      : writer_(std::move(writer)), reader_(std::move(reader)) {}
 
-  absl::StatusOr<v1::Job> GetLocked(const std::string& id);
-  absl::Status Append(const std::string& id, std::vector<v1::JobEvent> events);
+  absl::StatusOr<std::vector<std::string>> Read(
+      std::string_view sql,
+      std::initializer_list<Database::Argument> arguments = {});
+  // In a transaction.
+  absl::Status Write(JobRecord& record, std::vector<v1::JobEvent> events,
+                     bool announce);
+  void WakeWatchers(const v1::Job& job);
 
-  std::mutex mutex_;
+  std::mutex writer_mutex_;
+  Database writer_;
+  std::mutex reader_mutex_;
+  Database reader_;
+
+  std::mutex sequences_mutex_;
   std::condition_variable appended_;
-  Database database_;
+  // Of the latest event of each job that has been written to.
+  std::map<std::string, int64_t> sequences_;
 };
 
 }  // namespace traind

@@ -7,19 +7,29 @@
 namespace traind {
 namespace {
 
-constexpr std::chrono::milliseconds kNoWait(0);
+using testing::ElementsAre;
 
-v1::Job MakeJob(const std::string& id, v1::Job::State state = v1::Job::QUEUED) {
-  v1::Job job;
-  job.set_id(id);
-  job.set_state(state);
-  return job;
+JobRecord MakeJob(const std::string& id,
+                  v1::Job::State state = v1::Job::QUEUED) {
+  JobRecord record;
+  record.job.set_id(id);
+  record.job.set_owner("ann");
+  record.job.set_state(state);
+  return record;
 }
 
-std::string Ids(const absl::StatusOr<std::vector<v1::Job>>& jobs) {
+std::string Ids(const JobStore::Page& page) {
   std::string ids;
-  for (const v1::Job& job : Unwrap(jobs)) ids += job.id();
+  for (const v1::Job& job : page.jobs) ids += job.id();
   return ids;
+}
+
+std::vector<int64_t> Steps(
+    const absl::StatusOr<std::vector<v1::StepMetrics>>& metrics) {
+  std::vector<int64_t> steps;
+  for (const v1::StepMetrics& step : Unwrap(metrics))
+    steps.push_back(step.step());
+  return steps;
 }
 
 class JobStoreTest : public FolderTest {
@@ -31,27 +41,56 @@ class JobStoreTest : public FolderTest {
 
 TEST_F(JobStoreTest, ListsInOrderOfSubmission) {
   const auto store = Open();
-  for (const char* id : {"c", "a", "b"})
-    ASSERT_OK(store->Insert(MakeJob(id), ""));
-  ASSERT_OK(store->Update(MakeJob("a", v1::Job::FAILED)));
-  EXPECT_EQ(Ids(store->List("", 2)), "ca");
-  EXPECT_EQ(Ids(store->List("a", 2)), "b");
-  EXPECT_EQ(Ids(store->ListUnfinished()), "cb");
+  for (const char* id : {"c", "a", "b"}) Unwrap(store->Insert(MakeJob(id), ""));
+  Unwrap(store->Update(MakeJob("a", v1::Job::FAILED)));
+  EXPECT_THAT(Unwrap(store->ListUnfinished()), ElementsAre("c", "b"));
+  const JobStore::Page first = Unwrap(store->List(0, 2));
+  EXPECT_EQ(Ids(first), "ca");
+  ASSERT_OK(store->Delete("a"));
+  const JobStore::Page second = Unwrap(store->List(first.next, 1));
+  EXPECT_EQ(Ids(second), "b");
+  EXPECT_EQ(second.next, 0);
   EXPECT_TRUE(absl::IsNotFound(store->Get("' OR 1 --").status()));
+}
+
+TEST_F(JobStoreTest, APageOfLargeJobsFitsAMessage) {
+  const auto store = Open();
+  for (const char* id : {"a", "b", "c"}) {
+    JobRecord record = MakeJob(id);
+    record.job.set_message(std::string(1 << 20, 'm'));
+    Unwrap(store->Insert(record, ""));
+  }
+  const JobStore::Page page = Unwrap(store->List(0, 100));
+  EXPECT_EQ(Ids(page) + "|" + Ids(Unwrap(store->List(page.next, 100))), "ab|c");
 }
 
 TEST_F(JobStoreTest, NumbersEventsAndRecordsChangesOfState) {
   const auto store = Open();
-  ASSERT_OK(store->Insert(MakeJob("a"), ""));
+  Unwrap(store->Insert(MakeJob("a"), ""));
   v1::JobEvent line;
   line.set_log("text");
-  ASSERT_OK(store->Update(MakeJob("a"), {line}));
-  ASSERT_OK(store->Update(MakeJob("a", v1::Job::STARTING)));
-  const auto events = Unwrap(store->EventsAfter("a", 1, kNoWait));
+  Unwrap(store->Update(MakeJob("a"), {line}));
+  EXPECT_EQ(
+      Unwrap(store->Update(MakeJob("a", v1::Job::STARTING))).job.sequence(), 3);
+  const auto events = Unwrap(store->EventsAfter("a", 1));
   ASSERT_EQ(events.size(), 2);
   EXPECT_EQ(events[0].log(), "text");
   EXPECT_EQ(events[1].sequence(), 3);
   EXPECT_EQ(events[1].job().state(), v1::Job::STARTING);
+}
+
+TEST_F(JobStoreTest, AResumptionCutsTheMetricsAndKeepsTheEvents) {
+  const auto store = Open();
+  Unwrap(store->Insert(MakeJob("a"), ""));
+  EXPECT_THAT(Steps(store->SampleMetrics("a", 3)), ElementsAre());
+  std::vector<v1::JobEvent> events(13);
+  for (int i = 0; i < 12; ++i) events[i].mutable_metrics()->set_step(i + 1);
+  events[12].mutable_resumed()->set_step(9);
+  Unwrap(store->Update(MakeJob("a"), events));
+  EXPECT_THAT(Steps(store->MetricsAfter("a", 6, 100)), ElementsAre(7, 8, 9));
+  EXPECT_THAT(Steps(store->SampleMetrics("a", 3)), ElementsAre(3, 6, 9));
+  EXPECT_EQ(Steps(store->SampleMetrics("a", 100)).size(), 9);
+  EXPECT_EQ(Unwrap(store->EventsAfter("a", 0)).size(), 14);
 }
 
 TEST_F(JobStoreTest, ACrashKeepsWhatWasAcknowledgedAndNothingElse) {
@@ -68,7 +107,9 @@ TEST_F(JobStoreTest, ACrashKeepsWhatWasAcknowledgedAndNothingElse) {
             .IgnoreError();
       },
       testing::KilledBySignal(SIGKILL), "");
-  EXPECT_EQ(Unwrap(Open()->GetByRequest("request")).id(), "a");
+  EXPECT_EQ(Unwrap(Open()->FindByRequest("ann", "request")).value().job.id(),
+            "a");
+  EXPECT_FALSE(Unwrap(Open()->FindByRequest("bob", "request")));
 }
 
 TEST_F(JobStoreTest, RefusesALaterSchema) {

@@ -3,6 +3,7 @@
 _PKG_CONFIG_LIBRARIES = {"grpc": "grpc++", "protobuf": "protobuf"}
 
 _LIBRARIES = {
+    "crypto": ["crypto"],
     "curl": ["curl"],
     "grpc_reflection": ["grpc++_reflection"],
     "gtest": ["gtest_main", "gmock", "gtest"],

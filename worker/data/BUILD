@@ -35,6 +35,7 @@ cc_library(
         "blend.h",
         "dataset.h",
         "file_digest.h",
+        "pool.h",
         "shard.h",
         "shard_cache.h",
         "shard_notes.h",
@@ -48,6 +49,7 @@ cc_library(
         "//common:status",
         "//common:text",
         "//common/spec",
+        "//proto:checkpoint",
         "//proto:spec",
         "//worker/data/formats",
         "//worker/data/templates",
@@ -62,6 +64,7 @@ traind_test(
     name = "data_test",
     srcs = [
         "dataset_test.cc",
+        "pool_test.cc",
         "shard_test.cc",
     ],
     data = ["//worker/tokenizer:testdata"],

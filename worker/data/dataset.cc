@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -75,10 +77,11 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                          dataset.replay_.sources));
   }
 
-  dataset.new_.weights = Weights(dataset.new_.sources);
+  for (List* list : {&dataset.new_, &dataset.replay_}) {
+    list->pool.SetWeights(0, Weights(list->sources));
+  }
   dataset.new_.shuffle = spec.data().shuffle();
   dataset.new_.seed = spec.trainer().seed();
-  dataset.replay_.weights = Weights(dataset.replay_.sources);
   dataset.replay_.shuffle = spec.replay().reshuffle();
   dataset.replay_.seed = spec.replay().seed();
   dataset.replay_share_ = std::min<int64_t>(
@@ -90,19 +93,22 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
 Sample Dataset::At(int64_t position) const {
   const int64_t shares[] = {kBillion - replay_share_, replay_share_};
   const Draw side = Blend(position, shares);
-  const Pool& pool = side.branch == 0 ? new_ : replay_;
-  const Draw draw = Blend(side.count, pool.weights);
-  const Source& source = pool.sources[draw.branch];
+  const List& list = side.branch == 0 ? new_ : replay_;
+  const Draw draw = list.pool.At(side.count);
+  const Source& source = list.sources[draw.branch];
 
   const int64_t drawn = draw.count + source.spec().offset();
   int64_t number = drawn % source.size();
-  if (pool.shuffle) {
+  if (list.shuffle) {
     const int64_t pass = drawn / source.size();
     number = Permute(
         number, source.size(),
-        CombineKeys(CombineKeys(pool.seed, source.content_hash()), pass));
+        CombineKeys(CombineKeys(list.seed, source.content_hash()), pass));
   }
-  return {.source = &source, .number = number, .replay = side.branch == 1};
+  return {.source = &source,
+          .number = number,
+          .replay = side.branch == 1,
+          .draw = draw.count};
 }
 
 int64_t Dataset::LengthOfEpochs(double epochs) const {
@@ -114,8 +120,8 @@ int64_t Dataset::LengthOfEpochs(double epochs) const {
 
 std::vector<const Source*> Dataset::TrainingSources() const {
   std::vector<const Source*> sources;
-  for (const Pool* pool : {&new_, &replay_}) {
-    for (const Source& source : pool->sources) sources.push_back(&source);
+  for (const List* list : {&new_, &replay_}) {
+    for (const Source& source : list->sources) sources.push_back(&source);
   }
   return sources;
 }
@@ -128,12 +134,93 @@ std::vector<const ChatTemplate*> Dataset::Templates() const {
   return templates;
 }
 
-std::vector<int64_t> Dataset::CountDraws(int64_t length) const {
-  std::vector<int64_t> sides, draws;
+std::vector<const Source*> Dataset::AllSources() const {
+  std::vector<const Source*> sources = TrainingSources();
+  for (const Source& source : held_out_) sources.push_back(&source);
+  return sources;
+}
+
+std::vector<int64_t> Dataset::CountSides(int64_t length) const {
+  std::vector<int64_t> sides;
   CountBlend(length, {{kBillion - replay_share_, replay_share_}}, sides);
-  CountBlend(sides[0], new_.weights, draws);
-  CountBlend(sides[1], replay_.weights, draws);
+  return sides;
+}
+
+std::vector<int64_t> Dataset::CountDraws(int64_t length) const {
+  const std::vector<int64_t> sides = CountSides(length);
+  std::vector<int64_t> draws = new_.pool.CountDraws(sides[0]);
+  std::ranges::copy(replay_.pool.CountDraws(sides[1]),
+                    std::back_inserter(draws));
   return draws;
+}
+
+void Dataset::Record(v1::StreamState& state) const {
+  for (const auto& [list, phases] :
+       {std::pair(&new_, state.mutable_train_phases()),
+        std::pair(&replay_, state.mutable_replay_phases())}) {
+    for (const Pool::Phase& phase : list->pool.phases()) {
+      v1::StreamState::Phase& entry = *phases->Add();
+      entry.set_first_draw(phase.first_draw);
+      entry.mutable_weights()->Add(phase.weights.begin(), phase.weights.end());
+    }
+  }
+  const std::vector<int64_t> draws = CountDraws(state.position());
+  std::map<const Source*, v1::StreamState::Source*> entries;
+  for (const Source* source : AllSources()) {
+    const size_t i = entries.size();
+    v1::StreamState::Source& entry = *(entries[source] = state.add_sources());
+    entry.set_name(source->spec().name());
+    entry.set_role(i < new_.sources.size() ? "train"
+                   : i < draws.size()      ? "replay"
+                                           : "held_out");
+    entry.set_content_hash(source->content_hash());
+    entry.set_samples(source->size());
+    if (i < draws.size()) entry.set_drawn(draws[i]);
+  }
+  const auto add_untrained = [&](const v1::StreamState::Row& row) {
+    for (const int64_t position : row.positions()) {
+      const Sample sample = At(position);
+      entries[sample.source]->add_untrained_draws(sample.draw);
+    }
+  };
+  std::ranges::for_each(state.waiting(), add_untrained);
+  add_untrained(state.loose());
+  add_untrained(state.skipped());
+  for (auto& entry : *state.mutable_sources()) {
+    std::ranges::sort(*entry.mutable_untrained_draws());
+  }
+}
+
+absl::StatusOr<bool> Dataset::Resume(const v1::StreamState& state) {
+  const std::vector<const Source*> sources = AllSources();
+  for (int i = 0; i < std::ssize(sources); ++i) {
+    if (state.sources_size() != std::ssize(sources) ||
+        state.sources(i).content_hash() != sources[i]->content_hash() ||
+        state.sources(i).samples() != sources[i]->size()) {
+      return Failure(sources[i]->spec().path(),
+                     ": the data has changed since the job's checkpoint; put "
+                     "it back, or choose another --output-dir");
+    }
+  }
+  const std::vector<int64_t> sides = CountSides(state.position());
+  const auto resume = [](const auto& phases, int64_t draws, List& list) {
+    list.pool = {};
+    for (const v1::StreamState::Phase& phase : phases) {
+      list.pool.SetWeights(phase.first_draw(),
+                           {phase.weights().begin(), phase.weights().end()});
+    }
+    list.pool.SetWeights(draws, Weights(list.sources));
+    return std::ssize(list.pool.phases()) > phases.size();
+  };
+  const bool changed = resume(state.train_phases(), sides[0], new_);
+  return resume(state.replay_phases(), sides[1], replay_) || changed;
+}
+
+absl::Status Dataset::CheckUnchanged() const {
+  for (const Source* source : AllSources()) {
+    RETURN_IF_ERROR(source->CheckUnchanged());
+  }
+  return absl::OkStatus();
 }
 
 std::vector<std::string> Dataset::Describe(int64_t samples) const {

@@ -53,6 +53,8 @@ absl::StatusOr<Shard> Shard::Open(const Path& path,
 }
 
 absl::StatusOr<TokenArray> Shard::MapPair(const Path& index, const Path& data) {
+  std::error_code ignored;
+  write_times_[data] = std::filesystem::last_write_time(data, ignored);
   ASSIGN_OR_RETURN(const MappedFile header, MappedFile::Open(index));
   ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(data));
   ASSIGN_OR_RETURN(
@@ -60,6 +62,17 @@ absl::StatusOr<TokenArray> Shard::MapPair(const Path& index, const Path& data) {
       IndexedTokens::ParseArray(header.bytes(), files_.back().bytes()));
   if (array.size() == footer_.tokens) return array;
   return Failure(data.string(), " changed while it was read");
+}
+
+absl::Status Shard::CheckUnchanged() const {
+  for (const auto& [path, time] : write_times_) {
+    // A file that is gone stays mapped as it was.
+    std::error_code gone;
+    if (std::filesystem::last_write_time(path, gone) != time && !gone) {
+      return Failure(path.string(), ": the data has changed under the job");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ShardWriter> ShardWriter::Create(const Path& path,

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -72,10 +73,14 @@ class Shard {
     return index == 0 ? 0 : documents_[index - 1].end;
   }
 
+  // Fails if a .bin has been written to since it was opened.
+  absl::Status CheckUnchanged() const;
+
  private:
   absl::StatusOr<TokenArray> MapPair(const Path& index, const Path& data);
 
   std::vector<MappedFile> files_;
+  std::map<Path, std::filesystem::file_time_type> write_times_;
   ShardFooter footer_;
   ShardNotes notes_;
   TokenArray tokens_;

@@ -35,6 +35,7 @@ class Source {
   }
 
   int64_t size() const { return size_; }
+  absl::Status CheckUnchanged() const { return shard_.CheckUnchanged(); }
   // Some file is JSON or a table.
   bool has_records() const { return shard_.notes().has_records; }
   // For people: what was skipped or assumed in reading it.

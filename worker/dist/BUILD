@@ -20,6 +20,7 @@ cc_library(
     local_defines = ["USE_C10D_GLOO"],
     deps = [
         ":gloo_headers",
+        ":pulse",
         "//common:file",
         "//common:status",
         "@libtorch",
@@ -27,4 +28,9 @@ cc_library(
         "//:cuda": ["@libtorch//:cuda"],
         "//conditions:default": [],
     }),
+)
+
+cc_library(
+    name = "pulse",
+    hdrs = ["pulse.h"],
 )

@@ -14,14 +14,15 @@
 #endif
 
 #include "common/file.h"
+#include "worker/dist/pulse.h"
 
 namespace traind {
 namespace {
 
 constexpr char kLoopback[] = "127.0.0.1";
 
-// Only a hung peer meets this: the coordinator deals with one that exits.
-constexpr std::chrono::minutes kTimeout(60);
+// Beyond any of the spec's timeouts: the coordinator deals with a hung peer.
+constexpr std::chrono::hours kTimeout(72);
 
 using Pending = std::vector<c10::intrusive_ptr<c10d::Work>>;
 using Store = c10::intrusive_ptr<c10d::Store>;
@@ -68,8 +69,10 @@ c10d::ReduceOp::RedOpType OperationFor(ProcessGroup::Reduction reduction) {
 
 template <typename Collective>
 absl::Status Attempt(Collective collective) {
+  ++ProcessPulse().collectives;
   try {
     collective();
+    NoteProgress();
     return absl::OkStatus();
   } catch (const std::exception& error) {
     const std::string_view message = error.what();

@@ -77,8 +77,10 @@ cc_library(
         ":parameters",
         ":safetensors",
         "//common:file",
+        "//common:folders",
         "//common:status",
         "//worker/data:permutation",
+        "//worker/dist:pulse",
         "@libtorch",
     ],
 )

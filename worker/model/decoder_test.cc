@@ -114,7 +114,8 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
 
 TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
   ASSERT_OK(ExportModel(Load(recorded_)->parameters().Named(&Parameter::value),
-                        Open(recorded_).export_files, folder() / "model"));
+                        Open(recorded_).export_files, folder() / "staged",
+                        folder() / "model"));
   EXPECT_LT(RelativeError(Load(folder())->Logits(packed_), Expected("logits")),
             1e-5);
 }

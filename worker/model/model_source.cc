@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "common/proto_json.h"
 #include "common/text.h"
 #include "worker/hub/json_file.h"
@@ -74,6 +75,7 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const Notify& notify,
   ASSIGN_OR_RETURN(model.files, ModelFiles::Open(spec.from(), notify));
   ASSIGN_OR_RETURN(const Path path, model.files->Require(kConfig));
   ASSIGN_OR_RETURN(config, ReadJsonObject(path));
+  model.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(config.dump()));
   ASSIGN_OR_RETURN(
       model.architecture,
       Annotate(Describe(config, /*hand_written=*/false), path.string()));

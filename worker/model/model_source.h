@@ -22,6 +22,9 @@ struct ModelSource {
   std::unique_ptr<ModelFiles> files;
   // By name: the files that go beside the weights in an export.
   std::map<std::string, std::string> export_files;
+  // Of a published config.json as it was read; 0 for fresh weights. Another
+  // tokenizer shows in the data's hashes.
+  uint32_t checksum = 0;
 };
 
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,

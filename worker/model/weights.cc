@@ -2,13 +2,16 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
-#include <system_error>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/folders.h"
 #include "worker/data/permutation.h"
+#include "worker/dist/pulse.h"
 
 namespace traind {
 namespace {
@@ -30,6 +33,13 @@ absl::Status CopyStored(const StoredTensor& stored,
   const at::Tensor aligned = at::empty(stored.shape, kTypes->at(stored.dtype));
   std::memcpy(aligned.data_ptr(), stored.bytes.data(), stored.bytes.size());
   parameter.Assign(aligned);
+  // Or the whole file would count towards the rank's peak memory.
+  const size_t into_page =
+      reinterpret_cast<uintptr_t>(stored.bytes.data()) % getpagesize();
+  if (!stored.file.bytes().empty()) {
+    madvise(const_cast<char*>(stored.bytes.data()) - into_page,
+            stored.bytes.size() + into_page, MADV_DONTNEED);
+  }
   return absl::OkStatus();
 }
 
@@ -37,23 +47,6 @@ absl::Status CopyStored(const StoredTensor& stored,
 bool IsRedundant(std::string_view name, const ModuleNames& names) {
   return name.ends_with(".attn.bias") || name.ends_with(".masked_bias") ||
          name.ends_with(".inv_freq") || name == names.head + ".weight";
-}
-
-absl::Status WriteWeights(const NamedTensors& weights, const Path& path) {
-  std::vector<TensorEntry> entries;
-  for (const auto& [name, tensor] : weights) {
-    entries.push_back({name,
-                       tensor.scalar_type() == at::kFloat ? "F32" : "BF16",
-                       tensor.sizes().vec(), tensor.nbytes()});
-  }
-  ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path));
-  RETURN_IF_ERROR(file->Write(SafetensorsHeader(entries)));
-  for (const auto& [name, tensor] : weights) {
-    const at::Tensor host = tensor.cpu();
-    RETURN_IF_ERROR(file->Write(
-        {static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
-  }
-  return file->Commit();
 }
 
 }  // namespace
@@ -81,6 +74,7 @@ absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
     }
     RETURN_IF_ERROR(CopyStored(found->second, parameter));
     stored.erase(found);
+    NoteProgress();
   }
   for (const auto& [name, tensor] : stored) {
     if (IsRedundant(name, names)) continue;
@@ -89,17 +83,37 @@ absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
   return absl::OkStatus();
 }
 
+absl::Status WriteWeights(
+    const NamedTensors& weights,
+    absl::FunctionRef<absl::Status(std::string_view)> sink) {
+  std::vector<TensorEntry> entries;
+  for (const auto& [name, tensor] : weights) {
+    entries.push_back({name,
+                       tensor.scalar_type() == at::kFloat ? "F32" : "BF16",
+                       tensor.sizes().vec(), tensor.nbytes()});
+  }
+  RETURN_IF_ERROR(sink(SafetensorsHeader(entries)));
+  for (const auto& [name, tensor] : weights) {
+    const at::Tensor host = tensor.cpu();
+    RETURN_IF_ERROR(
+        sink({static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ExportModel(const NamedTensors& weights,
                          const std::map<std::string, std::string>& other_files,
-                         const Path& folder) {
-  const Path staging = folder.string() + ".partial";
-  std::error_code ignored;
-  std::filesystem::remove_all(staging, ignored);
-  RETURN_IF_ERROR(MakeFolders(staging));
+                         const Path& staging, const Path& folder) {
+  RETURN_IF_ERROR(MakeOneFolder(staging));
   for (const auto& [name, contents] : other_files) {
     RETURN_IF_ERROR(WriteFileAtomically(staging / name, contents));
   }
-  RETURN_IF_ERROR(WriteWeights(weights, staging / kWeightsFile));
+  ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(staging / kWeightsFile));
+  RETURN_IF_ERROR(WriteWeights(weights, [&](std::string_view bytes) {
+    NoteProgress();
+    return file->Write(bytes);
+  }));
+  RETURN_IF_ERROR(file->Commit());
   return RenameDurably(staging, folder);
 }
 

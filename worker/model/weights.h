@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "common/file.h"
 #include "common/status.h"
 #include "worker/model/architecture.h"
@@ -21,11 +22,16 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed);
 absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
                          StoredTensors stored);
 
-// Writes the weights (fp32 or bf16) and `other_files` as a folder that
-// Transformers loads. It appears whole or not at all.
+// Gives the bytes of a safetensors file of the weights, which are fp32 or bf16.
+absl::Status WriteWeights(
+    const NamedTensors& weights,
+    absl::FunctionRef<absl::Status(std::string_view)> sink);
+
+// Writes the weights and `other_files` as a folder that Transformers loads. It
+// appears whole or not at all, from `staging`, whose parent must exist.
 absl::Status ExportModel(const NamedTensors& weights,
                          const std::map<std::string, std::string>& other_files,
-                         const Path& folder);
+                         const Path& staging, const Path& folder);
 
 }  // namespace traind
 

@@ -202,12 +202,11 @@ class StateReader {
 
 }  // namespace
 
-absl::Status SaveOptimizer(Optimizer& optimizer, const Path& folder) {
-  const Parameters::Layout& layout = optimizer.context().parameters.layout();
-  ASSIGN_OR_RETURN(
-      const auto file,
-      AtomicFile::Create(folder / absl::StrCat("shard-", layout.shard, "-of-",
-                                               layout.shards, kExtension)));
+std::string OptimizerFileName(int shard, int shards) {
+  return absl::StrCat("shard-", shard, "-of-", shards, kExtension);
+}
+
+absl::Status WriteOptimizer(Optimizer& optimizer, ByteSink sink) {
   Index index = Describe(optimizer);
   std::string bytes;
   const auto write = [&](const Optimizer::Blocks& blocks) {
@@ -223,7 +222,7 @@ absl::Status SaveOptimizer(Optimizer& optimizer, const Path& folder) {
       optimizer.context().device.Copy(blocks.memory + done * block_bytes,
                                       bytes.size(), bytes.data());
       piece.set_crc32c(Crc(bytes));
-      RETURN_IF_ERROR(file->Write(bytes));
+      RETURN_IF_ERROR(sink(bytes));
     }
     return absl::OkStatus();
   };
@@ -232,8 +231,7 @@ absl::Status SaveOptimizer(Optimizer& optimizer, const Path& folder) {
   bytes = index.SerializeAsString();
   const Trailer trailer{static_cast<uint32_t>(bytes.size()), Crc(bytes)};
   bytes.append(reinterpret_cast<const char*>(&trailer), sizeof trailer);
-  RETURN_IF_ERROR(file->Write(bytes));
-  return file->Commit();
+  return sink(bytes);
 }
 
 absl::Status LoadOptimizer(const Path& folder, Optimizer& optimizer) {

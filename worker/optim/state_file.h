@@ -4,15 +4,22 @@
 #ifndef WORKER_OPTIM_STATE_FILE_H_
 #define WORKER_OPTIM_STATE_FILE_H_
 
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
 #include "common/file.h"
 #include "common/status.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {
 
-// Writes this shard's file, with its master weights, whole or not at all.
-// Without shards only one rank may call it.
-absl::Status SaveOptimizer(Optimizer& optimizer, const Path& folder);
+using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
+
+// The name and the bytes of this shard's file, which has its master weights
+// too. Without shards only one rank needs them.
+std::string OptimizerFileName(int shard, int shards);
+absl::Status WriteOptimizer(Optimizer& optimizer, ByteSink sink);
 
 // Streams this rank's part from the folder's files to where the optimizer keeps
 // it. After an error, discard the optimizer.

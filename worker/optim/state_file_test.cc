@@ -1,10 +1,5 @@
 #include "worker/optim/state_file.h"
 
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <cstring>
 #include <random>
 
@@ -17,6 +12,17 @@ namespace traind {
 namespace {
 
 constexpr char kOnlyFile[] = "shard-0-of-1.optimizer";
+
+absl::Status SaveOptimizer(Optimizer& optimizer, const Path& folder) {
+  const Parameters::Layout& layout = optimizer.context().parameters.layout();
+  ASSIGN_OR_RETURN(
+      const auto file,
+      AtomicFile::Create(folder /
+                         OptimizerFileName(layout.shard, layout.shards)));
+  RETURN_IF_ERROR(WriteOptimizer(
+      optimizer, [&](std::string_view bytes) { return file->Write(bytes); }));
+  return file->Commit();
+}
 
 class StateFileTest : public FolderTest {
  protected:
@@ -171,29 +177,6 @@ TEST_F(StateFileTest, AFileThatIsCutOrDamagedAnywhereIsRefused) {
       Write(kOnlyFile, broken);
       EXPECT_THAT(Load(adam_), FailsWith("damaged")) << place;
     }
-  }
-}
-
-TEST_F(StateFileTest, ASaveThatIsKilledLeavesTheEarlierOne) {
-  const std::string earlier = SaveAfterThreeSteps(adam_);
-  Rig rig(adam_);
-  rig.Steps(1, 4);
-  for (const rlim_t written :
-       {size_t{0}, earlier.size() / 2, earlier.size() - 1}) {
-    const pid_t child = fork();
-    if (child == 0) {
-      // Writing past this size kills the process.
-      std::signal(SIGXFSZ, [](int) { raise(SIGKILL); });
-      const rlimit size{written, written};
-      setrlimit(RLIMIT_FSIZE, &size);
-      _exit(SaveOptimizer(rig.optimizer(), folder()).ok() ? 0 : 1);
-    }
-    int status = 0;
-    waitpid(child, &status, 0);
-    ASSERT_TRUE(WIFSIGNALED(status));
-    Rig loaded(adam_);
-    ASSERT_OK(LoadOptimizer(folder(), loaded.optimizer()));
-    EXPECT_EQ(loaded.optimizer().progress().steps, 3);
   }
 }
 

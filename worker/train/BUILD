@@ -18,11 +18,13 @@ cc_library(
         "notices.h",
     ],
     deps = [
+        "//common:manifest",
         "//common:status",
         "//common:text",
         "//common/spec",
         "//proto:spec",
         "//worker/data",
+        "//worker/dist:pulse",
         "//worker/model:model_source",
         "//worker/packing",
     ],
@@ -47,16 +49,39 @@ cc_library(
 )
 
 cc_library(
+    name = "stop_order",
+    srcs = ["stop_order.cc"],
+    hdrs = ["stop_order.h"],
+)
+
+cc_library(
+    name = "metrics_file",
+    srcs = ["metrics_file.cc"],
+    hdrs = ["metrics_file.h"],
+    deps = [
+        "//common:file",
+        "//common:proto_json",
+        "//proto:job",
+    ],
+)
+
+cc_library(
     name = "coordinator_link",
-    srcs = ["coordinator_link.cc"],
+    srcs = [
+        "coordinator_link.cc",
+        "log_limit.h",
+    ],
     hdrs = ["coordinator_link.h"],
     deps = [
         ":reporter",
+        ":stop_order",
         "//common:endpoint",
         "//common:rpc",
         "//common:status",
         "//common:text",
+        "//common/spec",
         "//proto:worker_service_grpc",
+        "//worker/dist:pulse",
     ],
 )
 
@@ -64,6 +89,8 @@ cc_library(
     name = "trainer",
     srcs = [
         "evaluate.cc",
+        "stepper.cc",
+        "stepper.h",
         "trainer.cc",
     ],
     hdrs = [
@@ -73,13 +100,16 @@ cc_library(
     deps = [
         ":batch_loader",
         ":job_inputs",
+        ":metrics_file",
         ":reporter",
-        "//common:output_folder",
+        ":stop_order",
         "//common:proto_json",
-        "//common:text",
         "//common/spec",
+        "//proto:worker_service",
+        "//worker/checkpoint",
         "//worker/device",
         "//worker/dist:process_group",
+        "//worker/dist:pulse",
         "//worker/model:decoder",
         "//worker/model:weights",
         "//worker/optim:optimizer",
@@ -93,8 +123,10 @@ cc_library(
     hdrs = ["rank.h"],
     deps = [
         ":coordinator_link",
+        ":stop_order",
         ":trainer",
         "//common:endpoint",
+        "//common:path_rules",
         "//common:text",
     ],
 )

@@ -7,12 +7,12 @@
 namespace traind {
 
 BatchLoader::BatchLoader(const JobInputs& inputs, const PlanOptions& packing,
-                         int rank, int rows_per_micro_batch)
+                         int rank, int rows_per_micro_batch, PlannerState start)
     : inputs_(inputs),
       packing_(packing),
       rank_(rank),
       rows_per_micro_batch_(rows_per_micro_batch),
-      next_(StartLoading({})) {}
+      next_(StartLoading(std::move(start))) {}
 
 StepBatch BatchLoader::Next() {
   StepBatch batch = next_.get();
@@ -29,8 +29,12 @@ StepBatch BatchLoader::Load(PlannerState state) const {
   const v1::JobSpec& spec = inputs_.spec();
   Planner planner(inputs_.WholeJob(), packing_, std::move(state));
   StepBatch batch;
+  std::vector<Row> rows = planner.NextStep();
+  for (const Row& row : rows) {
+    for (const Item& item : row.items) batch.positions.push_back(item.position);
+  }
   for (const Row& row :
-       ShareOfRank(planner.NextStep(), rank_, spec.resources().ranks())) {
+       ShareOfRank(std::move(rows), rank_, spec.resources().ranks())) {
     if (batch.rows++ % rows_per_micro_batch_ == 0) {
       batch.micro_batches.emplace_back();
     }

@@ -20,6 +20,8 @@ struct StepBatch {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   int64_t replay_trained_tokens = 0;
+  // In the stream: the samples of all ranks.
+  std::vector<int64_t> positions;
   // Where the plan stands after this step, whatever has been read ahead.
   PlannerState planner_state;
 };
@@ -29,7 +31,7 @@ class BatchLoader {
  public:
   // `inputs` must outlive this.
   BatchLoader(const JobInputs& inputs, const PlanOptions& packing, int rank,
-              int rows_per_micro_batch);
+              int rows_per_micro_batch, PlannerState start = {});
 
   StepBatch Next();
 

@@ -1,9 +1,12 @@
 #ifndef WORKER_TRAIN_COORDINATOR_LINK_H_
 #define WORKER_TRAIN_COORDINATOR_LINK_H_
 
+#include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -14,35 +17,54 @@
 
 namespace traind {
 
-// A rank's connection to the coordinator. Events leave from a thread of their
-// own, so that training never waits for them; log lines go to stderr too.
+// A rank's connection to the coordinator. Heartbeats and events leave from a
+// thread of their own, so that training never waits for them; log lines go to
+// stderr too. Events are kept until the coordinator has them.
+//
+// A rank that has had no coordinator for `timeouts.orphan` is sent SIGTERM, and
+// is ended after `timeouts.stop` more. One whose attempt is over is ended at
+// once.
 class CoordinatorLink : public Reporter {
  public:
   CoordinatorLink(const Endpoint& endpoint, int rank);
   ~CoordinatorLink() override;
 
-  // `store_address` is rank 0's to give; the others wait here for it.
+  // `store_address` is rank 0's to give; the others wait for it.
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& store_address);
 
   void Report(v1::JobEvent event) override;
 
-  // Sends what is queued, and the rank's outcome. Nothing may follow.
-  absl::Status Finish(const absl::StatusOr<v1::Summary>& outcome);
+  // Sends what is queued, and the rank's outcome: a summary, none if it was
+  // stopped, or an error. A rank that has been told to stop does not wait for a
+  // coordinator that is away. Nothing may follow.
+  absl::Status Finish(
+      const absl::StatusOr<std::optional<v1::Summary>>& outcome);
 
  private:
+  using Clock = std::chrono::steady_clock;
   // Keeps gRPC's headers away from LibTorch's.
   struct Stub;
 
-  void SendUntilStopped(const std::stop_token& stop);
-  absl::Status Send(v1::ReportRequest& request);
+  void BeatUntilStopped(const std::stop_token& stop);
+  // Adds the oldest events.
+  absl::Status Send(v1::ReportRequest request);
+  void WatchForOrphaning(const absl::Status& sent);
 
   const std::unique_ptr<Stub> stub_;
   const std::string token_;
   const int rank_;
+
   std::mutex mutex_;
   std::condition_variable_any queued_;
-  v1::ReportRequest queue_;
+  std::deque<v1::JobEvent> queue_;
+  int64_t acknowledged_ = 0;
+  // Until the rank has its spec.
+  absl::Duration interval_ = absl::Milliseconds(100);
+  absl::Duration orphan_timeout_ = absl::Minutes(10);
+  absl::Duration stop_timeout_ = absl::Minutes(1);
+  Clock::time_point last_contact_ = Clock::now();
+  bool orphaned_ = false;
   std::jthread sender_;
 };
 

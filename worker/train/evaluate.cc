@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "worker/dist/pulse.h"
+
 namespace traind {
 
 absl::StatusOr<double> Evaluate(const Decoder& model, const Source& source,
@@ -15,6 +17,7 @@ absl::StatusOr<double> Evaluate(const Decoder& model, const Source& source,
     loss += model.Evaluate(batch).sum(at::kDouble).item<double>();
     trained_tokens += batch.targets.size();
     batch = {};
+    NoteProgress();
   };
   int64_t tokens = 0;
   for (int64_t i = 0; i < source.size() && tokens < max_tokens; ++i) {

@@ -1,18 +1,32 @@
 #include "worker/train/job_inputs.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
+#include "common/manifest.h"
+#include "worker/dist/pulse.h"
 
 namespace traind {
 
 absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
-    v1::JobSpec spec, const Notify& notify) {
+    v1::JobSpec spec, const Notify& notify, const v1::Manifest* checkpoint) {
+  if (checkpoint != nullptr) {
+    RETURN_IF_ERROR(CheckResumable(spec, *checkpoint));
+    spec.mutable_trainer()->set_micro_batch_size(
+        checkpoint->spec().trainer().micro_batch_size());
+  }
   std::unique_ptr<JobInputs> inputs(new JobInputs);
   ASSIGN_OR_RETURN(
       inputs->model_,
       OpenModel(spec.model(), notify, spec.trainer().precision() == "bf16"));
+  if (checkpoint != nullptr &&
+      checkpoint->model_crc32c() != inputs->model_.checksum) {
+    return Failure(
+        "model: its config.json has changed since the job's "
+        "checkpoint; put it back, or choose another --output-dir");
+  }
   const Architecture& architecture = inputs->model_.architecture;
   if (spec.model().has_config()) {
     auto& config = *spec.mutable_model()->mutable_config()->mutable_fields();
@@ -30,6 +44,10 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
   ASSIGN_OR_RETURN(inputs->dataset_,
                    Dataset::Load(spec, inputs->model_.tokenizer,
                                  architecture.vocabulary, notify));
+  if (checkpoint != nullptr) {
+    ASSIGN_OR_RETURN(inputs->weights_changed_,
+                     inputs->dataset_.Resume(checkpoint->stream()));
+  }
   if (const auto templates = inputs->dataset_.Templates(); !templates.empty()) {
     std::vector<int32_t> stops(templates.size());
     std::ranges::transform(templates, stops.begin(), &ChatTemplate::stop_token);
@@ -50,8 +68,12 @@ uint32_t JobInputs::Checksum() const {
 }
 
 Lengths JobInputs::StreamOf(int64_t count) const {
-  return {[this](int64_t position) { return dataset_.At(position).Length(); },
-          count};
+  const auto length = [this](int64_t position) {
+    // A dry run over a large source takes minutes.
+    if (position % 4096 == 0) NoteProgress();
+    return dataset_.At(position).Length();
+  };
+  return {length, count};
 }
 
 Lengths JobInputs::OneEpoch() const {
@@ -92,12 +114,47 @@ PlanOptions JobInputs::Packing(double auto_ratio) const {
   return options;
 }
 
-int64_t JobInputs::CountSteps(const PlanOptions& packing) const {
+int64_t JobInputs::CountSteps(const PlanOptions& packing,
+                              const PlannerState& state,
+                              PlanTotals done) const {
   const v1::TrainerSpec& trainer = spec_.trainer();
   if (trainer.has_train_steps()) return trainer.train_steps();
-  return DryRun(Planner(WholeJob(), packing),
-                trainer.has_train_tokens() ? trainer.train_tokens() : kEndless)
-      .steps;
+  const int64_t tokens = trainer.has_train_tokens()
+                             ? trainer.train_tokens() - done.tokens
+                             : kEndless;
+  return done.steps + DryRun(Planner(WholeJob(), packing, state), tokens).steps;
+}
+
+v1::StreamState JobInputs::RecordStream(
+    const PlannerState& state, const std::vector<int64_t>& skipped) const {
+  v1::StreamState stream;
+  stream.set_position(state.position);
+  for (const Row& row : state.waiting) {
+    v1::StreamState::Row& entry = *stream.add_waiting();
+    for (const Item& item : row.items) entry.add_positions(item.position);
+  }
+  for (const Item& item : state.loose) {
+    stream.mutable_loose()->add_positions(item.position);
+  }
+  stream.mutable_skipped()->mutable_positions()->Add(skipped.begin(),
+                                                     skipped.end());
+  dataset_.Record(stream);
+  return stream;
+}
+
+PlannerState JobInputs::RestorePlanner(const v1::StreamState& stream) const {
+  const auto restore = [&](const v1::StreamState::Row& entry) {
+    Row row;
+    for (const int64_t position : entry.positions()) {
+      row.Add({position, dataset_.At(position).Length()});
+    }
+    return row;
+  };
+  PlannerState state{.position = stream.position(),
+                     .loose = restore(stream.loose()).items};
+  std::ranges::transform(stream.waiting(), std::back_inserter(state.waiting),
+                         restore);
+  return state;
 }
 
 double JobInputs::Padding(int64_t tokens, int64_t rows) const {

@@ -3,6 +3,8 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "common/status.h"
 #include "traind/v1/spec.pb.h"
@@ -17,14 +19,19 @@ namespace traind {
 // `trainctl data` both plan from this, so they cannot disagree.
 class JobInputs {
  public:
-  // `spec` is complete, and its resources are settled.
+  // `spec` is complete, and its resources are settled. With a `checkpoint`, it
+  // fails unless the job can go on from that.
   static absl::StatusOr<std::unique_ptr<const JobInputs>> Load(
-      v1::JobSpec spec, const Notify& notify);
+      v1::JobSpec spec, const Notify& notify,
+      const v1::Manifest* checkpoint = nullptr);
 
   // With the defaults that depend on the model and the data filled in.
   const v1::JobSpec& spec() const { return spec_; }
   const ModelSource& model() const { return model_; }
   const Dataset& dataset() const { return dataset_; }
+
+  // Since the checkpoint.
+  bool weights_changed() const { return weights_changed_; }
 
   // Of the model's config, the tokenizer and every source's tokens.
   uint32_t Checksum() const;
@@ -44,7 +51,15 @@ class JobInputs {
   Profile ProfileRank(int rank) const;
   // `auto_ratio` is used only if the ratio is `auto`.
   PlanOptions Packing(double auto_ratio) const;
-  int64_t CountSteps(const PlanOptions& packing) const;
+  // All of the job's, if it has come as far as `state`, in these steps and
+  // tokens.
+  int64_t CountSteps(const PlanOptions& packing, const PlannerState& state = {},
+                     PlanTotals done = {}) const;
+
+  // `skipped` are the positions of the skipped steps.
+  v1::StreamState RecordStream(const PlannerState& state,
+                               const std::vector<int64_t>& skipped) const;
+  PlannerState RestorePlanner(const v1::StreamState& stream) const;
 
   // The unfilled share of `rows` rows that hold `tokens`.
   double Padding(int64_t tokens, int64_t rows) const;
@@ -56,6 +71,7 @@ class JobInputs {
   v1::JobSpec spec_;
   ModelSource model_;
   Dataset dataset_;
+  bool weights_changed_ = false;
 };
 
 }  // namespace traind

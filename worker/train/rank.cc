@@ -3,21 +3,22 @@
 #include <c10/util/Exception.h>
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <set>
 
+#include "common/path_rules.h"
 #include "common/text.h"
 #include "worker/train/coordinator_link.h"
+#include "worker/train/stop_order.h"
 #include "worker/train/trainer.h"
 
 namespace traind {
 namespace {
 
-std::atomic<bool> terminating = false;
+using RankOutcome = absl::StatusOr<std::optional<v1::Summary>>;
 
 ProcessGroup::Backend ChooseBackend(const v1::RegisterResponse& assignment) {
   const auto& gpus = assignment.gpus();
@@ -30,8 +31,8 @@ ProcessGroup::Backend ChooseBackend(const v1::RegisterResponse& assignment) {
 
 // `group` is the caller's so that it outlives an error: peers must not lose
 // their connection before the coordinator has heard the real cause.
-absl::StatusOr<v1::Summary> Work(int rank, CoordinatorLink& link,
-                                 std::unique_ptr<ProcessGroup>& group) {
+RankOutcome Work(int rank, CoordinatorLink& link,
+                 std::unique_ptr<ProcessGroup>& group) {
   StoreSocket store;
   if (rank == 0) {
     ASSIGN_OR_RETURN(store, StoreSocket::Open());
@@ -40,7 +41,13 @@ absl::StatusOr<v1::Summary> Work(int rank, CoordinatorLink& link,
                    link.Register(store.address));
   store.address = assignment.store_address();
 
-  std::unique_ptr<Device> device = OpenCpu(assignment.threads());
+  if (assignment.has_path_rules()) {
+    // Links may have changed while the job waited.
+    RETURN_IF_ERROR(CheckSpecPaths(assignment.path_rules(), assignment.spec()));
+  }
+
+  int threads = assignment.threads();
+  std::unique_ptr<Device> device = OpenCpu(threads);
   if (!assignment.gpus().empty()) {
     const int gpu = assignment.gpus(rank);
     ASSIGN_OR_RETURN(device,
@@ -53,35 +60,41 @@ absl::StatusOr<v1::Summary> Work(int rank, CoordinatorLink& link,
                                               .store = store,
                                               .backend = backend,
                                               .device = device->place()}));
+  const Notify notify = [&](const std::string& line) { link.Log(line); };
+  ASSIGN_OR_RETURN(const std::optional<Checkpoint> checkpoint,
+                   FindCheckpoint(OutputFolder(assignment.output_dir()),
+                                  assignment.attempt(), *group, notify));
+  const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
+  if (saved != nullptr && assignment.gpus().empty() &&
+      saved->spec().resources().ranks() == ranks) {
+    // Matrix products depend on the threads in their last bits.
+    threads = saved->threads();
+    device = OpenCpu(threads);
+  }
   link.Log(
       absl::StrCat("Rank ", rank, " of ", ranks, ": ", device->Describe(), ", ",
                    backend == ProcessGroup::Backend::kNccl ? "NCCL" : "Gloo"));
 
-  ASSIGN_OR_RETURN(
-      const auto inputs,
-      JobInputs::Load(assignment.spec(),
-                      [&](const std::string& line) { link.Log(line); }));
-
-  // Until here there is nothing to wind up, and SIGTERM simply ends the rank.
-  std::signal(SIGTERM, [](int) { terminating = true; });
-  ASSIGN_OR_RETURN(v1::Summary summary,
-                   Train({.inputs = *inputs,
-                          .output = OutputFolder(assignment.output_dir()),
-                          .device = *device,
-                          .group = *group,
-                          .reporter = link,
-                          .told_to_stop = [] { return terminating.load(); }}));
-  RETURN_IF_ERROR(group->Leave());
-  return summary;
+  ASSIGN_OR_RETURN(const auto inputs,
+                   JobInputs::Load(assignment.spec(), notify, saved));
+  return Train({.assignment = assignment,
+                .inputs = *inputs,
+                .checkpoint = checkpoint ? &*checkpoint : nullptr,
+                .device = *device,
+                .threads = threads,
+                .group = *group,
+                .reporter = link});
 }
 
 }  // namespace
 
 void RunRank(const Endpoint& coordinator, int rank) {
+  // Both become errors of the call that wrote.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   CoordinatorLink link(coordinator, rank);
   std::unique_ptr<ProcessGroup> group;
-  absl::StatusOr<v1::Summary> outcome;
+  RankOutcome outcome;
   try {
     outcome = Work(rank, link, group);
   } catch (const c10::Error& error) {
@@ -89,9 +102,12 @@ void RunRank(const Endpoint& coordinator, int rank) {
   } catch (const std::exception& error) {
     outcome = absl::InternalError(error.what());
   }
+  DeferStops();
   absl::Status status = outcome.status();
-  status.Update(link.Finish(outcome));
+  // The work is on disk, so a peer that is lost from here on does not matter.
+  if (status.ok()) group->Leave().IgnoreError();
   if (!status.ok()) std::cerr << Printable(status.message()) << "\n";
+  status.Update(link.Finish(outcome));
   // No destructors: a process group's can wait for a peer that is gone.
   std::_Exit(ExitCodeFor(status));
 }

@@ -1,8 +1,5 @@
 #include "worker/train/trainer.h"
 
-#include <ATen/ops/zeros.h>
-#include <fcntl.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -12,19 +9,21 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/proto_json.h"
+#include "common/spec/spec.h"
 #include "common/spec/yaml.h"
-
-#include "worker/model/decoder.h"
+#include "worker/checkpoint/saver.h"
 #include "worker/model/weights.h"
-#include "worker/optim/optimizer.h"
 #include "worker/optim/schedule.h"
-#include "worker/train/batch_loader.h"
 #include "worker/train/evaluate.h"
+#include "worker/train/metrics_file.h"
 #include "worker/train/notices.h"
+#include "worker/train/stepper.h"
+#include "worker/train/stop_order.h"
 
 namespace traind {
 namespace {
 
+using Clock = std::chrono::steady_clock;
 using Reduction = ProcessGroup::Reduction;
 
 constexpr int64_t kMaxSkipsInARow = 10;
@@ -42,10 +41,22 @@ Parameters::Layout LayoutFor(const v1::TrainerSpec& trainer,
   return {precision, group.rank(), group.ranks()};
 }
 
+// `from` may be a job's output folder, or the model in that.
+std::string ParentJobOf(const Path& from) {
+  if (!from.is_absolute()) return "";
+  const OutputFolder parent(from.filename() == "model" ? from.parent_path()
+                                                       : from);
+  v1::Summary summary;
+  FromJson(ReadFile(parent.summary()).value_or("{}"), summary).IgnoreError();
+  return summary.job_id();
+}
+
 class Trainer : private RankContext {
  public:
   explicit Trainer(const RankContext& context)
       : RankContext(context),
+        output_(assignment.output_dir()),
+        staging_(output_.Staging(assignment.attempt())),
         spec_(inputs.spec()),
         model_(inputs.model().architecture, device,
                LayoutFor(spec_.trainer(), group)) {
@@ -55,35 +66,37 @@ class Trainer : private RankContext {
     }
   }
 
-  absl::StatusOr<v1::Summary> Run() {
+  absl::StatusOr<std::optional<v1::Summary>> Run() {
     if (leads()) {
       for (const std::string& line : inputs.Describe()) Announce(line);
       for (const std::string& line : Notices(inputs)) Announce(line);
     }
     RETURN_IF_ERROR(
         RequireSame(inputs.Checksum(), "data, configs or tokenizers"));
-    RETURN_IF_ERROR(SetWeights());
     ASSIGN_OR_RETURN(optimizer_,
                      Optimizer::Create(spec_.trainer(),
                                        {model_.parameters(), device,
                                         sharded() ? &group : nullptr},
-                                       output.root()));
-    ASSIGN_OR_RETURN(const PlanOptions packing, ChoosePacking());
-    summary_.set_steps(inputs.CountSteps(packing));
-    if (leads()) {
-      RETURN_IF_ERROR(WriteFileAtomically(output.spec(), FormatSpec(spec_)));
-      ASSIGN_OR_RETURN(metrics_file_, File::Open(output.metrics(),
-                                                 O_WRONLY | O_CREAT | O_TRUNC));
-    }
-    RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
-    RETURN_IF_ERROR(RunSteps(packing));
+                                       staging_));
+    saver_.emplace(
+        Saver::Context{output_, assignment.attempt(), group, *optimizer_});
+    RETURN_IF_ERROR(checkpoint != nullptr ? Resume() : StartAfresh());
+    summary_.set_job_id(assignment.job_id());
+    if (leads()) RETURN_IF_ERROR(OpenOutput());
+    if (checkpoint == nullptr)
+      RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
+
+    DeferStops();
+    RETURN_IF_ERROR(RunSteps());
+    if (step_ < summary_.steps()) return std::nullopt;
+    AllowStops();
+
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/true));
-    RETURN_IF_ERROR(CheckTrainedModel());
-    RETURN_IF_ERROR(Summarize(packing));
+    RETURN_IF_ERROR(Summarize());
     ASSIGN_OR_RETURN(const NamedTensors weights, optimizer_->GatherWeights());
-    if (leads()) {
-      RETURN_IF_ERROR(
-          ExportModel(weights, inputs.model().export_files, output.model()));
+    if (leads() && !Exists(output_.model())) {
+      RETURN_IF_ERROR(ExportModel(weights, inputs.model().export_files,
+                                  staging_ / "model", output_.model()));
     }
     return summary_;
   }
@@ -121,16 +134,80 @@ class Trainer : private RankContext {
                     "model.from");
   }
 
-  absl::StatusOr<PlanOptions> ChoosePacking() {
-    if (!inputs.ratio_is_auto()) return inputs.Packing(/*auto_ratio=*/1);
-    const double own = inputs.ProfileRank(group.rank()).ratio;
-    ASSIGN_OR_RETURN(const std::vector<double> least,
-                     group.AllReduce(std::vector{own}, Reduction::kMin));
-    ASSIGN_OR_RETURN(const std::vector<double> found, group.AllGather(own));
-    summary_.mutable_rank_ratios()->Add(found.begin(), found.end());
-    Announce(absl::StrCat("Packing ratio ", least[0], "; the ranks found ",
-                          absl::StrJoin(found, ", ")));
-    return inputs.Packing(least[0]);
+  absl::Status StartAfresh() {
+    RETURN_IF_ERROR(SetWeights());
+    double ratio = 1;
+    if (inputs.ratio_is_auto()) {
+      const double own = inputs.ProfileRank(group.rank()).ratio;
+      ASSIGN_OR_RETURN(const std::vector<double> least,
+                       group.AllReduce(std::vector{own}, Reduction::kMin));
+      ASSIGN_OR_RETURN(const std::vector<double> found, group.AllGather(own));
+      ratio = least[0];
+      summary_.mutable_rank_ratios()->Add(found.begin(), found.end());
+      Announce(absl::StrCat("Packing ratio ", ratio, "; the ranks found ",
+                            absl::StrJoin(found, ", ")));
+    }
+    packing_ = inputs.Packing(ratio);
+    summary_.set_packing_ratio(packing_.ratio.value_or(0));
+    summary_.set_steps(inputs.CountSteps(packing_));
+    parent_job_id_ = ParentJobOf(spec_.model().from());
+    return absl::OkStatus();
+  }
+
+  absl::Status Resume() {
+    RETURN_IF_ERROR(
+        Annotate(LoadCheckpoint(*checkpoint, inputs.model().architecture.names,
+                                *optimizer_),
+                 checkpoint->folder.string()));
+    const v1::Manifest& saved = checkpoint->manifest;
+    step_ = saved.step();
+    summary_ = saved.summary();
+    rows_ = saved.rows();
+    skipped_in_a_row_ = saved.skipped_in_a_row();
+    parent_job_id_ = saved.parent_job_id();
+    packing_ = inputs.Packing(summary_.packing_ratio());
+    planner_state_ = inputs.RestorePlanner(saved.stream());
+    const auto& skipped = saved.stream().skipped().positions();
+    skipped_positions_.assign(skipped.begin(), skipped.end());
+    Announce(Exists(output_.model())
+                 ? "The job had finished; its model is left as it is"
+                 : "Loaded the checkpoint " + checkpoint->folder.string());
+    if (inputs.weights_changed()) {
+      summary_.set_steps(
+          inputs.CountSteps(packing_, planner_state_,
+                            {.steps = step_, .tokens = summary_.tokens()}));
+      Announce(absl::StrCat("The sources' new weights hold from sample ",
+                            planner_state_.position, " of the stream"));
+    }
+    if (saved.spec().eval().max_tokens() != spec_.eval().max_tokens()) {
+      Announce(
+          "Warning: eval.max_tokens has changed, so the losses before and "
+          "after training may be of different samples");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenOutput() {
+    if (!Exists(output_.model())) {
+      RETURN_IF_ERROR(
+          WriteFileAtomically(staging_ / "spec", FormatSpec(spec_)));
+      RETURN_IF_ERROR(RenameDurably(staging_ / "spec", output_.spec()));
+    }
+    // The coordinator lacks the steps whose reports died with their rank.
+    v1::JobEvent event;
+    const auto report = [&](const v1::StepMetrics& metrics) {
+      *event.mutable_metrics() = metrics;
+      reporter.Report(event);
+    };
+    ASSIGN_OR_RETURN(metrics_file_,
+                     MetricsFile::Rewind(output_.metrics(), staging_, step_,
+                                         assignment.reported_step(), report));
+    if (step_ > 0 || assignment.reported_step() > 0) {
+      event.mutable_resumed()->set_step(step_);
+      event.mutable_resumed()->set_previous_step(assignment.reported_step());
+      reporter.Report(event);
+    }
+    return absl::OkStatus();
   }
 
   absl::Status EvaluateHeldOut(bool trained) {
@@ -143,6 +220,7 @@ class Trainer : private RankContext {
                                 tokens_per_batch, group));
       v1::HeldOutLoss& entry = (*summary_.mutable_eval())[source.spec().name()];
       trained ? entry.set_after(loss) : entry.set_before(loss);
+      if (trained && !std::isfinite(loss)) return Diverged();
       Announce(absl::StrFormat("Held-out loss of %s: %.4f",
                                source.spec().name(), loss));
     }
@@ -153,93 +231,109 @@ class Trainer : private RankContext {
   absl::Status CheckTrainedModel() {
     TokenBatch batch;
     batch.Append(inputs.dataset().At(0).Read(), /*key=*/0);
-    double losses = model_.Evaluate(batch).sum().item<double>();
-    for (const auto& [name, loss] : summary_.eval()) losses += loss.after();
-    if (std::isfinite(losses)) return absl::OkStatus();
+    const double loss = model_.Evaluate(batch).sum().item<double>();
+    return std::isfinite(loss) ? absl::OkStatus() : Diverged();
+  }
+
+  static absl::Status Diverged() {
     return Failure(
         "training diverged: the trained model's loss is not finite; lower "
         "trainer.learning_rate");
   }
 
-  absl::Status RunSteps(const PlanOptions& packing) {
-    using Clock = std::chrono::steady_clock;
+  // Up to the last step, or the one at which the ranks are told to stop.
+  absl::Status RunSteps() {
     v1::JobEvent event;
     event.set_total_steps(summary_.steps());
     if (leads()) reporter.Report(event);
-    BatchLoader loader(inputs, packing, group.rank(),
-                       spec_.trainer().micro_batch_size());
-    for (int64_t step = 1; step <= summary_.steps(); ++step) {
-      const Clock::time_point start = Clock::now();
-      v1::StepMetrics& metrics = *event.mutable_metrics();
-      metrics.set_step(step);
-      RETURN_IF_ERROR(ComputeGradients(loader.Next(), metrics));
-      RETURN_IF_ERROR(Update(metrics));
-      metrics.set_step_seconds(
-          std::chrono::duration<double>(Clock::now() - start).count());
-      AddToSummary(metrics);
-      if (!leads()) continue;
-      RETURN_IF_ERROR(metrics_file_->Write(ToJson(metrics) + "\n"));
+    BatchLoader loader(inputs, packing_, group.rank(),
+                       spec_.trainer().micro_batch_size(), planner_state_);
+    const v1::CheckpointSpec& when = spec_.checkpoint();
+    Clock::time_point last_save = Clock::now();
+    const auto poll = [&] {
+      return Orders{.stop = ToldToStop(),
+                    .save = absl::FromChrono(Clock::now() - last_save) >=
+                            DurationOf(when.every()),
+                    .writing = !saver_->written()};
+    };
+    for (bool last = step_ == summary_.steps(); !last;) {
+      ASSIGN_OR_RETURN(const Orders orders, TakeStep(loader, poll));
+      if (step_ == summary_.steps()) RETURN_IF_ERROR(CheckTrainedModel());
+      last = orders.stop || step_ == summary_.steps();
+      const bool save =
+          last || orders.save ||
+          (when.has_every_steps() && step_ % when.every_steps() == 0);
+      if (saver_->pending() && (save || !orders.writing))
+        RETURN_IF_ERROR(Publish());
+      if (!save) continue;
+      RETURN_IF_ERROR(BeginSave(/*overlap=*/!last));
+      last_save = Clock::now();
+    }
+    return saver_->pending() ? Publish() : absl::OkStatus();
+  }
+
+  absl::StatusOr<Orders> TakeStep(BatchLoader& loader,
+                                  absl::FunctionRef<Orders()> poll) {
+    const Clock::time_point start = Clock::now();
+    StepBatch batch = loader.Next();
+    const Stepper stepper{spec_.trainer(), model_, *optimizer_, group};
+    ++step_;
+    ASSIGN_OR_RETURN(
+        StepResult result,
+        stepper.Step(batch,
+                     LearningRate(spec_.trainer(), step_, summary_.steps()),
+                     poll));
+    planner_state_ = std::move(batch.planner_state);
+    rows_ += result.rows;
+    v1::JobEvent event;
+    v1::StepMetrics& metrics = *event.mutable_metrics() = result.metrics;
+    metrics.set_step(step_);
+    metrics.set_padding(inputs.Padding(metrics.tokens(), result.rows));
+    metrics.set_step_seconds(
+        std::chrono::duration<double>(Clock::now() - start).count());
+    if (metrics.skipped()) {
+      std::ranges::copy(batch.positions,
+                        std::back_inserter(skipped_positions_));
+      RETURN_IF_ERROR(CountSkip(step_));
+    } else {
+      skipped_in_a_row_ = 0;
+    }
+    AddToSummary(metrics);
+    if (leads()) {
+      RETURN_IF_ERROR(metrics_file_->Append(metrics));
       reporter.Report(event);
     }
-    return absl::OkStatus();
+    return result.orders;
   }
 
-  // Leaves the gradient of the summed loss of all ranks in the rank's shard.
-  absl::Status ComputeGradients(const StepBatch& batch,
-                                v1::StepMetrics& metrics) {
-    const std::vector<at::Tensor> buckets =
-        model_.parameters().OfBuckets(&Bucket::gradients);
-    for (const at::Tensor& bucket : buckets) bucket.zero_();
-    const at::Tensor loss =
-        at::zeros({}, at::device(device.place()).dtype(at::kDouble));
-    for (const TokenBatch& micro_batch : batch.micro_batches) {
-      loss.add_(model_.Train(micro_batch).sum(at::kDouble));
-    }
-    RETURN_IF_ERROR(sharded() ? group.ReduceToShards(buckets)
-                              : group.AllReduce(buckets, Reduction::kSum));
-
-    // An order to stop rides here, as it reaches the ranks at different steps.
-    std::vector<double> sums = {loss.item<double>(),
-                                told_to_stop() ? 1.0 : 0.0};
-    sums.insert(sums.end(), {1.0 * batch.rows, 1.0 * batch.samples,
-                             1.0 * batch.replay_samples, 1.0 * batch.tokens,
-                             1.0 * batch.trained_tokens,
-                             1.0 * batch.replay_trained_tokens});
-    ASSIGN_OR_RETURN(sums, group.AllReduce(sums, Reduction::kSum));
-    auto next = sums.begin();
-    const double loss_sum = *next++;
-    if (*next++ > 0) {
-      return absl::CancelledError(
-          absl::StrCat("a rank was told to stop during step ", metrics.step()));
-    }
-    const int64_t rows = *next++;
-    metrics.set_samples(*next++);
-    metrics.set_replay_samples(*next++);
-    metrics.set_tokens(*next++);
-    metrics.set_trained_tokens(*next++);
-    metrics.set_replay_trained_tokens(*next++);
-    metrics.set_loss(loss_sum / metrics.trained_tokens());
-    metrics.set_padding(inputs.Padding(metrics.tokens(), rows));
-    rows_ += rows;
-    return absl::OkStatus();
+  absl::Status BeginSave(bool overlap) {
+    RETURN_IF_ERROR(inputs.dataset().CheckUnchanged());
+    v1::Manifest manifest;
+    manifest.set_step(step_);
+    manifest.set_job_id(assignment.job_id());
+    manifest.set_attempt(assignment.attempt());
+    manifest.set_parent_job_id(parent_job_id_);
+    *manifest.mutable_submitted_spec() =
+        checkpoint != nullptr ? checkpoint->manifest.submitted_spec()
+                              : assignment.spec();
+    *manifest.mutable_spec() = spec_;
+    manifest.set_threads(threads);
+    *manifest.mutable_summary() = summary_;
+    manifest.set_rows(rows_);
+    manifest.set_skipped_in_a_row(skipped_in_a_row_);
+    manifest.set_model_crc32c(inputs.model().checksum);
+    *manifest.mutable_stream() =
+        inputs.RecordStream(planner_state_, skipped_positions_);
+    return saver_->Begin(std::move(manifest), overlap);
   }
 
-  // The division by the trained tokens and the clipping are one factor, which
-  // the optimizer applies as it reads the gradients.
-  absl::Status Update(v1::StepMetrics& metrics) {
-    ASSIGN_OR_RETURN(const GradientNorms norms, optimizer_->MeasureGradients());
-    double scale = 1.0 / metrics.trained_tokens();
-    const double norm = scale * norms.total;
-    metrics.set_grad_norm(norm);
-    metrics.set_learning_rate(
-        LearningRate(spec_.trainer(), metrics.step(), summary_.steps()));
-    // All ranks have the same norm and loss, so they skip together.
-    metrics.set_skipped(!std::isfinite(norm) || !std::isfinite(metrics.loss()));
-    if (metrics.skipped()) return CountSkip(metrics.step());
-    skipped_in_a_row_ = 0;
-    const double limit = spec_.trainer().max_grad_norm();
-    if (limit > 0) scale *= std::min(1.0, limit / (norm + 1e-6));
-    return optimizer_->Step(metrics.learning_rate(), scale, norms);
+  absl::Status Publish() {
+    if (leads()) RETURN_IF_ERROR(metrics_file_->Sync());
+    ASSIGN_OR_RETURN(const int64_t step, saver_->Publish());
+    v1::JobEvent event;
+    event.set_checkpoint_step(step);
+    if (leads()) reporter.Report(event);
+    return absl::OkStatus();
   }
 
   absl::Status CountSkip(int64_t step) {
@@ -266,7 +360,7 @@ class Trainer : private RankContext {
     sum.set_train_seconds(sum.train_seconds() + step.step_seconds());
   }
 
-  absl::Status Summarize(const PlanOptions& packing) {
+  absl::Status Summarize() {
     ASSIGN_OR_RETURN(
         const std::vector<double> peak,
         group.AllReduce(std::vector{1.0 * device.PeakMemoryBytes()},
@@ -274,7 +368,7 @@ class Trainer : private RankContext {
     summary_.set_peak_memory_bytes(peak[0]);
     summary_.set_parameters(model_.parameters().CountElements());
     summary_.set_packing_ratio(
-        packing.ratio.value_or(1.0 * summary_.samples() / rows_));
+        packing_.ratio.value_or(1.0 * summary_.samples() / rows_));
     summary_.set_padding(inputs.Padding(summary_.tokens(), rows_));
     ASSIGN_OR_RETURN(
         const std::vector<double> state,
@@ -290,19 +384,29 @@ class Trainer : private RankContext {
     return absl::OkStatus();
   }
 
+  const OutputFolder output_;
+  const Path staging_;
   // The inputs' spec, with the default that depends on the device.
   v1::JobSpec spec_;
   Decoder model_;
   std::unique_ptr<Optimizer> optimizer_;
-  std::optional<File> metrics_file_;
+  std::optional<Saver> saver_;
+  std::optional<MetricsFile> metrics_file_;
+
+  // The rest is what a checkpoint's manifest keeps.
+  int64_t step_ = 0;
+  PlanOptions packing_{};
+  PlannerState planner_state_;
   v1::Summary summary_;
   int64_t rows_ = 0;
   int64_t skipped_in_a_row_ = 0;
+  std::vector<int64_t> skipped_positions_;
+  std::string parent_job_id_;
 };
 
 }  // namespace
 
-absl::StatusOr<v1::Summary> Train(const RankContext& context) {
+absl::StatusOr<std::optional<v1::Summary>> Train(const RankContext& context) {
   const std::string& precision = context.inputs.spec().trainer().precision();
   if (precision != "fp32" && !context.device.SupportsBf16()) {
     return BadSpec(

@@ -1,11 +1,11 @@
 #ifndef WORKER_TRAIN_TRAINER_H_
 #define WORKER_TRAIN_TRAINER_H_
 
-#include <functional>
+#include <optional>
 
-#include "common/output_folder.h"
 #include "common/status.h"
-#include "traind/v1/job.pb.h"
+#include "traind/v1/worker_service.pb.h"
+#include "worker/checkpoint/loader.h"
 #include "worker/device/device.h"
 #include "worker/dist/process_group.h"
 #include "worker/train/job_inputs.h"
@@ -14,18 +14,21 @@
 namespace traind {
 
 struct RankContext {
+  const v1::RegisterResponse& assignment;
   const JobInputs& inputs;
-  const OutputFolder& output;
+  // Null if the job starts from the beginning.
+  const Checkpoint* checkpoint;
   Device& device;
+  // On a CPU.
+  int threads;
   ProcessGroup& group;
   Reporter& reporter;
-  // Polled once a step. If it holds on any rank, all end that step CANCELLED.
-  std::function<bool()> told_to_stop;
 };
 
-// One rank's part of a job, from the weights to the exported model. Rank 0
-// writes the output folder and reports progress. Throws what LibTorch throws.
-absl::StatusOr<v1::Summary> Train(const RankContext& context);
+// One rank's part of an attempt, up to the exported model. Rank 0 writes the
+// output folder and reports progress. If any rank is told to stop, all save the
+// same step and return no summary. Throws what LibTorch throws.
+absl::StatusOr<std::optional<v1::Summary>> Train(const RankContext& context);
 
 }  // namespace traind
 

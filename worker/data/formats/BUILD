@@ -43,6 +43,7 @@ cc_library(
         "scratch_file.h",
     ],
     deps = [
+        "//common:data_files",
         "//common:file",
         "//common:status",
         "//common/spec",

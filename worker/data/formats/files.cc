@@ -1,7 +1,5 @@
 #include "worker/data/formats/files.h"
 
-#include <glob.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -23,54 +21,7 @@ bool HasExtension(const Path& path,
              extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
 }
 
-bool IsBesideTheData(const Path& path) {
-  // In capitals only: license_plates.csv is data.
-  for (const char* start : {"README", "LICENSE", "LICENCE"}) {
-    if (path.filename().string().starts_with(start)) return true;
-  }
-  const std::string stem = absl::AsciiStrToLower(path.stem().string());
-  return stem.starts_with('.') || stem.starts_with('_') || stem == "readme" ||
-         stem == "license" || stem == "licence" || stem == "dataset_info" ||
-         stem == "dataset_infos";
-}
-
-absl::Status ListFolder(const Path& folder, std::vector<Path>& files) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (IsBesideTheData(entry.path())) continue;
-    if (!IsFolder(entry.path())) {
-      files.push_back(entry.path());
-    } else if (!entry.is_symlink(error)) {
-      RETURN_IF_ERROR(ListFolder(entry.path(), files));
-    }
-  }
-  return error ? Failure(folder.string(), ": ", error.message())
-               : absl::OkStatus();
-}
-
 }  // namespace
-
-absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
-  std::vector<Path> files;
-  if (IsFolder(path)) {
-    RETURN_IF_ERROR(ListFolder(path, files));
-  } else if (Exists(path) ||
-             path.string().find_first_of("*?[") == std::string::npos) {
-    files.push_back(path);
-  } else {
-    glob_t matches{};
-    if (glob(path.c_str(), 0, nullptr, &matches) == 0) {
-      files.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-    }
-    globfree(&matches);
-    std::erase_if(files, IsFolder);
-  }
-  if (files.empty()) {
-    return absl::NotFoundError(path.string() + ": found no data file");
-  }
-  std::ranges::sort(files);
-  return files;
-}
 
 absl::Status CheckExtension(const Path& path) {
   const Path inner = WithoutCompression(path);

@@ -5,16 +5,12 @@
 #include <string_view>
 #include <vector>
 
+#include "common/data_files.h"
 #include "common/file.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/formats/record.h"
 
 namespace traind {
-
-// The file itself; a glob's matches; or the data files in and below a folder,
-// without hidden ones and those that describe a data set. They come sorted, and
-// there is at least one.
-absl::StatusOr<std::vector<Path>> ListFiles(const Path& path);
 
 // An error for a format that is known by its extension and cannot be read.
 absl::Status CheckExtension(const Path& path);

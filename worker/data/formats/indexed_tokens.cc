@@ -20,15 +20,6 @@ T ReadAt(std::string_view bytes, int64_t offset) {
 
 }  // namespace
 
-std::optional<Path> IndexedPrefix(const Path& path) {
-  if (path.extension() == ".bin" || path.extension() == ".idx") {
-    return Path(path).replace_extension();
-  }
-  const bool paired =
-      Exists(path.string() + ".idx") || Exists(path.string() + ".bin");
-  return paired && !Exists(path) ? std::optional(path) : std::nullopt;
-}
-
 absl::StatusOr<TokenArray> IndexedTokens::ParseArray(std::string_view index,
                                                      std::string_view data) {
   if (index.starts_with("TNTIDX")) {

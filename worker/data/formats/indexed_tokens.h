@@ -3,18 +3,13 @@
 
 #include <cstdint>
 #include <cstring>
-#include <optional>
 #include <string_view>
 #include <vector>
 
-#include "common/file.h"
+#include "common/data_files.h"
 #include "common/status.h"
 
 namespace traind {
-
-// The prefix of the .bin/.idx pair that `path` names, by that or by either
-// file.
-std::optional<Path> IndexedPrefix(const Path& path);
 
 // The integers of a .bin.
 struct TokenArray {

@@ -1,0 +1,150 @@
+#include "client/remote_files.h"
+
+#include <algorithm>
+#include <iostream>
+#include <vector>
+#include "common/data_files.h"
+#include "common/folders.h"
+#include "common/hardware.h"
+#include "common/output_folder.h"
+#include "common/path_rules.h"
+#include "common/spec/spec.h"
+#include "common/text.h"
+
+namespace traind {
+namespace {
+
+// Not a model's pickles or other formats, which may be as large again.
+bool IsReadFromModel(const Path& file, bool with_weights) {
+  const std::string name = file.filename();
+  if (name.ends_with(".safetensors") ||
+      name.ends_with(".safetensors.index.json"))
+    return with_weights;
+  return name == "config.json" || name == "generation_config.json" ||
+         name == "tokenizer.json" || name == "tokenizer_config.json" ||
+         name == "special_tokens_map.json" || name == "chat_template.jinja";
+}
+
+// What a path stands for, and the folder that the upload is to be a copy of.
+struct Selection {
+  Path base;
+  std::vector<Path> files;
+};
+
+absl::StatusOr<Selection> SelectModel(const Path& path, bool with_weights) {
+  if (!Exists(path)) return FileError(path);
+  if (!IsFolder(path) && path.filename() != "tokenizer.json")
+    return Selection{path.parent_path(), {path}};
+  Selection selection{.base = IsFolder(path) ? path : path.parent_path()};
+  const OutputFolder output(selection.base);
+  const bool is_output =
+      !Exists(selection.base / "config.json") && IsFolder(output.model());
+  selection.files = ListFolder(is_output ? output.model() : selection.base);
+  std::erase_if(selection.files, [&](const Path& file) {
+    return !IsReadFromModel(file, with_weights);
+  });
+  if (selection.files.empty())
+    return Failure(path.string(),
+                   " has neither config.json nor tokenizer.json");
+  if (is_output && Exists(output.summary()))
+    selection.files.push_back(output.summary());
+  return selection;
+}
+
+absl::StatusOr<Selection> Select(const Path& path, SpecPath::Kind kind) {
+  if (kind != SpecPath::Kind::kData)
+    return SelectModel(path, kind == SpecPath::Kind::kModel);
+  if (!IndexedPrefix(path)) RETURN_IF_ERROR(ListFiles(path).status());
+  return Selection{FixedParent(path), FilesBehind(path)};
+}
+
+absl::Status UploadPath(const Client& client,
+                        const v1::GetServerResponse& server,
+                        const SpecPath& reference) {
+  const Path path = Path(*reference.value).lexically_normal();
+  const auto shared = [&](const Path& file) { return IsShared(server, file); };
+  const absl::StatusOr<Selection> selection = Select(path, reference.kind);
+  // The job will say what is wrong with a path that it can see for itself.
+  if (shared(path) &&
+      (!selection.ok() || std::ranges::all_of(selection->files, shared)))
+    return absl::OkStatus();
+  RETURN_IF_ERROR(selection.status());
+  std::vector<Client::LocalFile> files;
+  for (const Path& file : selection->files)
+    files.push_back({file.lexically_relative(selection->base), file});
+  const auto announce = [](const Client::LocalFile& file, int64_t bytes) {
+    std::cerr << Printable(absl::StrCat("Uploading ", file.path.string(), " (",
+                                        FormatBytes(bytes), ")\n"));
+  };
+  ASSIGN_OR_RETURN(const Path folder, client.Upload(files, announce));
+  const Path inner = path.lexically_relative(selection->base);
+  *reference.value = inner == "." ? folder : folder / inner;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool IsShared(const v1::GetServerResponse& server, const Path& path) {
+  static const std::string& own_id = *new std::string(FileSystemId());
+  v1::PathRules rules;
+  *rules.mutable_allowed() = server.allowed();
+  *rules.mutable_denied() = server.denied();
+  return server.file_system_id() == own_id && IsAllowed(rules, path);
+}
+
+absl::Status UploadInputs(const Client& client,
+                          const v1::GetServerResponse& server,
+                          const std::set<std::string>& server_keys,
+                          v1::JobSpec& spec) {
+  for (const SpecPath& reference : PathsOf(spec)) {
+    if (server_keys.contains(reference.key)) continue;
+    RETURN_IF_ERROR(
+        Annotate(UploadPath(client, server, reference), reference.key));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Mirror::Origin() const {
+  if (Exists(origin_file())) return ReadFile(origin_file());
+  const OutputFolder output(folder_);
+  for (const Path& path : output.Contents()) {
+    if (Exists(path))
+      return BadSpec(path.string(),
+                     " exists and would be overwritten; choose another folder");
+  }
+  return "";
+}
+
+absl::Status Mirror::SetOrigin(const std::string& output_dir) const {
+  ASSIGN_OR_RETURN(const std::string origin, Origin());
+  if (!origin.empty() && origin != output_dir) {
+    return BadSpec(folder_.string(),
+                   " holds another job's results; choose another folder");
+  }
+  RETURN_IF_ERROR(MakeFolders(folder_));
+  return WriteFileAtomically(origin_file(), output_dir);
+}
+
+absl::Status Mirror::Fetch(const Client& client, const v1::Job& job,
+                           bool with_checkpoints) const {
+  RETURN_IF_ERROR(SetOrigin(job.output_dir()));
+  ASSIGN_OR_RETURN(const File lock,
+                   File::Lock(origin_file().concat(".lock"), /*wait=*/false));
+  const Path partial = folder_ / ".download";
+  RemoveAll(partial);
+  v1::DownloadJobRequest request;
+  request.set_id(job.id());
+  request.set_with_checkpoints(with_checkpoints);
+  absl::Status status = client.Download(request, partial);
+  for (const Path& entry : OutputFolder(folder_).Contents()) {
+    const Path fetched = partial / entry.filename();
+    if (!status.ok() || !Exists(fetched)) continue;
+    if (Exists(entry))
+      status = RenameDurably(entry, Path(fetched).concat(".old"));
+    if (status.ok()) status = RenameDurably(fetched, entry);
+  }
+  RemoveAll(partial);
+  return status;
+}
+
+}  // namespace traind

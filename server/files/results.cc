@@ -1,0 +1,130 @@
+#include "server/files/results.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <algorithm>
+#include <map>
+#include <vector>
+#include "common/folders.h"
+#include "common/job_state.h"
+#include "common/output_folder.h"
+#include "common/sha256.h"
+#include "common/text.h"
+
+namespace traind {
+namespace {
+
+// Spelt out, it may be four times as long.
+constexpr int64_t kLogBytesInAReply = 512 << 10;
+constexpr int64_t kPartBytes = 1 << 20;
+
+struct OpenFile {
+  absl::StatusOr<std::string> Read(int64_t offset, int64_t most) const {
+    std::string data(std::clamp<int64_t>(bytes - offset, 0, most), '\0');
+    RETURN_IF_ERROR(file.ReadAt(offset, data.size(), data.data()));
+    return data;
+  }
+
+  File file;
+  int64_t bytes;
+};
+
+absl::StatusOr<OpenFile> OpenPlainFile(const Path& path) {
+  ASSIGN_OR_RETURN(File file, File::Open(path, O_RDONLY | O_NONBLOCK));
+  // Asking about the open file leaves no time to swap in a link.
+  std::error_code error;
+  const Path opened = std::filesystem::read_symlink(
+      absl::StrCat("/proc/self/fd/", file.descriptor()), error);
+  struct stat info;
+  if (opened != path || fstat(file.descriptor(), &info) != 0 ||
+      !S_ISREG(info.st_mode)) {
+    return absl::PermissionDeniedError(
+        path.string() + " is no plain file, or is reached through a link");
+  }
+  return OpenFile{std::move(file), info.st_size};
+}
+
+absl::Status SendFile(
+    const Path& root, const Path& path,
+    absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send) {
+  v1::DownloadJobResponse part;
+  part.set_name(path.lexically_relative(root).string());
+  if (!IsSafeRelativeName(part.name()))
+    return Failure(path.string(), ": its name is not plain text");
+  ASSIGN_OR_RETURN(const OpenFile file, OpenPlainFile(path));
+  Sha256 digest;
+  for (int64_t offset = 0; part.sha256().empty(); offset += kPartBytes) {
+    ASSIGN_OR_RETURN(*part.mutable_data(), file.Read(offset, kPartBytes));
+    digest.Add(part.data());
+    if (offset + kPartBytes >= file.bytes) part.set_sha256(digest.Finish());
+    if (!send(part)) return absl::CancelledError();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ReadLogsResponse> ReadJobLogs(
+    const v1::Job& job, const v1::ReadLogsRequest& request) {
+  std::map<std::pair<int, int>, int64_t> offsets;
+  for (const v1::LogChunk& chunk : request.after()) {
+    if (chunk.offset() < 0) return BadSpec("after: has a negative offset");
+    offsets[{chunk.attempt(), chunk.rank()}] = chunk.offset();
+  }
+  v1::ReadLogsResponse response;
+  response.set_final(IsFinal(job.state()));
+  const OutputFolder output(job.output_dir());
+  int64_t room = kLogBytesInAReply;
+  for (const auto [attempt, rank] : output.ListLogs()) {
+    if (attempt > job.attempt() ||
+        (request.has_attempt() && attempt != request.attempt()) ||
+        (request.has_rank() && rank != request.rank())) {
+      continue;
+    }
+    ASSIGN_OR_RETURN(const OpenFile log,
+                     OpenPlainFile(output.RankLog(attempt, rank)));
+    const int64_t offset = offsets[{attempt, rank}];
+    ASSIGN_OR_RETURN(std::string text, log.Read(offset, room));
+    const bool cut = std::ssize(text) == room;
+    const bool growing = attempt == job.attempt() && HasRanks(job.state());
+    // A line is split only if it is longer than a whole reply.
+    const size_t whole = text.rfind('\n') + 1;
+    if ((cut || growing) && (whole > 0 || std::ssize(text) < kLogBytesInAReply))
+      text.resize(whole);
+    if (!text.empty()) {
+      v1::LogChunk& chunk = *response.add_chunks();
+      chunk.set_attempt(attempt);
+      chunk.set_rank(rank);
+      chunk.set_offset(offset + std::ssize(text));
+      chunk.set_text(Printable(text));
+    }
+    if (cut) break;
+    room -= std::ssize(text);
+  }
+  return response;
+}
+
+absl::Status SendJobFiles(
+    const v1::Job& job, bool with_checkpoints,
+    absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send) {
+  if (HasRanks(job.state())) {
+    return Failure("job ", job.id(), " is ", v1::Job::State_Name(job.state()),
+                   "; wait for it, or pause it");
+  }
+  const OutputFolder output(job.output_dir());
+  std::vector<Path> folders = {output.model(), output.logs()};
+  if (with_checkpoints)
+    std::ranges::copy(output.ListCheckpoints(), std::back_inserter(folders));
+  std::vector<Path> files = {output.spec(), output.metrics(), output.summary()};
+  std::erase_if(files, [](const Path& file) { return !Exists(file); });
+  for (const Path& folder : folders)
+    std::ranges::copy(ListFolder(folder), std::back_inserter(files));
+  std::erase_if(files, IsFolder);
+  if (files.empty())
+    return Failure("job ", job.id(), " has no files in ", job.output_dir());
+  for (const Path& file : files)
+    RETURN_IF_ERROR(SendFile(output.root(), file, send));
+  return absl::OkStatus();
+}
+
+}  // namespace traind

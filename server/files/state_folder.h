@@ -1,0 +1,55 @@
+#ifndef SERVER_FILES_STATE_FOLDER_H_
+#define SERVER_FILES_STATE_FOLDER_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+#include "common/file.h"
+#include "common/status.h"
+#include "traind/v1/worker_service.pb.h"
+
+namespace traind {
+
+// The coordinator's folder, and where its users' jobs may read and write.
+struct StateFolder {
+  Path store() const { return root / "jobs.sqlite"; }
+  Path token() const { return root / "token"; }
+  Path client_file() const { return root / "client.yaml"; }
+  Path port() const { return root / "port"; }
+  Path lock() const { return root / "lock"; }
+  // Emptied at each start.
+  Path scratch() const { return root / "scratch"; }
+  Path OutputsOf(const std::string& user) const { return root / "jobs" / user; }
+  Path BlobsOf(const std::string& user) const {
+    return root / "uploads" / user / "blobs";
+  }
+  Path TreesOf(const std::string& user) const {
+    return root / "uploads" / user / "trees";
+  }
+
+  // These two give none if any path will do.
+  std::optional<v1::PathRules> WriteRules(const std::string& user) const {
+    if (!restricted) return std::nullopt;
+    v1::PathRules rules;
+    for (const Path& folder : data_roots) rules.add_allowed(folder.string());
+    rules.add_allowed(OutputsOf(user).string());
+    rules.add_denied(root.string());
+    if (!tls_key.empty()) rules.add_denied(tls_key.string());
+    return rules;
+  }
+  std::optional<v1::PathRules> ReadRules(const std::string& user) const {
+    std::optional<v1::PathRules> rules = WriteRules(user);
+    if (rules) rules->add_allowed(TreesOf(user).string());
+    return rules;
+  }
+
+  // All have their links resolved.
+  Path root;
+  std::vector<Path> data_roots;
+  Path tls_key;
+  bool restricted = true;
+};
+
+}  // namespace traind
+
+#endif  // SERVER_FILES_STATE_FOLDER_H_

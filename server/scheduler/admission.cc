@@ -1,0 +1,108 @@
+#include "server/scheduler/admission.h"
+
+#include "common/endpoint.h"
+#include "common/folders.h"
+#include "common/job_state.h"
+#include "common/manifest.h"
+#include "common/output_folder.h"
+#include "common/path_rules.h"
+#include "common/spec/spec.h"
+#include "common/text.h"
+
+namespace traind {
+namespace {
+
+absl::Status CheckNoOtherOwner(JobStore& store, const v1::Job& job) {
+  for (Path folder = job.output_dir(); folder.has_filename();
+       folder = folder.parent_path()) {
+    ASSIGN_OR_RETURN(const std::optional<JobRecord> other,
+                     store.FindLatestIn(folder));
+    if (other && other->job.owner() != job.owner()) {
+      return absl::PermissionDeniedError(
+          absl::StrCat("output_dir: ", folder.string(), " belongs to job ",
+                       other->job.id(), " of ", other->job.owner()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec) {
+  RETURN_IF_ERROR(CompleteSpec(spec));
+  RETURN_IF_ERROR(SettleResources(machine.gpus, spec));
+  if (spec.resources().ranks() <= machine.slots) return absl::OkStatus();
+  return BadSpec("resources.ranks: is ", spec.resources().ranks(),
+                 ", and the coordinator has ", machine.slots, " slots");
+}
+
+absl::Status Resize(const Machine& machine, int ranks, JobRecord& record) {
+  v1::JobSpec& spec = *record.job.mutable_spec();
+  spec.mutable_resources()->set_ranks(ranks);
+  if (record.notes.shards_by_default())
+    spec.mutable_trainer()->clear_shard_optimizer();
+  return FitSpec(machine, spec);
+}
+
+absl::StatusOr<JobRecord> DraftJob(const Machine& machine,
+                                   const StateFolder& state,
+                                   const std::string& user,
+                                   const v1::SubmitJobRequest& request) {
+  if (request.request_id().size() > 128)
+    return BadSpec("request_id: is over 128 bytes");
+  JobRecord record;
+  record.notes.set_shards_by_default(
+      !request.spec().trainer().has_shard_optimizer());
+  v1::Job& job = record.job;
+  *job.mutable_spec() = request.spec();
+  RETURN_IF_ERROR(FitSpec(machine, *job.mutable_spec()));
+  if (const auto rules = state.ReadRules(user))
+    RETURN_IF_ERROR(CheckSpecPaths(*rules, job.spec()));
+  job.set_id(RandomHex(6));
+  job.set_name(job.spec().name());
+  job.set_owner(user);
+  job.set_state(v1::Job::QUEUED);
+
+  const Path asked = request.output_dir().empty()
+                         ? state.OutputsOf(user) / job.id()
+                         : Path(request.output_dir());
+  if (!asked.is_absolute() || asked.native().size() > 2048) {
+    return BadSpec(
+        "output_dir: must be an absolute path of at most 2048 bytes");
+  }
+  ASSIGN_OR_RETURN(const Path folder, ResolvePath(asked));
+  job.set_output_dir(folder.string());
+  RETURN_IF_ERROR(CheckMayWrite(state, job));
+  if (!IsOneLine(job.output_dir()))
+    return BadSpec(
+        "output_dir: must be valid UTF-8, without control characters");
+  return record;
+}
+
+absl::Status CheckMayWrite(const StateFolder& state, const v1::Job& job) {
+  const auto rules = state.WriteRules(job.owner());
+  return rules ? CheckOutputPath(*rules, job.output_dir()) : absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
+                                                       v1::Job& job) {
+  RETURN_IF_ERROR(CheckNoOtherOwner(store, job));
+  ASSIGN_OR_RETURN(std::optional<JobRecord> last,
+                   store.FindLatestIn(job.output_dir()));
+  if (last && !IsAtRest(last->job.state())) {
+    return BadSpec("another job is writing to ", job.output_dir(), ": ",
+                   last->job.id());
+  }
+  const OutputFolder output(job.output_dir());
+  RETURN_IF_ERROR(output.CheckUsable());
+  RETURN_IF_ERROR(output.CheckUnlocked());
+  ASSIGN_OR_RETURN(const std::optional<v1::Manifest> manifest,
+                   ReadNewestManifest(output));
+  if (manifest) {
+    RETURN_IF_ERROR(CheckResumable(job.spec(), *manifest));
+    job.set_checkpoint_step(manifest->step());
+  }
+  return last;
+}
+
+}  // namespace traind

@@ -1,0 +1,183 @@
+// The scheduler's answers to users and ranks.
+
+#include <algorithm>
+#include <utility>
+#include "common/folders.h"
+#include "common/job_state.h"
+#include "common/sha256.h"
+#include "server/scheduler/lifecycle.h"
+#include "server/scheduler/scheduler.h"
+
+namespace traind {
+
+using v1::Job;
+
+absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
+                                      const v1::SubmitJobRequest& request) {
+  // It may list large folders, which must not hold up the others.
+  absl::StatusOr<JobRecord> draft =
+      DraftJob(options_.machine, options_.state, user, request);
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier,
+                   store_.FindByRequest(user, request.request_id()));
+  if (earlier) return earlier->job;
+  ASSIGN_OR_RETURN(JobRecord record, std::move(draft));
+  RETURN_IF_ERROR(TakeTurn(record));
+  ASSIGN_OR_RETURN(std::optional<JobRecord> last,
+                   AdmitToFolder(store_, record.job));
+  if (request.validate_only()) {
+    record.job.clear_id();
+    if (request.output_dir().empty()) record.job.clear_output_dir();
+    return record.job;
+  }
+  if (last && last->job.state() == Job::PAUSED) {
+    RETURN_IF_ERROR(Move(last->job, Job::CANCELLED,
+                         "job " + record.job.id() + " goes on in its folder"));
+    RETURN_IF_ERROR(Save(*std::move(last)).status());
+  }
+  ASSIGN_OR_RETURN(record,
+                   store_.Insert(std::move(record), request.request_id()));
+  Track(record);
+  return record.job;
+}
+
+absl::Status Scheduler::TakeTurn(JobRecord& record) {
+  if (queue_.size() >= options_.max_queue) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the queue is full, with ", queue_.size(), " jobs"));
+  }
+  record.notes.set_turn(++last_turn_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Job> Scheduler::Cancel(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  return Halt(id, Job::CANCELLING, Job::CANCELLED);
+}
+
+absl::StatusOr<Job> Scheduler::Pause(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  return Halt(id, Job::PAUSING, Job::PAUSED);
+}
+
+absl::StatusOr<Job> Scheduler::Halt(const std::string& id, Job::State passing,
+                                    Job::State resting) {
+  ASSIGN_OR_RETURN(JobRecord record, Load(id));
+  const Job::State state = record.job.state();
+  if (state == passing || state == resting) return record.job;
+  RETURN_IF_ERROR(Move(record.job, HasRanks(state) ? passing : resting));
+  ASSIGN_OR_RETURN(Job job, Save(std::move(record)));
+  if (HasRanks(state)) attempts_.at(id).Stop(options_.now());
+  return job;
+}
+
+absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
+  if (ranks < 0) return BadSpec("ranks: is negative");
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(JobRecord record, Load(id));
+  Job& job = record.job;
+  const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
+  RETURN_IF_ERROR(resized ? Resize(options_.machine, ranks, record)
+                          : FitSpec(options_.machine, *job.mutable_spec()));
+  const bool working =
+      job.state() == Job::STARTING || job.state() == Job::RUNNING;
+  if (!working && job.state() != Job::QUEUED) {
+    RETURN_IF_ERROR(Move(job, Job::QUEUED));
+    ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
+                     store_.FindLatestIn(job.output_dir()));
+    if (last->job.id() != id)
+      return Failure("job ", last->job.id(), " has taken over ",
+                     job.output_dir());
+    RETURN_IF_ERROR(TakeTurn(record));
+    record.notes.clear_failures_in_a_row();
+  }
+  const bool restart = working && resized;
+  if (restart) {
+    job.set_message(
+        absl::StrCat("resizing to ", ranks, ranks == 1 ? " rank" : " ranks"));
+    record.notes.mutable_attempt()->set_requeue_reason(job.message());
+  }
+  ASSIGN_OR_RETURN(Job saved, Save(std::move(record)));
+  if (restart) attempts_.at(id).Stop(options_.now());
+  return saved;
+}
+
+absl::Status Scheduler::Delete(const std::string& id) {
+  std::unique_lock lock(mutex_);
+  ASSIGN_OR_RETURN(const JobRecord record, Load(id));
+  const Job& job = record.job;
+  if (!IsAtRest(job.state())) {
+    return Failure("job ", id, " is ", Job::State_Name(job.state()),
+                   "; cancel or pause it first");
+  }
+  RETURN_IF_ERROR(store_.Delete(id));
+  const Path output = job.output_dir();
+  if (output.parent_path() != options_.state.OutputsOf(job.owner()) ||
+      !Exists(output))
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool needed, store_.Mentions(output));
+  if (needed) return absl::OkStatus();
+  const Path doomed = options_.state.scratch() / id;
+  RETURN_IF_ERROR(RenameDurably(output, doomed));
+  lock.unlock();
+  RemoveAll(doomed);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
+    const std::string& token, const v1::RegisterRequest& request) {
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(Attempt * attempt, FindAttempt(token, request.rank()));
+  if (request.rank() == 0) {
+    JobRecord next = attempt->record();
+    next.notes.mutable_attempt()->set_store_address(request.store_address());
+    RETURN_IF_ERROR(Save(std::move(next)).status());
+  }
+  const Job& job = attempt->record().job;
+  const v1::AttemptNotes& notes = attempt->record().notes.attempt();
+  if (notes.store_address().empty())
+    return absl::UnavailableError("rank 0 has yet to register");
+  const Machine& machine = options_.machine;
+  v1::RegisterResponse response;
+  *response.mutable_spec() = job.spec();
+  response.set_job_id(job.id());
+  response.set_attempt(job.attempt());
+  response.set_reported_step(job.step());
+  response.set_output_dir(job.output_dir());
+  response.set_store_address(notes.store_address());
+  response.set_threads(std::max(1, machine.cores / machine.slots));
+  if (const auto rules = options_.state.ReadRules(job.owner()))
+    *response.mutable_path_rules() = *rules;
+  if (job.spec().resources().device() == "cuda") {
+    for (const auto& rank : notes.ranks())
+      response.add_gpus(rank.slot() % std::max(1, machine.gpus));
+  }
+  return response;
+}
+
+absl::Status Scheduler::Report(const std::string& token,
+                               const v1::ReportRequest& request) {
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(Attempt * attempt, FindAttempt(token, request.rank()));
+  attempt->Hear(request, options_.now());
+  if (request.events().empty() && !request.last()) return absl::OkStatus();
+  JobRecord record = attempt->record();
+  ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events,
+                   ApplyReport(request, record));
+  return Save(std::move(record), std::move(events)).status();
+}
+
+absl::StatusOr<Attempt*> Scheduler::FindAttempt(const std::string& token,
+                                                int rank) {
+  const std::string digest = Sha256::Of(token);
+  for (auto& [id, attempt] : attempts_) {
+    const v1::AttemptNotes& notes = attempt.record().notes.attempt();
+    if (!TokensEqual(digest, notes.token_digest())) continue;
+    if (rank < 0 || rank >= notes.ranks_size())
+      return BadSpec("the job has no rank ", rank);
+    return &attempt;
+  }
+  return absl::UnauthenticatedError("the token is of no running attempt");
+}
+
+}  // namespace traind

@@ -1,0 +1,155 @@
+// Fakes for the scheduler's tests.
+#ifndef SERVER_SCHEDULER_TEST_RIG_H_
+#define SERVER_SCHEDULER_TEST_RIG_H_
+
+#include <array>
+#include <atomic>
+#include "common/spec/yaml.h"
+#include "common/test_util.h"
+#include "google/protobuf/text_format.h"
+#include "server/scheduler/scheduler.h"
+
+namespace traind {
+
+// A launched gang. Its ranks exit when they are killed, or the test says so.
+struct Launched {
+  static constexpr int kRunning = 1000;
+
+  // With a signal if `how` is above 0.
+  void Exit(int rank, int how) {
+    int running = kRunning;
+    exits[rank].compare_exchange_strong(running, how);
+  }
+  void ExitAll(int how) {
+    for (int rank = 0; rank < std::ssize(exits); ++rank) Exit(rank, how);
+  }
+  int ranks() const { return request.logs.size(); }
+
+  GangRequest request;
+  std::array<std::atomic<int>, 4> exits{kRunning, kRunning, kRunning, kRunning};
+  std::atomic<int> terminations = 0;
+};
+
+class FakeLauncher : public Launcher {
+ public:
+  absl::StatusOr<std::unique_ptr<Gang>> Launch(
+      const GangRequest& request) override {
+    gangs_.at(count_).request = request;
+    return Adopt(absl::StrCat(count_++));
+  }
+  std::unique_ptr<Gang> Adopt(const std::string& name) override {
+    return std::make_unique<FakeGang>(gangs_.at(std::stoi(name)), name, era_);
+  }
+
+  int count() const { return count_; }
+  Launched& Await(int index) {
+    EXPECT_TRUE(Eventually([&] { return count_ > index; }));
+    return gangs_[index];
+  }
+  // The Gang objects made so far lose their hold on the ranks, and see them
+  // exit.
+  void Disown() { ++era_; }
+  void EndAll() {
+    for (Launched& gang : gangs_) gang.ExitAll(SIGTERM);
+  }
+
+ private:
+  class FakeGang : public Gang {
+   public:
+    FakeGang(Launched& launched, std::string name, const std::atomic<int>& era)
+        : launched_(launched),
+          name_(std::move(name)),
+          era_(era),
+          own_era_(era) {}
+    std::string Name() const override { return name_; }
+    int Pid(int rank) const override { return 100 + rank; }
+    std::optional<ExitStatus> Exit(int rank) override {
+      const int how = era_ == own_era_ ? launched_.exits[rank].load() : SIGTERM;
+      return how == Launched::kRunning
+                 ? std::nullopt
+                 : std::optional(ExitStatus{.signal = how});
+    }
+    void Terminate() override { launched_.terminations += era_ == own_era_; }
+    void Kill() override {
+      if (era_ == own_era_) launched_.ExitAll(SIGKILL);
+    }
+
+   private:
+    Launched& launched_;
+    std::string name_;
+    const std::atomic<int>& era_;
+    const int own_era_;
+  };
+
+  std::array<Launched, 16> gangs_;
+  std::atomic<int> count_ = 0;
+  std::atomic<int> era_ = 0;
+};
+
+// A scheduler whose ranks and clock are the test's.
+class SchedulerRig : public FolderTest {
+ protected:
+  void Start(Machine machine = {.slots = 2},
+             const std::string& address = "address") {
+    scheduler_ = std::make_unique<Scheduler>(
+        Scheduler::Options{
+            .machine = machine,
+            .state = {.root = folder(), .restricted = false},
+            .max_queue = 6,
+            .now = [this] { return absl::FromUnixSeconds(seconds_); }},
+        *store_, launcher_);
+    ASSERT_OK(scheduler_->Recover());
+    scheduler_->Start({address});
+  }
+  void TearDown() override {
+    launcher_.EndAll();
+    if (scheduler_ != nullptr) scheduler_->Stop();
+  }
+
+  // `more` adds keys to the spec.
+  static v1::SubmitJobRequest Request(int ranks, const std::string& more = "") {
+    v1::SubmitJobRequest request;
+    *request.mutable_spec() = Unwrap(ParseSpec(
+        "{model: {from: m}, data: {train: [{path: /a}]}, " + more + "}",
+        "test"));
+    request.mutable_spec()->mutable_resources()->set_ranks(ranks);
+    return request;
+  }
+  std::string Submit(int ranks, const std::string& more = "") {
+    return Unwrap(scheduler_->Submit("ann", Request(ranks, more))).id();
+  }
+
+  v1::Job Get(const std::string& id) { return Unwrap(store_->Get(id)).job; }
+  v1::Job Await(const std::string& id, v1::Job::State state) {
+    EXPECT_TRUE(Eventually([&] { return Get(id).state() == state; }))
+        << Get(id).DebugString();
+    return Get(id);
+  }
+
+  absl::Status Report(Launched& gang, int rank, const std::string& text) {
+    v1::ReportRequest report;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &report));
+    report.set_rank(rank);
+    return scheduler_->Report(gang.request.coordinator.token, report);
+  }
+  // Every rank sends this as its last report, and exits.
+  void End(Launched& gang, const std::string& text) {
+    for (int rank = 0; rank < gang.ranks(); ++rank)
+      ASSERT_OK(Report(gang, rank, "last: true " + text));
+    gang.ExitAll(0);
+  }
+  void Succeed(Launched& gang) { End(gang, "summary {parameters: 7}"); }
+  void SaveWhenTold(Launched& gang) {
+    ASSERT_TRUE(Eventually([&] { return gang.terminations > 0; }));
+    End(gang, "stopped: true");
+  }
+
+  std::unique_ptr<JobStore> store_ = Unwrap(JobStore::Open(folder() / "store"));
+  FakeLauncher launcher_;
+  std::atomic<int64_t> seconds_ = 0;
+  std::unique_ptr<Scheduler> scheduler_;
+};
+
+}  // namespace traind
+
+#endif  // SERVER_SCHEDULER_TEST_RIG_H_

@@ -1,0 +1,17 @@
+#ifndef SERVER_STORE_SCHEMA_H_
+#define SERVER_STORE_SCHEMA_H_
+
+#include "common/status.h"
+#include "server/store/database.h"
+
+namespace traind {
+
+inline constexpr char kAdmin[] = "admin";
+
+// Opens the store's file, and brings it to the current schema, all or nothing.
+// Refuses one that a later version wrote. docs/operations.md has the tables.
+absl::StatusOr<Database> OpenStoreFile(const Path& path);
+
+}  // namespace traind
+
+#endif  // SERVER_STORE_SCHEMA_H_

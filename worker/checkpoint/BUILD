@@ -1,0 +1,29 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//worker:__subpackages__"])
+
+cc_library(
+    name = "checkpoint",
+    srcs = [
+        "loader.cc",
+        "part_file.cc",
+        "saver.cc",
+    ],
+    hdrs = [
+        "loader.h",
+        "part_file.h",
+        "saver.h",
+    ],
+    deps = [
+        "//common:folders",
+        "//common:hardware",
+        "//common:manifest",
+        "//common:output_folder",
+        "//common/spec",
+        "//worker/dist:process_group",
+        "//worker/dist:pulse",
+        "//worker/hub:model_files",
+        "//worker/model:weights",
+        "//worker/optim:state_file",
+    ],
+)

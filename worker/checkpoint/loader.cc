@@ -1,0 +1,71 @@
+#include "worker/checkpoint/loader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/folders.h"
+#include "common/manifest.h"
+#include "worker/checkpoint/part_file.h"
+#include "worker/model/weights.h"
+#include "worker/optim/state_file.h"
+
+namespace traind {
+namespace {
+
+absl::StatusOr<v1::Manifest> VerifyShare(const Path& folder,
+                                         const ProcessGroup& group) {
+  ASSIGN_OR_RETURN(v1::Manifest manifest, ReadManifest(folder));
+  for (int i = 0; i < manifest.files_size(); ++i) {
+    // A rank's weights and state are neighbours.
+    if (i / 2 % group.ranks() != group.rank()) continue;
+    RETURN_IF_ERROR(VerifyPart(folder, manifest.files(i)));
+  }
+  return manifest;
+}
+
+// By way of the staging folder, so that a superseded attempt cannot.
+absl::Status SetAside(const Path& folder, const Path& staging) {
+  const Path name = "damaged-" + folder.filename().string();
+  RETURN_IF_ERROR(RenameDurably(folder, staging / name));
+  RemoveAll(folder.parent_path() / name);
+  return RenameDurably(staging / name, folder.parent_path() / name);
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
+    const OutputFolder& output, int attempt, ProcessGroup& group,
+    const Notify& notify) {
+  for (const Path& folder : output.ListCheckpoints()) {
+    absl::StatusOr<v1::Manifest> manifest = VerifyShare(folder, group);
+    if (!absl::IsDataLoss(manifest.status()))
+      RETURN_IF_ERROR(manifest.status());
+    ASSIGN_OR_RETURN(const std::vector<double> whole,
+                     group.AllGather(manifest.ok()));
+    const int finder = std::ranges::find(whole, 0) - whole.begin();
+    if (finder == group.ranks())
+      return Checkpoint{folder, *std::move(manifest)};
+    if (finder != group.rank()) continue;
+    notify(absl::StrCat("Warning: passing over the damaged checkpoint ",
+                        folder.string(), ": ", manifest.status().message()));
+    RETURN_IF_ERROR(SetAside(folder, output.Staging(attempt)));
+  }
+  return std::nullopt;
+}
+
+absl::Status LoadCheckpoint(const Checkpoint& checkpoint,
+                            const ModuleNames& names, Optimizer& optimizer) {
+  StoredTensors weights;
+  for (const v1::Manifest::File& file : checkpoint.manifest.files()) {
+    if (!file.name().ends_with(".safetensors")) continue;
+    ASSIGN_OR_RETURN(StoredTensors part,
+                     ReadSafetensors(checkpoint.folder / file.name()));
+    weights.merge(part);
+  }
+  RETURN_IF_ERROR(
+      LoadWeights(optimizer.context().parameters, names, std::move(weights)));
+  // Second, as it has the master weights, which are more precise.
+  return LoadOptimizer(checkpoint.folder, optimizer);
+}
+
+}  // namespace traind

@@ -1,0 +1,34 @@
+#ifndef WORKER_CHECKPOINT_LOADER_H_
+#define WORKER_CHECKPOINT_LOADER_H_
+
+#include <optional>
+
+#include "common/output_folder.h"
+#include "common/status.h"
+#include "traind/v1/checkpoint.pb.h"
+#include "worker/dist/process_group.h"
+#include "worker/hub/model_files.h"
+#include "worker/model/architecture.h"
+#include "worker/optim/optimizer.h"
+
+namespace traind {
+
+struct Checkpoint {
+  Path folder;
+  v1::Manifest manifest;
+};
+
+// The newest one whose files are all whole; none if there is none. Damaged ones
+// get a warning, and are set aside under another name. All ranks call it, and
+// share the reading.
+absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
+    const OutputFolder& output, int attempt, ProcessGroup& group,
+    const Notify& notify);
+
+// Into the optimizer and its parameters.
+absl::Status LoadCheckpoint(const Checkpoint& checkpoint,
+                            const ModuleNames& names, Optimizer& optimizer);
+
+}  // namespace traind
+
+#endif  // WORKER_CHECKPOINT_LOADER_H_

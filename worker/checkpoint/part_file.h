@@ -1,0 +1,46 @@
+#ifndef WORKER_CHECKPOINT_PART_FILE_H_
+#define WORKER_CHECKPOINT_PART_FILE_H_
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "common/file.h"
+#include "common/status.h"
+#include "traind/v1/checkpoint.pb.h"
+
+namespace traind {
+
+// One file of a checkpoint that is being staged.
+class PartFile {
+ public:
+  // With `buffered`, Write only copies to memory, and Finish does the rest.
+  static absl::StatusOr<PartFile> Create(const Path& path, bool buffered);
+
+  absl::Status Write(std::string_view bytes);
+  // Returns once the file is on disk. Any thread may call it.
+  absl::Status Finish();
+
+  // Once finished.
+  const v1::Manifest::File& entry() const { return entry_; }
+
+ private:
+  PartFile(File file, bool buffered)
+      : file_(std::move(file)), buffered_(buffered) {}
+  absl::Status WriteOut(std::string_view bytes);
+
+  File file_;
+  bool buffered_;
+  std::deque<std::string> buffers_;
+  v1::Manifest::File entry_;
+};
+
+// DATA_LOSS unless the file has the entry's size and checksum.
+absl::Status VerifyPart(const Path& checkpoint,
+                        const v1::Manifest::File& entry);
+
+}  // namespace traind
+
+#endif  // WORKER_CHECKPOINT_PART_FILE_H_

@@ -1,0 +1,153 @@
+#include "worker/checkpoint/saver.h"
+
+#include <algorithm>
+#include <chrono>
+#include <ranges>
+#include <utility>
+
+#include "common/folders.h"
+#include "common/hardware.h"
+#include "common/manifest.h"
+#include "common/spec/optimizer_spec.h"
+#include "worker/model/weights.h"
+#include "worker/optim/state_file.h"
+
+namespace traind {
+namespace {
+
+std::string WeightsFileName(int rank, int ranks) {
+  return absl::StrCat("weights-", rank, "-of-", ranks, ".safetensors");
+}
+
+// Whole tensors, each to the rank that has the fewest bytes so far.
+NamedTensors ShareOfWeights(const Parameters& parameters, int rank, int ranks) {
+  std::vector<size_t> bytes(ranks);
+  NamedTensors share;
+  for (const Parameter& parameter : parameters.all()) {
+    const auto least = std::ranges::min_element(bytes);
+    *least += parameter.value.nbytes();
+    if (least - bytes.begin() == rank) {
+      share.emplace_back(parameter.name, parameter.value);
+    }
+  }
+  return share;
+}
+
+// All ranks may be on this machine, and half of its memory is to stay free.
+bool CopiesFit(const Optimizer& optimizer) {
+  const Parameters& parameters = optimizer.context().parameters;
+  const int64_t most_weight_bytes = 6 * parameters.CountElements();
+  return most_weight_bytes +
+             optimizer.state_bytes() * parameters.layout().shards <
+         AvailableMemoryBytes() / 2;
+}
+
+}  // namespace
+
+Path Saver::Staged() const {
+  return context_.output.Staging(context_.attempt) /
+         absl::StrCat("step-", manifest_.step());
+}
+
+absl::Status Saver::Begin(v1::Manifest manifest, bool overlap) {
+  manifest_ = std::move(manifest);
+  RETURN_IF_ERROR(Explain(Stage(overlap && CopiesFit(context_.optimizer))));
+  written_ = std::async(std::launch::async, [this] {
+    for (PartFile& part : parts_) RETURN_IF_ERROR(part.Finish());
+    return absl::OkStatus();
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Saver::Stage(bool overlap) {
+  Optimizer& optimizer = context_.optimizer;
+  const Parameters& parameters = optimizer.context().parameters;
+  const int rank = context_.group.rank();
+  const int ranks = context_.group.ranks();
+  parts_.clear();
+  RETURN_IF_ERROR(MakeOneFolder(Staged()));
+  const auto open = [&](const std::string& name, bool buffered) {
+    ASSIGN_OR_RETURN(PartFile part,
+                     PartFile::Create(Staged() / name, buffered));
+    parts_.push_back(std::move(part));
+    return absl::OkStatus();
+  };
+  const auto write = [&](std::string_view bytes) {
+    return parts_.back().Write(bytes);
+  };
+  RETURN_IF_ERROR(open(WeightsFileName(rank, ranks), overlap));
+  RETURN_IF_ERROR(WriteWeights(ShareOfWeights(parameters, rank, ranks), write));
+  if (rank >= parameters.layout().shards) return absl::OkStatus();
+  const bool paged =
+      OptimizerType::Of(manifest_.spec().trainer().optimizer().type()).paged;
+  RETURN_IF_ERROR(open(OptimizerFileName(rank, parameters.layout().shards),
+                       overlap && !paged));
+  return WriteOptimizer(optimizer, write);
+}
+
+bool Saver::written() const {
+  return pending() && written_.wait_for(std::chrono::seconds(0)) ==
+                          std::future_status::ready;
+}
+
+absl::StatusOr<int64_t> Saver::Publish() {
+  RETURN_IF_ERROR(Explain(written_.get()));
+  RETURN_IF_ERROR(GatherEntries());
+  if (context_.group.rank() == 0) RETURN_IF_ERROR(Explain(Commit()));
+  RETURN_IF_ERROR(context_.group.AllGather(0).status());
+  return manifest_.step();
+}
+
+absl::Status Saver::GatherEntries() {
+  ProcessGroup& group = context_.group;
+  // For each rank, the size and checksum of each of its two files.
+  std::vector<double> table(4 * group.ranks());
+  auto own = table.begin() + 4 * group.rank();
+  for (const PartFile& part : parts_) {
+    *own++ = part.entry().bytes();
+    *own++ = part.entry().crc32c();
+  }
+  ASSIGN_OR_RETURN(table,
+                   group.AllReduce(table, ProcessGroup::Reduction::kSum));
+  const int shards = context_.optimizer.context().parameters.layout().shards;
+  const auto add = [&](const std::string& name, int at) {
+    v1::Manifest::File& entry = *manifest_.add_files();
+    entry.set_name(name);
+    entry.set_bytes(table[at]);
+    entry.set_crc32c(table[at + 1]);
+  };
+  for (int rank = 0; rank < group.ranks(); ++rank) {
+    add(WeightsFileName(rank, group.ranks()), 4 * rank);
+    if (rank < shards) add(OptimizerFileName(rank, shards), 4 * rank + 2);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Saver::Commit() {
+  const OutputFolder& output = context_.output;
+  RETURN_IF_ERROR(WriteManifest(manifest_, Staged()));
+  RETURN_IF_ERROR(RenameDurably(
+      Staged(), output.Checkpoint(manifest_.step(), context_.attempt)));
+  const std::vector<Path> all = output.ListCheckpoints();
+  std::vector<Path> pruned;
+  for (const Path& old :
+       std::views::drop(all, manifest_.spec().checkpoint().keep())) {
+    pruned.push_back(output.Staging(context_.attempt) / old.filename());
+    RETURN_IF_ERROR(RenameDurably(old, pruned.back()));
+  }
+  pruned_ = std::async(std::launch::async,
+                       [pruned] { std::ranges::for_each(pruned, RemoveAll); });
+  return absl::OkStatus();
+}
+
+absl::Status Saver::Explain(const absl::Status& status) const {
+  if (status.ok()) return status;
+  if (!Exists(context_.output.Staging(context_.attempt))) {
+    return Failure("attempt ", context_.attempt,
+                   " was superseded, or its output folder was removed");
+  }
+  return Failure("cannot save the checkpoint of step ", manifest_.step(), ": ",
+                 status.message(), "; the earlier checkpoints are kept");
+}
+
+}  // namespace traind

@@ -1,0 +1,62 @@
+#ifndef WORKER_DATA_POOL_H_
+#define WORKER_DATA_POOL_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "worker/data/blend.h"
+
+namespace traind {
+
+// Deals draws out to sources by weights that may change over time. Each
+// source's draws go on from where they were, so none is skipped or repeated.
+class Pool {
+ public:
+  struct Phase {
+    int64_t first_draw;
+    std::vector<int64_t> weights;
+    // Of each source, before this phase.
+    std::vector<int64_t> drawn;
+  };
+
+  // From `first_draw` on, which is 0 at first and never falls. The same weights
+  // as before change nothing.
+  void SetWeights(int64_t first_draw, const std::vector<int64_t>& weights) {
+    if (!phases_.empty() && phases_.back().weights == weights) return;
+    std::vector<int64_t> drawn = CountDraws(first_draw);
+    drawn.resize(weights.size());
+    phases_.push_back({first_draw, weights, std::move(drawn)});
+  }
+
+  Draw At(int64_t draw) const {
+    const Phase& phase = PhaseOf(draw);
+    Draw found = Blend(draw - phase.first_draw, phase.weights);
+    found.count += phase.drawn[found.branch];
+    return found;
+  }
+
+  // How many of the first `draws` each source gets.
+  std::vector<int64_t> CountDraws(int64_t draws) const {
+    std::vector<int64_t> counts;
+    if (phases_.empty()) return counts;
+    const Phase& phase = PhaseOf(draws);
+    CountBlend(draws - phase.first_draw, phase.weights, counts);
+    for (size_t i = 0; i < counts.size(); ++i) counts[i] += phase.drawn[i];
+    return counts;
+  }
+
+  const std::vector<Phase>& phases() const { return phases_; }
+
+ private:
+  const Phase& PhaseOf(int64_t draw) const {
+    auto phase = phases_.rbegin();
+    while (phase->first_draw > draw) ++phase;
+    return *phase;
+  }
+
+  std::vector<Phase> phases_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_POOL_H_

@@ -1,0 +1,26 @@
+// The signs of life that a rank's heartbeats carry.
+#ifndef WORKER_DIST_PULSE_H_
+#define WORKER_DIST_PULSE_H_
+
+#include <atomic>
+#include <cstdint>
+
+namespace traind {
+
+struct Pulse {
+  std::atomic<int64_t> progress = 0;
+  // That the rank has entered.
+  std::atomic<int64_t> collectives = 0;
+};
+
+inline Pulse& ProcessPulse() {
+  static Pulse pulse;
+  return pulse;
+}
+
+// Work that may be long calls it between its parts, or it would count as hung.
+inline void NoteProgress() { ++ProcessPulse().progress; }
+
+}  // namespace traind
+
+#endif  // WORKER_DIST_PULSE_H_

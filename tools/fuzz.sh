@@ -27,8 +27,9 @@ for name in "$@"; do
     [[ -e $object && -z $(find common worker "$source" -newer "$object" \
       \( -name '*.h' -o -path "$source" \) -print -quit) ]] ||
       "${clang[@]}" -fsanitize=fuzzer-no-link -c "$source" -o "$object"
-  done < <(tools/bazelw aquery "mnemonic(CppCompile, deps(//tests/fuzz:$name))" |
-    sed -n "/\/parquet.cc'/d; s|^action 'Compiling \(.*\)'|\1|p" | sed 's|^proto/|bazel-bin/&|')
+  done < <(tools/bazelw aquery --define=parquet=off \
+    "mnemonic(CppCompile, deps(//tests/fuzz:$name))" |
+    sed -n "s|^action 'Compiling \(.*\)'|\1|p" | sed 's|^proto/|bazel-bin/&|')
   "${clang[@]}" -fsanitize=fuzzer "${objects[@]}" "${libraries[@]}" -liconv \
     "-Wl,-rpath,$build_env/lib" -o "$work/$name"
 done

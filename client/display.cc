@@ -118,12 +118,14 @@ void ProgressDisplay::EndBar() {
 
 std::string FormatSummary(const v1::Job& job) {
   const v1::Summary& summary = job.summary();
+  const bool dense =
+      job.spec().data().packing_ratio().string_value() == "dense";
   Table table = {
       {"Trained", absl::StrFormat("%d steps, %d tokens in %s (%.0f tokens/s)",
                                   summary.steps(), summary.tokens(),
                                   FormatSeconds(summary.train_seconds()),
                                   summary.tokens() / summary.train_seconds())},
-      {"Packing", FormatPacking(summary)}};
+      {"Packing", (dense ? "dense, " : "") + FormatPacking(summary)}};
   if (job.spec().has_replay()) {
     table.push_back(
         {"Replay",

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 
 namespace traind {
 namespace {
@@ -40,6 +41,35 @@ absl::Status AddFolder(const Path& folder, std::vector<Path>& files) {
                : absl::OkStatus();
 }
 
+// A part `**` stands for any depth of folders that are neither hidden nor
+// links.
+void AddMatches(const std::string& pattern, std::vector<Path>& found) {
+  const size_t deep = (pattern + "/").find("/**/");
+  glob_t matches{};
+  const std::string start =
+      deep == std::string::npos ? pattern : pattern.substr(0, deep) + "/*";
+  const bool any = glob(start.c_str(), 0, nullptr, &matches) == 0;
+  const std::vector<Path> paths(
+      matches.gl_pathv, matches.gl_pathv + (any ? matches.gl_pathc : 0));
+  globfree(&matches);
+  if (deep == std::string::npos) {
+    found.insert(found.end(), paths.begin(), paths.end());
+    return;
+  }
+  const std::string rest =
+      pattern.size() > deep + 4 ? pattern.substr(deep + 3) : "/*";
+  AddMatches(pattern.substr(0, deep) + rest, found);
+  for (const Path& folder : paths) {
+    std::error_code error;
+    if (!IsFolder(folder) || std::filesystem::is_symlink(folder, error))
+      continue;
+    const std::string escaped = absl::StrReplaceAll(
+        folder.native(),
+        {{"\\", "\\\\"}, {"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}});
+    AddMatches(absl::StrCat(escaped, "/**", rest), found);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
@@ -49,17 +79,14 @@ absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
   } else if (!IsGlob(path)) {
     files.push_back(path);
   } else {
-    glob_t matches{};
-    if (glob(path.c_str(), 0, nullptr, &matches) == 0) {
-      files.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-    }
-    globfree(&matches);
+    AddMatches(path, files);
     std::erase_if(files, IsFolder);
   }
   if (files.empty()) {
     return absl::NotFoundError(path.string() + ": found no data file");
   }
   std::ranges::sort(files);
+  files.erase(std::ranges::unique(files).begin(), files.end());
   return files;
 }
 

@@ -109,6 +109,20 @@ TEST_F(ErrorsTest, AKeyWithoutEffectGivesANotice) {
       testing::HasSubstr("of the trained tokens"));
 }
 
+TEST_F(ErrorsTest, ManySkippedExamplesGiveAWarning) {
+  EXPECT_THAT(Trainctl({"validate", spec_},
+                       {"data.max_seq_len=160", "data.overlong=drop"})
+                  .err,
+              testing::ContainsRegex("of orders are skipped: [0-9]+ too long"));
+  Write("orders.jsonl",
+        absl::StrCat(R"({"prompt": "p", "response": "r"}{"prompt": ")",
+                     std::string(600, 'p'), R"(", "response": "r"})"));
+  EXPECT_THAT(
+      Trainctl({"validate", spec_}, {"data.train.0.eval_fraction=0"}).err,
+      testing::HasSubstr(
+          "50.0% of the examples of orders are skipped: 1 with nothing"));
+}
+
 TEST_F(ErrorsTest, BadUsage) {
   ExpectError(Trainctl({"rnu", spec_}), 2,
               "unexpected 'rnu'; did you mean 'run'?");

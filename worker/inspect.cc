@@ -24,6 +24,7 @@ struct DataStats {
   int64_t truncated_tokens = 0;
   int64_t skipped_examples = 0;
   double ratio = 0;
+  bool dense = false;
   std::vector<double> rank_ratios;
   // Of the rank that found the least ratio.
   Profile profile;
@@ -58,6 +59,7 @@ DataStats Measure(const JobInputs& inputs) {
   }
   PlanOptions packing = inputs.Packing(stats.profile.ratio);
   stats.plan = DryRun(Planner(inputs.OneEpoch(), packing));
+  stats.dense = !packing.ratio;
   stats.ratio = packing.ratio.value_or(1.0 * stats.examples / stats.plan.rows);
   stats.padding = inputs.Padding(stats.plan.tokens, stats.plan.rows);
   packing.ratio.reset();
@@ -96,7 +98,7 @@ OrderedJson AsJson(const DataStats& stats) {
 }
 
 std::string AsText(const DataStats& stats) {
-  std::string ratio = absl::StrCat(stats.ratio);
+  std::string ratio = absl::StrCat(stats.ratio, stats.dense ? " (dense)" : "");
   if (!stats.rank_ratios.empty()) {
     absl::StrAppend(&ratio, " (the ranks found ",
                     absl::StrJoin(stats.rank_ratios, ", "), ")");

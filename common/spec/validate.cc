@@ -168,6 +168,12 @@ class Validator : private Checker {
                    (prompt || columns.input().empty())),
               key + "columns",
               "needs `prompt` with `response`, or `messages`, or `text`");
+      for (const std::string& name : columns.ignore()) {
+        OneOf(key + "columns.ignore", name,
+              {"system", "tools", "history", "context"});
+      }
+      Require(source.labels().empty() || source.train_on().empty(),
+              key + "train_on", "cannot go with `labels`, which decide it");
       Require(source.labels().empty() || source.labels().starts_with('/'),
               key + "labels", "must be absolute");
       OneOfOrUnset(key + "template", source.template_(), TemplateNames());

@@ -242,8 +242,8 @@ std::vector<std::string> Dataset::Describe(int64_t samples) const {
                         source.cut_tokens(), " tokens in all");
       }
       if (source.skipped() > 0) {
-        absl::StrAppend(&line, "; ", source.skipped(),
-                        " skipped (bad, too long, or nothing to train on)");
+        absl::StrAppend(&line, "; ", source.skipped(), " skipped (",
+                        source.DescribeSkips(), ")");
       }
     }
   }

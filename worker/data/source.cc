@@ -35,7 +35,7 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
           ? (footer.tokens + source.row_length_ - 1) / source.row_length_
           : footer.documents;
   const ShardNotes& notes = source.shard_.notes();
-  source.skipped_ = notes.bad_records;
+  source.skips_.bad = notes.bad_records;
   if (notes.bad_records > 0) {
     source.warnings_.push_back("skipping " +
                                notes.DescribeFaults(loaded.files));
@@ -71,12 +71,12 @@ absl::Status Source::Select(const std::string& overlong,
                      " tokens, and data.max_seq_len is ", row_length_);
     }
     if ((too_long && overlong == "drop") || !TrainsAnything(index)) {
+      ++(too_long && overlong == "drop" ? skips_.too_long : skips_.untrained);
       gaps_.push_back(index - std::ssize(gaps_));
     } else if (too_long) {
       cuts_.Add(length - row_length_);
     }
   }
-  skipped_ += std::ssize(gaps_);
   size_ = all_samples_ - std::ssize(gaps_);
   return absl::OkStatus();
 }
@@ -92,13 +92,26 @@ absl::StatusOr<Source> Source::HoldOut(double fraction) {
   Source held_out = *this;
   held_out.is_held_out_ = true;
   held_out.size_ = held;
-  held_out.skipped_ = 0;
+  held_out.skips_ = {};
   held_out.warnings_.clear();
   if (cuts_.samples > 0) held_out.cuts_ = held_out.CountCuts();
   size_ -= held;
   cuts_.samples -= held_out.cuts_.samples;
   cuts_.tokens -= held_out.cuts_.tokens;
   return held_out;
+}
+
+std::string Source::DescribeSkips() const {
+  std::string text;
+  for (const auto& [count, cause] :
+       {std::pair(skips_.bad, " bad"),
+        {skips_.too_long, " too long"},
+        {skips_.untrained,
+         " with nothing to train on within data.max_seq_len"}}) {
+    if (count > 0)
+      absl::StrAppend(&text, text.empty() ? "" : ", ", count, cause);
+  }
+  return text;
 }
 
 Source::Cuts Source::CountCuts() const {

@@ -48,7 +48,11 @@ class Source {
   int64_t truncated() const { return cuts_.samples; }
   int64_t cut_tokens() const { return cuts_.tokens; }
   // Bad records, and samples that were dropped or had nothing to train on.
-  int64_t skipped() const { return skipped_; }
+  int64_t skipped() const {
+    return skips_.bad + skips_.too_long + skips_.untrained;
+  }
+  // Such as "2 bad, 1 too long".
+  std::string DescribeSkips() const;
 
   // The sample's number among all of the file's documents or windows.
   int64_t IndexInFile(int64_t sample) const;
@@ -68,6 +72,10 @@ class Source {
     }
 
     int64_t samples = 0, tokens = 0;
+  };
+
+  struct Skips {
+    int64_t bad = 0, too_long = 0, untrained = 0;
   };
 
   Range Locate(int64_t index) const;
@@ -93,7 +101,7 @@ class Source {
   bool is_held_out_ = false;
   int64_t size_ = 0;
   Cuts cuts_;
-  int64_t skipped_ = 0;
+  Skips skips_;
 };
 
 }  // namespace traind

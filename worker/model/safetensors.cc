@@ -1,5 +1,6 @@
 #include "worker/model/safetensors.h"
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -14,6 +15,9 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry,
                                        std::string_view data) {
   StoredTensor tensor{.dtype = entry.at("dtype")};
   entry.at("shape").get_to(tensor.shape);
+  if (std::ranges::any_of(tensor.shape, [](int64_t n) { return n < 0; })) {
+    return Failure("its shape has a negative extent");
+  }
   const auto [begin, end] =
       entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
   if (begin > end || end > data.size()) {

@@ -30,6 +30,16 @@ TEST_F(SafetensorsTest, EveryCutIsNoticed) {
   }
 }
 
+TEST_F(SafetensorsTest, NoExtentMayBeNegative) {
+  for (const char* type : {"F32", "I32"}) {
+    EXPECT_THAT(
+        ParseSafetensors(SafetensorsHeader({{"a", type, {-1, -1}, 4}}) + "aaaa",
+                         "file")
+            .status(),
+        FailsWith("negative"));
+  }
+}
+
 TEST_F(SafetensorsTest, AShapeMustFitItsBytes) {
   const Path path =
       Write("file", absl::StrReplaceAll(whole_, {{"[2,1]", "[2,9]"}}));

@@ -41,6 +41,13 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
     for (const std::string& warning : source->warnings()) {
       lines.push_back("Warning: " + warning);
     }
+    const double skipped =
+        1.0 * source->skipped() / (source->size() + source->skipped());
+    if (skipped > 0.01) {
+      lines.push_back(absl::StrCat(
+          "Warning: ", FormatShare(skipped), " of the examples of ",
+          source->spec().name(), " are skipped: ", source->DescribeSkips()));
+    }
     const double cut = 1.0 * source->truncated() / source->size();
     if (cut <= 0.01) continue;
     lines.push_back(absl::StrCat("Warning: ", FormatShare(cut),

@@ -1,8 +1,10 @@
 #include "worker/data/formats/json_values.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <optional>
 
+#include "absl/strings/numbers.h"
 #include "worker/data/formats/lines.h"
 
 namespace traind {
@@ -29,10 +31,23 @@ std::optional<size_t> SizeOfValue(std::string_view text) {
   return std::nullopt;
 }
 
+// Whether one of the first few objects is valid, and has several lines.
+bool HoldsTallObject(std::string_view text) {
+  for (int tries = 0; tries < 5 && text.starts_with('{'); ++tries) {
+    const std::string_view object =
+        text.substr(0, SizeOfValue(text).value_or(0));
+    if (object.find_first_of("\r\n") != std::string_view::npos)
+      return nlohmann::json::accept(object);
+    if (object.empty()) break;
+    text = absl::StripLeadingAsciiWhitespace(text.substr(object.size()));
+  }
+  return false;
+}
+
 // Whether one of the first few lines is a whole object, and not indented. The
 // very first may be a bad record.
 bool HoldsLines(std::string_view text) {
-  if (text.starts_with('[')) return false;
+  if (text.starts_with('[') || HoldsTallObject(text)) return false;
   int tries = 0;
   for (std::string_view line :
        absl::StrSplit(text, LineEndOf(text), absl::SkipWhitespace())) {
@@ -41,6 +56,11 @@ bool HoldsLines(std::string_view text) {
     if (line == "{" || ++tries == 5) break;
   }
   return !text.starts_with('{');
+}
+
+bool IsNumber(std::string_view token) {
+  double value;
+  return absl::ascii_isdigit(token.back()) && absl::SimpleAtod(token, &value);
 }
 
 class ValueSplitter : private Cursor {
@@ -82,6 +102,33 @@ class ValueSplitter : private Cursor {
 };
 
 }  // namespace
+
+std::string QuoteNumbers(std::string_view json) {
+  std::string quoted;
+  int64_t depth = 0;
+  while (!json.empty()) {
+    size_t size = 1;
+    if (json[0] == '"') {
+      while (size < json.size() && json[size] != '"')
+        size += 1 + (json[size] == '\\');
+      ++size;
+    } else if (absl::ascii_isalnum(json[0]) || json[0] == '-') {
+      size = json.find_first_of(",:]} \t\r\n\"");
+    }
+    const std::string_view token = json.substr(0, size);
+    json.remove_prefix(token.size());
+    depth += (token == "{" || token == "[") - (token == "}" || token == "]");
+    if (token == "NaN" || token == "Infinity" || token == "-Infinity") {
+      quoted += "null";
+    } else if (depth == 1 && IsNumber(token) &&
+               absl::StripTrailingAsciiWhitespace(quoted).ends_with(':')) {
+      absl::StrAppend(&quoted, "\"", token, "\"");
+    } else {
+      quoted += token;
+    }
+  }
+  return quoted;
+}
 
 absl::Status SplitJsonValues(std::string_view contents, JsonVisitor visit) {
   if (!HoldsLines(absl::StripLeadingAsciiWhitespace(

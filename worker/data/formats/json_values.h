@@ -12,6 +12,10 @@ namespace traind {
 // unclosed string or bracket; in the others that is the result, as "LINE: why".
 absl::Status SplitJsonValues(std::string_view contents, JsonVisitor visit);
 
+// Makes strings of an object's own numbers, which so stay as they were typed,
+// and null of Python's NaN and Infinity.
+std::string QuoteNumbers(std::string_view json);
+
 }  // namespace traind
 
 #endif  // WORKER_DATA_FORMATS_JSON_VALUES_H_

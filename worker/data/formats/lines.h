@@ -26,9 +26,17 @@ inline bool SameKey(std::string_view written, std::string_view key) {
                                 absl::StripAsciiWhitespace(key));
 }
 
-// What ends the lines: CR only in a file without LF.
+// What ends the lines: CR if the first line and most others end in that alone.
 inline char LineEndOf(std::string_view contents) {
-  return absl::StrContains(contents, '\n') ? '\n' : '\r';
+  const size_t first_lf = contents.find('\n');
+  if (first_lf == std::string_view::npos) return '\r';
+  std::string_view line = contents.substr(0, first_lf);
+  while (line.ends_with('\r')) line.remove_suffix(1);
+  if (!absl::StrContains(line, '\r') || absl::StrContains(contents, "\r\n"))
+    return '\n';
+  return std::ranges::count(contents, '\r') > std::ranges::count(contents, '\n')
+             ? '\r'
+             : '\n';
 }
 
 // Reads through a file, and counts its lines.

@@ -168,6 +168,71 @@ TEST(RecordsTest, AContextIsNeverLost) {
               ElementsAre("u(q)A(a)", "u(q+c)A(a)"));
 }
 
+TEST(RecordsTest, NoPartOfAPromptDependsOnTheFirstRecord) {
+  EXPECT_THAT(
+      Read("a.jsonl", R"({"prompt": "q", "response": "r"}
+{"prompt": "q", "response": "r", "input": "i"}
+{"prompt": "q", "response": "r", "input": "", "context": "c"}
+{"prompt": "q", "response": "r", "input": "i", "context": "c"})"),
+      ElementsAre("u(q)A(r)", "u(q+i)A(r)", "u(q+c)A(r)", "u(q+i\n\nc)A(r)"));
+}
+
+TEST(RecordsTest, KeysThatMeanSomethingElseCanBeIgnored) {
+  const char* table = "q,a,system,tools,history\nq,a,Linux,hammer,long\n";
+  v1::SourceSpec source;
+  source.mutable_columns()->set_prompt("q");
+  source.mutable_columns()->set_response("a");
+  for (const char* key : {"history", "tools"}) {
+    EXPECT_THAT(Read("a.csv", table, source),
+                ElementsAre(testing::ContainsRegex(
+                    absl::StrCat(key, ".*columns.ignore"))));
+    source.mutable_columns()->add_ignore(key);
+  }
+  source.mutable_columns()->add_ignore("system");
+  EXPECT_THAT(Read("a.csv", table, source), ElementsAre("u(q)A(a)"));
+}
+
+TEST(RecordsTest, ACellMayHoldTurnsOrAHistory) {
+  EXPECT_THAT(Read("a.tsv",
+                   "prompt\tcompletion\thistory\n"
+                   R"([{"role": "user", "content": "q"}])"
+                   "\t"
+                   R"([{"role": "assistant", "content": "r"}])"
+                   "\t"
+                   R"([["a", "b"]])"
+                   "\nq\t"
+                   R"([{"role": "cook"}])"
+                   "\t\n"),
+              ElementsAre("u(a)A(b)u(q)A(r)", R"(u(q)A([{"role": "cook"}]))"));
+}
+
+TEST(RecordsTest, ANumberStaysAsItWasTyped) {
+  for (const std::string number :
+       {"3.10", "1e3", "-0.00001", "123456789012345678901234567890"}) {
+    EXPECT_THAT(Read("a.jsonl", R"({"question": "\": 1.0", "answer": )" +
+                                    number + R"(, "score": [NaN, 1.5]})"),
+                ElementsAre("u(\": 1.0)A(" + number + ")"));
+  }
+}
+
+TEST(RecordsTest, UnusualLayoutsGiveTheSameRecords) {
+  for (
+      const auto& [name, contents] :
+      {std::pair(
+           "a.json",
+           "{\"question\": \"q\", \"answer\": \"a\\nb\", \"x\": [\n{}\n]}"),
+       {"a.json",
+        R"({"messages": [{"role": "system", "content": null}, {"role": "user", "content": "q"}, {"role": "assistant", "content": "a\nb"}]})"},
+       {"a.csv", "Questions, March\nquestion,answer\nq,\"a\nb\"\n"},
+       {"a.csv", "question,answer\rq,\"a\nb\"\r"}}) {
+    EXPECT_THAT(Read(name, contents), ElementsAre("u(q)A(a\nb)")) << contents;
+  }
+  EXPECT_THAT(Read("a.json", "{\"text\": \"a\"}\n{\n\"text\": \"b\"\n}"),
+              ElementsAre("a", "b"));
+  EXPECT_THAT(Read("a.csv", "Title\ntext\na\n"),
+              ElementsAre(HasSubstr("if line 2 is the header")));
+}
+
 TEST(RecordsTest, ColumnsNameOtherKeys) {
   v1::SourceSpec source;
   source.mutable_columns()->set_messages("chat");
@@ -285,6 +350,15 @@ TEST_F(FilesTest, OtherEncodingsBecomeUtf8) {
   EXPECT_THAT(convert("\xFF\xFE\n\0h"s).status(), FailsWith("line 2"));
   EXPECT_THAT(convert("PK\3\4\0\0\0\0"s).status(), FailsWith("binary"));
   EXPECT_TRUE(std::filesystem::is_empty(folder()));
+}
+
+TEST_F(FilesTest, TwoStarsStandForAnyDepth) {
+  const std::vector<Path> files = {Write("g/a.txt", ""),
+                                   Write("g/x[1]/b.txt", ""),
+                                   Write("g/x[1]/y/c.txt", "")};
+  Write("g/.hidden/d.txt", "");
+  for (const char* glob : {"g/**/*.txt", "g/**", "*/**/**/?.txt"})
+    EXPECT_EQ(Unwrap(ListFiles(folder() / glob)), files) << glob;
 }
 
 TEST_F(FilesTest, FoldersAndGlobsGiveTheirDataInOrder) {

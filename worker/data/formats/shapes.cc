@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "worker/data/formats/json_values.h"
 #include "worker/data/formats/lines.h"
 
 namespace traind {
@@ -37,6 +38,31 @@ std::optional<dom::element> Find(dom::object object, std::string_view key) {
   }
   const std::optional<dom::element> found = exact ? exact : loose;
   return found && !found->is_null() ? found : std::nullopt;
+}
+
+bool HasKey(dom::object object, std::string_view key) {
+  for (const auto [name, value] : object) {
+    if (SameKey(name, key)) return true;
+  }
+  return false;
+}
+
+// For the keys that are read though `columns` does not name them.
+std::optional<dom::element> FindExtra(dom::object object,
+                                      const v1::Columns& columns,
+                                      std::string_view key) {
+  const std::string_view name = key == "functions" ? "tools" : key;
+  const bool taken = SameKey(key, columns.prompt()) ||
+                     SameKey(key, columns.response()) ||
+                     SameKey(key, columns.messages());
+  return taken || std::ranges::count(columns.ignore(), name) > 0
+             ? std::nullopt
+             : Find(object, key);
+}
+
+absl::Status BadExtra(std::string_view key, std::string_view expected) {
+  return Failure("'", key, "' is not ", expected,
+                 "; if it means something else, list it under columns.ignore");
 }
 
 std::optional<dom::element> FindEither(dom::object object, std::string_view key,
@@ -162,9 +188,6 @@ absl::StatusOr<Turn> TurnOf(dom::element value) {
   }
   RETURN_IF_ERROR(
       ReadToolCalls(FindEither(message, "tool_calls", "function_call"), turn));
-  if (!content && turn.tool_calls.empty()) {
-    return Failure("a turn has no content; ", Describe(KeysOf(message)));
-  }
   ASSIGN_OR_RETURN(turn.reasoning, TextOf(Find(message, "reasoning_content"),
                                           "reasoning_content"));
   ASSIGN_OR_RETURN(turn.call_id,
@@ -175,6 +198,13 @@ absl::StatusOr<Turn> TurnOf(dom::element value) {
     return Failure("a turn's weight is neither 0 nor 1");
   }
   turn.trained = turn.role == Role::kAssistant && weight == 1;
+  const bool needs_content =
+      turn.trained || turn.role == Role::kUser || turn.role == Role::kTool;
+  if (!content && turn.tool_calls.empty() &&
+      (needs_content || !HasKey(message, "content"))) {
+    return Failure("a turn's content is null or missing; ",
+                   Describe(KeysOf(message)));
+  }
   if (turn.trained && turn.content.empty() && turn.tool_calls.empty()) {
     return Failure("a turn of the assistant is empty");
   }
@@ -189,18 +219,18 @@ bool IsTurns(const std::optional<dom::element>& value) {
 
 absl::Status AddTurns(dom::array list, bool trained, Record& record) {
   for (const dom::element value : list) {
-    ASSIGN_OR_RETURN(record.turns.emplace_back(), TurnOf(value));
-    record.turns.back().trained &= trained;
+    ASSIGN_OR_RETURN(Turn turn, TurnOf(value));
+    turn.trained &= trained;
+    const bool null_system =
+        turn.role == Role::kSystem && value["content"].is_null();
+    if (!null_system) record.turns.push_back(std::move(turn));
   }
-  return absl::OkStatus();
+  return record.turns.empty() ? Failure("there is no turn") : absl::OkStatus();
 }
 
 absl::Status Missing(dom::object object, const std::string& key) {
-  const std::vector<std::string> keys = KeysOf(object);
-  const auto same = [&](const std::string& name) { return SameKey(name, key); };
-  if (std::ranges::any_of(keys, same))
-    return Failure("'", key, "' is not text");
-  return Failure("'", key, "' is missing; ", Describe(keys));
+  if (HasKey(object, key)) return Failure("'", key, "' is not text");
+  return Failure("'", key, "' is missing; ", Describe(KeysOf(object)));
 }
 
 absl::StatusOr<std::string> RequireText(dom::object object,
@@ -214,20 +244,18 @@ absl::StatusOr<std::string> RequireText(dom::object object,
 }
 
 // Alpaca's earlier exchanges, as pairs.
-absl::Status AddHistory(dom::object object, Record& record) {
+absl::Status AddHistory(const std::optional<dom::element>& given,
+                        Record& record) {
+  if (IsNothing(given)) return absl::OkStatus();
+  constexpr char kExpected[] = "a list of pairs of texts";
+  const Unwrapped list(*given);
   dom::array history;
-  const std::optional<dom::element> value = Find(object, "history");
-  if (!value) return absl::OkStatus();
-  if (std::string_view text;
-      !value->get(text) && (text.empty() || text == "[]")) {
-    return absl::OkStatus();
-  }
-  constexpr char kFault[] = "'history' is not a list of pairs of texts";
-  if (value->get(history)) return Failure(kFault);
+  if (!list.value() || list.value()->get(history))
+    return BadExtra("history", kExpected);
   for (const dom::element pair : history) {
     std::string_view asked, answered;
     if (pair.at(0).get(asked) || pair.at(1).get(answered)) {
-      return Failure(kFault);
+      return BadExtra("history", kExpected);
     }
     record.turns.push_back({Role::kUser, std::string(asked)});
     record.turns.push_back({.role = Role::kAssistant,
@@ -237,49 +265,84 @@ absl::Status AddHistory(dom::object object, Record& record) {
   return absl::OkStatus();
 }
 
+// In a string, they must be unmistakable, as an answer may be JSON with roles.
+bool HoldsTurns(dom::element given, const Unwrapped& unwrapped) {
+  if (!IsTurns(unwrapped.value())) return false;
+  return !given.is_string() ||
+         TurnOf(unwrapped.value()->at(0).value_unsafe()).ok();
+}
+
+absl::StatusOr<std::string> InputOf(dom::object object,
+                                    const v1::Columns& columns) {
+  const std::string& key = columns.input();
+  if (key.empty()) return "";
+  ASSIGN_OR_RETURN(std::string input, TextOf(Find(object, key), key));
+  if (key != "input") return input;
+  const auto context = TextOf(FindExtra(object, columns, "context"), "context");
+  if (!context.ok()) return BadExtra("context", "text");
+  return absl::StrCat(input, input.empty() || context->empty() ? "" : "\n\n",
+                      *context);
+}
+
 // The prompt and the response may each be turns, as TRL has them.
 absl::Status AddExchange(dom::object object, const v1::Columns& columns,
                          Record& record) {
-  RETURN_IF_ERROR(AddHistory(object, record));
+  RETURN_IF_ERROR(AddHistory(FindExtra(object, columns, "history"), record));
   for (const Role role : {Role::kUser, Role::kAssistant}) {
     const bool answers = role == Role::kAssistant;
     const std::string& key = answers ? columns.response() : columns.prompt();
-    if (const auto value = Find(object, key); IsTurns(value)) {
-      RETURN_IF_ERROR(
-          AddTurns(value->get_array().value_unsafe(), answers, record));
-      continue;
+    const std::optional<dom::element> value = Find(object, key);
+    if (std::string_view text;
+        value && (value->get(text) || text.starts_with('['))) {
+      if (const Unwrapped list(*value); HoldsTurns(*value, list)) {
+        RETURN_IF_ERROR(AddTurns(list.value()->get_array().value_unsafe(),
+                                 answers, record));
+        continue;
+      }
     }
     Turn turn{.role = role, .trained = answers};
     ASSIGN_OR_RETURN(turn.content, RequireText(object, key, !answers));
-    if (!answers && !columns.input().empty()) {
-      const std::string& input = columns.input();
-      ASSIGN_OR_RETURN(turn.input,
-                       TextOf(FindEither(object, input,
-                                         input == "input" ? "context" : input),
-                              input));
+    if (!answers) {
+      ASSIGN_OR_RETURN(turn.input, InputOf(object, columns));
     }
     record.turns.push_back(std::move(turn));
   }
   return absl::OkStatus();
 }
 
-absl::Status AddSystemAndTools(dom::object object, Record& record) {
-  ASSIGN_OR_RETURN(const std::string system,
-                   TextOf(Find(object, "system"), "system"));
-  if (!system.empty() && record.turns[0].role != Role::kSystem) {
-    record.turns.insert(record.turns.begin(), {Role::kSystem, system});
+absl::Status AddSystemAndTools(dom::object object, const v1::Columns& columns,
+                               Record& record) {
+  const auto system = TextOf(FindExtra(object, columns, "system"), "system");
+  if (!system.ok()) return BadExtra("system", "text");
+  if (!system->empty() && record.turns[0].role != Role::kSystem) {
+    record.turns.insert(record.turns.begin(), {Role::kSystem, *system});
   }
-  const auto given = FindEither(object, "tools", "functions");
+  std::optional<dom::element> given = FindExtra(object, columns, "tools");
+  if (!given) given = FindExtra(object, columns, "functions");
   if (IsNothing(given)) return absl::OkStatus();
-  constexpr char kFault[] = "'tools' is not a list of JSON objects";
+  constexpr char kExpected[] = "a list of JSON objects";
   const Unwrapped tools(*given);
-  if (!tools.value()) return Failure(kFault);
+  if (!tools.value()) return BadExtra("tools", kExpected);
   for (const dom::element entry : tools.Entries()) {
     const Unwrapped tool(entry);
-    if (!tool.value() || !tool.value()->is_object()) return Failure(kFault);
+    if (!tool.value() || !tool.value()->is_object())
+      return BadExtra("tools", kExpected);
     record.tools.push_back(simdjson::to_string(*tool.value()));
   }
   return absl::OkStatus();
+}
+
+// Whether a value that may be read as text would not be printed as it was
+// typed.
+bool HasFraction(dom::element root, const v1::Columns& columns) {
+  dom::object object;
+  if (root.get(object)) return false;
+  for (const auto [name, value] : object) {
+    if (value.type() == dom::element_type::DOUBLE &&
+        (columns.ByteSizeLong() == 0 || ReadsKey(columns, name)))
+      return true;
+  }
+  return false;
 }
 
 absl::Status ExplainSyntax(simdjson::error_code error, std::string_view json) {
@@ -292,6 +355,8 @@ absl::Status ExplainSyntax(simdjson::error_code error, std::string_view json) {
   }
   json = absl::StripAsciiWhitespace(json);
   std::string_view hint = "check its quotes, commas and brackets";
+  if (error == simdjson::STRING_ERROR)
+    hint = "a string has a bad escape, or half of a surrogate pair";
   if (json.starts_with("```")) hint = "remove the Markdown fence";
   if (json.starts_with('#') || json.starts_with("//"))
     hint = "JSON has no comments";
@@ -331,8 +396,7 @@ absl::StatusOr<v1::Columns> ChooseColumns(
     columns.set_prompt(prompt);
     columns.set_response(response);
     // Other records may have an input that this one lacks.
-    if (columns.prompt() == "instruction" || has("context"))
-      columns.set_input("input");
+    columns.set_input("input");
     return columns;
   }
   columns.set_text("text");
@@ -369,10 +433,14 @@ RecordParser::~RecordParser() = default;
 
 absl::StatusOr<Record> RecordParser::Parse(std::string_view json) {
   dom::element root;
-  if (const auto error =
-          buffers_->record.parse(json.data(), json.size()).get(root)) {
+  const auto parse = [&](std::string_view text) {
+    return buffers_->record.parse(text.data(), text.size()).get(root);
+  };
+  const simdjson::error_code error = parse(json);
+  const bool again =
+      error ? json.size() <= kMaxRecordBytes : HasFraction(root, columns_);
+  if ((again ? parse(QuoteNumbers(json)) : error) != simdjson::SUCCESS)
     return ExplainSyntax(error, json);
-  }
   dom::object object;
   if (root.get(object)) return Failure("expected a JSON object");
   if (columns_.ByteSizeLong() == 0) {
@@ -396,7 +464,7 @@ absl::StatusOr<Record> RecordParser::Parse(std::string_view json) {
     RETURN_IF_ERROR(
         AddTurns(list.value()->get_array().value_unsafe(), true, record));
   }
-  RETURN_IF_ERROR(AddSystemAndTools(object, record));
+  RETURN_IF_ERROR(AddSystemAndTools(object, columns_, record));
   return record;
 }
 

@@ -119,8 +119,9 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
     readers.emplace_back(contents, delimiter);
   }
   absl::Status first_fault;
-  // A title is narrower than its table. Without that rule, a row with the cell
-  // "text" could pass for the header.
+  std::string hint;
+  // A row with the cell "text" must not pass for the header. So one that is
+  // known by a single name must be wider than the rows above it.
   std::vector<int> widest(readers.size());
   for (int row = 0; row <= kRowsBeforeHeader; ++row) {
     for (RowReader& reader : readers) {
@@ -131,15 +132,27 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
       if (!names.ok() || names->empty()) continue;
       const int filled = names->size() - std::ranges::count_if(*names, IsBlank);
       int& above = widest[&reader - readers.data()];
-      if (filled <= above) continue;
-      above = filled;
       const absl::Status verdict = is_header(*names);
+      if (filled <= above) {
+        if (filled < above || !verdict.ok()) continue;
+        const auto suffices = [&](const std::string& name) {
+          return is_header({name}).ok();
+        };
+        if (std::ranges::none_of(*names, suffices))
+          return Header{*names, reader};
+        if (hint.empty())
+          hint = absl::StrCat("; or, if line ", line,
+                              " is the header, remove the title above it");
+        continue;
+      }
+      above = filled;
       if (verdict.ok()) return Header{*names, reader};
       first_fault.Update(
           Annotate(verdict, absl::StrCat(line, ": in the header")));
     }
   }
-  return first_fault.ok() ? Failure("1: there is no header") : first_fault;
+  return first_fault.ok() ? Failure("1: there is no header")
+                          : Failure(first_fault.message(), hint);
 }
 
 // The widths count blank cells too.

@@ -54,7 +54,7 @@ void StoreLongJob(const Path& state) {
     step.set_tokens(16'000);
     step.set_trained_tokens(9'000);
   }
-  store->Update(record, std::move(events)).value();
+  store->Update(record, events).value();
 }
 
 void TimeRestarts(const Client& client, const std::string& id) {

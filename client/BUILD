@@ -67,6 +67,7 @@ cc_library(
         ":display",
         ":local_coordinator",
         "//common:hardware",
+        "//common:manifest",
         "//common:path_rules",
         "//common:proto_json",
         "//common:status",

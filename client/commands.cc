@@ -123,12 +123,16 @@ absl::Status LogsCommand(const Invocation& invocation, const Client& client) {
   if (invocation.attempt) request.set_attempt(*invocation.attempt);
   if (invocation.rank) request.set_rank(*invocation.rank);
   const bool one_log = invocation.attempt && invocation.rank;
-  return client.ReadLogs(
+  bool found = !invocation.attempt && !invocation.rank;
+  RETURN_IF_ERROR(client.ReadLogs(
       request, invocation.follow, [&](const v1::LogChunk& chunk) {
+        found = true;
         std::cout << (invocation.json ? ToJson(chunk) + "\n"
                                       : FormatLog(chunk, /*label=*/!one_log))
                   << std::flush;
-      });
+      }));
+  return found ? absl::OkStatus()
+               : Failure("no such attempt or rank has written anything");
 }
 
 absl::Status MetricsCommand(const Invocation& invocation,

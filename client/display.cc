@@ -62,7 +62,8 @@ std::string FormatPacking(const v1::Summary& summary) {
 
 void ProgressDisplay::Show(const v1::JobEvent& event) {
   if (event.has_total_steps()) total_steps_ = event.total_steps();
-  if (event.has_metrics()) ShowStep(event.metrics());
+  // Steps that come first are those of the checkpoint.
+  if (event.has_metrics() && total_steps_ > 0) ShowStep(event.metrics());
   if (event.has_log()) ShowLine(event.log());
   if (event.has_resumed()) ShowLine(FormatResumption(event.resumed()));
   const v1::Job& job = event.job();

@@ -43,10 +43,8 @@ class ServerCommands {
     CLI::App* logs = OnJob("logs", "Print what the ranks wrote", LogsCommand);
     logs->add_flag("-f,--follow", invocation_.follow,
                    "Go on until the job ends");
-    logs->add_option("--attempt", invocation_.attempt, "Only this attempt")
-        ->check(CLI::PositiveNumber);
-    logs->add_option("--rank", invocation_.rank, "Only this rank")
-        ->check(CLI::NonNegativeNumber);
+    logs->add_option("--attempt", invocation_.attempt, "Only this attempt");
+    logs->add_option("--rank", invocation_.rank, "Only this rank");
     OnJob("metrics", "Print each step's metrics", MetricsCommand)
         ->add_option("--points", invocation_.points,
                      "Only this many evenly spaced steps")
@@ -55,7 +53,7 @@ class ServerCommands {
     OnJob("resume", "Go on with a paused or failed job, or resize a job",
           ResumeCommand)
         ->add_option("--ranks", invocation_.ranks, "On this many ranks")
-        ->check(CLI::PositiveNumber);
+        ->check(CLI::Range(1, 4096));
     OnJob("cancel", "Stop a job for good", CancelCommand);
     OnJob("delete",
           "Forget a job, and remove the files that the coordinator kept for it",

@@ -6,6 +6,7 @@
 #include "common/data_files.h"
 #include "common/folders.h"
 #include "common/hardware.h"
+#include "common/manifest.h"
 #include "common/output_folder.h"
 #include "common/path_rules.h"
 #include "common/spec/spec.h"
@@ -82,6 +83,11 @@ absl::Status UploadPath(const Client& client,
   return absl::OkStatus();
 }
 
+// Empty if the folder has no model.
+std::string MakerOfModel(const OutputFolder& output) {
+  return Exists(output.model()) ? ReadSummary(output).job_id() : "";
+}
+
 }  // namespace
 
 bool IsShared(const v1::GetServerResponse& server, const Path& path) {
@@ -96,6 +102,14 @@ absl::Status UploadInputs(const Client& client,
                           const v1::GetServerResponse& server,
                           const std::set<std::string>& server_keys,
                           v1::JobSpec& spec) {
+  // A job that can never run is refused before any upload. Its paths are
+  // checked last, and may be denied for now.
+  v1::SubmitJobRequest trial;
+  *trial.mutable_spec() = spec;
+  trial.set_validate_only(true);
+  if (absl::Status tried = client.Submit(trial).status();
+      absl::IsInvalidArgument(tried))
+    return tried;
   for (const SpecPath& reference : PathsOf(spec)) {
     if (server_keys.contains(reference.key)) continue;
     RETURN_IF_ERROR(
@@ -115,12 +129,21 @@ absl::StatusOr<std::string> Mirror::Origin() const {
   return "";
 }
 
+absl::Status Mirror::Occupied() const {
+  return BadSpec(folder_.string(),
+                 " holds another job's results; choose another folder");
+}
+
+absl::StatusOr<std::string> Mirror::FolderToResume(const Client& client) const {
+  const std::string maker = MakerOfModel(OutputFolder(folder_));
+  if (!maker.empty() && absl::IsNotFound(client.Get(maker).status()))
+    return Occupied();
+  return Origin();
+}
+
 absl::Status Mirror::SetOrigin(const std::string& output_dir) const {
   ASSIGN_OR_RETURN(const std::string origin, Origin());
-  if (!origin.empty() && origin != output_dir) {
-    return BadSpec(folder_.string(),
-                   " holds another job's results; choose another folder");
-  }
+  if (!origin.empty() && origin != output_dir) return Occupied();
   RETURN_IF_ERROR(MakeFolders(folder_));
   return WriteFileAtomically(origin_file(), output_dir);
 }
@@ -136,7 +159,11 @@ absl::Status Mirror::Fetch(const Client& client, const v1::Job& job,
   request.set_id(job.id());
   request.set_with_checkpoints(with_checkpoints);
   absl::Status status = client.Download(request, partial);
-  for (const Path& entry : OutputFolder(folder_).Contents()) {
+  const OutputFolder output(folder_);
+  if (Exists(output.model()) &&
+      MakerOfModel(output) != MakerOfModel(OutputFolder(partial)))
+    status.Update(Occupied());
+  for (const Path& entry : output.Contents()) {
     const Path fetched = partial / entry.filename();
     if (!status.ok() || !Exists(fetched)) continue;
     if (Exists(entry))

@@ -25,8 +25,8 @@ class Mirror {
   explicit Mirror(Path folder) : folder_(std::move(folder)) {}
 
   // The coordinator's folder; empty if it mirrors none yet. Fails if files of
-  // another origin are in the way.
-  absl::StatusOr<std::string> Origin() const;
+  // another origin, or of a job that has been deleted, are in the way.
+  absl::StatusOr<std::string> FolderToResume(const Client& client) const;
   absl::Status SetOrigin(const std::string& output_dir) const;
 
   // `model/` appears whole or not at all.
@@ -34,6 +34,8 @@ class Mirror {
                      bool with_checkpoints) const;
 
  private:
+  absl::StatusOr<std::string> Origin() const;
+  absl::Status Occupied() const;
   Path origin_file() const { return folder_ / ".traind-origin"; }
 
   Path folder_;

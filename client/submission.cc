@@ -134,7 +134,7 @@ absl::Status RunOnServer(const Client& client, Submission submission,
   if (!folder.empty() && !submission.output_on_server &&
       !IsShared(server, folder)) {
     ASSIGN_OR_RETURN(*request.mutable_output_dir(),
-                     mirror.emplace(folder).Origin());
+                     mirror.emplace(folder).FolderToResume(client));
   }
   RETURN_IF_ERROR(UploadInputs(client, server, submission.server_keys,
                                *request.mutable_spec()));

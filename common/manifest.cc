@@ -67,6 +67,12 @@ absl::StatusOr<std::optional<v1::Manifest>> ReadNewestManifest(
   return std::nullopt;
 }
 
+v1::Summary ReadSummary(const OutputFolder& output) {
+  v1::Summary summary;
+  FromJson(ReadFile(output.summary()).value_or("{}"), summary).IgnoreError();
+  return summary;
+}
+
 absl::Status CheckResumable(const v1::JobSpec& spec,
                             const v1::Manifest& manifest) {
   // A key may be as it was submitted, or as spec.yaml has it.

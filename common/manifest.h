@@ -23,6 +23,9 @@ absl::StatusOr<v1::Manifest> ReadManifest(const Path& checkpoint);
 absl::StatusOr<std::optional<v1::Manifest>> ReadNewestManifest(
     const OutputFolder& output);
 
+// Empty if the folder has none that can be read.
+v1::Summary ReadSummary(const OutputFolder& output);
+
 // INVALID_ARGUMENT, naming the keys, unless a job with this completed and
 // settled spec may go on from the checkpoint.
 absl::Status CheckResumable(const v1::JobSpec& spec,

@@ -14,6 +14,7 @@ namespace traind {
 namespace {
 
 constexpr char kStagingPrefix[] = ".attempt-";
+constexpr char kAttemptLock[] = "lock";
 
 // The numbers of a name such as FIRST-1-SECOND-2, whatever its extension.
 std::optional<std::pair<int64_t, int>> NumbersOf(const Path& path,
@@ -90,7 +91,18 @@ absl::StatusOr<File> OutputFolder::Lock() const {
   return BadSpec("another job is writing to ", root_.string());
 }
 
+absl::StatusOr<File> OutputFolder::LockAttempt(int attempt) const {
+  return File::Lock(Staging(attempt) / kAttemptLock, /*wait=*/true);
+}
+
 absl::Status OutputFolder::CheckUnlocked() const {
+  for (const Path& path : ListFolder(root_)) {
+    if (path.filename().string().starts_with(kStagingPrefix) &&
+        absl::IsAlreadyExists(
+            File::Lock(path / kAttemptLock, /*wait=*/false).status())) {
+      return BadSpec("another job is writing to ", root_.string());
+    }
+  }
   return Exists(lock()) ? Lock().status() : absl::OkStatus();
 }
 

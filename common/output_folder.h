@@ -51,7 +51,9 @@ class OutputFolder {
   // Creates the folder, and makes the caller its only coordinator for as long
   // as it holds the result.
   absl::StatusOr<File> Lock() const;
-  // INVALID_ARGUMENT if someone holds the lock.
+  // For rank 0, whose attempt may outlive its coordinator's lock.
+  absl::StatusOr<File> LockAttempt(int attempt) const;
+  // INVALID_ARGUMENT if someone holds either lock.
   absl::Status CheckUnlocked() const;
 
   // These two need the lock. The first fences out all earlier attempts, and

@@ -235,6 +235,15 @@ TEST_F(CheckpointTest, AFinishedJobsResultsAreNeverOverwritten) {
                 .code,
             0);
   EXPECT_TRUE(results() == before);
+
+  const Path last = Newest("whole");
+  Write((last / kManifestFile).string(), "damaged");
+  EXPECT_THAT(RunIn("whole", short_).err, HasSubstr("would be overwritten"));
+  EXPECT_TRUE(results() == before);
+  for (const char* name : {"whole/checkpoints", "whole/model"}) {
+    RemoveAll(folder() / name);
+    EXPECT_EQ(RunIn("whole", short_).code, 2);
+  }
 }
 
 TEST_F(CheckpointTest, TheNewestAreKeptAndNameTheJobThatTheModelCameFrom) {

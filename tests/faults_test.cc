@@ -1,4 +1,6 @@
 #include <netinet/in.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -155,6 +157,59 @@ TEST_F(FaultsTest, OrphansSaveAndExit) {
   EXPECT_TRUE(Exists(OutputFolder(folder() / "out").Checkpoint(steps, 1)));
   StartCoordinator();
   EXPECT_EQ(AwaitTraining(id, 2).checkpoint_step(), steps);
+}
+
+TEST_F(FaultsTest, OrphansKeepTheirFolderAndSaveForAWrongCoordinator) {
+  const std::string id = Submit({kEndless, "max_restarts=0"}, "out");
+  const Job first = AwaitTraining(id);
+  const std::string address = coordinator_->endpoint().address;
+  KillCoordinator();
+  EXPECT_THAT(Trainctl({"run", spec_, "--output-dir", folder() / "out"}).err,
+              HasSubstr("another job is writing"));
+  {
+    const auto stranger = Unwrap(LocalCoordinator::Start(
+        Binary("traind"), folder() / "other", {"--listen", address}));
+    ASSERT_TRUE(Eventually([&] { return !AnyAlive(first); }));
+  }
+  StartCoordinator();
+  const Job second = AwaitTraining(id, 2);
+  EXPECT_GE(second.checkpoint_step(), first.step());
+
+  KillCoordinator();
+  flags_.resize(2);
+  StartCoordinator();
+  EXPECT_THAT(Await(id, Job::FAILED).message(), HasSubstr("--data-root"));
+  EXPECT_TRUE(Exists(
+      OutputFolder(folder() / "out").Checkpoint(Metrics("out").size(), 2)));
+}
+
+TEST_F(FaultsTest, AJobThatFillsTheStateFoldersDiskFails) {
+  coordinator_.reset();
+  if (unshare(CLONE_NEWNS) != 0 ||
+      mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      mount("small", state_.c_str(), "tmpfs", 0, "size=12m") != 0) {
+    GTEST_SKIP() << "mounting is not allowed";
+  }
+  StartCoordinator();
+  const std::string id =
+      Submit({kEndless, "checkpoint={every_steps: 1, keep: 1000}"});
+  EXPECT_THAT(Await(id, Job::FAILED).message(), HasSubstr("No space left"));
+  EXPECT_EQ(Call({"delete", id}).code, 0);
+  EXPECT_EQ(Call({"wait", Submit({"trainer.train_steps=1"})}).code, 0);
+  coordinator_->process().Signal(SIGKILL);
+  umount2(state_.c_str(), MNT_DETACH);
+}
+
+TEST_F(FaultsTest, AModelFolderThatAppearsMeanwhileIsLeftAlone) {
+  const std::string id = Submit({"trainer.train_steps=100"}, "out");
+  const int pid = AwaitTraining(id).ranks(0).pid();
+  kill(pid, SIGSTOP);
+  EXPECT_EQ(
+      Call({"submit", spec_, "--output-dir", folder() / "out/model"}).code, 3);
+  const Path mine = Write("out/model/notes", "mine");
+  kill(pid, SIGCONT);
+  EXPECT_THAT(Await(id, Job::FAILED).message(), HasSubstr("out/model"));
+  EXPECT_TRUE(Exists(mine));
 }
 
 TEST_F(FaultsTest, SupersededRanksNeitherPublishNorPrune) {

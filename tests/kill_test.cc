@@ -51,11 +51,10 @@ class KillTest : public ServedTest {
       constexpr Moment kBetween[] = {Moment::kStartUp, Moment::kStep,
                                      Moment::kSave};
       const Moment moment = i < at_each_end ? Moment::kFirstEvaluation
-                            : i >= count - at_each_end
-                                ? Moment::kLastEvaluation
-                                : kBetween[random_() % 3];
+                            : i >= count - at_each_end ? Moment::kLastEvaluation
+                                                       : kBetween[i % 3];
       if (const std::optional<v1::Job> job = AwaitMoment(moment, steps)) {
-        Strike(*job, moment, blows[random_() % blows.size()]);
+        Strike(*job, moment, blows[(i + i / blows.size()) % blows.size()]);
       }
     }
     const CommandResult watched = watch.Wait();
@@ -66,6 +65,11 @@ class KillTest : public ServedTest {
     EXPECT_EQ(StepsThatCount(ParseLines(watched.out)), Metrics("struck"));
     // A job that outruns this test escapes some.
     EXPECT_GT(2 * struck_["in all"], count);
+    for (const Blow blow : blows)
+      EXPECT_TRUE(struck_.contains(
+          absl::StrCat("of ", kBlowNames[static_cast<int>(blow)])));
+    for (const char* moment : {"start-up", "step", "save"})
+      EXPECT_TRUE(struck_.contains(absl::StrCat("during ", moment))) << moment;
     for (const auto& [what, times] : struck_)
       std::cout << what << ": " << times << "\n";
     return Get(id_);

@@ -199,6 +199,10 @@ TEST_F(ServiceTest, FilesAreUploadedOnceAndResultsDownloaded) {
   EXPECT_THAT(ListFolder(state_ / "uploads/admin/blobs"), testing::IsEmpty());
   EXPECT_THAT(ListFolder(state_ / "jobs/admin"), testing::IsEmpty());
   EXPECT_THAT(Call({"get", id}).err, HasSubstr("there is no job"));
+  EXPECT_THAT(Call({"run", spec_, "--output-dir", folder() / "mirror"}).err,
+              HasSubstr("holds another job's results"));
+  EXPECT_THAT(Call({"submit", spec_}, {"resources.ranks=3"}).err,
+              testing::StartsWith("Error: resources.ranks"));
 }
 
 TEST_F(ServiceTest, BashCompletesVerbsFlagsAndJobs) {

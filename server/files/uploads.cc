@@ -55,20 +55,30 @@ absl::Status WriteChecked(const Path& path, const v1::UploadEntry& entry,
 
 }  // namespace
 
-absl::Status Uploads::Reserve(const std::string& user, int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+int64_t& Uploads::UsedBy(const std::string& user) {
   const auto [used, first] = used_.try_emplace(user);
   if (first) {
     for (const Path& blob : ListFolder(state_.BlobsOf(user)))
       used->second += ChargeFor(Examine(blob).st_size);
   }
-  if (bytes > quota_ - used->second) {
+  return used->second;
+}
+
+bool Uploads::HasRoom(const std::string& user, int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return ChargeFor(bytes) <= quota_ - UsedBy(user);
+}
+
+absl::Status Uploads::Reserve(const std::string& user, int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > quota_ - UsedBy(user)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "your uploads would exceed the coordinator's --upload-quota of ",
         FormatBytes(quota_),
-        "; delete old jobs, or put the files under a --data-root"));
+        "; delete old jobs, or use a --data-root. Uploads that no job uses "
+        "make way after an hour."));
   }
-  used->second += bytes;
+  UsedBy(user) += bytes;
   return absl::OkStatus();
 }
 

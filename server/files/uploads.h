@@ -27,6 +27,8 @@ class Uploads {
   absl::Status Receive(const std::string& user, const v1::UploadEntry& file,
                        absl::FunctionRef<bool(std::string&)> read);
 
+  bool HasRoom(const std::string& user, int64_t bytes);
+
   absl::StatusOr<v1::StageUploadResponse> Stage(
       const std::string& user, const v1::StageUploadRequest& request);
 
@@ -35,6 +37,8 @@ class Uploads {
              absl::FunctionRef<bool(const Path& tree)> in_use);
 
  private:
+  // Under `mutex_`.
+  int64_t& UsedBy(const std::string& user);
   absl::Status Reserve(const std::string& user, int64_t bytes);
   absl::Status Plant(const std::string& user,
                      const v1::StageUploadRequest& request,

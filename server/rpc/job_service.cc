@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "common/hardware.h"
 #include "common/job_state.h"
+#include "common/spec/changes.h"
 #include "server/files/results.h"
 #include "server/rpc/services.h"
 #include "server/store/schema.h"
@@ -21,6 +22,8 @@ constexpr int kMaxJobsInAPage = 500;
 constexpr int kMaxStepsInAPage = 10'000;
 // Each holds a thread.
 constexpr int kMaxStreams = 512;
+// How long an upload may wait for its job.
+constexpr absl::Duration kUploadGrace = absl::Hours(1);
 // How often an idle watch looks whether its client has left.
 constexpr std::chrono::milliseconds kWatchPoll(200);
 
@@ -115,11 +118,7 @@ class JobService : public v1::JobService::Service, private Backend {
       const absl::Time created =
           absl::FromUnixSeconds(job.create_time().seconds()) +
           absl::Nanoseconds(job.create_time().nanos());
-      uploads.Sweep(job.owner(),
-                    std::max(created, absl::Now() - absl::Hours(24)),
-                    [&](const Path& tree) {
-                      return store.Mentions(tree).value_or(true);
-                    });
+      Sweep(job.owner(), std::max(created, absl::Now() - kUploadGrace));
       return absl::OkStatus();
     });
   }
@@ -161,6 +160,13 @@ class JobService : public v1::JobService::Service, private Backend {
       return writer->Write(part);
     };
     return ForOwner(*context, request->id(), [&](const v1::Job& job) {
+      ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
+                       store.FindLatestIn(job.output_dir()));
+      if (last && (HasRanks(last->job.state()) != HasRanks(job.state()) ||
+                   !TrainingChanges(job.spec(), last->job.spec()).empty())) {
+        return Failure("job ", last->job.id(), " has taken over ",
+                       job.output_dir());
+      }
       return AsStream(
           [&] { return SendJobFiles(job, request->with_checkpoints(), send); });
     });
@@ -289,11 +295,19 @@ class JobService : public v1::JobService::Service, private Backend {
     v1::UploadFileRequest request;
     reader.Read(&request);
     const v1::UploadEntry file = request.file();
+    if (!uploads.HasRoom(user, file.bytes()))
+      Sweep(user, absl::Now() - kUploadGrace);
     bool first = true;
     return uploads.Receive(user, file, [&](std::string& part) {
       if (!std::exchange(first, false) && !reader.Read(&request)) return false;
       part.swap(*request.mutable_data());
       return true;
+    });
+  }
+
+  void Sweep(const std::string& user, absl::Time time) {
+    uploads.Sweep(user, time, [&](const Path& tree) {
+      return store.Mentions(tree).value_or(true);
     });
   }
 

@@ -6,20 +6,28 @@
 #include "common/manifest.h"
 #include "common/output_folder.h"
 #include "common/path_rules.h"
+#include "common/spec/changes.h"
 #include "common/spec/spec.h"
 #include "common/text.h"
 
 namespace traind {
 namespace {
 
-absl::Status CheckNoOtherOwner(JobStore& store, const v1::Job& job) {
-  for (Path folder = job.output_dir(); folder.has_filename();
+// A job has its folder, and all that lies below the entries that it writes
+// there.
+absl::Status CheckUnclaimed(JobStore& store, const v1::Job& job) {
+  const Path wanted = job.output_dir();
+  for (Path folder = wanted; folder.has_filename();
        folder = folder.parent_path()) {
     ASSIGN_OR_RETURN(const std::optional<JobRecord> other,
                      store.FindLatestIn(folder));
-    if (other && other->job.owner() != job.owner()) {
+    if (!other) continue;
+    const bool inside = std::ranges::any_of(
+        OutputFolder(folder).Contents(),
+        [&](const Path& entry) { return IsUnder(wanted, entry); });
+    if (inside || (folder == wanted && other->job.owner() != job.owner())) {
       return absl::PermissionDeniedError(
-          absl::StrCat("output_dir: ", folder.string(), " belongs to job ",
+          absl::StrCat("output_dir: ", wanted.string(), " belongs to job ",
                        other->job.id(), " of ", other->job.owner()));
     }
   }
@@ -86,7 +94,7 @@ absl::Status CheckMayWrite(const StateFolder& state, const v1::Job& job) {
 
 absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
                                                        v1::Job& job) {
-  RETURN_IF_ERROR(CheckNoOtherOwner(store, job));
+  RETURN_IF_ERROR(CheckUnclaimed(store, job));
   ASSIGN_OR_RETURN(std::optional<JobRecord> last,
                    store.FindLatestIn(job.output_dir()));
   if (last && !IsAtRest(last->job.state())) {
@@ -101,6 +109,16 @@ absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
   if (manifest) {
     RETURN_IF_ERROR(CheckResumable(job.spec(), *manifest));
     job.set_checkpoint_step(manifest->step());
+  } else if (Exists(output.model()) ||
+             ReadSummary(output).state() == v1::Job::SUCCEEDED) {
+    return BadSpec(
+        job.output_dir(),
+        " holds a finished job's results; choose another --output-dir");
+  } else if (last && last->job.state() == v1::Job::PAUSED &&
+             !TrainingChanges(last->job.spec(), job.spec()).empty()) {
+    return BadSpec(job.output_dir(), " is the folder of the paused job ",
+                   last->job.id(),
+                   "; cancel that, or choose another --output-dir");
   }
   return last;
 }

@@ -162,9 +162,14 @@ absl::Status Scheduler::Report(const std::string& token,
   attempt->Hear(request, options_.now());
   if (request.events().empty() && !request.last()) return absl::OkStatus();
   JobRecord record = attempt->record();
-  ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events,
+  ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events,
                    ApplyReport(request, record));
-  return Save(std::move(record), std::move(events)).status();
+  const v1::Failure failure = record.notes.attempt().failure();
+  absl::Status saved = Save(std::move(record), events).status();
+  // If the job has filled the disk, only its end makes room.
+  if (!saved.ok() && request.has_failure())
+    NoteFailure(*attempt->record().notes.mutable_attempt(), failure);
+  return saved;
 }
 
 absl::StatusOr<Attempt*> Scheduler::FindAttempt(const std::string& token,

@@ -33,11 +33,9 @@ absl::Status CloseFolder(const StateFolder& state, const Job& job) {
   RETURN_IF_ERROR(CheckMayWrite(state, job));
   const OutputFolder output(job.output_dir());
   RETURN_IF_ERROR(output.EndAttempts());
-  v1::Summary summary;
-  FromJson(ReadFile(output.summary()).value_or("{}"), summary).IgnoreError();
-  const bool had_finished =
-      summary.state() == Job::SUCCEEDED && Exists(output.model());
-  if (had_finished || !IsAtRest(job.state())) return absl::OkStatus();
+  v1::Summary summary = ReadSummary(output);
+  if (summary.state() == Job::SUCCEEDED || !IsAtRest(job.state()))
+    return absl::OkStatus();
   summary = job.summary();
   summary.set_state(job.state());
   summary.set_steps(job.step());
@@ -92,7 +90,8 @@ void Scheduler::Adopt(JobRecord record) {
   const absl::Status allowed = CheckMayWrite(options_.state, record.job);
   absl::StatusOr<File> lock =
       allowed.ok() ? OutputFolder(record.job.output_dir()).Lock() : allowed;
-  if (!lock.ok()) NoteFailure(notes, FailureOf(lock.status()));
+  // The ranks may yet save. The next launch then meets the same error.
+  if (!lock.ok()) notes.set_requeue_reason(Printable(lock.status().message()));
   const std::string id = record.job.id();
   Attempt& attempt =
       attempts_
@@ -260,8 +259,8 @@ absl::StatusOr<JobRecord> Scheduler::Load(const std::string& id) {
 }
 
 absl::StatusOr<Job> Scheduler::Save(JobRecord record,
-                                    std::vector<v1::JobEvent> events) {
-  ASSIGN_OR_RETURN(record, store_.Update(std::move(record), std::move(events)));
+                                    const std::vector<v1::JobEvent>& events) {
+  ASSIGN_OR_RETURN(record, store_.Update(std::move(record), events));
   Track(record);
   const Job& job = record.job;
   if (const auto attempt = attempts_.find(job.id());

@@ -80,7 +80,7 @@ class Scheduler {
   absl::StatusOr<JobRecord> Load(const std::string& id);
   // Stores it, and then brings the queue and its attempt into line.
   absl::StatusOr<v1::Job> Save(JobRecord record,
-                               std::vector<v1::JobEvent> events = {});
+                               const std::vector<v1::JobEvent>& events = {});
   void Track(const JobRecord& record,
              absl::Duration wait = absl::ZeroDuration());
 

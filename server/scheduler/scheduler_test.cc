@@ -219,6 +219,15 @@ TEST_F(SchedulerTest, AFolderHasOneJobAndOneOwner) {
     EXPECT_TRUE(
         absl::IsPermissionDenied(scheduler_->Submit("bob", request).status()));
   }
+  request.set_output_dir((folder() / "out/bob").string());
+  const std::string paused = Unwrap(scheduler_->Submit("bob", request)).id();
+  Await(paused, Job::STARTING);
+  Unwrap(scheduler_->Pause(paused));
+  SaveWhenTold(launcher_.Await(2));
+  Await(paused, Job::PAUSED);
+  request.mutable_spec()->mutable_trainer()->set_seed(1);
+  EXPECT_THAT(scheduler_->Submit("bob", request).status(),
+              FailsWith("the paused job"));
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "server/store/job_store.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "common/job_state.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/store/schema.h"
@@ -10,6 +13,7 @@ namespace {
 using Blob = Database::Blob;
 using Columns = absl::StatusOr<std::vector<std::string>>;
 
+constexpr int64_t kReserveBytes = 4 << 20;
 // Clients take 4 MiB by default.
 constexpr size_t kMaxPageBytes = 3 << 20;
 
@@ -60,8 +64,23 @@ absl::Status Append(Database& database, const std::string& id,
 absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& path) {
   ASSIGN_OR_RETURN(Database writer, OpenStoreFile(path));
   ASSIGN_OR_RETURN(Database reader, OpenStoreFile(path));
-  return std::unique_ptr<JobStore>(
-      new JobStore(std::move(writer), std::move(reader)));
+  std::unique_ptr<JobStore> store(new JobStore(
+      std::move(writer), std::move(reader), Path(path).concat(".reserve")));
+  store->Reserve();
+  return store;
+}
+
+void JobStore::Reserve() {
+  if (Exists(reserve_)) return;
+  const absl::StatusOr<File> file = File::Open(reserve_, O_WRONLY | O_CREAT);
+  if (file.ok() && posix_fallocate(file->descriptor(), 0, kReserveBytes) != 0)
+    unlink(reserve_.c_str());
+}
+
+absl::Status JobStore::Commit(absl::FunctionRef<absl::Status()> body) {
+  const absl::Status status = writer_.Transact(body);
+  return status.ok() || unlink(reserve_.c_str()) != 0 ? status
+                                                      : writer_.Transact(body);
 }
 
 absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
@@ -80,15 +99,17 @@ absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
   return record;
 }
 
-absl::StatusOr<JobRecord> JobStore::Update(JobRecord record,
-                                           std::vector<v1::JobEvent> events) {
+absl::StatusOr<JobRecord> JobStore::Update(
+    JobRecord record, const std::vector<v1::JobEvent>& events) {
   const std::lock_guard lock(writer_mutex_);
   ASSIGN_OR_RETURN(const JobRecord before, Get(record.job.id()));
-  record.job.set_sequence(before.job.sequence());
   const bool announce = before.job.state() != record.job.state() ||
                         before.job.message() != record.job.message();
-  RETURN_IF_ERROR(writer_.Transact(
-      [&] { return Write(record, std::move(events), announce); }));
+  RETURN_IF_ERROR(Commit([&] {
+    record.job.set_sequence(before.job.sequence());
+    return Write(record, events, announce);
+  }));
+  if (announce && record.job.state() == v1::Job::STARTING) Reserve();
   WakeWatchers(record.job);
   return record;
 }
@@ -113,7 +134,7 @@ absl::Status JobStore::Write(JobRecord& record,
 
 absl::Status JobStore::Delete(const std::string& id) {
   const std::lock_guard lock(writer_mutex_);
-  RETURN_IF_ERROR(writer_.Transact([&] {
+  RETURN_IF_ERROR(Commit([&] {
     for (const char* sql : {"DELETE FROM jobs WHERE id = ?",
                             "DELETE FROM events WHERE job_id = ?",
                             "DELETE FROM metrics WHERE job_id = ?"}) {

@@ -41,8 +41,8 @@ class JobStore {
                                    const std::string& request_id);
   // Replaces the record and appends `events`, all or nothing. A new state or
   // message adds an event of its own after them.
-  absl::StatusOr<JobRecord> Update(JobRecord record,
-                                   std::vector<v1::JobEvent> events = {});
+  absl::StatusOr<JobRecord> Update(
+      JobRecord record, const std::vector<v1::JobEvent>& events = {});
   absl::Status Delete(const std::string& id);
 
   absl::StatusOr<JobRecord> Get(const std::string& id);
@@ -72,8 +72,15 @@ class JobStore {
       const std::string& id, int64_t count);
 
  private:
-  JobStore(Database writer, Database reader)
-      : writer_(std::move(writer)), reader_(std::move(reader)) {}
+  JobStore(Database writer, Database reader, Path reserve)
+      : reserve_(std::move(reserve)),
+        writer_(std::move(writer)),
+        reader_(std::move(reader)) {}
+
+  // On a full disk, Commit gives up the room that Reserve took, so that jobs
+  // can still fail, be cancelled and be deleted.
+  void Reserve();
+  absl::Status Commit(absl::FunctionRef<absl::Status()> body);
 
   absl::StatusOr<std::vector<std::string>> Read(
       std::string_view sql,
@@ -83,6 +90,7 @@ class JobStore {
                      bool announce);
   void WakeWatchers(const v1::Job& job);
 
+  const Path reserve_;
   std::mutex writer_mutex_;
   Database writer_;
   std::mutex reader_mutex_;

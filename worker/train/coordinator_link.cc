@@ -161,14 +161,17 @@ absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
 
 void CoordinatorLink::WatchForOrphaning(const absl::Status& sent) {
   if (sent.ok()) return;
-  if (absl::IsUnauthenticated(sent)) Exit("this attempt is over");
   const std::lock_guard lock(mutex_);
   const absl::Duration alone = absl::FromChrono(Clock::now() - last_contact_);
   if (alone > orphan_timeout_ + stop_timeout_) Exit("there is no coordinator");
-  if (alone > orphan_timeout_ && !std::exchange(orphaned_, true)) {
-    std::cerr << absl::StrCat("Stopping, as there has been no coordinator for ",
-                              absl::FormatDuration(orphan_timeout_), ": ",
-                              Printable(sent.message()), "\n");
+  // Another coordinator may have the port. If instead this attempt is over, the
+  // output folder refuses its save.
+  const bool disowned = absl::IsUnauthenticated(sent);
+  if ((disowned || alone > orphan_timeout_) &&
+      !std::exchange(orphaned_, true)) {
+    std::cerr << absl::StrCat(
+        "Stopping, as no coordinator takes this rank's reports: ",
+        Printable(sent.message()), "\n");
     kill(getpid(), SIGTERM);
   }
 }

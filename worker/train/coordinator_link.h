@@ -21,9 +21,8 @@ namespace traind {
 // thread of their own, so that training never waits for them; log lines go to
 // stderr too. Events are kept until the coordinator has them.
 //
-// A rank that has had no coordinator for `timeouts.orphan` is sent SIGTERM, and
-// is ended after `timeouts.stop` more. One whose attempt is over is ended at
-// once.
+// A rank is sent SIGTERM if its token is refused, or it has had no coordinator
+// for `timeouts.orphan`. It is ended `timeouts.stop` beyond that time.
 class CoordinatorLink : public Reporter {
  public:
   CoordinatorLink(const Endpoint& endpoint, int rank);

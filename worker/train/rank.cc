@@ -46,6 +46,12 @@ RankOutcome Work(int rank, CoordinatorLink& link,
     RETURN_IF_ERROR(CheckSpecPaths(assignment.path_rules(), assignment.spec()));
   }
 
+  const OutputFolder output(assignment.output_dir());
+  std::optional<File> lock;
+  if (rank == 0) {
+    ASSIGN_OR_RETURN(lock, output.LockAttempt(assignment.attempt()));
+  }
+
   int threads = assignment.threads();
   std::unique_ptr<Device> device = OpenCpu(threads);
   if (!assignment.gpus().empty()) {
@@ -61,9 +67,9 @@ RankOutcome Work(int rank, CoordinatorLink& link,
                                               .backend = backend,
                                               .device = device->place()}));
   const Notify notify = [&](const std::string& line) { link.Log(line); };
-  ASSIGN_OR_RETURN(const std::optional<Checkpoint> checkpoint,
-                   FindCheckpoint(OutputFolder(assignment.output_dir()),
-                                  assignment.attempt(), *group, notify));
+  ASSIGN_OR_RETURN(
+      const std::optional<Checkpoint> checkpoint,
+      FindCheckpoint(output, assignment.attempt(), *group, notify));
   const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
   if (saved != nullptr && assignment.gpus().empty() &&
       saved->spec().resources().ranks() == ranks) {

@@ -82,6 +82,11 @@ class Trainer : private RankContext {
         Saver::Context{output_, assignment.attempt(), group, *optimizer_});
     RETURN_IF_ERROR(checkpoint != nullptr ? Resume() : StartAfresh());
     summary_.set_job_id(assignment.job_id());
+    if (had_model_ && (checkpoint == nullptr || step_ < summary_.steps())) {
+      return Failure(
+          output_.model().string(),
+          " exists and would be overwritten; choose another --output-dir");
+    }
     if (leads()) RETURN_IF_ERROR(OpenOutput());
     if (checkpoint == nullptr)
       RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/false));
@@ -94,7 +99,7 @@ class Trainer : private RankContext {
     RETURN_IF_ERROR(EvaluateHeldOut(/*trained=*/true));
     RETURN_IF_ERROR(Summarize());
     ASSIGN_OR_RETURN(const NamedTensors weights, optimizer_->GatherWeights());
-    if (leads() && !Exists(output_.model())) {
+    if (leads() && !had_model_) {
       RETURN_IF_ERROR(ExportModel(weights, inputs.model().export_files,
                                   staging_ / "model", output_.model()));
     }
@@ -169,10 +174,10 @@ class Trainer : private RankContext {
     planner_state_ = inputs.RestorePlanner(saved.stream());
     const auto& skipped = saved.stream().skipped().positions();
     skipped_positions_.assign(skipped.begin(), skipped.end());
-    Announce(Exists(output_.model())
+    Announce(had_model_
                  ? "The job had finished; its model is left as it is"
                  : "Loaded the checkpoint " + checkpoint->folder.string());
-    if (inputs.weights_changed()) {
+    if (inputs.weights_changed() && step_ < summary_.steps()) {
       summary_.set_steps(
           inputs.CountSteps(packing_, planner_state_,
                             {.steps = step_, .tokens = summary_.tokens()}));
@@ -188,7 +193,7 @@ class Trainer : private RankContext {
   }
 
   absl::Status OpenOutput() {
-    if (!Exists(output_.model())) {
+    if (!had_model_) {
       RETURN_IF_ERROR(
           WriteFileAtomically(staging_ / "spec", FormatSpec(spec_)));
       RETURN_IF_ERROR(RenameDurably(staging_ / "spec", output_.spec()));
@@ -386,6 +391,8 @@ class Trainer : private RankContext {
 
   const OutputFolder output_;
   const Path staging_;
+  // At the attempt's start.
+  const bool had_model_ = Exists(output_.model());
   // The inputs' spec, with the default that depends on the device.
   v1::JobSpec spec_;
   Decoder model_;

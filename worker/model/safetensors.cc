@@ -14,10 +14,16 @@ namespace {
 absl::StatusOr<StoredTensor> ReadEntry(const Json& entry,
                                        std::string_view data) {
   StoredTensor tensor{.dtype = entry.at("dtype")};
-  entry.at("shape").get_to(tensor.shape);
-  if (std::ranges::any_of(tensor.shape, [](int64_t n) { return n < 0; })) {
-    return Failure("its shape has a negative extent");
+  const auto is_count = [](const Json& n) {
+    return n.is_number_unsigned() && n.get<uint64_t>() <= INT64_MAX;
+  };
+  for (const char* key : {"shape", "data_offsets"}) {
+    const Json& list = entry.at(key);
+    if (!std::all_of(list.begin(), list.end(), is_count))
+      return Failure("its ", key,
+                     " has a number that is negative, too large or not whole");
   }
+  entry.at("shape").get_to(tensor.shape);
   const auto [begin, end] =
       entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
   if (begin > end || end > data.size()) {

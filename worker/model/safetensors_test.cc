@@ -30,13 +30,14 @@ TEST_F(SafetensorsTest, EveryCutIsNoticed) {
   }
 }
 
-TEST_F(SafetensorsTest, NoExtentMayBeNegative) {
-  for (const char* type : {"F32", "I32"}) {
-    EXPECT_THAT(
-        ParseSafetensors(SafetensorsHeader({{"a", type, {-1, -1}, 4}}) + "aaaa",
-                         "file")
-            .status(),
-        FailsWith("negative"));
+TEST_F(SafetensorsTest, ExtentsAndOffsetsAreCounts) {
+  for (const char* numbers : {"[2,1]", "[0,8]"}) {
+    for (const char* wrong : {"[-1] ", "[2.0]", "[1e9]"}) {
+      EXPECT_THAT(ParseSafetensors(
+                      absl::StrReplaceAll(whole_, {{numbers, wrong}}), "file")
+                      .status(),
+                  FailsWith("not whole"));
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "worker/optim/state_file.h"
 
+#include <sys/resource.h>
+
 #include <cstring>
 #include <random>
 

@@ -14,6 +14,7 @@ cc_library(
         "model_tokenizer.cc",
         "normalizer.cc",
         "pattern.cc",
+        "token_id.h",
         "tokenizer.cc",
     ],
     hdrs = [

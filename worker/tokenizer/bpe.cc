@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "worker/hub/json_file.h"
+#include "worker/tokenizer/token_id.h"
 
 namespace traind {
 namespace {
@@ -92,10 +93,10 @@ absl::Status Bpe::ReadVocabulary(const Json& model) {
   words_are_apart_ = !byte_level_ && !whole_words_first_;
   for (const auto& [token, id] : model.at("vocab").items()) {
     if (!byte_level_) {
-      vocabulary_[token] = id;
+      vocabulary_[token] = TokenIdOf(id);
       words_are_apart_ &= EndOfFirstWord(token) == std::string::npos;
     } else if (const auto bytes = BytesOf(token)) {
-      vocabulary_[*bytes] = id;
+      vocabulary_[*bytes] = TokenIdOf(id);
     }
   }
   words_are_apart_ &= Find(kMetaspace) >= 0;

@@ -6,11 +6,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "worker/hub/json_file.h"
+#include "worker/tokenizer/token_id.h"
 
 namespace traind {
 namespace {
-
-constexpr int64_t kMaxTokenId = 1 << 24;
 
 // How the ByteLevel pre-tokenizer splits words.
 constexpr std::string_view kWordPattern =
@@ -113,7 +112,7 @@ absl::Status Tokenizer::ReadPostProcessor(const Json& processor) {
       if (piece.contains("Sequence")) break;
       const std::string name = piece.at("SpecialToken").at("id");
       for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
-        start_ids_.push_back(id);
+        start_ids_.push_back(TokenIdOf(id));
       }
     }
   } else if (type != "ByteLevel") {
@@ -131,8 +130,8 @@ absl::Status Tokenizer::ReadAddedTokens(const Json& tokens) {
                        content, "' is not supported");
       }
     }
-    RETURN_IF_ERROR(AddToken(content, token.at("id")));
-    const int32_t id = added_tokens_[content] = token.at("id");
+    const int32_t id = added_tokens_[content] = TokenIdOf(token.at("id"));
+    RETURN_IF_ERROR(AddToken(content, id));
     if (token.value("normalized", !token.value("special", false))) {
       ASSIGN_OR_RETURN(const std::string normal,
                        normalizer_.Apply(content, /*continues=*/false));
@@ -158,9 +157,8 @@ absl::Status Tokenizer::AddedTokens::Compile() {
 }
 
 absl::Status Tokenizer::AddToken(const std::string& bytes, int64_t id) {
-  if (id < 0 || id > kMaxTokenId) {
-    return Failure("the token id ", id, " is out of range");
-  }
+  if (id < 0)
+    return Failure("the id of the token '", bytes, "' is out of range");
   if (id >= size()) token_bytes_.resize(id + 1);
   token_bytes_[id] = bytes;
   return absl::OkStatus();

@@ -84,6 +84,10 @@ TEST(TokenizerTest, RefusesByNameWhatItDoesNotImplement) {
        "byte_fallback"},
       {R"({"model": {"merges": ["no such"]}})", "no such"},
       {R"({"model": {"vocab": {"a": -1}, "merges": []}})", "out of range"},
+      {R"({"model": {"vocab": {"a": 3e10}, "merges": []}})", "out of range"},
+      {R"({"model": {"vocab": {"a": 4294967297}, "merges": []}})",
+       "out of range"},
+      {R"({"added_tokens": [{"content": "x", "id": 1.5}]})", "out of range"},
       {R"({"model": {"vocab": {"a": "b"}}})", "not a tokenizer.json"},
   };
   for (const auto& [patch, message] : cases) {

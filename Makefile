@@ -13,7 +13,7 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format bench parity record fuzz gpu-bundle clean
+.PHONY: build demo test lint format bench forgetting parity record fuzz gpu-bundle clean
 .NOTPARALLEL:
 
 build:
@@ -40,6 +40,12 @@ bench: build
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
+
+PLOT ?= runs/forgetting.svg
+forgetting: build
+	$(if $(and $(OLD),$(NEW)),,$(error give two text files: make forgetting OLD=a.txt NEW=b.txt))
+	@PYTHONPATH=$$(tools/env/pip_folder.sh matplotlib==3.10.7) \
+	  "$$(tools/env/ensure.sh tools)/bin/python" bench/forgetting.py bin "$(OLD)" "$(NEW)" "$(PLOT)"
 
 parity: build
 	@tools/bazelw build //tests/parity:print_logits

@@ -66,6 +66,7 @@ cc_library(
         ":client",
         ":display",
         ":local_coordinator",
+        "//common:ancestor",
         "//common:hardware",
         "//common:manifest",
         "//common:path_rules",

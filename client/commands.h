@@ -34,7 +34,10 @@ struct Invocation {
   std::string user_file;
 };
 
-// These two are in submission.cc.
+// These three are in submission.cc. The first gives overrides that turn each
+// job:ID of the spec into its folder.
+absl::StatusOr<std::vector<std::string>> LocateJobs(
+    const Invocation& invocation);
 absl::Status RunCommand(const Invocation& invocation);
 absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
 

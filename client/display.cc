@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -56,6 +55,31 @@ std::string FormatPacking(const v1::Summary& summary) {
   }
   return absl::StrCat(line, "; padding ", FormatShare(summary.padding()),
                       ", never computed");
+}
+
+// What was learned, and then what was forgotten.
+std::string FormatLearning(const v1::Summary& summary) {
+  if (summary.eval().empty()) return "";
+  std::vector<std::pair<std::string, v1::HeldOutLoss>> sets(
+      summary.eval().begin(), summary.eval().end());
+  std::ranges::sort(sets, {}, [](const auto& set) {
+    return std::pair(set.second.after() > set.second.before(), set.first);
+  });
+  Table table = {{"HELD-OUT SET", "LOSS BEFORE", "AFTER", "CHANGE",
+                  "PERPLEXITY", "RESULT"}};
+  for (const auto& [name, loss] : sets) {
+    const char* result = loss.after() > loss.before()   ? "forgotten"
+                         : loss.after() < loss.before() ? "learned"
+                                                        : "unchanged";
+    table.push_back(
+        {name, absl::StrFormat("%.4f", loss.before()),
+         absl::StrFormat("%.4f", loss.after()),
+         absl::StrFormat("%+.1f%%", 100 * (loss.after() / loss.before() - 1)),
+         absl::StrFormat("%.4g to %.4g", loss.perplexity_before(),
+                         loss.perplexity_after()),
+         absl::StrCat(result, loss.replayed() ? " (replayed)" : "")});
+  }
+  return "\n" + FormatTable(table);
 }
 
 }  // namespace
@@ -151,14 +175,24 @@ std::string FormatSummary(const v1::Job& job) {
              summary.skipped_steps(),
              " of the steps, as their loss or gradient was not finite")});
   }
-  for (const auto& [name, loss] : std::map<std::string, v1::HeldOutLoss>(
-           summary.eval().begin(), summary.eval().end())) {
+  if (summary.has_forgetting_within_budget()) {
     table.push_back(
-        {"Held-out loss", absl::StrFormat("%s: %.4f before, %.4f after", name,
-                                          loss.before(), loss.after())});
+        {"Forgetting",
+         absl::StrCat(
+             FormatShare(summary.forgetting()),
+             summary.forgetting_within_budget() ? ", within" : ", over",
+             " the budget of ",
+             FormatShare(job.spec().replay().max_forgetting()))});
   }
-  table.push_back({"Model", OutputFolder(job.output_dir()).model()});
-  return Printable(FormatTable(table));
+  if (summary.stopped_early())
+    table.push_back({"Stopped", "early, as the held-out loss no longer fell"});
+  table.push_back(
+      {"Model", absl::StrCat(OutputFolder(job.output_dir()).model().string(),
+                             summary.best_step() > 0
+                                 ? absl::StrCat(", of the best step, ",
+                                                summary.best_step())
+                                 : "")});
+  return Printable(FormatTable(table) + FormatLearning(summary));
 }
 
 std::string FormatJob(const v1::Job& job) {

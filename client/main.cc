@@ -16,9 +16,14 @@ namespace {
 using Command = absl::Status (*)(const Invocation&, const Client&);
 
 // Becomes traind-worker with the same arguments; returns only on an error.
-absl::Status HandOverToWorker(char** argv) {
+absl::Status HandOverToWorker(const Invocation& invocation,
+                              std::vector<char*> arguments) {
+  ASSIGN_OR_RETURN(std::vector<std::string> overrides, LocateJobs(invocation));
+  for (std::string& assignment : overrides)
+    arguments.push_back(assignment.insert(0, "--set=").data());
+  arguments.push_back(nullptr);
   ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
-  execv(worker.c_str(), argv);
+  execv(worker.c_str(), arguments.data());
   return FileError(worker);
 }
 
@@ -145,7 +150,6 @@ int Main(int argc, char** argv) {
       ->check(CLI::IsMember({"bash", "zsh"}));
 
   if (const auto code = ParseCommandLine(app, argc, argv)) return *code;
-  if (inspect.parsed()) return ReportAndExitCode(HandOverToWorker(argv));
   if (!shell.empty()) {
     std::cout << CompletionScript(app, shell);
     return ReportAndExitCode(absl::OkStatus());
@@ -154,9 +158,12 @@ int Main(int argc, char** argv) {
   invocation.config = flags.config;
   invocation.retry_for = flags.retry_for;
   invocation.json = flags.json();
+  if (inspect.parsed()) spec = inspect.spec;
   invocation.spec = spec.path;
   invocation.overrides = spec.overrides;
   absl::Status status = CheckWords(invocation);
+  if (inspect.parsed())
+    status = HandOverToWorker(invocation, {argv, argv + argc});
   if (status.ok())
     status = run->parsed() ? RunCommand(invocation) : commands.Run();
   const int code = ReportAndExitCode(status);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <vector>
+#include "common/ancestor.h"
 #include "common/data_files.h"
 #include "common/folders.h"
 #include "common/hardware.h"
@@ -32,39 +33,54 @@ struct Selection {
   std::vector<Path> files;
 };
 
-absl::StatusOr<Selection> SelectModel(const Path& path, bool with_weights) {
+absl::StatusOr<Selection> SelectModel(const Path& path, const v1::JobSpec& spec,
+                                      SpecPath::Kind kind) {
   if (!Exists(path)) return FileError(path);
   if (!IsFolder(path) && path.filename() != "tokenizer.json")
     return Selection{path.parent_path(), {path}};
-  Selection selection{.base = IsFolder(path) ? path : path.parent_path()};
-  const OutputFolder output(selection.base);
-  const bool is_output =
-      !Exists(selection.base / "config.json") && IsFolder(output.model());
-  selection.files = ListFolder(is_output ? output.model() : selection.base);
-  std::erase_if(selection.files, [&](const Path& file) {
-    return !IsReadFromModel(file, with_weights);
-  });
+  const Path folder = IsFolder(path) ? path : path.parent_path();
+  const bool with_weights = kind == SpecPath::Kind::kModel;
+  const bool pre_anneal = FromPreAnneal(spec.model()) &&
+                          kind != SpecPath::Kind::kTokenizer &&
+                          path == Path(spec.model().from()).lexically_normal();
+  ASSIGN_OR_RETURN(const Ancestor ancestor, FindAncestor(folder, pre_anneal));
+  Selection selection{.base = folder};
+  if (!IsUnder(ancestor.manifest_folder, folder) &&
+      !ancestor.manifest_folder.empty())
+    selection.base = ancestor.manifest_folder;
+  for (const Path& file : ListFolder(ancestor.model)) {
+    if (kind != SpecPath::Kind::kHistory && IsReadFromModel(file, with_weights))
+      selection.files.push_back(file);
+  }
+  if (!ancestor.manifest_folder.empty())
+    selection.files.push_back(ancestor.manifest_folder / kManifestFile);
+  if (with_weights && (ancestor.model == ancestor.checkpoint ||
+                       spec.trainer().keep_optimizer_state())) {
+    std::ranges::copy(ListFolder(ancestor.checkpoint),
+                      std::back_inserter(selection.files));
+  }
+  std::ranges::sort(selection.files);
+  selection.files.erase(std::ranges::unique(selection.files).begin(),
+                        selection.files.end());
   if (selection.files.empty())
-    return Failure(path.string(),
-                   " has neither config.json nor tokenizer.json");
-  if (is_output && Exists(output.summary()))
-    selection.files.push_back(output.summary());
+    return Failure(path.string(), " has no model, tokenizer or manifest");
   return selection;
 }
 
-absl::StatusOr<Selection> Select(const Path& path, SpecPath::Kind kind) {
-  if (kind != SpecPath::Kind::kData)
-    return SelectModel(path, kind == SpecPath::Kind::kModel);
+absl::StatusOr<Selection> Select(const Path& path, const v1::JobSpec& spec,
+                                 SpecPath::Kind kind) {
+  if (kind != SpecPath::Kind::kData) return SelectModel(path, spec, kind);
   if (!IndexedPrefix(path)) RETURN_IF_ERROR(ListFiles(path).status());
   return Selection{FixedParent(path), FilesBehind(path)};
 }
 
 absl::Status UploadPath(const Client& client,
                         const v1::GetServerResponse& server,
-                        const SpecPath& reference) {
+                        const v1::JobSpec& spec, const SpecPath& reference) {
   const Path path = Path(*reference.value).lexically_normal();
   const auto shared = [&](const Path& file) { return IsShared(server, file); };
-  const absl::StatusOr<Selection> selection = Select(path, reference.kind);
+  const absl::StatusOr<Selection> selection =
+      Select(path, spec, reference.kind);
   // The job will say what is wrong with a path that it can see for itself.
   if (shared(path) &&
       (!selection.ok() || std::ranges::all_of(selection->files, shared)))
@@ -112,8 +128,8 @@ absl::Status UploadInputs(const Client& client,
     return tried;
   for (const SpecPath& reference : PathsOf(spec)) {
     if (server_keys.contains(reference.key)) continue;
-    RETURN_IF_ERROR(
-        Annotate(UploadPath(client, server, reference), reference.key));
+    RETURN_IF_ERROR(Annotate(
+        UploadPath(client, server, trial.spec(), reference), reference.key));
   }
   return absl::OkStatus();
 }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "client/commands.h"
@@ -101,6 +102,7 @@ absl::Status Conclude(const v1::Job& job, std::string_view how_to_resume,
 
 absl::Status RunPrivately(v1::SubmitJobRequest request, bool json) {
   v1::JobSpec& spec = *request.mutable_spec();
+  RETURN_IF_ERROR(RefuseJobNames(spec));
   RETURN_IF_ERROR(SettleResources(CountGpus(), spec));
   if (request.output_dir().empty())
     request.set_output_dir(
@@ -160,6 +162,25 @@ absl::Status RunCommand(const Invocation& invocation) {
     return RunPrivately(std::move(submission.request), invocation.json);
   ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
   return RunOnServer(*client, std::move(submission), invocation.json);
+}
+
+absl::StatusOr<std::vector<std::string>> LocateJobs(
+    const Invocation& invocation) {
+  std::vector<std::string> overrides;
+  if (invocation.config.empty()) return overrides;
+  ASSIGN_OR_RETURN(v1::JobSpec spec,
+                   LoadSpec(invocation.spec, invocation.overrides));
+  for (const SpecPath& named : JobsNamedIn(spec)) {
+    ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
+    ASSIGN_OR_RETURN(
+        const v1::Job job,
+        Annotate(client->Get(named.value->substr(kJobPrefix.size())),
+                 named.key));
+    overrides.push_back(absl::StrCat(
+        named.key, "='", absl::StrReplaceAll(job.output_dir(), {{"'", "''"}}),
+        "'"));
+  }
+  return overrides;
 }
 
 absl::Status SubmitCommand(const Invocation& invocation, const Client& client) {

@@ -188,3 +188,13 @@ traind_test(
         ":text",
     ],
 )
+
+cc_library(
+    name = "ancestor",
+    srcs = ["ancestor.cc"],
+    hdrs = ["ancestor.h"],
+    deps = [
+        ":manifest",
+        ":path_rules",
+    ],
+)

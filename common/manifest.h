@@ -11,8 +11,6 @@
 
 namespace traind {
 
-inline constexpr char kManifestFile[] = "manifest.json";
-
 // Sets its version and checksum.
 absl::Status WriteManifest(v1::Manifest manifest, const Path& checkpoint);
 

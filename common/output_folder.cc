@@ -67,6 +67,10 @@ std::vector<Path> OutputFolder::ListCheckpoints() const {
   return found;
 }
 
+int64_t OutputFolder::StepOf(const Path& checkpoint) {
+  return NumbersOf(checkpoint, "step")->first;
+}
+
 absl::Status OutputFolder::CheckUsable() const {
   if (Exists(root_) && !IsFolder(root_)) {
     return BadSpec("the output folder ", root_.string(), " is a file");

@@ -10,6 +10,8 @@
 
 namespace traind {
 
+inline constexpr char kManifestFile[] = "manifest.json";
+
 // Where a job's results go.
 //
 // An attempt prepares all that it publishes in its staging folder, and prunes
@@ -31,9 +33,12 @@ class OutputFolder {
   Path summary() const { return root_ / "summary.json"; }
   Path logs() const { return root_ / "logs"; }
   Path checkpoints() const { return root_ / "checkpoints"; }
-  // Those six.
+  // That of the checkpoint which `model` was made from.
+  Path manifest() const { return root_ / kManifestFile; }
+  // Those seven.
   std::vector<Path> Contents() const {
-    return {model(), spec(), metrics(), summary(), logs(), checkpoints()};
+    return {model(), spec(),        metrics(), summary(),
+            logs(),  checkpoints(), manifest()};
   }
   Path RankLog(int attempt, int rank) const;
   Path Checkpoint(int64_t step, int attempt) const;
@@ -43,6 +48,8 @@ class OutputFolder {
   std::vector<Log> ListLogs() const;
   // The newest first.
   std::vector<Path> ListCheckpoints() const;
+  // Of a path that that lists.
+  static int64_t StepOf(const Path& checkpoint);
 
   // INVALID_ARGUMENT if a job here would overwrite files that traind did not
   // write, or if it holds a model and no checkpoint that tells whose that is.

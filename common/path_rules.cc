@@ -27,11 +27,16 @@ absl::Status Check(const v1::PathRules& rules, std::string_view key,
 std::vector<Path> ModelFilesBehind(const Path& path) {
   std::vector<Path> files = ListFolder(
       path.filename() == "tokenizer.json" ? path.parent_path() : path);
-  const OutputFolder output(path);
-  std::ranges::copy(ListFolder(output.model()), std::back_inserter(files));
-  if (path.filename() == "model") {
-    files.push_back(OutputFolder(path.parent_path()).summary());
-    if (!Exists(files.back())) files.pop_back();
+  const bool is_export = (path / "").parent_path().filename() == "model" &&
+                         Exists(path / "config.json");
+  const OutputFolder output(is_export ? (path / "").parent_path().parent_path()
+                                      : path);
+  std::vector<Path> folders = output.ListCheckpoints();
+  folders.push_back(output.model());
+  for (const Path& folder : folders)
+    std::ranges::copy(ListFolder(folder), std::back_inserter(files));
+  for (const Path& file : {output.summary(), output.manifest()}) {
+    if (Exists(file)) files.push_back(file);
   }
   return files;
 }

@@ -23,6 +23,7 @@ cc_library(
         "//examples",
     ],
     deps = [
+        "//common:output_folder",
         "//common:process",
         "//common:test_util",
         "//worker/hub:json_file",
@@ -78,6 +79,7 @@ cc_library(
     for name, deps in {
         "access_test": ["//proto:worker_service"],
         "checkpoint_test": ["//common:manifest"],
+        "continual_test": ["//common:manifest"],
         "faults_test": [],
         "kill_test": ["//common:job_state"],
         "service_test": ["//common/spec"],

@@ -13,11 +13,6 @@ namespace {
 
 using testing::HasSubstr;
 
-Arguments With(Arguments arguments, const Arguments& more) {
-  arguments.insert(arguments.end(), more.begin(), more.end());
-  return arguments;
-}
-
 // Each block of an `adamw_8bit` checkpoint's state, by tensor and number.
 std::map<std::pair<int, int64_t>, std::string> StateBlocks(
     const Path& checkpoint) {
@@ -47,16 +42,8 @@ std::map<std::pair<int, int64_t>, std::string> StateBlocks(
 
 class CheckpointTest : public ServedTest {
  protected:
-  // Makes `name` the output folder of "whole" as it was after `step`.
-  Path Rewind(const std::string& name, int64_t step) {
-    std::filesystem::copy(folder() / "whole", folder() / name,
-                          std::filesystem::copy_options::recursive);
-    const OutputFolder output(folder() / name);
-    RemoveAll(output.model());
-    for (const Path& checkpoint : output.ListCheckpoints()) {
-      if (Unwrap(ReadManifest(checkpoint)).step() > step) RemoveAll(checkpoint);
-    }
-    return output.Checkpoint(step, 1);
+  Path Rewind(const std::string& name, int64_t step) const {
+    return SystemTest::Rewind("whole", name, step);
   }
 
   Path Newest(const std::string& name) const {
@@ -77,8 +64,8 @@ class CheckpointTest : public ServedTest {
     WriteExamples("a.jsonl", 9);
     WriteExamples("b.jsonl", 5);
     return {
-        "data={max_seq_len: 80, packing_ratio: 2.3, train: [{path: a.jsonl, "
-        "weight: 1}, {path: b.jsonl, weight: 2}]}",
+        "data={max_seq_len: 80, packing_ratio: 2.3}",
+        "data.train=[{path: a.jsonl, weight: 1}, {path: b.jsonl, weight: 2}]",
         "replay.fraction=0.2",
         "trainer.epochs=3",
         "trainer.batch_size=2",

@@ -31,9 +31,6 @@ class OptimizersTest : public SystemTest {
   std::string Read(const Path& name) const {
     return Unwrap(ReadFile(folder() / name));
   }
-  std::string Weights(const std::string& name) const {
-    return Read(Path(name) / "model/model.safetensors");
-  }
 };
 
 TEST_F(OptimizersTest, EveryTypeTrainsAndEightBitsEndWhereFp32Does) {

@@ -2,6 +2,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/folders.h"
+#include "common/output_folder.h"
 
 namespace traind {
 
@@ -9,6 +11,11 @@ CommandResult Command::Wait() const {
   const ExitStatus exit = process->Wait();
   return {exit.signal != 0 ? -exit.signal : exit.code, Unwrap(ReadFile(out)),
           Unwrap(ReadFile(err))};
+}
+
+Arguments With(Arguments arguments, const Arguments& more) {
+  arguments.insert(arguments.end(), more.begin(), more.end());
+  return arguments;
 }
 
 std::vector<Json> ParseLines(const std::string& text) {
@@ -85,6 +92,19 @@ Json SystemTest::Summary(const std::string& name) const {
 
 std::string SystemTest::Weights(const std::string& name) const {
   return Unwrap(ReadFile(folder() / name / "model/model.safetensors"));
+}
+
+Path SystemTest::Rewind(const std::string& from, const std::string& to,
+                        int64_t step) const {
+  std::filesystem::copy(folder() / from, folder() / to,
+                        std::filesystem::copy_options::recursive);
+  const OutputFolder output(folder() / to);
+  for (const Path& path : {output.model(), output.manifest(), output.summary()})
+    RemoveAll(path);
+  for (const Path& checkpoint : output.ListCheckpoints()) {
+    if (OutputFolder::StepOf(checkpoint) > step) RemoveAll(checkpoint);
+  }
+  return output.Checkpoint(step, 1);
 }
 
 void SystemTest::ExpectSameRun(const std::string& a,

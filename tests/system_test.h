@@ -30,6 +30,8 @@ struct Command {
   Path out, err;
 };
 
+Arguments With(Arguments arguments, const Arguments& more);
+
 std::vector<Json> ParseLines(const std::string& text);
 
 std::vector<Json> WithoutTimes(std::vector<Json> steps);
@@ -56,6 +58,11 @@ class SystemTest : public FolderTest {
   std::vector<Json> Metrics(const std::string& name) const;
   Json Summary(const std::string& name) const;
   std::string Weights(const std::string& name) const;
+
+  // Copies an output folder as it was after `step`, and returns that
+  // checkpoint.
+  Path Rewind(const std::string& from, const std::string& to,
+              int64_t step) const;
 
   // The same model bytes, metrics and summary, apart from time, memory and
   // restarts.

@@ -19,7 +19,7 @@ TEST_F(TrainingTest, TheMainJobLearnsAndAccountsForEveryToken) {
   EXPECT_THAT(run.err,
               ContainsRegex("step 1/[0-9]+  loss .* tokens/s .* left\n"));
   for (const char* part : {"the ranks found", "padding", "Replay", "in fp32",
-                           "orders: ", "prose: ", "main/model"}) {
+                           "\norders ", "learned (replayed)", "main/model"}) {
     EXPECT_THAT(run.out, HasSubstr(part));
   }
 

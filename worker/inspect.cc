@@ -46,7 +46,7 @@ DataStats Measure(const JobInputs& inputs) {
     stats.tokens += sample.Length();
     ++stats.lengths[std::min<int>(std::bit_ceil<uint32_t>(sample.Length()),
                                   inputs.spec().data().max_seq_len())];
-    stats.trained_tokens += sample.Read().TrainedTokens();
+    stats.trained_tokens += sample.source->TrainedTokens(sample.number);
   }
   for (const Source* source : inputs.dataset().TrainingSources()) {
     stats.skipped_examples += source->skipped();

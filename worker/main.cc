@@ -41,6 +41,7 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
     const SpecArguments& arguments) {
   ASSIGN_OR_RETURN(v1::JobSpec spec,
                    LoadSpec(arguments.path, arguments.overrides));
+  RETURN_IF_ERROR(RefuseJobNames(spec));
   // A spec for GPUs can be checked on a machine that has none.
   const int least_gpus = spec.resources().device() == "cuda" ? 1 : 0;
   RETURN_IF_ERROR(SettleResources(std::max(CountGpus(), least_gpus), spec));

@@ -48,6 +48,8 @@ void Flatten(const pb::Message& message, const std::string& prefix,
 }
 
 Values FixedValues(v1::JobSpec spec) {
+  // An earlier version's spec lacks the defaults of later keys.
+  CompleteSpec(spec).IgnoreError();
   spec.clear_name();
   spec.clear_priority();
   spec.clear_max_restarts();

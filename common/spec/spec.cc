@@ -23,6 +23,9 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
   std::vector<SpecPath> all = {
       {"model.from", model.mutable_from(), Kind::kModel},
       {"model.tokenizer", model.mutable_tokenizer(), Kind::kTokenizer}};
+  if (spec.has_replay())
+    all.push_back(
+        {"replay.from", spec.mutable_replay()->mutable_from(), Kind::kHistory});
   for (const auto& [key, source] : SourcesOf(spec)) {
     all.push_back({key + ".path", source->mutable_path(), Kind::kData});
     all.push_back({key + ".labels", source->mutable_labels(), Kind::kData});
@@ -72,29 +75,67 @@ void FillData(v1::DataSpec& data) {
   Default(data.mutable_overlong(), "truncate");
   Default(data.mutable_on_bad_record(), "fail");
   Default(data.mutable_attention(), "document");
+  Default(data.mutable_weight_by(), "samples");
   if (data.on_bad_record() == "skip" && !data.has_max_skipped_fraction()) {
     data.set_max_skipped_fraction(0.01);
   }
 }
 
-void FillReplay(v1::ReplaySpec& replay) {
+void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
+  Default(replay.mutable_unit(), "samples");
+  const bool weighted =
+      !replay.sources().empty() && replay.sources(0).has_weight();
+  Default(replay.mutable_weight_by(), weighted ? "samples" : data.weight_by());
+  if (IsAuto(replay.fraction())) {
+    if (!replay.has_max_forgetting()) replay.set_max_forgetting(0.1);
+    if (!replay.has_max_fraction())
+      replay.set_max_fraction(std::max(0.5, replay.min_fraction()));
+    if (!replay.has_min_fraction())
+      replay.set_min_fraction(std::min(0.01, replay.max_fraction()));
+  }
   if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
   if (!replay.has_reshuffle()) replay.set_reshuffle(true);
   if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
 }
 
-void FillTrainer(bool fresh_weights, v1::TrainerSpec& trainer) {
-  FillOptimizer(*trainer.mutable_optimizer());
-  if (!trainer.has_learning_rate()) {
-    trainer.set_learning_rate(fresh_weights ? 3e-4 : 2e-5);
-  }
-  v1::ScheduleSpec& schedule = *trainer.mutable_schedule();
+void FillSchedule(const v1::ModelSpec& model, double peak,
+                  v1::ScheduleSpec& schedule) {
   Default(schedule.mutable_type(), "cosine");
-  if (!schedule.has_warmup_fraction()) schedule.set_warmup_fraction(0.01);
-  if (!schedule.has_min_learning_rate() && schedule.type() != "constant") {
-    schedule.set_min_learning_rate(trainer.learning_rate() / 10);
+  // It is at its constant rate already.
+  const bool goes_on = IsInfinite(schedule) && FromPreAnneal(model);
+  if (!schedule.has_warmup_fraction())
+    schedule.set_warmup_fraction(goes_on ? 0 : 0.01);
+  if (!schedule.has_min_learning_rate() && schedule.type() != "constant")
+    schedule.set_min_learning_rate(peak / 10);
+  if (schedule.type() == "wsd" && !schedule.has_decay_fraction())
+    schedule.set_decay_fraction(0.1);
+  if (!IsInfinite(schedule)) return;
+  if (!schedule.has_cooldown_fraction())
+    schedule.set_cooldown_fraction(goes_on ? 0 : 0.25);
+  if (!schedule.has_constant_fraction()) {
+    schedule.set_constant_fraction(std::max(
+        0.0, 0.9 - schedule.warmup_fraction() - schedule.cooldown_fraction()));
   }
+  if (!schedule.has_constant_learning_rate())
+    schedule.set_constant_learning_rate((peak + schedule.min_learning_rate()) /
+                                        2);
+  if (schedule.type() == "infinite_inverse_sqrt" && !schedule.has_timescale())
+    schedule.set_timescale(1);
+}
 
+void FillEval(v1::EvalSpec& eval) {
+  if (!eval.has_max_tokens()) eval.set_max_tokens(kDefaultEvalTokens);
+  if (!eval.has_early_stopping()) return;
+  v1::EarlyStoppingSpec& stopping = *eval.mutable_early_stopping();
+  if (!stopping.has_patience()) stopping.set_patience(3);
+  stopping.set_min_delta(stopping.min_delta());
+}
+
+void FillTrainer(const v1::ModelSpec& model, v1::TrainerSpec& trainer) {
+  FillOptimizer(*trainer.mutable_optimizer());
+  if (!trainer.has_learning_rate())
+    trainer.set_learning_rate(model.has_config() ? 3e-4 : 2e-5);
+  FillSchedule(model, trainer.learning_rate(), *trainer.mutable_schedule());
   if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
   if (!trainer.has_batch_size()) trainer.set_batch_size(32);
   if (!trainer.has_epochs() && !trainer.has_train_steps() &&
@@ -121,6 +162,8 @@ void MakeAbsolute(const Path& base, std::string* path) {
 bool IsPath(const Path& base, const SpecPath& reference) {
   const std::string& value = *reference.value;
   if (reference.kind == SpecPath::Kind::kData) return true;
+  if (value.starts_with(kJobPrefix)) return false;
+  if (reference.kind == SpecPath::Kind::kHistory) return true;
   if (reference.kind == SpecPath::Kind::kTokenizer &&
       value == kBytesTokenizer) {
     return false;
@@ -143,6 +186,7 @@ std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
   add("data.eval", *spec.mutable_data()->mutable_eval());
   if (spec.has_replay()) {
     add("replay.sources", *spec.mutable_replay()->mutable_sources());
+    add("replay.eval", *spec.mutable_replay()->mutable_eval());
   }
   return sources;
 }
@@ -153,6 +197,22 @@ std::vector<SpecPath> PathsOf(v1::JobSpec& spec) {
     return !path.value->starts_with('/');
   });
   return paths;
+}
+
+std::vector<SpecPath> JobsNamedIn(v1::JobSpec& spec) {
+  std::vector<SpecPath> jobs = ReferencesOf(spec);
+  std::erase_if(jobs, [](const SpecPath& path) {
+    return !path.value->starts_with(kJobPrefix);
+  });
+  return jobs;
+}
+
+absl::Status RefuseJobNames(v1::JobSpec spec) {
+  const std::vector<SpecPath> jobs = JobsNamedIn(spec);
+  if (jobs.empty()) return absl::OkStatus();
+  return BadSpec(jobs[0].key,
+                 ": job:ID needs a coordinator; give --config, or name the "
+                 "job's output folder");
 }
 
 absl::Duration DurationOf(const std::string& time) {
@@ -189,19 +249,16 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   if (spec.ByteSizeLong() > kMaxSpecBytes) {
     return BadSpec("spec: is over ", kMaxSpecBytes >> 10, " KiB");
   }
-  const bool fresh_weights = spec.model().has_config();
-  if (fresh_weights) {
+  if (spec.model().has_config()) {
     Default(spec.mutable_model()->mutable_tokenizer(), kBytesTokenizer);
   }
   FillData(*spec.mutable_data());
-  if (spec.has_replay()) FillReplay(*spec.mutable_replay());
+  if (spec.has_replay()) FillReplay(spec.data(), *spec.mutable_replay());
   NameSources(spec);
   FillService(spec);
-  FillTrainer(fresh_weights, *spec.mutable_trainer());
+  FillTrainer(spec.model(), *spec.mutable_trainer());
   Default(spec.mutable_resources()->mutable_device(), "auto");
-  if (!spec.eval().has_max_tokens()) {
-    spec.mutable_eval()->set_max_tokens(kDefaultEvalTokens);
-  }
+  FillEval(*spec.mutable_eval());
   return ValidateSpec(spec);
 }
 

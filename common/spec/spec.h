@@ -17,6 +17,7 @@ namespace traind {
 
 inline constexpr std::string_view kBytesTokenizer = "bytes";
 inline constexpr std::string_view kOnServer = "server:";
+inline constexpr std::string_view kJobPrefix = "job:";
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 inline constexpr int64_t kDefaultReplaySeed = 1234;
 inline constexpr int64_t kDefaultEvalTokens = 10'000'000;
@@ -32,7 +33,7 @@ std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
     v1::JobSpec& spec);
 
 struct SpecPath {
-  enum class Kind { kModel, kTokenizer, kData };
+  enum class Kind { kModel, kTokenizer, kData, kHistory };
 
   std::string key;
   std::string* value;
@@ -41,6 +42,21 @@ struct SpecPath {
 
 // Every absolute path.
 std::vector<SpecPath> PathsOf(v1::JobSpec& spec);
+
+// Every job:ID.
+std::vector<SpecPath> JobsNamedIn(v1::JobSpec& spec);
+// For commands that have no coordinator to ask.
+absl::Status RefuseJobNames(v1::JobSpec spec);
+
+inline bool IsAuto(const google::protobuf::Value& value) {
+  return value.string_value() == "auto";
+}
+inline bool IsInfinite(const v1::ScheduleSpec& schedule) {
+  return schedule.type().starts_with("infinite_");
+}
+inline bool FromPreAnneal(const v1::ModelSpec& model) {
+  return model.checkpoint() == "pre_anneal";
+}
 
 // Of a time in a completed spec.
 absl::Duration DurationOf(const std::string& time);

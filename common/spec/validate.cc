@@ -57,7 +57,14 @@ class Validator : private Checker {
               absl::StrCat("must be at least the number of ranks, ",
                            spec.resources().ranks()));
     }
-    Positive("eval.max_tokens", spec.eval().max_tokens());
+    CheckEval(spec.eval());
+    const bool from_job = spec.model().from().starts_with('/') ||
+                          spec.model().from().starts_with(kJobPrefix);
+    constexpr char kNeedsJob[] = "needs an earlier job as model.from";
+    Require(from_job || spec.model().checkpoint().empty(), "model.checkpoint",
+            kNeedsJob);
+    Require(from_job || !spec.trainer().keep_optimizer_state(),
+            "trainer.keep_optimizer_state", kNeedsJob);
     return status();
   }
 
@@ -100,11 +107,13 @@ class Validator : private Checker {
     for (const auto& [key, reference] :
          {std::pair("model.from", model.from()),
           std::pair("model.tokenizer", model.tokenizer())}) {
-      Require(
-          reference.empty() || reference.starts_with('/') || IsHubId(reference),
-          key, "must be a hub id or an absolute path");
+      Require(reference.empty() || reference.starts_with('/') ||
+                  IsHubId(reference) || reference.starts_with(kJobPrefix),
+              key, "must be a hub id, an absolute path or job:ID");
       OneLine(key, reference);
     }
+    OneOfOrUnset("model.checkpoint", model.checkpoint(),
+                 {"last", "pre_anneal"});
     BelowOne("model.dropout", model.dropout());
   }
 
@@ -133,12 +142,18 @@ class Validator : private Checker {
     OneOf("data.attention", data.attention(), {"document", "window"});
     Require(!data.train().empty(), "data.train", "needs at least one source");
     CheckSources("data.train", data.train());
-    CheckSources("data.eval", data.eval());
-    for (int i = 0; i < data.eval_size(); ++i) {
-      const v1::SourceSpec& source = data.eval(i);
+    CheckWeightBy("data.weight_by", data.weight_by(), data.train());
+    CheckHeldOut("data.eval", data.eval());
+  }
+
+  void CheckHeldOut(std::string_view list,
+                    const pb::RepeatedPtrField<v1::SourceSpec>& sources) {
+    CheckSources(list, sources);
+    for (int i = 0; i < sources.size(); ++i) {
+      const v1::SourceSpec& source = sources[i];
       Require(!source.has_weight() && !source.has_offset() &&
                   !source.has_eval_fraction(),
-              absl::StrCat("data.eval[", i, "]"),
+              absl::StrCat(list, "[", i, "]"),
               "weight, offset and eval_fraction apply only to training data");
     }
   }
@@ -186,27 +201,109 @@ class Validator : private Checker {
     }
   }
 
+  void CheckWeightBy(std::string_view key, const std::string& value,
+                     const pb::RepeatedPtrField<v1::SourceSpec>& sources) {
+    OneOf(key, value, {"samples", "tokens", "documents"});
+    Require(value == "samples" ||
+                std::ranges::none_of(sources, &v1::SourceSpec::has_weight),
+            key, "cannot go with the sources' own weights");
+  }
+
   void CheckReplay(const v1::ReplaySpec& replay) {
-    Require(replay.fraction().has_number_value(), "replay.fraction",
-            "expected a number");
+    const bool automatic = IsAuto(replay.fraction());
+    Require(automatic || replay.fraction().has_number_value(),
+            "replay.fraction", "expected a number or auto");
     BelowOne("replay.fraction", replay.fraction().number_value());
-    Require(!replay.sources().empty() || replay.fraction().number_value() == 0,
-            "replay.sources", "needs at least one source");
+    Require(!replay.sources().empty() || !replay.from().empty() ||
+                (!automatic && replay.fraction().number_value() == 0),
+            "replay.sources",
+            "needs at least one source, unless there is `from`");
     CheckSources("replay.sources", replay.sources());
+    CheckHeldOut("replay.eval", replay.eval());
+    CheckWeightBy("replay.weight_by", replay.weight_by(), replay.sources());
+    OneOf("replay.unit", replay.unit(), {"samples", "tokens"});
+    if (!replay.from().empty()) {
+      Require(replay.from().starts_with('/') ||
+                  replay.from().starts_with(kJobPrefix),
+              "replay.from", "must be an absolute path or job:ID");
+      OneLine("replay.from", replay.from());
+      Require(
+          std::ranges::none_of(replay.sources(), &v1::SourceSpec::has_weight),
+          "replay.from",
+          "cannot go with weights in replay.sources; see replay.weight_by");
+    }
+    for (const auto& [key, given] :
+         {std::pair("replay.max_forgetting", replay.has_max_forgetting()),
+          {"replay.min_fraction", replay.has_min_fraction()},
+          {"replay.max_fraction", replay.has_max_fraction()}}) {
+      Require(automatic || !given, key, "applies only to `fraction: auto`");
+    }
+    if (!automatic) return;
+    Between("replay.max_forgetting", replay.max_forgetting(), 0, 1e3);
+    BelowOne("replay.max_fraction", replay.max_fraction());
+    Positive("replay.min_fraction", replay.min_fraction());
+    Between("replay.min_fraction", replay.min_fraction(), 0,
+            replay.max_fraction());
+  }
+
+  void CheckEval(const v1::EvalSpec& eval) {
+    Positive("eval.max_tokens", eval.max_tokens());
+    if (eval.has_every_steps())
+      Positive("eval.every_steps", eval.every_steps());
+    if (eval.has_early_stopping()) {
+      Positive("eval.early_stopping.patience",
+               eval.early_stopping().patience());
+      Between("eval.early_stopping.min_delta",
+              eval.early_stopping().min_delta(), 0, 1e30);
+    }
+    Require(
+        eval.monitor().empty() || eval.has_early_stopping() || eval.keep_best(),
+        "eval.monitor", "applies only to `early_stopping` and `keep_best`");
+  }
+
+  void CheckSchedule(const v1::ScheduleSpec& schedule, double peak) {
+    const std::string key = "trainer.schedule.";
+    const std::string& type = schedule.type();
+    OneOf(key + "type", type,
+          {"cosine", "linear", "constant", "wsd", "infinite_cosine",
+           "infinite_inverse_sqrt"});
+    const auto check = [&](const char* name, bool applies, bool given,
+                           double value, double low, double high) {
+      Require(applies || !given, key + name,
+              "does not apply to a " + type + " schedule");
+      if (applies) Between(key + name, value, low, high);
+    };
+    // Fractions that add up to 1 may be a little over in binary.
+    double left = 1 + 1e-12;
+    const auto phase = [&](const char* name, bool applies, bool given,
+                           double value) {
+      check(name, applies, given, value, 0, left);
+      left -= value;
+    };
+    const bool infinite = IsInfinite(schedule);
+    phase("warmup_fraction", true, true, schedule.warmup_fraction());
+    phase("decay_fraction", type == "wsd", schedule.has_decay_fraction(),
+          schedule.decay_fraction());
+    phase("cooldown_fraction", infinite, schedule.has_cooldown_fraction(),
+          schedule.cooldown_fraction());
+    phase("constant_fraction", infinite, schedule.has_constant_fraction(),
+          schedule.constant_fraction());
+    check("min_learning_rate", type != "constant",
+          schedule.has_min_learning_rate(), schedule.min_learning_rate(), 0,
+          peak);
+    if (infinite)
+      Positive(key + "min_learning_rate", schedule.min_learning_rate());
+    check("constant_learning_rate", infinite,
+          schedule.has_constant_learning_rate(),
+          schedule.constant_learning_rate(), schedule.min_learning_rate(),
+          peak);
+    check("timescale", type == "infinite_inverse_sqrt",
+          schedule.has_timescale(), schedule.timescale(), 1e-6, 1e12);
   }
 
   void CheckTrainer(const v1::TrainerSpec& trainer) {
     Between("trainer.learning_rate", trainer.learning_rate(), 0, 1e30);
-    const v1::ScheduleSpec& schedule = trainer.schedule();
-    OneOf("trainer.schedule.type", schedule.type(),
-          {"cosine", "linear", "constant"});
-    Between("trainer.schedule.warmup_fraction", schedule.warmup_fraction(), 0,
-            1);
-    Between("trainer.schedule.min_learning_rate", schedule.min_learning_rate(),
-            0, trainer.learning_rate());
-    Require(schedule.type() != "constant" || !schedule.has_min_learning_rate(),
-            "trainer.schedule.min_learning_rate",
-            "does not apply to a constant schedule");
+    CheckSchedule(trainer.schedule(), trainer.learning_rate());
     Between("trainer.max_grad_norm", trainer.max_grad_norm(), 0, 1e30);
     Between("trainer.batch_size", trainer.batch_size(), 1, 1 << 20);
     if (trainer.has_micro_batch_size()) {

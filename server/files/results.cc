@@ -115,7 +115,8 @@ absl::Status SendJobFiles(
   std::vector<Path> folders = {output.model(), output.logs()};
   if (with_checkpoints)
     std::ranges::copy(output.ListCheckpoints(), std::back_inserter(folders));
-  std::vector<Path> files = {output.spec(), output.metrics(), output.summary()};
+  std::vector<Path> files = {output.spec(), output.metrics(), output.summary(),
+                             output.manifest()};
   std::erase_if(files, [](const Path& file) { return !Exists(file); });
   for (const Path& folder : folders)
     std::ranges::copy(ListFolder(folder), std::back_inserter(files));

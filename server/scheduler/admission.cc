@@ -1,5 +1,8 @@
 #include "server/scheduler/admission.h"
 
+#include <algorithm>
+#include <set>
+
 #include "common/endpoint.h"
 #include "common/folders.h"
 #include "common/job_state.h"
@@ -34,6 +37,39 @@ absl::Status CheckUnclaimed(JobStore& store, const v1::Job& job) {
   return absl::OkStatus();
 }
 
+absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
+  v1::JobSpec& spec = *record.job.mutable_spec();
+  for (const SpecPath& named : JobsNamedIn(spec)) {
+    const absl::StatusOr<JobRecord> earlier =
+        store.Get(named.value->substr(kJobPrefix.size()));
+    if (!earlier.ok())
+      return BadSpec(named.key, ": ", earlier.status().message());
+    const v1::Job& job = earlier->job;
+    if (!IsAtRest(job.state())) {
+      return Failure(named.key, ": job ", job.id(), " is ",
+                     v1::Job::State_Name(job.state()),
+                     "; wait for it, or pause it");
+    }
+    if (job.checkpoint_step() == 0)
+      return Failure(named.key, ": job ", job.id(), " has saved nothing");
+    *named.value = job.output_dir();
+  }
+  std::set<std::string> inherited;
+  for (const SpecPath& path : PathsOf(spec)) {
+    ASSIGN_OR_RETURN(std::optional<JobRecord> earlier,
+                     store.FindLatestIn(*path.value));
+    if (!earlier) continue;
+    inherited.insert(earlier->notes.inherited_paths().begin(),
+                     earlier->notes.inherited_paths().end());
+    for (const SpecPath& used : PathsOf(*earlier->job.mutable_spec())) {
+      if (used.kind == SpecPath::Kind::kData) inherited.insert(*used.value);
+    }
+  }
+  record.notes.mutable_inherited_paths()->Add(inherited.begin(),
+                                              inherited.end());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec) {
@@ -53,7 +89,7 @@ absl::Status Resize(const Machine& machine, int ranks, JobRecord& record) {
 }
 
 absl::StatusOr<JobRecord> DraftJob(const Machine& machine,
-                                   const StateFolder& state,
+                                   const StateFolder& state, JobStore& store,
                                    const std::string& user,
                                    const v1::SubmitJobRequest& request) {
   if (request.request_id().size() > 128)
@@ -64,6 +100,7 @@ absl::StatusOr<JobRecord> DraftJob(const Machine& machine,
   v1::Job& job = record.job;
   *job.mutable_spec() = request.spec();
   RETURN_IF_ERROR(FitSpec(machine, *job.mutable_spec()));
+  RETURN_IF_ERROR(ResolveEarlierJobs(store, record));
   if (const auto rules = state.ReadRules(user))
     RETURN_IF_ERROR(CheckSpecPaths(*rules, job.spec()));
   job.set_id(RandomHex(6));

@@ -24,9 +24,10 @@ absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec);
 // Gives the job this many ranks, and the defaults that follow.
 absl::Status Resize(const Machine& machine, int ranks, JobRecord& record);
 
-// A queued job with its spec and its paths checked, and not yet stored.
+// A queued job with its spec and its paths checked, and not yet stored. Each
+// job:ID becomes that job's folder.
 absl::StatusOr<JobRecord> DraftJob(const Machine& machine,
-                                   const StateFolder& state,
+                                   const StateFolder& state, JobStore& store,
                                    const std::string& user,
                                    const v1::SubmitJobRequest& request);
 

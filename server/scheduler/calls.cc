@@ -5,6 +5,7 @@
 #include "common/folders.h"
 #include "common/job_state.h"
 #include "common/sha256.h"
+#include "common/spec/spec.h"
 #include "server/scheduler/lifecycle.h"
 #include "server/scheduler/scheduler.h"
 
@@ -16,7 +17,7 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
                                       const v1::SubmitJobRequest& request) {
   // It may list large folders, which must not hold up the others.
   absl::StatusOr<JobRecord> draft =
-      DraftJob(options_.machine, options_.state, user, request);
+      DraftJob(options_.machine, options_.state, store_, user, request);
   const std::lock_guard lock(mutex_);
   ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier,
                    store_.FindByRequest(user, request.request_id()));
@@ -111,16 +112,23 @@ absl::Status Scheduler::Delete(const std::string& id) {
                    "; cancel or pause it first");
   }
   RETURN_IF_ERROR(store_.Delete(id));
-  const Path output = job.output_dir();
-  if (output.parent_path() != options_.state.OutputsOf(job.owner()) ||
-      !Exists(output))
-    return absl::OkStatus();
-  ASSIGN_OR_RETURN(const bool needed, store_.Mentions(output));
-  if (needed) return absl::OkStatus();
-  const Path doomed = options_.state.scratch() / id;
-  RETURN_IF_ERROR(RenameDurably(output, doomed));
+  // The folder of a deleted job stays for as long as a later job names it.
+  std::vector<Path> folders = {job.output_dir()};
+  v1::JobSpec spec = job.spec();
+  for (const SpecPath& path : PathsOf(spec)) folders.emplace_back(*path.value);
+  std::vector<Path> doomed;
+  for (const Path& folder : folders) {
+    if (folder.parent_path() != options_.state.OutputsOf(job.owner()) ||
+        !IsSafeRelativeName(folder.filename().native()) || !Exists(folder))
+      continue;
+    ASSIGN_OR_RETURN(const bool needed, store_.Mentions(folder));
+    if (!needed)
+      RETURN_IF_ERROR(RenameDurably(
+          folder,
+          doomed.emplace_back(options_.state.scratch() / RandomHex(16))));
+  }
   lock.unlock();
-  RemoveAll(doomed);
+  std::ranges::for_each(doomed, RemoveAll);
   return absl::OkStatus();
 }
 

@@ -55,7 +55,7 @@ absl::Status ApplyProgress(const v1::JobEvent& event, JobRecord& record) {
       return absl::OkStatus();
     case v1::JobEvent::kResumed:
       job.set_step(event.resumed().step());
-      job.set_checkpoint_step(event.resumed().step());
+      job.set_checkpoint_step(event.resumed().checkpoint_step());
       return absl::OkStatus();
     case v1::JobEvent::kCheckpointStep:
       NoteCheckpoint(record, event.checkpoint_step());

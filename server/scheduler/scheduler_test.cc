@@ -62,7 +62,8 @@ TEST_F(SchedulerTest, RestartsBackOffAndRunOutUnlessThereIsANewCheckpoint) {
   launcher_.Await(0).Exit(0, SIGSEGV);
   ASSERT_OK(Report(launcher_.Await(1), 0, "events {checkpoint_step: 5}"));
   launcher_.Await(1).Exit(0, SIGSEGV);
-  ASSERT_OK(Report(launcher_.Await(2), 0, "events {resumed {step: 5}}"));
+  ASSERT_OK(Report(launcher_.Await(2), 0,
+                   "events {resumed {step: 5 checkpoint_step: 5}}"));
   launcher_.Await(2).Exit(0, SIGSEGV);
   EXPECT_THAT(Await(id, Job::QUEUED).message(),
               HasSubstr("restart 2 of 2 in 2s"));

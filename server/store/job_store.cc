@@ -176,9 +176,10 @@ absl::StatusOr<std::optional<JobRecord>> JobStore::FindLatestIn(
 }
 
 absl::StatusOr<bool> JobStore::Mentions(const std::string& text) {
-  ASSIGN_OR_RETURN(
-      const std::vector<std::string> found,
-      Read("SELECT id FROM jobs WHERE instr(job, ?) LIMIT 1", {Blob{text}}));
+  ASSIGN_OR_RETURN(const std::vector<std::string> found,
+                   Read("SELECT id FROM jobs WHERE instr(job, ?1) OR "
+                        "instr(notes, ?1) LIMIT 1",
+                        {Blob{text}}));
   return !found.empty();
 }
 

@@ -50,7 +50,7 @@ class JobStore {
       const std::string& owner, const std::string& request_id);
   absl::StatusOr<std::optional<JobRecord>> FindLatestIn(
       const std::string& output_dir);
-  // Whether any job's spec or paths hold the text.
+  // Whether any job's record holds the text.
   absl::StatusOr<bool> Mentions(const std::string& text);
 
   // Oldest first. A page ends early rather than outgrow a gRPC message.

@@ -61,8 +61,9 @@ absl::Status AddUsersNotesAndMetrics(Database& database) {
          step INTEGER NOT NULL,
          metrics BLOB NOT NULL,
          PRIMARY KEY (job_id, step)) WITHOUT ROWID)",
-                 "CREATE TABLE users (name TEXT PRIMARY KEY, token_digest TEXT "
-                 "NOT NULL)"}));
+                 R"(CREATE TABLE users (
+         name TEXT PRIMARY KEY,
+         token_digest TEXT NOT NULL))"}));
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs,
                    database.Query("SELECT job FROM jobs"));
   for (const std::string& column : jobs) {

@@ -77,7 +77,13 @@ def check(
 
     record = json.loads(ORDERS.read_text().splitlines()[example["index"]])
     same_ids = ids == expected_ids(AutoTokenizer.from_pretrained(output / "model"), record)
-    clean = right_type and not any(loading.values())
+    saved = AutoModelForCausalLM.from_pretrained(max(output.glob("checkpoints/step-*")))
+    # A checkpoint has the working weights, which are rounded from the master ones.
+    same_checkpoint = all(
+        torch.equal(value.float(), (ours.bfloat16() if "bf16" in precision else ours).float())
+        for value, ours in zip(saved.parameters(), model.parameters(), strict=True)
+    )
+    clean = right_type and same_checkpoint and not any(loading.values())
     print(f"{name}, {precision}:", end=" ")
     print(f"logits differ by {error:.1e}; same ids: {same_ids}; clean load: {clean}")
     return error < TOLERANCE and same_ids and clean

@@ -22,6 +22,7 @@ cc_library(
         "//common/spec",
         "//worker/dist:process_group",
         "//worker/dist:pulse",
+        "//worker/hub:json_file",
         "//worker/hub:model_files",
         "//worker/model:weights",
         "//worker/optim:state_file",

@@ -12,14 +12,10 @@
 namespace traind {
 namespace {
 
-absl::StatusOr<v1::Manifest> VerifyShare(const Path& folder,
-                                         const ProcessGroup& group) {
+absl::StatusOr<v1::Manifest> ReadAndVerify(const Path& folder,
+                                           const ProcessGroup& group) {
   ASSIGN_OR_RETURN(v1::Manifest manifest, ReadManifest(folder));
-  for (int i = 0; i < manifest.files_size(); ++i) {
-    // A rank's weights and state are neighbours.
-    if (i / 2 % group.ranks() != group.rank()) continue;
-    RETURN_IF_ERROR(VerifyPart(folder, manifest.files(i)));
-  }
+  RETURN_IF_ERROR(VerifyShare({folder, manifest}, group));
   return manifest;
 }
 
@@ -33,11 +29,23 @@ absl::Status SetAside(const Path& folder, const Path& staging) {
 
 }  // namespace
 
+absl::Status VerifyShare(const Checkpoint& checkpoint,
+                         const ProcessGroup& group) {
+  for (int i = 0; i < checkpoint.manifest.files_size(); ++i) {
+    // A rank's weights and state are neighbours.
+    if (i / 2 % group.ranks() != group.rank()) continue;
+    RETURN_IF_ERROR(
+        VerifyPart(checkpoint.folder, checkpoint.manifest.files(i)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
     const OutputFolder& output, int attempt, ProcessGroup& group,
-    const Notify& notify) {
+    const Notify& notify, int64_t only_step) {
   for (const Path& folder : output.ListCheckpoints()) {
-    absl::StatusOr<v1::Manifest> manifest = VerifyShare(folder, group);
+    if (only_step > 0 && OutputFolder::StepOf(folder) != only_step) continue;
+    absl::StatusOr<v1::Manifest> manifest = ReadAndVerify(folder, group);
     if (!absl::IsDataLoss(manifest.status()))
       RETURN_IF_ERROR(manifest.status());
     ASSIGN_OR_RETURN(const std::vector<double> whole,

@@ -23,7 +23,11 @@ struct Checkpoint {
 // share the reading.
 absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
     const OutputFolder& output, int attempt, ProcessGroup& group,
-    const Notify& notify);
+    const Notify& notify, int64_t only_step = 0);
+
+// This rank's share of the files of another job's checkpoint.
+absl::Status VerifyShare(const Checkpoint& checkpoint,
+                         const ProcessGroup& group);
 
 // Into the optimizer and its parameters.
 absl::Status LoadCheckpoint(const Checkpoint& checkpoint,

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <chrono>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "common/folders.h"
 #include "common/hardware.h"
 #include "common/manifest.h"
 #include "common/spec/optimizer_spec.h"
+#include "worker/hub/json_file.h"
 #include "worker/model/weights.h"
 #include "worker/optim/state_file.h"
 
@@ -40,6 +42,24 @@ bool CopiesFit(const Optimizer& optimizer) {
   return most_weight_bytes +
              optimizer.state_bytes() * parameters.layout().shards <
          AvailableMemoryBytes() / 2;
+}
+
+// Those beyond the newest `keep`, unless a job that resumes from one of these
+// would need it as its best or its pre-annealing checkpoint.
+std::vector<Path> Dispensable(const OutputFolder& output, int keep) {
+  std::vector<Path> all = output.ListCheckpoints();
+  if (std::ssize(all) <= keep) return {};
+  std::set<int64_t> needed;
+  for (const Path& kept : std::views::take(all, keep)) {
+    const v1::Summary summary =
+        ReadManifest(kept).value_or(v1::Manifest()).summary();
+    needed.insert({summary.best_step(), summary.pre_anneal_step()});
+  }
+  all.erase(all.begin(), all.begin() + keep);
+  std::erase_if(all, [&](const Path& old) {
+    return needed.contains(OutputFolder::StepOf(old));
+  });
+  return all;
 }
 
 }  // namespace
@@ -123,15 +143,36 @@ absl::Status Saver::GatherEntries() {
   return absl::OkStatus();
 }
 
+absl::Status Saver::AddModelFiles() {
+  const int ranks = context_.group.ranks();
+  Json index = {{"metadata", Json::object()}};
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (const auto& [name, tensor] :
+         ShareOfWeights(context_.optimizer.context().parameters, rank, ranks)) {
+      index["weight_map"][name] = WeightsFileName(rank, ranks);
+    }
+  }
+  std::map<std::string, std::string> files = context_.model_files;
+  files[absl::StrCat(kWeightsFile, ".index.json")] = index.dump(2) + "\n";
+  for (const auto& [name, contents] : files) {
+    ASSIGN_OR_RETURN(PartFile part,
+                     PartFile::Create(Staged() / name, /*buffered=*/false));
+    RETURN_IF_ERROR(part.Write(contents));
+    RETURN_IF_ERROR(part.Finish());
+    *manifest_.add_files() = part.entry();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Saver::Commit() {
   const OutputFolder& output = context_.output;
+  RETURN_IF_ERROR(AddModelFiles());
   RETURN_IF_ERROR(WriteManifest(manifest_, Staged()));
   RETURN_IF_ERROR(RenameDurably(
       Staged(), output.Checkpoint(manifest_.step(), context_.attempt)));
-  const std::vector<Path> all = output.ListCheckpoints();
   std::vector<Path> pruned;
   for (const Path& old :
-       std::views::drop(all, manifest_.spec().checkpoint().keep())) {
+       Dispensable(output, manifest_.spec().checkpoint().keep())) {
     pruned.push_back(output.Staging(context_.attempt) / old.filename());
     RETURN_IF_ERROR(RenameDurably(old, pruned.back()));
   }

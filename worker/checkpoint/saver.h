@@ -3,7 +3,8 @@
 
 #include <cstdint>
 #include <future>
-#include <optional>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "common/output_folder.h"
@@ -25,6 +26,8 @@ class Saver {
     int attempt;
     ProcessGroup& group;
     Optimizer& optimizer;
+    // By name: what makes a checkpoint load as a model.
+    const std::map<std::string, std::string>& model_files;
   };
 
   explicit Saver(const Context& context) : context_(context) {}
@@ -47,6 +50,7 @@ class Saver {
   Path Staged() const;
   absl::Status Stage(bool overlap);
   absl::Status GatherEntries();
+  absl::Status AddModelFiles();
   absl::Status Commit();
   absl::Status Explain(const absl::Status& status) const;
 

@@ -4,109 +4,106 @@
 #include <cmath>
 #include <iterator>
 #include <map>
+#include <numeric>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "worker/data/blend.h"
-#include "worker/data/permutation.h"
-#include "worker/data/shard_cache.h"
+#include "common/spec/spec.h"
 
 namespace traind {
 namespace {
 
-using SourceSpecs = google::protobuf::RepeatedPtrField<v1::SourceSpec>;
+// Where `auto` starts.
+constexpr double kFirstShare = 0.1;
 
-constexpr int64_t kBillion = 1'000'000'000;
+}  // namespace
 
-// Sizes as they are, so that an epoch passes over each source exactly once.
-std::vector<int64_t> Weights(const std::vector<Source>& sources) {
-  double total = 0;
-  for (const Source& source : sources) total += source.spec().weight();
+std::vector<int64_t> Dataset::List::Weights() const {
+  std::vector<double> shares;
   std::vector<int64_t> weights;
-  weights.reserve(sources.size());
   for (const Source& source : sources) {
-    weights.push_back(
-        total == 0 ? source.size()
-                   : std::max<int64_t>(1, std::llround(source.spec().weight() /
-                                                       total * kBillion)));
+    weights.push_back(source.size());
+    if (source.spec().has_weight()) {
+      shares.push_back(source.spec().weight());
+    } else if (weight_by != "samples") {
+      shares.push_back(weight_by == "tokens" ? source.tokens()
+                                             : source.documents());
+    }
+  }
+  // Else the sizes stay as they are, so that an epoch has each sample once.
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  for (size_t i = 0; i < shares.size(); ++i) {
+    weights[i] =
+        std::max<int64_t>(1, std::llround(shares[i] / total * Mix::kBillion));
   }
   return weights;
 }
 
-}  // namespace
-
 absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocabulary_size,
-                                      const Notify& notify) {
+                                      const Notify& notify,
+                                      const History& inherited) {
   Dataset dataset;
-  const auto load_one = [&](v1::SourceSpec& entry,
-                            std::vector<Source>& sources) -> absl::Status {
-    ASSIGN_OR_RETURN(LoadedShard loaded,
-                     LoadShard(entry, spec.data(), tokenizer, notify));
-    const int32_t highest_id = loaded.shard.footer().highest_id;
-    if (highest_id >= vocabulary_size) {
-      return BadSpec(entry.path(), " has the token id ", highest_id,
-                     ", and the model's vocab_size is ", vocabulary_size,
-                     "; check model.tokenizer");
-    }
-    ASSIGN_OR_RETURN(Source source,
-                     Source::Create(entry, spec.data(), std::move(loaded)));
-    if (entry.eval_fraction() > 0) {
-      ASSIGN_OR_RETURN(dataset.held_out_.emplace_back(),
-                       source.HoldOut(entry.eval_fraction()));
-    }
-    sources.push_back(std::move(source));
-    return absl::OkStatus();
-  };
-  const auto load = [&](std::string_view key, SourceSpecs& entries,
-                        std::vector<Source>& sources) {
-    for (int i = 0; i < entries.size(); ++i) {
-      RETURN_IF_ERROR(Annotate(load_one(entries[i], sources),
-                               absl::StrCat(key, "[", i, "]")));
-    }
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(load("data.train", *spec.mutable_data()->mutable_train(),
-                       dataset.new_.sources));
-  RETURN_IF_ERROR(load("data.eval", *spec.mutable_data()->mutable_eval(),
-                       dataset.held_out_));
+  v1::DataSpec& data = *spec.mutable_data();
+  const SourceOpener opener{data, tokenizer, vocabulary_size, notify,
+                            dataset.held_out_};
+  RETURN_IF_ERROR(
+      opener.Open("data.train", *data.mutable_train(), dataset.new_));
+  RETURN_IF_ERROR(
+      opener.Open("data.eval", *data.mutable_eval(), dataset.held_out_));
+  dataset.first_replayed_held_out_ = std::ssize(dataset.held_out());
   if (spec.has_replay()) {
-    RETURN_IF_ERROR(load("replay.sources",
-                         *spec.mutable_replay()->mutable_sources(),
-                         dataset.replay_.sources));
+    RETURN_IF_ERROR(opener.Open("replay.sources",
+                                *spec.mutable_replay()->mutable_sources(),
+                                dataset.replay_));
+    RETURN_IF_ERROR(opener.Open("replay.eval",
+                                *spec.mutable_replay()->mutable_eval(),
+                                dataset.held_out_));
   }
+  std::set<std::string> names;
+  for (const auto& [key, source] : SourcesOf(spec))
+    names.insert(source->name());
+  RETURN_IF_ERROR(opener.Reopen(inherited, std::move(names), dataset.replay_));
+  const v1::ReplaySpec& replay = spec.replay();
+  if (!replay.from().empty() && dataset.replay_.sources.empty())
+    return Failure("replay.from: there is nothing to replay");
 
-  for (List* list : {&dataset.new_, &dataset.replay_}) {
-    list->pool.SetWeights(0, Weights(list->sources));
-  }
-  dataset.new_.shuffle = spec.data().shuffle();
-  dataset.new_.seed = spec.trainer().seed();
-  dataset.replay_.shuffle = spec.replay().reshuffle();
-  dataset.replay_.seed = spec.replay().seed();
-  dataset.replay_share_ = std::min<int64_t>(
-      std::llround(spec.replay().fraction().number_value() * kBillion),
-      kBillion - 1);
+  dataset.max_seq_len_ = data.max_seq_len();
+  dataset.new_.weight_by = data.weight_by();
+  dataset.new_.order = {data.shuffle(),
+                        static_cast<uint64_t>(spec.trainer().seed())};
+  dataset.replay_.weight_by = replay.weight_by();
+  dataset.replay_.order = {replay.reshuffle(),
+                           static_cast<uint64_t>(replay.seed())};
+  for (List* list : {&dataset.new_, &dataset.replay_})
+    list->pool.SetWeights(0, list->Weights());
+  dataset.mix_ = Mix(replay.unit() == "tokens");
+  dataset.SetReplayShare(0, IsAuto(replay.fraction())
+                                ? std::clamp(kFirstShare, replay.min_fraction(),
+                                             replay.max_fraction())
+                                : replay.fraction().number_value());
   return dataset;
 }
 
+void Dataset::SetReplayShare(int64_t position, double share) {
+  mix_.SetShare(position, std::min<int64_t>(std::llround(share * Mix::kBillion),
+                                            Mix::kBillion - 1));
+}
+
 Sample Dataset::At(int64_t position) const {
-  const int64_t shares[] = {kBillion - replay_share_, replay_share_};
-  const Draw side = Blend(position, shares);
+  return Take(mix_.At(position, TokensOf()));
+}
+
+Sample Dataset::Take(Draw side) const {
   const List& list = side.branch == 0 ? new_ : replay_;
   const Draw draw = list.pool.At(side.count);
   const Source& source = list.sources[draw.branch];
-
-  const int64_t drawn = draw.count + source.spec().offset();
-  int64_t number = drawn % source.size();
-  if (list.shuffle) {
-    const int64_t pass = drawn / source.size();
-    number = Permute(
-        number, source.size(),
-        CombineKeys(CombineKeys(list.seed, source.content_hash()), pass));
-  }
   return {.source = &source,
-          .number = number,
+          .number = list.order.SampleOf(draw.count + source.spec().offset(),
+                                        source.size(), source.content_hash()),
           .replay = side.branch == 1,
           .draw = draw.count};
 }
@@ -114,8 +111,8 @@ Sample Dataset::At(int64_t position) const {
 int64_t Dataset::LengthOfEpochs(double epochs) const {
   int64_t epoch = 0;
   for (const Source& source : new_.sources) epoch += source.size();
-  const __int128 new_samples = std::max(1LL, std::llround(epochs * epoch));
-  return new_samples * kBillion / (kBillion - replay_share_);
+  return mix_.LengthHolding(std::max(1LL, std::llround(epochs * epoch)),
+                            TokensOf());
 }
 
 std::vector<const Source*> Dataset::TrainingSources() const {
@@ -136,14 +133,13 @@ std::vector<const ChatTemplate*> Dataset::Templates() const {
 
 std::vector<const Source*> Dataset::AllSources() const {
   std::vector<const Source*> sources = TrainingSources();
-  for (const Source& source : held_out_) sources.push_back(&source);
+  for (const Source& source : held_out()) sources.push_back(&source);
   return sources;
 }
 
 std::vector<int64_t> Dataset::CountSides(int64_t length) const {
-  std::vector<int64_t> sides;
-  CountBlend(length, {{kBillion - replay_share_, replay_share_}}, sides);
-  return sides;
+  const int64_t replayed = mix_.CountReplayed(length, TokensOf());
+  return {length - replayed, replayed};
 }
 
 std::vector<int64_t> Dataset::CountDraws(int64_t length) const {
@@ -163,6 +159,11 @@ void Dataset::Record(v1::StreamState& state) const {
       entry.set_first_draw(phase.first_draw);
       entry.mutable_weights()->Add(phase.weights.begin(), phase.weights.end());
     }
+  }
+  for (const Mix::Phase& phase : mix_.phases()) {
+    v1::StreamState::Share& share = *state.add_replay_shares();
+    share.set_position(phase.position);
+    share.set_billionths(phase.billionths);
   }
   const std::vector<int64_t> draws = CountDraws(state.position());
   std::map<const Source*, v1::StreamState::Source*> entries;
@@ -191,6 +192,36 @@ void Dataset::Record(v1::StreamState& state) const {
   }
 }
 
+History Dataset::Seen(const v1::StreamState& state,
+                      const History& known) const {
+  std::set<std::string> old;
+  for (const v1::SeenSource& seen : known) old.insert(seen.SerializeAsString());
+  History history;
+  auto entry = state.sources().begin();
+  for (const List* list : {&new_, &replay_}) {
+    for (size_t i = 0; i < list->sources.size(); ++i, ++entry) {
+      if (entry->drawn() == entry->untrained_draws_size() ||
+          old.contains(list->recipes[i].SerializeAsString()))
+        continue;
+      const int64_t offset = list->sources[i].spec().offset();
+      Selection& selection =
+          *(*history.Add() = list->recipes[i]).add_selections();
+      selection.set_max_seq_len(max_seq_len_);
+      selection.set_shuffle(list->order.shuffle);
+      selection.set_seed(list->order.seed);
+      selection.set_first(offset);
+      selection.set_count(entry->drawn());
+      for (const int64_t draw : entry->untrained_draws())
+        selection.add_untrained(offset + draw);
+      DropRepeats(entry->samples(), selection);
+    }
+  }
+  for (const v1::SeenSource& recipe : held_out_.recipes) {
+    if (!old.contains(recipe.SerializeAsString())) *history.Add() = recipe;
+  }
+  return history;
+}
+
 absl::StatusOr<bool> Dataset::Resume(const v1::StreamState& state) {
   const std::vector<const Source*> sources = AllSources();
   for (int i = 0; i < std::ssize(sources); ++i) {
@@ -202,18 +233,23 @@ absl::StatusOr<bool> Dataset::Resume(const v1::StreamState& state) {
                      "it back, or choose another --output-dir");
     }
   }
-  const std::vector<int64_t> sides = CountSides(state.position());
-  const auto resume = [](const auto& phases, int64_t draws, List& list) {
-    list.pool = {};
+  const auto restore = [](const auto& phases, Pool& pool) {
+    pool = {};
     for (const v1::StreamState::Phase& phase : phases) {
-      list.pool.SetWeights(phase.first_draw(),
-                           {phase.weights().begin(), phase.weights().end()});
+      pool.SetWeights(phase.first_draw(),
+                      {phase.weights().begin(), phase.weights().end()});
     }
-    list.pool.SetWeights(draws, Weights(list.sources));
-    return std::ssize(list.pool.phases()) > phases.size();
   };
-  const bool changed = resume(state.train_phases(), sides[0], new_);
-  return resume(state.replay_phases(), sides[1], replay_) || changed;
+  restore(state.train_phases(), new_.pool);
+  restore(state.replay_phases(), replay_.pool);
+  for (const v1::StreamState::Share& share : state.replay_shares())
+    mix_.SetShare(share.position(), share.billionths());
+  const std::vector<int64_t> sides = CountSides(state.position());
+  new_.pool.SetWeights(sides[0], new_.Weights());
+  replay_.pool.SetWeights(sides[1], replay_.Weights());
+  mix_.Forget(state.position());
+  return std::ssize(new_.pool.phases()) > state.train_phases_size() ||
+         std::ssize(replay_.pool.phases()) > state.replay_phases_size();
 }
 
 absl::Status Dataset::CheckUnchanged() const {
@@ -223,12 +259,73 @@ absl::Status Dataset::CheckUnchanged() const {
   return absl::OkStatus();
 }
 
+std::vector<std::string> Dataset::DescribeOverlaps(
+    const History& seen_before) const {
+  const auto split = [](const v1::SeenSource& recipe) {
+    const bool windows = recipe.source().sample() == "window";
+    return std::tuple(recipe.source().eval_fraction(), windows,
+                      windows ? recipe.data().max_seq_len() : 0);
+  };
+  std::vector<std::string> lines;
+  for (const List* list : {&new_, &replay_}) {
+    for (size_t i = 0; i < list->sources.size(); ++i) {
+      const v1::SeenSource& recipe = list->recipes[i];
+      const v1::SourceSpec& spec = list->sources[i].spec();
+      for (size_t j = 0; j < held_out().size(); ++j) {
+        const v1::SeenSource& other = held_out_.recipes[j];
+        if (other.content_hash() != recipe.content_hash() ||
+            (other.source().eval_fraction() > 0 &&
+             split(other) == split(recipe)))
+          continue;
+        lines.push_back(absl::StrCat(
+            "Warning: ", spec.name(), " has samples of the held-out set ",
+            held_out()[j].spec().name(),
+            ", as they split the same data differently"));
+      }
+      for (const v1::SeenSource& seen : seen_before) {
+        if (list != &new_ || seen.content_hash() != recipe.content_hash() ||
+            seen.selections_size() != 1)
+          continue;
+        const Selection& old = seen.selections(0);
+        if (old.first() == spec.offset() &&
+            old.count() < list->sources[i].size() &&
+            old.shuffle() == new_.order.shuffle &&
+            static_cast<uint64_t>(old.seed()) == new_.order.seed &&
+            split(seen) == split(recipe)) {
+          lines.push_back(absl::StrCat(
+              "Notice: ", spec.name(), " starts with the samples that job ",
+              seen.job_id(), " had; to go on after those, set its offset to ",
+              old.first() + old.count()));
+        }
+      }
+    }
+  }
+  return lines;
+}
+
+std::vector<std::string> Dataset::DescribeWraps(int64_t samples) const {
+  const std::vector<int64_t> draws =
+      replay_.pool.CountDraws(CountSides(samples)[1]);
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < draws.size(); ++i) {
+    const Source& source = replay_.sources[i];
+    const int64_t wraps = (draws[i] - 1) / source.size();
+    if (wraps <= 0) continue;
+    lines.push_back(absl::StrFormat(
+        "Replayed %d samples of %s, which has %d: it wrapped %d time%s",
+        draws[i], source.spec().name(), source.size(), wraps,
+        wraps == 1 ? "" : "s"));
+  }
+  return lines;
+}
+
 std::vector<std::string> Dataset::Describe(int64_t samples) const {
   const std::vector<int64_t> draws = CountDraws(samples);
   std::vector<std::string> lines;
-  for (const auto& [role, sources] : {std::pair("Train on ", &new_.sources),
-                                      std::pair("Replay ", &replay_.sources),
-                                      std::pair("Hold out ", &held_out_)}) {
+  for (const auto& [role, sources] :
+       {std::pair("Train on ", &new_.sources),
+        std::pair("Replay ", &replay_.sources),
+        std::pair("Hold out ", &held_out_.sources)}) {
     for (const Source& source : *sources) {
       std::string& line = lines.emplace_back(absl::StrCat(
           role, source.spec().name(), ": ", source.size(), " samples"));

@@ -8,8 +8,10 @@
 #include "common/status.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "traind/v1/spec.pb.h"
+#include "worker/data/mix.h"
 #include "worker/data/pool.h"
-#include "worker/data/source.h"
+#include "worker/data/selection.h"
+#include "worker/data/source_list.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
@@ -29,15 +31,17 @@ struct Sample {
 
 // A job's data: the endless stream of new and replayed samples, and the
 // held-out sets. The stream is a function of the spec, the files, and where the
-// weights changed. Thread-safe.
+// weights and the replay share changed. Const methods are thread-safe.
 class Dataset {
  public:
   // `spec` is complete, with `data.max_seq_len` set; this fills in the sources'
-  // defaults. A token id from `vocabulary_size` up is an error.
+  // defaults. A token id from `vocabulary_size` up is an error. `inherited` is
+  // what `replay.from` stands for.
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocabulary_size,
-                                      const Notify& notify);
+                                      const Notify& notify,
+                                      const History& inherited = {});
 
   Sample At(int64_t position) const;
 
@@ -48,7 +52,18 @@ class Dataset {
   std::vector<const Source*> TrainingSources() const;
   // Of those that hold conversations.
   std::vector<const ChatTemplate*> Templates() const;
-  const std::vector<Source>& held_out() const { return held_out_; }
+  const std::vector<Source>& held_out() const { return held_out_.sources; }
+  // Of one of those: whether it belongs to a replayed source.
+  bool IsReplayed(const Source& held_out) const {
+    return &held_out - held_out_.sources.data() >= first_replayed_held_out_;
+  }
+
+  // The latest.
+  double replay_share() const {
+    return 1.0 * mix_.phases().back().billionths / Mix::kBillion;
+  }
+  // No position from `position` on may have been used yet.
+  void SetReplayShare(int64_t position, double share);
 
   // The samples that the stream's first `length` positions draw from each of
   // the training sources.
@@ -56,6 +71,9 @@ class Dataset {
 
   // Adds the phases and the sources to a state that has its positions.
   void Record(v1::StreamState& state) const;
+  // What a job at that state has trained on and held out, apart from what is
+  // `known`. Its own sources have no `job_id`.
+  History Seen(const v1::StreamState& state, const History& known) const;
   // Goes on from the state, with the spec's weights from there on. Fails if a
   // source's contents are not those recorded. Returns whether weights changed.
   absl::StatusOr<bool> Resume(const v1::StreamState& state);
@@ -65,16 +83,28 @@ class Dataset {
   // For people, a line a source: its samples, the passes that a stream of
   // `samples` makes over it (unless that is 0), and what was cut or skipped.
   std::vector<std::string> Describe(int64_t samples) const;
+  // Where training would meet held-out samples, or repeat an earlier job's.
+  std::vector<std::string> DescribeOverlaps(const History& seen_before) const;
+  // A line for each replayed source that such a stream has to start over.
+  std::vector<std::string> DescribeWraps(int64_t samples) const;
 
  private:
   // The sources of one list of the spec.
-  struct List {
-    std::vector<Source> sources;
+  struct List : SourceList {
+    std::vector<int64_t> Weights() const;
+
+    std::string weight_by;
     Pool pool;
-    bool shuffle = false;
-    uint64_t seed = 0;
+    Order order;
   };
 
+  Sample Take(Draw side) const;
+  auto TokensOf() const {
+    return [this](Draw side) {
+      const Sample sample = Take(side);
+      return sample.source->TrainedTokens(sample.number);
+    };
+  }
   // The new and the replayed samples among the first `length`.
   std::vector<int64_t> CountSides(int64_t length) const;
   // The training sources, and then the held-out ones.
@@ -82,9 +112,10 @@ class Dataset {
 
   List new_;
   List replay_;
-  // In billionths.
-  int64_t replay_share_ = 0;
-  std::vector<Source> held_out_;
+  Mix mix_;
+  SourceList held_out_;
+  int64_t first_replayed_held_out_ = 0;
+  int max_seq_len_ = 0;
 };
 
 }  // namespace traind

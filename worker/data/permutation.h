@@ -2,8 +2,10 @@
 #ifndef WORKER_DATA_PERMUTATION_H_
 #define WORKER_DATA_PERMUTATION_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <span>
 
 namespace traind {
 
@@ -32,6 +34,12 @@ inline int64_t Permute(int64_t index, int64_t size, uint64_t key) {
     index = left << half | right;
   } while (index >= size);
   return index;
+}
+
+// The `n`th number that is not left out. For each one that is, `gaps` has how
+// many kept ones precede it.
+inline int64_t SkipGaps(int64_t n, std::span<const int64_t> gaps) {
+  return n + (std::ranges::upper_bound(gaps, n) - gaps.begin());
 }
 
 }  // namespace traind

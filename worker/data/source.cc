@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "worker/data/permutation.h"
+
 namespace traind {
 
 absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
@@ -122,22 +124,97 @@ Source::Cuts Source::CountCuts() const {
   return cuts;
 }
 
+Source Source::View(int64_t size, std::function<Part(int64_t)> part_of) const {
+  Source view = *this;
+  view.whole_ = std::make_shared<const Source>(*this);
+  view.part_of_ = std::move(part_of);
+  view.size_ = size;
+  view.gaps_ = {};
+  view.cuts_ = {};
+  view.skips_ = {};
+  view.warnings_.clear();
+  return view;
+}
+
+Source Source::Subset(int64_t size,
+                      std::function<int64_t(int64_t)> choose) const {
+  return View(size, [choose = std::move(choose), most = row_length_](
+                        int64_t i) { return Part{choose(i), 0, most}; });
+}
+
+Source Source::Refit(int row_length) const {
+  if (row_length >= row_length_) return *this;
+  const int64_t pieces =
+      windows_ ? (row_length_ + row_length - 1) / row_length : 1;
+  const int64_t piece =
+      windows_ ? (row_length_ + pieces - 1) / pieces : row_length;
+  Source all = View(size_ * pieces, [=](int64_t i) {
+    return Part{i / pieces, i % pieces * piece, piece};
+  });
+  all.row_length_ = row_length;
+  all.all_samples_ *= pieces;
+  std::vector<int64_t> gaps;
+  for (int64_t i = 0; i < all.size(); ++i) {
+    if (all.TrainedTokens(i) == 0) gaps.push_back(i - std::ssize(gaps));
+  }
+  const int64_t left_out = std::ssize(gaps);
+  Source kept = all.Subset(
+      all.size() - left_out,
+      [gaps = std::move(gaps)](int64_t i) { return SkipGaps(i, gaps); });
+  if (!windows_) {
+    kept.cuts_ = kept.CountCuts();
+    kept.skips_.untrained = left_out;
+  }
+  return kept;
+}
+
+int64_t Source::TokensCut(int64_t sample) const {
+  return windows_ ? 0 : Locate(IndexInFile(sample)).size - Length(sample);
+}
+
 int64_t Source::IndexInFile(int64_t sample) const {
+  if (whole_) return whole_->IndexInFile(part_of_(sample).sample);
   // Sample j is held out if floor(j * held / kept) rises after it.
   const __int128 kept = all_samples_ - std::ssize(gaps_);
   if (held_ > 0) {
     sample = is_held_out_ ? ((sample + 1) * kept - 1) / held_
                           : sample * kept / (kept - held_);
   }
-  return sample + (std::ranges::upper_bound(gaps_, sample) - gaps_.begin());
+  return SkipGaps(sample, gaps_);
 }
 
-int Source::Length(int64_t sample) const {
-  return std::min<int64_t>(Locate(IndexInFile(sample)).size, row_length_);
+Source::Range Source::RangeOf(int64_t sample) const {
+  if (!whole_) {
+    const Range range = Locate(IndexInFile(sample));
+    return {range.begin, std::min<int64_t>(range.size, row_length_)};
+  }
+  const Part part = part_of_(sample);
+  const Range range = whole_->RangeOf(part.sample);
+  return {range.begin + part.begin,
+          std::clamp<int64_t>(range.size - part.begin, 0, part.size)};
+}
+
+int Source::Length(int64_t sample) const { return RangeOf(sample).size; }
+
+int64_t Source::TrainedTokens(int64_t sample) const {
+  const Range range = RangeOf(sample);
+  if (range.size == 0) return 0;
+  if (shard_.footer().irregular_documents > 0)
+    return ReadRange(range).TrainedTokens();
+  const auto document_of = [&](int64_t token) {
+    return std::ranges::upper_bound(shard_.documents(), token, {},
+                                    &ShardDocument::end);
+  };
+  // The first token of each segment has no label.
+  const int64_t borders =
+      split_at_documents_
+          ? document_of(range.begin + range.size - 1) - document_of(range.begin)
+          : 0;
+  return range.size - 1 - borders;
 }
 
 Example Source::Read(int64_t sample) const {
-  return ReadAt(IndexInFile(sample));
+  return ReadRange(RangeOf(sample));
 }
 
 Source::Range Source::Locate(int64_t index) const {
@@ -150,9 +227,8 @@ Source::Range Source::Locate(int64_t index) const {
   return {begin, shard_.documents()[index].end - begin};
 }
 
-Example Source::ReadAt(int64_t index) const {
-  const Range range = Locate(index);
-  const int64_t size = std::min<int64_t>(range.size, row_length_);
+Example Source::ReadRange(Range range) const {
+  const int64_t size = range.size;
   Example example{.segment_starts = {0}};
   example.tokens.reserve(size);
   example.labels.reserve(size);
@@ -176,7 +252,7 @@ Example Source::ReadAt(int64_t index) const {
 }
 
 bool Source::TrainsAnything(int64_t index) const {
-  if (windows_) return ReadAt(index).TrainedTokens() > 0;
+  if (windows_) return ReadRange(Locate(index)).TrainedTokens() > 0;
   return shard_.documents()[index].first_trained <
          std::min<int64_t>(Locate(index).size, row_length_);
 }

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +28,12 @@ class Source {
   // Moves evenly spaced samples, at least one, into a source of their own.
   absl::StatusOr<Source> HoldOut(double fraction);
 
+  // Its sample i is this one's sample `choose(i)`.
+  Source Subset(int64_t size, std::function<int64_t(int64_t)> choose) const;
+  // Windows are split to fit shorter rows, and documents are cut. It may be
+  // empty.
+  Source Refit(int row_length) const;
+
   const v1::SourceSpec& spec() const { return spec_; }
   uint64_t content_hash() const { return shard_.footer().content_hash; }
 
@@ -42,8 +50,13 @@ class Source {
   const std::vector<std::string>& warnings() const { return warnings_; }
   bool windows() const { return windows_; }
   // What the sample loses by being cut to the row's length.
-  int64_t TokensCut(int64_t sample) const {
-    return std::max<int64_t>(0, Locate(IndexInFile(sample)).size - row_length_);
+  int64_t TokensCut(int64_t sample) const;
+  // Those of its files, in proportion to the samples that it has of them.
+  double tokens() const {
+    return 1.0 * shard_.footer().tokens * size_ / all_samples_;
+  }
+  double documents() const {
+    return 1.0 * shard_.footer().documents * size_ / all_samples_;
   }
   int64_t truncated() const { return cuts_.samples; }
   int64_t cut_tokens() const { return cuts_.tokens; }
@@ -57,12 +70,18 @@ class Source {
   // The sample's number among all of the file's documents or windows.
   int64_t IndexInFile(int64_t sample) const;
   int Length(int64_t sample) const;
+  int64_t TrainedTokens(int64_t sample) const;
   Example Read(int64_t sample) const;
 
  private:
   // Of the shard's tokens, before any cut.
   struct Range {
     int64_t begin, size;
+  };
+
+  // Up to `size` tokens of a sample.
+  struct Part {
+    int64_t sample, begin, size;
   };
 
   struct Cuts {
@@ -79,7 +98,10 @@ class Source {
   };
 
   Range Locate(int64_t index) const;
-  Example ReadAt(int64_t index) const;
+  // Cut to the row's length.
+  Range RangeOf(int64_t sample) const;
+  Example ReadRange(Range range) const;
+  Source View(int64_t size, std::function<Part(int64_t)> part_of) const;
   bool TrainsAnything(int64_t index) const;
   Cuts CountCuts() const;
   absl::Status Select(const std::string& overlong,
@@ -102,6 +124,9 @@ class Source {
   int64_t size_ = 0;
   Cuts cuts_;
   Skips skips_;
+  // Set if its samples are parts of another source's.
+  std::shared_ptr<const Source> whole_;
+  std::function<Part(int64_t)> part_of_;
 };
 
 }  // namespace traind

@@ -89,18 +89,21 @@ cc_library(
     name = "trainer",
     srcs = [
         "evaluate.cc",
+        "evaluate.h",
+        "finish.cc",
+        "run.h",
+        "start.cc",
         "stepper.cc",
         "stepper.h",
+        "steps.cc",
         "trainer.cc",
     ],
-    hdrs = [
-        "evaluate.h",
-        "trainer.h",
-    ],
+    hdrs = ["trainer.h"],
     deps = [
         ":batch_loader",
         ":job_inputs",
         ":metrics_file",
+        ":monitor",
         ":reporter",
         ":stop_order",
         "//common:proto_json",
@@ -140,4 +143,20 @@ traind_test(
         "//common:test_util",
         "//common/spec",
     ],
+)
+
+cc_library(
+    name = "monitor",
+    srcs = ["monitor.cc"],
+    hdrs = ["monitor.h"],
+    deps = [
+        "//common/spec",
+        "//proto:checkpoint",
+    ],
+)
+
+traind_test(
+    name = "monitor_test",
+    srcs = ["monitor_test.cc"],
+    deps = [":monitor"],
 )

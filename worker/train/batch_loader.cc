@@ -44,6 +44,7 @@ StepBatch BatchLoader::Load(PlannerState state) const {
       batch.micro_batches.back().Append(
           example, CombineKeys(spec.trainer().seed(), item.position));
       const int64_t trained = example.TrainedTokens();
+      batch.replayed.insert(batch.replayed.end(), trained, sample.replay);
       ++batch.samples;
       batch.tokens += item.length;
       batch.trained_tokens += trained;

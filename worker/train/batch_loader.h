@@ -14,6 +14,8 @@ namespace traind {
 // One rank's share of a step.
 struct StepBatch {
   std::vector<TokenBatch> micro_batches;
+  // For each of their targets, in order.
+  std::vector<bool> replayed;
   int64_t rows = 0;
   int64_t samples = 0;
   int64_t replay_samples = 0;

@@ -73,7 +73,7 @@ absl::StatusOr<v1::RegisterResponse> CoordinatorLink::Register(
   while (true) {
     grpc::ClientContext context;
     Authorize(context, token_);
-    const absl::Status status =
+    absl::Status status =
         FromGrpc(stub_->service.Register(&context, request, &response));
     if (status.ok()) break;
     if (!IsUnreachable(status)) return status;
@@ -93,9 +93,13 @@ void CoordinatorLink::Report(v1::JobEvent event) {
     event.set_log(Clip(event.log()));
     std::cerr << event.log() + "\n";
   }
-  const std::lock_guard lock(mutex_);
+  const bool must_arrive = event.has_resumed();
+  std::unique_lock lock(mutex_);
   queue_.push_back(std::move(event));
-  queued_.notify_one();
+  queue_changed_.notify_all();
+  // Were it lost, the coordinator would keep the steps that are about to be
+  // redone.
+  if (must_arrive) queue_changed_.wait(lock, [&] { return queue_.empty(); });
 }
 
 absl::Status CoordinatorLink::Finish(
@@ -127,11 +131,12 @@ void CoordinatorLink::BeatUntilStopped(const std::stop_token& stop) {
     WatchForOrphaning(Send({}));
     EnforceLogLimit();
     std::unique_lock lock(mutex_);
-    queued_.wait_for(lock, stop, absl::ToChronoMilliseconds(kLeastInterval),
-                     [] { return false; });
-    queued_.wait_for(lock, stop,
-                     absl::ToChronoMilliseconds(interval_ - kLeastInterval),
-                     [&] { return !queue_.empty(); });
+    queue_changed_.wait_for(lock, stop,
+                            absl::ToChronoMilliseconds(kLeastInterval),
+                            [] { return false; });
+    queue_changed_.wait_for(
+        lock, stop, absl::ToChronoMilliseconds(interval_ - kLeastInterval),
+        [&] { return !queue_.empty(); });
   }
 }
 
@@ -154,6 +159,7 @@ absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
 
   lock.lock();
   queue_.erase(queue_.begin(), queue_.begin() + count);
+  queue_changed_.notify_all();
   acknowledged_ += count;
   last_contact_ = Clock::now();
   return absl::OkStatus();

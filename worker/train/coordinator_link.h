@@ -32,6 +32,7 @@ class CoordinatorLink : public Reporter {
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& store_address);
 
+  // For a `resumed` event, it waits until the coordinator has it.
   void Report(v1::JobEvent event) override;
 
   // Sends what is queued, and the rank's outcome: a summary, none if it was
@@ -55,7 +56,7 @@ class CoordinatorLink : public Reporter {
   const int rank_;
 
   std::mutex mutex_;
-  std::condition_variable_any queued_;
+  std::condition_variable_any queue_changed_;
   std::deque<v1::JobEvent> queue_;
   int64_t acknowledged_ = 0;
   // Until the rank has its spec.

@@ -2,19 +2,23 @@
 #define WORKER_TRAIN_EVALUATE_H_
 
 #include <cstdint>
-
+#include <optional>
 #include "common/status.h"
-#include "worker/data/source.h"
+#include "worker/data/dataset.h"
 #include "worker/dist/process_group.h"
 #include "worker/model/decoder.h"
+#include "worker/train/monitor.h"
 
 namespace traind {
 
-// The mean loss over the trained tokens of the source's first samples, up to
-// the one that reaches `max_tokens`. All ranks call it, and share the work.
-absl::StatusOr<double> Evaluate(const Decoder& model, const Source& source,
-                                int64_t max_tokens, int64_t tokens_per_batch,
-                                ProcessGroup& group);
+// For each held-out set, the mean loss over the trained tokens of its first
+// samples, up to the one that reaches `max_tokens`. All ranks call it, and
+// share the work. None if a rank was told to stop meanwhile.
+absl::StatusOr<std::optional<Scores>> Evaluate(const Decoder& model,
+                                               const Dataset& dataset,
+                                               int64_t max_tokens,
+                                               int64_t tokens_per_batch,
+                                               ProcessGroup& group);
 
 }  // namespace traind
 

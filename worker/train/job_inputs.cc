@@ -5,22 +5,58 @@
 #include <utility>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/strip.h"
 #include "common/manifest.h"
+#include "common/spec/spec.h"
+#include "common/text.h"
 #include "worker/dist/pulse.h"
 
 namespace traind {
+namespace {
 
-absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
-    v1::JobSpec spec, const Notify& notify, const v1::Manifest* checkpoint) {
+absl::Status CheckStateFits(const v1::TrainerSpec& trainer,
+                            const Ancestor& parent) {
+  constexpr char kKey[] = "trainer.keep_optimizer_state: ";
+  if (parent.checkpoint.empty()) {
+    return Failure(kKey,
+                   "model.from has no checkpoint of its model; name the job as "
+                   "job:ID, or download it with --checkpoints");
+  }
+  const auto state_of = [](const v1::TrainerSpec& spec) {
+    return absl::StrCat(absl::StripPrefix(spec.optimizer().type(), "paged_"),
+                        " in ", spec.precision());
+  };
+  const std::string earlier = state_of(parent.manifest.spec().trainer());
+  if (earlier == state_of(trainer)) return absl::OkStatus();
+  return BadSpec(kKey, "the earlier job had ", earlier, ", and this one has ",
+                 state_of(trainer));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Load(
+    v1::JobSpec spec, const Notify& notify, const v1::Manifest* checkpoint,
+    const v1::PathRules* rules) {
   if (checkpoint != nullptr) {
     RETURN_IF_ERROR(CheckResumable(spec, *checkpoint));
     spec.mutable_trainer()->set_micro_batch_size(
         checkpoint->spec().trainer().micro_batch_size());
   }
   std::unique_ptr<JobInputs> inputs(new JobInputs);
+  RETURN_IF_ERROR(inputs->FindAncestors(spec, checkpoint, rules));
+  v1::ModelSpec model = spec.model();
+  if (!inputs->parent_.model.empty())
+    model.set_from(inputs->parent_.model.string());
+  if (model.tokenizer().starts_with('/') && IsFolder(model.tokenizer())) {
+    ASSIGN_OR_RETURN(
+        const Ancestor owner,
+        Annotate(FindAncestor(model.tokenizer(), /*pre_anneal=*/false),
+                 "model.tokenizer"));
+    model.set_tokenizer(owner.model.string());
+  }
   ASSIGN_OR_RETURN(
       inputs->model_,
-      OpenModel(spec.model(), notify, spec.trainer().precision() == "bf16"));
+      OpenModel(model, notify, spec.trainer().precision() == "bf16"));
   if (checkpoint != nullptr &&
       checkpoint->model_crc32c() != inputs->model_.checksum) {
     return Failure(
@@ -41,9 +77,10 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
                    ", and the model takes at most ",
                    architecture.max_positions);
   }
-  ASSIGN_OR_RETURN(inputs->dataset_,
-                   Dataset::Load(spec, inputs->model_.tokenizer,
-                                 architecture.vocabulary, notify));
+  ASSIGN_OR_RETURN(
+      inputs->dataset_,
+      Dataset::Load(spec, inputs->model_.tokenizer, architecture.vocabulary,
+                    notify, inputs->inherited_));
   if (checkpoint != nullptr) {
     ASSIGN_OR_RETURN(inputs->weights_changed_,
                      inputs->dataset_.Resume(checkpoint->stream()));
@@ -55,7 +92,67 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> JobInputs::Load(
         ExportChatTemplate(templates[0]->jinja, stops, inputs->model_));
   }
   inputs->spec_ = std::move(spec);
+  RETURN_IF_ERROR(inputs->CheckHeldOut());
   return inputs;
+}
+
+absl::Status JobInputs::FindAncestors(const v1::JobSpec& spec,
+                                      const v1::Manifest* checkpoint,
+                                      const v1::PathRules* rules) {
+  const std::string& model = spec.model().from();
+  if (model.starts_with('/')) {
+    ASSIGN_OR_RETURN(parent_,
+                     Annotate(FindAncestor(model, FromPreAnneal(spec.model())),
+                              "model.from"));
+  }
+  const std::string& from = spec.replay().from();
+  if (checkpoint != nullptr) {
+    // Those jobs may have trained on since.
+    seen_before_ = checkpoint->seen_before();
+    inherited_ = checkpoint->inherited();
+  } else {
+    if (spec.trainer().keep_optimizer_state())
+      RETURN_IF_ERROR(CheckStateFits(spec.trainer(), parent_));
+    seen_before_ = parent_.Seen();
+    if (from.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(
+        const Ancestor replayed,
+        Annotate(FindAncestor(from, /*pre_anneal=*/false), "replay.from"));
+    // The model may be from before that job's end.
+    const bool same_job =
+        FromPreAnneal(spec.model()) &&
+        FindAncestor(model, /*pre_anneal=*/false)
+                .value_or(Ancestor())
+                .manifest.job_id() == replayed.manifest.job_id();
+    inherited_ = same_job ? seen_before_ : replayed.Seen();
+    if (inherited_.empty())
+      return Failure("replay.from: ", from,
+                     " has no record of what a job trained on");
+  }
+  return Annotate(CheckHistory(inherited_, rules), "replay.from");
+}
+
+absl::Status JobInputs::CheckHeldOut() const {
+  const std::vector<Source>& sets = dataset_.held_out();
+  if (IsAuto(spec_.replay().fraction()) &&
+      (sets.empty() || !dataset_.IsReplayed(sets.back()))) {
+    return BadSpec(
+        "replay.fraction: `auto` needs a held-out set of the older data; give "
+        "a replayed source an eval_fraction, or list one under replay.eval");
+  }
+  const v1::EvalSpec& eval = spec_.eval();
+  if (sets.empty() && (eval.has_early_stopping() || eval.keep_best())) {
+    return BadSpec(
+        "eval: early_stopping and keep_best need data.eval, or a source with "
+        "an eval_fraction");
+  }
+  std::vector<std::string> names(sets.size());
+  std::ranges::transform(sets, names.begin(),
+                         [](const Source& set) { return set.spec().name(); });
+  if (eval.monitor().empty() || std::ranges::count(names, eval.monitor()) > 0)
+    return absl::OkStatus();
+  return BadSpec("eval.monitor: there is no held-out set '", eval.monitor(),
+                 "'; ", SuggestFrom(eval.monitor(), names));
 }
 
 uint32_t JobInputs::Checksum() const {
@@ -88,7 +185,7 @@ Lengths JobInputs::WholeJob() const {
 }
 
 bool JobInputs::ratio_is_auto() const {
-  return spec_.data().packing_ratio().string_value() == "auto";
+  return IsAuto(spec_.data().packing_ratio());
 }
 
 Profile JobInputs::ProfileRank(int rank) const {
@@ -125,9 +222,10 @@ int64_t JobInputs::CountSteps(const PlanOptions& packing,
   return done.steps + DryRun(Planner(WholeJob(), packing, state), tokens).steps;
 }
 
-v1::StreamState JobInputs::RecordStream(
-    const PlannerState& state, const std::vector<int64_t>& skipped) const {
+void JobInputs::RecordStream(const PlannerState& state,
+                             v1::Manifest& manifest) const {
   v1::StreamState stream;
+  *stream.mutable_skipped() = manifest.stream().skipped();
   stream.set_position(state.position);
   for (const Row& row : state.waiting) {
     v1::StreamState::Row& entry = *stream.add_waiting();
@@ -136,10 +234,14 @@ v1::StreamState JobInputs::RecordStream(
   for (const Item& item : state.loose) {
     stream.mutable_loose()->add_positions(item.position);
   }
-  stream.mutable_skipped()->mutable_positions()->Add(skipped.begin(),
-                                                     skipped.end());
   dataset_.Record(stream);
-  return stream;
+  *manifest.mutable_seen_before() = seen_before_;
+  *manifest.mutable_inherited() = inherited_;
+  *manifest.mutable_seen() = dataset_.Seen(stream, seen_before_);
+  for (v1::SeenSource& seen : *manifest.mutable_seen()) {
+    if (seen.job_id().empty()) seen.set_job_id(manifest.job_id());
+  }
+  *manifest.mutable_stream() = std::move(stream);
 }
 
 PlannerState JobInputs::RestorePlanner(const v1::StreamState& stream) const {

@@ -20,15 +20,24 @@ namespace traind {
 class JobInputs {
  public:
   // `spec` is complete, and its resources are settled. With a `checkpoint`, it
-  // fails unless the job can go on from that.
-  static absl::StatusOr<std::unique_ptr<const JobInputs>> Load(
+  // fails unless the job can go on from that. `rules` are for the data of
+  // `replay.from`.
+  static absl::StatusOr<std::unique_ptr<JobInputs>> Load(
       v1::JobSpec spec, const Notify& notify,
-      const v1::Manifest* checkpoint = nullptr);
+      const v1::Manifest* checkpoint = nullptr,
+      const v1::PathRules* rules = nullptr);
 
   // With the defaults that depend on the model and the data filled in.
   const v1::JobSpec& spec() const { return spec_; }
   const ModelSource& model() const { return model_; }
   const Dataset& dataset() const { return dataset_; }
+
+  // Nothing may be reading the stream meanwhile.
+  void SetReplayShare(int64_t position, double share) {
+    dataset_.SetReplayShare(position, share);
+  }
+  // Of `model.from`.
+  const Ancestor& parent() const { return parent_; }
 
   // Since the checkpoint.
   bool weights_changed() const { return weights_changed_; }
@@ -56,9 +65,9 @@ class JobInputs {
   int64_t CountSteps(const PlanOptions& packing, const PlannerState& state = {},
                      PlanTotals done = {}) const;
 
-  // `skipped` are the positions of the skipped steps.
-  v1::StreamState RecordStream(const PlannerState& state,
-                               const std::vector<int64_t>& skipped) const;
+  // Sets the manifest's stream and what the model has seen. The stream's
+  // skipped positions stay as they are.
+  void RecordStream(const PlannerState& state, v1::Manifest& manifest) const;
   PlannerState RestorePlanner(const v1::StreamState& stream) const;
 
   // The unfilled share of `rows` rows that hold `tokens`.
@@ -66,10 +75,17 @@ class JobInputs {
 
  private:
   JobInputs() = default;
+  absl::Status FindAncestors(const v1::JobSpec& spec,
+                             const v1::Manifest* checkpoint,
+                             const v1::PathRules* rules);
+  absl::Status CheckHeldOut() const;
   Lengths StreamOf(int64_t count) const;
 
   v1::JobSpec spec_;
   ModelSource model_;
+  Ancestor parent_;
+  History seen_before_;
+  History inherited_;
   Dataset dataset_;
   bool weights_changed_ = false;
 };

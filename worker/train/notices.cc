@@ -1,6 +1,7 @@
 #include "worker/train/notices.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
@@ -16,7 +17,7 @@ double ReplayedShare(const JobInputs& inputs) {
   double replayed = 0;
   for (int64_t position = 0; position < samples; ++position) {
     const Sample sample = inputs.dataset().At(position);
-    const int64_t tokens = sample.Read().TrainedTokens();
+    const int64_t tokens = sample.source->TrainedTokens(sample.number);
     all += tokens;
     if (sample.replay) replayed += tokens;
   }
@@ -54,6 +55,16 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
                                  " of the examples of ", source->spec().name(),
                                  " are cut to data.max_seq_len"));
   }
+  std::ranges::move(dataset.DescribeOverlaps(inputs.parent().Seen()),
+                    std::back_inserter(lines));
+  const v1::EvalSpec& eval = spec.eval();
+  if ((eval.keep_best() || eval.has_early_stopping()) &&
+      eval.monitor().empty() &&
+      dataset.IsReplayed(dataset.held_out().front())) {
+    lines.emplace_back(
+        "Warning: the new data has no held-out set, so early stopping and "
+        "keep_best go by the older data's loss");
+  }
   const std::vector<const ChatTemplate*> templates = dataset.Templates();
   if (std::ranges::any_of(templates, [&](const ChatTemplate* other) {
         return other->jinja != templates[0]->jinja;
@@ -78,20 +89,44 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
   idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
            dataset.held_out().empty(),
        "eval.max_tokens", "nothing is held out");
+  idle(spec.eval().has_every_steps() && dataset.held_out().empty(),
+       "eval.every_steps", "nothing is held out");
+  idle(spec.data().weight_by() != "samples" && spec.data().train_size() == 1 &&
+           !spec.has_replay(),
+       "data.weight_by", "there is one source");
+  const double rate_left = inputs.parent()
+                               .manifest.spec()
+                               .trainer()
+                               .schedule()
+                               .constant_learning_rate();
+  const v1::ScheduleSpec& schedule = spec.trainer().schedule();
+  if (FromPreAnneal(spec.model()) && IsInfinite(schedule) &&
+      schedule.constant_learning_rate() != rate_left) {
+    lines.push_back(absl::StrCat("Warning: the constant learning rate is ",
+                                 schedule.constant_learning_rate(),
+                                 ", and the earlier job's was ", rate_left));
+  }
   if (!spec.has_replay()) return lines;
 
   const v1::ReplaySpec& replay = spec.replay();
   const double fraction = replay.fraction().number_value();
   idle(replay.seed() != kDefaultReplaySeed && !replay.reshuffle(),
        "replay.seed", "replay.reshuffle is false");
-  if (fraction == 0 && !replay.sources().empty()) {
+  const size_t replayed =
+      dataset.TrainingSources().size() - spec.data().train_size();
+  idle(replay.weight_by() != "samples" && replayed == 1 &&
+           spec.data().train_size() == 1,
+       "replay.weight_by", "there is one source");
+  if (IsAuto(replay.fraction())) return lines;
+  if (fraction == 0 && replayed > 0) {
     lines.emplace_back("Notice: replay.fraction is 0, so nothing is replayed");
   }
+  if (replay.unit() == "tokens") return lines;
   if (const double share = ReplayedShare(inputs); share > 2 * fraction) {
     lines.push_back(absl::StrCat(
         "Warning: replay.fraction counts samples, and the replayed ones are "
         "long: they make up about ",
-        FormatShare(share), " of the trained tokens"));
+        FormatShare(share), " of the trained tokens; see replay.unit"));
   }
   return lines;
 }

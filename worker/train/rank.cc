@@ -81,8 +81,11 @@ RankOutcome Work(int rank, CoordinatorLink& link,
       absl::StrCat("Rank ", rank, " of ", ranks, ": ", device->Describe(), ", ",
                    backend == ProcessGroup::Backend::kNccl ? "NCCL" : "Gloo"));
 
-  ASSIGN_OR_RETURN(const auto inputs,
-                   JobInputs::Load(assignment.spec(), notify, saved));
+  ASSIGN_OR_RETURN(
+      const auto inputs,
+      JobInputs::Load(
+          assignment.spec(), notify, saved,
+          assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
   return Train({.assignment = assignment,
                 .inputs = *inputs,
                 .checkpoint = checkpoint ? &*checkpoint : nullptr,

@@ -1,9 +1,8 @@
 #include "worker/train/stepper.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <vector>
 
 #include "worker/dist/pulse.h"
@@ -13,35 +12,50 @@ namespace {
 
 using Reduction = ProcessGroup::Reduction;
 
+// Summed over the rank's own targets.
+struct Losses {
+  double all = 0;
+  double replayed = 0;
+};
+
 // Leaves the gradient of the summed loss of all ranks in the rank's shard.
-// Returns the rank's own summed loss.
-absl::StatusOr<double> ComputeGradients(const Stepper& stepper,
+absl::StatusOr<Losses> ComputeGradients(const Stepper& stepper,
                                         const StepBatch& batch) {
   const std::vector<at::Tensor> buckets =
       stepper.model.parameters().OfBuckets(&Bucket::gradients);
   for (const at::Tensor& bucket : buckets) bucket.zero_();
-  const at::Tensor loss =
-      at::zeros({}, at::device(buckets[0].device()).dtype(at::kDouble));
+  // They stay on the device until all its work is queued.
+  std::vector<at::Tensor> target_losses;
   for (const TokenBatch& micro_batch : batch.micro_batches) {
-    loss.add_(stepper.model.Train(micro_batch).sum(at::kDouble));
+    target_losses.push_back(stepper.model.Train(micro_batch));
     NoteProgress();
   }
   RETURN_IF_ERROR(stepper.trainer.shard_optimizer()
                       ? stepper.group.ReduceToShards(buckets)
                       : stepper.group.AllReduce(buckets, Reduction::kSum));
-  return loss.item<double>();
+  Losses losses;
+  auto replayed = batch.replayed.begin();
+  for (const at::Tensor& part : target_losses) {
+    const at::Tensor host = part.to(at::kCPU, at::kFloat).contiguous();
+    for (const float loss :
+         std::span(host.const_data_ptr<float>(), host.numel())) {
+      losses.all += loss;
+      if (*replayed++) losses.replayed += loss;
+    }
+  }
+  return losses;
 }
 
 absl::StatusOr<StepResult> AddUp(ProcessGroup& group, const StepBatch& batch,
-                                 double loss, Orders orders) {
+                                 Losses losses, Orders orders) {
   ASSIGN_OR_RETURN(
       const std::vector<double> sums,
       group.AllReduce(
-          std::vector{1.0 * orders.stop, 1.0 * orders.save,
-                      1.0 * orders.writing, 1.0 * batch.rows,
-                      1.0 * batch.samples, 1.0 * batch.replay_samples,
-                      1.0 * batch.tokens, 1.0 * batch.trained_tokens,
-                      1.0 * batch.replay_trained_tokens, loss},
+          std::vector{
+              1.0 * orders.stop, 1.0 * orders.save, 1.0 * orders.writing,
+              1.0 * batch.rows, 1.0 * batch.samples, 1.0 * batch.replay_samples,
+              1.0 * batch.tokens, 1.0 * batch.trained_tokens,
+              1.0 * batch.replay_trained_tokens, losses.all, losses.replayed},
           Reduction::kSum));
   auto next = sums.begin();
   StepResult result;
@@ -55,7 +69,12 @@ absl::StatusOr<StepResult> AddUp(ProcessGroup& group, const StepBatch& batch,
   metrics.set_tokens(*next++);
   metrics.set_trained_tokens(*next++);
   metrics.set_replay_trained_tokens(*next++);
-  metrics.set_loss(*next / metrics.trained_tokens());
+  const Losses sum{next[0], next[1]};
+  const int64_t replayed = metrics.replay_trained_tokens();
+  const int64_t fresh = metrics.trained_tokens() - replayed;
+  metrics.set_loss(sum.all / metrics.trained_tokens());
+  if (fresh > 0) metrics.set_new_loss((sum.all - sum.replayed) / fresh);
+  if (replayed > 0) metrics.set_replay_loss(sum.replayed / replayed);
   return result;
 }
 
@@ -64,8 +83,8 @@ absl::StatusOr<StepResult> AddUp(ProcessGroup& group, const StepBatch& batch,
 absl::StatusOr<StepResult> Stepper::Step(
     const StepBatch& batch, double learning_rate,
     absl::FunctionRef<Orders()> poll) const {
-  ASSIGN_OR_RETURN(const double loss, ComputeGradients(*this, batch));
-  ASSIGN_OR_RETURN(StepResult result, AddUp(group, batch, loss, poll()));
+  ASSIGN_OR_RETURN(const Losses losses, ComputeGradients(*this, batch));
+  ASSIGN_OR_RETURN(StepResult result, AddUp(group, batch, losses, poll()));
   v1::StepMetrics& metrics = result.metrics;
 
   // The division by the trained tokens and the clipping are one factor, which

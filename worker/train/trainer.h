@@ -15,7 +15,7 @@ namespace traind {
 
 struct RankContext {
   const v1::RegisterResponse& assignment;
-  const JobInputs& inputs;
+  JobInputs& inputs;
   // Null if the job starts from the beginning.
   const Checkpoint* checkpoint;
   Device& device;

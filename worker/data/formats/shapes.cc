@@ -202,7 +202,7 @@ absl::StatusOr<Turn> TurnOf(dom::element value) {
       turn.trained || turn.role == Role::kUser || turn.role == Role::kTool;
   if (!content && turn.tool_calls.empty() &&
       (needs_content || !HasKey(message, "content"))) {
-    return Failure("a turn's content is null or missing; ",
+    return Failure("a turn has no content, or it is null; ",
                    Describe(KeysOf(message)));
   }
   if (turn.trained && turn.content.empty() && turn.tool_calls.empty()) {

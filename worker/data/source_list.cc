@@ -1,0 +1,146 @@
+#include "worker/data/source_list.h"
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include "absl/crc/crc32c.h"
+#include "worker/data/selection.h"
+#include "worker/data/shard_cache.h"
+
+namespace traind {
+namespace {
+
+struct Parts {
+  Source main;
+  std::optional<Source> held_out;
+};
+
+uint32_t ChecksumOf(const ModelTokenizer& tokenizer) {
+  absl::crc32c_t sum{0};
+  for (int32_t id = 0; id < tokenizer.tokenizer.size(); ++id)
+    sum = absl::ExtendCrc32c(sum, tokenizer.tokenizer.Decode({&id, 1}) + "\n");
+  return static_cast<uint32_t>(sum);
+}
+
+// As the job that saw the source had it.
+ModelTokenizer TokenizerFor(const v1::SeenSource& seen,
+                            ModelTokenizer tokenizer) {
+  tokenizer.end_token = seen.end_token();
+  if (!seen.source().train_on().empty() &&
+      seen.chat_template() != tokenizer.chat_template) {
+    tokenizer.files[kChatTemplateFile] = tokenizer.chat_template =
+        seen.chat_template();
+  }
+  return tokenizer;
+}
+
+absl::StatusOr<Parts> Load(const SourceOpener& opener,
+                           const ModelTokenizer& tokenizer,
+                           const v1::DataSpec& data, v1::SourceSpec& spec) {
+  ASSIGN_OR_RETURN(LoadedShard loaded,
+                   LoadShard(spec, data, tokenizer, opener.notify));
+  const int32_t highest_id = loaded.shard.footer().highest_id;
+  if (highest_id >= opener.vocabulary_size) {
+    return BadSpec(spec.path(), " has the token id ", highest_id,
+                   ", and the model's vocab_size is ", opener.vocabulary_size,
+                   "; check model.tokenizer");
+  }
+  Parts parts;
+  ASSIGN_OR_RETURN(parts.main, Source::Create(spec, data, std::move(loaded)));
+  if (spec.eval_fraction() > 0) {
+    ASSIGN_OR_RETURN(parts.held_out, parts.main.HoldOut(spec.eval_fraction()));
+  }
+  return parts;
+}
+
+// None if nothing of it fits a row.
+absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
+                                              const v1::SeenSource& seen,
+                                              const std::string& name) {
+  if (seen.tokenizer_crc32c() != ChecksumOf(opener.tokenizer) ||
+      seen.end_token() < 0 || seen.end_token() >= opener.vocabulary_size) {
+    return BadSpec(
+        "it used another tokenizer; list its files under replay.sources "
+        "instead");
+  }
+  v1::SourceSpec spec = seen.source();
+  spec.set_name(name);
+  spec.clear_weight();
+  spec.clear_offset();
+  ASSIGN_OR_RETURN(
+      Parts parts,
+      Load(opener, TokenizerFor(seen, opener.tokenizer), seen.data(), spec));
+  if (parts.main.content_hash() != seen.content_hash()) {
+    return Failure(spec.path(),
+                   ": the data has changed since; put it back, or list it "
+                   "under replay.sources instead");
+  }
+  std::optional<Source> source =
+      seen.held_out() && parts.held_out ? parts.held_out : parts.main;
+  for (const Selection& selection : seen.selections()) {
+    if (source) source = Select(*source, selection);
+  }
+  if (source) source = source->Refit(opener.data.max_seq_len());
+  if (source && source->size() > 0) return source;
+  opener.notify(
+      absl::StrCat("Warning: no sample of ", name,
+                   " has anything to train on within data.max_seq_len"));
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
+                                SourceList& list) const {
+  v1::SeenSource recipe;
+  *recipe.mutable_data() = data;
+  recipe.mutable_data()->clear_train();
+  recipe.mutable_data()->clear_eval();
+  recipe.mutable_data()->clear_weight_by();
+  if (specs.empty()) return absl::OkStatus();
+  recipe.set_end_token(tokenizer.end_token);
+  recipe.set_tokenizer_crc32c(ChecksumOf(tokenizer));
+  for (int i = 0; i < specs.size(); ++i) {
+    ASSIGN_OR_RETURN(Parts parts,
+                     Annotate(Load(*this, tokenizer, data, specs[i]),
+                              absl::StrCat(key, "[", i, "]")));
+    *recipe.mutable_source() = specs[i];
+    recipe.set_content_hash(parts.main.content_hash());
+    recipe.set_chat_template(
+        parts.main.chat_template() ? tokenizer.chat_template : "");
+    recipe.set_held_out(true);
+    if (parts.held_out) held_out.Add(*std::move(parts.held_out), recipe);
+    recipe.set_held_out(&list == &held_out);
+    list.Add(std::move(parts.main), recipe);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SourceOpener::Reopen(const History& history,
+                                  std::set<std::string> names_taken,
+                                  SourceList& list) const {
+  // A source and its held-out part share a name.
+  std::map<std::pair<std::string, std::string>, std::string> names;
+  std::set<std::tuple<uint64_t, double, int>> evaluated;
+  for (const v1::SeenSource& seen : history) {
+    const std::string& own_name = seen.source().name();
+    if (seen.held_out() &&
+        !evaluated
+             .emplace(seen.content_hash(), seen.source().eval_fraction(),
+                      seen.data().max_seq_len())
+             .second)
+      continue;
+    const auto [name, is_new] =
+        names.try_emplace({seen.job_id(), own_name}, own_name);
+    while (is_new && !names_taken.insert(name->second).second)
+      name->second += "@" + seen.job_id();
+    ASSIGN_OR_RETURN(std::optional<Source> source,
+                     Annotate(Rebuild(*this, seen, name->second),
+                              "replay.from: job " + seen.job_id()));
+    if (source)
+      (seen.held_out() ? held_out : list).Add(*std::move(source), seen);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind

@@ -1,0 +1,99 @@
+// An attempt, from its last step on.
+
+#include <vector>
+#include "common/manifest.h"
+#include "common/text.h"
+#include "worker/model/weights.h"
+#include "worker/train/run.h"
+
+namespace traind {
+namespace {
+
+using Reduction = ProcessGroup::Reduction;
+
+// Returns the manifest of the weights that the model has afterwards.
+absl::StatusOr<v1::Manifest> RevertToBest(Run& run) {
+  const int64_t step = run.summary().best_step();
+  if (step == 0 || step == run.state.step()) return run.state;
+  const Notify notify = [&](const std::string& line) {
+    run.reporter.Log(line);
+  };
+  ASSIGN_OR_RETURN(const std::optional<Checkpoint> best,
+                   FindCheckpoint(run.output, run.assignment.attempt(),
+                                  run.group, notify, step));
+  if (!best) {
+    run.Announce(absl::StrCat("Warning: the best checkpoint, of step ", step,
+                              ", is gone; the model is that of the last step"));
+    run.summary().clear_best_step();
+    return run.state;
+  }
+  RETURN_IF_ERROR(LoadCheckpoint(*best, run.inputs.model().architecture.names,
+                                 *run.optimizer));
+  return best->manifest;
+}
+
+absl::Status Summarize(Run& run) {
+  v1::Summary& summary = run.summary();
+  ASSIGN_OR_RETURN(
+      const std::vector<double> peak,
+      run.group.AllReduce(std::vector{1.0 * run.device.PeakMemoryBytes()},
+                          Reduction::kMax));
+  summary.set_peak_memory_bytes(peak[0]);
+  summary.set_parameters(run.model.parameters().CountElements());
+  summary.set_packing_ratio(
+      run.packing.ratio.value_or(1.0 * summary.samples() / run.state.rows()));
+  summary.set_padding(run.inputs.Padding(summary.tokens(), run.state.rows()));
+  ASSIGN_OR_RETURN(
+      const std::vector<double> state,
+      run.group.AllReduce(std::vector{1.0 * run.optimizer->state_bytes()},
+                          Reduction::kSum));
+  summary.set_optimizer_state_bytes(state[0]);
+  const int64_t fp32_bytes = (run.sharded() ? 1 : run.group.ranks()) *
+                             sizeof(float) * summary.parameters();
+  summary.set_optimizer_fp32_state_bytes(run.optimizer->states() * fp32_bytes);
+  if (run.model.parameters().layout().precision == Precision::kBf16Mixed)
+    summary.set_master_weight_bytes(fp32_bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Export(Run& run, v1::Manifest manifest) {
+  ASSIGN_OR_RETURN(const NamedTensors weights, run.optimizer->GatherWeights());
+  if (!run.leads() || run.had_model) return absl::OkStatus();
+  manifest.clear_files();
+  RETURN_IF_ERROR(WriteManifest(std::move(manifest), run.staging));
+  RETURN_IF_ERROR(
+      RenameDurably(run.staging / kManifestFile, run.output.manifest()));
+  return ExportModel(weights, run.inputs.model().export_files,
+                     run.staging / "model", run.output.model());
+}
+
+}  // namespace
+
+absl::Status FinishRun(Run& run) {
+  for (const std::string& line :
+       run.inputs.dataset().DescribeWraps(run.planner.position))
+    run.Announce(line);
+  ASSIGN_OR_RETURN(v1::Manifest manifest, RevertToBest(run));
+  // Here an order to stop ends the process.
+  ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+                   run.EvaluateHeldOut("of the trained model"));
+  v1::Summary& summary = run.summary();
+  NoteLatest(scores.value(), run.spec.replay(), summary);
+  if (summary.has_forgetting_within_budget() &&
+      !summary.forgetting_within_budget()) {
+    run.Announce(absl::StrCat(
+        "Warning: replay.max_forgetting was not kept: forgetting ended at ",
+        FormatShare(summary.forgetting()),
+        "; raise replay.max_fraction, or lower trainer.learning_rate"));
+  }
+  if (summary.best_step() > 0 &&
+      GainedNothing(*scores, run.spec.eval(), summary)) {
+    run.Announce(
+        "Warning: even the best step is no better than the model before "
+        "training");
+  }
+  RETURN_IF_ERROR(Summarize(run));
+  return Export(run, std::move(manifest));
+}
+
+}  // namespace traind

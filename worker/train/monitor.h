@@ -1,0 +1,47 @@
+// What a job concludes from its held-out losses. All ranks have the same
+// losses, and so conclude the same.
+#ifndef WORKER_TRAIN_MONITOR_H_
+#define WORKER_TRAIN_MONITOR_H_
+
+#include <string>
+#include <vector>
+#include "traind/v1/checkpoint.pb.h"
+
+namespace traind {
+
+struct SetScore {
+  std::string name;
+  bool replayed;
+  double loss;
+};
+using Scores = std::vector<SetScore>;
+
+// Such as "Held-out loss: a 2.5000 (perplexity 12.18)".
+std::string Describe(const Scores& scores, std::string_view when);
+
+void NoteStart(const Scores& scores, v1::Summary& summary);
+// Sets the losses after training, and the forgetting.
+void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
+                v1::Summary& summary);
+void NoteInStep(const Scores& scores, v1::StepMetrics& step);
+
+struct Verdict {
+  bool best;
+  bool out_of_patience;
+};
+
+// Compares the monitored loss with those so far.
+Verdict Judge(const Scores& scores, const v1::EvalSpec& eval,
+              v1::Manifest& state);
+
+// Whether the monitored loss is no lower than before training.
+bool GainedNothing(const Scores& scores, const v1::EvalSpec& eval,
+                   const v1::Summary& summary);
+
+// The share that `replay.fraction: auto` goes on with.
+double NextReplayShare(const v1::ReplaySpec& replay, double share,
+                       double forgetting);
+
+}  // namespace traind
+
+#endif  // WORKER_TRAIN_MONITOR_H_

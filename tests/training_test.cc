@@ -47,6 +47,10 @@ TEST_F(TrainingTest, TheMainJobLearnsAndAccountsForEveryToken) {
   EXPECT_EQ(sums["tokens"], stats["tokens"]);
   EXPECT_EQ(sums["trained_tokens"], stats["trained_tokens"]);
 
+  EXPECT_FALSE(
+      Unwrap(ReadJsonObject(folder() / "main/model/tokenizer_config.json"))
+          .contains("split_special_tokens"));
+
   const Path written = folder() / "main/spec.yaml";
   for (const char* part : {"vocab_size: 257", "template: ", "response: "}) {
     EXPECT_THAT(Unwrap(ReadFile(written)), HasSubstr(part));

@@ -129,6 +129,8 @@ absl::Status ExportChatTemplate(const std::string& jinja,
     // Some servers look only here.
     Json config = Json::parse(files[kTokenizerConfigFile]);
     config["chat_template"] = jinja;
+    // With it, Transformers would spell out the template's special tokens.
+    config.erase("split_special_tokens");
     files[kTokenizerConfigFile] = config.dump(2) + "\n";
   }
   Json ends;

@@ -55,10 +55,11 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
 
 // None if nothing of it fits a row.
 absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
+                                              uint32_t tokenizer_checksum,
                                               const v1::SeenSource& seen,
                                               const std::string& name) {
-  if (seen.tokenizer_crc32c() != ChecksumOf(opener.tokenizer) ||
-      seen.end_token() < 0 || seen.end_token() >= opener.vocabulary_size) {
+  if (seen.tokenizer_crc32c() != tokenizer_checksum || seen.end_token() < 0 ||
+      seen.end_token() >= opener.vocabulary_size) {
     return BadSpec(
         "it used another tokenizer; list its files under replay.sources "
         "instead");
@@ -92,12 +93,12 @@ absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
 
 absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
                                 SourceList& list) const {
+  if (specs.empty()) return absl::OkStatus();
   v1::SeenSource recipe;
   *recipe.mutable_data() = data;
   recipe.mutable_data()->clear_train();
   recipe.mutable_data()->clear_eval();
   recipe.mutable_data()->clear_weight_by();
-  if (specs.empty()) return absl::OkStatus();
   recipe.set_end_token(tokenizer.end_token);
   recipe.set_tokenizer_crc32c(ChecksumOf(tokenizer));
   for (int i = 0; i < specs.size(); ++i) {
@@ -119,6 +120,8 @@ absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
 absl::Status SourceOpener::Reopen(const History& history,
                                   std::set<std::string> names_taken,
                                   SourceList& list) const {
+  if (history.empty()) return absl::OkStatus();
+  const uint32_t tokenizer_checksum = ChecksumOf(tokenizer);
   // A source and its held-out part share a name.
   std::map<std::pair<std::string, std::string>, std::string> names;
   std::set<std::tuple<uint64_t, double, int>> evaluated;
@@ -134,9 +137,10 @@ absl::Status SourceOpener::Reopen(const History& history,
         names.try_emplace({seen.job_id(), own_name}, own_name);
     while (is_new && !names_taken.insert(name->second).second)
       name->second += "@" + seen.job_id();
-    ASSIGN_OR_RETURN(std::optional<Source> source,
-                     Annotate(Rebuild(*this, seen, name->second),
-                              "replay.from: job " + seen.job_id()));
+    ASSIGN_OR_RETURN(
+        std::optional<Source> source,
+        Annotate(Rebuild(*this, tokenizer_checksum, seen, name->second),
+                 "replay.from: job " + seen.job_id()));
     if (source)
       (seen.held_out() ? held_out : list).Add(*std::move(source), seen);
   }

@@ -8,24 +8,38 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "activation",
+    hdrs = ["activation.h"],
+)
+
+cc_library(
     name = "interface",
     hdrs = [
+        "attention.h",
         "dropout.h",
+        "layers.h",
         "portable.h",
+        "product.h",
         "scalar.h",
         "state_format.h",
         "sums.h",
         "update.h",
+        "values.h",
     ],
     textual_hdrs = [
         "codecs-inl.h",
         "rules-inl.h",
+        "activation-inl.h",
     ],
+    deps = [":activation"],
 )
 
 cc_library(
     name = "reference",
-    srcs = ["reference.cc"],
+    srcs = [
+        "reference.cc",
+        "reference_layers.cc",
+    ],
     hdrs = ["reference.h"],
     deps = [":interface"],
 )
@@ -33,7 +47,10 @@ cc_library(
 cc_library(
     name = "conformance",
     testonly = True,
-    srcs = ["conformance.cc"],
+    srcs = [
+        "conformance.cc",
+        "conformance_layers.cc",
+    ],
     hdrs = ["conformance.h"],
     deps = [
         ":reference",

@@ -201,13 +201,17 @@ void ExpectDropoutMatchesReference(
     const std::function<void(const DropoutCall&)>& run) {
   const uint64_t keys[] = {1, 0xFFFFFFFFFFFFFFFF, 0x0123456789ABCDEF};
   for (const int64_t width : {1, 16, 37, 200}) {
-    std::vector<float> expected = RandomValues(5 * 3 * width, 3, 3);
-    std::vector<float> actual = expected;
-    DropoutCall call{expected.data(), 5, 3, width, keys, 7, 0.3f};
-    reference::Dropout(call);
-    call.values = actual.data();
-    run(call);
-    EXPECT_TRUE(SameBits(actual, expected)) << "width " << width;
+    for (const bool bf16 : {false, true}) {
+      std::vector<float> expected(5 * 3 * width);
+      const std::vector<float> values = RandomValues(5 * 3 * width, 3, 3);
+      DropoutCall call{{expected.data(), bf16}, 5, 3, width, keys, 7, 0.3f};
+      for (int i = 0; i < 5 * 3 * width; ++i) call.values.Set(i, values[i]);
+      std::vector<float> actual = expected;
+      reference::Dropout(call);
+      call.values.data = actual.data();
+      run(call);
+      EXPECT_TRUE(SameBits(actual, expected)) << "width " << width;
+    }
   }
 }
 

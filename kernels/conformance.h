@@ -1,4 +1,4 @@
-// Checks that an implementation of a kernel gives the reference's bits. Each
+// Checks that an implementation of a kernel gives the reference's results. Each
 // takes the implementation as a function on host memory.
 #ifndef KERNELS_CONFORMANCE_H_
 #define KERNELS_CONFORMANCE_H_
@@ -6,7 +6,10 @@
 #include <cstdint>
 #include <functional>
 
+#include "kernels/attention.h"
 #include "kernels/dropout.h"
+#include "kernels/layers.h"
+#include "kernels/product.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -29,6 +32,21 @@ void ExpectSumRunsMatchesReference(
 
 void ExpectDropoutMatchesReference(
     const std::function<void(const DropoutCall&)>& run);
+
+// The rest allow for rounding, and check that nothing else is written.
+
+inline constexpr int64_t kConformanceBytes = 16 << 20;
+
+// The calls' arrays lie in `memory`, of kConformanceBytes, if it is given.
+void ExpectLayersMatchReference(
+    const std::function<void(const LayerCall&)>& run, void* memory = nullptr);
+
+void ExpectProductMatchesReference(
+    const std::function<void(const ProductCall&)>& run);
+
+void ExpectAttentionMatchesReference(
+    const std::function<void(const AttentionCall&)>& forward,
+    const std::function<void(const AttentionBackwardCall&)>& backward);
 
 }  // namespace traind::kernels
 

@@ -6,12 +6,13 @@
 #include <cstdint>
 
 #include "kernels/portable.h"
+#include "kernels/values.h"
 
 namespace traind::kernels {
 
 // Zeroes or scales `values`, a contiguous [groups, tokens, width] array.
 struct DropoutCall {
-  float* values;
+  Values values;
   int64_t groups;
   int64_t tokens;
   int64_t width;
@@ -43,20 +44,29 @@ struct DropoutRowKey {
   uint32_t outer;
 };
 
-TRAIND_PORTABLE DropoutRowKey MakeRowKey(const DropoutCall& call, int64_t row) {
-  const uint64_t key = call.token_keys[row % call.tokens];
-  const uint32_t place =
-      Mix32(Mix32(call.site) + static_cast<uint32_t>(row / call.tokens));
+TRAIND_PORTABLE DropoutRowKey MakeRowKey(const DropoutCall& call, int64_t group,
+                                         int64_t token) {
+  const uint64_t key = call.token_keys[token];
+  const uint32_t place = Mix32(Mix32(call.site) + static_cast<uint32_t>(group));
   return {Mix32(static_cast<uint32_t>(key) ^ place),
           static_cast<uint32_t>(key >> 32) + place};
 }
 
+TRAIND_PORTABLE DropoutRowKey MakeRowKey(const DropoutCall& call, int64_t row) {
+  return MakeRowKey(call, row / call.tokens, row % call.tokens);
+}
+
+TRAIND_PORTABLE bool IsDropped(const DropoutCall& call, DropoutRowKey key,
+                               int64_t column) {
+  return Mix32(Mix32(key.inner + static_cast<uint32_t>(column)) ^ key.outer) <
+         call.threshold();
+}
+
 TRAIND_PORTABLE void DropElement(const DropoutCall& call, DropoutRowKey key,
                                  int64_t row, int64_t column) {
-  const uint32_t draw =
-      Mix32(Mix32(key.inner + static_cast<uint32_t>(column)) ^ key.outer);
-  float& value = call.values[row * call.width + column];
-  value = draw < call.threshold() ? 0 : value * call.scale();
+  const int64_t i = row * call.width + column;
+  call.values.Set(
+      i, IsDropped(call, key, column) ? 0 : call.values.Get(i) * call.scale());
 }
 
 }  // namespace traind::kernels

@@ -25,8 +25,16 @@ namespace traind::kernels {
 // Elements in a block: the unit of quantisation, of norms and of alignment.
 inline constexpr int kBlockSize = 256;
 
+TRAIND_PORTABLE int64_t DivideUp(int64_t count, int64_t unit) {
+  return (count + unit - 1) / unit;
+}
+
+TRAIND_PORTABLE int64_t RoundUp(int64_t count, int64_t unit) {
+  return DivideUp(count, unit) * unit;
+}
+
 TRAIND_PORTABLE int64_t BlocksFor(int64_t elements) {
-  return (elements + kBlockSize - 1) / kBlockSize;
+  return DivideUp(elements, kBlockSize);
 }
 
 TRAIND_PORTABLE uint32_t BitsOf(float value) {

@@ -1,11 +1,14 @@
-// Plain scalar kernels. They define the results: the SIMD and CUDA kernels must
-// give the same bits.
+// Plain scalar kernels, which define the results. Of the first four, the SIMD
+// and CUDA kernels must give the same bits.
 #ifndef KERNELS_REFERENCE_H_
 #define KERNELS_REFERENCE_H_
 
 #include <cstdint>
 
+#include "kernels/attention.h"
 #include "kernels/dropout.h"
+#include "kernels/layers.h"
+#include "kernels/product.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -20,6 +23,12 @@ void BlockSquares(const float* values, int64_t blocks, float* sums);
 void SumRuns(const SumRunsCall& call);
 
 void Dropout(const DropoutCall& call);
+
+// These work in double precision, and other forms agree within rounding.
+void Run(const LayerCall& call);
+void Multiply(const ProductCall& call);
+void Attend(const AttentionCall& call);
+void AttendBackward(const AttentionBackwardCall& call);
 
 }  // namespace traind::kernels::reference
 

@@ -113,10 +113,10 @@ TEST(DropoutTest, DropsAtItsRateAndIndependentlyAtEachSite) {
   std::iota(keys.begin(), keys.end(), 0);
   std::vector<float> values(4 * 100 * 250, 1);
   const auto dropped = [&] { return std::ranges::count(values, 0) / 1e5; };
-  reference::Dropout({values.data(), 4, 100, 250, keys.data(), 1, 0.5});
+  reference::Dropout({{values.data()}, 4, 100, 250, keys.data(), 1, 0.5});
   EXPECT_NEAR(dropped(), 0.5, 0.01);
   EXPECT_EQ(std::ranges::max(values), 2);
-  reference::Dropout({values.data(), 4, 100, 250, keys.data(), 2, 0.2});
+  reference::Dropout({{values.data()}, 4, 100, 250, keys.data(), 2, 0.2});
   EXPECT_NEAR(dropped(), 0.6, 0.01);
 }
 

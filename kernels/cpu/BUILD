@@ -10,8 +10,11 @@ package(default_visibility = [
 cc_library(
     name = "cpu",
     srcs = [
+        "attention.cc",
         "block_squares.cc",
         "dropout.cc",
+        "layers.cc",
+        "product.cc",
         "update.cc",
     ],
     hdrs = ["kernels.h"],
@@ -24,6 +27,11 @@ cc_library(
         "block_squares.cc",
         "dropout.cc",
         "simd-inl.h",
+        "attention.cc",
+        "layers.cc",
+        "product.cc",
+        "tile-inl.h",
+        "values-inl.h",
     ],
     deps = [
         "//kernels:interface",

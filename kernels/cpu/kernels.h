@@ -1,12 +1,15 @@
 // The kernels of kernels/reference.h, threaded, on the best instruction set
-// that this CPU has. No result depends on the threads or the instruction set.
+// that this CPU has. No result depends on the threads.
 #ifndef KERNELS_CPU_KERNELS_H_
 #define KERNELS_CPU_KERNELS_H_
 
 #include <cstdint>
 #include <functional>
 
+#include "kernels/attention.h"
 #include "kernels/dropout.h"
+#include "kernels/layers.h"
+#include "kernels/product.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -19,6 +22,11 @@ using RangeTask = std::function<void(int64_t begin, int64_t end)>;
 using ParallelFor =
     std::function<void(int64_t count, int64_t grain, const RangeTask& task)>;
 
+struct Threads {
+  int count;
+  ParallelFor parallel_for;
+};
+
 // Such as "AVX2".
 const char* InstructionSet();
 
@@ -30,6 +38,13 @@ void BlockSquares(const float* values, int64_t blocks, float* sums,
 void SumRuns(const SumRunsCall& call, const ParallelFor& parallel_for);
 
 void Dropout(const DropoutCall& call, const ParallelFor& parallel_for);
+
+void Run(const LayerCall& call, const ParallelFor& parallel_for);
+
+void Multiply(const ProductCall& call, const Threads& threads);
+
+void Attend(const AttentionCall& call, const Threads& threads);
+void AttendBackward(const AttentionBackwardCall& call, const Threads& threads);
 
 }  // namespace traind::kernels::cpu
 

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <algorithm>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -23,11 +25,12 @@ ParallelFor OnThreads(int threads) {
 
 // Runs `check` for each instruction set of this CPU, on several thread counts.
 template <typename Check>
-void OnEveryTarget(Check check) {
+void OnEveryTarget(Check check,
+                   const std::vector<int>& thread_counts = {1, 2, 7}) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     EXPECT_STREQ(InstructionSet(), hwy::TargetName(target));
-    for (const int threads : {1, 2, 7}) {
+    for (const int threads : thread_counts) {
       SCOPED_TRACE(testing::Message() << InstructionSet() << ", " << threads);
       check(OnThreads(threads));
     }
@@ -66,6 +69,42 @@ TEST(CpuKernelsTest, DropoutMatchesTheReference) {
   OnEveryTarget([](const ParallelFor& threads) {
     ExpectDropoutMatchesReference([&](auto call) { Dropout(call, threads); });
   });
+}
+
+TEST(CpuKernelsTest, LayersMatchTheReference) {
+  OnEveryTarget(
+      [](const ParallelFor& threads) {
+        ExpectLayersMatchReference([&](auto call) { cpu::Run(call, threads); });
+      },
+      {3});
+}
+
+TEST(CpuKernelsTest, ProductsMatchTheReferenceWithTheSameBitsOnAnyThreads) {
+  OnEveryTarget(
+      [](const ParallelFor& /*threads*/) {
+        ExpectProductMatchesReference([](const ProductCall& call) {
+          const std::span c(call.c, call.rows * call.c_row_stride);
+          const std::vector before(c.begin(), c.end());
+          Multiply(call, {1, OnThreads(1)});
+          const std::vector alone(c.begin(), c.end());
+          for (const int threads : {2, 6, 7}) {
+            std::ranges::copy(before, c.begin());
+            Multiply(call, {threads, OnThreads(threads)});
+            EXPECT_TRUE(std::ranges::equal(c, alone)) << threads;
+          }
+        });
+      },
+      {1});
+}
+
+TEST(CpuKernelsTest, AttentionMatchesTheReference) {
+  OnEveryTarget(
+      [](const ParallelFor& threads) {
+        ExpectAttentionMatchesReference(
+            [&](auto call) { Attend(call, {3, threads}); },
+            [&](auto call) { AttendBackward(call, {3, threads}); });
+      },
+      {3});
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ cc_library(
     hdrs = [
         "warp.h",
         "warp_kernels.h",
+        "warp_layers.h",
         "warp_update.h",
     ],
     deps = ["//kernels:interface"],

@@ -101,11 +101,26 @@ TEST_F(GpuTest, BlockSquaresMatchesTheReference) {
 TEST_F(GpuTest, DropoutMatchesTheReference) {
   ExpectDropoutMatchesReference([](auto call) {
     Mirrors mirrors;
-    call.values =
-        mirrors.Add(call.values, call.groups * call.tokens * call.width);
+    char* values = static_cast<char*>(call.values.data);
+    call.values.data =
+        mirrors.Add(values, call.groups * call.tokens * call.width *
+                                (call.values.bf16 ? 2 : 4));
     call.token_keys = mirrors.Add(call.token_keys, call.tokens);
     EXPECT_EQ(Dropout(call, nullptr), cudaSuccess);
   });
+}
+
+TEST_F(GpuTest, LayersMatchTheReference) {
+  // The host and the device see pinned memory at the same address.
+  void* memory = nullptr;
+  ASSERT_EQ(cudaMallocHost(&memory, kConformanceBytes), cudaSuccess);
+  ExpectLayersMatchReference(
+      [](const LayerCall& call) {
+        EXPECT_EQ(cuda::Run(call, nullptr), cudaSuccess);
+        EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+      },
+      memory);
+  EXPECT_EQ(cudaFreeHost(memory), cudaSuccess);
 }
 
 }  // namespace

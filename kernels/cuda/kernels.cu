@@ -1,5 +1,6 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/warp_kernels.h"
+#include "kernels/cuda/warp_layers.h"
 #include "kernels/cuda/warp_update.h"
 
 namespace traind::kernels::cuda {
@@ -70,6 +71,13 @@ __global__ void DropoutKernel(int64_t warps, DropoutCall call) {
   DropoutWarp<DeviceWarp>(call, WarpIndex());
 }
 
+template <typename Call>
+__global__ void __launch_bounds__(kThreadsPerGroup)
+    LayerKernel(int64_t warps, Call call) {
+  if (WarpIndex() >= warps) return;
+  RunWarp<DeviceWarp>(call, WarpIndex());
+}
+
 template <typename Kernel, typename... Arguments>
 cudaError_t Launch(Kernel kernel, int64_t warps, cudaStream_t stream,
                    Arguments... arguments) {
@@ -101,6 +109,14 @@ cudaError_t SumRuns(const SumRunsCall& call, cudaStream_t stream) {
 
 cudaError_t Dropout(const DropoutCall& call, cudaStream_t stream) {
   return Launch(DropoutKernel, call.groups * call.tokens, stream, call);
+}
+
+cudaError_t Run(const LayerCall& call, cudaStream_t stream) {
+  return std::visit(
+      [&]<typename Call>(const Call& one) {
+        return Launch(LayerKernel<Call>, WarpsFor(one), stream, one);
+      },
+      call);
 }
 
 }  // namespace traind::kernels::cuda

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/dropout.h"
+#include "kernels/layers.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -21,6 +22,8 @@ namespace traind::kernels::cuda {
 [[nodiscard]] cudaError_t SumRuns(const SumRunsCall& call, cudaStream_t stream);
 
 [[nodiscard]] cudaError_t Dropout(const DropoutCall& call, cudaStream_t stream);
+
+[[nodiscard]] cudaError_t Run(const LayerCall& call, cudaStream_t stream);
 
 }  // namespace traind::kernels::cuda
 

@@ -1,6 +1,6 @@
-// The CUDA kernels take one warp a block, and no shared memory. Their bodies
-// are written over a Warp, so that tests run that source on the host, lane by
-// lane.
+// The CUDA kernels take one warp a block or a token, and no shared memory.
+// Their bodies are written over a Warp, so that tests run that source on the
+// host, lane by lane.
 //
 // A Warp has:
 //   PerLane<T>         a T for each lane, indexed by the lane's number

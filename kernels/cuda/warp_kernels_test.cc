@@ -7,6 +7,7 @@
 #include <array>
 
 #include "kernels/conformance.h"
+#include "kernels/cuda/warp_layers.h"
 #include "kernels/cuda/warp_update.h"
 
 namespace traind::kernels::cuda {
@@ -30,7 +31,7 @@ struct HostWarp {
   }
 };
 
-void RunWarp(const UpdateCall& call, int64_t block) {
+void UpdateBlock(const UpdateCall& call, int64_t block) {
   scalar::WithRule(call.step.rule, [&]<typename Rule>(Rule) {
     call.step.trial ? UpdateWarp<HostWarp, Rule, true>(call, block)
                     : UpdateWarp<HostWarp, Rule, false>(call, block);
@@ -39,12 +40,13 @@ void RunWarp(const UpdateCall& call, int64_t block) {
 
 TEST(WarpKernelsTest, UpdateMatchesTheReference) {
   ExpectUpdateMatchesReference([](const UpdateCall& call) {
-    for (int64_t block = 0; block < call.blocks; ++block) RunWarp(call, block);
+    for (int64_t block = 0; block < call.blocks; ++block)
+      UpdateBlock(call, block);
   });
 }
 
 TEST(WarpKernelsTest, UpdateReachesFarBlocks) {
-  ExpectUpdateReachesFarBlocks(RunWarp);
+  ExpectUpdateReachesFarBlocks(UpdateBlock);
 }
 
 TEST(WarpKernelsTest, SumRunsMatchesTheReference) {
@@ -68,6 +70,18 @@ TEST(WarpKernelsTest, DropoutMatchesTheReference) {
     for (int64_t row = 0; row < call.groups * call.tokens; ++row) {
       DropoutWarp<HostWarp>(call, row);
     }
+  });
+}
+
+TEST(WarpKernelsTest, LayersMatchTheReference) {
+  ExpectLayersMatchReference([](const LayerCall& call) {
+    std::visit(
+        [](const auto& one) {
+          // Backwards, as no warp may depend on another.
+          for (int64_t warp = WarpsFor(one) - 1; warp >= 0; --warp)
+            RunWarp<HostWarp>(one, warp);
+        },
+        call);
   });
 }
 

@@ -1,0 +1,293 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "kernels/conformance.h"
+#include "kernels/reference.h"
+
+namespace traind::kernels {
+namespace {
+
+// A call's arrays, with gaps between them.
+class Arrays {
+ public:
+  explicit Arrays(void* memory = nullptr)
+      : own_(memory == nullptr ? new char[kConformanceBytes] : nullptr),
+        memory_(memory == nullptr ? own_.get() : static_cast<char*>(memory)) {}
+
+  Values Add(int64_t count, bool bf16 = false, float deviation = 1,
+             float mean = 0) {
+    const int64_t with_gap = RoundUp(count, 64) + 64;
+    const Values values{Take(with_gap * (bf16 ? 2 : 4)), bf16};
+    std::uniform_real_distribution<float> draw(-2 * deviation, 2 * deviation);
+    for (int64_t i = 0; i < with_gap; ++i)
+      values.Set(i, i < count ? mean + draw(random_) : 1.0f / 3);
+    checked_.push_back({values, with_gap});
+    return values;
+  }
+
+  float* Floats(int64_t count, float deviation = 1, float mean = 0) {
+    return static_cast<float*>(Add(count, false, deviation, mean).data);
+  }
+
+  template <typename T>
+  T* Unchecked(const std::vector<T>& values) {
+    T* copy = static_cast<T*>(Take(RoundUp(values.size() * sizeof(T), 64)));
+    std::ranges::copy(values, copy);
+    return copy;
+  }
+
+  // Runs both from the same start, and leaves what `tried` gave.
+  template <typename Call, typename Tried>
+  void Compare(const Call& call, void (*reference)(const Call&),
+               const Tried& tried) {
+    const std::vector<char> before(memory_, memory_ + used_);
+    reference(call);
+    std::vector<char> after(memory_, memory_ + used_);
+    std::ranges::copy(before, memory_);
+    tried(call);
+    for (const auto& [actual, count] : checked_) {
+      SCOPED_TRACE(testing::Message() << "the array of " << count);
+      const int64_t offset = static_cast<char*>(actual.data) - memory_;
+      ExpectClose(actual, {after.data() + offset, actual.bf16}, count);
+    }
+  }
+
+ private:
+  static void ExpectClose(Values actual, Values expected, int64_t count) {
+    float largest = 0;
+    for (int64_t i = 0; i < count; ++i)
+      largest = std::fmax(largest, std::abs(expected.Get(i)));
+    for (int64_t i = 0; i < count; ++i) {
+      const float want = expected.Get(i);
+      const float tolerance =
+          4e-6f * largest + (actual.bf16 ? std::abs(want) / 128 : 0);
+      const bool close = std::isnan(want)
+                             ? std::isnan(actual.Get(i))
+                             : std::abs(actual.Get(i) - want) <= tolerance;
+      ASSERT_TRUE(close) << "element " << i << " is " << actual.Get(i)
+                         << ", not " << want;
+    }
+  }
+
+  void* Take(int64_t bytes) {
+    if (used_ + bytes > kConformanceBytes) std::abort();
+    return memory_ + std::exchange(used_, used_ + bytes);
+  }
+
+  std::unique_ptr<char[]> own_;
+  char* memory_;
+  int64_t used_ = 0;
+  std::vector<std::pair<Values, int64_t>> checked_;
+  std::mt19937 random_;
+};
+
+// Two groups of partial sums and a part of one.
+constexpr int64_t kTokens = 2 * kTokensPerPartialSum + 3;
+
+struct LayerCase {
+  void Check(Arrays& arrays, const LayerCall& call) const {
+    arrays.Compare(call, reference::Run, run);
+  }
+
+  // With a NaN in one token, which must reach what it does in the reference.
+  Values Input(Arrays& arrays, int64_t stride, bool as_bf16,
+               float deviation) const {
+    const Values values = arrays.Add(kTokens * stride, as_bf16, deviation, 0.5);
+    values.Set(kTokensPerPartialSum * stride, std::nanf(""));
+    return values;
+  }
+
+  void CheckNorm(bool centered, bool with_branch) const {
+    Arrays arrays(memory);
+    const int64_t count = kTokens * width;
+    NormCall call{kTokens, width, centered, 1e-2f};
+    call.input = call.previous =
+        static_cast<float*>(Input(arrays, width, false, 1).data);
+    if (with_branch) {
+      call.input = arrays.Floats(count);
+      call.branch = arrays.Add(count, bf16);
+    }
+    call.weight = arrays.Add(width, bf16);
+    if (centered) call.bias = arrays.Add(width, bf16);
+    call.output = arrays.Add(count, bf16);
+    call.moments = arrays.Floats(2 * kTokens);
+    Check(arrays, call);
+    NormBackwardCall back{kTokens,
+                          width,
+                          centered,
+                          call.input,
+                          call.weight,
+                          call.moments,
+                          arrays.Add(count, bf16),
+                          arrays.Floats(count),
+                          call.branch};
+    back.partial_sums = arrays.Floats(back.groups() * 2 * width);
+    Check(arrays, back);
+  }
+
+  void CheckActivation(Activation kind, bool gated) const {
+    for (const float deviation : {2.0f, 60.0f}) {
+      Arrays arrays(memory);
+      ActivateCall call{kTokens,
+                        width,
+                        kind,
+                        gated,
+                        false,
+                        Input(arrays, (gated ? 2 : 1) * width, bf16, deviation),
+                        arrays.Add(kTokens * width, bf16)};
+      Check(arrays, call);
+      call.backward = true;
+      call.output = arrays.Add(kTokens * width, bf16);
+      Check(arrays, call);
+    }
+  }
+
+  void CheckRotation(float direction) const {
+    Arrays arrays(memory);
+    // Eight elements of a head do not turn, and nor does a fourth head.
+    const int64_t head = 2 * width + 8;
+    Check(arrays,
+          RotateCall{kTokens,
+                     width,
+                     {Input(arrays, 4 * head, bf16, 1), 3, 4 * head, head},
+                     arrays.Floats(kTokens * 2 * width),
+                     direction});
+  }
+
+  void CheckCrossEntropy(bool backward) const {
+    for (const float deviation : {1.0f, 100.0f}) {
+      Arrays arrays(memory);
+      std::vector<int64_t> targets(kTokens);
+      for (int i = 0; i < kTokens; ++i)
+        targets[i] = (width - 1 + 7 * i) % width;
+      const Values logits = Input(arrays, width + 8, bf16, deviation);
+      // Small, so that they do not widen the gradient's tolerance.
+      for (int i = 0; i < kTokens * 8; ++i)
+        logits.Set(i / 8 * (width + 8) + width + i % 8, 0.25);
+      Check(arrays, CrossEntropyCall{kTokens, width, logits, width + 8,
+                                     arrays.Unchecked(targets),
+                                     arrays.Floats(kTokens), backward});
+    }
+  }
+
+  const std::function<void(const LayerCall&)>& run;
+  void* memory;
+  int64_t width;
+  bool bf16;
+};
+
+// With a gap after each row or column.
+Matrix RandomMatrix(Arrays& arrays, int64_t rows, int64_t columns,
+                    bool transposed, bool bf16) {
+  if (transposed) return {arrays.Add(columns * (rows + 3), bf16), 1, rows + 3};
+  return {arrays.Add(rows * (columns + 3), bf16), columns + 3, 1};
+}
+
+}  // namespace
+
+void ExpectLayersMatchReference(
+    const std::function<void(const LayerCall&)>& run, void* memory) {
+  for (const int64_t width : {3, 16, 37, 328}) {
+    for (const bool bf16 : {false, true}) {
+      SCOPED_TRACE(testing::Message()
+                   << "width " << width << ", bf16 " << bf16);
+      const LayerCase layers{run, memory, width, bf16};
+      for (const bool flag : {false, true}) {
+        layers.CheckNorm(flag, false);
+        layers.CheckNorm(flag, true);
+        for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh,
+                                      Activation::kRelu, Activation::kSilu}) {
+          SCOPED_TRACE(testing::Message()
+                       << "activation " << static_cast<int>(kind));
+          layers.CheckActivation(kind, flag);
+        }
+        layers.CheckRotation(flag ? 1 : -1);
+        layers.CheckCrossEntropy(flag);
+      }
+    }
+  }
+}
+
+void ExpectProductMatchesReference(
+    const std::function<void(const ProductCall&)>& run) {
+  constexpr int64_t kShapes[][3] = {{1, 1, 1},      {6, 64, 16},
+                                    {5, 17, 3},     {53, 83, 261},
+                                    {101, 35, 530}, {9, 1300, 130}};
+  for (const auto& [rows, columns, depth] : kShapes) {
+    for (int form = 0; form < 8; ++form) {
+      SCOPED_TRACE(testing::Message() << rows << " x " << columns << " x "
+                                      << depth << ", form " << form);
+      Arrays arrays;
+      const ProductCall call{
+          rows,
+          columns,
+          depth,
+          RandomMatrix(arrays, rows, depth, form & 1, form & 4),
+          RandomMatrix(arrays, depth, columns, form & 2, form % 3 == 1),
+          arrays.Floats(rows * (columns + 5)),
+          columns + 5,
+          /*accumulate=*/form % 3 == 0};
+      arrays.Compare(call, reference::Multiply, run);
+    }
+  }
+}
+
+void ExpectAttentionMatchesReference(
+    const std::function<void(const AttentionCall&)>& forward,
+    const std::function<void(const AttentionBackwardCall&)>& backward) {
+  struct Case {
+    int64_t head_width, heads, shared_heads, window;
+    float dropout;
+    bool bf16;
+  };
+  constexpr Case kCases[] = {
+      {64, 2, 2, 0, 0, false},    {6, 6, 2, 0, 0.3f, false},
+      {80, 2, 1, 50, 0, false},   {16, 2, 1, 1, 0, false},
+      {8, 2, 2, 64, 0.3f, false}, {24, 3, 1, 0, 0, true}};
+  const std::vector<int64_t> offsets = {0, 1, 65, 215, 232};
+  const int64_t tokens = offsets.back();
+  std::vector<uint64_t> keys(tokens);
+  std::ranges::generate(keys, std::mt19937_64());
+  for (const Case& one : kCases) {
+    SCOPED_TRACE(testing::Message() << "head width " << one.head_width);
+    Arrays arrays;
+    const auto heads = [&](int64_t count, float deviation = 1) {
+      const int64_t stride = one.head_width + 2;
+      return Heads{
+          arrays.Add(tokens * (count + 1) * stride, one.bf16, deviation), count,
+          (count + 1) * stride, stride};
+    };
+    const AttentionCall call{
+        offsets.data(),
+        std::ssize(offsets) - 1,
+        one.head_width,
+        one.window,
+        heads(one.heads),
+        heads(one.shared_heads),
+        heads(one.shared_heads),
+        heads(one.heads),
+        arrays.Floats(one.heads * tokens),
+        {.token_keys = keys.data(), .site = 5, .rate = one.dropout}};
+    arrays.Compare(call, reference::Attend, forward);
+    std::vector<float> scratch(
+        one.heads * 2 * tokens *
+            AttentionBackwardCall::PaddedWidth(one.head_width),
+        std::nanf(""));
+    const AttentionBackwardCall back{call,
+                                     heads(one.heads),
+                                     heads(one.heads),
+                                     heads(one.shared_heads),
+                                     heads(one.shared_heads),
+                                     scratch.data()};
+    arrays.Compare(back, reference::AttendBackward, backward);
+  }
+}
+
+}  // namespace traind::kernels

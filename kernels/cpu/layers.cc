@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/layers.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/values-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace traind::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+#include "kernels/activation-inl.h"
+
+void RunToken(const NormCall call, int64_t token) {
+  const int64_t width = call.width;
+  const int64_t row = token * width;
+  const Values input{call.input + row};
+  Real sum = hn::Zero(kF32);
+  for (int64_t i = 0; i < width; i += kLanes) {
+    if (call.branch) {
+      const Values previous{call.previous + row};
+      Store(Load(previous, i, width) + Load(call.branch + row, i, width), input,
+            i, width);
+    }
+    sum += Load(input, i, width);
+  }
+  const float mean = call.centered ? SumOfLanes(sum) / width : 0;
+  Real squares = hn::Zero(kF32);
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const Real x = Within(Load(input, i, width) - Splat(mean), i, width, 0);
+    squares = hn::MulAdd(x, x, squares);
+  }
+  const float inverse = 1 / std::sqrt(SumOfLanes(squares) / width + call.eps);
+  for (int64_t i = 0; i < width; i += kLanes) {
+    Real y = (Load(input, i, width) - Splat(mean)) * Splat(inverse) *
+             Load(call.weight, i, width);
+    if (call.bias) y += Load(call.bias, i, width);
+    Store(y, call.output + row, i, width);
+  }
+  call.moments[2 * token] = mean;
+  call.moments[2 * token + 1] = inverse;
+}
+
+void RunToken(const NormBackwardCall call, int64_t token) {
+  const int64_t width = call.width;
+  const int64_t row = token * width;
+  const Values input{call.input + row};
+  const Real mean = Splat(call.moments[2 * token]);
+  const Real inverse = Splat(call.moments[2 * token + 1]);
+  float* sums = call.partial_sums + token / kTokensPerPartialSum * 2 * width;
+  if (token % kTokensPerPartialSum == 0) std::fill_n(sums, 2 * width, 0);
+  const Values of_weight{sums}, of_bias{sums + width};
+  Real along_unit = hn::Zero(kF32), along_ones = hn::Zero(kF32);
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const Real unit = (Load(input, i, width) - mean) * inverse;
+    const Real gradient = Load(call.of_output + row, i, width);
+    const Real of_unit = gradient * Load(call.weight, i, width);
+    along_unit = hn::MulAdd(of_unit, unit, along_unit);
+    along_ones += of_unit;
+    Store(hn::MulAdd(gradient, unit, Load(of_weight, i, width)), of_weight, i,
+          width);
+    Store(gradient + Load(of_bias, i, width), of_bias, i, width);
+  }
+  along_unit = Splat(SumOfLanes(along_unit) / width);
+  along_ones = Splat(call.centered ? SumOfLanes(along_ones) / width : 0);
+  const Values of_stream{call.of_stream + row};
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const Real unit = (Load(input, i, width) - mean) * inverse;
+    const Real of_unit =
+        Load(call.of_output + row, i, width) * Load(call.weight, i, width);
+    const Real sum = hn::MulAdd(of_unit - along_ones - unit * along_unit,
+                                inverse, Load(of_stream, i, width));
+    Store(sum, of_stream, i, width);
+    if (call.of_branch) Store(sum, call.of_branch + row, i, width);
+  }
+}
+
+void RunToken(const ActivateCall call, int64_t token) {
+  const int64_t width = call.width;
+  const Values input = call.InputOf(token);
+  const Values output = call.output + token * width;
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const Activated gate = Activate(call.kind, Load(input, i, width));
+    const Real up = call.gated ? Load(input + width, i, width) : Splat(1.0f);
+    if (call.backward) {
+      const Real gradient = Load(output, i, width);
+      Store(gradient * up * gate.slope, input, i, width);
+      if (call.gated) Store(gradient * gate.value, input + width, i, width);
+    }
+    Store(gate.value * up, output, i, width);
+  }
+}
+
+void RunToken(const RotateCall call, int64_t token) {
+  const int64_t pairs = call.pairs;
+  const Values turns{call.turns + 2 * token * pairs};
+  for (int64_t i = 0; i < pairs; i += kLanes) {
+    const Real cosine = Load(turns, i, pairs);
+    const Real sine = Load(turns + pairs, i, pairs) * Splat(call.direction);
+    for (int64_t head = 0; head < call.heads.count; ++head) {
+      const Values values = call.heads.At(token, head);
+      const Real x = Load(values, i, pairs);
+      const Real y = Load(values + pairs, i, pairs);
+      Store(x * cosine - y * sine, values, i, pairs);
+      Store(y * cosine + x * sine, values + pairs, i, pairs);
+    }
+  }
+}
+
+void RunToken(const CrossEntropyCall call, int64_t token) {
+  const int64_t end = call.vocabulary;
+  const Values logits = call.logits + token * call.stride;
+  Real highest = Splat(-kInfinity);
+  for (int64_t i = 0; i < end; i += kLanes) {
+    highest = Max(highest, Within(Load(logits, i, end), i, end, -kInfinity));
+  }
+  highest = hn::MaxOfLanes(kF32, highest);
+  Real sums = hn::Zero(kF32);
+  for (int64_t i = 0; i < end; i += kLanes) {
+    sums += Within(Exp(Load(logits, i, end) - highest), i, end, 0);
+  }
+  const float sum = SumOfLanes(sums);
+  const int64_t target = call.targets[token];
+  const float loss = call.losses[token] =
+      std::log(sum) - (logits.Get(target) - hn::GetLane(highest));
+  if (!call.backward) return;
+  for (int64_t i = 0; i < end; i += kLanes) {
+    Store(Exp(Load(logits, i, end) - highest) * Splat(1 / sum), logits, i, end);
+  }
+  logits.Set(target, std::expm1(-loss));
+}
+
+}  // namespace
+
+void RunTokens(const LayerCall& call, int64_t begin, int64_t end) {
+  for (int64_t token = begin; token < end; ++token) {
+    std::visit([token](const auto& one) { RunToken(one, token); }, call);
+  }
+}
+
+}  // namespace traind::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace traind::kernels::cpu {
+
+HWY_EXPORT(RunTokens);
+
+void Run(const LayerCall& call, const ParallelFor& parallel_for) {
+  const int64_t tokens =
+      std::visit([](const auto& one) { return one.tokens; }, call);
+  // A partial sum is one thread's.
+  constexpr int64_t kGroup = kTokensPerPartialSum;
+  parallel_for(DivideUp(tokens, kGroup), /*grain=*/1,
+               [&](int64_t begin, int64_t end) {
+                 HWY_DYNAMIC_DISPATCH(RunTokens)(call, begin * kGroup,
+                                                 Min(end * kGroup, tokens));
+               });
+}
+
+}  // namespace traind::kernels::cpu
+#endif  // HWY_ONCE

@@ -1,0 +1,96 @@
+// What a decoder does between its matrix products, fused so that each reads and
+// writes memory once. Arrays are [tokens, width] and contiguous unless they say
+// otherwise. What is not finite stays so.
+#ifndef KERNELS_LAYERS_H_
+#define KERNELS_LAYERS_H_
+
+#include <cstdint>
+#include <variant>
+#include "kernels/activation.h"
+#include "kernels/values.h"
+
+namespace traind::kernels {
+
+// Adds a branch to the residual stream, and norms the sum.
+struct NormCall {
+  int64_t tokens, width;
+  // A layer norm is; an RMS norm is not.
+  bool centered;
+  float eps;
+  // The stream. With a branch, it is first set to `previous` + `branch`.
+  float* input;
+  float* previous;
+  Values branch;
+  // [width]. There need not be a bias.
+  Values weight, bias;
+  Values output;
+  // Receives each token's mean (0 if not centered) and inverse deviation.
+  float* moments;
+};
+
+inline constexpr int kTokensPerPartialSum = 32;
+
+struct NormBackwardCall {
+  TRAIND_PORTABLE int64_t groups() const {
+    return DivideUp(tokens, kTokensPerPartialSum);
+  }
+
+  // As the NormCall left them.
+  int64_t tokens, width;
+  bool centered;
+  float* input;
+  Values weight;
+  const float* moments;
+
+  Values of_output;
+  // The input's gradient is added to the stream's, and the sum is copied to
+  // `of_branch` if there is one.
+  float* of_stream;
+  Values of_branch;
+  // [groups, 2, width]: each group's part of the weight's gradient, and of the
+  // bias's.
+  float* partial_sums;
+};
+
+// output = f(input), or with a gate f(gate) * up, where a token's input is its
+// gate and then its up. Backward, `output` holds its gradient on entry; the
+// call replaces that by the output, and the input by its gradient.
+struct ActivateCall {
+  TRAIND_PORTABLE Values InputOf(int64_t token) const {
+    return input + token * (gated ? 2 : 1) * width;
+  }
+
+  int64_t tokens, width;
+  Activation kind;
+  bool gated;
+  bool backward;
+  Values input, output;
+};
+
+// Turns elements i and i + `pairs` of every head, in place.
+struct RotateCall {
+  int64_t tokens, pairs;
+  Heads heads;
+  // [tokens, 2, pairs]: cosines, then sines.
+  float* turns;
+  // 1; or -1, which is the derivative.
+  float direction;
+};
+
+// With `backward`, it also replaces the logits by their gradient.
+struct CrossEntropyCall {
+  int64_t tokens, vocabulary;
+  Values logits;
+  // From one token's logits to the next's.
+  int64_t stride;
+  const int64_t* targets;
+  float* losses;
+  bool backward;
+};
+
+using LayerCall = std::variant<NormCall, NormBackwardCall, ActivateCall,
+                               RotateCall, CrossEntropyCall>;
+
+}  // namespace traind::kernels
+
+#endif  // KERNELS_LAYERS_H_

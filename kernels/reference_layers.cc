@@ -1,0 +1,266 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <utility>
+#include <vector>
+
+#include "kernels/reference.h"
+
+namespace traind::kernels::reference {
+namespace {
+
+void RunToken(const NormCall& call, int64_t token) {
+  const int64_t row = token * call.width;
+  float* input = call.input + row;
+  double mean = 0;
+  for (int64_t i = 0; i < call.width; ++i) {
+    if (call.branch)
+      input[i] = call.previous[row + i] + call.branch.Get(row + i);
+    if (call.centered) mean += 1.0 * input[i] / call.width;
+  }
+  double variance = 0;
+  for (int64_t i = 0; i < call.width; ++i)
+    variance += std::pow(input[i] - mean, 2) / call.width;
+  const double inverse = 1 / std::sqrt(variance + call.eps);
+  for (int64_t i = 0; i < call.width; ++i) {
+    call.output.Set(row + i, (input[i] - mean) * inverse * call.weight.Get(i) +
+                                 (call.bias ? call.bias.Get(i) : 0));
+  }
+  call.moments[2 * token] = mean;
+  call.moments[2 * token + 1] = inverse;
+}
+
+void RunToken(const NormBackwardCall& call, int64_t token) {
+  const int64_t row = token * call.width;
+  const double mean = call.moments[2 * token];
+  const double inverse = call.moments[2 * token + 1];
+  const auto unit = [&](int64_t i) {
+    return (call.input[row + i] - mean) * inverse;
+  };
+  const auto of_unit = [&](int64_t i) {
+    return 1.0 * call.of_output.Get(row + i) * call.weight.Get(i);
+  };
+  double along_unit = 0;
+  double along_ones = 0;
+  for (int64_t i = 0; i < call.width; ++i) {
+    along_unit += of_unit(i) * unit(i) / call.width;
+    if (call.centered) along_ones += of_unit(i) / call.width;
+  }
+  float* sums =
+      call.partial_sums + token / kTokensPerPartialSum * 2 * call.width;
+  if (token % kTokensPerPartialSum == 0) std::fill_n(sums, 2 * call.width, 0);
+  for (int64_t i = 0; i < call.width; ++i) {
+    call.of_stream[row + i] +=
+        (of_unit(i) - along_ones - unit(i) * along_unit) * inverse;
+    if (call.of_branch) call.of_branch.Set(row + i, call.of_stream[row + i]);
+    sums[i] += call.of_output.Get(row + i) * unit(i);
+    sums[call.width + i] += call.of_output.Get(row + i);
+  }
+}
+
+double Function(Activation kind, double x) {
+  using std::numbers::pi;
+  if (kind == Activation::kRelu) return std::max(x, 0.0);
+  if (kind == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (kind == Activation::kGelu)
+    return x / 2 * (1 + std::erf(x / std::sqrt(2)));
+  return x / 2 *
+         (1 + std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x)));
+}
+
+double Slope(Activation kind, double x) {
+  if (kind == Activation::kRelu) return x <= 0 ? 0 : 1;
+  constexpr double kStep = 1e-5;
+  return (Function(kind, x + kStep) - Function(kind, x - kStep)) / (2 * kStep);
+}
+
+void RunToken(const ActivateCall& call, int64_t token) {
+  const Values input = call.InputOf(token);
+  const Values output = call.output + token * call.width;
+  for (int64_t i = 0; i < call.width; ++i) {
+    const double x = input.Get(i);
+    const double up = call.gated ? input.Get(call.width + i) : 1;
+    if (call.backward) {
+      input.Set(i, output.Get(i) * up * Slope(call.kind, x));
+      if (call.gated)
+        input.Set(call.width + i, output.Get(i) * Function(call.kind, x));
+    }
+    output.Set(i, Function(call.kind, x) * up);
+  }
+}
+
+void RunToken(const RotateCall& call, int64_t token) {
+  for (int64_t head = 0; head < call.heads.count; ++head) {
+    const Values values = call.heads.At(token, head);
+    for (int64_t i = 0; i < call.pairs; ++i) {
+      const double cosine = call.turns[2 * token * call.pairs + i];
+      const double sine =
+          call.direction * call.turns[(2 * token + 1) * call.pairs + i];
+      const double x = values.Get(i);
+      const double y = values.Get(call.pairs + i);
+      values.Set(i, x * cosine - y * sine);
+      values.Set(call.pairs + i, y * cosine + x * sine);
+    }
+  }
+}
+
+double LogSumOfExps(const std::vector<double>& values) {
+  const double highest = std::ranges::max(values);
+  double sum = 0;
+  for (const double value : values) sum += std::exp(value - highest);
+  return highest + std::log(sum);
+}
+
+void RunToken(const CrossEntropyCall& call, int64_t token) {
+  const Values row = call.logits + token * call.stride;
+  std::vector<double> logits(call.vocabulary);
+  for (int64_t i = 0; i < call.vocabulary; ++i) logits[i] = row.Get(i);
+  const double log_sum = LogSumOfExps(logits);
+  call.losses[token] = log_sum - logits[call.targets[token]];
+  for (int64_t i = 0; call.backward && i < call.vocabulary; ++i) {
+    row.Set(i,
+            std::exp(logits[i] - log_sum) - (i == call.targets[token] ? 1 : 0));
+  }
+}
+
+double Dot(Values a, Values b, int64_t count) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += 1.0 * a.Get(i) * b.Get(i);
+  return sum;
+}
+
+// What one head of one token attends to.
+struct Softmax {
+  int64_t token, head, first_key;
+  double log_sum;
+  // For each key, from the first on. Dropout multiplies a weight by its factor.
+  std::vector<double> weights, factors;
+};
+
+Softmax SoftmaxOf(const AttentionCall& call, int64_t start, int64_t token,
+                  int64_t head) {
+  Softmax row{
+      token, head,
+      call.window > 0 ? std::max(start, token + 1 - call.window) : start};
+  const DropoutCall& dropout = call.dropout;
+  for (int64_t key = row.first_key; key <= token; ++key) {
+    row.weights.push_back(Dot(call.query.At(token, head),
+                              call.key.At(key, call.SharedHead(head)),
+                              call.head_width) /
+                          std::sqrt(call.head_width));
+    const bool dropped =
+        dropout.rate > 0 &&
+        IsDropped(dropout, MakeRowKey(dropout, head, token), key - start);
+    row.factors.push_back(dropped ? 0 : dropout.scale());
+  }
+  row.log_sum = LogSumOfExps(row.weights);
+  for (double& weight : row.weights) weight = std::exp(weight - row.log_sum);
+  return row;
+}
+
+std::vector<Softmax> AllSoftmaxes(const AttentionCall& call) {
+  std::vector<Softmax> rows;
+  for (const int64_t* start = call.offsets;
+       start < call.offsets + call.segments; ++start) {
+    for (int64_t token = start[0]; token < start[1]; ++token) {
+      for (int64_t head = 0; head < call.query.count; ++head) {
+        rows.push_back(SoftmaxOf(call, *start, token, head));
+      }
+    }
+  }
+  return rows;
+}
+
+// Adds up what goes to some heads, so that it is rounded only once.
+class HeadSums {
+ public:
+  HeadSums(const Heads& heads, const AttentionCall& call)
+      : heads_(heads),
+        width_(call.head_width),
+        sums_(call.tokens() * heads.count * width_) {}
+
+  void Add(int64_t token, int64_t head, double factor, Values values) {
+    for (int64_t i = 0; i < width_; ++i) {
+      sums_[(token * heads_.count + head) * width_ + i] +=
+          factor * values.Get(i);
+    }
+  }
+
+  void Store() const {
+    for (int64_t i = 0; i < std::ssize(sums_); ++i) {
+      const int64_t row = i / width_;
+      heads_.At(row / heads_.count, row % heads_.count)
+          .Set(i % width_, sums_[i]);
+    }
+  }
+
+ private:
+  Heads heads_;
+  int64_t width_;
+  std::vector<double> sums_;
+};
+
+}  // namespace
+
+void Run(const LayerCall& call) {
+  std::visit(
+      [](const auto& one) {
+        for (int64_t token = 0; token < one.tokens; ++token)
+          RunToken(one, token);
+      },
+      call);
+}
+
+void Multiply(const ProductCall& call) {
+  for (int64_t row = 0; row < call.rows; ++row) {
+    for (int64_t column = 0; column < call.columns; ++column) {
+      float& c = call.c[row * call.c_row_stride + column];
+      double sum = call.accumulate ? c : 0;
+      for (int64_t i = 0; i < call.depth; ++i) {
+        sum += 1.0 * call.a.At(row, i).Get(0) * call.b.At(i, column).Get(0);
+      }
+      c = sum;
+    }
+  }
+}
+
+void Attend(const AttentionCall& call) {
+  HeadSums output(call.output, call);
+  for (const Softmax& row : AllSoftmaxes(call)) {
+    call.log_sums[row.head * call.tokens() + row.token] = row.log_sum;
+    for (int64_t i = 0; i < std::ssize(row.weights); ++i) {
+      output.Add(row.token, row.head, row.weights[i] * row.factors[i],
+                 call.value.At(row.first_key + i, call.SharedHead(row.head)));
+    }
+  }
+  output.Store();
+}
+
+void AttendBackward(const AttentionBackwardCall& call) {
+  const AttentionCall& in = call.forward;
+  HeadSums of_query(call.of_query, in), of_key(call.of_key, in),
+      of_value(call.of_value, in);
+  for (const Softmax& row : AllSoftmaxes(in)) {
+    const int64_t shared = in.SharedHead(row.head);
+    const Values of_output = call.of_output.At(row.token, row.head);
+    // The mean of the weights' gradients, under the weights.
+    const double mean =
+        Dot(of_output, in.output.At(row.token, row.head), in.head_width);
+    for (int64_t i = 0; i < std::ssize(row.weights); ++i) {
+      const int64_t key = row.first_key + i;
+      const double of_weight =
+          row.factors[i] *
+          Dot(of_output, in.value.At(key, shared), in.head_width);
+      const double of_dot =
+          row.weights[i] * (of_weight - mean) / std::sqrt(in.head_width);
+      of_query.Add(row.token, row.head, of_dot, in.key.At(key, shared));
+      of_key.Add(key, shared, of_dot, in.query.At(row.token, row.head));
+      of_value.Add(key, shared, row.weights[i] * row.factors[i], of_output);
+    }
+  }
+  of_query.Store();
+  of_key.Store();
+  of_value.Store();
+}
+
+}  // namespace traind::kernels::reference

@@ -15,6 +15,11 @@ inline bool IsAtRest(v1::Job::State state) {
   return IsFinal(state) || state == v1::Job::PAUSED;
 }
 
+// It has ranks, which nobody has asked to pause or cancel.
+inline bool IsWorking(v1::Job::State state) {
+  return state == v1::Job::STARTING || state == v1::Job::RUNNING;
+}
+
 inline bool HasRanks(v1::Job::State state) {
   return !IsAtRest(state) && state != v1::Job::QUEUED;
 }

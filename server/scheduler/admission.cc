@@ -59,6 +59,7 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
     ASSIGN_OR_RETURN(std::optional<JobRecord> earlier,
                      store.FindLatestIn(*path.value));
     if (!earlier) continue;
+    record.notes.add_parent_folders(earlier->job.output_dir());
     inherited.insert(earlier->notes.inherited_paths().begin(),
                      earlier->notes.inherited_paths().end());
     for (const SpecPath& used : PathsOf(*earlier->job.mutable_spec())) {

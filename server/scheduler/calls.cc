@@ -80,8 +80,7 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
   const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
   RETURN_IF_ERROR(resized ? Resize(options_.machine, ranks, record)
                           : FitSpec(options_.machine, *job.mutable_spec()));
-  const bool working =
-      job.state() == Job::STARTING || job.state() == Job::RUNNING;
+  const bool working = IsWorking(job.state());
   if (!working && job.state() != Job::QUEUED) {
     RETURN_IF_ERROR(Move(job, Job::QUEUED));
     ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
@@ -114,8 +113,8 @@ absl::Status Scheduler::Delete(const std::string& id) {
   RETURN_IF_ERROR(store_.Delete(id));
   // The folder of a deleted job stays for as long as a later job names it.
   std::vector<Path> folders = {job.output_dir()};
-  v1::JobSpec spec = job.spec();
-  for (const SpecPath& path : PathsOf(spec)) folders.emplace_back(*path.value);
+  folders.insert(folders.end(), record.notes.parent_folders().begin(),
+                 record.notes.parent_folders().end());
   std::vector<Path> doomed;
   for (const Path& folder : folders) {
     if (folder.parent_path() != options_.state.OutputsOf(job.owner()) ||

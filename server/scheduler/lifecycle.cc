@@ -15,7 +15,7 @@ using v1::Job;
 constexpr int64_t kMaxLogEvents = 10'000;
 
 bool CanMove(Job::State from, Job::State to) {
-  const bool working = from == Job::STARTING || from == Job::RUNNING;
+  const bool working = IsWorking(from);
   switch (to) {
     case Job::QUEUED:
       return working || from == Job::PAUSED || from == Job::FAILED;

@@ -279,8 +279,7 @@ absl::StatusOr<Job> Scheduler::Save(JobRecord record,
 void Scheduler::Track(const JobRecord& record, absl::Duration wait) {
   const Job& job = record.job;
   const Queue::Place place{job.spec().priority(), record.notes.turn()};
-  if (job.state() == Job::QUEUED || job.state() == Job::STARTING ||
-      job.state() == Job::RUNNING) {
+  if (job.state() == Job::QUEUED || IsWorking(job.state())) {
     // One that is too large for a machine that has shrunk fails at its launch.
     const int ranks =
         std::min(job.spec().resources().ranks(), options_.machine.slots);

@@ -231,5 +231,29 @@ TEST_F(SchedulerTest, AFolderHasOneJobAndOneOwner) {
               FailsWith("the paused job"));
 }
 
+TEST_F(SchedulerTest, DeletingAJobRemovesOnlyFoldersThatJobsWrote) {
+  Start({.slots = 1});
+  ASSERT_OK(MakeFolders(folder() / "scratch"));
+  const std::string first = Submit(1);
+  Succeed(launcher_.Await(0));
+  const Path parent = Await(first, Job::SUCCEEDED).output_dir();
+  const Path data = Write("jobs/ann/data.txt", "text");
+  const Path model = Write("jobs/ann/model/config.json", "{}").parent_path();
+  v1::SubmitJobRequest request = Request(1);
+  v1::JobSpec& spec = *request.mutable_spec();
+  spec.mutable_model()->set_from(parent);
+  spec.mutable_model()->set_tokenizer(model);
+  spec.mutable_data()->mutable_train(0)->set_path(data);
+  const std::string second = Unwrap(scheduler_->Submit("ann", request)).id();
+  Succeed(launcher_.Await(1));
+  const Path own = Await(second, Job::SUCCEEDED).output_dir();
+
+  ASSERT_OK(scheduler_->Delete(first));
+  EXPECT_TRUE(Exists(parent));
+  ASSERT_OK(scheduler_->Delete(second));
+  EXPECT_FALSE(Exists(parent) || Exists(own));
+  EXPECT_TRUE(Exists(data) && Exists(model));
+}
+
 }  // namespace
 }  // namespace traind

@@ -33,8 +33,12 @@ lint:
 format:
 	@tools/lint.sh --fix
 
+TRAIND_TEST_DATA ?= ../shared/data
+ANSWERS ?= $(TRAIND_TEST_DATA)/gsm8k_train.jsonl
+TEXT ?= $(TRAIND_TEST_DATA)/text_en_austen.txt
 bench: build
 	@tools/bazelw build //bench:optimizer_step //bench:dense_planning //bench:service
+	@tools/peer_python.sh bench/training.py bin/trainctl --answers "$(ANSWERS)" --text "$(TEXT)"
 	@bazel-bin/bench/service bin/traind examples/from_scratch.yaml
 	@bazel-bin/bench/dense_planning
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step

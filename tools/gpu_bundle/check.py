@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """Checks traind on a GPU host that has PyTorch and no network.
 
-Without a GPU, only the CPU half runs. Exits with 0 if no check failed.
+It has two parts, so that each fits in ten minutes. Without a GPU, only the CPU half runs.
+Exits with 0 if no check failed.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -22,9 +24,10 @@ HERE = Path(__file__).resolve().parent
 GPUS: int = torch.cuda.device_count()
 SECONDS_PER_COMMAND = 120
 SECONDS_FOR_TIMINGS = 240
+SECONDS_FOR_TRAINING = 570
 FAMILIES = {
     "llama": [],
-    # With dropout, whose masks are the same on every device.
+    # With dropout, whose masks are the same on every device unless flash attention draws them.
     "gpt2": ["model.config={model_type: gpt2, n_embd: 128, n_layer: 2, n_head: 4}"],
     # 100M parameters.
     "large": [
@@ -41,6 +44,7 @@ STREAMED = "paging.resident_limit=256KiB"
 VARIANTS = [
     ("llama", "paged_adamw", (), (SHARDED, STREAMED), 1e-3),
     ("llama", "paged_adamw_8bit", (), (), 5e-2),
+    ("llama", "adamw", ("precision=bf16_mixed",), ("recompute=true",), 5e-2),
     ("gpt2", "lamb_8bit", ("precision=bf16_mixed",), (SHARDED,), 5e-2),
     ("llama", "paged_lion_8bit", ("precision=bf16",), (STREAMED,), 1e-1),
 ]
@@ -121,11 +125,11 @@ def check_kernels() -> str:
     output = run("gpu_test").stdout
     if "SKIPPED" in output:
         raise CheckError(output)
-    return f"{output.count('[       OK ]')} kernels give the reference's bits"
+    return f"{output.count('[       OK ]')} tests find the reference's results"
 
 
 def time_optimizers(device: str) -> str:
-    script, binary = HERE / "bench_optimizers.py", HERE / "bin/optimizer_step"
+    script, binary = HERE / "bench/optimizers.py", HERE / "bin/optimizer_step"
     # A CPU is too slow for all families.
     families = [] if device == "cuda" else ["--family=adamw"]
     # It prints as it goes, so a timeout loses no figure.
@@ -133,6 +137,24 @@ def time_optimizers(device: str) -> str:
     if subprocess.run(command, timeout=SECONDS_FOR_TIMINGS).returncode != 0:
         raise CheckError("see above")
     return "on an H100, adamw_8bit aims at 1.5x torch fp32 and 80% of the bandwidth"
+
+
+def time_training(data: Path | None, peers: list[str]) -> str:
+    """Without the public data sets, the examples' data stand in, as bytes."""
+    command = [sys.executable, str(HERE / "bench/training.py"), str(HERE / "bin/trainctl")]
+    command += ["--device=cuda", "--random-model=1b"] if GPUS else ["--random-model=tiny"]
+    with tempfile.TemporaryDirectory() as folder:
+        if data is not None:
+            answers, text = data / "gsm8k_train.jsonl", data / "text_en_austen.txt"
+            command.append(f"--tokenizer={data.resolve() / 'gpt2_tokenizer'}")
+        else:
+            answers, text = Path(folder, "orders.jsonl"), Path(folder, "prose.txt")
+            for path, copies in [(answers, 4), (text, 100)]:
+                path.write_text(copies * (HERE / "examples/data" / path.name).read_text())
+        command += [f"--answers={answers}", f"--text={text}", "--peers", *peers]
+        if subprocess.run(command, timeout=SECONDS_FOR_TRAINING).returncode != 0:
+            raise CheckError("see above")
+    return "on an H100, traind aims at 1.5x Transformers and 50% of the rate of products"
 
 
 def plan_checks() -> dict[str, Callable[[], str]]:
@@ -170,6 +192,11 @@ def plan_checks() -> dict[str, Callable[[], str]]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", default="checks", choices=["checks", "training"])
+    parser.add_argument("--data", type=Path, help="the folder of the public data sets")
+    parser.add_argument("--peers", nargs="*", default=["flattened", "padded"], help="or compiled")
+    arguments = parser.parse_args()
     if torch.__version__.split("+")[0] != TORCH_VERSION:
         sys.exit(f"This bundle needs torch {TORCH_VERSION}, not {torch.__version__}.")
     package = Path(torch.__file__).parent
@@ -181,6 +208,8 @@ def main() -> int:
 
     start = time.monotonic()
     checks = plan_checks()
+    if arguments.part == "training":
+        checks = {"training timings": partial(time_training, arguments.data, arguments.peers)}
     failed = 0
     with tempfile.TemporaryDirectory() as cache_folder:
         os.environ["XDG_CACHE_HOME"] = cache_folder

@@ -17,7 +17,7 @@ FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build --define=parquet=off "${tar
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 bundle=$staging/traind-gpu-bundle
-mkdir -p "$bundle"/{bin,lib} dist
+mkdir -p "$bundle"/{bench,bin,lib} dist
 for target in "${targets[@]}"; do
   built=bazel-bin/${target/://}
   binary=$bundle/bin/${target#*:}
@@ -28,7 +28,7 @@ for target in "${targets[@]}"; do
   "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
 done
 cp -r examples LICENSE "$bundle"
-cp bench/optimizers.py "$bundle/bench_optimizers.py"
+cp bench/{optimizers,product_rate,training*}.py "$bundle/bench"
 sed "s/@TORCH_VERSION@/$torch_version/" tools/gpu_bundle/check.py >"$bundle/check.py"
 chmod +x "$bundle/check.py"
 tar -czf "$archive" -C "$staging" traind-gpu-bundle

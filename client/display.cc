@@ -57,6 +57,17 @@ std::string FormatPacking(const v1::Summary& summary) {
                       ", never computed");
 }
 
+std::string FormatPhases(const v1::Summary& summary) {
+  const v1::PhaseSeconds& phases = summary.phase_seconds();
+  const double total = phases.data() + phases.forward() + phases.backward() +
+                       phases.reduce() + phases.optimizer();
+  return absl::StrCat("data ", FormatShare(phases.data() / total), ", forward ",
+                      FormatShare(phases.forward() / total), ", backward ",
+                      FormatShare(phases.backward() / total), ", reduce ",
+                      FormatShare(phases.reduce() / total), ", optimizer ",
+                      FormatShare(phases.optimizer() / total));
+}
+
 // What was learned, and then what was forgotten.
 std::string FormatLearning(const v1::Summary& summary) {
   if (summary.eval().empty()) return "";
@@ -151,6 +162,11 @@ std::string FormatSummary(const v1::Job& job) {
                                   FormatSeconds(summary.train_seconds()),
                                   summary.tokens() / summary.train_seconds())},
       {"Packing", (dense ? "dense, " : "") + FormatPacking(summary)}};
+  if (summary.has_phase_seconds()) {
+    table.push_back({"Speed", FormatShare(summary.share_of_peak()) +
+                                  " of the rate of matrix products"});
+    table.push_back({"Time", FormatPhases(summary)});
+  }
   if (job.spec().has_replay()) {
     table.push_back(
         {"Replay",

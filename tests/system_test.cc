@@ -27,7 +27,11 @@ std::vector<Json> ParseLines(const std::string& text) {
 }
 
 std::vector<Json> WithoutTimes(std::vector<Json> steps) {
-  for (Json& step : steps) step.erase("step_seconds");
+  for (Json& step : steps) {
+    for (const char* key : {"step_seconds", "phase_seconds",
+                            "useful_flops_per_second", "share_of_peak"})
+      step.erase(key);
+  }
   return steps;
 }
 
@@ -113,8 +117,8 @@ void SystemTest::ExpectSameRun(const std::string& a,
   EXPECT_EQ(WithoutTimes(Metrics(a)), WithoutTimes(Metrics(b))) << b;
   Json summaries[] = {Summary(a), Summary(b)};
   for (Json& summary : summaries) {
-    for (const char* key :
-         {"train_seconds", "peak_memory_bytes", "restarts", "job_id"})
+    for (const char* key : {"train_seconds", "phase_seconds", "share_of_peak",
+                            "peak_memory_bytes", "restarts", "job_id"})
       summary.erase(key);
   }
   EXPECT_EQ(summaries[0], summaries[1]) << b;

@@ -63,6 +63,67 @@ TEST_F(TrainingTest, TheMainJobLearnsAndAccountsForEveryToken) {
             summary["eval"]["orders"]["after"]);
 }
 
+TEST_F(TrainingTest, TheMetricsSayWhereTheTimeGoes) {
+  const CommandResult run =
+      Train("timed", {"trainer.train_steps=3", "data.packing_ratio=1",
+                      "trainer.batch_size=2"});
+  EXPECT_THAT(
+      run.out,
+      ContainsRegex(
+          "% of the rate of matrix products\nTime +data .*%, optimizer "));
+  double forward = 0;
+  for (const Json& step : Metrics("timed")) {
+    double sum = 0;
+    for (const char* phase :
+         {"data", "forward", "backward", "reduce", "optimizer"}) {
+      EXPECT_GT(step["phase_seconds"][phase], 0) << phase;
+      sum += step["phase_seconds"][phase].get<double>();
+    }
+    EXPECT_LE(sum, step["step_seconds"]);
+    EXPECT_GT(step["share_of_peak"], 0);
+    forward += step["phase_seconds"]["forward"].get<double>();
+    // Attention's part lies between those of two equal examples and of one.
+    const double tokens = step["tokens"];
+    const double products =
+        6 * (2 * 32 * (96 + 3 * 128) * tokens +
+             257 * 32 * step["trained_tokens"].get<double>());
+    const double attention = step["useful_flops_per_second"].get<double>() *
+                                 step["step_seconds"].get<double>() -
+                             products;
+    EXPECT_GE(attention, 6 * 2 * 32 * tokens * tokens / 2);
+    EXPECT_LE(attention, 6 * 2 * 32 * tokens * tokens);
+  }
+  EXPECT_DOUBLE_EQ(Summary("timed")["phase_seconds"]["forward"], forward);
+}
+
+TEST_F(TrainingTest, RecomputationChangesNoByteAndMayBeginAtAResume) {
+  const Arguments job = {"trainer.train_steps=4", "checkpoint.every_steps=2",
+                         "model.dropout=0.1"};
+  Train("kept", job);
+  Rewind("kept", "recomputed", 2);
+  Train("recomputed", With(job, {"trainer.recompute=true"}));
+  ExpectSameRun("kept", "recomputed");
+}
+
+TEST_F(TrainingTest,
+       BucketsThatAreSummedDuringTheBackwardPassGiveTheSameSteps) {
+  // Three buckets. Of three ranks with three rows, each has one; of two, one
+  // has two micro-batches.
+  const Arguments job = {
+      "model.config={model_type: llama, hidden_size: 512, intermediate_size: "
+      "2048, "
+      "num_hidden_layers: 5, num_attention_heads: 8}",
+      "data={max_seq_len: 16, packing_ratio: 1, train: [{path: orders.jsonl, "
+      "train_on: all}]}",
+      "replay=null",
+      "trainer={optimizer: {type: sgd}, learning_rate: 0.1, batch_size: 3, "
+      "micro_batch_size: 1, train_steps: 3}"};
+  for (const std::string ranks : {"1", "2", "3"})
+    Train(ranks, With(job, {"resources.ranks=" + ranks}));
+  ExpectSameSteps("1", "2");
+  ExpectSameSteps("1", "3");
+}
+
 TEST_F(TrainingTest, OneRankAndTwoGiveTheSameLosses) {
   const Arguments cases[] = {
       {"data.packing_ratio=1"},

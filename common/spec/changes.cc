@@ -59,6 +59,7 @@ Values FixedValues(v1::JobSpec spec) {
   spec.clear_eval();
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
   trainer.clear_paging();
+  trainer.clear_recompute();
   trainer.clear_shard_optimizer();
   trainer.mutable_optimizer()->set_type(
       std::string(absl::StripPrefix(trainer.optimizer().type(), "paged_")));

@@ -42,6 +42,13 @@ cc_library(
     }),
 )
 
+cc_library(
+    name = "memory",
+    srcs = ["memory.cc"],
+    hdrs = ["memory.h"],
+    deps = ["@libtorch"],
+)
+
 traind_test(
     name = "cuda_link_test",
     srcs = ["cuda_link_test.cc"],

@@ -1,8 +1,10 @@
 #include <ATen/Parallel.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
@@ -28,8 +30,31 @@ void OnTorchThreads(int64_t count, int64_t grain,
   });
 }
 
+class CpuTimeline : public Timeline {
+ public:
+  void Mark() override { marks_.push_back(std::chrono::steady_clock::now()); }
+
+  std::vector<double> TakeIntervals() override {
+    std::vector<double> intervals;
+    for (size_t i = 1; i < marks_.size(); ++i) {
+      intervals.push_back(
+          std::chrono::duration<double>(marks_[i] - marks_[i - 1]).count());
+    }
+    marks_.clear();
+    return intervals;
+  }
+
+ private:
+  std::vector<std::chrono::steady_clock::time_point> marks_;
+};
+
 class Cpu : public Device {
  public:
+  Cpu(int threads, bool like_gpu)
+      : threads_{threads, OnTorchThreads}, like_gpu_(like_gpu) {
+    at::set_num_threads(threads);
+  }
+
   c10::Device place() const override { return c10::kCPU; }
 
   std::string Describe() const override {
@@ -57,6 +82,18 @@ class Cpu : public Device {
     kernels::cpu::Dropout(call, OnTorchThreads);
   }
 
+  void Run(const kernels::LayerCall& call) override {
+    kernels::cpu::Run(call, OnTorchThreads);
+  }
+
+  const kernels::cpu::Threads* host_threads() const override {
+    return like_gpu_ ? nullptr : &threads_;
+  }
+
+  std::unique_ptr<Timeline> OpenTimeline() override {
+    return std::make_unique<CpuTimeline>();
+  }
+
   void Copy(const void* from, int64_t bytes, void* to) override {
     std::memcpy(to, from, bytes);
   }
@@ -65,18 +102,27 @@ class Cpu : public Device {
     return MakeFilePager(folder);
   }
 
+  void ReleaseCachedMemory() override { malloc_trim(0); }
+
   int64_t PeakMemoryBytes() const override {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
     return usage.ru_maxrss * 1024;
   }
+
+ private:
+  kernels::cpu::Threads threads_;
+  bool like_gpu_;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> OpenCpu(int threads) {
-  at::set_num_threads(threads);
-  return std::make_unique<Cpu>();
+  return std::make_unique<Cpu>(threads, /*like_gpu=*/false);
+}
+
+std::unique_ptr<Device> OpenCpuLikeGpu(int threads) {
+  return std::make_unique<Cpu>(threads, /*like_gpu=*/true);
 }
 
 }  // namespace traind

@@ -12,6 +12,40 @@
 namespace traind {
 namespace {
 
+class GpuTimeline : public Timeline {
+ public:
+  ~GpuTimeline() override {
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
+  }
+
+  void Mark() override {
+    if (marks_ == events_.size()) {
+      cudaEvent_t event = nullptr;
+      C10_CUDA_CHECK(cudaEventCreate(&event));
+      events_.push_back(event);
+    }
+    C10_CUDA_CHECK(
+        cudaEventRecord(events_[marks_++], c10::cuda::getCurrentCUDAStream()));
+  }
+
+  std::vector<double> TakeIntervals() override {
+    if (marks_ > 0) C10_CUDA_CHECK(cudaEventSynchronize(events_[marks_ - 1]));
+    std::vector<double> intervals;
+    for (size_t i = 1; i < marks_; ++i) {
+      float milliseconds = 0;
+      C10_CUDA_CHECK(
+          cudaEventElapsedTime(&milliseconds, events_[i - 1], events_[i]));
+      intervals.push_back(milliseconds / 1e3);
+    }
+    marks_ = 0;
+    return intervals;
+  }
+
+ private:
+  std::vector<cudaEvent_t> events_;
+  size_t marks_ = 0;
+};
+
 // Only the thread that opened it may use it: the current device is per thread.
 class Gpu : public Device {
  public:
@@ -46,6 +80,16 @@ class Gpu : public Device {
     C10_CUDA_CHECK(kernels::cuda::Dropout(call, Stream()));
   }
 
+  void Run(const kernels::LayerCall& call) override {
+    C10_CUDA_CHECK(kernels::cuda::Run(call, Stream()));
+  }
+
+  const kernels::cpu::Threads* host_threads() const override { return nullptr; }
+
+  std::unique_ptr<Timeline> OpenTimeline() override {
+    return std::make_unique<GpuTimeline>();
+  }
+
   void Copy(const void* from, int64_t bytes, void* to) override {
     C10_CUDA_CHECK(
         cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, Stream()));
@@ -54,6 +98,10 @@ class Gpu : public Device {
 
   std::unique_ptr<Pager> OpenPager(const Path& /*folder*/) override {
     return MakeGpuPager(index_, sharers_, paged_bytes_);
+  }
+
+  void ReleaseCachedMemory() override {
+    c10::cuda::CUDACachingAllocator::emptyCache();
   }
 
   int64_t PeakMemoryBytes() const override {

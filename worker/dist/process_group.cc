@@ -103,6 +103,8 @@ absl::StatusOr<StoreSocket> StoreSocket::Open() {
 struct ProcessGroup::Connection {
   Store store;
   c10::intrusive_ptr<c10d::Backend> backend;
+  Pending sums;
+  absl::Status sums_status;
 };
 
 ProcessGroup::ProcessGroup(Options options,
@@ -145,20 +147,23 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
   return std::vector<double>(first, first + values.size());
 }
 
-absl::Status ProcessGroup::ReduceToShards(
-    const std::vector<at::Tensor>& tensors) {
-  // Gloo's reduce-scatter is an all-reduce of a copy.
-  if (options_.backend == Backend::kGloo) {
-    return AllReduce(tensors, Reduction::kSum);
-  }
-  return Attempt([&] {
-    Pending pending;
-    for (at::Tensor tensor : tensors) {
-      at::Tensor own = tensor.chunk(ranks())[rank()];
-      pending.push_back(
-          connection_->backend->_reduce_scatter_base(own, tensor));
+void ProcessGroup::StartSum(const at::Tensor& tensor, bool to_shards) {
+  c10d::Backend& backend = *connection_->backend;
+  connection_->sums_status.Update(Attempt([&] {
+    std::vector<at::Tensor> whole = {tensor};
+    // Gloo's reduce-scatter is an all-reduce of a copy.
+    if (!to_shards || options_.backend == Backend::kGloo) {
+      return connection_->sums.push_back(backend.allreduce(whole));
     }
-    for (const auto& work : pending) work->wait();
+    at::Tensor own = tensor.chunk(ranks())[rank()];
+    connection_->sums.push_back(backend._reduce_scatter_base(own, whole[0]));
+  }));
+}
+
+absl::Status ProcessGroup::FinishSums() {
+  RETURN_IF_ERROR(std::exchange(connection_->sums_status, absl::OkStatus()));
+  return Attempt([&] {
+    for (const auto& work : std::exchange(connection_->sums, {})) work->wait();
   });
 }
 

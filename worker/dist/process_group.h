@@ -49,10 +49,14 @@ class ProcessGroup {
                          Reduction reduction);
   absl::StatusOr<std::vector<double>> AllReduce(
       const std::vector<double>& values, Reduction reduction);
-  // These two are in place, on flat tensors whose equal shards belong to the
-  // ranks in order. The first sums at least each rank's own shard; the second
-  // gives every rank all the others' shards.
-  absl::Status ReduceToShards(const std::vector<at::Tensor>& tensors);
+  // Begins to sum a tensor in place, beside the device's later work, which must
+  // leave it alone. With `to_shards` only each rank's own shard need end as the
+  // sum.
+  void StartSum(const at::Tensor& tensor, bool to_shards);
+  // Later work sees the sums. It gives any failure since the last call.
+  absl::Status FinishSums();
+  // In place. Shards are the equal parts of a flat tensor, which belong to the
+  // ranks in order.
   absl::Status AllGatherShards(const std::vector<at::Tensor>& tensors);
   // Each rank's value, by rank.
   absl::StatusOr<std::vector<double>> AllGather(double value);

@@ -10,6 +10,7 @@ package(default_visibility = [
 cc_library(
     name = "architecture",
     hdrs = ["architecture.h"],
+    deps = ["//kernels:activation"],
 )
 
 cc_library(
@@ -59,11 +60,21 @@ cc_library(
 )
 
 cc_library(
+    name = "flops",
+    hdrs = ["flops.h"],
+    deps = [
+        ":architecture",
+        ":token_batch",
+    ],
+)
+
+cc_library(
     name = "parameters",
     srcs = ["parameters.cc"],
     hdrs = ["parameters.h"],
     deps = [
         "//kernels:interface",
+        "//worker/device:memory",
         "@libtorch",
     ],
 )
@@ -92,18 +103,27 @@ cc_library(
         "block.cc",
         "decoder.cc",
         "layers.cc",
+        "product.cc",
+        "workspace.cc",
     ],
     hdrs = [
         "attention.h",
         "block.h",
         "decoder.h",
         "layers.h",
+        "pass.h",
+        "product.h",
+        "tensor_views.h",
+        "workspace.h",
     ],
     deps = [
         ":architecture",
         ":parameters",
         ":token_batch",
+        "//kernels:interface",
+        "//worker/data:permutation",
         "//worker/device",
+        "//worker/device:memory",
         "@libtorch",
     ],
 )
@@ -124,13 +144,18 @@ traind_test(
 
 traind_test(
     name = "decoder_test",
-    srcs = ["decoder_test.cc"],
+    srcs = [
+        "decoder_test.cc",
+        "passes_test.cc",
+    ],
     data = glob(["testdata/**"]),
     deps = [
         ":decoder",
         ":model_source",
         ":weights",
         "//common:test_util",
+        "//common/spec",
+        "//kernels:reference",
         "//worker/hub:json_file",
     ],
 )

@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "kernels/activation.h"
+
 namespace traind {
 
 enum class NormKind { kLayerNorm, kRmsNorm };
-enum class Activation { kGelu, kGeluTanh, kRelu, kSilu };
+using kernels::Activation;
 
 // Hugging Face's names for a family's modules, without ".weight" or ".bias".
 struct ModuleNames {
@@ -36,6 +38,10 @@ struct ModuleNames {
 
 // A decoder, described as far as the families differ.
 struct Architecture {
+  int64_t query_width() const { return heads * head_width; }
+  int64_t key_width() const { return key_value_heads * head_width; }
+  bool gated() const { return !names.mlp_gate.empty(); }
+
   int64_t vocabulary = 0;
   int64_t width = 0;
   int64_t layers = 0;

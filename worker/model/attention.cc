@@ -1,46 +1,134 @@
 #include "worker/model/attention.h"
 
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_softmax_backward_data.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
-
+#include <ATen/ops/ones.h>
+#include <algorithm>
 #include <cmath>
 #include <limits>
-#include <tuple>
-#include <utility>
+#include <mutex>
+#include <optional>
+#include "worker/data/permutation.h"
 
 namespace traind {
 namespace {
 
-// The plain form of one segment's attention, for any device.
-class PlainAttention {
+kernels::AttentionCall KernelCall(const Attention& attention,
+                                  const Pass& pass) {
+  return {.offsets = pass.offsets.data(),
+          .segments = std::ssize(pass.offsets) - 1,
+          .head_width = attention.output.size(2),
+          .window = attention.window,
+          .query = HeadsOf(attention.input.query),
+          .key = HeadsOf(attention.input.key),
+          .value = HeadsOf(attention.input.value),
+          .output = HeadsOf(attention.output),
+          .log_sums = FloatsOf(attention.log_sums),
+          .dropout = attention.dropout};
+}
+
+// LibTorch's variable-length FlashAttention-2.
+class Flash {
  public:
-  PlainAttention(const QueryKeyValue& input, const Dropout& dropout,
-                 int64_t first_token)
-      : group_(input.query.size(1) / input.key.size(1)),
-        scale_(1 / std::sqrt(input.query.size(3))),
-        query_(input.query),
-        key_(input.key.repeat_interleave(group_, 1)),
-        value_(input.value.repeat_interleave(group_, 1)),
-        dropout_(dropout),
-        first_token_(first_token) {
-    const int64_t tokens = query_.size(2);
-    const at::Tensor future =
-        at::full({tokens, tokens}, -std::numeric_limits<float>::infinity(),
-                 query_.device())
-            .triu_(1);
+  static bool Takes(const at::Tensor& query) {
+    // Only CUDA has it, unless a test stands in.
+    static const c10::OperatorHandle forward =
+        c10::Dispatcher::singleton().findSchemaOrThrow(
+            "aten::_flash_attention_forward", "");
+    return forward.hasKernelForDispatchKey(query.is_cpu()
+                                               ? c10::DispatchKey::CPU
+                                               : c10::DispatchKey::CUDA) &&
+           query.scalar_type() == at::kBFloat16 && query.size(2) % 8 == 0 &&
+           query.size(2) <= 256;
+  }
+
+  Flash(const Attention& attention, const Pass& pass)
+      : attention_(attention), pass_(pass) {
+    for (size_t i = 1; i < pass.offsets.size(); ++i)
+      longest_ = std::max(longest_, pass.offsets[i] - pass.offsets[i - 1]);
+    if (attention.window > 0 && attention.window < longest_) {
+      left_ = attention.window - 1;
+      right_ = 0;
+    }
+  }
+
+  void Forward() const {
+    const auto& [query, key, value] = attention_.input;
+    const kernels::DropoutCall& dropout = attention_.dropout;
+    if (dropout.rate > 0) {
+      // It draws its own masks, which a recomputed layer must draw again.
+      at::Generator generator =
+          at::globalContext().defaultGenerator(query.device());
+      const std::lock_guard lock(generator.mutex());
+      generator.set_current_seed(CombineKeys(pass_.seed, dropout.site));
+    }
+    const auto [output, log_sums, state, spare, debug_mask] =
+        at::_flash_attention_forward(
+            query, key, value, pass_.device_offsets, pass_.device_offsets,
+            longest_, longest_, dropout.rate,
+            /*is_causal=*/true, /*return_debug_mask=*/false,
+            /*scale=*/std::nullopt, left_, right_);
+    attention_.output.copy_(output);
+    attention_.log_sums.copy_(log_sums);
+    attention_.flash_state = {state, spare};
+  }
+
+  void Backward(const at::Tensor& of_output,
+                const QueryKeyValue& of_input) const {
+    const auto& [query, key, value] = attention_.input;
+    const auto& [state, spare] = attention_.flash_state;
+    const auto [of_query, of_key, of_value] = at::_flash_attention_backward(
+        of_output, query, key, value, attention_.output, attention_.log_sums,
+        pass_.device_offsets, pass_.device_offsets, longest_, longest_,
+        attention_.dropout.rate, /*is_causal=*/true, state, spare,
+        /*scale=*/std::nullopt, left_, right_);
+    of_input.query.copy_(of_query);
+    of_input.key.copy_(of_key);
+    of_input.value.copy_(of_value);
+  }
+
+ private:
+  const Attention& attention_;
+  const Pass& pass_;
+  int64_t longest_ = 0;
+  std::optional<int64_t> left_, right_;
+};
+
+// One segment's attention from its whole matrix of weights, for any device.
+class Plain {
+ public:
+  Plain(const Attention& attention, const Pass& pass, size_t segment)
+      : attention_(attention),
+        pass_(pass),
+        begin_(pass.offsets[segment]),
+        end_(pass.offsets[segment + 1]),
+        group_(attention.input.query.size(1) / attention.input.key.size(1)),
+        scale_(1 / std::sqrt(attention.output.size(2))),
+        query_(Cut(attention.input.query)),
+        key_(Cut(attention.input.key).repeat_interleave(group_, 0)),
+        value_(Cut(attention.input.value).repeat_interleave(group_, 0)) {
+    const int64_t tokens = end_ - begin_;
+    const at::Tensor seen =
+        at::ones({tokens, tokens}, query_.options().dtype(at::kBool)).tril_();
+    if (attention.window > 0) seen.triu_(1 - attention.window);
     weights_ = query_.matmul(key_.mT())
                    .to(at::kFloat)
                    .mul_(scale_)
-                   .add_(future)
+                   .masked_fill_(seen.logical_not(),
+                                 -std::numeric_limits<float>::infinity())
                    .softmax(-1);
   }
 
-  at::Tensor Output() const { return DroppedWeights().matmul(value_); }
+  void Forward() const {
+    Cut(attention_.output).copy_(DroppedWeights().matmul(value_));
+  }
 
-  QueryKeyValue Backward(const at::Tensor& gradient) const {
+  void Backward(const at::Tensor& of_output,
+                const QueryKeyValue& of_input) const {
+    const at::Tensor gradient = Cut(of_output);
     const at::Tensor of_weights =
         Dropped(gradient.matmul(value_.mT()).to(at::kFloat));
     const at::Tensor of_scores =
@@ -48,15 +136,22 @@ class PlainAttention {
             .mul_(scale_)
             .to(query_.scalar_type());
     const auto sum_groups = [&](const at::Tensor& heads) {
-      return heads.unflatten(1, {-1, group_}).sum(2);
+      return heads.unflatten(0, {-1, group_}).sum(1);
     };
-    return {of_scores.matmul(key_), sum_groups(of_scores.mT().matmul(query_)),
-            sum_groups(DroppedWeights().mT().matmul(gradient))};
+    Cut(of_input.query).copy_(of_scores.matmul(key_));
+    Cut(of_input.key).copy_(sum_groups(of_scores.mT().matmul(query_)));
+    Cut(of_input.value)
+        .copy_(sum_groups(DroppedWeights().mT().matmul(gradient)));
   }
 
  private:
+  // As [heads, tokens, head width].
+  at::Tensor Cut(const at::Tensor& tensor) const {
+    return tensor.slice(0, begin_, end_).transpose(0, 1);
+  }
+
   at::Tensor Dropped(at::Tensor values) const {
-    dropout_.Apply(values, first_token_);
+    pass_.Drop(attention_.dropout, values, begin_);
     return values;
   }
 
@@ -64,73 +159,38 @@ class PlainAttention {
     return Dropped(weights_.clone()).to(value_.scalar_type());
   }
 
-  int64_t group_;
+  const Attention& attention_;
+  const Pass& pass_;
+  int64_t begin_, end_, group_;
   double scale_;
   at::Tensor query_, key_, value_, weights_;
-  const Dropout& dropout_;
-  int64_t first_token_;
 };
-
-at::Tensor EmptyLike(const at::Tensor& tensor) {
-  return at::empty(tensor.sizes(), tensor.options());
-}
 
 }  // namespace
 
-Attention::Attention(QueryKeyValue input, std::span<const int64_t> offsets,
-                     Dropout dropout)
-    : input_(std::move(input)),
-      offsets_(offsets),
-      dropout_(std::move(dropout)),
-      output_(EmptyLike(input_.query)) {
-  for (size_t segment = 0; segment + 1 < offsets_.size(); ++segment) {
-    const QueryKeyValue part = Cut(input_, segment);
-    at::Tensor result;
-    if (Fused()) {
-      std::tie(result, log_sums_.emplace_back()) =
-          at::_scaled_dot_product_flash_attention_for_cpu(
-              part.query, part.key, part.value, 0, /*is_causal=*/true);
-    } else {
-      result = PlainAttention(part, dropout_, offsets_[segment]).Output();
-    }
-    Cut(output_, segment).copy_(result);
+void Attention::Forward(const Pass& pass) const {
+  if (const kernels::cpu::Threads* threads = pass.device.host_threads()) {
+    return kernels::cpu::Attend(KernelCall(*this, pass), *threads);
   }
+  if (Flash::Takes(input.query)) return Flash(*this, pass).Forward();
+  for (size_t segment = 0; segment + 1 < pass.offsets.size(); ++segment)
+    Plain(*this, pass, segment).Forward();
 }
 
-QueryKeyValue Attention::Backward(const at::Tensor& gradient) const {
-  QueryKeyValue result{EmptyLike(input_.query), EmptyLike(input_.key),
-                       EmptyLike(input_.value)};
-  for (size_t segment = 0; segment + 1 < offsets_.size(); ++segment) {
-    const QueryKeyValue part = Cut(input_, segment);
-    QueryKeyValue from;
-    if (Fused()) {
-      std::tie(from.query, from.key, from.value) =
-          at::_scaled_dot_product_flash_attention_for_cpu_backward(
-              Cut(gradient, segment), part.query, part.key, part.value,
-              Cut(output_, segment), log_sums_[segment], 0, /*is_causal=*/true);
-    } else {
-      // Worked out again, as the weights are quadratic in the length.
-      from = PlainAttention(part, dropout_, offsets_[segment])
-                 .Backward(Cut(gradient, segment));
-    }
-    const QueryKeyValue to = Cut(result, segment);
-    to.query.copy_(from.query);
-    to.key.copy_(from.key);
-    to.value.copy_(from.value);
+void Attention::Backward(const Pass& pass, const at::Tensor& of_output,
+                         const QueryKeyValue& of_input) const {
+  if (const kernels::cpu::Threads* threads = pass.device.host_threads()) {
+    return kernels::cpu::AttendBackward(
+        {KernelCall(*this, pass), HeadsOf(of_output), HeadsOf(of_input.query),
+         HeadsOf(of_input.key), HeadsOf(of_input.value),
+         FloatsOf(pass.work.attention_scratch)},
+        *threads);
   }
-  return result;
-}
-
-at::Tensor Attention::Cut(const at::Tensor& tensor, size_t segment) const {
-  return tensor.slice(0, offsets_[segment], offsets_[segment + 1])
-      .transpose(0, 1)
-      .unsqueeze(0);
-}
-
-QueryKeyValue Attention::Cut(const QueryKeyValue& tensors,
-                             size_t segment) const {
-  return {Cut(tensors.query, segment), Cut(tensors.key, segment),
-          Cut(tensors.value, segment)};
+  if (Flash::Takes(input.query))
+    return Flash(*this, pass).Backward(of_output, of_input);
+  for (size_t segment = 0; segment + 1 < pass.offsets.size(); ++segment) {
+    Plain(*this, pass, segment).Backward(of_output, of_input);
+  }
 }
 
 }  // namespace traind

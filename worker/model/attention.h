@@ -2,12 +2,10 @@
 #define WORKER_MODEL_ATTENTION_H_
 
 #include <ATen/core/Tensor.h>
-
+#include <array>
 #include <cstdint>
-#include <span>
-#include <vector>
-
-#include "worker/model/layers.h"
+#include "kernels/dropout.h"
+#include "worker/model/pass.h"
 
 namespace traind {
 
@@ -17,30 +15,23 @@ struct QueryKeyValue {
   at::Tensor query, key, value;
 };
 
-// Causal attention within each segment of a flat sequence. It keeps what
-// Backward needs; no mask over the whole sequence ever exists.
-class Attention {
- public:
-  // `offsets` are as in TokenBatch, and must outlive this.
-  Attention(QueryKeyValue input, std::span<const int64_t> offsets,
-            Dropout dropout);
+// Causal attention within each segment of a pass; no mask over the whole
+// sequence ever exists. A CPU runs traind's kernel. A GPU runs LibTorch's flash
+// attention where that takes the shape and the type, and else plain products.
+struct Attention {
+  void Forward(const Pass& pass) const;
+  void Backward(const Pass& pass, const at::Tensor& of_output,
+                const QueryKeyValue& of_input) const;
 
-  // Contiguous, with the query's shape.
-  const at::Tensor& output() const { return output_; }
-  QueryKeyValue Backward(const at::Tensor& gradient) const;
-
- private:
-  // A segment's tokens, as [1, heads, tokens, head width].
-  at::Tensor Cut(const at::Tensor& tensor, size_t segment) const;
-  QueryKeyValue Cut(const QueryKeyValue& tensors, size_t segment) const;
-  // LibTorch's fused kernel for this layout is for the CPU, without dropout.
-  bool Fused() const { return output_.is_cpu() && dropout_.rate == 0; }
-
-  QueryKeyValue input_;
-  std::span<const int64_t> offsets_;
-  Dropout dropout_;
-  at::Tensor output_;
-  std::vector<at::Tensor> log_sums_;
+  QueryKeyValue input;
+  // As in kernels::AttentionCall.
+  int64_t window;
+  kernels::DropoutCall dropout;
+  // Forward writes these, and Backward reads them. The output is contiguous,
+  // with the query's shape.
+  at::Tensor output, log_sums;
+  // What flash attention keeps for its dropout.
+  std::array<at::Tensor, 2>& flash_state;
 };
 
 }  // namespace traind

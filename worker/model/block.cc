@@ -1,16 +1,18 @@
 #include "worker/model/block.h"
 
-#include <ATen/ops/cat.h>
-
 #include <utility>
+#include <vector>
 
 namespace traind {
 namespace {
 
-// Of the query, the key and the value.
-std::vector<int64_t> ProjectionWidths(const Architecture& model) {
-  const int64_t shared = model.key_value_heads * model.head_width;
-  return {model.heads * model.head_width, shared, shared};
+void Rotate(const Pass& pass, const QueryKeyValue& parts, float direction) {
+  if (!pass.turns.defined()) return;
+  for (const at::Tensor& heads : {parts.query, parts.key}) {
+    pass.device.Run(kernels::RotateCall{pass.tokens(), pass.turns.size(2),
+                                        HeadsOf(heads), FloatsOf(pass.turns),
+                                        direction});
+  }
 }
 
 }  // namespace
@@ -32,70 +34,109 @@ Block::Block(const Architecture& model, int index, Parameters& parameters)
   const ModuleNames& names = model.names;
   const std::string prefix =
       names.body + names.layers + std::to_string(index) + ".";
-  const auto declare = [&](const std::string& name, int64_t in, int64_t out,
-                           bool bias, double deviation) {
-    Linear linear{.in_by_out = model.weights_in_by_out};
-    if (bias) {
-      linear.bias =
-          parameters.Declare({.name = prefix + name + ".bias", .shape = {out}});
+  // Projections of one input, by name and width. Their weights follow each
+  // other.
+  using Outputs = std::vector<std::pair<std::string, int64_t>>;
+  const auto declare = [&](const Outputs& outputs, int64_t in, bool bias,
+                           double deviation) {
+    std::vector<Linear::Part> parts;
+    for (const auto& [name, out] : outputs) {
+      parts.push_back({parameters.Declare({.name = prefix + name + ".weight",
+                                           .shape = model.weights_in_by_out
+                                                        ? std::vector{in, out}
+                                                        : std::vector{out, in},
+                                           .init_deviation = deviation,
+                                           .joins_previous = !parts.empty()})});
     }
-    if (linear.in_by_out) std::swap(in, out);
-    linear.weight = parameters.Declare({.name = prefix + name + ".weight",
-                                        .shape = {out, in},
-                                        .init_deviation = deviation});
-    return linear;
+    for (size_t i = 0; bias && i < parts.size(); ++i) {
+      parts[i].bias =
+          parameters.Declare({.name = prefix + outputs[i].first + ".bias",
+                              .shape = {outputs[i].second}});
+    }
+    return Linear(std::move(parts), model.weights_in_by_out);
   };
 
   attention_norm_ =
       DeclareNorm(model, prefix + names.attention_norm, parameters);
-  const std::vector<int64_t> widths = ProjectionWidths(model);
-  const bool joined = names.query_key_value.size() == 1;
-  for (size_t i = 0; i < names.query_key_value.size(); ++i) {
-    query_key_value_.push_back(
-        declare(names.query_key_value[i], model.width,
-                joined ? widths[0] + widths[1] + widths[2] : widths[i],
-                model.attention_bias, model.init_deviation));
-  }
-  attention_out_ = declare(names.attention_out, widths[0], model.width,
-                           model.attention_bias, model.residual_init_deviation);
+  const std::vector<std::string>& projections = names.query_key_value;
+  query_key_value_ =
+      declare(projections.size() == 1
+                  ? Outputs{{projections[0],
+                             model.query_width() + 2 * model.key_width()}}
+                  : Outputs{{projections[0], model.query_width()},
+                            {projections[1], model.key_width()},
+                            {projections[2], model.key_width()}},
+              model.width, model.attention_bias, model.init_deviation);
+  attention_out_ =
+      declare({{names.attention_out, model.width}}, model.query_width(),
+              model.attention_bias, model.residual_init_deviation);
 
   mlp_norm_ = DeclareNorm(model, prefix + names.mlp_norm, parameters);
-  if (!names.mlp_gate.empty()) {
-    gate_ = declare(names.mlp_gate, model.width, model.mlp_width,
-                    model.mlp_bias, model.init_deviation);
-  }
-  up_ = declare(names.mlp_up, model.width, model.mlp_width, model.mlp_bias,
-                model.init_deviation);
-  down_ = declare(names.mlp_down, model.mlp_width, model.width, model.mlp_bias,
-                  model.residual_init_deviation);
+  Outputs up = {{names.mlp_up, model.mlp_width}};
+  if (model.gated()) up.emplace(up.begin(), names.mlp_gate, model.mlp_width);
+  up_ = declare(up, model.width, model.mlp_bias, model.init_deviation);
+  down_ = declare({{names.mlp_down, model.width}}, model.mlp_width,
+                  model.mlp_bias, model.residual_init_deviation);
 }
 
-at::Tensor Block::Forward(const Pass& pass, const at::Tensor& input,
-                          Saved& saved) const {
-  saved.attention_input = attention_norm_.Forward(input, saved.attention_norm);
-  const at::Tensor middle = AttentionForward(pass, saved).to(at::kFloat);
-  DropoutAt(pass, Site::kAttentionOutput).Apply(middle);
-  middle.add_(input);
-
-  saved.mlp_input = mlp_norm_.Forward(middle, saved.mlp_norm);
-  const at::Tensor output = MlpForward(saved).to(at::kFloat);
-  DropoutAt(pass, Site::kMlpOutput).Apply(output);
-  return output.add_(middle);
+void Block::Forward(Pass& pass, const at::Tensor& previous) const {
+  const Workspace& work = pass.work;
+  ForwardToActivation(pass, previous);
+  Activate(pass, /*backward=*/false);
+  down_.Forward(pass, work.activated, work.branch);
+  pass.Drop(DropoutAt(pass, Site::kMlpOutput), work.branch);
 }
 
-void Block::Backward(const Pass& pass, const Saved& saved,
-                     const at::Tensor& gradient) const {
-  gradient.add_(mlp_norm_.Backward(
-      saved.mlp_norm,
-      MlpBackward(saved, DropoutAt(pass, Site::kMlpOutput).Applied(gradient))));
-  gradient.add_(attention_norm_.Backward(
-      saved.attention_norm,
-      AttentionBackward(
-          pass, saved,
-          DropoutAt(pass, Site::kAttentionOutput).Applied(gradient))));
+void Block::Recompute(Pass& pass) const {
+  ForwardToActivation(pass, {});
+  pass.work.branch.copy_(pass.work.of_stream);
 }
 
-Dropout Block::DropoutAt(const Pass& pass, Site site) const {
+void Block::ForwardToActivation(Pass& pass, const at::Tensor& previous) const {
+  const Workspace& work = pass.work;
+  const BlockActivations& own = work.blocks[index_];
+  attention_norm_.Forward(pass, own.input, previous);
+  query_key_value_.Forward(pass, work.normed, own.query_key_value);
+  const Attention attention = AttentionOf(pass);
+  Rotate(pass, attention.input, 1);
+  attention.Forward(pass);
+  attention_out_.Forward(pass, own.attended, work.branch);
+  pass.Drop(DropoutAt(pass, Site::kAttentionOutput), work.branch);
+  mlp_norm_.Forward(pass, own.middle, own.input);
+  up_.Forward(pass, work.normed, own.up);
+}
+
+void Block::Backward(Pass& pass) const {
+  const Workspace& work = pass.work;
+  const BlockActivations& own = work.blocks[index_];
+  const auto through = [&](const Linear& linear, const Norm& norm,
+                           const at::Tensor& input,
+                           const at::Tensor& of_output) {
+    norm.Forward(pass, input);
+    linear.AddGradients(pass, work.normed, of_output);
+    linear.InputGradient(pass, of_output, work.normed);
+    norm.Backward(pass, input);
+  };
+
+  pass.Drop(DropoutAt(pass, Site::kMlpOutput), work.branch);
+  down_.InputGradient(pass, work.branch, work.activated);
+  Activate(pass, /*backward=*/true);
+  down_.AddGradients(pass, work.activated, work.branch);
+  through(up_, mlp_norm_, own.middle, own.up);
+
+  pass.Drop(DropoutAt(pass, Site::kAttentionOutput), work.branch);
+  attention_out_.AddGradients(pass, own.attended, work.branch);
+  attention_out_.InputGradient(pass, work.branch, work.of_attended);
+  const Attention attention = AttentionOf(pass);
+  const QueryKeyValue of_input = Split(work.of_query_key_value);
+  attention.Backward(pass, work.of_attended.view_as(attention.output),
+                     of_input);
+  Rotate(pass, of_input, -1);
+  through(query_key_value_, attention_norm_, own.input,
+          work.of_query_key_value);
+}
+
+kernels::DropoutCall Block::DropoutAt(const Pass& pass, Site site) const {
   // Site 0 is the embedding's.
   return pass.DropoutAt(4 * index_ + static_cast<int>(site),
                         site == Site::kAttentionWeights
@@ -103,65 +144,34 @@ Dropout Block::DropoutAt(const Pass& pass, Site site) const {
                             : model_.residual_dropout);
 }
 
-at::Tensor Block::AttentionForward(const Pass& pass, Saved& saved) const {
-  std::vector<at::Tensor> parts;
-  parts.reserve(query_key_value_.size());
-  for (const Linear& linear : query_key_value_) {
-    parts.push_back(linear.Forward(saved.attention_input));
-  }
-  if (parts.size() == 1) {
-    parts = parts[0].split_with_sizes(ProjectionWidths(model_), 1);
-  }
-  for (at::Tensor& part : parts)
-    part = part.unflatten(1, {-1, model_.head_width});
-  saved.attention.emplace(
-      QueryKeyValue{pass.rotation.Forward(parts[0]),
-                    pass.rotation.Forward(parts[1]), parts[2]},
-      pass.offsets, DropoutAt(pass, Site::kAttentionWeights));
-  return attention_out_.Forward(saved.attention->output().flatten(1));
+QueryKeyValue Block::Split(const at::Tensor& projected) const {
+  const std::vector<at::Tensor> parts =
+      projected.unflatten(1, {-1, model_.head_width})
+          .split_with_sizes(
+              {model_.heads, model_.key_value_heads, model_.key_value_heads},
+              1);
+  return {parts[0], parts[1], parts[2]};
 }
 
-at::Tensor Block::AttentionBackward(const Pass& pass, const Saved& saved,
-                                    const at::Tensor& gradient) const {
-  const at::Tensor& attended = saved.attention->output();
-  const QueryKeyValue of = saved.attention->Backward(
-      attention_out_.Backward(attended.flatten(1), gradient).view_as(attended));
-  std::vector<at::Tensor> parts = {pass.rotation.Backward(of.query).flatten(1),
-                                   pass.rotation.Backward(of.key).flatten(1),
-                                   of.value.flatten(1)};
-  if (query_key_value_.size() == 1) parts = {at::cat(parts, 1)};
-  at::Tensor result = query_key_value_[0]
-                          .Backward(saved.attention_input, parts[0])
-                          .to(at::kFloat);
-  for (size_t i = 1; i < parts.size(); ++i) {
-    result.add_(query_key_value_[i].Backward(saved.attention_input, parts[i]));
-  }
-  return result;
+Attention Block::AttentionOf(Pass& pass) const {
+  BlockActivations& own = pass.work.blocks[index_];
+  return {.input = Split(own.query_key_value),
+          .window = 0,
+          .dropout = DropoutAt(pass, Site::kAttentionWeights),
+          .output = own.attended.unflatten(1, {-1, model_.head_width}),
+          .log_sums = own.log_sums,
+          .flash_state = own.flash_state};
 }
 
-at::Tensor Block::MlpForward(Saved& saved) const {
-  saved.up = up_.Forward(saved.mlp_input);
-  if (!gate_) return down_.Forward(Activate(model_.activation, saved.up));
-  saved.gate = gate_->Forward(saved.mlp_input);
-  return down_.Forward(Activate(model_.activation, saved.gate).mul_(saved.up));
-}
-
-// The activation is worked out again: it is cheap, and as large as `up`.
-at::Tensor Block::MlpBackward(const Saved& saved,
-                              const at::Tensor& gradient) const {
-  const Activation kind = model_.activation;
-  if (!gate_) {
-    const at::Tensor inner = down_.Backward(Activate(kind, saved.up), gradient);
-    return up_.Backward(saved.mlp_input,
-                        ActivateBackward(kind, saved.up, inner));
-  }
-  const at::Tensor opening = Activate(kind, saved.gate);
-  const at::Tensor inner = down_.Backward(opening.mul(saved.up), gradient);
-  return up_.Backward(saved.mlp_input, opening.mul_(inner))
-      .to(at::kFloat)
-      .add_(gate_->Backward(
-          saved.mlp_input,
-          ActivateBackward(kind, saved.gate, inner.mul(saved.up))));
+void Block::Activate(const Pass& pass, bool backward) const {
+  pass.device.Run(
+      kernels::ActivateCall{.tokens = pass.tokens(),
+                            .width = model_.mlp_width,
+                            .kind = model_.activation,
+                            .gated = model_.gated(),
+                            .backward = backward,
+                            .input = ValuesOf(pass.work.blocks[index_].up),
+                            .output = ValuesOf(pass.work.activated)});
 }
 
 }  // namespace traind

@@ -13,8 +13,29 @@
 
 namespace traind {
 
+// Follows a training pass, as its work is queued.
+class PassObserver {
+ public:
+  virtual ~PassObserver() = default;
+
+  // They alternate, as each chunk of the head goes both ways.
+  virtual void BeginForward() = 0;
+  virtual void BeginBackward() = 0;
+  // The pass adds no more to gradients from this one on, in the order of
+  // Parameters::all().
+  virtual void FinishGradients(const Parameter& first) = 0;
+};
+
+struct TrainOptions {
+  // Keeps only each block's input, at the price of most of a forward pass. No
+  // result changes.
+  bool recompute = false;
+  PassObserver* observer = nullptr;
+};
+
 // A language model of any family. Its weights start as zeros; see weights.h.
-// Like LibTorch, it throws when memory runs out.
+// Like LibTorch, it throws when memory runs out. It runs one batch at a time,
+// and on CUDA never waits for the device.
 class Decoder {
  public:
   Decoder(Architecture architecture, Device& device,
@@ -23,23 +44,26 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
 
   const Parameters& parameters() const { return parameters_; }
+  // Of the products' factors.
+  at::ScalarType compute_type() const;
 
   // The loss of each of the batch's targets, without dropout.
   at::Tensor Evaluate(const TokenBatch& batch) const;
   // The same with dropout. Adds the gradient of their sum to the parameters'.
-  at::Tensor Train(const TokenBatch& batch) const;
+  at::Tensor Train(const TokenBatch& batch,
+                   const TrainOptions& options = {}) const;
   // [tokens, vocabulary], without dropout, in the weights' type.
   at::Tensor Logits(const TokenBatch& batch) const;
 
  private:
-  struct Trace;
+  // A pass, with the batch's arrays on the device.
+  struct Run;
 
-  at::Tensor Upload(const std::vector<int64_t>& values) const;
-  Trace Forward(const TokenBatch& batch, bool training) const;
-  void Backward(Trace& trace, const at::Tensor& output_gradient) const;
-  // With `gradient` defined, also writes the output's gradient to it.
-  at::Tensor Losses(const TokenBatch& batch, const at::Tensor& output,
-                    const at::Tensor& gradient) const;
+  Run Forward(const TokenBatch& batch, WorkspaceShape::Keeps keeps) const;
+  // When training, it leaves the gradient of the last norm's output in its
+  // place.
+  at::Tensor Losses(Run& run, PassObserver* observer) const;
+  void Backward(Run& run, const TrainOptions& options) const;
 
   const Architecture model_;
   Device& device_;
@@ -50,6 +74,7 @@ class Decoder {
   std::vector<Block> blocks_;
   Norm final_norm_;
   Linear head_;
+  mutable WorkspaceMemory memory_;
 };
 
 }  // namespace traind

@@ -74,7 +74,7 @@ class DecoderTest : public FolderTest,
       std::filesystem::absolute("worker/model/testdata") / GetParam();
   const StoredTensors expected_ =
       Unwrap(ReadSafetensors(recorded_ / "expected.safetensors"));
-  const std::unique_ptr<Device> device_ = OpenCpu(2);
+  std::unique_ptr<Device> device_ = OpenCpu(2);
   std::vector<Example> examples_;
   TokenBatch packed_;
 };
@@ -83,14 +83,15 @@ TEST_P(DecoderTest, LossAndGradientsAreThoseOfTransformers) {
   ExpectLossAndGradientsOfTransformers(*Load(recorded_));
 }
 
-// A rate that drops nothing selects the attention that CUDA and dropout use.
-TEST_P(DecoderTest, SoAreThoseOfPlainAttention) {
-  ExpectLossAndGradientsOfTransformers(*Load(recorded_, /*dropout=*/1e-12));
+TEST_P(DecoderTest, SoAreThoseOfTheCodeForGpus) {
+  device_ = OpenCpuLikeGpu(2);
+  ExpectLossAndGradientsOfTransformers(*Load(recorded_));
 }
 
 TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
-  for (const double dropout : {0.0, 1e-12}) {
-    const auto model = Load(recorded_, dropout, Precision::kBf16);
+  for (const auto open : {OpenCpu, OpenCpuLikeGpu}) {
+    device_ = open(2);
+    const auto model = Load(recorded_, /*dropout=*/0, Precision::kBf16);
     EXPECT_LT(RelativeError(model->Train(packed_).sum(), Expected("loss")),
               5e-3);
     std::vector<at::Tensor> once;

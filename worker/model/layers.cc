@@ -1,143 +1,113 @@
 #include "worker/model/layers.h"
 
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/gelu_backward.h>
-#include <ATen/ops/native_layer_norm.h>
-#include <ATen/ops/native_layer_norm_backward.h>
-#include <ATen/ops/silu.h>
-#include <ATen/ops/silu_backward.h>
-
-#include <tuple>
+#include <ATen/ops/cat.h>
+#include "worker/model/product.h"
 
 namespace traind {
-namespace {
 
-const char* GeluForm(Activation kind) {
-  return kind == Activation::kGeluTanh ? "tanh" : "none";
+std::vector<at::Tensor> Linear::Matrices(at::Tensor Parameter::* member) const {
+  std::vector<at::Tensor> matrices;
+  for (const Part& part : parts_) {
+    const at::Tensor& next = part.weight->*member;
+    if (in_by_out_) {
+      matrices.push_back(next.t());
+    } else if (!matrices.empty() && matrices.back().is_alias_of(next) &&
+               matrices.back().storage_offset() + matrices.back().numel() ==
+                   next.storage_offset()) {
+      at::Tensor& last = matrices.back();
+      last = last.as_strided({last.size(0) + next.size(0), next.size(1)},
+                             next.strides());
+    } else {
+      matrices.push_back(next);
+    }
+  }
+  return matrices;
 }
 
-// sum += a b, where the product is not rounded to the factors' type.
-void AddProduct(const at::Tensor& a, const at::Tensor& b, at::Tensor sum) {
-  if (a.is_cpu() || a.scalar_type() == at::kFloat) {
-    sum.addmm_(a.to(at::kFloat), b.to(at::kFloat));
-  } else {
-    at::addmm_out(sum, sum, a, b, at::kFloat, 1, 1);
+void Linear::Forward(const Pass& pass, const at::Tensor& input,
+                     const at::Tensor& output) const {
+  std::vector<at::Tensor> biases;
+  for (const Part& part : parts_) {
+    if (part.bias != nullptr) biases.push_back(part.bias->value);
+  }
+  if (biases.size() > 1) biases = {at::cat(biases)};
+  int64_t first = 0;
+  for (const at::Tensor& weight : Matrices(&Parameter::value)) {
+    const int64_t count = weight.size(0);
+    Multiply(pass.device, input, weight.t(), output.narrow(1, first, count),
+             biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count));
+    first += count;
   }
 }
 
-at::Tensor InFp32(const Parameter* parameter) {
-  return parameter->value.to(at::kFloat);
-}
-
-}  // namespace
-
-at::Tensor Linear::Forward(const at::Tensor& input) const {
-  const at::Tensor matrix = in_by_out ? weight->value : weight->value.t();
-  return bias == nullptr ? input.mm(matrix)
-                         : at::addmm(bias->value, input, matrix);
-}
-
-at::Tensor Linear::Backward(const at::Tensor& input,
-                            const at::Tensor& gradient) const {
-  if (bias != nullptr) {
-    bias->gradient.add_(gradient.sum(0, /*keepdim=*/false, at::kFloat));
+void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
+                          const at::Tensor& of_output) const {
+  int64_t first = 0;
+  for (const at::Tensor& gradient : Matrices(&Parameter::gradient)) {
+    const at::Tensor part = of_output.narrow(1, first, gradient.size(0));
+    if (in_by_out_) {
+      AddProduct(pass.device, input.t(), part, gradient.t());
+    } else {
+      AddProduct(pass.device, part.t(), input, gradient);
+    }
+    first += gradient.size(0);
   }
-  const at::Tensor rounded = gradient.to(input.scalar_type());
-  if (in_by_out) {
-    AddProduct(input.t(), rounded, weight->gradient);
-    return rounded.mm(weight->value.t());
+  if (parts_[0].bias == nullptr) return;
+  const at::Tensor sums = of_output.sum(0, /*keepdim=*/false, at::kFloat);
+  first = 0;
+  for (const Part& part : parts_) {
+    part.bias->gradient.add_(sums.narrow(0, first, part.bias->elements()));
+    first += part.bias->elements();
   }
-  AddProduct(rounded.t(), input, weight->gradient);
-  return rounded.mm(weight->value);
 }
 
-at::Tensor Norm::Forward(const at::Tensor& input, Saved& saved) const {
-  saved.input = input;
-  at::Tensor output;
-  if (kind == NormKind::kRmsNorm) {
-    saved.inverse_deviation =
-        input.square().mean(-1, /*keepdim=*/true).add_(eps).rsqrt_();
-    output = input.mul(saved.inverse_deviation).mul_(InFp32(weight));
-  } else {
-    std::tie(output, saved.mean, saved.inverse_deviation) =
-        at::native_layer_norm(input, weight->shape, InFp32(weight),
-                              InFp32(bias), eps);
+void Linear::InputGradient(const Pass& pass, const at::Tensor& of_output,
+                           const at::Tensor& of_input) const {
+  int64_t first = 0;
+  for (const at::Tensor& weight : Matrices(&Parameter::value)) {
+    const at::Tensor part = of_output.narrow(1, first, weight.size(0));
+    if (first == 0) {
+      Multiply(pass.device, part, weight, of_input);
+    } else {
+      AddProduct(pass.device, part, weight, of_input);
+    }
+    first += weight.size(0);
   }
-  return output.to(weight->value.scalar_type());
 }
 
-at::Tensor Norm::Backward(const Saved& saved,
-                          const at::Tensor& gradient) const {
-  const at::Tensor of_output = gradient.to(at::kFloat);
-  if (kind == NormKind::kRmsNorm) {
-    const at::Tensor unit = saved.input.mul(saved.inverse_deviation);
-    weight->gradient.add_(of_output.mul(unit).sum(0));
-    at::Tensor result = of_output.mul(InFp32(weight));
-    const at::Tensor along_unit = result.mul(unit).mean(-1, /*keepdim=*/true);
-    return result.addcmul_(unit, along_unit, -1).mul_(saved.inverse_deviation);
-  }
-  const auto [of_input, of_weight, of_bias] = at::native_layer_norm_backward(
-      of_output, saved.input, weight->shape, saved.mean,
-      saved.inverse_deviation, InFp32(weight), InFp32(bias),
-      {true, true, true});
-  weight->gradient.add_(of_weight);
-  bias->gradient.add_(of_bias);
-  return of_input;
+void Norm::Forward(const Pass& pass, const at::Tensor& input,
+                   const at::Tensor& previous) const {
+  const Workspace& work = pass.work;
+  pass.device.Run(kernels::NormCall{
+      .tokens = input.size(0),
+      .width = input.size(1),
+      .centered = kind == NormKind::kLayerNorm,
+      .eps = static_cast<float>(eps),
+      .input = FloatsOf(input),
+      .previous = FloatsOf(previous),
+      .branch = previous.defined() ? ValuesOf(work.branch) : kernels::Values{},
+      .weight = ValuesOf(weight->value),
+      .bias = bias != nullptr ? ValuesOf(bias->value) : kernels::Values{},
+      .output = ValuesOf(work.normed),
+      .moments = FloatsOf(work.moments)});
 }
 
-at::Tensor Activate(Activation kind, const at::Tensor& input) {
-  if (kind == Activation::kRelu) return input.relu();
-  if (kind == Activation::kSilu) return at::silu(input);
-  return at::gelu(input, GeluForm(kind));
-}
-
-at::Tensor ActivateBackward(Activation kind, const at::Tensor& input,
-                            const at::Tensor& gradient) {
-  if (kind == Activation::kRelu) return gradient.mul(input.gt(0));
-  if (kind == Activation::kSilu) return at::silu_backward(gradient, input);
-  return at::gelu_backward(gradient, input, GeluForm(kind));
-}
-
-Rotation::Rotation(const at::Tensor& positions, const at::Tensor& frequencies) {
-  if (frequencies.numel() == 0) return;
-  const at::Tensor angles =
-      positions.to(at::kFloat).view({-1, 1, 1}).mul(frequencies);
-  cosine_ = angles.cos().repeat({1, 1, 2});
-  sine_ = angles.sin();
-}
-
-at::Tensor Rotation::Turn(const at::Tensor& heads, int direction) const {
-  if (!sine_.defined()) return heads;
-  at::Tensor turned = heads.mul(cosine_);
-  const std::vector<at::Tensor> from = heads.chunk(2, -1);
-  const std::vector<at::Tensor> to = turned.chunk(2, -1);
-  to[0].addcmul_(from[1], sine_, -direction);
-  to[1].addcmul_(from[0], sine_, direction);
-  return turned.to(heads.scalar_type());
-}
-
-void Dropout::Apply(const at::Tensor& values, int64_t first_token) const {
-  if (rate == 0) return;
-  TORCH_CHECK(values.is_contiguous());
-  const int64_t tokens = values.size(-2);
-  const int64_t width = values.size(-1);
-  device->Dropout(
-      {.values = values.data_ptr<float>(),
-       .groups = values.numel() / (tokens * width),
-       .tokens = tokens,
-       .width = width,
-       .token_keys = static_cast<const uint64_t*>(token_keys.const_data_ptr()) +
-                     first_token,
-       .site = site,
-       .rate = static_cast<float>(rate)});
-}
-
-at::Tensor Dropout::Applied(const at::Tensor& values) const {
-  if (rate == 0) return values;
-  at::Tensor copy = values.clone();
-  Apply(copy);
-  return copy;
+void Norm::Backward(const Pass& pass, const at::Tensor& input) const {
+  const Workspace& work = pass.work;
+  pass.device.Run(
+      kernels::NormBackwardCall{.tokens = input.size(0),
+                                .width = input.size(1),
+                                .centered = kind == NormKind::kLayerNorm,
+                                .input = FloatsOf(input),
+                                .weight = ValuesOf(weight->value),
+                                .moments = FloatsOf(work.moments),
+                                .of_output = ValuesOf(work.normed),
+                                .of_stream = FloatsOf(work.of_stream),
+                                .of_branch = ValuesOf(work.branch),
+                                .partial_sums = FloatsOf(work.norm_sums)});
+  const at::Tensor sums = work.norm_sums.sum(0).view({2, -1});
+  weight->gradient.add_(sums[0]);
+  if (bias != nullptr) bias->gradient.add_(sums[1]);
 }
 
 }  // namespace traind

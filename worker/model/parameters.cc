@@ -1,11 +1,11 @@
 #include "worker/model/parameters.h"
 
-#include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
 
 #include "kernels/portable.h"
+#include "worker/device/memory.h"
 
 namespace traind {
 namespace {
@@ -64,7 +64,8 @@ void Parameters::Allocate(c10::Device device, const Layout& layout) {
   for (auto next = parameters_.begin(); next != parameters_.end();) {
     int64_t blocks = 0;
     auto end = next;
-    while (end != parameters_.end() && blocks < kBucketBlocks) {
+    while (end != parameters_.end() &&
+           (blocks < kBucketBlocks || end->joins_previous)) {
       blocks += end++->blocks();
     }
     const Bucket& bucket = AddBucket(blocks, device);
@@ -76,7 +77,7 @@ void Parameters::Allocate(c10::Device device, const Layout& layout) {
 
 Bucket& Parameters::AddBucket(int64_t least_blocks, c10::Device device) {
   const auto zeros = [&](int64_t blocks, at::ScalarType type) {
-    return at::zeros({blocks * kBlockSize}, at::device(device).dtype(type));
+    return LargeZeros(blocks * kBlockSize, type, device);
   };
   const int64_t share = (least_blocks + layout_.shards - 1) / layout_.shards;
   const int64_t blocks = share * layout_.shards;

@@ -41,6 +41,8 @@ struct Parameter {
   // Fresh values are normal with this mean and deviation.
   double init_mean = 0;
   double init_deviation = 0;
+  // It goes into the bucket of the one declared before it.
+  bool joins_previous = false;
   // Views into a bucket. Each starts on a block's border, and zeros fill the
   // rest of its last block.
   at::Tensor value;

@@ -20,6 +20,7 @@ cc_library(
     deps = [
         "//common:status",
         "//worker/device",
+        "//worker/device:memory",
         "@libtorch",
     ],
 )
@@ -48,6 +49,7 @@ cc_library(
         "//kernels:interface",
         "//proto:spec",
         "//worker/device",
+        "//worker/device:memory",
         "//worker/dist:process_group",
         "//worker/model:parameters",
         "@libtorch",

@@ -8,6 +8,7 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/text.h"
 #include "kernels/scalar.h"
+#include "worker/device/memory.h"
 #include "worker/optim/percentile_clipping.h"
 
 namespace traind {
@@ -190,8 +191,9 @@ absl::Status Optimizer::RunPass(const std::vector<TensorOrder>& orders,
   }
   // One upload for all chunks. Its memory is reused only in the kernels' order.
   const int64_t bytes = segments.size() * sizeof(kernels::Segment);
-  const at::Tensor table = at::from_blob(segments.data(), {bytes}, at::kByte)
-                               .to(context_.device.place());
+  const at::Tensor table =
+      Upload(at::from_blob(segments.data(), {bytes}, at::kByte),
+             context_.device.place());
   const auto* first =
       static_cast<const kernels::Segment*>(table.const_data_ptr());
   return store_->Visit(

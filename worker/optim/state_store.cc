@@ -1,10 +1,10 @@
 #include "worker/optim/state_store.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <limits>
 #include <utility>
+
+#include "worker/device/memory.h"
 
 namespace traind {
 namespace {
@@ -20,7 +20,7 @@ int64_t AlignedBytes(int64_t blocks, const StateStore::Array& array) {
 }
 
 at::Tensor ZeroBytes(int64_t count, c10::Device device) {
-  return at::zeros({count}, at::device(device).dtype(at::kByte));
+  return LargeZeros(count, at::kByte, device);
 }
 
 }  // namespace

@@ -165,7 +165,7 @@ TEST(PlannerTest, EveryExampleIsInExactlyOneRowOfOneRank) {
       if (rows.empty()) break;
       ASSERT_LE(rows.size(), options.rows_per_step);
       for (int rank = 0; rank < ranks; ++rank) {
-        for (const Row& row : ShareOfRank(rows, rank, ranks)) {
+        for (const Row& row : ShareOfRank(rows, rank, ranks, std::identity())) {
           int tokens = 0;
           for (const Item& item : row.items) {
             ++uses[item.position];
@@ -178,6 +178,16 @@ TEST(PlannerTest, EveryExampleIsInExactlyOneRowOfOneRank) {
     }
     EXPECT_THAT(uses, testing::Each(1));
   }
+}
+
+TEST(PlannerTest, RanksGetEvenWorkAndNotEvenRows) {
+  // Four full rows, of which the first costs as much as the other three.
+  std::vector<Row> rows(4);
+  rows[0].Add({0, 9});
+  for (int i = 0; i < 9; ++i) rows[1 + i / 3].Add({1 + i, 3});
+  const auto square = [](int length) { return length * length; };
+  EXPECT_EQ(ShareOfRank(rows, 0, 2, square), std::vector{rows[0]});
+  EXPECT_EQ(ShareOfRank(rows, 1, 2, square).size(), 3);
 }
 
 }  // namespace

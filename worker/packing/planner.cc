@@ -68,15 +68,23 @@ void Planner::FillDensely() {
   }
 }
 
-std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks) {
-  // Dealt to and fro from the fullest, which evens out the ranks' tokens.
-  std::ranges::stable_sort(rows, std::greater(), &Row::tokens);
+std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
+                             const std::function<double(int length)>& work) {
+  std::vector<std::pair<double, Row*>> weighed;
+  for (Row& row : rows) {
+    double sum = 0;
+    for (const Item& item : row.items) sum += work(item.length);
+    weighed.emplace_back(sum, &row);
+  }
+  // From the heaviest on, each goes to the rank that has least.
+  std::ranges::stable_sort(weighed, std::greater(),
+                           [](const auto& row) { return row.first; });
+  std::vector<double> loads(ranks);
   std::vector<Row> share;
-  for (int i = 0; i < std::ssize(rows); ++i) {
-    const int turn = i % (2 * ranks);
-    if (turn == rank || turn == 2 * ranks - 1 - rank) {
-      share.push_back(std::move(rows[i]));
-    }
+  for (const auto& [sum, row] : weighed) {
+    const auto least = std::ranges::min_element(loads);
+    *least += sum;
+    if (least - loads.begin() == rank) share.push_back(std::move(*row));
   }
   return share;
 }

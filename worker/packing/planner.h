@@ -62,8 +62,10 @@ class Planner {
   PlannerState state_;
 };
 
-// The rows of a step that fall to a rank, possibly none.
-std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks);
+// The rows of a step that fall to a rank, possibly none. They are dealt so that
+// the ranks' work is even; `work` gives that of an example, from its length.
+std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
+                             const std::function<double(int length)>& work);
 
 struct PlanTotals {
   int64_t steps = 0;

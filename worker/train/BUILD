@@ -37,6 +37,7 @@ cc_library(
     deps = [
         ":job_inputs",
         "//worker/data:permutation",
+        "//worker/model:flops",
         "//worker/model:token_batch",
         "//worker/packing",
     ],
@@ -91,6 +92,7 @@ cc_library(
         "evaluate.cc",
         "evaluate.h",
         "finish.cc",
+        "phase_clock.h",
         "run.h",
         "start.cc",
         "stepper.cc",

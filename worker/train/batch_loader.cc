@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "worker/data/permutation.h"
+#include "worker/model/flops.h"
 
 namespace traind {
 
@@ -33,8 +34,13 @@ StepBatch BatchLoader::Load(PlannerState state) const {
   for (const Row& row : rows) {
     for (const Item& item : row.items) batch.positions.push_back(item.position);
   }
+  const FlopCounts flops(inputs_.model().architecture);
+  // Lengths do not tell how many tokens are trained.
+  const auto work = [&](int length) {
+    return flops.OfSegment(length) + flops.per_target * length;
+  };
   for (const Row& row :
-       ShareOfRank(std::move(rows), rank_, spec.resources().ranks())) {
+       ShareOfRank(std::move(rows), rank_, spec.resources().ranks(), work)) {
     if (batch.rows++ % rows_per_micro_batch_ == 0) {
       batch.micro_batches.emplace_back();
     }
@@ -54,6 +60,8 @@ StepBatch BatchLoader::Load(PlannerState state) const {
       }
     }
   }
+  for (const TokenBatch& part : batch.micro_batches)
+    batch.flops += flops.Of(part);
   batch.planner_state = planner.state();
   return batch;
 }

@@ -22,6 +22,7 @@ struct StepBatch {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   int64_t replay_trained_tokens = 0;
+  double flops = 0;
   // In the stream: the samples of all ranks.
   std::vector<int64_t> positions;
   // Where the plan stands after this step, whatever has been read ahead.

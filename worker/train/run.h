@@ -55,6 +55,8 @@ struct Run : RankContext {
   v1::JobSpec spec;
   Decoder model;
   std::unique_ptr<Optimizer> optimizer;
+  // Of all ranks together, in FLOP/s.
+  double product_rate = 0;
   // Only rank 0 has it.
   std::optional<MetricsFile> metrics_file;
 

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "common/spec/spec.h"
 #include "common/spec/yaml.h"
+#include "worker/model/product.h"
 #include "worker/model/weights.h"
 #include "worker/optim/state_file.h"
 #include "worker/train/notices.h"
@@ -163,6 +164,12 @@ absl::Status StartRun(Run& run) {
   }
   RETURN_IF_ERROR(RequireSame(run.group, run.inputs.Checksum(),
                               "data, configs or tokenizers"));
+  ASSIGN_OR_RETURN(
+      const std::vector<double> rate,
+      run.group.AllReduce(
+          std::vector{MeasureProductRate(run.device, run.model.compute_type())},
+          ProcessGroup::Reduction::kSum));
+  run.product_rate = rate[0];
   ASSIGN_OR_RETURN(run.optimizer,
                    Optimizer::Create(run.spec.trainer(),
                                      {run.model.parameters(), run.device,

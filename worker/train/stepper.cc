@@ -18,21 +18,59 @@ struct Losses {
   double replayed = 0;
 };
 
+// Has the ranks sum each bucket as soon as the last micro-batch is done with
+// it. All take the buckets from the last to the first, even with no work of
+// their own.
+class Reducer : public PassObserver {
+ public:
+  explicit Reducer(const Stepper& stepper)
+      : stepper_(stepper), waiting_(stepper.model.parameters().buckets()) {}
+
+  void ExpectLastMicroBatch() { last_ = true; }
+
+  void BeginForward() override { stepper_.clock.Enter(PhaseClock::kForward); }
+  void BeginBackward() override { stepper_.clock.Enter(PhaseClock::kBackward); }
+  void FinishGradients(const Parameter& first) override {
+    if (last_) StartFrom(first.first_block);
+  }
+
+  absl::Status Finish() {
+    stepper_.clock.Enter(PhaseClock::kReduce);
+    StartFrom(0);
+    return stepper_.group.FinishSums();
+  }
+
+ private:
+  void StartFrom(int64_t block) {
+    while (!waiting_.empty() && waiting_.back().first_block >= block) {
+      stepper_.group.StartSum(waiting_.back().gradients,
+                              stepper_.trainer.shard_optimizer());
+      waiting_ = waiting_.first(waiting_.size() - 1);
+    }
+  }
+
+  const Stepper& stepper_;
+  std::span<const Bucket> waiting_;
+  bool last_ = false;
+};
+
 // Leaves the gradient of the summed loss of all ranks in the rank's shard.
 absl::StatusOr<Losses> ComputeGradients(const Stepper& stepper,
                                         const StepBatch& batch) {
-  const std::vector<at::Tensor> buckets =
-      stepper.model.parameters().OfBuckets(&Bucket::gradients);
-  for (const at::Tensor& bucket : buckets) bucket.zero_();
+  Reducer reducer(stepper);
+  reducer.BeginBackward();
+  for (const Bucket& bucket : stepper.model.parameters().buckets())
+    bucket.gradients.zero_();
   // They stay on the device until all its work is queued.
   std::vector<at::Tensor> target_losses;
   for (const TokenBatch& micro_batch : batch.micro_batches) {
-    target_losses.push_back(stepper.model.Train(micro_batch));
+    if (&micro_batch == &batch.micro_batches.back())
+      reducer.ExpectLastMicroBatch();
+    target_losses.push_back(stepper.model.Train(
+        micro_batch, {stepper.trainer.recompute(), &reducer}));
     NoteProgress();
   }
-  RETURN_IF_ERROR(stepper.trainer.shard_optimizer()
-                      ? stepper.group.ReduceToShards(buckets)
-                      : stepper.group.AllReduce(buckets, Reduction::kSum));
+  RETURN_IF_ERROR(reducer.Finish());
   Losses losses;
   auto replayed = batch.replayed.begin();
   for (const at::Tensor& part : target_losses) {
@@ -51,11 +89,12 @@ absl::StatusOr<StepResult> AddUp(ProcessGroup& group, const StepBatch& batch,
   ASSIGN_OR_RETURN(
       const std::vector<double> sums,
       group.AllReduce(
-          std::vector{
-              1.0 * orders.stop, 1.0 * orders.save, 1.0 * orders.writing,
-              1.0 * batch.rows, 1.0 * batch.samples, 1.0 * batch.replay_samples,
-              1.0 * batch.tokens, 1.0 * batch.trained_tokens,
-              1.0 * batch.replay_trained_tokens, losses.all, losses.replayed},
+          std::vector{1.0 * orders.stop, 1.0 * orders.save,
+                      1.0 * orders.writing, 1.0 * batch.rows, batch.flops,
+                      1.0 * batch.samples, 1.0 * batch.replay_samples,
+                      1.0 * batch.tokens, 1.0 * batch.trained_tokens,
+                      1.0 * batch.replay_trained_tokens, losses.all,
+                      losses.replayed},
           Reduction::kSum));
   auto next = sums.begin();
   StepResult result;
@@ -63,6 +102,7 @@ absl::StatusOr<StepResult> AddUp(ProcessGroup& group, const StepBatch& batch,
   result.orders.save = *next++ > 0;
   result.orders.writing = *next++ > 0;
   result.rows = *next++;
+  result.flops = *next++;
   v1::StepMetrics& metrics = result.metrics;
   metrics.set_samples(*next++);
   metrics.set_replay_samples(*next++);
@@ -89,6 +129,7 @@ absl::StatusOr<StepResult> Stepper::Step(
 
   // The division by the trained tokens and the clipping are one factor, which
   // the optimizer applies as it reads the gradients.
+  clock.Enter(PhaseClock::kOptimizer);
   ASSIGN_OR_RETURN(const GradientNorms norms, optimizer.MeasureGradients());
   double scale = 1.0 / metrics.trained_tokens();
   const double norm = scale * norms.total;

@@ -9,6 +9,7 @@
 #include "worker/model/decoder.h"
 #include "worker/optim/optimizer.h"
 #include "worker/train/batch_loader.h"
+#include "worker/train/phase_clock.h"
 
 namespace traind {
 
@@ -22,9 +23,10 @@ struct Orders {
 };
 
 struct StepResult {
-  // Without `step`, `padding` and `step_seconds`.
+  // Without `step`, `padding` and the times and rates.
   v1::StepMetrics metrics;
   int64_t rows = 0;
+  double flops = 0;
   Orders orders;
 };
 
@@ -39,6 +41,7 @@ struct Stepper {
   Decoder& model;
   Optimizer& optimizer;
   ProcessGroup& group;
+  PhaseClock& clock;
 };
 
 }  // namespace traind

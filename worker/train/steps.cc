@@ -18,6 +18,28 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kMaxSkipsInARow = 10;
 
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+void AddUpTimes(const v1::StepMetrics& step, v1::Summary& summary) {
+  v1::PhaseSeconds& sum = *summary.mutable_phase_seconds();
+  const v1::PhaseSeconds& more = step.phase_seconds();
+  sum.set_data(sum.data() + more.data());
+  sum.set_forward(sum.forward() + more.forward());
+  sum.set_backward(sum.backward() + more.backward());
+  sum.set_reduce(sum.reduce() + more.reduce());
+  sum.set_optimizer(sum.optimizer() + more.optimizer());
+  sum.set_report(sum.report() + more.report());
+  summary.set_train_seconds(summary.train_seconds() + step.step_seconds());
+  // A checkpoint of an earlier version has no share.
+  const double weight = summary.share_of_peak() > 0
+                            ? step.step_seconds() / summary.train_seconds()
+                            : 1;
+  summary.set_share_of_peak(
+      std::lerp(summary.share_of_peak(), step.share_of_peak(), weight));
+}
+
 void AddUp(const v1::StepMetrics& step, v1::Summary& sum) {
   sum.set_samples(sum.samples() + step.samples());
   sum.set_replay_samples(sum.replay_samples() + step.replay_samples());
@@ -25,7 +47,7 @@ void AddUp(const v1::StepMetrics& step, v1::Summary& sum) {
   sum.set_trained_tokens(sum.trained_tokens() + step.trained_tokens());
   sum.set_replay_trained_tokens(sum.replay_trained_tokens() +
                                 step.replay_trained_tokens());
-  sum.set_train_seconds(sum.train_seconds() + step.step_seconds());
+  AddUpTimes(step, sum);
   sum.set_skipped_steps(sum.skipped_steps() + step.skipped());
 }
 
@@ -36,7 +58,8 @@ class Loop {
         state_(run.state),
         summary_(run.summary()),
         saver_({run.output, run.assignment.attempt(), run.group, *run.optimizer,
-                run.inputs.model().export_files}) {}
+                run.inputs.model().export_files}),
+        clock_(run.device) {}
 
   absl::Status Go() {
     ReportTotal();
@@ -67,6 +90,7 @@ class Loop {
   // Leaves its metrics unreported.
   absl::Status TakeStep() {
     const Clock::time_point start = Clock::now();
+    clock_.Enter(PhaseClock::kData);
     const v1::TrainerSpec& trainer = run_.spec.trainer();
     if (!loader_)
       loader_.emplace(run_.inputs, run_.packing, run_.group.rank(),
@@ -79,7 +103,8 @@ class Loop {
                     .writing = !saver_.written()};
     };
     state_.set_step(state_.step() + 1);
-    const Stepper stepper{trainer, run_.model, *run_.optimizer, run_.group};
+    const Stepper stepper{trainer, run_.model, *run_.optimizer, run_.group,
+                          clock_};
     ASSIGN_OR_RETURN(
         const StepResult result,
         stepper.Step(batch,
@@ -94,8 +119,15 @@ class Loop {
     metrics.set_step(state_.step());
     metrics.set_padding(run_.inputs.Padding(metrics.tokens(), result.rows));
     metrics.set_replay_fraction(run_.inputs.dataset().replay_share());
-    metrics.set_step_seconds(
-        std::chrono::duration<double>(Clock::now() - start).count());
+    *metrics.mutable_phase_seconds() = clock_.Stop();
+    metrics.mutable_phase_seconds()->set_report(report_seconds_);
+    metrics.set_step_seconds(SecondsSince(start));
+    metrics.set_useful_flops_per_second(result.flops / metrics.step_seconds());
+    // The machine may have been busy when it was measured.
+    run_.product_rate =
+        std::max(run_.product_rate, metrics.useful_flops_per_second());
+    metrics.set_share_of_peak(metrics.useful_flops_per_second() /
+                              run_.product_rate);
     AddUp(metrics, summary_);
     state_.set_skipped_in_a_row(
         metrics.skipped() ? state_.skipped_in_a_row() + 1 : 0);
@@ -142,11 +174,13 @@ class Loop {
       summary_.set_pre_anneal_step(step);
       orders_.save = true;
     }
+    const Clock::time_point start = Clock::now();
     v1::JobEvent event;
     event.set_allocated_metrics(state_.release_unreported_step());
     if (run_.leads())
       RETURN_IF_ERROR(run_.metrics_file->Append(event.metrics()));
     run_.Report(event);
+    report_seconds_ = SecondsSince(start);
     return absl::OkStatus();
   }
 
@@ -223,6 +257,8 @@ class Loop {
   v1::Manifest& state_;
   v1::Summary& summary_;
   Saver saver_;
+  PhaseClock clock_;
+  double report_seconds_ = 0;
   std::optional<BatchLoader> loader_;
   // Of the current step.
   Orders orders_;

@@ -1,0 +1,54 @@
+#ifndef WORKER_MODEL_PASS_H_
+#define WORKER_MODEL_PASS_H_
+
+#include <ATen/core/Tensor.h>
+#include <cstdint>
+#include <span>
+#include "kernels/dropout.h"
+#include "worker/device/device.h"
+#include "worker/model/tensor_views.h"
+#include "worker/model/workspace.h"
+
+namespace traind {
+
+// One run of a batch through the model: what all its layers share.
+struct Pass {
+  int64_t tokens() const { return offsets.back(); }
+
+  // Without values or sizes. A site is one place in the model.
+  kernels::DropoutCall DropoutAt(uint32_t site, double rate) const {
+    return {.token_keys =
+                static_cast<const uint64_t*>(dropout_keys.const_data_ptr()),
+            .site = site,
+            .rate = training ? static_cast<float>(rate) : 0};
+  }
+
+  // In place, on a contiguous [..., tokens, width] tensor whose tokens start at
+  // `first_token`. Dropout is its own derivative.
+  void Drop(kernels::DropoutCall call, const at::Tensor& values,
+            int64_t first_token = 0) const {
+    if (call.rate == 0) return;
+    TORCH_CHECK(values.is_contiguous());
+    call.values = ValuesOf(values);
+    call.tokens = values.size(-2);
+    call.width = values.size(-1);
+    call.groups = values.numel() / (call.tokens * call.width);
+    call.token_keys += first_token;
+    device.Dropout(call);
+  }
+
+  Device& device;
+  bool training;
+  // As in TokenBatch.
+  std::span<const int64_t> offsets;
+  // The host's copy of the first dropout key.
+  uint64_t seed;
+  // These three are on the device. The offsets are int32, and the turns as
+  // RotateCall has them; undefined without rotary positions.
+  at::Tensor device_offsets, dropout_keys, turns;
+  Workspace work;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_PASS_H_

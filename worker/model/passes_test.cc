@@ -1,0 +1,214 @@
+// The ways in which a pass can run must agree.
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <torch/library.h>
+#include <map>
+#include <random>
+#include "common/spec/yaml.h"
+#include "common/test_util.h"
+#include "kernels/reference.h"
+#include "worker/model/decoder.h"
+#include "worker/model/model_source.h"
+#include "worker/model/weights.h"
+
+namespace traind {
+namespace {
+
+// Stands in for CUDA's flash attention: it checks what that demands of its
+// arguments, and runs the reference.
+void StandInForFlash(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  std::map<std::string, c10::IValue> in;
+  for (const c10::Argument& argument : op.schema().arguments())
+    in.emplace(argument.name(), (*stack)[in.size()]);
+  const at::Tensor query = in["query"].toTensor(), key = in["key"].toTensor(),
+                   value = in["value"].toTensor();
+  for (const at::Tensor& tensor : {query, key, value}) {
+    EXPECT_EQ(tensor.scalar_type(), at::kBFloat16);
+    EXPECT_EQ(tensor.stride(2), 1);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor.data_ptr()) % 16, 0);
+  }
+  const at::Tensor narrow_offsets = in["cum_seq_q"].toTensor();
+  EXPECT_EQ(narrow_offsets.scalar_type(), at::kInt);
+  EXPECT_TRUE(narrow_offsets.equal(in["cum_seq_k"].toTensor()));
+  const at::Tensor offsets = narrow_offsets.to(at::kLong);
+  EXPECT_EQ(offsets[-1].item<int64_t>(), query.size(0));
+  EXPECT_EQ(in["max_q"].toInt(), offsets.diff().max().item<int64_t>());
+  EXPECT_EQ(in["max_k"].toInt(), in["max_q"].toInt());
+  EXPECT_TRUE(in["is_causal"].toBool() && in["scale"].isNone());
+
+  const bool backward = in.contains("out");
+  const at::Tensor output =
+      backward ? in["out"].toTensor() : at::empty_like(query);
+  const at::Tensor log_sums = at::empty({query.size(1), query.size(0)});
+  const c10::IValue& left = in["window_size_left"];
+  const kernels::AttentionCall call{offsets.const_data_ptr<int64_t>(),
+                                    offsets.numel() - 1,
+                                    query.size(2),
+                                    left.isNone() ? 0 : left.toInt() + 1,
+                                    HeadsOf(query),
+                                    HeadsOf(key),
+                                    HeadsOf(value),
+                                    HeadsOf(output),
+                                    FloatsOf(log_sums)};
+  kernels::reference::Attend(call);
+  const at::Tensor state = log_sums.sum();
+  *stack = {output, log_sums, state, state, state};
+  if (!backward) return;
+  EXPECT_TRUE(in["logsumexp"].toTensor().equal(log_sums));
+  EXPECT_TRUE(in["rng_state"].toTensor().equal(state));
+  const QueryKeyValue of{at::empty_like(query), at::empty_like(key),
+                         at::empty_like(value)};
+  kernels::reference::AttendBackward({call, HeadsOf(in["grad_out"].toTensor()),
+                                      HeadsOf(of.query), HeadsOf(of.key),
+                                      HeadsOf(of.value)});
+  *stack = {of.query, of.key, of.value};
+}
+
+// Its weights are whole blocks, so that those of one input are one product.
+constexpr char kLlama[] =
+    "{model_type: llama, hidden_size: 32, intermediate_size: 48, "
+    "num_hidden_layers: 3, "
+    "num_attention_heads: 4, num_key_value_heads: 2, attention_bias: true, "
+    "initializer_range: 0.2}";
+constexpr char kGpt2[] =
+    "{model_type: gpt2, n_embd: 32, n_layer: 3, n_head: 4, initializer_range: "
+    "0.2}";
+
+class PassesTest : public testing::TestWithParam<const char*> {
+ protected:
+  PassesTest() {
+    std::mt19937 random;
+    for (const int length : {70, 1, 130, 9}) {
+      Example example{.segment_starts = {0}};
+      for (int i = 0; i < length; ++i) {
+        example.tokens.push_back(random() % 256);
+        example.labels.push_back(i < 3 ? kNoLabel : example.tokens.back());
+      }
+      batch_.Append(example, /*key=*/length);
+    }
+  }
+
+  static std::unique_ptr<Decoder> Make(Device& device, double dropout,
+                                       Precision precision = Precision::kFp32) {
+    const v1::JobSpec spec = Unwrap(
+        ParseSpec(absl::StrCat("model: {tokenizer: bytes, dropout: ", dropout,
+                               ", config: ", GetParam(), "}"),
+                  "test"));
+    auto model = std::make_unique<Decoder>(
+        Unwrap(OpenModel(spec.model(), nullptr)).architecture, device,
+        Parameters::Layout{precision});
+    InitializeWeights(model->parameters(), /*seed=*/1);
+    return model;
+  }
+
+  // The losses, and then all gradients.
+  at::Tensor Train(const Decoder& model,
+                   const TrainOptions& options = {}) const {
+    std::vector<at::Tensor> parts = {model.Train(batch_, options)};
+    for (const Bucket& bucket : model.parameters().buckets())
+      parts.push_back(bucket.gradients);
+    return at::cat(parts);
+  }
+
+  static double Error(const at::Tensor& actual, const at::Tensor& expected) {
+    return actual.sub(expected).norm().div(expected.norm()).item<double>();
+  }
+
+  const std::unique_ptr<Device> cpu_ = OpenCpu(2);
+  const std::unique_ptr<Device> like_gpu_ = OpenCpuLikeGpu(2);
+  TokenBatch batch_;
+};
+
+TEST_P(PassesTest, TheCodeForGpusGivesTheCpusResultsUnderDropout) {
+  EXPECT_LT(Error(Train(*Make(*like_gpu_, 0.2)), Train(*Make(*cpu_, 0.2))),
+            1e-5);
+}
+
+TEST_P(PassesTest, FlashAttentionIsCalledAsItDemands) {
+  static int calls;
+  calls = 0;
+  constexpr auto kCounted = [](const c10::OperatorHandle& op,
+                               torch::jit::Stack* stack) {
+    ++calls;
+    StandInForFlash(op, stack);
+  };
+  torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU,
+                         __FILE__, __LINE__);
+  for (const char* name :
+       {"_flash_attention_forward", "_flash_attention_backward"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<+kCounted>());
+  }
+  const at::Tensor expected = Train(*Make(*cpu_, 0, Precision::kBf16));
+  EXPECT_LT(Error(Train(*Make(*like_gpu_, 0, Precision::kBf16)), expected),
+            0.02);
+  EXPECT_EQ(calls, 2 * 3);
+  EXPECT_LT(
+      Error(Train(*Make(*like_gpu_, 0, Precision::kBf16), {.recompute = true}),
+            expected),
+      0.02);
+  calls = 0;
+  Train(*Make(*like_gpu_, 0));
+  EXPECT_EQ(calls, 0);
+}
+
+TEST_P(PassesTest, RecomputationChangesNoBit) {
+  for (Device* device : {cpu_.get(), like_gpu_.get()}) {
+    for (const Precision precision : {Precision::kFp32, Precision::kBf16}) {
+      EXPECT_TRUE(Train(*Make(*device, 0.2, precision), {.recompute = true})
+                      .equal(Train(*Make(*device, 0.2, precision))));
+    }
+  }
+}
+
+TEST_P(PassesTest, WhatEarlierPassesLeftInMemoryChangesNoBit) {
+  const auto model = Make(*cpu_, 0.2);
+  const at::Tensor& embedding = model->parameters().all().front().value;
+  const at::Tensor intact = embedding.clone();
+  embedding.fill_(std::nanf(""));
+  TokenBatch longer = batch_;
+  longer.Append({{1, 2, 3}, {kNoLabel, 2, 3}, {0}}, 0);
+  EXPECT_TRUE(model->Train(longer).isnan().all().item<bool>());
+  embedding.copy_(intact);
+  for (const Bucket& bucket : model->parameters().buckets())
+    bucket.gradients.zero_();
+  EXPECT_TRUE(Train(*model).equal(Train(*Make(*cpu_, 0.2))));
+}
+
+TEST_P(PassesTest, AGradientThatIsCalledFinishedStaysAsItIs) {
+  struct Recorder : PassObserver {
+    void BeginForward() override {}
+    void BeginBackward() override {}
+    void FinishGradients(const Parameter& first) override {
+      for (const Parameter& parameter : model->parameters().all()) {
+        if (parameter.first_block >= first.first_block)
+          finished.try_emplace(&parameter, parameter.gradient.clone());
+      }
+    }
+    std::unique_ptr<Decoder> model;
+    std::map<const Parameter*, at::Tensor> finished;
+  } recorder;
+  recorder.model = Make(*cpu_, 0);
+  Train(*recorder.model, {.observer = &recorder});
+  // All but the embeddings.
+  EXPECT_GE(recorder.finished.size() + 2,
+            recorder.model->parameters().all().size());
+  for (const auto& [parameter, gradient] : recorder.finished) {
+    EXPECT_TRUE(parameter->gradient.equal(gradient)) << parameter->name;
+  }
+}
+
+TEST_P(PassesTest, ABatchWithoutTargetsAddsNothing) {
+  batch_.predictors.clear();
+  batch_.targets.clear();
+  EXPECT_FALSE(Train(*Make(*cpu_, 0)).any().item<bool>());
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, PassesTest, testing::Values(kLlama, kGpt2),
+                         [](const auto& test) {
+                           return std::to_string(test.index);
+                         });
+
+}  // namespace
+}  // namespace traind

@@ -1,0 +1,26 @@
+// Tensors as the kernels take them.
+#ifndef WORKER_MODEL_TENSOR_VIEWS_H_
+#define WORKER_MODEL_TENSOR_VIEWS_H_
+
+#include <ATen/core/Tensor.h>
+#include "kernels/values.h"
+
+namespace traind {
+
+// Null for an undefined tensor.
+inline kernels::Values ValuesOf(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.data_ptr(), tensor.scalar_type() == at::kBFloat16};
+}
+
+inline float* FloatsOf(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
+
+inline kernels::Heads HeadsOf(const at::Tensor& tensor) {
+  return {ValuesOf(tensor), tensor.size(1), tensor.stride(0), tensor.stride(1)};
+}
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_TENSOR_VIEWS_H_

@@ -1,0 +1,116 @@
+#include "worker/model/workspace.h"
+
+#include <algorithm>
+#include "kernels/attention.h"
+#include "kernels/layers.h"
+#include "worker/device/memory.h"
+
+namespace traind {
+namespace {
+
+using Keeps = WorkspaceShape::Keeps;
+using kernels::RoundUp;
+
+// Logits exist only for this many trained tokens at a time.
+constexpr int64_t kCpuHeadChunk = 384;
+constexpr int64_t kGpuHeadChunk = 4096;
+
+// Cuts tensors from `bytes`. If that is undefined it only counts.
+struct Cutter {
+  at::Tensor Take(int64_t rows, int64_t columns, at::ScalarType type) {
+    const int64_t size = rows * columns * c10::elementSize(type);
+    const int64_t start = next;
+    next = RoundUp(start + size, 256);
+    end = std::max(end, next);
+    if (!bytes.defined()) return {};
+    return bytes.narrow(0, start, size).view(type).view({rows, columns});
+  }
+
+  at::Tensor bytes;
+  int64_t next = 0;
+  int64_t end = 0;
+};
+
+Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
+              Cutter& cutter) {
+  const int64_t tokens = shape.tokens;
+  const int64_t projected = model.query_width() + 2 * model.key_width();
+  const auto stream = [&] {
+    return cutter.Take(tokens, model.width, at::kFloat);
+  };
+  const auto rows = [&](int64_t width) {
+    return cutter.Take(tokens, width, shape.type);
+  };
+  const bool training = shape.keeps != Keeps::kNothing;
+
+  Workspace work;
+  BlockActivations block;
+  for (int i = 0; i < model.layers; ++i) {
+    if (i == 0 || training) block.input = stream();
+    if (i == 0 || shape.keeps == Keeps::kAll) {
+      block.middle = stream();
+      block.query_key_value = rows(projected);
+      block.attended = rows(model.query_width());
+      block.log_sums = cutter.Take(model.heads, tokens, at::kFloat);
+      block.up = rows((model.gated() ? 2 : 1) * model.mlp_width);
+    }
+    work.blocks.push_back(block);
+  }
+  work.output = stream();
+  work.branch = rows(model.width);
+  work.normed = rows(model.width);
+  work.moments = cutter.Take(tokens, 2, at::kFloat);
+  if (training) {
+    work.of_stream = stream();
+    work.norm_sums =
+        cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
+                    2 * model.width, at::kFloat);
+  }
+
+  const int64_t overlap = cutter.next;
+  work.activated = rows(model.mlp_width);
+  if (training) {
+    cutter.next = overlap;
+    work.of_attended = rows(model.query_width());
+    work.of_query_key_value = rows(projected);
+    const int64_t padded =
+        kernels::AttentionBackwardCall::PaddedWidth(model.head_width);
+    if (shape.on_cpu)
+      work.attention_scratch =
+          cutter.Take(2 * model.heads * tokens, padded, at::kFloat);
+  }
+  cutter.next = overlap;
+  const int64_t chunk =
+      std::min(tokens, shape.on_cpu ? kCpuHeadChunk : kGpuHeadChunk);
+  work.head_input = cutter.Take(chunk, model.width, shape.type);
+  // Rows are aligned, and an odd number of 64s apart, which spreads a column
+  // over the cache's sets.
+  work.logits =
+      cutter.Take(chunk, RoundUp(model.vocabulary, 64) | 64, shape.type);
+  return work;
+}
+
+}  // namespace
+
+int64_t WorkspaceBytes(const Architecture& model, const WorkspaceShape& shape) {
+  Cutter counter;
+  Cut(model, shape, counter);
+  return counter.end;
+}
+
+Workspace WorkspaceMemory::Lay(const Architecture& model,
+                               const WorkspaceShape& shape, Device& device) {
+  const int64_t needed = WorkspaceBytes(model, shape);
+  if (!bytes_.defined() || bytes_.numel() < needed) {
+    bytes_.reset();
+    device.ReleaseCachedMemory();
+    // A CPU's untouched pages cost nothing, and the room saves most later
+    // growth.
+    bytes_ = LargeZeros(shape.on_cpu ? needed + needed / 4 : needed, at::kByte,
+                        device.place());
+  }
+  Cutter cutter{bytes_};
+  return Cut(model, shape, cutter);
+}
+
+}  // namespace traind

@@ -43,6 +43,7 @@ bench: build
 	@bazel-bin/bench/dense_planning
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
+	@tools/peer_python.sh bench/planning.py bin/trainctl
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
 
 PLOT ?= runs/forgetting.svg
@@ -52,9 +53,11 @@ forgetting: build
 	  "$$(tools/env/ensure.sh tools)/bin/python" bench/forgetting.py bin "$(OLD)" "$(NEW)" "$(PLOT)"
 
 parity: build
-	@tools/bazelw build //tests/parity:print_logits
-	@tools/peer_python.sh tests/parity/check_exports.py bazel-bin/tests/parity/print_logits \
+	@tools/bazelw build //tests/parity:probe
+	@tools/peer_python.sh tests/parity/check_exports.py bazel-bin/tests/parity/probe \
 	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
+	@tools/peer_python.sh tests/parity/check_models.py bazel-bin/tests/parity/probe small \
+	  openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py
 	@tools/peer_python.sh tests/parity/check_templates.py
 

@@ -202,12 +202,16 @@ std::string FormatSummary(const v1::Job& job) {
   }
   if (summary.stopped_early())
     table.push_back({"Stopped", "early, as the held-out loss no longer fell"});
-  table.push_back(
-      {"Model", absl::StrCat(OutputFolder(job.output_dir()).model().string(),
-                             summary.best_step() > 0
-                                 ? absl::StrCat(", of the best step, ",
-                                                summary.best_step())
-                                 : "")});
+  const OutputFolder output(job.output_dir());
+  const std::string of_step =
+      summary.best_step() > 0
+          ? absl::StrCat(", of the best step, ", summary.best_step())
+          : "";
+  const v1::ModelSpec& model = job.spec().model();
+  if (model.has_lora())
+    table.push_back({"Adapter", output.adapter().string() + of_step});
+  if (!model.has_lora() || model.lora().merge())
+    table.push_back({"Model", output.model().string() + of_step});
   return Printable(FormatTable(table) + FormatLearning(summary));
 }
 

@@ -22,9 +22,10 @@ bool IsReadFromModel(const Path& file, bool with_weights) {
   if (name.ends_with(".safetensors") ||
       name.ends_with(".safetensors.index.json"))
     return with_weights;
-  return name == "config.json" || name == "generation_config.json" ||
-         name == "tokenizer.json" || name == "tokenizer_config.json" ||
-         name == "special_tokens_map.json" || name == "chat_template.jinja";
+  return name == kConfigFile || name == kAdapterConfigFile ||
+         name == "generation_config.json" || name == "tokenizer.json" ||
+         name == "tokenizer_config.json" || name == "special_tokens_map.json" ||
+         name == "chat_template.jinja";
 }
 
 // What a path stands for, and the folder that the upload is to be a copy of.
@@ -101,7 +102,7 @@ absl::Status UploadPath(const Client& client,
 
 // Empty if the folder has no model.
 std::string MakerOfModel(const OutputFolder& output) {
-  return Exists(output.model()) ? ReadSummary(output).job_id() : "";
+  return Exists(output.result()) ? ReadSummary(output).job_id() : "";
 }
 
 }  // namespace
@@ -176,7 +177,7 @@ absl::Status Mirror::Fetch(const Client& client, const v1::Job& job,
   request.set_with_checkpoints(with_checkpoints);
   absl::Status status = client.Download(request, partial);
   const OutputFolder output(folder_);
-  if (Exists(output.model()) &&
+  if (Exists(output.result()) &&
       MakerOfModel(output) != MakerOfModel(OutputFolder(partial)))
     status.Update(Occupied());
   for (const Path& entry : output.Contents()) {

@@ -167,7 +167,7 @@ absl::Status RunCommand(const Invocation& invocation) {
 absl::StatusOr<std::vector<std::string>> LocateJobs(
     const Invocation& invocation) {
   std::vector<std::string> overrides;
-  if (invocation.config.empty()) return overrides;
+  if (invocation.config.empty() || invocation.spec.empty()) return overrides;
   ASSIGN_OR_RETURN(v1::JobSpec spec,
                    LoadSpec(invocation.spec, invocation.overrides));
   for (const SpecPath& named : JobsNamedIn(spec)) {

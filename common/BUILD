@@ -149,6 +149,7 @@ cc_library(
     name = "command_line",
     hdrs = ["command_line.h"],
     deps = [
+        ":generate_arguments",
         ":status",
         ":text",
     ],
@@ -197,4 +198,9 @@ cc_library(
         ":manifest",
         ":path_rules",
     ],
+)
+
+cc_library(
+    name = "generate_arguments",
+    hdrs = ["generate_arguments.h"],
 )

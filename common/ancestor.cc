@@ -49,9 +49,8 @@ absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal) {
   if (!IsFolder(path))
     return absl::NotFoundError(path.string() + ": no such folder");
   const Path named = path.has_filename() ? path : path.parent_path();
-  const bool is_model = Exists(named / "config.json");
-  const OutputFolder output(
-      is_model && named.filename() == "model" ? named.parent_path() : named);
+  const bool is_model = HoldsModel(named);
+  const OutputFolder output = OutputFolder::Around(named);
   if (pre_anneal) {
     ASSIGN_OR_RETURN(const std::optional<v1::Manifest> newest,
                      ReadNewestManifest(output));
@@ -73,16 +72,16 @@ absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal) {
     return is_checkpoint && Exists(output.manifest()) ? OpenCheckpoint(named)
                                                       : Ancestor{named};
   }
+  const Path result = is_model ? named : output.result();
   // With only a manifest, it still serves `replay.from`.
-  if (IsFolder(output.model()) || Exists(output.manifest())) {
+  if (IsFolder(result) || Exists(output.manifest())) {
     absl::StatusOr<v1::Manifest> manifest = ReadManifest(output.root());
     if (!manifest.ok() && ReadSummary(output).job_id().empty())
-      return Ancestor{output.model()};
-    if (!Exists(output.manifest())) return Ancestor{output.model()};
+      return Ancestor{result};
+    if (!Exists(output.manifest())) return Ancestor{result};
     RETURN_IF_ERROR(Annotate(manifest.status(), output.root().string()));
     const Path checkpoint = CheckpointAt(output, manifest->step());
-    return Ancestor{output.model(), output.root(), *std::move(manifest),
-                    checkpoint};
+    return Ancestor{result, output.root(), *std::move(manifest), checkpoint};
   }
   for (const Path& checkpoint : output.ListCheckpoints()) {
     absl::StatusOr<Ancestor> found = OpenCheckpoint(checkpoint);

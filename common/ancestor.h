@@ -16,7 +16,7 @@ struct Ancestor {
   // All that the model was trained on; none if traind did not train it.
   History Seen() const;
 
-  // A folder that loads as a model, if the path has one.
+  // A folder that loads as a model or an adapter, if the path has one.
   Path model;
   // Has the manifest of those weights; empty if there is none.
   Path manifest_folder;
@@ -25,8 +25,8 @@ struct Ancestor {
   Path checkpoint;
 };
 
-// `path` is a model, a checkpoint, or an output folder. Of a job that has not
-// finished, it takes the newest checkpoint.
+// `path` is a model, an adapter, a checkpoint, or an output folder. Of a job
+// that has not finished, it takes the newest checkpoint.
 absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal);
 
 // Anyone can write a manifest, so what it says is checked as a spec is.

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "common/generate_arguments.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -111,27 +112,80 @@ struct SpecArguments {
   std::vector<std::string> overrides;
 };
 
+inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
+  command
+      .add_option("model", to.model,
+                  "A hub id, or the folder of a model, an adapter or a job")
+      ->required();
+  command
+      .add_option("prompt", to.prompt,
+                  "The user's turn; or the text to go on with, if there is no "
+                  "chat template")
+      ->required();
+  CLI::Option* raw_flag =
+      command.add_flag("--raw", to.raw, "Use no chat template");
+  command.add_option("--system", to.system, "A system prompt")
+      ->excludes(raw_flag);
+  command
+      .add_option("--template", to.chat_template,
+                  "A built-in chat template, in place of the model's")
+      ->excludes(raw_flag);
+  command.add_option("--max-tokens", to.max_tokens, "The most to generate")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  command.add_option("--temperature", to.temperature,
+                     "Sample at this temperature; default: greedy");
+  command.add_option("--top-k", to.top_k, "Sample among this many tokens")
+      ->check(CLI::PositiveNumber);
+  command.add_option(
+      "--top-p", to.top_p,
+      "Sample among the likeliest tokens that have this much probability");
+  command.add_option("--repetition-penalty", to.repetition_penalty,
+                     "Default: the model's, else 1");
+  command.add_option("--seed", to.seed, "For sampling; default: a new one");
+  command.add_option("--revision", to.revision, "Of a hub model");
+  command.add_option("--base", to.base,
+                     "An adapter's model, in place of the one that it names");
+  command.add_option("--device", to.device, "Where to run")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+}
+
 // The commands that trainctl offers and traind-worker carries out.
 struct InspectCommands {
   explicit InspectCommands(CLI::App& app)
       : validate(app.add_subcommand("validate", "Check a spec and its data")),
+        plan(app.add_subcommand(
+            "plan", "Show a job's steps and memory, and whether it fits")),
         data(app.add_subcommand("data", "Look at a spec's data")),
         stats(data->add_subcommand("stats", "Count and pack one epoch")),
-        show(data->add_subcommand("show", "Print examples in stream order")) {
+        show(data->add_subcommand("show", "Print examples in stream order")),
+        generate(app.add_subcommand("generate", "Try a model on a prompt")) {
     data->require_subcommand(1);
-    for (CLI::App* command : {validate, stats, show}) spec.AddTo(*command);
+    for (CLI::App* command : {validate, plan, stats, show})
+      spec.AddTo(*command);
+    plan->add_option("--device-memory", device_memory,
+                     "What a rank has, such as 80GiB; default: this machine's");
     show->add_option("--limit", limit, "How many")
         ->check(CLI::NonNegativeNumber);
+    AddGenerateFlags(*generate, generation);
   }
 
-  bool parsed() const { return validate->parsed() || data->parsed(); }
+  bool takes_spec() const {
+    return validate->parsed() || plan->parsed() || data->parsed();
+  }
+  bool parsed() const { return takes_spec() || generate->parsed(); }
 
   CLI::App* validate;
+  CLI::App* plan;
   CLI::App* data;
   CLI::App* stats;
   CLI::App* show;
+  CLI::App* generate;
   SpecArguments spec;
+  std::optional<std::string> device_memory;
   std::optional<int64_t> limit;
+  GenerateArguments generation;
 };
 
 }  // namespace traind

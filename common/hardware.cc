@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sched.h>
 
+#include <unistd.h>
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
@@ -10,6 +11,18 @@
 #include "common/file.h"
 
 namespace traind {
+namespace {
+
+// A CUresult, or -1 if there is no driver.
+template <typename... Arguments>
+int CallDriver(const char* name, Arguments... arguments) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  void* function = driver == nullptr ? nullptr : dlsym(driver, name);
+  if (function == nullptr) return -1;
+  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+}  // namespace
 
 int CountCores() {
   cpu_set_t set;
@@ -26,18 +39,32 @@ int CountCores() {
 
 int CountGpus() {
   constexpr int kNoDevice = 100;  // CUDA_ERROR_NO_DEVICE
-  if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY)) {
-    auto init = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
-    auto get_count =
-        reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
-    if (init != nullptr && get_count != nullptr) {
-      const int result = init(0);
-      if (result == kNoDevice) return 0;
-      int count = 0;
-      if (result == 0 && get_count(&count) == 0) return count;
-    }
-  }
+  const int result = CallDriver("cuInit", 0U);
+  if (result == kNoDevice) return 0;
+  int count = 0;
+  if (result == 0 && CallDriver("cuDeviceGetCount", &count) == 0) return count;
   return Exists("/dev/nvidiactl") ? 1 : 0;
+}
+
+std::optional<int64_t> GpuMemoryBytes(int index) {
+  int device = 0;
+  size_t bytes = 0;
+  if (CallDriver("cuInit", 0U) != 0 ||
+      CallDriver("cuDeviceGet", &device, index) != 0 ||
+      CallDriver("cuDeviceTotalMem_v2", &bytes, device) != 0) {
+    return std::nullopt;
+  }
+  return bytes;
+}
+
+int64_t TotalMemoryBytes() {
+  int64_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* file : {"/sys/fs/cgroup/memory.max",
+                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (int64_t limit = 0; std::ifstream(file) >> limit)
+      total = std::min(total, limit);
+  }
+  return total;
 }
 
 int64_t AvailableMemoryBytes() {

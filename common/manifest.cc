@@ -88,7 +88,7 @@ absl::Status CheckResumable(const v1::JobSpec& spec,
       "the output folder holds a job whose spec differs in ",
       absl::StrJoin(keys, ", "),
       "; choose another --output-dir, or change only resources, checkpoint, "
-      "eval, paging or source weights");
+      "eval, output, paging or source weights");
 }
 
 }  // namespace traind

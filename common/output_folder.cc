@@ -32,6 +32,14 @@ std::optional<std::pair<int64_t, int>> NumbersOf(const Path& path,
 
 }  // namespace
 
+OutputFolder OutputFolder::Around(const Path& path) {
+  const Path named = path.has_filename() ? path : path.parent_path();
+  const OutputFolder parent(named.parent_path());
+  const bool inside = (named == parent.model() || named == parent.adapter()) &&
+                      HoldsModel(named);
+  return inside ? parent : OutputFolder(named);
+}
+
 Path OutputFolder::RankLog(int attempt, int rank) const {
   return logs() / absl::StrCat("attempt-", attempt, "-rank-", rank, ".log");
 }
@@ -79,7 +87,8 @@ absl::Status OutputFolder::CheckUsable() const {
   const bool resumable = !ListCheckpoints().empty();
   const bool ours = resumable || Exists(lock());
   for (const Path& path : Contents()) {
-    if (Exists(path) && !(path == model() ? resumable : ours)) {
+    if (Exists(path) &&
+        !(path == model() || path == adapter() ? resumable : ours)) {
       return BadSpec(path.string(),
                      " exists and would be overwritten; choose another "
                      "--output-dir");
@@ -119,7 +128,7 @@ absl::StatusOr<int> OutputFolder::BeginAttempt(int previous) const {
   for (const Path& folder : {logs(), checkpoints(), Staging(previous + 1)}) {
     RETURN_IF_ERROR(MakeOneFolder(folder));
   }
-  if (!Exists(model())) RemoveAll(summary());
+  if (!Exists(result())) RemoveAll(summary());
   return previous + 1;
 }
 

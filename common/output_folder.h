@@ -11,6 +11,13 @@
 namespace traind {
 
 inline constexpr char kManifestFile[] = "manifest.json";
+inline constexpr char kConfigFile[] = "config.json";
+inline constexpr char kAdapterConfigFile[] = "adapter_config.json";
+
+// Whether the folder itself is a model or an adapter.
+inline bool HoldsModel(const Path& folder) {
+  return Exists(folder / kConfigFile) || Exists(folder / kAdapterConfigFile);
+}
 
 // Where a job's results go.
 //
@@ -25,20 +32,27 @@ class OutputFolder {
   };
 
   explicit OutputFolder(Path root) : root_(std::move(root)) {}
+  // That of which `path` is the model or the adapter; else `path` itself.
+  static OutputFolder Around(const Path& path);
 
   const Path& root() const { return root_; }
   Path model() const { return root_ / "model"; }
+  Path adapter() const { return root_ / "adapter"; }
+  // What the job has made: its model, unless there is only an adapter.
+  Path result() const {
+    return Exists(adapter()) && !Exists(model()) ? adapter() : model();
+  }
   Path spec() const { return root_ / "spec.yaml"; }
   Path metrics() const { return root_ / "metrics.jsonl"; }
   Path summary() const { return root_ / "summary.json"; }
   Path logs() const { return root_ / "logs"; }
   Path checkpoints() const { return root_ / "checkpoints"; }
-  // That of the checkpoint which `model` was made from.
+  // That of the checkpoint which the result was made from.
   Path manifest() const { return root_ / kManifestFile; }
-  // Those seven.
+  // All that a job writes.
   std::vector<Path> Contents() const {
-    return {model(), spec(),        metrics(), summary(),
-            logs(),  checkpoints(), manifest()};
+    return {model(),   adapter(), spec(),        metrics(),
+            summary(), logs(),    checkpoints(), manifest()};
   }
   Path RankLog(int attempt, int rank) const;
   Path Checkpoint(int64_t step, int attempt) const;

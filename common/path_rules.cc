@@ -27,12 +27,9 @@ absl::Status Check(const v1::PathRules& rules, std::string_view key,
 std::vector<Path> ModelFilesBehind(const Path& path) {
   std::vector<Path> files = ListFolder(
       path.filename() == "tokenizer.json" ? path.parent_path() : path);
-  const bool is_export = (path / "").parent_path().filename() == "model" &&
-                         Exists(path / "config.json");
-  const OutputFolder output(is_export ? (path / "").parent_path().parent_path()
-                                      : path);
+  const OutputFolder output = OutputFolder::Around(path);
   std::vector<Path> folders = output.ListCheckpoints();
-  folders.push_back(output.model());
+  folders.insert(folders.end(), {output.model(), output.adapter()});
   for (const Path& folder : folders)
     std::ranges::copy(ListFolder(folder), std::back_inserter(files));
   for (const Path& file : {output.summary(), output.manifest()}) {
@@ -75,8 +72,8 @@ absl::Status CheckOutputPath(const v1::PathRules& rules, const Path& folder) {
   RETURN_IF_ERROR(Check(rules, "output_dir", {folder}));
   const OutputFolder output(folder);
   std::vector<Path> folders = output.ListCheckpoints();
-  folders.insert(folders.end(),
-                 {folder, output.logs(), output.checkpoints(), output.model()});
+  folders.insert(folders.end(), {folder, output.logs(), output.checkpoints(),
+                                 output.model(), output.adapter()});
   for (const Path& inner : folders) {
     RETURN_IF_ERROR(Check(rules, "output_dir", ListFolder(inner)));
   }

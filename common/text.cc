@@ -51,6 +51,11 @@ std::string Printable(std::string_view text) {
   return result;
 }
 
+bool IsUtf8(std::string_view text) {
+  return utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()),
+                            text.size(), nullptr, 0, utf8proc_option_t{}) >= 0;
+}
+
 bool IsOneLine(std::string_view text) {
   return text.find('\n') == std::string_view::npos && Printable(text) == text;
 }
@@ -78,6 +83,7 @@ std::string SuggestFrom(std::string_view word,
 }
 
 std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
   double amount = bytes / 1024.0;
   for (const char* unit : {"KiB", "MiB", "GiB"}) {
     if (amount < 1024) return absl::StrFormat("%.1f %s", amount, unit);

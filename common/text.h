@@ -15,6 +15,8 @@ namespace traind {
 // \xNN, so that the result is safe for a terminal and for a proto string.
 std::string Printable(std::string_view text);
 
+bool IsUtf8(std::string_view text);
+
 // Whether it is printable as it is, and has no newline.
 bool IsOneLine(std::string_view text);
 

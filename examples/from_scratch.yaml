@@ -1,4 +1,4 @@
-# The demo's job on a small Llama with fresh weights. It needs no network.
+# Trains a small Llama from fresh weights, on the demo's data. It needs no network.
 name: from-scratch
 model:
   config:

@@ -81,6 +81,9 @@ cc_library(
         "checkpoint_test": ["//common:manifest"],
         "continual_test": ["//common:manifest"],
         "faults_test": [],
+        "lora_test": [],
+        "models_test": [],
+        "plan_test": [],
         "kill_test": ["//common:job_state"],
         "service_test": ["//common/spec"],
     }.items()
@@ -95,4 +98,11 @@ traind_test(
         ":served_test",
         "//common:manifest",
     ],
+)
+
+traind_test(
+    name = "examples_test",
+    size = "large",
+    srcs = ["examples_test.cc"],
+    deps = [":system_test"],
 )

@@ -95,7 +95,9 @@ Json SystemTest::Summary(const std::string& name) const {
 }
 
 std::string SystemTest::Weights(const std::string& name) const {
-  return Unwrap(ReadFile(folder() / name / "model/model.safetensors"));
+  const Path adapter = folder() / name / "adapter/adapter_model.safetensors";
+  return Unwrap(ReadFile(
+      Exists(adapter) ? adapter : folder() / name / "model/model.safetensors"));
 }
 
 Path SystemTest::Rewind(const std::string& from, const std::string& to,
@@ -103,7 +105,8 @@ Path SystemTest::Rewind(const std::string& from, const std::string& to,
   std::filesystem::copy(folder() / from, folder() / to,
                         std::filesystem::copy_options::recursive);
   const OutputFolder output(folder() / to);
-  for (const Path& path : {output.model(), output.manifest(), output.summary()})
+  for (const Path& path :
+       {output.model(), output.adapter(), output.manifest(), output.summary()})
     RemoveAll(path);
   for (const Path& checkpoint : output.ListCheckpoints()) {
     if (OutputFolder::StepOf(checkpoint) > step) RemoveAll(checkpoint);

@@ -57,6 +57,7 @@ class SystemTest : public FolderTest {
   CommandResult Train(const std::string& name, const Arguments& overrides = {});
   std::vector<Json> Metrics(const std::string& name) const;
   Json Summary(const std::string& name) const;
+  // The adapter's, if there is one.
   std::string Weights(const std::string& name) const;
 
   // Copies an output folder as it was after `step`, and returns that

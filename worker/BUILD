@@ -21,7 +21,8 @@ cc_binary(
         "//common:hardware",
         "//common:text",
         "//common/spec",
-        "//worker/model:safetensors",
+        "//worker/generate",
+        "//worker/plan",
         "//worker/train:rank",
     ],
 )

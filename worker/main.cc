@@ -13,7 +13,9 @@
 #include "common/spec/spec.h"
 #include "common/text.h"
 #include "worker/inspect.h"
-#include "worker/model/safetensors.h"
+
+#include "worker/generate/generate.h"
+#include "worker/plan/report.h"
 #include "worker/train/notices.h"
 #include "worker/train/rank.h"
 
@@ -29,12 +31,15 @@ std::string Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-absl::Status Fetch(const std::string& id) {
+absl::Status Fetch(const std::string& id, const std::string& revision) {
   if (!IsHubId(id)) return BadSpec("'", id, "' is not a hub id");
   v1::ModelSpec spec;
   spec.set_from(id);
-  ASSIGN_OR_RETURN(const ModelSource model, OpenModel(spec, NotifyUser));
-  return ReadWeights(*model.files).status();
+  spec.set_revision(revision);
+  if (!revision.empty() && !IsRevision(revision))
+    return BadSpec("--revision: expected a branch, a tag or a commit");
+  ASSIGN_OR_RETURN(ModelSource model, OpenModel(spec, NotifyUser));
+  return model.FetchWeights();
 }
 
 absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
@@ -45,7 +50,33 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
   // A spec for GPUs can be checked on a machine that has none.
   const int least_gpus = spec.resources().device() == "cuda" ? 1 : 0;
   RETURN_IF_ERROR(SettleResources(std::max(CountGpus(), least_gpus), spec));
-  return JobInputs::Load(spec, NotifyUser);
+  ASSIGN_OR_RETURN(std::unique_ptr<JobInputs> inputs,
+                   JobInputs::Open(spec, NotifyUser));
+  RETURN_IF_ERROR(inputs->LoadData(NotifyUser));
+  return inputs;
+}
+
+absl::Status Inspect(const InspectCommands& inspect, bool json) {
+  if (inspect.generate->parsed())
+    return Generate(inspect.generation, NotifyUser, json, std::cout);
+  const std::optional<int64_t> given =
+      ParseBytes(inspect.device_memory.value_or(""));
+  if (inspect.device_memory && given <= 0)
+    return BadSpec("--device-memory: expected a size such as 80GiB");
+  ASSIGN_OR_RETURN(const auto inputs, LoadInputs(inspect.spec));
+  for (const std::string& line : Notices(*inputs)) NotifyUser(line);
+  if (inspect.plan->parsed()) {
+    PrintPlan(*inputs,
+              given ? Capacity{*given} : Capacity::Here(inputs->spec()), json,
+              std::cout);
+  } else if (inspect.stats->parsed()) {
+    PrintDataStats(*inputs, json, std::cout);
+  } else if (inspect.show->parsed()) {
+    PrintExamples(*inputs, inspect.limit, json, std::cout);
+  } else {
+    PrintValid(*inputs, json, std::cout);
+  }
+  return absl::OkStatus();
 }
 
 int Main(int argc, char** argv) {
@@ -59,9 +90,10 @@ int Main(int argc, char** argv) {
   run->add_option("--server-name", coordinator.server_name);
   run->add_option("--rank", rank)->required();
 
-  std::string model;
+  std::string model, revision;
   CLI::App* fetch = app.add_subcommand("fetch", "Download a hub model");
   fetch->add_option("model", model)->required();
+  fetch->add_option("--revision", revision);
 
   ClientFlags flags;
   AddClientFlags(app, flags);
@@ -73,19 +105,12 @@ int Main(int argc, char** argv) {
     coordinator.ca_certificate = Variable(kRankCertificateVariable);
     RunRank(coordinator, rank);
   }
-  if (fetch->parsed()) return ReportAndExitCode(Fetch(model));
-
-  const auto inputs = LoadInputs(inspect.spec);
-  if (!inputs.ok()) return ReportAndExitCode(inputs.status());
-  for (const std::string& line : Notices(**inputs)) NotifyUser(line);
-  if (inspect.stats->parsed()) {
-    PrintDataStats(**inputs, flags.json(), std::cout);
-  } else if (inspect.show->parsed()) {
-    PrintExamples(**inputs, inspect.limit, flags.json(), std::cout);
-  } else {
-    PrintValid(**inputs, flags.json(), std::cout);
+  if (fetch->parsed()) return ReportAndExitCode(Fetch(model, revision));
+  try {
+    return ReportAndExitCode(Inspect(inspect, flags.json()));
+  } catch (const c10::Error& error) {
+    return ReportAndExitCode(Failure(error.what_without_backtrace()));
   }
-  return ReportAndExitCode(absl::OkStatus());
 }
 
 }  // namespace

@@ -57,6 +57,9 @@ Values FixedValues(v1::JobSpec spec) {
   spec.clear_resources();
   spec.clear_checkpoint();
   spec.clear_eval();
+  spec.clear_output();
+  if (spec.model().has_lora())
+    spec.mutable_model()->mutable_lora()->clear_merge();
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
   trainer.clear_paging();
   trainer.clear_recompute();

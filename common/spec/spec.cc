@@ -134,7 +134,9 @@ void FillEval(v1::EvalSpec& eval) {
 void FillTrainer(const v1::ModelSpec& model, v1::TrainerSpec& trainer) {
   FillOptimizer(*trainer.mutable_optimizer());
   if (!trainer.has_learning_rate())
-    trainer.set_learning_rate(model.has_config() ? 3e-4 : 2e-5);
+    trainer.set_learning_rate(model.has_config() ? 3e-4
+                              : model.has_lora() ? 2e-4
+                                                 : 2e-5);
   FillSchedule(model, trainer.learning_rate(), *trainer.mutable_schedule());
   if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
   if (!trainer.has_batch_size()) trainer.set_batch_size(32);
@@ -245,6 +247,14 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
   return spec;
 }
 
+void FillLora(v1::LoraSpec& lora) {
+  if (!lora.has_r()) lora.set_r(16);
+  if (!lora.has_alpha()) lora.set_alpha(2.0 * lora.r());
+  lora.set_dropout(lora.dropout());
+  if (lora.target_modules().empty()) lora.add_target_modules(kAllLinear);
+  lora.set_merge(lora.merge());
+}
+
 absl::Status CompleteSpec(v1::JobSpec& spec) {
   if (spec.ByteSizeLong() > kMaxSpecBytes) {
     return BadSpec("spec: is over ", kMaxSpecBytes >> 10, " KiB");
@@ -252,6 +262,8 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   if (spec.model().has_config()) {
     Default(spec.mutable_model()->mutable_tokenizer(), kBytesTokenizer);
   }
+  if (spec.model().has_lora()) FillLora(*spec.mutable_model()->mutable_lora());
+  Default(spec.mutable_output()->mutable_max_shard_size(), kDefaultShardSize);
   FillData(*spec.mutable_data());
   if (spec.has_replay()) FillReplay(spec.data(), *spec.mutable_replay());
   NameSources(spec);
@@ -297,14 +309,17 @@ std::string NoEffectNotice(std::string_view key, std::string_view why) {
 }
 
 bool IsHubId(std::string_view reference) {
+  return IsRevision(reference) && std::ranges::count(reference, '/') <= 1 &&
+         !reference.ends_with(".json");
+}
+
+bool IsRevision(std::string_view name) {
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || absl::StrContains("-_./", c);
   };
-  return !reference.empty() && absl::ascii_isalnum(reference.front()) &&
-         absl::ascii_isalnum(reference.back()) &&
-         std::ranges::all_of(reference, allowed) &&
-         std::ranges::count(reference, '/') <= 1 &&
-         !absl::StrContains(reference, "..") && !reference.ends_with(".json");
+  return !name.empty() && absl::ascii_isalnum(name.front()) &&
+         absl::ascii_isalnum(name.back()) &&
+         std::ranges::all_of(name, allowed) && !absl::StrContains(name, "..");
 }
 
 }  // namespace traind

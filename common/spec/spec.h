@@ -18,6 +18,8 @@ namespace traind {
 inline constexpr std::string_view kBytesTokenizer = "bytes";
 inline constexpr std::string_view kOnServer = "server:";
 inline constexpr std::string_view kJobPrefix = "job:";
+inline constexpr std::string_view kAllLinear = "all-linear";
+inline constexpr std::string_view kDefaultShardSize = "5GB";
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 inline constexpr int64_t kDefaultReplaySeed = 1234;
 inline constexpr int64_t kDefaultEvalTokens = 10'000'000;
@@ -61,6 +63,9 @@ inline bool FromPreAnneal(const v1::ModelSpec& model) {
 // Of a time in a completed spec.
 absl::Duration DurationOf(const std::string& time);
 
+// Gives an adapter its defaults.
+void FillLora(v1::LoraSpec& lora);
+
 // Fills in each default that depends on neither the model nor the machine, and
 // checks every key. Doing it twice changes nothing. Errors are INVALID_ARGUMENT
 // and start with the key.
@@ -81,6 +86,8 @@ std::string NoEffectNotice(std::string_view key, std::string_view why);
 
 // Whether a `model.from` or `model.tokenizer` is NAME or OWNER/NAME.
 bool IsHubId(std::string_view reference);
+// Whether it can name a branch, a tag or a commit there.
+bool IsRevision(std::string_view name);
 
 }  // namespace traind
 

@@ -32,6 +32,42 @@ TEST_F(SpecTest, FillsInTheDefaults) {
   EXPECT_FALSE(spec.has_replay());
 }
 
+TEST_F(SpecTest, LoraHasItsOwnDefaults) {
+  const v1::JobSpec spec = Unwrap(Load(kMinimal, {"model.lora={r: 4}"}));
+  EXPECT_EQ(spec.model().lora().alpha(), 8);
+  EXPECT_THAT(spec.model().lora().target_modules(),
+              testing::ElementsAre("all-linear"));
+  EXPECT_EQ(spec.trainer().learning_rate(), 2e-4);
+  EXPECT_EQ(Unwrap(Load(kMinimal, {"model.lora={}"})).model().lora().r(), 16);
+}
+
+TEST_F(SpecTest, ListsOfTextAreReadAndWritten) {
+  const v1::JobSpec spec = Unwrap(
+      Load(kMinimal,
+           {"model.lora.target_modules=q_proj",
+            "data.train.0.columns={messages: m, ignore: [system, tools]}"}));
+  EXPECT_THAT(spec.model().lora().target_modules(),
+              testing::ElementsAre("q_proj"));
+  EXPECT_THAT(spec.data().train(0).columns().ignore(),
+              testing::ElementsAre("system", "tools"));
+  EXPECT_EQ(ToJson(Unwrap(Load(FormatSpec(spec)))), ToJson(spec));
+}
+
+TEST_F(SpecTest, BadModelOptionsNameTheirKey) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"model.lora.r=0", "model.lora.r"},
+      {"model.lora.dropout=1", "model.lora.dropout"},
+      {"model={config: {model_type: gpt2}, lora: {}}",
+       "model.lora: needs model.from"},
+      {"model.revision=../a", "model.revision: expected"},
+      {"model={from: /a, revision: b}", "model.revision: applies only"},
+      {"model.tokenizer_revision=a", "model.tokenizer_revision"},
+      {"output.dtype=int8", "output.dtype"},
+      {"output.max_shard_size=large", "output.max_shard_size"}};
+  for (const auto& [assignment, message] : cases)
+    EXPECT_THAT(Load(kMinimal, {assignment}).status(), FailsWith(message));
+}
+
 TEST_F(SpecTest, AFolderWinsOverAHubId) {
   Write("org/name/config.json", "{}");
   EXPECT_EQ(Unwrap(Load(kMinimal)).model().from(), folder() / "org/name");

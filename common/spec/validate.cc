@@ -58,6 +58,7 @@ class Validator : private Checker {
                            spec.resources().ranks()));
     }
     CheckEval(spec.eval());
+    CheckOutput(spec.output());
     const bool from_job = spec.model().from().starts_with('/') ||
                           spec.model().from().starts_with(kJobPrefix);
     constexpr char kNeedsJob[] = "needs an earlier job as model.from";
@@ -115,6 +116,35 @@ class Validator : private Checker {
     OneOfOrUnset("model.checkpoint", model.checkpoint(),
                  {"last", "pre_anneal"});
     BelowOne("model.dropout", model.dropout());
+    CheckRevision("model.revision", model.revision(), model.from());
+    CheckRevision("model.tokenizer_revision", model.tokenizer_revision(),
+                  model.tokenizer());
+    if (model.has_lora()) CheckLora(model);
+  }
+
+  void CheckRevision(std::string_view key, const std::string& revision,
+                     const std::string& reference) {
+    if (revision.empty()) return;
+    Require(IsHubId(reference) && reference != kBytesTokenizer, key,
+            "applies only to a hub id");
+    Require(IsRevision(revision), key, "expected a branch, a tag or a commit");
+  }
+
+  void CheckLora(const v1::ModelSpec& model) {
+    const v1::LoraSpec& lora = model.lora();
+    Require(!model.has_config(), "model.lora",
+            "needs model.from, as fresh weights would stay random");
+    Between("model.lora.r", lora.r(), 1, 4096);
+    Between("model.lora.alpha", lora.alpha(), 1e-6, 1e6);
+    BelowOne("model.lora.dropout", lora.dropout());
+    for (const std::string& name : lora.target_modules())
+      OneLine("model.lora.target_modules", name);
+  }
+
+  void CheckOutput(const v1::OutputSpec& output) {
+    OneOfOrUnset("output.dtype", output.dtype(), {"fp32", "bf16", "fp16"});
+    Require(ParseBytes(output.max_shard_size()) > 0, "output.max_shard_size",
+            "expected a size such as 5GB");
   }
 
   void CheckData(const v1::DataSpec& data) {

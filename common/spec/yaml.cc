@@ -93,6 +93,9 @@ class Reader {
                          const Field* field, pb::Message& message) {
     if (node.IsNull()) return absl::OkStatus();
     if (!field->is_repeated()) return ReadOne(node, key, field, message);
+    // One word stands for a list of it.
+    if (node.IsScalar() && field->cpp_type() == Field::CPPTYPE_STRING)
+      return ReadOne(node, key, field, message);
     if (!node.IsSequence()) return Expected(node, key, "a list");
     for (size_t i = 0; i < node.size(); ++i) {
       RETURN_IF_ERROR(
@@ -116,7 +119,11 @@ class Reader {
         if (Printable(node.Scalar()) != node.Scalar()) {
           return Expected(node, key, "UTF-8 text without control characters");
         }
-        fields.SetString(&message, field, node.Scalar());
+        if (field->is_repeated()) {
+          fields.AddString(&message, field, node.Scalar());
+        } else {
+          fields.SetString(&message, field, node.Scalar());
+        }
         break;
       case Field::CPPTYPE_BOOL: {
         bool flag;

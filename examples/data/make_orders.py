@@ -1,4 +1,4 @@
-"""Writes orders.jsonl: made-up shop orders, each with its summary as JSON."""
+"""Writes made-up shop orders: with their summaries, as conversations, and as a ledger."""
 
 import json
 import random
@@ -50,10 +50,35 @@ def make_order(rng: random.Random) -> dict[str, str]:
     return {"prompt": request, "response": json.dumps(order)}
 
 
+def make_chat(rng: random.Random) -> dict[str, list[dict[str, str]]]:
+    order = make_order(rng)
+    fields = json.loads(order["response"])
+    count = rng.randint(2, 99)
+    texts = [
+        order["prompt"],
+        "Noted: {count} {colour} {item} for {city}.".format(**fields),
+        f"Please make that {count}.",
+        "Changed: {count} {colour} {item} for {city}.".format(**fields | {"count": count}),
+    ]
+    roles = ["user", "assistant"] * 2
+    return {"messages": [{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)]}
+
+
+def make_ledger_page(rng: random.Random) -> str:
+    entries = [json.loads(make_order(rng)["response"]) for _ in range(rng.randint(3, 8))]
+    lines = ["{city} took {count} {colour} {item}.".format(**entry) for entry in entries]
+    return f"Shipped on {rng.choice(DAYS)}: {' '.join(lines)}\n\n"
+
+
 def main() -> None:
     rng = random.Random(0)
-    lines = [json.dumps(make_order(rng)) + "\n" for _ in range(400)]
-    Path(__file__).with_name("orders.jsonl").write_text("".join(lines))
+    files = {
+        "orders.jsonl": [json.dumps(make_order(rng)) + "\n" for _ in range(400)],
+        "chats.jsonl": [json.dumps(make_chat(rng)) + "\n" for _ in range(120)],
+        "ledger.txt": [make_ledger_page(rng) for _ in range(150)],
+    }
+    for name, parts in files.items():
+        Path(__file__).with_name(name).write_text("".join(parts))
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ absl::Status SendJobFiles(
                    "; wait for it, or pause it");
   }
   const OutputFolder output(job.output_dir());
-  std::vector<Path> folders = {output.model(), output.logs()};
+  std::vector<Path> folders = {output.model(), output.adapter(), output.logs()};
   if (with_checkpoints)
     std::ranges::copy(output.ListCheckpoints(), std::back_inserter(folders));
   std::vector<Path> files = {output.spec(), output.metrics(), output.summary(),

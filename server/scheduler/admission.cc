@@ -63,7 +63,10 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
     inherited.insert(earlier->notes.inherited_paths().begin(),
                      earlier->notes.inherited_paths().end());
     for (const SpecPath& used : PathsOf(*earlier->job.mutable_spec())) {
-      if (used.kind == SpecPath::Kind::kData) inherited.insert(*used.value);
+      const bool is_base = used.kind == SpecPath::Kind::kModel &&
+                           earlier->job.spec().model().has_lora();
+      if (is_base || used.kind == SpecPath::Kind::kData)
+        inherited.insert(*used.value);
     }
   }
   record.notes.mutable_inherited_paths()->Add(inherited.begin(),
@@ -147,7 +150,7 @@ absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
   if (manifest) {
     RETURN_IF_ERROR(CheckResumable(job.spec(), *manifest));
     job.set_checkpoint_step(manifest->step());
-  } else if (Exists(output.model()) ||
+  } else if (Exists(output.result()) ||
              ReadSummary(output).state() == v1::Job::SUCCEEDED) {
     return BadSpec(
         job.output_dir(),

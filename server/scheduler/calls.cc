@@ -150,6 +150,7 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   response.set_job_id(job.id());
   response.set_attempt(job.attempt());
   response.set_reported_step(job.step());
+  response.set_micro_batch_limit(attempt->record().notes.micro_batch_limit());
   response.set_output_dir(job.output_dir());
   response.set_store_address(notes.store_address());
   response.set_threads(std::max(1, machine.cores / machine.slots));

@@ -188,6 +188,10 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
   const bool broke =
       attempt.has_failure() && failure.cause() != v1::FAILURE_CAUSE_PEER;
   const std::string trouble = broke ? failure.message() + "; " : "";
+  const int32_t limit = failure.micro_batch_limit();
+  const int32_t old_limit = record.notes.micro_batch_limit();
+  const bool shrinks = limit > 0 && (old_limit == 0 || limit < old_limit);
+  if (shrinks) record.notes.set_micro_batch_limit(limit);
   if (attempt.has_summary()) {
     *job.mutable_summary() = attempt.summary();
     RETURN_IF_ERROR(Move(job, Job::SUCCEEDED));
@@ -203,6 +207,11 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
     RETURN_IF_ERROR(Move(
         job, Job::QUEUED,
         absl::StrCat(attempt.requeue_reason(), "; ", trouble, Outlook(job))));
+  } else if (shrinks) {
+    // This cannot go on for long, so it uses up no restart.
+    job.set_restarts(job.restarts() + 1);
+    job.set_last_failure(failure.message());
+    RETURN_IF_ERROR(Move(job, Job::QUEUED, failure.message()));
   } else if (attempt.stopped() && !broke) {
     RETURN_IF_ERROR(
         Move(job, Job::QUEUED, "a rank was told to stop; " + Outlook(job)));

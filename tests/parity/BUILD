@@ -1,8 +1,8 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 
 cc_binary(
-    name = "print_logits",
-    srcs = ["print_logits.cc"],
+    name = "probe",
+    srcs = ["probe.cc"],
     copts = ["-O0"],
     deps = [
         "//worker/model:decoder",

@@ -1,6 +1,6 @@
 """Trains models with bin/trainctl and checks the exports against Transformers.
 
-Run it with `make parity`. Arguments: the print_logits binary, then any hub ids
+Run it with `make parity`. Arguments: the probe binary, then any hub ids
 to try beside the fresh models.
 """
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -49,9 +50,7 @@ def expected_ids(tokenizer: Any, record: dict[str, str]) -> list[int]:
     return list(tokenizer.apply_chat_template(turns, return_dict=False))
 
 
-def check(
-    name: str, model_spec: dict[str, Any], precision: str, print_logits: str, folder: Path
-) -> bool:
+def check(name: str, model_spec: dict[str, Any], precision: str, probe: str, folder: Path) -> bool:
     spec = {
         "model": model_spec,
         "data": {"max_seq_len": 256, "packing_ratio": 1, "train": [{"path": str(ORDERS)}]},
@@ -68,19 +67,21 @@ def check(
     model, loading = AutoModelForCausalLM.from_pretrained(
         output / "model", output_loading_info=True
     )
-    right_type = model.dtype == (torch.bfloat16 if precision == "bf16" else torch.float32)
+    exported_type = torch.bfloat16 if precision == "bf16" else torch.float32
+    if "from" in model_spec:
+        exported_type = AutoModelForCausalLM.from_pretrained(model_spec["from"]).dtype
+    right_type = model.dtype == exported_type
     with torch.no_grad():
         theirs = model.float().eval()(torch.tensor([ids])).logits[0]
-    printed = bytearray(run(print_logits, output / "model", *map(str, ids)))
-    ours = torch.frombuffer(printed, dtype=torch.float32).view_as(theirs)
+    ours = load(run(probe, output / "model", *map(str, ids)))["logits"]
     error = float((ours - theirs).norm() / theirs.norm())
 
     record = json.loads(ORDERS.read_text().splitlines()[example["index"]])
     same_ids = ids == expected_ids(AutoTokenizer.from_pretrained(output / "model"), record)
     saved = AutoModelForCausalLM.from_pretrained(max(output.glob("checkpoints/step-*")))
-    # A checkpoint has the working weights, which are rounded from the master ones.
+    # Either may be rounded: the working weights from the master ones, or the export.
     same_checkpoint = all(
-        torch.equal(value.float(), (ours.bfloat16() if "bf16" in precision else ours).float())
+        torch.equal(value.to(exported_type).float(), ours.to(value.dtype).float())
         for value, ours in zip(saved.parameters(), model.parameters(), strict=True)
     )
     clean = right_type and same_checkpoint and not any(loading.values())
@@ -90,14 +91,14 @@ def check(
 
 
 def main() -> int:
-    print_logits, *hub_ids = sys.argv[1:]
+    probe, *hub_ids = sys.argv[1:]
     results = []
     models = FRESH_MODELS | {hub: {"from": hub} for hub in hub_ids}
     cases = [(name, "fp32") for name in models]
     cases += [("fresh llama", "bf16_mixed"), ("fresh gpt2", "bf16")]
     for name, precision in cases:
         with tempfile.TemporaryDirectory() as folder:
-            results.append(check(name, models[name], precision, print_logits, Path(folder)))
+            results.append(check(name, models[name], precision, probe, Path(folder)))
     return 0 if all(results) else 1
 
 

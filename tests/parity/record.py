@@ -1,4 +1,4 @@
-"""Records Transformers' and tokenizers' results, so that the tests need no Python.
+"""Records the results of Transformers, PEFT and tokenizers, so that tests need no Python.
 
 Run it with `make record`. It rewrites worker/model/testdata and
 worker/tokenizer/testdata.
@@ -11,39 +11,12 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from small_models import MODELS, add_adapter, gradients, load, save_small_model
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM
 
 ROOT = Path(__file__).resolve().parents[2]
 
 VOCABULARY = 41
-LLAMA = {
-    "model_type": "llama",
-    "hidden_size": 24,
-    "intermediate_size": 20,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-}
-MODELS: dict[str, dict[str, Any]] = {
-    "gpt2": {"model_type": "gpt2", "n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 32},
-    "llama_tied": {**LLAMA, "tie_word_embeddings": True, "pad_token_id": 2},
-    "llama_sharded_bf16": {
-        **LLAMA,
-        "head_dim": 8,
-        "attention_bias": True,
-        "mlp_bias": True,
-        "max_position_embeddings": 64,
-        "rope_parameters": {
-            "rope_type": "llama3",
-            "rope_theta": 50.0,
-            "factor": 4.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 32,
-        },
-    },
-}
 # Each example's length, and how many of its first tokens take no loss.
 EXAMPLES = [(13, 4), (2, 1), (29, 1), (7, 5)]
 
@@ -73,38 +46,51 @@ TEXTS = [
 ]
 
 
-def record_model(name: str, options: dict[str, Any]) -> None:
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=1, **options)
-    model = AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():
-        # Fresh norms and biases are ones and zeros, which would hide mistakes.
-        for parameter in model.parameters():
-            parameter.add_(0.2 * torch.randn_like(parameter))
-    folder = ROOT / "worker/model/testdata" / name
-    shutil.rmtree(folder, ignore_errors=True)
-    if name.endswith("sharded_bf16"):
-        model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="10KB")
-    else:
-        model.save_pretrained(folder)
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
-
-    examples, logits, losses = [], [], []
-    for length, untrained in EXAMPLES:
-        tokens = torch.randint(VOCABULARY, (1, length))
-        tokens[0, 0] = 2  # The padding token, where there is one.
-        labels = tokens.clone()
-        labels[0, :untrained] = -100
-        output = model(input_ids=tokens, labels=labels)
-        examples.append({"tokens": tokens[0].tolist(), "labels": labels[0].tolist()})
+def record_results(model: Any, examples: list[dict[str, list[int]]], folder: Path) -> None:
+    logits, losses = [], []
+    for example in examples:
+        labels = torch.tensor([example["labels"]])
+        output = model(input_ids=torch.tensor([example["tokens"]]), labels=labels)
         logits.append(output.logits[0].detach())
-        losses.append(output.loss * (length - untrained))
+        losses.append(output.loss * (labels != -100).sum())
     loss = torch.stack(losses).sum()
     loss.backward()
-    tensors = {key: parameter.grad for key, parameter in model.named_parameters()}
-    tensors |= {"logits": torch.cat(logits), "loss": loss.detach().reshape(1)}
+    tensors = gradients(model) | {"logits": torch.cat(logits), "loss": loss.detach().reshape(1)}
     save_file(tensors, folder / "expected.safetensors")
-    (folder / "examples.json").write_text(json.dumps({"examples": examples}) + "\n")
+
+
+def record_adapter(model: Any, examples: list[dict[str, list[int]]], folder: Path) -> None:
+    adapted = add_adapter(model, rank=2, alpha=3)
+    with torch.no_grad():
+        for parameter in adapted.parameters():
+            if parameter.requires_grad:
+                parameter.add_(0.2 * torch.randn_like(parameter))
+    adapted.save_pretrained(folder)
+    (folder / "README.md").unlink()
+    config = json.loads((folder / "adapter_config.json").read_text())
+    config |= {"base_model_name_or_path": "..", "target_modules": sorted(config["target_modules"])}
+    (folder / "adapter_config.json").write_text(json.dumps(config) + "\n")
+    record_results(adapted, examples, folder)
+
+
+def record_model(name: str) -> None:
+    folder = ROOT / "worker/model/testdata" / name
+    shutil.rmtree(folder, ignore_errors=True)
+    save_small_model(name, VOCABULARY, folder)
+    model = load(folder)
+    examples = []
+    for length, untrained in EXAMPLES:
+        tokens = torch.randint(VOCABULARY, (length,)).tolist()
+        tokens[0] = 2  # The padding token, where there is one.
+        examples.append({"tokens": tokens, "labels": [-100] * untrained + tokens[untrained:]})
+    record_results(model, examples, folder)
+    prompt = torch.tensor([examples[0]["tokens"][:7]])
+    greedy = model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=24, eos_token_id=VOCABULARY
+    )
+    recorded = {"examples": examples, "greedy": greedy[0].tolist()}
+    (folder / "examples.json").write_text(json.dumps(recorded) + "\n")
+    record_adapter(load(folder), examples, folder / "adapter")
 
 
 def make_sentence_piece(structure: str, corpus: list[str]) -> Tokenizer:
@@ -184,6 +170,6 @@ def record_tokenizers() -> None:
 
 
 if __name__ == "__main__":
-    for model_name, model_options in MODELS.items():
-        record_model(model_name, model_options)
+    for model_name in MODELS:
+        record_model(model_name)
     record_tokenizers()

@@ -29,6 +29,17 @@ FAMILIES = {
     "llama": [],
     # With dropout, whose masks are the same on every device unless flash attention draws them.
     "gpt2": ["model.config={model_type: gpt2, n_embd: 128, n_layer: 2, n_head: 4}"],
+    "qwen3": [
+        "model.config.model_type=qwen3",
+        "model.config.use_sliding_window=true",
+        "model.config.sliding_window=32",
+        "model.config.max_window_layers=1",
+    ],
+    "gpt_neox": [
+        "model.config={model_type: gpt_neox, hidden_size: 128, intermediate_size: 384,"
+        " num_hidden_layers: 2, num_attention_heads: 4}"
+    ],
+    "lora": ["model={from: BASE, lora: {dropout: 0.1}}"],
     # 100M parameters.
     "large": [
         "model.config={model_type: llama, hidden_size: 1024, intermediate_size: 2720,"
@@ -45,6 +56,9 @@ VARIANTS = [
     ("llama", "paged_adamw", (), (SHARDED, STREAMED), 1e-3),
     ("llama", "paged_adamw_8bit", (), (), 5e-2),
     ("llama", "adamw", ("precision=bf16_mixed",), ("recompute=true",), 5e-2),
+    ("qwen3", "adamw", ("precision=bf16_mixed",), (), 5e-2),
+    ("gpt_neox", "adamw", ("precision=bf16_mixed",), (), 5e-2),
+    ("lora", "adamw", ("precision=bf16_mixed",), (), 5e-2),
     ("gpt2", "lamb_8bit", ("precision=bf16_mixed",), (SHARDED,), 5e-2),
     ("llama", "paged_lion_8bit", ("precision=bf16",), (STREAMED,), 1e-1),
 ]
@@ -84,6 +98,15 @@ class Result:
 
 
 @cache
+def base_model() -> str:
+    """The example job's output folder."""
+    folder = f"{os.environ['XDG_CACHE_HOME']}/base"
+    spec = str(HERE / "examples/from_scratch.yaml")
+    run("trainctl", "run", spec, "--output-dir", folder, "--set=resources={device: cpu}")
+    return folder
+
+
+@cache
 def train(job: Job) -> Result:
     """Twenty steps of the example job, through a coordinator."""
     overrides = [
@@ -93,7 +116,7 @@ def train(job: Job) -> Result:
         f"trainer.batch_size={max(4, GPUS)}",
         "trainer.train_steps=20",
         "trainer.precision=fp32",
-        *FAMILIES[job.family],
+        *(key.replace("BASE", base_model()) for key in FAMILIES[job.family]),
         *(f"trainer.{key}" for key in job.keys),
     ]
     flags = [part for override in overrides for part in ("--set", override)]
@@ -119,6 +142,14 @@ def compare(job: Job, backend: str, reference: Job, tolerance: float) -> str:
     if not gap <= tolerance or not result.losses[-1] < result.losses[0]:
         raise CheckError(f"the losses are {result.losses}, and expected were {expected.losses}")
     return f"losses within {gap:.1e}; {result.tokens_per_second:.0f} tokens/s"
+
+
+def check_generation() -> str:
+    command = ["generate", base_model(), "Send 12 red mugs to Oslo.", "--max-tokens=40"]
+    texts = [run("trainctl", *command, f"--device={name}").stdout for name in ("cuda", "cpu")]
+    if texts[0] != texts[1]:
+        raise CheckError(f"the GPU wrote {texts[0]!r}, and the CPU {texts[1]!r}")
+    return "the same text as on the CPU"
 
 
 def check_kernels() -> str:
@@ -163,6 +194,7 @@ def plan_checks() -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[], str]] = {}
     if GPUS > 0:
         checks["CUDA kernels"] = check_kernels
+        checks["greedy generation"] = check_generation
         layouts.append(("cuda", GPUS, "NCCL"))
         # Of seven chunks, two are in unified memory and five stream.
         mixed = Job("large", "cuda", 1, "paged_adamw", ("paging.resident_limit=640MiB",))

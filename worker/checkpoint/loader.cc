@@ -70,8 +70,8 @@ absl::Status LoadCheckpoint(const Checkpoint& checkpoint,
                      ReadSafetensors(checkpoint.folder / file.name()));
     weights.merge(part);
   }
-  RETURN_IF_ERROR(
-      LoadWeights(optimizer.context().parameters, names, std::move(weights)));
+  RETURN_IF_ERROR(LoadWeights(optimizer.context().parameters.all(), names,
+                              std::move(weights)));
   // Second, as it has the master weights, which are more precise.
   return LoadOptimizer(checkpoint.folder, optimizer);
 }

@@ -11,34 +11,16 @@
 #include "common/manifest.h"
 #include "common/spec/optimizer_spec.h"
 #include "worker/hub/json_file.h"
-#include "worker/model/weights.h"
+#include "worker/model/export.h"
 #include "worker/optim/state_file.h"
 
 namespace traind {
 namespace {
 
-std::string WeightsFileName(int rank, int ranks) {
-  return absl::StrCat("weights-", rank, "-of-", ranks, ".safetensors");
-}
-
-// Whole tensors, each to the rank that has the fewest bytes so far.
-NamedTensors ShareOfWeights(const Parameters& parameters, int rank, int ranks) {
-  std::vector<size_t> bytes(ranks);
-  NamedTensors share;
-  for (const Parameter& parameter : parameters.all()) {
-    const auto least = std::ranges::min_element(bytes);
-    *least += parameter.value.nbytes();
-    if (least - bytes.begin() == rank) {
-      share.emplace_back(parameter.name, parameter.value);
-    }
-  }
-  return share;
-}
-
 // All ranks may be on this machine, and half of its memory is to stay free.
 bool CopiesFit(const Optimizer& optimizer) {
   const Parameters& parameters = optimizer.context().parameters;
-  const int64_t most_weight_bytes = 6 * parameters.CountElements();
+  const int64_t most_weight_bytes = 6 * CountElements(parameters.all());
   return most_weight_bytes +
              optimizer.state_bytes() * parameters.layout().shards <
          AvailableMemoryBytes() / 2;
@@ -69,6 +51,28 @@ Path Saver::Staged() const {
          absl::StrCat("step-", manifest_.step());
 }
 
+std::string Saver::WeightsFileName(int rank) const {
+  if (rank == 0 && saves_adapter()) return kAdapterWeightsFile;
+  return absl::StrCat("weights-", rank, "-of-", context_.group.ranks(),
+                      ".safetensors");
+}
+
+// Whole tensors, each to the rank that has the fewest bytes so far. An adapter
+// is one file, as PEFT reads no other.
+NamedTensors Saver::ShareOfWeights(int rank) const {
+  std::vector<size_t> bytes(saves_adapter() ? 1 : context_.group.ranks());
+  NamedTensors share;
+  for (const Parameter& parameter :
+       context_.optimizer.context().parameters.all()) {
+    const auto least = std::ranges::min_element(bytes);
+    *least += parameter.value.nbytes();
+    if (least - bytes.begin() == rank) {
+      share.emplace_back(parameter.name, parameter.value);
+    }
+  }
+  return share;
+}
+
 absl::Status Saver::Begin(v1::Manifest manifest, bool overlap) {
   manifest_ = std::move(manifest);
   RETURN_IF_ERROR(Explain(Stage(overlap && CopiesFit(context_.optimizer))));
@@ -83,7 +87,6 @@ absl::Status Saver::Stage(bool overlap) {
   Optimizer& optimizer = context_.optimizer;
   const Parameters& parameters = optimizer.context().parameters;
   const int rank = context_.group.rank();
-  const int ranks = context_.group.ranks();
   parts_.clear();
   RETURN_IF_ERROR(MakeOneFolder(Staged()));
   const auto open = [&](const std::string& name, bool buffered) {
@@ -95,8 +98,8 @@ absl::Status Saver::Stage(bool overlap) {
   const auto write = [&](std::string_view bytes) {
     return parts_.back().Write(bytes);
   };
-  RETURN_IF_ERROR(open(WeightsFileName(rank, ranks), overlap));
-  RETURN_IF_ERROR(WriteWeights(ShareOfWeights(parameters, rank, ranks), write));
+  RETURN_IF_ERROR(open(WeightsFileName(rank), overlap));
+  RETURN_IF_ERROR(WriteWeights(ShareOfWeights(rank), write));
   if (rank >= parameters.layout().shards) return absl::OkStatus();
   const bool paged =
       OptimizerType::Of(manifest_.spec().trainer().optimizer().type()).paged;
@@ -137,7 +140,7 @@ absl::Status Saver::GatherEntries() {
     entry.set_crc32c(table[at + 1]);
   };
   for (int rank = 0; rank < group.ranks(); ++rank) {
-    add(WeightsFileName(rank, group.ranks()), 4 * rank);
+    add(WeightsFileName(rank), 4 * rank);
     if (rank < shards) add(OptimizerFileName(rank, shards), 4 * rank + 2);
   }
   return absl::OkStatus();
@@ -147,13 +150,12 @@ absl::Status Saver::AddModelFiles() {
   const int ranks = context_.group.ranks();
   Json index = {{"metadata", Json::object()}};
   for (int rank = 0; rank < ranks; ++rank) {
-    for (const auto& [name, tensor] :
-         ShareOfWeights(context_.optimizer.context().parameters, rank, ranks)) {
-      index["weight_map"][name] = WeightsFileName(rank, ranks);
+    for (const auto& [name, tensor] : ShareOfWeights(rank)) {
+      index["weight_map"][name] = WeightsFileName(rank);
     }
   }
   std::map<std::string, std::string> files = context_.model_files;
-  files[absl::StrCat(kWeightsFile, ".index.json")] = index.dump(2) + "\n";
+  if (!saves_adapter()) files[kIndexFile] = index.dump(2) + "\n";
   for (const auto& [name, contents] : files) {
     ASSIGN_OR_RETURN(PartFile part,
                      PartFile::Create(Staged() / name, /*buffered=*/false));

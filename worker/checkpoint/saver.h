@@ -20,17 +20,17 @@ namespace traind {
 // calls: Begin after a step, and Publish at the same or a later one.
 class Saver {
  public:
-  // Each must outlive the saver.
+  // What it refers to must outlive the saver.
   struct Context {
     const OutputFolder& output;
     int attempt;
     ProcessGroup& group;
     Optimizer& optimizer;
-    // By name: what makes a checkpoint load as a model.
-    const std::map<std::string, std::string>& model_files;
+    // By name: what makes a checkpoint load as a model, or as an adapter.
+    std::map<std::string, std::string> model_files;
   };
 
-  explicit Saver(const Context& context) : context_(context) {}
+  explicit Saver(Context context) : context_(std::move(context)) {}
 
   // Takes this rank's share of the weights and the state, after which training
   // may go on. With `overlap`, and if memory allows, it only copies them, and
@@ -48,6 +48,9 @@ class Saver {
 
  private:
   Path Staged() const;
+  bool saves_adapter() const { return manifest_.spec().model().has_lora(); }
+  std::string WeightsFileName(int rank) const;
+  NamedTensors ShareOfWeights(int rank) const;
   absl::Status Stage(bool overlap);
   absl::Status GatherEntries();
   absl::Status AddModelFiles();

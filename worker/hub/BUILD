@@ -20,6 +20,8 @@ cc_library(
     name = "model_files",
     srcs = [
         "http.cc",
+        "hub_files.cc",
+        "hub_files.h",
         "model_files.cc",
     ],
     hdrs = [
@@ -29,7 +31,9 @@ cc_library(
     deps = [
         "//common:file",
         "//common:output_folder",
+        "//common:sha256",
         "//common:status",
+        "//common:text",
         "@packages//:curl",
     ],
 )

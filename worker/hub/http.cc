@@ -2,33 +2,83 @@
 
 #include <curl/curl.h>
 
+#include <fcntl.h>
+#include <unistd.h>
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/sha256.h"
 
 namespace traind {
 namespace {
 
+constexpr int kPartialContent = 206;
+constexpr int kRangeNotSatisfiable = 416;
+
+// The start of a file that is being downloaded.
+struct Partial {
+  absl::Status Empty() {
+    bytes = 0;
+    return ftruncate(file.descriptor(), 0) == 0 ? absl::OkStatus()
+                                                : FileError(file.path());
+  }
+
+  const Download& download;
+  File file;
+  int64_t bytes;
+};
+
 struct Transfer {
+  // Keeps only the body of a reply that has the file.
+  absl::Status Take(std::string_view data) {
+    if (reply.status != 200 && reply.status != kPartialContent)
+      return absl::OkStatus();
+    if (!std::exchange(begun, true)) {
+      const bool goes_on =
+          reply.Header("content-range")
+              .starts_with(absl::StrCat("bytes ", body->bytes, "-"));
+      if (!goes_on) RETURN_IF_ERROR(body->Empty());
+      if (!goes_on && reply.status == kPartialContent)
+        return absl::UnavailableError(body->download.url +
+                                      ": the server sent another range");
+    }
+    RETURN_IF_ERROR(body->file.Write(data));
+    body->bytes += data.size();
+    body->download.on_progress(body->bytes);
+    return absl::OkStatus();
+  }
+
+  // None for a HEAD.
+  Partial* body = nullptr;
   HttpReply reply;
-  AtomicFile* body = nullptr;
+  bool begun = false;
   absl::Status written;
 };
 
 size_t OnHeader(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
+  const std::string_view line(data, size);
+  HttpReply& reply = transfer->reply;
+  if (line.starts_with("HTTP/")) {
+    if (!absl::SimpleAtoi(line.substr(line.find(' ') + 1, 3), &reply.status))
+      reply.status = 0;
+    reply.headers.erase("content-length");
+    return size;
+  }
   const std::pair<std::string_view, std::string_view> header =
-      absl::StrSplit(std::string_view(data, size), absl::MaxSplits(':', 1));
-  transfer->reply.headers[absl::AsciiStrToLower(header.first)] =
+      absl::StrSplit(line, absl::MaxSplits(':', 1));
+  reply.headers[absl::AsciiStrToLower(header.first)] =
       absl::StripAsciiWhitespace(header.second);
   return size;
 }
 
 size_t OnBody(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
-  transfer->written = transfer->body->Write({data, size});
+  transfer->written = transfer->Take({data, size});
   return transfer->written.ok() ? size : 0;
 }
 
@@ -43,13 +93,12 @@ const char* CertificateBundle() {
   return nullptr;
 }
 
-// A GET into `body`, or a HEAD without one.
-absl::StatusOr<HttpReply> Request(const std::string& url,
-                                  const std::string& token, AtomicFile* body) {
+absl::Status Request(const std::string& url, const std::string& token,
+                     Transfer& transfer) {
   const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(),
                                                       curl_easy_cleanup);
   CURL* curl = handle.get();
-  Transfer transfer{.body = body};
+  const Partial* body = transfer.body;
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "traind");
@@ -63,6 +112,10 @@ absl::StatusOr<HttpReply> Request(const std::string& url,
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  if (body != nullptr && body->bytes > 0) {
+    curl_easy_setopt(curl, CURLOPT_RANGE,
+                     absl::StrCat(body->bytes, "-").c_str());
+  }
   if (const char* bundle = CertificateBundle()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
   }
@@ -76,45 +129,93 @@ absl::StatusOr<HttpReply> Request(const std::string& url,
     return absl::UnavailableError(
         absl::StrCat(url, ": ", curl_easy_strerror(result)));
   }
-  long status = 0;  // The type that libcurl writes.
-  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-  if (status == 429 || status >= 500) {
+  const int status = transfer.reply.status;
+  if (status == 408 || status == 429 || status >= 500) {
     return absl::UnavailableError(absl::StrCat(url, ": HTTP ", status));
   }
-  transfer.reply.status = status;
-  return transfer.reply;
+  return absl::OkStatus();
 }
 
-template <typename Attempt>
-absl::Status Retry(Attempt attempt) {
-  absl::Status status = attempt();
-  for (int retry = 1; retry <= 2 && absl::IsUnavailable(status); ++retry) {
-    absl::SleepFor(absl::Milliseconds(250) * retry * retry);
-    status = attempt();
+// Twice as long each time, or as the server asks.
+void Pause(int failures, const HttpReply& reply) {
+  int asked = 0;
+  if (!absl::SimpleAtoi(reply.Header("retry-after"), &asked)) asked = 0;
+  absl::SleepFor(std::max(absl::Milliseconds(125) * (1 << failures),
+                          absl::Seconds(std::min(asked, 60))));
+}
+
+absl::StatusOr<bool> IsWhole(const Partial& partial) {
+  const Download& download = partial.download;
+  if (partial.bytes != download.bytes.value_or(partial.bytes)) return false;
+  if (download.sha256.empty()) return true;
+  Sha256 digest;
+  std::string part;
+  for (int64_t done = 0; done < partial.bytes; done += std::ssize(part)) {
+    part.resize(std::min<int64_t>(partial.bytes - done, 1 << 20));
+    RETURN_IF_ERROR(partial.file.ReadAt(done, part.size(), part.data()));
+    digest.Add(part);
   }
-  return status;
+  return digest.Finish() == download.sha256;
+}
+
+absl::Status FetchRest(Transfer& transfer) {
+  Partial& partial = *transfer.body;
+  const Download& download = partial.download;
+  if (partial.bytes != download.bytes) {
+    RETURN_IF_ERROR(Request(download.url, download.token, transfer));
+    const int status = transfer.reply.status;
+    if (status == kRangeNotSatisfiable) {
+      RETURN_IF_ERROR(partial.Empty());
+      return absl::UnavailableError(
+          absl::StrCat(download.url, ": HTTP ", status));
+    }
+    if (status != 200 && status != kPartialContent)
+      return Failure(download.url, ": HTTP ", status);
+  }
+  if (partial.bytes < download.bytes)
+    return absl::UnavailableError(download.url +
+                                  ": the download was cut short");
+  ASSIGN_OR_RETURN(const bool whole, IsWhole(partial));
+  if (whole) return absl::OkStatus();
+  RETURN_IF_ERROR(partial.Empty());
+  return absl::UnavailableError(
+      download.url + ": the download has the wrong size or checksum");
 }
 
 }  // namespace
 
 absl::StatusOr<HttpReply> HttpHead(const std::string& url,
                                    const std::string& token) {
-  HttpReply reply;
-  RETURN_IF_ERROR(Retry([&]() -> absl::Status {
-    ASSIGN_OR_RETURN(reply, Request(url, token, nullptr));
-    return absl::OkStatus();
-  }));
-  return reply;
+  for (int failures = 1;; ++failures) {
+    Transfer transfer;
+    absl::Status status = Request(url, token, transfer);
+    if (status.ok()) return transfer.reply;
+    // Soon, as the cache may serve.
+    if (failures == 3) return status;
+    Pause(failures, transfer.reply);
+  }
 }
 
-absl::Status HttpDownload(const std::string& url, const std::string& token,
-                          const Path& path) {
-  return Retry([&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path));
-    ASSIGN_OR_RETURN(const HttpReply reply, Request(url, token, file.get()));
-    if (reply.status != 200) return Failure(url, ": HTTP ", reply.status);
-    return file->Commit();
-  });
+absl::Status HttpDownload(const Download& download) {
+  const Path incomplete = Path(download.path).concat(".incomplete");
+  ASSIGN_OR_RETURN(File file,
+                   File::Open(incomplete, O_RDWR | O_CREAT | O_APPEND));
+  const int64_t size = lseek(file.descriptor(), 0, SEEK_END);
+  Partial partial{download, std::move(file), size};
+  int64_t furthest = size;
+  for (int failures = 1;; ++failures) {
+    Transfer transfer{.body = &partial};
+    absl::Status status = FetchRest(transfer);
+    if (status.ok()) break;
+    if (partial.bytes > furthest) {
+      furthest = partial.bytes;
+      failures = 1;
+    }
+    if (!absl::IsUnavailable(status) || failures == 5) return status;
+    Pause(failures, transfer.reply);
+  }
+  if (fsync(partial.file.descriptor()) != 0) return FileError(incomplete);
+  return RenameDurably(incomplete, download.path);
 }
 
 }  // namespace traind

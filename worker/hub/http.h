@@ -4,7 +4,10 @@
 #ifndef WORKER_HUB_HTTP_H_
 #define WORKER_HUB_HTTP_H_
 
+#include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "common/file.h"
@@ -27,9 +30,20 @@ struct HttpReply {
 absl::StatusOr<HttpReply> HttpHead(const std::string& url,
                                    const std::string& token);
 
-// The file appears only once it is whole.
-absl::Status HttpDownload(const std::string& url, const std::string& token,
-                          const Path& path);
+struct Download {
+  std::string url, token;
+  Path path;
+  // Each is checked if it is known.
+  std::optional<int64_t> bytes;
+  std::string sha256;
+  // Gets the bytes so far, often.
+  std::function<void(int64_t)> on_progress;
+};
+
+// The file appears only once it is whole. Until then it is PATH.incomplete,
+// from whose end this or a later download goes on. A path may have one writer
+// at a time.
+absl::Status HttpDownload(const Download& download);
 
 }  // namespace traind
 

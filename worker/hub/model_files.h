@@ -18,9 +18,10 @@ using Notify = std::function<void(const std::string&)>;
 class ModelFiles {
  public:
   // `reference` is a hub id, or the absolute path of a model's folder or of a
-  // job's output folder.
+  // job's output folder. Only the hub has revisions, and `main` is the default.
   static absl::StatusOr<std::unique_ptr<ModelFiles>> Open(
-      const std::string& reference, const Notify& notify);
+      const std::string& reference, const Notify& notify,
+      const std::string& revision = "");
 
   virtual ~ModelFiles() = default;
 
@@ -35,6 +36,8 @@ class ModelFiles {
   virtual absl::Status Missing(std::string_view what) const;
 
   const std::string& reference() const { return reference_; }
+  // That all files come from; empty for a folder.
+  virtual std::string commit() const { return ""; }
 
  protected:
   explicit ModelFiles(std::string reference)

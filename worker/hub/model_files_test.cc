@@ -9,6 +9,8 @@
 #include <thread>
 
 #include "absl/strings/match.h"
+#include "common/folders.h"
+#include "common/sha256.h"
 #include "common/test_util.h"
 
 namespace traind {
@@ -70,38 +72,70 @@ class HubTest : public FolderTest {
     unsetenv("HF_HUB_OFFLINE");
   }
 
-  absl::StatusOr<std::unique_ptr<ModelFiles>> Open(const std::string& id) {
+  absl::StatusOr<std::unique_ptr<ModelFiles>> Open(
+      const std::string& id, const std::string& revision = "") {
     return ModelFiles::Open(
-        id, [this](const std::string& line) { notices_ += line; });
+        id, [this](const std::string& line) { notices_ += line; }, revision);
   }
 
-  std::string AnswerAsHub(const std::string& request) const {
-    if (down_) return Reply(503, "");
-    if (!absl::StrContains(request, "Bearer secret") ||
-        !absl::StrContains(request, " /org/model/")) {
-      return Reply(401, "");
-    }
+  std::string AnswerAsHub(const std::string& request) {
+    ++requests_;
+    const auto has = [&](const char* text) {
+      return absl::StrContains(request, text);
+    };
+    if (down_ || busy_replies_-- > 0) return Reply(down_ ? 503 : 429, "");
+    if (!has(" /org/model/")) return Reply(401, "");
+    if (!has("Bearer secret")) return Reply(401, "X-Error-Code: GatedRepo\r\n");
+    if (has("/refs%2Fpr%2F1/") || has("/beef/"))
+      return Reply(200, "X-Repo-Commit: beef\r\nETag: \"dd\"\r\n", "older");
+    if (!has("/main/") && !has("/c0ffee/"))
+      return Reply(404, "X-Error-Code: RevisionNotFound\r\n");
     const std::string commit = "X-Repo-Commit: c0ffee\r\n";
-    if (absl::StrContains(request, "/config.json")) {
+    if (has("/config.json"))
       return Reply(200, commit + "ETag: W/\"aa\"\r\n", "{}");
-    }
-    if (!absl::StrContains(request, "/c0ffee/weights"))
-      return Reply(404, commit);
-    return Reply(302,
-                 "X-Linked-ETag: \"bb\"\r\nLocation: " + storage_.url + "\r\n");
+    if (!has("/c0ffee/weights")) return Reply(404, commit);
+    return Reply(302, absl::StrCat("X-Linked-ETag: \"", digest_,
+                                   "\"\r\nContent-Length: 0\r\nLocation: ",
+                                   storage_.url, "\r\n"));
   }
 
   std::string AnswerAsStorage(const std::string& request) {
     EXPECT_FALSE(absl::StrContains(request, "secret"));
-    downloads_ += request.starts_with("GET");
-    return Reply(200, "ETag: \"cc\"\r\nContent-Length: 5\r\n",
-                 downloads_ <= downloads_to_cut_ ? "wh" : "whole");
+    const size_t range = request.find("Range: bytes=");
+    const int start = takes_ranges_ && range != std::string::npos
+                          ? std::stoi(request.substr(range + 13))
+                          : 0;
+    const std::string body =
+        request.starts_with("GET")
+            ? std::string("whole").substr(start, most_bytes_a_reply_)
+            : "";
+    bytes_sent_ += std::ssize(body);
+    const std::string headers =
+        absl::StrCat("ETag: \"cc\"\r\nContent-Length: ", 5 - start, "\r\n");
+    if (start == 0) return Reply(200, headers, body);
+    return Reply(
+        206, absl::StrCat(headers, "Content-Range: bytes ", start, "-4/5\r\n"),
+        body);
   }
 
+  std::string ReadWeights() {
+    return Unwrap(
+        ReadFile(Unwrap(Unwrap(Open("org/model"))->Require("weights"))));
+  }
+  void WriteIncomplete(std::string_view start) const {
+    Write(absl::StrCat("hf/hub/models--org--model/blobs/", digest_,
+                       ".incomplete"),
+          start);
+  }
+
+  const std::string digest_ = Sha256::Of("whole");
   std::string notices_;
   std::atomic<bool> down_ = false;
-  std::atomic<int> downloads_ = 0;
-  std::atomic<int> downloads_to_cut_ = 0;
+  std::atomic<bool> takes_ranges_ = true;
+  std::atomic<int> busy_replies_ = 0;
+  std::atomic<int> most_bytes_a_reply_ = 5;
+  std::atomic<int> requests_ = 0;
+  std::atomic<int> bytes_sent_ = 0;
   FakeServer storage_{
       [this](const std::string& r) { return AnswerAsStorage(r); }};
   FakeServer hub_{[this](const std::string& r) { return AnswerAsHub(r); }};
@@ -115,16 +149,59 @@ TEST_F(HubTest, DownloadsOnceIntoTheSharedCache) {
               repository / "snapshots/c0ffee/weights");
     EXPECT_EQ(Unwrap(files->Find("absent")), std::nullopt);
   }
-  EXPECT_EQ(downloads_, 1);
-  EXPECT_EQ(Unwrap(ReadFile(repository / "blobs/bb")), "whole");
+  EXPECT_EQ(bytes_sent_, 5);
+  EXPECT_THAT(notices_, testing::HasSubstr("org/model/weights (5 B)"));
+  EXPECT_EQ(Unwrap(ReadFile(repository / "blobs" / digest_)), "whole");
   EXPECT_EQ(Unwrap(ReadFile(repository / "refs/main")), "c0ffee");
 }
 
-TEST_F(HubTest, ADownloadThatIsCutShortIsNeverKept) {
-  downloads_to_cut_ = 4;
-  const auto files = Unwrap(Open("org/model"));
-  EXPECT_TRUE(absl::IsUnavailable(files->Find("weights").status()));
-  EXPECT_EQ(Unwrap(ReadFile(Unwrap(files->Require("weights")))), "whole");
+TEST_F(HubTest, ADownloadGoesOnWhereItWasCut) {
+  most_bytes_a_reply_ = 1;
+  busy_replies_ = 2;
+  WriteIncomplete("wh");
+  EXPECT_EQ(ReadWeights(), "whole");
+  EXPECT_EQ(bytes_sent_, 3);
+}
+
+TEST_F(HubTest, ADownloadThatNeverEndsIsNotKept) {
+  most_bytes_a_reply_ = 2;
+  takes_ranges_ = false;
+  EXPECT_TRUE(
+      absl::IsUnavailable(Unwrap(Open("org/model"))->Find("weights").status()));
+  most_bytes_a_reply_ = 5;
+  EXPECT_EQ(ReadWeights(), "whole");
+}
+
+TEST_F(HubTest, ADamagedStartIsFetchedAgain) {
+  for (const char* start : {"xx", "xxxxx"}) {
+    RemoveAll(folder() / "hf");
+    WriteIncomplete(start);
+    EXPECT_EQ(ReadWeights(), "whole");
+  }
+}
+
+TEST_F(HubTest, ARevisionIsPinnedAndItsCommitNeedsNoRequest) {
+  const auto files = Unwrap(Open("org/model", "refs/pr/1"));
+  EXPECT_EQ(files->commit(), "beef");
+  EXPECT_EQ(Unwrap(ReadFile(Unwrap(files->Require("config.json")))), "older");
+  requests_ = 0;
+  ASSERT_OK(Unwrap(Open("org/model", "beef"))->Require("config.json").status());
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  EXPECT_EQ(Unwrap(Open("org/model", "refs/pr/1"))->commit(), "beef");
+  EXPECT_THAT(Open("org/model").status(), FailsWith("HF_HUB_OFFLINE is set"));
+  EXPECT_EQ(requests_, 0);
+  unsetenv("HF_HUB_OFFLINE");
+  EXPECT_THAT(Open("org/model", "v9").status(), FailsWith("no revision 'v9'"));
+}
+
+TEST_F(HubTest, AGatedModelIsExplainedWithoutTheToken) {
+  setenv("HF_TOKEN", "mistaken", 1);
+  const absl::Status status = Open("org/model").status();
+  EXPECT_THAT(status, FailsWith("org/model is gated"));
+  EXPECT_THAT(status, testing::Not(FailsWith("mistaken")));
+  unsetenv("HF_TOKEN");
+  Write("hf/token", "secret\n");
+  EXPECT_EQ(ReadWeights(), "whole");
 }
 
 TEST_F(HubTest, TheCacheServesWhileTheHubIsDown) {

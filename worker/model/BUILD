@@ -9,6 +9,7 @@ package(default_visibility = [
 
 cc_library(
     name = "architecture",
+    srcs = ["architecture.cc"],
     hdrs = ["architecture.h"],
     deps = ["//kernels:activation"],
 )
@@ -16,22 +17,28 @@ cc_library(
 cc_library(
     name = "model_source",
     srcs = [
+        "adapter.cc",
         "config_reader.cc",
-        "families/gpt2.cc",
-        "families/llama.cc",
         "model_source.cc",
-    ],
+    ] + glob(["families/*.cc"]),
     hdrs = [
+        "adapter.h",
         "config_reader.h",
         "families/families.h",
+        "families/parts.h",
         "model_source.h",
     ],
     deps = [
         ":architecture",
+        ":safetensors",
+        "//common:output_folder",
+        "//common:path_rules",
         "//common:proto_json",
         "//common:status",
         "//common:text",
+        "//common/spec",
         "//proto:spec",
+        "//proto:worker_service",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
         "//worker/tokenizer",
@@ -81,10 +88,18 @@ cc_library(
 
 cc_library(
     name = "weights",
-    srcs = ["weights.cc"],
-    hdrs = ["weights.h"],
+    srcs = [
+        "export.cc",
+        "weights.cc",
+    ],
+    hdrs = [
+        "export.h",
+        "weights.h",
+    ],
     deps = [
         ":architecture",
+        ":decoder",
+        ":model_source",
         ":parameters",
         ":safetensors",
         "//common:file",
@@ -92,6 +107,7 @@ cc_library(
         "//common:status",
         "//worker/data:permutation",
         "//worker/dist:pulse",
+        "//worker/hub:json_file",
         "@libtorch",
     ],
 )
@@ -102,6 +118,7 @@ cc_library(
         "attention.cc",
         "block.cc",
         "decoder.cc",
+        "key_value_cache.cc",
         "layers.cc",
         "product.cc",
         "workspace.cc",
@@ -110,6 +127,7 @@ cc_library(
         "attention.h",
         "block.h",
         "decoder.h",
+        "key_value_cache.h",
         "layers.h",
         "pass.h",
         "product.h",

@@ -1,5 +1,8 @@
 #include "worker/model/block.h"
+#include "worker/model/key_value_cache.h"
 
+#include <cmath>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,68 +18,94 @@ void Rotate(const Pass& pass, const QueryKeyValue& parts, float direction) {
   }
 }
 
+// The dropout sites of adapters start here.
+constexpr uint32_t kAdapterSites = 1U << 31;
+
+std::optional<LowRank> DeclareAdapter(const Lora& lora,
+                                      const Projection& projection,
+                                      uint32_t site, Parameters& parameters) {
+  if (!lora.modules.contains(projection.name)) return std::nullopt;
+  // As PEFT starts them.
+  return LowRank{
+      .a = parameters.Declare({.name = AdapterTensorName(projection.name, 'A'),
+                               .shape = {lora.rank, projection.in},
+                               .init_bound = 1 / std::sqrt(projection.in)}),
+      .b = parameters.Declare({.name = AdapterTensorName(projection.name, 'B'),
+                               .shape = {projection.out, lora.rank}}),
+      .scale = lora.scale(),
+      .dropout = lora.dropout,
+      .dropout_site = site};
+}
+
+// The weights of its parts follow each other.
+Linear DeclareLinear(const Architecture& model, int layer,
+                     Projection::Role role, Parameters& parameters) {
+  using enum Projection::Role;
+  std::vector<Projection> projections = model.ProjectionsOf(layer);
+  std::erase_if(projections,
+                [&](const Projection& other) { return other.role != role; });
+  std::vector<Linear::Part> parts;
+  parts.reserve(projections.size());
+  for (const auto& [ignored, name, in, out, bias] : projections) {
+    parts.push_back({parameters.Declare(
+        {.name = name + ".weight",
+         .shape = model.weights_in_by_out ? std::vector{in, out}
+                                          : std::vector{out, in},
+         .init_deviation = role == kAttentionOut || role == kDown
+                               ? model.residual_init_deviation
+                               : model.init_deviation,
+         .frozen = model.frozen,
+         .joins_previous = !parts.empty()})});
+  }
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Projection& projection = projections[i];
+    if (projection.bias) {
+      parts[i].bias = parameters.Declare({.name = projection.name + ".bias",
+                                          .shape = {projection.out},
+                                          .frozen = model.frozen});
+    }
+    parts[i].adapter = DeclareAdapter(
+        model.lora, projection,
+        kAdapterSites + 16 * layer + 4 * static_cast<int>(role) + i,
+        parameters);
+  }
+  return Linear(std::move(parts), model.weights_in_by_out);
+}
+
 }  // namespace
 
 Norm DeclareNorm(const Architecture& model, const std::string& name,
-                 Parameters& parameters) {
+                 int64_t width, Parameters& parameters) {
   Norm norm{.kind = model.norm, .eps = model.norm_eps};
-  norm.weight = parameters.Declare(
-      {.name = name + ".weight", .shape = {model.width}, .init_mean = 1});
+  norm.weight = parameters.Declare({.name = name + ".weight",
+                                    .shape = {width},
+                                    .init_mean = 1,
+                                    .frozen = model.frozen});
   if (model.norm == NormKind::kLayerNorm) {
-    norm.bias =
-        parameters.Declare({.name = name + ".bias", .shape = {model.width}});
+    norm.bias = parameters.Declare(
+        {.name = name + ".bias", .shape = {width}, .frozen = model.frozen});
   }
   return norm;
 }
 
 Block::Block(const Architecture& model, int index, Parameters& parameters)
     : model_(model), index_(index) {
+  using enum Projection::Role;
   const ModuleNames& names = model.names;
-  const std::string prefix =
-      names.body + names.layers + std::to_string(index) + ".";
-  // Projections of one input, by name and width. Their weights follow each
-  // other.
-  using Outputs = std::vector<std::pair<std::string, int64_t>>;
-  const auto declare = [&](const Outputs& outputs, int64_t in, bool bias,
-                           double deviation) {
-    std::vector<Linear::Part> parts;
-    for (const auto& [name, out] : outputs) {
-      parts.push_back({parameters.Declare({.name = prefix + name + ".weight",
-                                           .shape = model.weights_in_by_out
-                                                        ? std::vector{in, out}
-                                                        : std::vector{out, in},
-                                           .init_deviation = deviation,
-                                           .joins_previous = !parts.empty()})});
-    }
-    for (size_t i = 0; bias && i < parts.size(); ++i) {
-      parts[i].bias =
-          parameters.Declare({.name = prefix + outputs[i].first + ".bias",
-                              .shape = {outputs[i].second}});
-    }
-    return Linear(std::move(parts), model.weights_in_by_out);
+  const auto norm = [&](const std::string& name, int64_t width) {
+    return DeclareNorm(model, names.LayerPrefix(index) + name, width,
+                       parameters);
   };
-
-  attention_norm_ =
-      DeclareNorm(model, prefix + names.attention_norm, parameters);
-  const std::vector<std::string>& projections = names.query_key_value;
-  query_key_value_ =
-      declare(projections.size() == 1
-                  ? Outputs{{projections[0],
-                             model.query_width() + 2 * model.key_width()}}
-                  : Outputs{{projections[0], model.query_width()},
-                            {projections[1], model.key_width()},
-                            {projections[2], model.key_width()}},
-              model.width, model.attention_bias, model.init_deviation);
-  attention_out_ =
-      declare({{names.attention_out, model.width}}, model.query_width(),
-              model.attention_bias, model.residual_init_deviation);
-
-  mlp_norm_ = DeclareNorm(model, prefix + names.mlp_norm, parameters);
-  Outputs up = {{names.mlp_up, model.mlp_width}};
-  if (model.gated()) up.emplace(up.begin(), names.mlp_gate, model.mlp_width);
-  up_ = declare(up, model.width, model.mlp_bias, model.init_deviation);
-  down_ = declare({{names.mlp_down, model.width}}, model.mlp_width,
-                  model.mlp_bias, model.residual_init_deviation);
+  attention_norm_ = norm(names.attention_norm, model.width);
+  query_key_value_ = DeclareLinear(model, index, kQueryKeyValue, parameters);
+  if (model.norms_heads()) {
+    head_norms_ = {norm(names.query_norm, model.head_width),
+                   norm(names.key_norm, model.head_width)};
+  }
+  attention_out_ = DeclareLinear(model, index, kAttentionOut, parameters);
+  mlp_norm_ = norm(names.mlp_norm, model.width);
+  up_ = DeclareLinear(model, index, kUp, parameters);
+  down_ = DeclareLinear(model, index, kDown, parameters);
 }
 
 void Block::Forward(Pass& pass, const at::Tensor& previous) const {
@@ -95,14 +124,24 @@ void Block::Recompute(Pass& pass) const {
 void Block::ForwardToActivation(Pass& pass, const at::Tensor& previous) const {
   const Workspace& work = pass.work;
   const BlockActivations& own = work.blocks[index_];
-  attention_norm_.Forward(pass, own.input, previous);
+  attention_norm_.Forward(pass.device, work, own.input, previous);
   query_key_value_.Forward(pass, work.normed, own.query_key_value);
   const Attention attention = AttentionOf(pass);
+  NormHeads(pass, attention.input);
   Rotate(pass, attention.input, 1);
-  attention.Forward(pass);
+  if (pass.cache != nullptr) {
+    pass.cache->Attend(index_, attention, pass);
+  } else {
+    attention.Forward(pass);
+  }
   attention_out_.Forward(pass, own.attended, work.branch);
   pass.Drop(DropoutAt(pass, Site::kAttentionOutput), work.branch);
-  mlp_norm_.Forward(pass, own.middle, own.input);
+  if (model_.parallel_residual) {
+    own.middle.copy_(own.input).add_(work.branch);
+    mlp_norm_.Forward(pass.device, work, own.input);
+  } else {
+    mlp_norm_.Forward(pass.device, work, own.middle, own.input);
+  }
   up_.Forward(pass, work.normed, own.up);
 }
 
@@ -110,19 +149,27 @@ void Block::Backward(Pass& pass) const {
   const Workspace& work = pass.work;
   const BlockActivations& own = work.blocks[index_];
   const auto through = [&](const Linear& linear, const Norm& norm,
-                           const at::Tensor& input,
-                           const at::Tensor& of_output) {
-    norm.Forward(pass, input);
+                           const at::Tensor& input, const at::Tensor& of_output,
+                           const NormSpace& space) {
+    norm.Forward(pass.device, space, input);
     linear.AddGradients(pass, work.normed, of_output);
     linear.InputGradient(pass, of_output, work.normed);
-    norm.Backward(pass, input);
+    norm.Backward(pass.device, space, input);
   };
 
   pass.Drop(DropoutAt(pass, Site::kMlpOutput), work.branch);
   down_.InputGradient(pass, work.branch, work.activated);
   Activate(pass, /*backward=*/true);
   down_.AddGradients(pass, work.activated, work.branch);
-  through(up_, mlp_norm_, own.middle, own.up);
+  if (model_.parallel_residual) {
+    // The attention's result did not pass through the MLP.
+    work.branch.copy_(work.of_stream);
+    NormSpace without_branch = static_cast<const NormSpace&>(work);
+    without_branch.branch.reset();
+    through(up_, mlp_norm_, own.input, own.up, without_branch);
+  } else {
+    through(up_, mlp_norm_, own.middle, own.up, work);
+  }
 
   pass.Drop(DropoutAt(pass, Site::kAttentionOutput), work.branch);
   attention_out_.AddGradients(pass, own.attended, work.branch);
@@ -132,8 +179,34 @@ void Block::Backward(Pass& pass) const {
   attention.Backward(pass, work.of_attended.view_as(attention.output),
                      of_input);
   Rotate(pass, of_input, -1);
-  through(query_key_value_, attention_norm_, own.input,
-          work.of_query_key_value);
+  NormHeadsBackward(pass, of_input);
+  through(query_key_value_, attention_norm_, own.input, work.of_query_key_value,
+          work);
+}
+
+void Block::NormHeads(const Pass& pass, const QueryKeyValue& parts) const {
+  for (size_t i = 0; i < head_norms_.size(); ++i) {
+    const at::Tensor& heads = i == 0 ? parts.query : parts.key;
+    const at::Tensor& input = pass.work.blocks[index_].unnormed[i];
+    const NormSpace& space = pass.work.head_norms[i];
+    input.view_as(heads).copy_(heads);
+    head_norms_[i].Forward(pass.device, space, input);
+    heads.copy_(space.normed.view_as(heads));
+  }
+}
+
+void Block::NormHeadsBackward(const Pass& pass,
+                              const QueryKeyValue& of_parts) const {
+  for (size_t i = 0; i < head_norms_.size(); ++i) {
+    const at::Tensor& of_heads = i == 0 ? of_parts.query : of_parts.key;
+    const at::Tensor& input = pass.work.blocks[index_].unnormed[i];
+    const NormSpace& space = pass.work.head_norms[i];
+    head_norms_[i].Forward(pass.device, space, input);
+    space.normed.view_as(of_heads).copy_(of_heads);
+    space.of_stream.zero_();
+    head_norms_[i].Backward(pass.device, space, input);
+    of_heads.copy_(space.of_stream.view_as(of_heads));
+  }
 }
 
 kernels::DropoutCall Block::DropoutAt(const Pass& pass, Site site) const {
@@ -146,17 +219,19 @@ kernels::DropoutCall Block::DropoutAt(const Pass& pass, Site site) const {
 
 QueryKeyValue Block::Split(const at::Tensor& projected) const {
   const std::vector<at::Tensor> parts =
-      projected.unflatten(1, {-1, model_.head_width})
-          .split_with_sizes(
-              {model_.heads, model_.key_value_heads, model_.key_value_heads},
-              1);
+      model_.interleaved_heads
+          ? projected.unflatten(1, {-1, 3, model_.head_width}).unbind(2)
+          : projected.unflatten(1, {-1, model_.head_width})
+                .split_with_sizes({model_.heads, model_.key_value_heads,
+                                   model_.key_value_heads},
+                                  1);
   return {parts[0], parts[1], parts[2]};
 }
 
 Attention Block::AttentionOf(Pass& pass) const {
   BlockActivations& own = pass.work.blocks[index_];
   return {.input = Split(own.query_key_value),
-          .window = 0,
+          .window = model_.WindowOf(index_),
           .dropout = DropoutAt(pass, Site::kAttentionWeights),
           .output = own.attended.unflatten(1, {-1, model_.head_width}),
           .log_sums = own.log_sums,

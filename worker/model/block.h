@@ -10,7 +10,7 @@
 namespace traind {
 
 Norm DeclareNorm(const Architecture& model, const std::string& name,
-                 Parameters& parameters);
+                 int64_t width, Parameters& parameters);
 
 // One layer: attention, then an MLP, each normed and added to the residual
 // stream. The last addition is left to the next norm, which does it in passing.
@@ -38,12 +38,16 @@ class Block {
   kernels::DropoutCall DropoutAt(const Pass& pass, Site site) const;
   QueryKeyValue Split(const at::Tensor& projected) const;
   Attention AttentionOf(Pass& pass) const;
+  void NormHeads(const Pass& pass, const QueryKeyValue& parts) const;
+  void NormHeadsBackward(const Pass& pass, const QueryKeyValue& of_parts) const;
   void Activate(const Pass& pass, bool backward) const;
   void ForwardToActivation(Pass& pass, const at::Tensor& previous) const;
 
   const Architecture& model_;
   int index_;
   Norm attention_norm_, mlp_norm_;
+  // Of the queries and the keys, if the model has them.
+  std::vector<Norm> head_norms_;
   Linear query_key_value_, attention_out_, up_, down_;
 };
 

@@ -1,5 +1,6 @@
 #include "worker/model/config_reader.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_split.h"
@@ -10,6 +11,7 @@ namespace traind {
 Json* ConfigReader::Find(const std::string& key) {
   const std::vector<std::string> parts = absl::StrSplit(key, '.');
   known_keys_.insert(parts[0]);
+  asked_.insert(key);
   Json* value = &config_;
   for (const std::string& part : parts) {
     if (Member(*value, part).is_null()) return nullptr;
@@ -20,12 +22,18 @@ Json* ConfigReader::Find(const std::string& key) {
 
 bool ConfigReader::Has(const std::string& key) { return Find(key) != nullptr; }
 
-int64_t ConfigReader::Size(const std::string& key, int64_t fallback) {
+bool ConfigReader::IsNull(const std::string& key) const {
+  return config_.contains(key) && config_.at(key).is_null();
+}
+
+int64_t ConfigReader::Size(const std::string& key, int64_t fallback,
+                           int64_t least, int64_t most) {
   Json* value = Find(key);
   if (value == nullptr) return fallback;
-  const double size = value->is_number() ? value->get<double>() : 0;
-  if (size < 1 || size > 1 << 24 || size != std::floor(size)) {
-    Require(false, key, "expected a whole number from 1 to 2^24");
+  const double size = value->is_number() ? value->get<double>() : -1;
+  if (size < least || size > most || size != std::floor(size)) {
+    Require(false, key,
+            absl::StrCat("expected a whole number from ", least, " to ", most));
     return fallback;
   }
   return *value = static_cast<int64_t>(size);
@@ -62,14 +70,27 @@ std::string ConfigReader::Text(const std::string& key,
   return value->is_string() ? value->get<std::string>() : fallback;
 }
 
+std::vector<std::string> ConfigReader::Texts(const std::string& key) {
+  const Json* value = Find(key);
+  if (value == nullptr) return {};
+  const bool valid =
+      value->is_array() &&
+      std::all_of(value->begin(), value->end(),
+                  [](const Json& item) { return item.is_string(); });
+  Require(valid, key, "expected a list of texts");
+  return valid ? value->get<std::vector<std::string>>()
+               : std::vector<std::string>();
+}
+
 Activation ConfigReader::ActivationFunction(const std::string& key,
                                             const std::string& fallback) {
   const std::string name = Text(key, fallback);
   if (name == "gelu") return Activation::kGelu;
   if (name == "relu") return Activation::kRelu;
   if (name == "silu" || name == "swish") return Activation::kSilu;
-  Require(name == "gelu_new" || name == "gelu_pytorch_tanh", key,
-          absl::StrCat("'", name, "' is not supported"));
+  Require(
+      name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh",
+      key, absl::StrCat("'", name, "' is not supported"));
   return Activation::kGeluTanh;
 }
 
@@ -85,6 +106,16 @@ void ConfigReader::Alias(const std::string& alias, const std::string& key) {
   if (!Has(alias)) return;
   config_[key] = config_[alias];
   config_.erase(alias);
+}
+
+void ConfigReader::RefuseOtherKeys(const std::string& group) {
+  const Json* object = Find(group);
+  if (object == nullptr) return;
+  Require(object->is_object(), group, "expected an object");
+  for (const auto& [name, value] : object->items()) {
+    const std::string key = absl::StrCat(group, ".", name);
+    Require(value.is_null() || asked_.contains(key), key, "is not supported");
+  }
 }
 
 void ConfigReader::RequireFlag(const std::string& key, bool setting) {

@@ -23,14 +23,21 @@ class ConfigReader {
   explicit ConfigReader(nlohmann::json& config) : config_(config) {}
 
   bool Has(const std::string& key);
-  // Positive.
-  int64_t Size(const std::string& key, int64_t fallback);
+  // For the few top-level keys whose null is not their default.
+  bool IsNull(const std::string& key) const;
+  // From `least` to `most`.
+  int64_t Size(const std::string& key, int64_t fallback, int64_t least = 1,
+               int64_t most = 1 << 24);
+  int64_t Layers(const std::string& key, int64_t fallback) {
+    return Size(key, fallback, 1, 1 << 12);
+  }
   // Not negative.
   double Number(const std::string& key, double fallback);
   // From 0, and below 1.
   double Rate(const std::string& key, double fallback);
   bool Flag(const std::string& key, bool fallback);
   std::string Text(const std::string& key, const std::string& fallback);
+  std::vector<std::string> Texts(const std::string& key);
   Activation ActivationFunction(const std::string& key,
                                 const std::string& fallback);
   // The first, if there is a list.
@@ -38,6 +45,8 @@ class ConfigReader {
 
   // Makes `alias` another spelling of `key`.
   void Alias(const std::string& alias, const std::string& key);
+  // For an object, all of whose keys must have been asked for by now.
+  void RefuseOtherKeys(const std::string& group);
   // For an option of which only one setting is implemented.
   void RequireFlag(const std::string& key, bool setting);
   void Require(bool holds, const std::string& key, std::string_view message);
@@ -51,6 +60,7 @@ class ConfigReader {
 
   nlohmann::json& config_;
   std::set<std::string> known_keys_;
+  std::set<std::string> asked_;
   absl::Status status_;
 };
 

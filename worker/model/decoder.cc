@@ -30,7 +30,11 @@ std::vector<at::Tensor> UploadAll(
 
 void SelectRows(const at::Tensor& table, const at::Tensor& rows,
                 at::Tensor selected) {
-  at::index_select_out(selected, table, 0, rows);
+  if (table.scalar_type() == selected.scalar_type()) {
+    at::index_select_out(selected, table, 0, rows);
+  } else {
+    selected.copy_(table.index_select(0, rows));
+  }
 }
 
 }  // namespace
@@ -40,36 +44,43 @@ struct Decoder::Run {
   Pass pass;
 };
 
+Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
+  const ModuleNames& names = model.names;
+  const auto declare_table = [&](const std::string& name, int64_t rows) {
+    return parameters.Declare({.name = name + ".weight",
+                               .shape = {rows, model.width},
+                               .init_deviation = model.init_deviation,
+                               .frozen = model.frozen});
+  };
+  token_embedding =
+      declare_table(names.body + names.token_embedding, model.vocabulary);
+  if (!names.position_embedding.empty()) {
+    position_embedding = declare_table(names.body + names.position_embedding,
+                                       model.max_positions);
+  }
+  for (int i = 0; i < model.layers; ++i)
+    blocks.emplace_back(model, i, parameters);
+  final_norm = DeclareNorm(model, names.body + names.final_norm, model.width,
+                           parameters);
+  head =
+      Linear({{model.tied_head ? token_embedding
+                               : declare_table(names.head, model.vocabulary)}});
+}
+
 Decoder::Decoder(Architecture architecture, Device& device,
                  const Parameters::Layout& layout)
-    : model_(std::move(architecture)), device_(device) {
-  const ModuleNames& names = model_.names;
-  const auto declare_table = [&](const std::string& name, int64_t rows) {
-    return parameters_.Declare({.name = name + ".weight",
-                                .shape = {rows, model_.width},
-                                .init_deviation = model_.init_deviation});
-  };
-  token_embedding_ =
-      declare_table(names.body + names.token_embedding, model_.vocabulary);
-  if (!names.position_embedding.empty()) {
-    position_embedding_ = declare_table(names.body + names.position_embedding,
-                                        model_.max_positions);
-  }
-  for (int i = 0; i < model_.layers; ++i) {
-    blocks_.emplace_back(model_, i, parameters_);
-  }
-  final_norm_ = DeclareNorm(model_, names.body + names.final_norm, parameters_);
-  head_ = Linear(
-      {{model_.tied_head ? token_embedding_
-                         : declare_table(names.head, model_.vocabulary)}});
+    : model_(std::move(architecture)),
+      device_(device),
+      modules_(model_, parameters_) {
   parameters_.Allocate(device.place(), layout);
   rotary_frequencies_ =
       at::tensor(model_.rotary_frequencies, at::kFloat).to(device.place());
 }
 
-at::ScalarType Decoder::compute_type() const {
-  return parameters_.layout().precision == Precision::kFp32 ? at::kFloat
-                                                            : at::kBFloat16;
+Parameters Decoder::Outline(const Architecture& architecture) {
+  Parameters parameters;
+  const Modules modules(architecture, parameters);
+  return parameters;
 }
 
 at::Tensor Decoder::Evaluate(const TokenBatch& batch) const {
@@ -90,11 +101,28 @@ at::Tensor Decoder::Logits(const TokenBatch& batch) const {
   const Pass pass = Forward(batch, Keeps::kNothing).pass;
   at::Tensor logits =
       at::empty({batch.size(), model_.vocabulary}, pass.work.normed.options());
-  head_.Forward(pass, pass.work.normed, logits);
+  modules_.head.Forward(pass, pass.work.normed, logits);
   return logits;
 }
 
-Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps) const {
+at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
+                               KeyValueCache& cache) const {
+  TokenBatch batch;
+  batch.Append({{tokens.begin(), tokens.end()},
+                std::vector<int32_t>(tokens.size(), kNoLabel),
+                {0}},
+               /*key=*/0);
+  for (int64_t& position : batch.positions) position += cache.tokens();
+  const Pass pass = Forward(batch, Keeps::kNothing, &cache).pass;
+  cache.Advance(batch.size());
+  const at::Tensor logits =
+      at::empty({1, model_.vocabulary}, pass.work.normed.options());
+  modules_.head.Forward(pass, pass.work.normed.slice(0, -1), logits);
+  return logits[0].to(at::kCPU, at::kFloat);
+}
+
+Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps,
+                              KeyValueCache* cache) const {
   const std::vector<at::Tensor> arrays =
       UploadAll({&batch.tokens, &batch.positions, &batch.predictors,
                  &batch.targets, &batch.offsets, &batch.dropout_keys},
@@ -112,29 +140,31 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps) const {
            .work = memory_.Lay(
                model_,
                {batch.size(), compute_type(), device_.place().is_cpu(), keeps},
-               device_)}};
+               device_),
+           .cache = cache}};
   Pass& pass = run.pass;
   const Workspace& work = pass.work;
   if (rotary_frequencies_.numel() > 0) {
     const at::Tensor angles =
         run.positions.to(at::kFloat).outer(rotary_frequencies_);
-    pass.turns = at::stack({angles.cos(), angles.sin()}, 1);
+    pass.turns =
+        at::stack({angles.cos(), angles.sin()}, 1).mul_(model_.rotary_scale);
   }
 
   const at::Tensor& embedded = work.blocks[0].input;
-  SelectRows(token_embedding_->value, run.tokens, work.branch);
+  SelectRows(modules_.token_embedding->value, run.tokens, work.branch);
   embedded.copy_(work.branch);
-  if (position_embedding_ != nullptr) {
-    SelectRows(position_embedding_->value, run.positions, work.branch);
+  if (modules_.position_embedding != nullptr) {
+    SelectRows(modules_.position_embedding->value, run.positions, work.branch);
     embedded.add_(work.branch);
   }
   pass.Drop(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), embedded);
   at::Tensor previous;
-  for (size_t i = 0; i < blocks_.size(); ++i) {
-    blocks_[i].Forward(pass, previous);
+  for (size_t i = 0; i < modules_.blocks.size(); ++i) {
+    modules_.blocks[i].Forward(pass, previous);
     previous = work.blocks[i].middle;
   }
-  final_norm_.Forward(pass, work.output, previous);
+  modules_.final_norm.Forward(device_, work, work.output, previous);
   return run;
 }
 
@@ -154,7 +184,7 @@ at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
         work.logits.narrow(0, 0, size).narrow(1, 0, model_.vocabulary);
     if (observer != nullptr) observer->BeginForward();
     SelectRows(work.normed, rows, input);
-    head_.Forward(pass, input, logits);
+    modules_.head.Forward(pass, input, logits);
     device_.Run(kernels::CrossEntropyCall{
         .tokens = size,
         .vocabulary = model_.vocabulary,
@@ -165,8 +195,8 @@ at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
         .backward = pass.training});
     if (!pass.training) continue;
     if (observer != nullptr) observer->BeginBackward();
-    head_.AddGradients(pass, input, logits);
-    head_.InputGradient(pass, logits, input);
+    modules_.head.AddGradients(pass, input, logits);
+    modules_.head.InputGradient(pass, logits, input);
     work.branch.index_copy_(0, rows, input);
   }
   if (pass.training) work.normed.copy_(work.branch);
@@ -180,20 +210,24 @@ void Decoder::Backward(Run& run, const TrainOptions& options) const {
   if (options.observer != nullptr) options.observer->BeginBackward();
   Pass& pass = run.pass;
   const at::Tensor& gradient = pass.work.of_stream.zero_();
-  final_norm_.Backward(pass, pass.work.output);
-  finish(*final_norm_.weight);
-  for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block) {
+  modules_.final_norm.Backward(device_, pass.work, pass.work.output);
+  finish(*modules_.final_norm.weight);
+  for (auto block = modules_.blocks.rbegin(); block != modules_.blocks.rend();
+       ++block) {
     // The last block's activations are still in place.
-    if (options.recompute && block != blocks_.rbegin()) block->Recompute(pass);
+    if (options.recompute && block != modules_.blocks.rbegin())
+      block->Recompute(pass);
     block->Backward(pass);
     finish(block->first_parameter());
   }
+  if (model_.frozen) return;
   pass.Drop(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), gradient);
-  if (position_embedding_ != nullptr)
-    position_embedding_->gradient.index_add_(0, run.positions, gradient);
+  if (modules_.position_embedding != nullptr)
+    modules_.position_embedding->gradient.index_add_(0, run.positions,
+                                                     gradient);
   if (model_.padding_token)
     gradient.masked_fill_(run.tokens.eq(*model_.padding_token).unsqueeze(1), 0);
-  token_embedding_->gradient.index_add_(0, run.tokens, gradient);
+  modules_.token_embedding->gradient.index_add_(0, run.tokens, gradient);
 }
 
 }  // namespace traind

@@ -3,11 +3,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
 #include <vector>
 
 #include "worker/device/device.h"
 #include "worker/model/architecture.h"
 #include "worker/model/block.h"
+#include "worker/model/key_value_cache.h"
 #include "worker/model/parameters.h"
 #include "worker/model/token_batch.h"
 
@@ -43,9 +45,14 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
+  // The parameters that such a model has, without their memory.
+  static Parameters Outline(const Architecture& architecture);
+
   const Parameters& parameters() const { return parameters_; }
   // Of the products' factors.
-  at::ScalarType compute_type() const;
+  at::ScalarType compute_type() const {
+    return parameters_.layout().compute_type();
+  }
 
   // The loss of each of the batch's targets, without dropout.
   at::Tensor Evaluate(const TokenBatch& batch) const;
@@ -54,12 +61,27 @@ class Decoder {
                    const TrainOptions& options = {}) const;
   // [tokens, vocabulary], without dropout, in the weights' type.
   at::Tensor Logits(const TokenBatch& batch) const;
+  // Appends `tokens` to the cache's sequence, and gives the host the fp32
+  // logits of the token after them.
+  at::Tensor NextLogits(std::span<const int32_t> tokens,
+                        KeyValueCache& cache) const;
 
  private:
   // A pass, with the batch's arrays on the device.
   struct Run;
 
-  Run Forward(const TokenBatch& batch, WorkspaceShape::Keeps keeps) const;
+  struct Modules {
+    Modules(const Architecture& model, Parameters& parameters);
+
+    Parameter* token_embedding = nullptr;
+    Parameter* position_embedding = nullptr;
+    std::vector<Block> blocks;
+    Norm final_norm;
+    Linear head;
+  };
+
+  Run Forward(const TokenBatch& batch, WorkspaceShape::Keeps keeps,
+              KeyValueCache* cache = nullptr) const;
   // When training, it leaves the gradient of the last norm's output in its
   // place.
   at::Tensor Losses(Run& run, PassObserver* observer) const;
@@ -68,12 +90,8 @@ class Decoder {
   const Architecture model_;
   Device& device_;
   Parameters parameters_;
-  Parameter* token_embedding_ = nullptr;
-  Parameter* position_embedding_ = nullptr;
+  const Modules modules_;
   at::Tensor rotary_frequencies_;
-  std::vector<Block> blocks_;
-  Norm final_norm_;
-  Linear head_;
   mutable WorkspaceMemory memory_;
 };
 

@@ -10,6 +10,7 @@
 
 #include "common/test_util.h"
 #include "worker/hub/json_file.h"
+#include "worker/model/export.h"
 #include "worker/model/model_source.h"
 #include "worker/model/weights.h"
 
@@ -33,23 +34,38 @@ class DecoderTest : public FolderTest,
     }
   }
 
-  static ModelSource Open(const Path& folder, double dropout = 0) {
+  ModelSource Open(const Path& folder, double dropout = 0) const {
     v1::ModelSpec spec;
     spec.set_from(folder);
     spec.set_tokenizer("bytes");
     spec.set_dropout(dropout);
-    return Unwrap(OpenModel(spec, nullptr));
+    ModelSource source =
+        Unwrap(OpenModel(spec, nullptr, {.reference = recorded_}));
+    EXPECT_EQ(source.FetchWeights(), absl::OkStatus());
+    return source;
+  }
+
+  std::unique_ptr<Decoder> Load(const ModelSource& source,
+                                const Parameters::Layout& layout = {}) {
+    auto model =
+        std::make_unique<Decoder>(source.architecture, *device_, layout);
+    EXPECT_EQ(LoadSource(source, model->parameters()), absl::OkStatus());
+    return model;
   }
 
   std::unique_ptr<Decoder> Load(const Path& folder, double dropout = 0,
                                 Precision precision = Precision::kFp32) {
-    const ModelSource source = Open(folder, dropout);
-    auto model = std::make_unique<Decoder>(source.architecture, *device_,
-                                           Parameters::Layout{precision});
-    EXPECT_EQ(LoadWeights(model->parameters(), source.architecture.names,
-                          Unwrap(ReadWeights(*source.files))),
-              absl::OkStatus());
-    return model;
+    return Load(Open(folder, dropout), {precision});
+  }
+
+  // From here on, PEFT's results are expected.
+  ModelSource OpenWithAdapter() {
+    expected_ =
+        Unwrap(ReadSafetensors(recorded_ / "adapter/expected.safetensors"));
+    ModelSource source = Open(recorded_ / "adapter");
+    source.architecture.lora = source.adapter.value().lora;
+    source.architecture.frozen = true;
+    return source;
   }
 
   at::Tensor Expected(const std::string& name) const {
@@ -70,9 +86,22 @@ class DecoderTest : public FolderTest,
     }
   }
 
+  void ExpectSlope(const Decoder& model, int index) const {
+    model.Train(packed_);
+    const Parameter& parameter = model.parameters().all()[index];
+    const double slope = Length(parameter.gradient);
+    const at::Tensor step = parameter.gradient.mul(2e-3 / slope);
+    const auto loss_after = [&](double steps) {
+      parameter.value.add_(step, steps);
+      return model.Train(packed_).sum(at::kDouble).item<double>();
+    };
+    const double above = loss_after(1);
+    EXPECT_NEAR((above - loss_after(-2)) / 4e-3, slope, 0.01 * slope);
+  }
+
   const Path recorded_ =
       std::filesystem::absolute("worker/model/testdata") / GetParam();
-  const StoredTensors expected_ =
+  StoredTensors expected_ =
       Unwrap(ReadSafetensors(recorded_ / "expected.safetensors"));
   std::unique_ptr<Device> device_ = OpenCpu(2);
   std::vector<Example> examples_;
@@ -114,11 +143,64 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
 }
 
 TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
-  ASSERT_OK(ExportModel(Load(recorded_)->parameters().Named(&Parameter::value),
-                        Open(recorded_).export_files, folder() / "staged",
-                        folder() / "model"));
+  ASSERT_OK(WriteExport(
+      {.weights = Load(recorded_)->parameters().Named(&Parameter::value),
+       .companions = Open(recorded_).ModelCompanions("fp32"),
+       .max_shard_bytes = 5000},
+      folder() / "staged", folder() / "model"));
+  EXPECT_TRUE(Exists(folder() / "model" / kIndexFile));
   EXPECT_LT(RelativeError(Load(folder())->Logits(packed_), Expected("logits")),
             1e-5);
+}
+
+TEST_P(DecoderTest, AnAdaptersLossAndGradientsAreThoseOfPeft) {
+  const ModelSource source = OpenWithAdapter();
+  ExpectLossAndGradientsOfTransformers(
+      *Load(source, {.frozen_in_bf16 = source.weight_type == "bf16"}));
+  device_ = OpenCpuLikeGpu(2);
+  ExpectLossAndGradientsOfTransformers(*Load(source));
+}
+
+TEST_P(DecoderTest, AnAdapterGivesPeftsLogitsMergedOrNot) {
+  const ModelSource source = OpenWithAdapter();
+  EXPECT_LT(RelativeError(Load(source)->Logits(packed_), Expected("logits")),
+            1e-5);
+  EXPECT_LT(RelativeError(Load(recorded_ / "adapter")->Logits(packed_),
+                          Expected("logits")),
+            1e-5);
+}
+
+TEST_P(DecoderTest, AnAdaptersGradientUnderDropoutIsTheLossesSlope) {
+  ModelSource source = OpenWithAdapter();
+  source.architecture.lora.dropout = 0.3;
+  const auto model = Load(source);
+  EXPECT_GT(RelativeError(model->Train(packed_), model->Evaluate(packed_)),
+            1e-3);
+  ExpectSlope(*Load(source), 0);
+  ExpectSlope(*Load(source), 1);
+}
+
+TEST_P(DecoderTest, GreedyTokensFromTheCacheAreThoseOfTransformers) {
+  const Json file = Unwrap(ReadJsonObject(recorded_ / "examples.json"));
+  const std::vector<int32_t> expected = file["greedy"];
+  for (const auto open : {OpenCpu, OpenCpuLikeGpu}) {
+    device_ = open(2);
+    const auto model = Load(recorded_);
+    std::vector<int32_t> tokens(expected.begin(), expected.begin() + 7);
+    KeyValueCache cache;
+    at::Tensor logits;
+    while (tokens.size() < expected.size()) {
+      logits =
+          model->NextLogits(std::span(tokens).subspan(cache.tokens()), cache);
+      tokens.push_back(logits.argmax().item<int64_t>());
+    }
+    EXPECT_EQ(tokens, expected);
+    KeyValueCache fresh;
+    EXPECT_LT(RelativeError(
+                  logits, model->NextLogits(
+                              std::span(tokens).first(cache.tokens()), fresh)),
+              1e-5);
+  }
 }
 
 TEST_P(DecoderTest, AnExamplesLossIsTheSamePackedAndAlone) {
@@ -150,28 +232,19 @@ TEST_P(DecoderTest, TheHeadsChunksChangeNothing) {
 }
 
 TEST_P(DecoderTest, TheGradientUnderDropoutIsTheLossesSlope) {
-  const auto model = Load(recorded_, /*dropout=*/0.3);
-  model->Train(packed_);
   // The first norm's gradient has passed through every dropout but one, and the
   // second parameter of GPT-2, its positions, through that one too.
-  const Parameter& parameter = model->parameters().all()[1];
-  const double slope = Length(parameter.gradient);
-  const at::Tensor step = parameter.gradient.mul(1e-3 / slope);
-  const auto loss_after = [&](double steps) {
-    parameter.value.add_(step, steps);
-    return model->Train(packed_).sum(at::kDouble).item<double>();
-  };
-  const double above = loss_after(1);
-  EXPECT_NEAR((above - loss_after(-2)) / 2e-3, slope, 0.01 * slope);
+  ExpectSlope(*Load(recorded_, /*dropout=*/0.3), 1);
 }
 
 TEST_P(DecoderTest, WeightsThatDoNotFitAreNamed) {
   const auto model = Load(recorded_);
   const ModelSource source = Open(recorded_);
   const std::string name = model->parameters().all().back().name;
-  StoredTensors stored = Unwrap(ReadWeights(*source.files));
+  StoredTensors stored = source.weights;
   const auto load = [&] {
-    return LoadWeights(model->parameters(), source.architecture.names, stored);
+    return LoadWeights(model->parameters().all(), source.architecture.names,
+                       stored);
   };
   stored["extra"] = stored.at(name);
   EXPECT_THAT(load(), FailsWith("the tensor extra no place"));
@@ -181,9 +254,28 @@ TEST_P(DecoderTest, WeightsThatDoNotFitAreNamed) {
   EXPECT_THAT(load(), FailsWith("lack the tensor " + name));
 }
 
+TEST_P(DecoderTest, ATiedHeadMayBeStoredUnderEitherNameButNotDiffer) {
+  ModelSource source = Open(recorded_);
+  const ModuleNames& names = source.architecture.names;
+  const std::string embedding = names.body + names.token_embedding + ".weight";
+  const std::string head = names.head + ".weight";
+  const bool was_tied = std::exchange(source.architecture.tied_head, true);
+  const Decoder model(source.architecture, *device_);
+  if (!was_tied) {
+    EXPECT_THAT(LoadSource(source, model.parameters()),
+                FailsWith("tie_word_embeddings"));
+  }
+  source.weights[head] = source.weights.at(embedding);
+  ASSERT_OK(LoadSource(source, model.parameters()));
+  source.weights.erase(embedding);
+  ASSERT_OK(LoadSource(source, model.parameters()));
+}
+
 INSTANTIATE_TEST_SUITE_P(Families, DecoderTest,
                          testing::Values("gpt2", "llama_tied",
-                                         "llama_sharded_bf16"),
+                                         "llama_sharded_bf16", "mistral",
+                                         "qwen2_fp16", "qwen3", "gpt_neox",
+                                         "gpt_neox_sequential"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

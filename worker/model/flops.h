@@ -1,7 +1,9 @@
 #ifndef WORKER_MODEL_FLOPS_H_
 #define WORKER_MODEL_FLOPS_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include "worker/model/architecture.h"
 #include "worker/model/token_batch.h"
 
@@ -10,15 +12,28 @@ namespace traind {
 // The useful operations of training: those of the matrix products and of causal
 // attention, forward and backward.
 struct FlopCounts {
-  explicit FlopCounts(const Architecture& model)
-      : per_token(6.0 * model.layers * model.width *
-                  (2 * model.query_width() + 2 * model.key_width() +
-                   (model.gated() ? 3 : 2) * model.mlp_width)),
-        per_pair(12.0 * model.layers * model.query_width()),
-        per_target(6.0 * model.vocabulary * model.width) {}
+  FlopCounts() = default;
+  explicit FlopCounts(const Architecture& model) {
+    // A frozen weight needs no gradient.
+    const double per_weight = model.frozen ? 4 : 6;
+    per_target = per_weight * model.vocabulary * model.width;
+    for (int64_t layer = 0; layer < model.layers; ++layer) {
+      per_pair[model.WindowOf(layer)] += 12.0 * model.query_width();
+      for (const Projection& part : model.ProjectionsOf(layer)) {
+        per_token += per_weight * part.in * part.out;
+        if (model.lora.modules.contains(part.name))
+          per_token += 6.0 * model.lora.rank * (part.in + part.out);
+      }
+    }
+  }
 
   double OfSegment(int64_t tokens) const {
-    return tokens * (per_token + per_pair * (tokens + 1) / 2);
+    double sum = tokens * per_token;
+    for (const auto& [window, flops] : per_pair) {
+      const double seen = window > 0 ? std::min(window, tokens) : tokens;
+      sum += flops * seen * (tokens - (seen - 1) / 2);
+    }
+    return sum;
   }
 
   double Of(const TokenBatch& batch) const {
@@ -28,10 +43,10 @@ struct FlopCounts {
     return sum;
   }
 
-  double per_token;
-  // Of a query and a key that it sees.
-  double per_pair;
-  double per_target;
+  double per_token = 0;
+  // Of a query and a key that it sees, for the layers of each window.
+  std::map<int64_t, double> per_pair;
+  double per_target = 0;
 };
 
 }  // namespace traind

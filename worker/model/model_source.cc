@@ -5,7 +5,10 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "common/output_folder.h"
+#include "common/path_rules.h"
 #include "common/proto_json.h"
+#include "common/spec/spec.h"
 #include "common/text.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/config_reader.h"
@@ -14,8 +17,15 @@
 namespace traind {
 namespace {
 
-constexpr char kConfig[] = "config.json";
-constexpr char kGenerationConfig[] = "generation_config.json";
+// As `output.dtype`, a config and safetensors name them.
+constexpr struct {
+  std::string_view spec, config, stored;
+} kWeightTypes[] = {{"fp32", "float32", "F32"},
+                    {"bf16", "bfloat16", "BF16"},
+                    {"fp16", "float16", "F16"}};
+
+// So that no count of elements or bytes overflows.
+constexpr double kMostWeights = 1e14;
 
 // A published config has many keys that mean nothing to training, but in one
 // written by hand an unknown key is a mistake.
@@ -42,12 +52,21 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
     if (type != family.model_type) continue;
     reader.Require(!reader.Has("quantization_config"), "quantization_config",
                    "quantised weights are not supported");
+    reader.RequireFlag("is_causal", true);
     Architecture architecture = family.describe(reader);
     if (hand_written) {
       RETURN_IF_ERROR(RefuseUnknownKeys(config, reader.known_keys()));
     }
     RETURN_IF_ERROR(reader.status());
+    const double per_width =
+        architecture.vocabulary + architecture.max_positions +
+        1.0 * architecture.layers *
+            (architecture.query_width() + architecture.mlp_width);
+    if (per_width * architecture.width > kMostWeights)
+      return BadSpec("hidden_size: the model is too large");
     config["architectures"] = {family.transformers_class};
+    // It names code that the export will not have.
+    config.erase("auto_map");
 
     return architecture;
   }
@@ -70,23 +89,76 @@ absl::Status OpenFresh(const v1::ModelSpec& spec, Json& config,
   return absl::OkStatus();
 }
 
-absl::Status OpenPretrained(const v1::ModelSpec& spec, const Notify& notify,
-                            Json& config, ModelSource& model) {
-  ASSIGN_OR_RETURN(model.files, ModelFiles::Open(spec.from(), notify));
-  ASSIGN_OR_RETURN(const Path path, model.files->Require(kConfig));
+absl::StatusOr<std::unique_ptr<ModelFiles>> OpenBase(const Adapter& adapter,
+                                                     const BaseOptions& options,
+                                                     const Notify& notify) {
+  if (!options.reference.empty())
+    return ModelFiles::Open(options.reference, notify);
+  if (!IsOneLine(adapter.base) ||
+      (!adapter.base.starts_with('/') && !IsHubId(adapter.base))) {
+    return Failure("base_model_name_or_path in ", kAdapterConfigFile,
+                   " must be a hub id or an absolute path, and is '",
+                   adapter.base, "'");
+  }
+  if (options.rules != nullptr) {
+    v1::JobSpec spec;
+    spec.mutable_model()->set_from(adapter.base);
+    RETURN_IF_ERROR(CheckSpecPaths(*options.rules, spec));
+  }
+  return ModelFiles::Open(adapter.base, notify, adapter.base_revision);
+}
+
+// Returns the adapter's files, if the spec names one.
+absl::StatusOr<std::unique_ptr<ModelFiles>> OpenFiles(const v1::ModelSpec& spec,
+                                                      const BaseOptions& base,
+                                                      const Notify& notify,
+                                                      ModelSource& model) {
+  ASSIGN_OR_RETURN(model.files,
+                   ModelFiles::Open(spec.from(), notify, spec.revision()));
+  model.commit = model.files->commit();
+  ASSIGN_OR_RETURN(const auto config, model.files->Find(kConfigFile));
+  if (config) return nullptr;
+  ASSIGN_OR_RETURN(const auto adapter_config,
+                   model.files->Find(kAdapterConfigFile));
+  if (!adapter_config) return nullptr;
+  std::unique_ptr<ModelFiles> own = std::move(model.files);
+  ASSIGN_OR_RETURN(model.adapter, ReadAdapter(*own));
+  ASSIGN_OR_RETURN(model.files, Annotate(OpenBase(*model.adapter, base, notify),
+                                         "the adapter's base model"));
+  return own;
+}
+
+absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
+                            const Notify& notify, Json& config,
+                            ModelSource& model) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<ModelFiles> adapter_files,
+                   OpenFiles(spec, base, notify, model));
+  const auto owner_of = [&](const char* name) -> absl::StatusOr<ModelFiles*> {
+    if (adapter_files == nullptr) return model.files.get();
+    ASSIGN_OR_RETURN(const auto own, adapter_files->Find(name));
+    return own ? adapter_files.get() : model.files.get();
+  };
+  ASSIGN_OR_RETURN(const Path path, model.files->Require(kConfigFile));
   ASSIGN_OR_RETURN(config, ReadJsonObject(path));
   model.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(config.dump()));
   ASSIGN_OR_RETURN(
       model.architecture,
       Annotate(Describe(config, /*hand_written=*/false), path.string()));
-  if (spec.tokenizer().empty()) {
-    ASSIGN_OR_RETURN(model.tokenizer,
-                     LoadTokenizer(*model.files, ConfigReader(config).TokenId(
-                                                     "eos_token_id")));
+  ConfigReader reader(config);
+  const std::string dtype =
+      reader.Text("dtype", reader.Text("torch_dtype", ""));
+  for (const auto& type : kWeightTypes) {
+    if (type.config == dtype) model.weight_type = type.spec;
   }
-  ASSIGN_OR_RETURN(const auto generation, model.files->Find(kGenerationConfig));
+  if (spec.tokenizer().empty()) {
+    ASSIGN_OR_RETURN(ModelFiles * owner, owner_of("tokenizer.json"));
+    ASSIGN_OR_RETURN(model.tokenizer,
+                     LoadTokenizer(*owner, reader.TokenId("eos_token_id")));
+  }
+  ASSIGN_OR_RETURN(ModelFiles * owner, owner_of(kGenerationConfigFile));
+  ASSIGN_OR_RETURN(const auto generation, owner->Find(kGenerationConfigFile));
   if (generation) {
-    ASSIGN_OR_RETURN(model.export_files[kGenerationConfig],
+    ASSIGN_OR_RETURN(model.export_files[kGenerationConfigFile],
                      ReadFile(*generation));
   }
   return absl::OkStatus();
@@ -94,27 +166,65 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const Notify& notify,
 
 }  // namespace
 
+absl::Status ModelSource::FetchWeights() {
+  ASSIGN_OR_RETURN(weights, ReadWeights(*files));
+  std::set<std::string_view> types;
+  for (const auto& [name, tensor] : weights) {
+    if (tensor.shape.size() == 2) types.insert(tensor.dtype);
+  }
+  weight_type = "fp32";
+  for (const auto& type : kWeightTypes) {
+    if (types == std::set{type.stored}) weight_type = type.spec;
+  }
+  return absl::OkStatus();
+}
+
+TextFiles ModelSource::ModelCompanions(std::string_view dtype) const {
+  TextFiles all = export_files;
+  Json config = Json::parse(all[kConfigFile]);
+  for (const auto& type : kWeightTypes) {
+    if (type.spec == dtype)
+      config["dtype"] = config["torch_dtype"] = type.config;
+  }
+  all[kConfigFile] = config.dump(2) + "\n";
+  return all;
+}
+
+TextFiles ModelSource::AdapterCompanions() const {
+  TextFiles all = export_files;
+  all.erase(kConfigFile);
+  all[kAdapterConfigFile] = AdapterConfig(architecture, *files);
+  return all;
+}
+
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
-                                      const Notify& notify, bool export_bf16) {
+                                      const Notify& notify,
+                                      const BaseOptions& base) {
   ModelSource model;
   if (!spec.tokenizer().empty()) {
-    ASSIGN_OR_RETURN(
-        model.tokenizer,
-        Annotate(LoadTokenizer(spec.tokenizer(), notify), "model.tokenizer"));
+    ASSIGN_OR_RETURN(model.tokenizer,
+                     Annotate(LoadTokenizer(spec.tokenizer(), notify,
+                                            spec.tokenizer_revision()),
+                              "model.tokenizer"));
   }
   Json config;
-  RETURN_IF_ERROR(spec.has_config()
-                      ? OpenFresh(spec, config, model)
-                      : Annotate(OpenPretrained(spec, notify, config, model),
-                                 "model.from"));
+  RETURN_IF_ERROR(
+      spec.has_config()
+          ? OpenFresh(spec, config, model)
+          : Annotate(OpenPretrained(spec, base, notify, config, model),
+                     "model.from"));
+  Architecture& architecture = model.architecture;
   if (spec.has_dropout()) {
-    Architecture& architecture = model.architecture;
     architecture.embedding_dropout = architecture.attention_dropout =
         architecture.residual_dropout = spec.dropout();
   }
-  config["dtype"] = config["torch_dtype"] =
-      export_bf16 ? "bfloat16" : "float32";
-  model.export_files[kConfig] = config.dump(2) + "\n";
+  if (spec.has_lora()) {
+    ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec.lora()));
+    architecture.frozen = true;
+    if (model.adapter)
+      RETURN_IF_ERROR(CheckSameLora(model.adapter->lora, architecture.lora));
+  }
+  model.export_files[kConfigFile] = config.dump(2) + "\n";
   model.export_files.insert(model.tokenizer.files.begin(),
                             model.tokenizer.files.end());
   return model;
@@ -123,7 +233,7 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
 absl::Status ExportChatTemplate(const std::string& jinja,
                                 const std::vector<int32_t>& stop_tokens,
                                 ModelSource& model) {
-  std::map<std::string, std::string>& files = model.export_files;
+  TextFiles& files = model.export_files;
   if (jinja != model.tokenizer.chat_template) {
     files[kChatTemplateFile] = jinja;
     // Some servers look only here.
@@ -134,7 +244,7 @@ absl::Status ExportChatTemplate(const std::string& jinja,
     files[kTokenizerConfigFile] = config.dump(2) + "\n";
   }
   Json ends;
-  for (const char* name : {kConfig, kGenerationConfig}) {
+  for (const char* name : {kConfigFile, kGenerationConfigFile}) {
     if (!files.contains(name)) continue;
     ASSIGN_OR_RETURN(Json config, ParseJsonObject(files[name], name));
     const Json listed = Member(config, "eos_token_id");

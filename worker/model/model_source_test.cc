@@ -28,11 +28,69 @@ TEST(ModelSourceTest, BothSpellingsOfRotaryOptionsAgree) {
     return Unwrap(OpenConfig("model_type: llama, " + keys))
         .architecture.rotary_frequencies;
   };
-  const auto old =
-      frequencies("rope_theta: 5e5, rope_scaling: {rope_type: llama3}");
-  EXPECT_EQ(old, frequencies(
-                     "rope_parameters: {rope_theta: 5e5, rope_type: llama3}"));
+  const auto old = frequencies(
+      "rope_theta: 5e5, rope_scaling: {rope_type: llama3, factor: 8}");
+  EXPECT_EQ(
+      old,
+      frequencies(
+          "rope_parameters: {rope_theta: 5e5, rope_type: llama3, factor: 8}"));
   EXPECT_NE(old, frequencies("rope_theta: 5e5"));
+}
+
+TEST(ModelSourceTest, TheKeysOfTransformers4AreRead) {
+  const auto describe = [](const std::string& keys) {
+    return Unwrap(OpenConfig(keys)).architecture;
+  };
+  const Architecture neox =
+      describe("model_type: gpt_neox, rotary_pct: 0.5, rotary_emb_base: 50");
+  EXPECT_EQ(neox.rotary_frequencies.size(), 24);
+  EXPECT_EQ(neox.rotary_frequencies,
+            describe("model_type: gpt_neox, rope_parameters: "
+                     "{partial_rotary_factor: 0.5, rope_theta: 50}")
+                .rotary_frequencies);
+  const std::string qwen =
+      "model_type: qwen2, num_hidden_layers: 3, sliding_window: 9, "
+      "max_window_layers: 1, use_sliding_window: ";
+  EXPECT_THAT(describe(qwen + "true").windows, testing::ElementsAre(0, 9, 9));
+  EXPECT_THAT(describe(qwen + "false").windows, testing::Each(0));
+  EXPECT_EQ(describe("model_type: mistral").WindowOf(0), 4096);
+  EXPECT_EQ(describe("model_type: mistral, sliding_window: null").WindowOf(0),
+            0);
+}
+
+TEST(ModelSourceTest, LoraTargetsAreMatchedByTheirLastParts) {
+  const Architecture model =
+      Unwrap(OpenConfig("model_type: gpt2, n_layer: 2")).architecture;
+  const auto choose = [&](const std::string& target) {
+    v1::LoraSpec spec;
+    spec.add_target_modules(target);
+    return ChooseLora(model, spec);
+  };
+  EXPECT_EQ(Unwrap(choose("all-linear")).modules.size(), 8);
+  EXPECT_EQ(Unwrap(choose("c_proj")).modules.size(), 4);
+  EXPECT_THAT(Unwrap(choose("1.mlp.c_proj")).modules,
+              testing::ElementsAre("transformer.h.1.mlp.c_proj"));
+  for (const char* target : {"proj", "lm_head", "q_proj"})
+    EXPECT_THAT(choose(target).status(), FailsWith("no linear layer"));
+}
+
+using AdapterTest = FolderTest;
+
+TEST_F(AdapterTest, WhatIsMoreThanPlainLoraIsRefusedByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("use_dora": true)", "use_dora: is not"},
+      {R"("rank_pattern": {"q_proj": 4})", "rank_pattern: is not"},
+      {R"("modules_to_save": ["lm_head"])", "modules_to_save: is not"},
+      {R"("bias": "all")", "bias: only none"},
+      {R"("init_lora_weights": "pissa")", "init_lora_weights"},
+      {R"("use_dora": false)", "adapter_model.safetensors"}};
+  for (const auto& [keys, message] : cases) {
+    Write("adapter_config.json",
+          absl::StrCat(R"({"peft_type": "LORA", )", keys, "}"));
+    EXPECT_THAT(
+        ReadAdapter(*Unwrap(ModelFiles::Open(folder(), nullptr))).status(),
+        FailsWith(message));
+  }
 }
 
 TEST(ModelSourceTest, RefusesByNameWhatItCannotRun) {
@@ -44,8 +102,24 @@ TEST(ModelSourceTest, RefusesByNameWhatItCannotRun) {
        "hidden_size: expected a whole number"},
       {"model_type: llama, num_key_value_heads: 5",
        "num_key_value_heads: must divide"},
-      {"model_type: llama, rope_scaling: {type: yarn}",
-       "'yarn' is not supported"},
+      {"model_type: llama, rope_scaling: {type: longrope}",
+       "'longrope' is not supported"},
+      {"model_type: qwen2, rope_scaling: {type: yarn, factor: 2, mscale: 1}",
+       "rope_scaling.mscale: is not supported"},
+      {"model_type: llama, rope_scaling: {type: linear}",
+       "rope_scaling.factor"},
+      {"model_type: llama, partial_rotary_factor: 0.5",
+       "partial_rotary_factor"},
+      {"model_type: gpt_neox, rotary_pct: 0.001", "rotary_pct"},
+      {"model_type: qwen3, num_hidden_layers: 1, layer_types: "
+       "[linear_attention]",
+       "layer_types: 'linear_attention'"},
+      {"model_type: qwen3, layer_types: [full_attention]",
+       "layer_types: needs one"},
+      {"model_type: mistral, quantization_config: {bits: 4}",
+       "quantization_config"},
+      {"model_type: llama, hidden_size: 16777216, head_dim: 16777216",
+       "too large"},
       {"model_type: llama, hidden_act: mish", "hidden_act: 'mish'"},
       {"model_type: gpt2, add_cross_attention: true",
        "add_cross_attention: only false"},

@@ -55,8 +55,22 @@ void Parameter::Assign(const at::Tensor& values) const {
   master.narrow(0, 0, part.numel()).copy_(part);
 }
 
+int64_t CountElements(const std::deque<Parameter>& parameters) {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters) count += parameter.elements();
+  return count;
+}
+
+at::ScalarType Parameters::Layout::TypeOf(const Parameter& parameter) const {
+  return frozen_in_bf16 && parameter.frozen && parameter.shape.size() > 1
+             ? at::kBFloat16
+             : compute_type();
+}
+
 Parameter* Parameters::Declare(Parameter parameter) {
-  return &parameters_.emplace_back(std::move(parameter));
+  if (!parameter.frozen) return &parameters_.emplace_back(std::move(parameter));
+  trained_before_.push_back(parameters_.size());
+  return &frozen_.emplace_back(std::move(parameter));
 }
 
 void Parameters::Allocate(c10::Device device, const Layout& layout) {
@@ -73,6 +87,28 @@ void Parameters::Allocate(c10::Device device, const Layout& layout) {
       Place(bucket, start, *next);
     }
   }
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16})
+    AllocateFrozen(type, device);
+  for (size_t i = 0; i < frozen_.size(); ++i) {
+    const size_t next = trained_before_[i];
+    frozen_[i].first_block =
+        next < parameters_.size() ? parameters_[next].first_block : blocks_;
+  }
+}
+
+void Parameters::AllocateFrozen(at::ScalarType type, c10::Device device) {
+  int64_t blocks = 0;
+  for (const Parameter& parameter : frozen_) {
+    if (layout_.TypeOf(parameter) == type) blocks += parameter.blocks();
+  }
+  const at::Tensor flat = LargeZeros(blocks * kBlockSize, type, device);
+  int64_t start = 0;
+  for (Parameter& parameter : frozen_) {
+    if (layout_.TypeOf(parameter) != type) continue;
+    parameter.value = flat.narrow(0, start * kBlockSize, parameter.elements())
+                          .view(parameter.shape);
+    start += parameter.blocks();
+  }
 }
 
 Bucket& Parameters::AddBucket(int64_t least_blocks, c10::Device device) {
@@ -81,8 +117,8 @@ Bucket& Parameters::AddBucket(int64_t least_blocks, c10::Device device) {
   };
   const int64_t share = (least_blocks + layout_.shards - 1) / layout_.shards;
   const int64_t blocks = share * layout_.shards;
-  const bool exact = layout_.precision == Precision::kFp32;
-  Bucket bucket{.values = zeros(blocks, exact ? at::kFloat : at::kBFloat16),
+
+  Bucket bucket{.values = zeros(blocks, layout_.compute_type()),
                 .gradients = zeros(blocks, at::kFloat),
                 .first_block = blocks_,
                 .own = {layout_.shard * share, share}};
@@ -91,12 +127,6 @@ Bucket& Parameters::AddBucket(int64_t least_blocks, c10::Device device) {
   }
   blocks_ += blocks;
   return buckets_.emplace_back(std::move(bucket));
-}
-
-int64_t Parameters::CountElements() const {
-  int64_t count = 0;
-  for (const Parameter& parameter : parameters_) count += parameter.elements();
-  return count;
 }
 
 std::vector<at::Tensor> Parameters::OfBuckets(

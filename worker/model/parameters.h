@@ -38,9 +38,14 @@ struct Parameter {
 
   std::string name;
   std::vector<int64_t> shape;
-  // Fresh values are normal with this mean and deviation.
+  // Fresh values are normal with this mean and deviation, or else uniform
+  // within `init_bound` of zero.
   double init_mean = 0;
   double init_deviation = 0;
+  double init_bound = 0;
+  // It has only a value, and its first block is that of the next one that is
+  // trained.
+  bool frozen = false;
   // It goes into the bucket of the one declared before it.
   bool joins_previous = false;
   // Views into a bucket. Each starts on a block's border, and zeros fill the
@@ -66,6 +71,8 @@ struct Bucket {
   at::Tensor master;
 };
 
+int64_t CountElements(const std::deque<Parameter>& parameters);
+
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
 // A model's parameters, laid out in a few buckets. Tied weights are one
@@ -77,6 +84,13 @@ class Parameters {
     // This rank updates this one of each bucket's shards.
     int shard = 0;
     int shards = 1;
+    // Frozen matrices are bf16 even in fp32 precision.
+    bool frozen_in_bf16 = false;
+
+    at::ScalarType compute_type() const {
+      return precision == Precision::kFp32 ? at::kFloat : at::kBFloat16;
+    }
+    at::ScalarType TypeOf(const Parameter& parameter) const;
   };
 
   // The result lives as long as this object.
@@ -84,20 +98,25 @@ class Parameters {
   void Allocate(c10::Device device, const Layout& layout);
 
   const Layout& layout() const { return layout_; }
+  // Those that are trained.
   const std::deque<Parameter>& all() const { return parameters_; }
+  const std::deque<Parameter>& frozen() const { return frozen_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
   // Of all buckets, with their padding.
   int64_t blocks() const { return blocks_; }
-  int64_t CountElements() const;
 
   std::vector<at::Tensor> OfBuckets(at::Tensor Bucket::* member) const;
   NamedTensors Named(at::Tensor Parameter::* member) const;
 
  private:
   Bucket& AddBucket(int64_t least_blocks, c10::Device device);
+  void AllocateFrozen(at::ScalarType type, c10::Device device);
 
   Layout layout_;
   std::deque<Parameter> parameters_;
+  std::deque<Parameter> frozen_;
+  // For each frozen one, how many trained ones were declared before it.
+  std::vector<size_t> trained_before_;
   std::vector<Bucket> buckets_;
   int64_t blocks_ = 0;
 };

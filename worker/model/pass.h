@@ -11,6 +11,8 @@
 
 namespace traind {
 
+class KeyValueCache;
+
 // One run of a batch through the model: what all its layers share.
 struct Pass {
   int64_t tokens() const { return offsets.back(); }
@@ -47,6 +49,8 @@ struct Pass {
   // RotateCall has them; undefined without rotary positions.
   at::Tensor device_offsets, dropout_keys, turns;
   Workspace work;
+  // Only when generating.
+  KeyValueCache* cache = nullptr;
 };
 
 }  // namespace traind

@@ -76,6 +76,16 @@ constexpr char kGpt2[] =
     "{model_type: gpt2, n_embd: 32, n_layer: 3, n_head: 4, initializer_range: "
     "0.2}";
 
+constexpr char kQwen3[] =
+    "{model_type: qwen3, hidden_size: 32, intermediate_size: 48, "
+    "num_hidden_layers: 3, num_attention_heads: 4, num_key_value_heads: 2, "
+    "head_dim: 16, "
+    "use_sliding_window: true, sliding_window: 20, max_window_layers: 1, "
+    "initializer_range: 0.2}";
+constexpr char kNeox[] =
+    "{model_type: gpt_neox, hidden_size: 32, intermediate_size: 48, "
+    "num_hidden_layers: 3, num_attention_heads: 4, initializer_range: 0.2}";
+
 class PassesTest : public testing::TestWithParam<const char*> {
  protected:
   PassesTest() {
@@ -205,7 +215,8 @@ TEST_P(PassesTest, ABatchWithoutTargetsAddsNothing) {
   EXPECT_FALSE(Train(*Make(*cpu_, 0)).any().item<bool>());
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, PassesTest, testing::Values(kLlama, kGpt2),
+INSTANTIATE_TEST_SUITE_P(Families, PassesTest,
+                         testing::Values(kLlama, kGpt2, kQwen3, kNeox),
                          [](const auto& test) {
                            return std::to_string(test.index);
                          });

@@ -1,5 +1,7 @@
 #include "worker/model/safetensors.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
 #include <algorithm>
 #include <cstring>
 #include <set>
@@ -41,6 +43,14 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry,
 
 }  // namespace
 
+void StoredTensor::ReleasePages() const {
+  if (file.bytes().empty()) return;
+  const size_t into_page =
+      reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data()) - into_page, bytes.size() + into_page,
+          MADV_DONTNEED);
+}
+
 absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
   ASSIGN_OR_RETURN(StoredTensors tensors, ParseSafetensors(file.bytes(), path));
@@ -79,12 +89,12 @@ absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view bytes,
 absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files) {
   ASSIGN_OR_RETURN(const auto single, files.Find(kWeightsFile));
   if (single) return ReadSafetensors(*single);
-  ASSIGN_OR_RETURN(const auto index_path,
-                   files.Find(absl::StrCat(kWeightsFile, ".index.json")));
+  ASSIGN_OR_RETURN(const auto index_path, files.Find(kIndexFile));
   if (!index_path) {
     return files.Missing(
         absl::StrCat(kWeightsFile,
-                     " or index of shards (pickled weights are never loaded)"));
+                     " or index of shards (pickled weights are never loaded; "
+                     "convert a pytorch_model.bin with save_pretrained)"));
   }
   ASSIGN_OR_RETURN(const Json index, ReadJsonObject(*index_path));
   std::set<std::string> shards;
@@ -109,6 +119,7 @@ uint32_t Checksum(const StoredTensors& tensors) {
   absl::crc32c_t sum{0};
   for (const auto& [name, tensor] : tensors) {
     sum = absl::ExtendCrc32c(sum, tensor.bytes);
+    tensor.ReleasePages();
   }
   return static_cast<uint32_t>(sum);
 }

@@ -16,8 +16,13 @@
 namespace traind {
 
 inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kIndexFile[] = "model.safetensors.index.json";
+inline constexpr char kAdapterWeightsFile[] = "adapter_model.safetensors";
 
 struct StoredTensor {
+  // Takes the bytes out of the process's resident memory. They stay readable.
+  void ReleasePages() const;
+
   // Such as "BF16". For F32, F16 and BF16, `bytes` is known to fit the shape.
   std::string dtype;
   std::vector<int64_t> shape;

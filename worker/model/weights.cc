@@ -2,22 +2,21 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
+#include <ATen/ops/from_blob.h>
+#include <algorithm>
 #include <cstring>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "common/folders.h"
 #include "worker/data/permutation.h"
 #include "worker/dist/pulse.h"
+#include "worker/model/decoder.h"
 
 namespace traind {
 namespace {
 
-absl::Status CopyStored(const StoredTensor& stored,
-                        const Parameter& parameter) {
+absl::StatusOr<at::Tensor> View(const StoredTensor& stored,
+                                const Parameter& parameter) {
   static const auto* const kTypes = new std::map<std::string, at::ScalarType>{
       {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16}};
   if (!kTypes->contains(stored.dtype)) {
@@ -30,23 +29,55 @@ absl::Status CopyStored(const StoredTensor& stored,
                    "], but the config gives [",
                    absl::StrJoin(parameter.shape, ", "), "]");
   }
-  const at::Tensor aligned = at::empty(stored.shape, kTypes->at(stored.dtype));
-  std::memcpy(aligned.data_ptr(), stored.bytes.data(), stored.bytes.size());
-  parameter.Assign(aligned);
-  // Or the whole file would count towards the rank's peak memory.
-  const size_t into_page =
-      reinterpret_cast<uintptr_t>(stored.bytes.data()) % getpagesize();
-  if (!stored.file.bytes().empty()) {
-    madvise(const_cast<char*>(stored.bytes.data()) - into_page,
-            stored.bytes.size() + into_page, MADV_DONTNEED);
+  const at::ScalarType type = kTypes->at(stored.dtype);
+  if (reinterpret_cast<uintptr_t>(stored.bytes.data()) %
+          c10::elementSize(type) ==
+      0) {
+    return at::from_blob(
+        const_cast<char*>(stored.bytes.data()), stored.shape,
+        [stored](void*) { stored.ReleasePages(); }, type);
   }
-  return absl::OkStatus();
+  at::Tensor aligned = at::empty(stored.shape, type);
+  std::memcpy(aligned.data_ptr(), stored.bytes.data(), stored.bytes.size());
+  stored.ReleasePages();
+  return aligned;
 }
 
-// Constants that older checkpoints store, and a tied head stored twice.
-bool IsRedundant(std::string_view name, const ModuleNames& names) {
-  return name.ends_with(".attn.bias") || name.ends_with(".masked_bias") ||
-         name.ends_with(".inv_freq") || name == names.head + ".weight";
+// Constants that older checkpoints store.
+bool IsRedundant(std::string_view name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attention.bias") ||
+         name.ends_with(".masked_bias") || name.ends_with(".inv_freq");
+}
+
+// Gives the head the family's name. A tied one may be stored as the embedding,
+// as itself, or as both.
+absl::Status SettleHead(const ModuleNames& names, bool tied,
+                        StoredTensors& stored) {
+  auto head = stored.extract(names.head + ".weight");
+  if (head.empty()) head = stored.extract("lm_head.weight");
+  if (head.empty()) return absl::OkStatus();
+  const std::string embedding = names.token_embedding + ".weight";
+  const std::string name =
+      tied ? (stored.contains(embedding) ? "" : names.body) + embedding
+           : names.head + ".weight";
+  const StoredTensor& kept =
+      stored.try_emplace(name, head.mapped()).first->second;
+  if (kept.bytes.data() == head.mapped().bytes.data()) return absl::OkStatus();
+  const bool same = kept.bytes == head.mapped().bytes;
+  kept.ReleasePages();
+  head.mapped().ReleasePages();
+  if (same) return absl::OkStatus();
+  return Failure("the tensor ", head.key(), " differs from ", name,
+                 ", but the config has tie_word_embeddings");
+}
+
+absl::StatusOr<Merger> MergerOf(const Adapter& adapter, Architecture model) {
+  model.lora = adapter.lora;
+  model.frozen = true;
+  ASSIGN_OR_RETURN(
+      const NamedTensors tensors,
+      ViewWeights(Decoder::Outline(model).all(), model.names, adapter.tensors));
+  return Merger(model, tensors);
 }
 
 }  // namespace
@@ -55,15 +86,27 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed) {
   for (const Parameter& parameter : parameters.all()) {
     uint64_t key = seed;
     for (const char letter : parameter.name) key = CombineKeys(key, letter);
-    parameter.Assign(at::empty(parameter.shape)
-                         .normal_(parameter.init_mean, parameter.init_deviation,
-                                  at::detail::createCPUGenerator(key)));
+    const at::Generator generator = at::detail::createCPUGenerator(key);
+    const at::Tensor values = at::empty(parameter.shape);
+    const double bound = parameter.init_bound;
+    parameter.Assign(bound > 0
+                         ? values.uniform_(-bound, bound, generator)
+                         : values.normal_(parameter.init_mean,
+                                          parameter.init_deviation, generator));
   }
 }
 
-absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
-                         StoredTensors stored) {
-  for (const Parameter& parameter : parameters.all()) {
+absl::StatusOr<NamedTensors> ViewWeights(
+    const std::deque<Parameter>& parameters, const ModuleNames& names,
+    StoredTensors stored) {
+  const auto has = [&](const std::string& module) {
+    return std::ranges::count(parameters, module + ".weight",
+                              &Parameter::name) > 0;
+  };
+  if (has(names.body + names.token_embedding))
+    RETURN_IF_ERROR(SettleHead(names, /*tied=*/!has(names.head), stored));
+  NamedTensors views;
+  for (const Parameter& parameter : parameters) {
     auto found = stored.find(parameter.name);
     if (found == stored.end()) {
       found = stored.find(
@@ -72,49 +115,59 @@ absl::Status LoadWeights(const Parameters& parameters, const ModuleNames& names,
     if (found == stored.end()) {
       return Failure("the weights lack the tensor ", parameter.name);
     }
-    RETURN_IF_ERROR(CopyStored(found->second, parameter));
+    ASSIGN_OR_RETURN(at::Tensor view, View(found->second, parameter));
+    views.emplace_back(parameter.name, std::move(view));
     stored.erase(found);
-    NoteProgress();
   }
   for (const auto& [name, tensor] : stored) {
-    if (IsRedundant(name, names)) continue;
-    return Failure("the config gives the tensor ", name, " no place");
+    if (!IsRedundant(name))
+      return Failure("the config gives the tensor ", name, " no place");
   }
-  return absl::OkStatus();
+  return views;
 }
 
-absl::Status WriteWeights(
-    const NamedTensors& weights,
-    absl::FunctionRef<absl::Status(std::string_view)> sink) {
-  std::vector<TensorEntry> entries;
-  for (const auto& [name, tensor] : weights) {
-    entries.push_back({name,
-                       tensor.scalar_type() == at::kFloat ? "F32" : "BF16",
-                       tensor.sizes().vec(), tensor.nbytes()});
-  }
-  RETURN_IF_ERROR(sink(SafetensorsHeader(entries)));
-  for (const auto& [name, tensor] : weights) {
-    const at::Tensor host = tensor.cpu();
-    RETURN_IF_ERROR(
-        sink({static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
-  }
-  return absl::OkStatus();
+Merger::Merger(const Architecture& model, const NamedTensors& tensors)
+    : scale_(model.lora.scale()), in_by_out_(model.weights_in_by_out) {
+  for (const auto& [name, tensor] : tensors)
+    tensors_[name] = tensor.to(at::kCPU, at::kFloat);
 }
 
-absl::Status ExportModel(const NamedTensors& weights,
-                         const std::map<std::string, std::string>& other_files,
-                         const Path& staging, const Path& folder) {
-  RETURN_IF_ERROR(MakeOneFolder(staging));
-  for (const auto& [name, contents] : other_files) {
-    RETURN_IF_ERROR(WriteFileAtomically(staging / name, contents));
-  }
-  ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(staging / kWeightsFile));
-  RETURN_IF_ERROR(WriteWeights(weights, [&](std::string_view bytes) {
+at::Tensor Merger::Merge(const std::string& name,
+                         const at::Tensor& weight) const {
+  const std::string module(absl::StripSuffix(name, ".weight"));
+  if (!tensors_.contains(AdapterTensorName(module, 'A'))) return weight;
+  const at::Tensor& a = tensors_.at(AdapterTensorName(module, 'A'));
+  const at::Tensor& b = tensors_.at(AdapterTensorName(module, 'B'));
+  return weight.to(at::kFloat)
+      .addmm(in_by_out_ ? a.t() : b, in_by_out_ ? b.t() : a, 1, scale_);
+}
+
+absl::Status LoadWeights(const std::deque<Parameter>& parameters,
+                         const ModuleNames& names, StoredTensors stored,
+                         const Merger* merger) {
+  ASSIGN_OR_RETURN(NamedTensors views,
+                   ViewWeights(parameters, names, std::move(stored)));
+  for (size_t i = 0; i < views.size(); ++i) {
+    const at::Tensor view = std::move(views[i].second);
+    parameters[i].Assign(
+        merger != nullptr ? merger->Merge(parameters[i].name, view) : view);
     NoteProgress();
-    return file->Write(bytes);
-  }));
-  RETURN_IF_ERROR(file->Commit());
-  return RenameDurably(staging, folder);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadSource(const ModelSource& source,
+                        const Parameters& parameters) {
+  const Architecture& model = source.architecture;
+  std::optional<Merger> merger;
+  if (source.adapter && model.lora.modules.empty()) {
+    ASSIGN_OR_RETURN(merger, MergerOf(*source.adapter, model));
+  } else if (source.adapter) {
+    RETURN_IF_ERROR(
+        LoadWeights(parameters.all(), model.names, source.adapter->tensors));
+  }
+  return LoadWeights(model.frozen ? parameters.frozen() : parameters.all(),
+                     model.names, source.weights, merger ? &*merger : nullptr);
 }
 
 }  // namespace traind

@@ -31,6 +31,17 @@ struct Cutter {
   int64_t end = 0;
 };
 
+void CutNormSpace(int64_t rows, int64_t width, const WorkspaceShape& shape,
+                  Cutter& cutter, NormSpace& space) {
+  space.normed = cutter.Take(rows, width, shape.type);
+  space.moments = cutter.Take(rows, 2, at::kFloat);
+  if (shape.keeps == Keeps::kNothing) return;
+  space.of_stream = cutter.Take(rows, width, at::kFloat);
+  space.norm_sums =
+      cutter.Take(kernels::DivideUp(rows, kernels::kTokensPerPartialSum),
+                  2 * width, at::kFloat);
+}
+
 Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
               Cutter& cutter) {
   const int64_t tokens = shape.tokens;
@@ -43,6 +54,8 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
   };
   const bool training = shape.keeps != Keeps::kNothing;
 
+  const int64_t heads[] = {model.heads, model.key_value_heads};
+
   Workspace work;
   BlockActivations block;
   for (int i = 0; i < model.layers; ++i) {
@@ -50,6 +63,11 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
     if (i == 0 || shape.keeps == Keeps::kAll) {
       block.middle = stream();
       block.query_key_value = rows(projected);
+      if (model.norms_heads()) {
+        for (const int part : {0, 1})
+          block.unnormed[part] =
+              cutter.Take(tokens * heads[part], model.head_width, at::kFloat);
+      }
       block.attended = rows(model.query_width());
       block.log_sums = cutter.Take(model.heads, tokens, at::kFloat);
       block.up = rows((model.gated() ? 2 : 1) * model.mlp_width);
@@ -58,13 +76,22 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
   }
   work.output = stream();
   work.branch = rows(model.width);
-  work.normed = rows(model.width);
-  work.moments = cutter.Take(tokens, 2, at::kFloat);
-  if (training) {
-    work.of_stream = stream();
-    work.norm_sums =
-        cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
-                    2 * model.width, at::kFloat);
+  CutNormSpace(tokens, model.width, shape, cutter, work);
+  if (model.norms_heads()) {
+    const int64_t start = cutter.next;
+    // The queries' is the larger.
+    for (const int part : {1, 0}) {
+      cutter.next = start;
+      CutNormSpace(tokens * heads[part], model.head_width, shape, cutter,
+                   work.head_norms[part]);
+    }
+  }
+  if (model.lora.rank > 0) work.low_rank = rows(model.lora.rank);
+  if (training && model.lora.dropout > 0) {
+    work.dropped = cutter.Take(
+        1,
+        tokens * std::max({model.width, model.query_width(), model.mlp_width}),
+        shape.type);
   }
 
   const int64_t overlap = cutter.next;

@@ -17,6 +17,8 @@ struct BlockActivations {
   at::Tensor input, middle;
   // Side by side, and rotated.
   at::Tensor query_key_value;
+  // If heads are normed: the queries and the keys before that, in fp32.
+  std::array<at::Tensor, 2> unnormed;
   at::Tensor attended;
   // [heads, tokens]
   at::Tensor log_sums;
@@ -36,19 +38,30 @@ struct WorkspaceShape {
   enum class Keeps { kNothing, kInputs, kAll } keeps;
 };
 
-// Every large tensor of a pass, each [tokens, some width] unless it says
-// otherwise. Their values start undefined.
-struct Workspace {
-  // What `shape` does not keep is shared by all blocks.
-  std::vector<BlockActivations> blocks;
-  // The stream after the last block.
-  at::Tensor output;
+// What a norm reads and writes, besides its input.
+struct NormSpace {
+  // The gradient of its input, in fp32.
   at::Tensor of_stream;
-  // What a block's half adds to the stream, or the gradient of that.
+  // What is added to its input, or the gradient of that. May be undefined.
   at::Tensor branch;
   // The latest norm's output, or the gradient of that; and its moments.
   at::Tensor normed, moments;
   at::Tensor norm_sums;
+};
+
+// Every large tensor of a pass, each [tokens, some width] unless it says
+// otherwise. Their values start undefined.
+struct Workspace : NormSpace {
+  // What `shape` does not keep is shared by all blocks.
+  std::vector<BlockActivations> blocks;
+  // The stream after the last block.
+  at::Tensor output;
+  // For the queries' norm and the keys', with a row for each head. They
+  // overlap.
+  std::array<NormSpace, 2> head_norms;
+  // For an adapter: its inner values, and with dropout a flat copy of its
+  // input.
+  at::Tensor low_rank, dropped;
 
   // These overlap the head's.
   at::Tensor activated, of_attended, of_query_key_value, attention_scratch;

@@ -54,6 +54,15 @@ absl::StatusOr<std::unique_ptr<Optimizer>> Optimizer::Create(
   return optimizer;
 }
 
+int64_t Optimizer::StateBytes(const v1::OptimizerSpec& spec,
+                              const Parameter& parameter) {
+  const bool quantized = OptimizerType::Of(spec.type()).quantized &&
+                         parameter.elements() >= kLeastQuantizedElements;
+  return parameter.blocks() *
+         kernels::BlockBytes(kernels::LayoutOf(UpdateRule(spec).kind()),
+                             quantized);
+}
+
 absl::StatusOr<GradientNorms> Optimizer::MeasureGradients() {
   for (const Bucket& bucket : context_.parameters.buckets()) {
     context_.device.BlockSquares(

@@ -60,6 +60,10 @@ class Optimizer {
       const v1::TrainerSpec& trainer, const Context& context,
       const Path& paging_folder);
 
+  // The state that this parameter would have, over all shards.
+  static int64_t StateBytes(const v1::OptimizerSpec& spec,
+                            const Parameter& parameter);
+
   // This and Step read only the shard's gradients.
   absl::StatusOr<GradientNorms> MeasureGradients();
 

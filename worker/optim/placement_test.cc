@@ -80,7 +80,7 @@ TEST(PlacementTest, StateHasItsDocumentedSizeAndIsSharedOut) {
   const auto bytes_each = [](const std::string& type, ProcessGroup* group) {
     Rig rig(TrainerOf(type), {{{256}, {1024, 256}}, group});
     return 1.0 * rig.optimizer().state_bytes() /
-           rig.parameters().CountElements();
+           CountElements(rig.parameters().all());
   };
   EXPECT_EQ(bytes_each("adam", nullptr), 8);
   EXPECT_LE(bytes_each("adam_8bit", nullptr), 2.05);

@@ -39,7 +39,7 @@ double ErrorOf8Bits(const std::string& trainer, int spread) {
 }
 
 at::Tensor Moved(Rig& rig) {
-  return rig.Weights().sub(StartValues(rig.parameters().CountElements()));
+  return rig.Weights().sub(StartValues(CountElements(rig.parameters().all())));
 }
 
 TEST(RulesTest, ThereAre22Types) { EXPECT_EQ(OptimizerTypes().size(), 22); }

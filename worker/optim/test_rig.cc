@@ -76,7 +76,7 @@ Rig::Rig(const std::string& trainer, const Options& options)
     layout.shards = options.shards->ranks();
   }
   parameters_.Allocate(c10::kCPU, layout);
-  Assign(StartValues(parameters_.CountElements()));
+  Assign(StartValues(CountElements(parameters_.all())));
   optimizer_ = Unwrap(Optimizer::Create(
       trainer_, {parameters_, *device_, options.shards}, folder()));
 }
@@ -112,7 +112,7 @@ Rig& Rig::Step(const at::Tensor& gradients, double limit) {
 
 Rig& Rig::Steps(int first, int last, int spread, double limit) {
   for (int step = first; step <= last; ++step) {
-    Step(GradientAt(step, parameters_.CountElements(), spread), limit);
+    Step(GradientAt(step, CountElements(parameters_.all()), spread), limit);
   }
   return *this;
 }

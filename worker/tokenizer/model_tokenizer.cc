@@ -120,11 +120,15 @@ absl::StatusOr<ModelTokenizer> LoadTokenizer(
   ASSIGN_OR_RETURN(const Path path, files.Require(kTokenizer));
   ASSIGN_OR_RETURN(Files contents, ReadCompanions(files));
   ASSIGN_OR_RETURN(contents[kTokenizer], ReadFile(path));
-  return Assemble(std::move(contents), path, model_end_token);
+  ASSIGN_OR_RETURN(ModelTokenizer result,
+                   Assemble(std::move(contents), path, model_end_token));
+  result.commit = files.commit();
+  return result;
 }
 
 absl::StatusOr<ModelTokenizer> LoadTokenizer(const std::string& reference,
-                                             const Notify& notify) {
+                                             const Notify& notify,
+                                             const std::string& revision) {
   if (reference == kBytesTokenizer) {
     return Assemble(BytesTokenizerFiles(), reference, std::nullopt);
   }
@@ -136,7 +140,8 @@ absl::StatusOr<ModelTokenizer> LoadTokenizer(const std::string& reference,
   ASSIGN_OR_RETURN(
       const auto files,
       ModelFiles::Open(
-          path.filename() == kTokenizer ? path.parent_path() : path, notify));
+          path.filename() == kTokenizer ? path.parent_path() : path, notify,
+          revision));
   return LoadTokenizer(*files);
 }
 

@@ -24,6 +24,8 @@ struct ModelTokenizer {
   std::string chat_template;
   // By name: what an exported model needs for Transformers to load it.
   std::map<std::string, std::string> files;
+  // If it is from the hub.
+  std::string commit;
 };
 
 // `model_end_token` serves if the tokenizer's own files name no end token.
@@ -32,7 +34,8 @@ absl::StatusOr<ModelTokenizer> LoadTokenizer(
 
 // `reference` is a spec's `model.tokenizer`.
 absl::StatusOr<ModelTokenizer> LoadTokenizer(const std::string& reference,
-                                             const Notify& notify);
+                                             const Notify& notify,
+                                             const std::string& revision = "");
 
 }  // namespace traind
 

@@ -19,12 +19,14 @@ cc_library(
     ],
     deps = [
         "//common:manifest",
+        "//common:output_folder",
         "//common:status",
         "//common:text",
         "//common/spec",
         "//proto:spec",
         "//worker/data",
         "//worker/dist:pulse",
+        "//worker/model:flops",
         "//worker/model:model_source",
         "//worker/packing",
     ],
@@ -37,7 +39,6 @@ cc_library(
     deps = [
         ":job_inputs",
         "//worker/data:permutation",
-        "//worker/model:flops",
         "//worker/model:token_batch",
         "//worker/packing",
     ],
@@ -94,6 +95,7 @@ cc_library(
         "finish.cc",
         "phase_clock.h",
         "run.h",
+        "sizing.cc",
         "start.cc",
         "stepper.cc",
         "stepper.h",
@@ -119,6 +121,7 @@ cc_library(
         "//worker/model:weights",
         "//worker/optim:optimizer",
         "//worker/optim:schedule",
+        "//worker/plan",
     ],
 )
 

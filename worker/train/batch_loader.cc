@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "worker/data/permutation.h"
-#include "worker/model/flops.h"
 
 namespace traind {
 
@@ -34,13 +33,8 @@ StepBatch BatchLoader::Load(PlannerState state) const {
   for (const Row& row : rows) {
     for (const Item& item : row.items) batch.positions.push_back(item.position);
   }
-  const FlopCounts flops(inputs_.model().architecture);
-  // Lengths do not tell how many tokens are trained.
-  const auto work = [&](int length) {
-    return flops.OfSegment(length) + flops.per_target * length;
-  };
-  for (const Row& row :
-       ShareOfRank(std::move(rows), rank_, spec.resources().ranks(), work)) {
+
+  for (const Row& row : inputs_.RowsOf(rank_, std::move(rows))) {
     if (batch.rows++ % rows_per_micro_batch_ == 0) {
       batch.micro_batches.emplace_back();
     }
@@ -61,7 +55,7 @@ StepBatch BatchLoader::Load(PlannerState state) const {
     }
   }
   for (const TokenBatch& part : batch.micro_batches)
-    batch.flops += flops.Of(part);
+    batch.flops += inputs_.flops().Of(part);
   batch.planner_state = planner.state();
   return batch;
 }

@@ -19,7 +19,8 @@ class BatchLoaderTest : public FolderTest {
         Unwrap(LoadSpec("examples/from_scratch.yaml",
                         {"data.packing_ratio=" + ratio, "trainer.epochs=1.5",
                          absl::StrCat("resources.ranks=", ranks)}));
-    const auto inputs = Unwrap(JobInputs::Load(spec, nullptr));
+    const auto inputs = Unwrap(JobInputs::Open(spec, nullptr));
+    EXPECT_EQ(inputs->LoadData(nullptr), absl::OkStatus());
     const PlanOptions packing = inputs->Packing(1);
     std::vector<StepTokens> steps(inputs->CountSteps(packing));
     int64_t samples = 0;

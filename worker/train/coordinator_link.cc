@@ -40,6 +40,10 @@ v1::Failure FailureOf(const absl::Status& status) {
   // A lost peer, a fault of the device, or a hub that is out of reach.
   failure.set_transient(absl::IsAborted(status) || absl::IsInternal(status) ||
                         absl::IsUnavailable(status));
+  if (const auto payload = status.GetPayload(kMicroBatchLimit)) {
+    failure.set_micro_batch_limit(std::stoi(std::string(*payload)));
+    failure.set_transient(true);
+  }
   return failure;
 }
 

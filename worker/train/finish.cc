@@ -3,7 +3,7 @@
 #include <vector>
 #include "common/manifest.h"
 #include "common/text.h"
-#include "worker/model/weights.h"
+#include "worker/model/export.h"
 #include "worker/train/run.h"
 
 namespace traind {
@@ -39,7 +39,9 @@ absl::Status Summarize(Run& run) {
       run.group.AllReduce(std::vector{1.0 * run.device.PeakMemoryBytes()},
                           Reduction::kMax));
   summary.set_peak_memory_bytes(peak[0]);
-  summary.set_parameters(run.model.parameters().CountElements());
+  summary.set_trainable_parameters(CountElements(run.model.parameters().all()));
+  summary.set_parameters(summary.trainable_parameters() +
+                         CountElements(run.model.parameters().frozen()));
   summary.set_packing_ratio(
       run.packing.ratio.value_or(1.0 * summary.samples() / run.state.rows()));
   summary.set_padding(run.inputs.Padding(summary.tokens(), run.state.rows()));
@@ -49,22 +51,49 @@ absl::Status Summarize(Run& run) {
                           Reduction::kSum));
   summary.set_optimizer_state_bytes(state[0]);
   const int64_t fp32_bytes = (run.sharded() ? 1 : run.group.ranks()) *
-                             sizeof(float) * summary.parameters();
+                             sizeof(float) * summary.trainable_parameters();
   summary.set_optimizer_fp32_state_bytes(run.optimizer->states() * fp32_bytes);
   if (run.model.parameters().layout().precision == Precision::kBf16Mixed)
     summary.set_master_weight_bytes(fp32_bytes);
   return absl::OkStatus();
 }
 
-absl::Status Export(Run& run, v1::Manifest manifest) {
+absl::Status WriteModel(const Run& run, NamedTensors weights,
+                        const Merger* merger) {
+  const v1::OutputSpec& options = run.spec.output();
+  return WriteExport(
+      {.weights = std::move(weights),
+       .conversion = {WeightTypeNamed(options.dtype()), merger},
+       .companions = run.inputs.model().ModelCompanions(options.dtype()),
+       .max_shard_bytes = ParseBytes(options.max_shard_size()).value()},
+      run.staging / "model", run.output.model());
+}
+
+// Only what is not there yet.
+absl::Status WriteResults(Run& run, v1::Manifest manifest) {
   ASSIGN_OR_RETURN(const NamedTensors weights, run.optimizer->GatherWeights());
-  if (!run.leads() || run.had_model) return absl::OkStatus();
-  manifest.clear_files();
-  RETURN_IF_ERROR(WriteManifest(std::move(manifest), run.staging));
-  RETURN_IF_ERROR(
-      RenameDurably(run.staging / kManifestFile, run.output.manifest()));
-  return ExportModel(weights, run.inputs.model().export_files,
-                     run.staging / "model", run.output.model());
+  if (!run.leads()) return absl::OkStatus();
+  const ModelSource& source = run.inputs.model();
+  if (!run.had_model) {
+    manifest.clear_files();
+    RETURN_IF_ERROR(WriteManifest(std::move(manifest), run.staging));
+    RETURN_IF_ERROR(
+        RenameDurably(run.staging / kManifestFile, run.output.manifest()));
+    if (!source.architecture.frozen) return WriteModel(run, weights, nullptr);
+    RETURN_IF_ERROR(WriteExport({.weights = weights,
+                                 .conversion = {at::kFloat},
+                                 .companions = source.AdapterCompanions(),
+                                 .weights_file = kAdapterWeightsFile},
+                                run.staging / "adapter", run.output.adapter()));
+  }
+  if (!run.spec.model().lora().merge() || Exists(run.output.model()))
+    return absl::OkStatus();
+  // The stored weights may be more precise than the frozen ones.
+  ASSIGN_OR_RETURN(NamedTensors base,
+                   ViewWeights(run.model.parameters().frozen(),
+                               source.architecture.names, source.weights));
+  const Merger merger(source.architecture, weights);
+  return WriteModel(run, std::move(base), &merger);
 }
 
 }  // namespace
@@ -93,7 +122,7 @@ absl::Status FinishRun(Run& run) {
         "training");
   }
   RETURN_IF_ERROR(Summarize(run));
-  return Export(run, std::move(manifest));
+  return WriteResults(run, std::move(manifest));
 }
 
 }  // namespace traind

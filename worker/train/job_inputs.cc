@@ -7,6 +7,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/strip.h"
 #include "common/manifest.h"
+#include "common/output_folder.h"
 #include "common/spec/spec.h"
 #include "common/text.h"
 #include "worker/dist/pulse.h"
@@ -14,13 +15,21 @@
 namespace traind {
 namespace {
 
-absl::Status CheckStateFits(const v1::TrainerSpec& trainer,
-                            const Ancestor& parent) {
+absl::Status CheckStateFits(const v1::JobSpec& job, const Ancestor& parent) {
+  const v1::TrainerSpec& trainer = job.trainer();
   constexpr char kKey[] = "trainer.keep_optimizer_state: ";
   if (parent.checkpoint.empty()) {
     return Failure(kKey,
                    "model.from has no checkpoint of its model; name the job as "
                    "job:ID, or download it with --checkpoints");
+  }
+  const bool had_lora = parent.manifest.spec().model().has_lora();
+  if (had_lora != job.model().has_lora() ||
+      (had_lora && Exists(parent.model / kConfigFile))) {
+    return BadSpec(kKey,
+                   had_lora ? "the earlier job's state is that of its adapter; "
+                              "name that as model.from, and give model.lora"
+                            : "the earlier job had no adapter");
   }
   const auto state_of = [](const v1::TrainerSpec& spec) {
     return absl::StrCat(absl::StripPrefix(spec.optimizer().type(), "paged_"),
@@ -34,13 +43,19 @@ absl::Status CheckStateFits(const v1::TrainerSpec& trainer,
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Load(
+absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Open(
     v1::JobSpec spec, const Notify& notify, const v1::Manifest* checkpoint,
     const v1::PathRules* rules) {
   if (checkpoint != nullptr) {
     RETURN_IF_ERROR(CheckResumable(spec, *checkpoint));
     spec.mutable_trainer()->set_micro_batch_size(
         checkpoint->spec().trainer().micro_batch_size());
+    const v1::JobSpec& saved = checkpoint->spec();
+    spec.mutable_model()->set_revision(saved.model().revision());
+    spec.mutable_model()->set_tokenizer_revision(
+        saved.model().tokenizer_revision());
+    if (spec.output().dtype().empty())
+      spec.mutable_output()->set_dtype(saved.output().dtype());
   }
   std::unique_ptr<JobInputs> inputs(new JobInputs);
   RETURN_IF_ERROR(inputs->FindAncestors(spec, checkpoint, rules));
@@ -54,9 +69,11 @@ absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Load(
                  "model.tokenizer"));
     model.set_tokenizer(owner.model.string());
   }
-  ASSIGN_OR_RETURN(
-      inputs->model_,
-      OpenModel(model, notify, spec.trainer().precision() == "bf16"));
+  ASSIGN_OR_RETURN(inputs->model_, OpenModel(model, notify, {.rules = rules}));
+  spec.mutable_model()->set_revision(inputs->model_.commit);
+  if (!model.tokenizer().empty())
+    spec.mutable_model()->set_tokenizer_revision(
+        inputs->model_.tokenizer.commit);
   if (checkpoint != nullptr &&
       checkpoint->model_crc32c() != inputs->model_.checksum) {
     return Failure(
@@ -77,23 +94,25 @@ absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Load(
                    ", and the model takes at most ",
                    architecture.max_positions);
   }
-  ASSIGN_OR_RETURN(
-      inputs->dataset_,
-      Dataset::Load(spec, inputs->model_.tokenizer, architecture.vocabulary,
-                    notify, inputs->inherited_));
+  inputs->flops_ = FlopCounts(architecture);
+  inputs->spec_ = std::move(spec);
+  return inputs;
+}
+
+absl::Status JobInputs::LoadData(const Notify& notify,
+                                 const v1::Manifest* checkpoint) {
+  ASSIGN_OR_RETURN(dataset_, Dataset::Load(spec_, model_.tokenizer,
+                                           model_.architecture.vocabulary,
+                                           notify, inherited_));
   if (checkpoint != nullptr) {
-    ASSIGN_OR_RETURN(inputs->weights_changed_,
-                     inputs->dataset_.Resume(checkpoint->stream()));
+    ASSIGN_OR_RETURN(weights_changed_, dataset_.Resume(checkpoint->stream()));
   }
-  if (const auto templates = inputs->dataset_.Templates(); !templates.empty()) {
+  if (const auto templates = dataset_.Templates(); !templates.empty()) {
     std::vector<int32_t> stops(templates.size());
     std::ranges::transform(templates, stops.begin(), &ChatTemplate::stop_token);
-    RETURN_IF_ERROR(
-        ExportChatTemplate(templates[0]->jinja, stops, inputs->model_));
+    RETURN_IF_ERROR(ExportChatTemplate(templates[0]->jinja, stops, model_));
   }
-  inputs->spec_ = std::move(spec);
-  RETURN_IF_ERROR(inputs->CheckHeldOut());
-  return inputs;
+  return CheckHeldOut();
 }
 
 absl::Status JobInputs::FindAncestors(const v1::JobSpec& spec,
@@ -112,7 +131,7 @@ absl::Status JobInputs::FindAncestors(const v1::JobSpec& spec,
     inherited_ = checkpoint->inherited();
   } else {
     if (spec.trainer().keep_optimizer_state())
-      RETURN_IF_ERROR(CheckStateFits(spec.trainer(), parent_));
+      RETURN_IF_ERROR(CheckStateFits(spec, parent_));
     seen_before_ = parent_.Seen();
     if (from.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(
@@ -220,6 +239,14 @@ int64_t JobInputs::CountSteps(const PlanOptions& packing,
                              ? trainer.train_tokens() - done.tokens
                              : kEndless;
   return done.steps + DryRun(Planner(WholeJob(), packing, state), tokens).steps;
+}
+
+std::vector<Row> JobInputs::RowsOf(int rank, std::vector<Row> rows) const {
+  // Lengths do not tell how many tokens are trained.
+  const auto work = [&](int length) {
+    return flops_.OfSegment(length) + flops_.per_target * length;
+  };
+  return ShareOfRank(std::move(rows), rank, spec_.resources().ranks(), work);
 }
 
 void JobInputs::RecordStream(const PlannerState& state,

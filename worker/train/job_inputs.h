@@ -9,28 +9,35 @@
 #include "common/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/dataset.h"
+#include "worker/model/flops.h"
 #include "worker/model/model_source.h"
 #include "worker/packing/planner.h"
 #include "worker/packing/profile.h"
 
 namespace traind {
 
-// A spec with what it names loaded, apart from the weights. Training and
-// `trainctl data` both plan from this, so they cannot disagree.
+// A spec with what it names loaded. Training, `trainctl plan` and
+// `trainctl data` all plan from this, so they cannot disagree.
 class JobInputs {
  public:
-  // `spec` is complete, and its resources are settled. With a `checkpoint`, it
-  // fails unless the job can go on from that. `rules` are for the data of
-  // `replay.from`.
-  static absl::StatusOr<std::unique_ptr<JobInputs>> Load(
+  // Opens the model; LoadData must follow. `spec` is complete, and its
+  // resources are settled. With a `checkpoint`, they fail unless the job can go
+  // on from that. `rules` are for what the files of earlier jobs name.
+  static absl::StatusOr<std::unique_ptr<JobInputs>> Open(
       v1::JobSpec spec, const Notify& notify,
       const v1::Manifest* checkpoint = nullptr,
       const v1::PathRules* rules = nullptr);
+  absl::Status LoadData(const Notify& notify,
+                        const v1::Manifest* checkpoint = nullptr);
+  absl::Status FetchWeights() {
+    return Annotate(model_.FetchWeights(), "model.from");
+  }
 
   // With the defaults that depend on the model and the data filled in.
   const v1::JobSpec& spec() const { return spec_; }
   const ModelSource& model() const { return model_; }
   const Dataset& dataset() const { return dataset_; }
+  const FlopCounts& flops() const { return flops_; }
 
   // Nothing may be reading the stream meanwhile.
   void SetReplayShare(int64_t position, double share) {
@@ -65,6 +72,9 @@ class JobInputs {
   int64_t CountSteps(const PlanOptions& packing, const PlannerState& state = {},
                      PlanTotals done = {}) const;
 
+  // Those of a step's rows that fall to this rank.
+  std::vector<Row> RowsOf(int rank, std::vector<Row> rows) const;
+
   // Sets the manifest's stream and what the model has seen. The stream's
   // skipped positions stay as they are.
   void RecordStream(const PlannerState& state, v1::Manifest& manifest) const;
@@ -83,6 +93,7 @@ class JobInputs {
 
   v1::JobSpec spec_;
   ModelSource model_;
+  FlopCounts flops_;
   Ancestor parent_;
   History seen_before_;
   History inherited_;

@@ -75,8 +75,16 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
   }
   for (const char* key : {"dtype", "torch_dtype"}) {
     idle(spec.model().config().fields().contains(key),
-         absl::StrCat("model.config.", key), "trainer.precision decides");
+         absl::StrCat("model.config.", key),
+         "trainer.precision and output.dtype decide");
   }
+  const bool only_adapter =
+      spec.model().has_lora() && !spec.model().lora().merge();
+  idle(only_adapter && spec.output().max_shard_size() != kDefaultShardSize,
+       "output.max_shard_size",
+       "it is for a merged model; see model.lora.merge");
+  idle(only_adapter && !spec.output().dtype().empty(), "output.dtype",
+       "it is for a merged model; see model.lora.merge");
   idle(spec.data().attention() == "window" &&
            std::ranges::none_of(sources, &Source::windows),
        "data.attention", "no source is cut into windows");

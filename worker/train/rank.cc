@@ -54,10 +54,14 @@ RankOutcome Work(int rank, CoordinatorLink& link,
 
   int threads = assignment.threads();
   std::unique_ptr<Device> device = OpenCpu(threads);
-  if (!assignment.gpus().empty()) {
+  std::optional<Capacity> capacity;
+  if (assignment.gpus().empty()) {
+    capacity = Capacity::Here(assignment.spec());
+  } else {
     const int gpu = assignment.gpus(rank);
-    ASSIGN_OR_RETURN(device,
-                     OpenGpu(gpu, std::ranges::count(assignment.gpus(), gpu)));
+    const int sharers = std::ranges::count(assignment.gpus(), gpu);
+    ASSIGN_OR_RETURN(device, OpenGpu(gpu, sharers));
+    capacity = Capacity::Here(assignment.spec(), gpu, sharers);
   }
   const ProcessGroup::Backend backend = ChooseBackend(assignment);
   const int ranks = assignment.spec().resources().ranks();
@@ -83,13 +87,16 @@ RankOutcome Work(int rank, CoordinatorLink& link,
 
   ASSIGN_OR_RETURN(
       const auto inputs,
-      JobInputs::Load(
+      JobInputs::Open(
           assignment.spec(), notify, saved,
           assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
+  if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*inputs, capacity));
+  RETURN_IF_ERROR(inputs->LoadData(notify, saved));
   return Train({.assignment = assignment,
                 .inputs = *inputs,
                 .checkpoint = checkpoint ? &*checkpoint : nullptr,
                 .device = *device,
+                .capacity = capacity,
                 .threads = threads,
                 .group = *group,
                 .reporter = link});

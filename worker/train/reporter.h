@@ -7,6 +7,10 @@
 
 namespace traind {
 
+// An error with this payload asks for another attempt, with that many rows at
+// once.
+inline constexpr char kMicroBatchLimit[] = "traind/micro_batch_limit";
+
 // Where a rank's news goes. Calls return at once.
 class Reporter {
  public:

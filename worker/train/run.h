@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 #include "worker/model/decoder.h"
 #include "worker/optim/optimizer.h"
 #include "worker/train/metrics_file.h"
@@ -12,10 +13,24 @@
 
 namespace traind {
 
+// What is decided before any memory is taken.
+struct Sizing {
+  // What each rank's profile found, and the least; at a first start with
+  // `auto`.
+  std::vector<double> rank_ratios;
+  double ratio = 1;
+  int micro_batch = 1;
+  // The most that a micro-batch will really have.
+  int rows_at_once = 1;
+};
+
+// Fails if the job cannot fit.
+absl::StatusOr<Sizing> SizeJob(const RankContext& context);
+
 // What the three phases of an attempt share. All ranks go through them
 // together.
 struct Run : RankContext {
-  explicit Run(const RankContext& context);
+  Run(const RankContext& context, Sizing sizing);
 
   bool leads() const { return group.rank() == 0; }
   bool sharded() const { return spec.trainer().shard_optimizer(); }
@@ -46,9 +61,10 @@ struct Run : RankContext {
   }
   double PositionOf(int64_t step) const;
 
+  const Sizing sizing;
   const OutputFolder output;
   const Path staging;
-  // At the attempt's start.
+  // Or an adapter, at the attempt's start.
   const bool had_model;
   // The inputs' spec, with the defaults that depend on the device and the
   // steps.

@@ -27,25 +27,37 @@ absl::Status RequireSame(ProcessGroup& group, uint32_t checksum,
                  ", which changed while the job started; run it again");
 }
 
+absl::Status LoadBase(Run& run) {
+  const ModelSource& source = run.inputs.model();
+  const uint32_t checksum = Checksum(source.weights);
+  RETURN_IF_ERROR(RequireSame(run.group, checksum, "weights"));
+  if (run.checkpoint != nullptr &&
+      checksum != run.checkpoint->manifest.base_crc32c()) {
+    return Failure(
+        "model.from: the weights under the adapter have changed since the "
+        "job's checkpoint; put them back, or choose another --output-dir");
+  }
+  if (source.architecture.frozen) run.state.set_base_crc32c(checksum);
+  return Annotate(LoadSource(source, run.model.parameters()), "model.from");
+}
+
 absl::Status SetWeights(Run& run) {
   const ModelSource& source = run.inputs.model();
-  if (source.files == nullptr) {
+  if (source.files == nullptr || source.architecture.frozen)
     InitializeWeights(run.model.parameters(), run.spec.trainer().seed());
-    return absl::OkStatus();
-  }
+  if (source.files == nullptr) return absl::OkStatus();
   const Ancestor& parent = run.inputs.parent();
   if (parent.checkpoint == parent.model && !parent.model.empty()) {
     RETURN_IF_ERROR(
         Annotate(VerifyShare({parent.checkpoint, parent.manifest}, run.group),
                  "model.from: " + parent.model.string()));
   }
-  ASSIGN_OR_RETURN(StoredTensors stored,
-                   Annotate(ReadWeights(*source.files), "model.from"));
-  RETURN_IF_ERROR(RequireSame(run.group, Checksum(stored), "weights"));
-  RETURN_IF_ERROR(
-      Annotate(LoadWeights(run.model.parameters(), source.architecture.names,
-                           std::move(stored)),
-               "model.from"));
+  RETURN_IF_ERROR(LoadBase(run));
+  if (source.adapter)
+    run.Announce(
+        source.architecture.frozen
+            ? "Going on with the adapter in model.from"
+            : "The adapter in model.from is merged into its base model");
   if (!parent.manifest_folder.empty()) {
     run.Announce(absl::StrCat(
         "The model is that of job ", parent.manifest.job_id(), " after step ",
@@ -60,19 +72,14 @@ absl::Status SetWeights(Run& run) {
 
 absl::Status StartAfresh(Run& run) {
   RETURN_IF_ERROR(SetWeights(run));
-  double ratio = 1;
-  if (run.inputs.ratio_is_auto()) {
-    const double own = run.inputs.ProfileRank(run.group.rank()).ratio;
-    ASSIGN_OR_RETURN(
-        const std::vector<double> least,
-        run.group.AllReduce(std::vector{own}, ProcessGroup::Reduction::kMin));
-    ASSIGN_OR_RETURN(const std::vector<double> found, run.group.AllGather(own));
-    ratio = least[0];
-    run.summary().mutable_rank_ratios()->Add(found.begin(), found.end());
-    run.Announce(absl::StrCat("Packing ratio ", ratio, "; the ranks found ",
+  const std::vector<double>& found = run.sizing.rank_ratios;
+  run.summary().mutable_rank_ratios()->Add(found.begin(), found.end());
+  if (!found.empty()) {
+    run.Announce(absl::StrCat("Packing ratio ", run.sizing.ratio,
+                              "; the ranks found ",
                               absl::StrJoin(found, ", ")));
   }
-  run.packing = run.inputs.Packing(ratio);
+  run.packing = run.inputs.Packing(run.sizing.ratio);
   run.summary().set_packing_ratio(run.packing.ratio.value_or(0));
   run.RecountSteps();
   run.state.set_parent_job_id(run.inputs.parent().manifest.job_id());
@@ -82,13 +89,14 @@ absl::Status StartAfresh(Run& run) {
 
 absl::Status Resume(Run& run) {
   const Checkpoint& checkpoint = *run.checkpoint;
+  if (run.inputs.model().architecture.frozen) RETURN_IF_ERROR(LoadBase(run));
   RETURN_IF_ERROR(
       Annotate(LoadCheckpoint(checkpoint, run.inputs.model().architecture.names,
                               *run.optimizer),
                checkpoint.folder.string()));
   run.state = checkpoint.manifest;
   run.state.clear_files();
-  run.packing = run.inputs.Packing(run.summary().packing_ratio());
+  run.packing = run.inputs.Packing(run.sizing.ratio);
   run.planner = run.inputs.RestorePlanner(run.state.stream());
   run.Announce(run.had_model
                    ? "The job had finished; its model is left as it is"
@@ -178,7 +186,7 @@ absl::Status StartRun(Run& run) {
   RETURN_IF_ERROR(run.checkpoint != nullptr ? Resume(run) : StartAfresh(run));
   if (run.had_model && !run.trained()) {
     return Failure(
-        run.output.model().string(),
+        run.output.result().string(),
         " exists and would be overwritten; choose another --output-dir");
   }
   SettleEvaluations(run);

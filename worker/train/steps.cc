@@ -51,6 +51,13 @@ void AddUp(const v1::StepMetrics& step, v1::Summary& sum) {
   sum.set_skipped_steps(sum.skipped_steps() + step.skipped());
 }
 
+TextFiles CheckpointCompanions(const Run& run) {
+  const ModelSource& source = run.inputs.model();
+  if (source.architecture.frozen) return source.AdapterCompanions();
+  return source.ModelCompanions(
+      run.model.compute_type() == at::kFloat ? "fp32" : "bf16");
+}
+
 class Loop {
  public:
   explicit Loop(Run& run)
@@ -58,7 +65,7 @@ class Loop {
         state_(run.state),
         summary_(run.summary()),
         saver_({run.output, run.assignment.attempt(), run.group, *run.optimizer,
-                run.inputs.model().export_files}),
+                CheckpointCompanions(run)}),
         clock_(run.device) {}
 
   absl::Status Go() {

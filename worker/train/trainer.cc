@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "absl/strings/cord.h"
 #include "worker/train/evaluate.h"
 #include "worker/train/run.h"
 #include "worker/train/stop_order.h"
@@ -9,32 +10,52 @@
 namespace traind {
 namespace {
 
-// Enough tokens for efficient matrix products, and no more.
-int DefaultMicroBatch(const v1::JobSpec& spec, const Device& device) {
-  const int tokens = device.place().is_cpu() ? 1024 : 4096;
-  return std::max(1, tokens / spec.data().max_seq_len());
+absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
+  const std::string_view all = error.what_without_backtrace();
+  const std::string_view cause = all.substr(0, all.find('\n'));
+  if (sizing.rows_at_once == 1) {
+    return Failure("out of memory with one row at a time (", cause,
+                   "); try trainer.recompute, a paged optimizer or more ranks, "
+                   "and see `trainctl plan`");
+  }
+  const int rows = sizing.rows_at_once / 2;
+  absl::Status status = absl::ResourceExhaustedError(
+      absl::StrCat("out of memory with a micro-batch of ", sizing.rows_at_once,
+                   " rows; restarting with ", rows));
+  status.SetPayload(kMicroBatchLimit, absl::Cord(absl::StrCat(rows)));
+  return status;
 }
 
-Parameters::Layout LayoutFor(const v1::TrainerSpec& trainer,
-                             const ProcessGroup& group) {
-  const Precision precision = PrecisionNamed(trainer.precision());
-  if (!trainer.shard_optimizer()) return {precision};
-  return {precision, group.rank(), group.ranks()};
+absl::StatusOr<std::optional<v1::Summary>> GoThrough(Run& run) {
+  RETURN_IF_ERROR(StartRun(run));
+  DeferStops();
+  RETURN_IF_ERROR(RunSteps(run));
+  if (!run.trained()) return std::nullopt;
+  AllowStops();
+  RETURN_IF_ERROR(FinishRun(run));
+  return run.summary();
 }
 
 }  // namespace
 
-Run::Run(const RankContext& context)
+Run::Run(const RankContext& context, Sizing sizing)
     : RankContext(context),
+      sizing(std::move(sizing)),
       output(assignment.output_dir()),
       staging(output.Staging(assignment.attempt())),
-      had_model(Exists(output.model())),
+      had_model(Exists(output.result())),
       spec(inputs.spec()),
       model(inputs.model().architecture, device,
-            LayoutFor(spec.trainer(), group)) {
-  if (!spec.trainer().has_micro_batch_size())
-    spec.mutable_trainer()->set_micro_batch_size(
-        DefaultMicroBatch(spec, device));
+            LayoutFor(spec, inputs.model().weight_type, group.rank())) {
+  spec.mutable_trainer()->set_micro_batch_size(this->sizing.micro_batch);
+  const v1::ModelSpec& source = spec.model();
+  if (spec.output().dtype().empty() &&
+      (!source.has_lora() || source.lora().merge())) {
+    const bool fresh_bf16 =
+        source.has_config() && spec.trainer().precision() == "bf16";
+    spec.mutable_output()->set_dtype(fresh_bf16 ? "bf16"
+                                                : inputs.model().weight_type);
+  }
 }
 
 absl::StatusOr<std::optional<Scores>> Run::EvaluateHeldOut(
@@ -89,14 +110,17 @@ absl::StatusOr<std::optional<v1::Summary>> Train(const RankContext& context) {
         "trainer.precision: ", precision,
         " needs a GPU of compute capability 8.0 or later; set it to fp32");
   }
-  Run run(context);
-  RETURN_IF_ERROR(StartRun(run));
-  DeferStops();
-  RETURN_IF_ERROR(RunSteps(run));
-  if (!run.trained()) return std::nullopt;
-  AllowStops();
-  RETURN_IF_ERROR(FinishRun(run));
-  return run.summary();
+  ASSIGN_OR_RETURN(const Sizing sizing, SizeJob(context));
+  const ModelSource& source = context.inputs.model();
+  if (source.files != nullptr &&
+      (context.checkpoint == nullptr || source.architecture.frozen))
+    RETURN_IF_ERROR(context.inputs.FetchWeights());
+  Run run(context, sizing);
+  try {
+    return GoThrough(run);
+  } catch (const c10::OutOfMemoryError& error) {
+    return OutOfMemory(sizing, error);
+  }
 }
 
 }  // namespace traind

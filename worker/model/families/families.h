@@ -9,7 +9,11 @@
 namespace traind {
 
 Architecture DescribeGpt2(ConfigReader& config);
+Architecture DescribeGptNeox(ConfigReader& config);
 Architecture DescribeLlama(ConfigReader& config);
+Architecture DescribeMistral(ConfigReader& config);
+Architecture DescribeQwen2(ConfigReader& config);
+Architecture DescribeQwen3(ConfigReader& config);
 
 struct Family {
   const char* model_type;
@@ -19,7 +23,11 @@ struct Family {
 
 inline constexpr Family kFamilies[] = {
     {"gpt2", "GPT2LMHeadModel", DescribeGpt2},
+    {"gpt_neox", "GPTNeoXForCausalLM", DescribeGptNeox},
     {"llama", "LlamaForCausalLM", DescribeLlama},
+    {"mistral", "MistralForCausalLM", DescribeMistral},
+    {"qwen2", "Qwen2ForCausalLM", DescribeQwen2},
+    {"qwen3", "Qwen3ForCausalLM", DescribeQwen3},
 };
 
 }  // namespace traind

@@ -16,7 +16,7 @@ Architecture DescribeGpt2(ConfigReader& config) {
   Architecture model;
   model.vocabulary = config.Size("vocab_size", 50257);
   model.width = config.Size("n_embd", 768);
-  model.layers = config.Size("n_layer", 12);
+  model.layers = config.Layers("n_layer", 12);
   model.heads = model.key_value_heads = config.Size("n_head", 12);
   config.Require(model.width % model.heads == 0, "n_head",
                  "must divide n_embd");
@@ -27,7 +27,7 @@ Architecture DescribeGpt2(ConfigReader& config) {
   model.norm_eps = config.Number("layer_norm_epsilon", 1e-5);
   model.activation =
       config.ActivationFunction("activation_function", "gelu_new");
-  model.attention_bias = model.mlp_bias = true;
+  model.query_key_value_bias = model.attention_out_bias = model.mlp_bias = true;
   model.tied_head = config.Flag("tie_word_embeddings", true);
   model.weights_in_by_out = true;
   model.embedding_dropout = config.Rate("embd_pdrop", 0.1);

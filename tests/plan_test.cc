@@ -1,0 +1,120 @@
+#include <sys/resource.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "tests/system_test.h"
+
+namespace traind {
+namespace {
+
+using testing::HasSubstr;
+
+class PlanTest : public SystemTest {
+ protected:
+  Json Plan(const Arguments& overrides, const std::string& memory = "80GiB") {
+    const CommandResult result = Trainctl(
+        {"plan", spec_, "-o", "json", "--device-memory", memory}, overrides);
+    if (result.code != 0) throw std::runtime_error(result.err);
+    return result.json();
+  }
+
+  // A Llama of 6.7 billion parameters, whose weights are not needed.
+  Arguments LargeModel() {
+    Write("large/config.json",
+          R"({"model_type": "llama", "dtype": "bfloat16"})");
+    return {"model={from: large, tokenizer: bytes}",
+            "resources={device: cuda, ranks: 1}", "data.max_seq_len=2048",
+            "trainer.batch_size=32"};
+  }
+};
+
+TEST_F(PlanTest, ItsCountsAreThoseOfTheRun) {
+  const Arguments job = {"trainer.epochs=0.3"};
+  const Json plan = Plan(job);
+  Train("a", job);
+  const Json summary = Summary("a");
+  for (const char* key :
+       {"steps", "samples", "tokens", "parameters", "trainable_parameters"})
+    EXPECT_EQ(plan[key], summary[key]) << key;
+  EXPECT_EQ(plan["fits"], true);
+  int64_t sum = 0;
+  for (const int64_t part : plan["memory_bytes"]) sum += part;
+  EXPECT_EQ(plan["peak_memory_bytes"], sum);
+  EXPECT_THAT(
+      Unwrap(ReadFile(folder() / "a/spec.yaml")),
+      HasSubstr(absl::StrCat(
+          "micro_batch_size: ", plan["micro_batch_size"].get<int>(), "\n")));
+}
+
+TEST_F(PlanTest, EveryRemedyMakesTheJobFit) {
+  const Arguments job = With(LargeModel(), {"trainer.optimizer.type=adamw",
+                                            "trainer.micro_batch_size=8"});
+  std::string all;
+  for (const char* memory : {"24GiB", "80GiB", "140GiB"}) {
+    const Json plan = Plan(job, memory);
+    EXPECT_EQ(plan["parameters"], 6738415616);
+    EXPECT_EQ(plan["fits"], false);
+    EXPECT_FALSE(plan["remedies"].empty());
+    for (const Arguments remedy : plan["remedies"])
+      EXPECT_EQ(Plan(With(job, remedy), memory)["fits"], true) << Json(remedy);
+    all += plan["remedies"].dump();
+  }
+  for (const char* key : {"micro_batch_size", "recompute", "lora", "paged_"})
+    EXPECT_THAT(all, HasSubstr(key));
+  EXPECT_THAT(Trainctl({"plan", spec_, "--device-memory", "1GiB"}, job).out,
+              HasSubstr("short of a smaller model"));
+  EXPECT_EQ(Trainctl({"plan", spec_, "--device-memory", "much"}).code, 2);
+}
+
+TEST_F(PlanTest, TheDefaultMicroBatchIsWhatFits) {
+  const Arguments job = With(LargeModel(), {"model.lora={}"});
+  const Json small = Plan(job, "40GiB");
+  const Json large = Plan(job, "80GiB");
+  EXPECT_EQ(small["fits"], true);
+  EXPECT_LT(small["micro_batch_size"], large["micro_batch_size"]);
+  EXPECT_EQ(large["memory_bytes"]["gradients"],
+            4 * large["trainable_parameters"].get<int64_t>());
+}
+
+TEST_F(PlanTest, AJobThatCannotFitFailsBeforeItReadsDataOrWeights) {
+  Write(
+      "huge/config.json",
+      R"({"model_type": "llama", "hidden_size": 65536, "num_hidden_layers": 2000})");
+  Write("orders.jsonl", "not JSON");
+  const CommandResult result =
+      Trainctl({"run", spec_, "--output-dir", folder() / "a"},
+               {"model={from: huge, tokenizer: bytes}"});
+  EXPECT_EQ(result.code, 1);
+  EXPECT_THAT(result.err, HasSubstr("the job does not fit"));
+  EXPECT_EQ(Summary("a")["restarts"], 0);
+}
+
+TEST_F(PlanTest, AJobThatRunsOutOfMemoryGoesOnWithASmallerMicroBatch) {
+  // A row's activations take 0.3 GiB, and a process may map 1.5 GiB.
+  const Arguments job = {
+      "model.config={model_type: gpt2, n_embd: 4, n_head: 1, n_layer: 4, "
+      "n_inner: 32768}",
+      "data.packing_ratio=dense",
+      "replay=null",
+      "trainer={batch_size: 8, micro_batch_size: 8, train_steps: 1}",
+      "resources.ranks=1",
+      "max_restarts=0"};
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_DATA, &before), 0);
+  const absl::Cleanup restore = [&] { setrlimit(RLIMIT_DATA, &before); };
+  const rlimit low = {rlim_t{1536} << 20, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_DATA, &low), 0);
+  EXPECT_THAT(
+      Train("a", job).err,
+      HasSubstr(
+          "out of memory with a micro-batch of 8 rows; restarting with 4"));
+  EXPECT_GE(Summary("a")["restarts"], 2);
+
+  const CommandResult hopeless = Trainctl(
+      {"run", spec_, "--output-dir", folder() / "b"},
+      With(job, {"model.config.n_layer=24", "trainer.micro_batch_size=1"}));
+  EXPECT_EQ(hopeless.code, 1);
+  EXPECT_THAT(hopeless.err, HasSubstr("out of memory with one row"));
+}
+
+}  // namespace
+}  // namespace traind

@@ -1,0 +1,40 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//worker:__subpackages__"])
+
+cc_library(
+    name = "sampler",
+    srcs = ["sampler.cc"],
+    hdrs = ["sampler.h"],
+)
+
+cc_library(
+    name = "generate",
+    srcs = [
+        "generate.cc",
+        "prompt.cc",
+        "prompt.h",
+    ],
+    hdrs = ["generate.h"],
+    deps = [
+        ":sampler",
+        "//common:ancestor",
+        "//common:generate_arguments",
+        "//common:hardware",
+        "//common:text",
+        "//common/spec",
+        "//worker/data/templates",
+        "//worker/model:decoder",
+        "//worker/model:weights",
+    ],
+)
+
+traind_test(
+    name = "sampler_test",
+    srcs = ["sampler_test.cc"],
+    deps = [
+        ":sampler",
+        "//common:test_util",
+    ],
+)

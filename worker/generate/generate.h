@@ -1,0 +1,19 @@
+#ifndef WORKER_GENERATE_GENERATE_H_
+#define WORKER_GENERATE_GENERATE_H_
+
+#include <ostream>
+
+#include "common/generate_arguments.h"
+#include "common/status.h"
+#include "worker/hub/model_files.h"
+
+namespace traind {
+
+// `trainctl generate`. It prints the text as it comes, or at the end one line
+// of JSON.
+absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
+                      bool json, std::ostream& out);
+
+}  // namespace traind
+
+#endif  // WORKER_GENERATE_GENERATE_H_

@@ -1,0 +1,26 @@
+#ifndef WORKER_GENERATE_PROMPT_H_
+#define WORKER_GENERATE_PROMPT_H_
+
+#include <cstdint>
+#include <set>
+#include <vector>
+
+#include "common/generate_arguments.h"
+#include "common/status.h"
+#include "worker/model/model_source.h"
+
+namespace traind {
+
+struct Prompt {
+  std::vector<int32_t> ids;
+  // Each ends the answer.
+  std::set<int32_t> stop_tokens;
+};
+
+// With a chat template, the ids are those that precede an answer in training.
+absl::StatusOr<Prompt> MakePrompt(const GenerateArguments& arguments,
+                                  const ModelSource& model);
+
+}  // namespace traind
+
+#endif  // WORKER_GENERATE_PROMPT_H_

@@ -1,0 +1,159 @@
+#include "worker/model/adapter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/output_folder.h"
+#include "common/spec/spec.h"
+#include "common/text.h"
+#include "worker/hub/json_file.h"
+#include "worker/model/config_reader.h"
+
+namespace traind {
+namespace {
+
+std::string LastPart(const std::string& module) {
+  return module.substr(module.rfind('.') + 1);
+}
+
+std::set<std::string> LastParts(const std::set<std::string>& modules) {
+  std::set<std::string> parts;
+  for (const std::string& module : modules) parts.insert(LastPart(module));
+  return parts;
+}
+
+std::set<std::string> AllLinear(const Architecture& model) {
+  std::set<std::string> modules;
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
+    for (const Projection& part : model.ProjectionsOf(layer))
+      modules.insert(part.name);
+  }
+  return modules;
+}
+
+// PEFT has a key for each of its variants, whose default is empty.
+void RefuseVariants(const Json& config, ConfigReader& reader) {
+  // These leave the tensors' meaning alone, or show in which tensors there are.
+  const std::set<std::string> harmless = {
+      "auto_mapping",        "exclude_modules",   "fan_in_fan_out",
+      "inference_mode",      "init_lora_weights", "layers_pattern",
+      "layers_to_transform", "megatron_core",     "peft_version",
+      "qalora_group_size",   "target_modules",    "task_type",
+      "eva_config"};
+  for (const auto& [key, value] : config.items()) {
+    reader.Require(value.empty() || value == false || harmless.contains(key) ||
+                       reader.known_keys().contains(key),
+                   key, "is not supported");
+  }
+  // The others change the base model's weights.
+  const Json& start = Member(config, "init_lora_weights");
+  reader.Require(!start.is_string() || start == "gaussian" || start == "eva" ||
+                     start == "orthogonal",
+                 "init_lora_weights", start.dump() + " is not supported");
+}
+
+}  // namespace
+
+absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
+  ASSIGN_OR_RETURN(const Path path, files.Require(kAdapterConfigFile));
+  ASSIGN_OR_RETURN(Json config, ReadJsonObject(path));
+  ConfigReader reader(config);
+  reader.Require(reader.Text("peft_type", "") == "LORA", "peft_type",
+                 "only LORA is supported");
+  reader.Require(reader.Text("bias", "none") == "none", "bias",
+                 "only none is supported");
+  Adapter adapter{.lora = {.rank = reader.Size("r", 8),
+                           .alpha = reader.Number("lora_alpha", 8),
+                           .dropout = reader.Rate("lora_dropout", 0)},
+                  .base = reader.Text("base_model_name_or_path", ""),
+                  .base_revision = reader.Text("revision", "")};
+  if (reader.Flag("use_rslora", false))
+    adapter.lora.alpha *= std::sqrt(adapter.lora.rank);
+  reader.Require(
+      adapter.base_revision.empty() || IsRevision(adapter.base_revision),
+      "revision", "expected a branch, a tag or a commit");
+  RefuseVariants(config, reader);
+  if (!reader.status().ok())
+    return Failure(path.string(), ": ", reader.status().message());
+
+  ASSIGN_OR_RETURN(const std::optional<Path> weights,
+                   files.Find(kAdapterWeightsFile));
+  if (!weights)
+    return files.Missing(absl::StrCat(kAdapterWeightsFile,
+                                      " (pickled weights are never loaded)"));
+  ASSIGN_OR_RETURN(adapter.tensors, ReadSafetensors(*weights));
+  for (const auto& [name, tensor] : adapter.tensors) {
+    std::string_view module = name;
+    if (absl::ConsumePrefix(&module, "base_model.model.") &&
+        absl::ConsumeSuffix(&module, ".lora_A.weight"))
+      adapter.lora.modules.emplace(module);
+  }
+  if (adapter.lora.modules.empty())
+    return Failure(weights->string(), " has no LoRA tensor");
+  return adapter;
+}
+
+absl::StatusOr<Lora> ChooseLora(const Architecture& model,
+                                const v1::LoraSpec& spec) {
+  Lora lora{.rank = spec.r(), .alpha = spec.alpha(), .dropout = spec.dropout()};
+  const std::set<std::string> all = AllLinear(model);
+  for (const std::string& target : spec.target_modules()) {
+    bool found = false;
+    for (const std::string& module : all) {
+      if (target != kAllLinear && module != target &&
+          !module.ends_with("." + target))
+        continue;
+      lora.modules.insert(module);
+      found = true;
+    }
+    if (found) continue;
+    const std::set<std::string> choices = LastParts(all);
+    return BadSpec(
+        "model.lora.target_modules: the model's blocks have no linear layer '",
+        target, "'; ", SuggestFrom(target, {choices.begin(), choices.end()}));
+  }
+  return lora;
+}
+
+absl::Status CheckSameLora(const Lora& stored, const Lora& wanted) {
+  if (stored.rank == wanted.rank &&
+      std::abs(stored.alpha / wanted.alpha - 1) < 1e-5 &&
+      stored.modules == wanted.modules)
+    return absl::OkStatus();
+  return BadSpec(
+      "model.lora: model.from is an adapter with {r: ", stored.rank,
+      ", alpha: ", stored.alpha, ", target_modules: [",
+      absl::StrJoin(LastParts(stored.modules), ", "),
+      "]}; give the same to go on training it, or start from its merged model");
+}
+
+std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
+  const Lora& lora = model.lora;
+  const std::set<std::string> parts = LastParts(lora.modules);
+  const bool parts_suffice =
+      std::ranges::all_of(AllLinear(model), [&](const std::string& module) {
+        return lora.modules.contains(module) ==
+               parts.contains(LastPart(module));
+      });
+  const bool whole_alpha = lora.alpha == std::floor(lora.alpha);
+  const Json config = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", base.reference()},
+      {"revision", base.commit().empty() ? Json() : Json(base.commit())},
+      {"r", lora.rank},
+      {"lora_alpha",
+       whole_alpha ? Json(static_cast<int64_t>(lora.alpha)) : Json(lora.alpha)},
+      {"lora_dropout", lora.dropout},
+      {"target_modules", parts_suffice ? parts : lora.modules},
+      {"fan_in_fan_out", model.weights_in_by_out},
+      {"bias", "none"},
+      {"inference_mode", true}};
+  return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace traind

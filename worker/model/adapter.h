@@ -1,0 +1,39 @@
+// LoRA adapters, in PEFT's form.
+#ifndef WORKER_MODEL_ADAPTER_H_
+#define WORKER_MODEL_ADAPTER_H_
+
+#include <string>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/hub/model_files.h"
+#include "worker/model/architecture.h"
+#include "worker/model/safetensors.h"
+
+namespace traind {
+
+// One that PEFT or traind has saved.
+struct Adapter {
+  Lora lora;
+  StoredTensors tensors;
+  // A hub id or an absolute path, if it is a usable one.
+  std::string base;
+  std::string base_revision;
+};
+
+// Refuses, by name, what is more than plain LoRA.
+absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files);
+
+// The model's adapter for a completed `spec`.
+absl::StatusOr<Lora> ChooseLora(const Architecture& model,
+                                const v1::LoraSpec& spec);
+
+// Fails unless a job with `wanted` can go on training `stored`.
+absl::Status CheckSameLora(const Lora& stored, const Lora& wanted);
+
+// The text of the adapter_config.json of a model with an adapter.
+std::string AdapterConfig(const Architecture& model, const ModelFiles& base);
+
+}  // namespace traind
+
+#endif  // WORKER_MODEL_ADAPTER_H_

@@ -1,0 +1,24 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//worker:__subpackages__"])
+
+cc_library(
+    name = "plan",
+    srcs = [
+        "memory_plan.cc",
+        "remedies.cc",
+        "report.cc",
+    ],
+    hdrs = [
+        "memory_plan.h",
+        "report.h",
+    ],
+    deps = [
+        "//common:hardware",
+        "//common:text",
+        "//common/spec",
+        "//worker/model:decoder",
+        "//worker/optim:optimizer",
+        "//worker/train:job_inputs",
+    ],
+)

@@ -1,0 +1,232 @@
+#include "worker/plan/memory_plan.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "common/hardware.h"
+#include "common/spec/optimizer_spec.h"
+#include "common/text.h"
+#include "worker/model/decoder.h"
+#include "worker/optim/optimizer.h"
+
+namespace traind {
+namespace {
+
+using Keeps = WorkspaceShape::Keeps;
+
+// Enough for efficient matrix products.
+constexpr int kCpuMicroBatchTokens = 1024;
+constexpr int kGpuMicroBatchTokens = 16384;
+// The default micro-batch leaves room for the estimate's error.
+constexpr double kDefaultFill = 0.9;
+
+// The resident size of a rank with a tiny model; and an allowance for CUDA's
+// context, cuBLAS and NCCL.
+constexpr int64_t kCpuRuntimeBytes = 190 << 20;
+constexpr int64_t kGpuRuntimeBytes = int64_t{1536} << 20;
+// What a tokenizer leaves on the heap, for each byte of its file.
+constexpr int64_t kTokenizerGrowth = 12;
+
+constexpr int64_t kMostSimulatedSamples = 50'000;
+
+bool OnCpu(const v1::JobSpec& spec) {
+  return spec.resources().device() == "cpu";
+}
+
+int64_t MostTokens(const Workload& workload, size_t micro_batch,
+                   int max_seq_len) {
+  int64_t most = 0;
+  for (const std::vector<int>& rows : workload.shares) {
+    int64_t tokens = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      tokens =
+          (i % micro_batch == 0 ? 0 : tokens) + std::min(rows[i], max_seq_len);
+      most = std::max(most, tokens);
+    }
+  }
+  return most;
+}
+
+}  // namespace
+
+Parameters::Layout LayoutFor(const v1::JobSpec& spec,
+                             const std::string& weight_type, int rank) {
+  const bool sharded = spec.trainer().shard_optimizer();
+  // Only the CPU's products take factors of two types.
+  return {.precision = PrecisionNamed(spec.trainer().precision()),
+          .shard = sharded ? rank : 0,
+          .shards = sharded ? spec.resources().ranks() : 1,
+          .frozen_in_bf16 = OnCpu(spec) && weight_type == "bf16"};
+}
+
+std::optional<Capacity> Capacity::Here(const v1::JobSpec& spec, int gpu,
+                                       int sharers) {
+  if (OnCpu(spec)) return Capacity{TotalMemoryBytes(), /*shared=*/true};
+  const std::optional<int64_t> bytes = GpuMemoryBytes(gpu);
+  return bytes ? std::optional(Capacity{*bytes / sharers}) : std::nullopt;
+}
+
+Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
+                      int64_t steps) {
+  Workload workload{.steps = steps};
+  const int ranks = inputs.spec().resources().ranks();
+  Planner planner(inputs.WholeJob(), packing);
+  for (int64_t step = 0;
+       step < steps &&
+       (step == 0 || planner.state().position * ranks < kMostSimulatedSamples);
+       ++step) {
+    const std::vector<Row> rows = planner.NextStep();
+    if (rows.empty()) break;
+    for (int rank = 0; rank < ranks; ++rank) {
+      std::vector<int>& share = workload.shares.emplace_back();
+      for (const Row& row : inputs.RowsOf(rank, rows))
+        share.push_back(row.tokens);
+    }
+  }
+  for (const Source& source : inputs.dataset().held_out()) {
+    int64_t tokens = 0;
+    for (int64_t i = 0; i < std::min(source.size(), kMostSimulatedSamples);
+         i += ranks)
+      tokens += source.Length(i);
+    workload.held_out_tokens =
+        std::max(workload.held_out_tokens,
+                 std::min(tokens, inputs.spec().eval().max_tokens()));
+  }
+  return workload;
+}
+
+int Workload::MostRows() const {
+  size_t most = 1;
+  for (const std::vector<int>& rows : shares)
+    most = std::max(most, rows.size());
+  return most;
+}
+
+MemoryPlan::MemoryPlan(const JobInputs& inputs,
+                       std::optional<Capacity> capacity, Workload workload)
+    : architecture(inputs.model().architecture),
+      weight_type(inputs.model().weight_type),
+      tokenizer_bytes(
+          inputs.model().tokenizer.files.at("tokenizer.json").size()),
+      spec(inputs.spec()),
+      capacity(capacity),
+      workload(std::move(workload)) {}
+
+int MemoryPlan::MicroBatch() const {
+  if (spec.trainer().has_micro_batch_size())
+    return spec.trainer().micro_batch_size();
+  int rows =
+      std::max(1, (OnCpu(spec) ? kCpuMicroBatchTokens : kGpuMicroBatchTokens) /
+                      spec.data().max_seq_len());
+  const std::optional<int64_t> bytes = BytesOfRank();
+  for (; bytes && rows > 1; rows -= std::max(1, rows / 4)) {
+    const MemoryUse use = UseWith(rows);
+    if (use.peak() - use.yielding <= kDefaultFill * *bytes) break;
+  }
+  return rows;
+}
+
+int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
+  const at::ScalarType type = LayoutFor(spec, weight_type, 0).compute_type();
+  const int length = spec.data().max_seq_len();
+  const int64_t tokens = MostTokens(workload, micro_batch, length);
+  const int64_t evaluated =
+      std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
+  const Keeps keeps = spec.trainer().recompute() ? Keeps::kInputs : Keeps::kAll;
+  const int64_t workspace =
+      std::max(WorkspaceBytes(architecture, {tokens, type, OnCpu(spec), keeps}),
+               WorkspaceBytes(architecture,
+                              {evaluated, type, OnCpu(spec), Keeps::kNothing}));
+  if (OnCpu(spec)) return workspace;
+  // LibTorch's attention allocates for itself: flash attention its results and
+  // an fp32 sum, and the plain form some copies of an example's weights.
+  const int64_t longest = MostTokens(workload, 1, length);
+  return workspace + (type == at::kBFloat16
+                          ? 14 * tokens * architecture.query_width()
+                          : 16 * architecture.heads * longest * longest);
+}
+
+MemoryUse MemoryPlan::UseWith(int micro_batch) const {
+  const v1::TrainerSpec& trainer = spec.trainer();
+  const Parameters::Layout layout = LayoutFor(spec, weight_type, 0);
+  const Parameters parameters = Decoder::Outline(architecture);
+  MemoryUse use{.activations = ActivationBytes(micro_batch)};
+  int64_t largest = 0;
+  for (const Parameter& parameter : parameters.frozen()) {
+    use.weights +=
+        parameter.elements() * c10::elementSize(layout.TypeOf(parameter));
+    largest = std::max(largest, parameter.elements());
+  }
+  const int64_t trained = CountElements(parameters.all());
+  const int64_t value_bytes = trained * c10::elementSize(layout.compute_type());
+  use.gradients = trained * sizeof(float);
+  const int64_t master_bytes = layout.precision == Precision::kBf16Mixed
+                                   ? use.gradients / layout.shards
+                                   : 0;
+  use.weights += value_bytes + master_bytes;
+  for (const Parameter& parameter : parameters.all())
+    use.optimizer += Optimizer::StateBytes(trainer.optimizer(), parameter);
+  use.optimizer /= layout.shards;
+  const bool paged = OptimizerType::Of(trainer.optimizer().type()).paged;
+  if (paged) {
+    use.optimizer = std::min(
+        use.optimizer,
+        ParseBytes(trainer.paging().resident_limit()).value_or(use.optimizer));
+    use.yielding = use.optimizer;
+  }
+  if (!OnCpu(spec)) {
+    use.other = kGpuRuntimeBytes;
+    return use;
+  }
+
+  // Beside the workspace there is at times a stored tensor that is being
+  // merged, or a copy for a checkpoint that is written while training goes on.
+  int64_t passing = spec.model().lora().merge()
+                        ? largest * (weight_type == "fp32" ? 4 : 2)
+                        : 0;
+  if (spec.checkpoint().has_every_steps() &&
+      spec.checkpoint().every_steps() < workload.steps) {
+    passing = std::max(passing, value_bytes / spec.resources().ranks() +
+                                    (paged ? 0 : use.optimizer + master_bytes));
+  }
+  use.other = kCpuRuntimeBytes + kTokenizerGrowth * tokenizer_bytes + passing;
+  use.yielding += passing;
+  return use;
+}
+
+std::optional<int64_t> MemoryPlan::BytesOfRank() const {
+  if (!capacity) return std::nullopt;
+  return capacity->bytes / (capacity->shared ? spec.resources().ranks() : 1);
+}
+
+bool MemoryPlan::Fits() const {
+  const MemoryUse use = Use();
+  return use.peak() - use.yielding <= BytesOfRank().value_or(use.peak());
+}
+
+absl::Status MemoryPlan::Check() const {
+  if (Fits()) return absl::OkStatus();
+  const MemoryUse use = Use();
+  std::vector<std::string> ways;
+  for (const std::vector<std::string>& remedy : Remedies())
+    ways.push_back(absl::StrJoin(remedy, " and "));
+  return Failure(
+      "the job does not fit: a rank needs ",
+      FormatBytes(use.peak() - use.yielding), " of memory, and has ",
+      FormatBytes(BytesOfRank().value_or(0)), "; ",
+      ways.empty() ? "no change to the spec would do, short of a smaller model"
+                   : "it would fit with " + absl::StrJoin(ways, "; or with "));
+}
+
+absl::Status CheckModelFits(const JobInputs& inputs,
+                            std::optional<Capacity> capacity) {
+  if (MemoryPlan(inputs, capacity, {}).Fits()) return absl::OkStatus();
+  // The advice must leave room for the rows.
+  const std::vector<int> full_rows(
+      kernels::DivideUp(inputs.spec().trainer().batch_size(),
+                        inputs.spec().resources().ranks()),
+      inputs.spec().data().max_seq_len());
+  return MemoryPlan(inputs, capacity, {.shares = {full_rows}}).Check();
+}
+
+}  // namespace traind

@@ -1,0 +1,102 @@
+#ifndef WORKER_PLAN_MEMORY_PLAN_H_
+#define WORKER_PLAN_MEMORY_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "traind/v1/spec.pb.h"
+#include "worker/model/architecture.h"
+#include "worker/model/parameters.h"
+#include "worker/train/job_inputs.h"
+
+namespace traind {
+
+// Of one rank.
+Parameters::Layout LayoutFor(const v1::JobSpec& spec,
+                             const std::string& weight_type, int rank);
+
+// The memory that a job may count on. It is not what is free at the moment, so
+// that every start decides alike.
+struct Capacity {
+  // None if the spec is for a GPU, and the driver does not tell that one's
+  // memory.
+  static std::optional<Capacity> Here(const v1::JobSpec& spec, int gpu = 0,
+                                      int sharers = 1);
+
+  int64_t bytes;
+  // All ranks draw on it, and not each on its own.
+  bool shared = false;
+};
+
+// The sizes of a job's batches.
+struct Workload {
+  // From the first of the job's `steps`.
+  static Workload Of(const JobInputs& inputs, const PlanOptions& packing,
+                     int64_t steps);
+
+  int MostRows() const;
+
+  // For each rank in each step, its rows' tokens.
+  std::vector<std::vector<int>> shares;
+  // Of the largest held-out set that a rank evaluates.
+  int64_t held_out_tokens = 0;
+  // Of the whole job.
+  int64_t steps = 0;
+};
+
+// A rank's, at its peak.
+struct MemoryUse {
+  int64_t peak() const {
+    return weights + gradients + optimizer + activations + other;
+  }
+
+  // With master weights.
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;
+  int64_t activations = 0;
+  // The libraries, the tokenizer, and what loading and saving take.
+  int64_t other = 0;
+  // The part of the peak that gives way when memory is short.
+  int64_t yielding = 0;
+};
+
+// Works out what a job takes, without allocating it.
+struct MemoryPlan {
+  MemoryPlan(const JobInputs& inputs, std::optional<Capacity> capacity,
+             Workload workload);
+
+  // The spec's; else as many rows as make products efficient, and fit.
+  int MicroBatch() const;
+  MemoryUse Use() const { return UseWith(MicroBatch()); }
+  std::optional<int64_t> BytesOfRank() const;
+  // True if the capacity is unknown.
+  bool Fits() const;
+  // The smallest sets of changes with which the job would fit, each as `--set`
+  // takes them.
+  std::vector<std::vector<std::string>> Remedies() const;
+  // Unless it fits, an error that has the remedies.
+  absl::Status Check() const;
+
+  Architecture architecture;
+  std::string weight_type;
+  int64_t tokenizer_bytes;
+  v1::JobSpec spec;
+  std::optional<Capacity> capacity;
+  Workload workload;
+
+ private:
+  MemoryUse UseWith(int micro_batch) const;
+  int64_t ActivationBytes(int micro_batch) const;
+};
+
+// Fails if a job cannot fit whatever its data, which need not be loaded.
+absl::Status CheckModelFits(const JobInputs& inputs,
+                            std::optional<Capacity> capacity);
+
+}  // namespace traind
+
+#endif  // WORKER_PLAN_MEMORY_PLAN_H_

@@ -1,0 +1,149 @@
+// What would make a job fit.
+
+#include <algorithm>
+#include <bit>
+
+#include <numeric>
+
+#include "common/spec/optimizer_spec.h"
+#include "common/spec/spec.h"
+#include "worker/plan/memory_plan.h"
+
+namespace traind {
+namespace {
+
+constexpr size_t kMostRemedies = 5;
+constexpr int kMostRanks = 8;
+
+// Changes the plan, unless it has no bearing on that.
+using Change = bool (*)(MemoryPlan& plan);
+
+bool ChangeOptimizer(MemoryPlan& plan, const std::string& type) {
+  v1::TrainerSpec trainer = plan.spec.trainer();
+  if (type == trainer.optimizer().type()) return false;
+  trainer.mutable_optimizer()->set_type(type);
+  if (!ValidateOptimizer(trainer).ok()) return false;
+  *plan.spec.mutable_trainer() = trainer;
+  return true;
+}
+
+// Those that change the least of the result come first.
+constexpr Change kChanges[] = {
+    [](MemoryPlan& plan) {
+      const bool applies = plan.spec.trainer().micro_batch_size() > 1;
+      if (applies) plan.spec.mutable_trainer()->clear_micro_batch_size();
+      return applies;
+    },
+    [](MemoryPlan& plan) {
+      const bool applies = !plan.spec.trainer().recompute();
+      plan.spec.mutable_trainer()->set_recompute(true);
+      return applies;
+    },
+    [](MemoryPlan& plan) {
+      return ChangeOptimizer(plan,
+                             "paged_" + plan.spec.trainer().optimizer().type());
+    },
+    [](MemoryPlan& plan) {
+      return ChangeOptimizer(plan,
+                             plan.spec.trainer().optimizer().type() + "_8bit");
+    },
+    [](MemoryPlan& plan) {
+      // Ranks that share their memory each hold the weights.
+      const int ranks =
+          plan.capacity->shared
+              ? 1
+              : std::min(kMostRanks, plan.spec.trainer().batch_size());
+      const int before = plan.spec.resources().ranks();
+      if (plan.capacity->shared ? before == 1 : before >= ranks) return false;
+      plan.spec.mutable_resources()->set_ranks(ranks);
+      plan.spec.mutable_trainer()->set_shard_optimizer(ranks > 1);
+      return true;
+    },
+    [](MemoryPlan& plan) {
+      if (plan.spec.model().has_lora() || plan.spec.model().has_config())
+        return false;
+      v1::LoraSpec& lora = *plan.spec.mutable_model()->mutable_lora();
+      FillLora(lora);
+      plan.architecture.lora = ChooseLora(plan.architecture, lora).value();
+      plan.architecture.frozen = true;
+      return true;
+    },
+    [](MemoryPlan& plan) {
+      const bool applies = plan.spec.trainer().precision() != "bf16";
+      plan.spec.mutable_trainer()->set_precision("bf16");
+      return applies;
+    },
+    [](MemoryPlan& plan) {
+      const int length = plan.spec.data().max_seq_len();
+      plan.spec.mutable_data()->set_max_seq_len(length / 4);
+      return length >= 1024;
+    },
+};
+
+// Of a plan that fits with more ranks than `least`.
+void UseFewestRanks(int least, MemoryPlan& plan) {
+  for (int ranks = 2 * least; ranks < plan.spec.resources().ranks();
+       ranks *= 2) {
+    MemoryPlan fewer = plan;
+    fewer.spec.mutable_resources()->set_ranks(ranks);
+    if (fewer.Fits()) plan = fewer;
+  }
+}
+
+std::vector<std::string> Assignments(const v1::JobSpec& before,
+                                     const MemoryPlan& plan) {
+  const v1::JobSpec& after = plan.spec;
+  const v1::TrainerSpec& old = before.trainer();
+  const v1::TrainerSpec& now = after.trainer();
+  std::vector<std::string> all;
+  const auto add = [&](bool changed, const char* key, const auto& value) {
+    if (changed) all.push_back(absl::StrCat(key, "=", value));
+  };
+  add(old.has_micro_batch_size() != now.has_micro_batch_size(),
+      "trainer.micro_batch_size", plan.MicroBatch());
+  add(old.recompute() != now.recompute(), "trainer.recompute", "true");
+  add(old.optimizer().type() != now.optimizer().type(),
+      "trainer.optimizer.type", now.optimizer().type());
+  add(before.resources().ranks() != after.resources().ranks(),
+      "resources.ranks", after.resources().ranks());
+  add(before.resources().ranks() > 1 && !old.shard_optimizer() &&
+          now.shard_optimizer(),
+      "trainer.shard_optimizer", "true");
+  add(before.model().has_lora() != after.model().has_lora(), "model.lora.r",
+      after.model().lora().r());
+  add(old.precision() != now.precision(), "trainer.precision", now.precision());
+  add(before.data().max_seq_len() != after.data().max_seq_len(),
+      "data.max_seq_len", after.data().max_seq_len());
+  return all;
+}
+
+}  // namespace
+
+std::vector<std::vector<std::string>> MemoryPlan::Remedies() const {
+  if (Fits()) return {};
+  // Bit i stands for change i.
+  std::vector<unsigned> sets((1 << std::size(kChanges)) - 1);
+  std::iota(sets.begin(), sets.end(), 1);
+  std::ranges::stable_sort(sets, {}, std::popcount<unsigned>);
+  std::vector<unsigned> found;
+  std::vector<std::vector<std::string>> remedies;
+  for (const unsigned set : sets) {
+    if (std::ranges::any_of(found, [&](unsigned smaller) {
+          return (set & smaller) == smaller;
+        }))
+      continue;
+    MemoryPlan changed = *this;
+    bool applies = true;
+    for (size_t i = 0; applies && i < std::size(kChanges); ++i) {
+      if ((set >> i & 1) != 0) applies = kChanges[i](changed);
+    }
+    if (!applies || !changed.Fits()) continue;
+    UseFewestRanks(spec.resources().ranks(), changed);
+    found.push_back(set);
+    remedies.push_back(Assignments(spec, changed));
+    if (remedies.size() == kMostRemedies) break;
+  }
+  return remedies;
+}
+
+}  // namespace traind

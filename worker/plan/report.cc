@@ -1,0 +1,152 @@
+#include "worker/plan/report.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_join.h"
+#include "common/text.h"
+#include "worker/model/decoder.h"
+
+namespace traind {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+// Beyond this, the totals of `train_steps` are extrapolated.
+constexpr int64_t kMostCountedSamples = 5'000'000;
+
+struct Totals {
+  int64_t steps = 0;
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  int64_t parameters = 0;
+  int64_t trainable_parameters = 0;
+};
+
+PlanOptions PackingOf(const JobInputs& inputs) {
+  std::optional<double> least;
+  for (int rank = 0;
+       inputs.ratio_is_auto() && rank < inputs.spec().resources().ranks();
+       ++rank) {
+    const double ratio = inputs.ProfileRank(rank).ratio;
+    least = std::min(least.value_or(ratio), ratio);
+  }
+  return inputs.Packing(least.value_or(1));
+}
+
+Totals Count(const JobInputs& inputs, const PlanOptions& packing) {
+  Totals totals{.steps = inputs.CountSteps(packing)};
+  const bool may_stop = inputs.spec().trainer().has_train_steps();
+  Planner planner(inputs.WholeJob(), packing);
+  int64_t step = 0;
+  for (; step < totals.steps &&
+         !(may_stop && totals.samples > kMostCountedSamples);
+       ++step) {
+    for (const Row& row : planner.NextStep()) {
+      totals.samples += row.items.size();
+      totals.tokens += row.tokens;
+    }
+  }
+  for (int64_t* sum : {&totals.samples, &totals.tokens}) {
+    if (step < totals.steps)
+      *sum = std::min(1e18, 1.0 * *sum / step * totals.steps);
+  }
+  const Parameters parameters = Decoder::Outline(inputs.model().architecture);
+  totals.trainable_parameters = CountElements(parameters.all());
+  totals.parameters =
+      totals.trainable_parameters + CountElements(parameters.frozen());
+  return totals;
+}
+
+OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
+  const MemoryUse use = plan.Use();
+  const std::optional<int64_t> available = plan.BytesOfRank();
+  return {{"steps", totals.steps},
+          {"samples", totals.samples},
+          {"tokens", totals.tokens},
+          {"parameters", totals.parameters},
+          {"trainable_parameters", totals.trainable_parameters},
+          {"device", plan.spec.resources().device()},
+          {"ranks", plan.spec.resources().ranks()},
+          {"micro_batch_size", plan.MicroBatch()},
+          {"peak_memory_bytes", use.peak()},
+          {"memory_bytes",
+           {{"weights", use.weights},
+            {"gradients", use.gradients},
+            {"optimizer", use.optimizer},
+            {"activations", use.activations},
+            {"other", use.other}}},
+          {"needed_memory_bytes", use.peak() - use.yielding},
+          {"device_memory_bytes",
+           available ? OrderedJson(*available) : OrderedJson()},
+          {"fits", available ? OrderedJson(plan.Fits()) : OrderedJson()},
+          {"remedies", plan.Remedies()}};
+}
+
+std::string Verdict(const MemoryPlan& plan) {
+  const std::optional<int64_t> available = plan.BytesOfRank();
+  if (!available)
+    return "There is no GPU here to compare with; give --device-memory.\n";
+  std::string text =
+      absl::StrCat(plan.Fits() ? "It fits" : "It does not fit", " the ",
+                   FormatBytes(*available), " that a rank has.\n");
+  if (plan.Fits()) return text;
+  const std::vector<std::vector<std::string>> remedies = plan.Remedies();
+  text += remedies.empty()
+              ? "No change to the spec would do, short of a smaller model.\n"
+              : "It would with any line of these:\n";
+  for (const std::vector<std::string>& remedy : remedies)
+    absl::StrAppend(&text, "  --set ", absl::StrJoin(remedy, " --set "), "\n");
+  return text;
+}
+
+std::string AsText(const Totals& totals, const MemoryPlan& plan) {
+  const MemoryUse use = plan.Use();
+  const v1::JobSpec& spec = plan.spec;
+  return absl::StrCat(
+      FormatTable({{"Steps", absl::StrCat(totals.steps)},
+                   {"Tokens", absl::StrCat(totals.tokens, " in ",
+                                           totals.samples, " samples")},
+                   {"Parameters",
+                    absl::StrCat(totals.parameters, ", ",
+                                 totals.trainable_parameters, " trained")},
+                   {"Ranks", absl::StrCat(spec.resources().ranks(), " on ",
+                                          spec.resources().device(), ", in ",
+                                          spec.trainer().precision())},
+                   {"Micro-batch",
+                    absl::StrCat(plan.MicroBatch(), " of a step's ",
+                                 spec.trainer().batch_size(), " rows")}}),
+      "\n",
+      FormatTable({{"MEMORY", "OF A RANK"},
+                   {"Weights", FormatBytes(use.weights)},
+                   {"Gradients", FormatBytes(use.gradients)},
+                   {"Optimizer", FormatBytes(use.optimizer)},
+                   {"Activations", FormatBytes(use.activations)},
+                   {"Other", FormatBytes(use.other)},
+                   {"Peak", FormatBytes(use.peak()) +
+                                (use.yielding > 0
+                                     ? absl::StrCat(", of which ",
+                                                    FormatBytes(use.yielding),
+                                                    " can give way")
+                                     : "")}}),
+      "\n", Verdict(plan));
+}
+
+}  // namespace
+
+void PrintPlan(const JobInputs& inputs, std::optional<Capacity> capacity,
+               bool json, std::ostream& out) {
+  const PlanOptions packing = PackingOf(inputs);
+  const Totals totals = Count(inputs, packing);
+  const MemoryPlan plan(inputs, capacity,
+                        Workload::Of(inputs, packing, totals.steps));
+  if (json) {
+    out << AsJson(totals, plan) << "\n";
+    return;
+  }
+  for (const std::string& line : inputs.dataset().Describe(totals.samples))
+    out << Printable(line) << "\n";
+  out << "\n" << AsText(totals, plan);
+}
+
+}  // namespace traind

@@ -57,6 +57,7 @@ cc_library(
         "commands.cc",
         "interrupts.cc",
         "interrupts.h",
+        "metrics_command.cc",
         "remote_files.cc",
         "remote_files.h",
         "submission.cc",
@@ -66,6 +67,7 @@ cc_library(
         ":client",
         ":display",
         ":local_coordinator",
+        ":metrics_view",
         "//common:ancestor",
         "//common:hardware",
         "//common:manifest",
@@ -94,4 +96,15 @@ traind_test(
     name = "display_test",
     srcs = ["display_test.cc"],
     deps = [":display"],
+)
+
+cc_library(
+    name = "metrics_view",
+    srcs = ["metrics_view.cc"],
+    hdrs = ["metrics_view.h"],
+    deps = [
+        "//common:status",
+        "//common:step_values",
+        "//common:text",
+    ],
 )

@@ -1,6 +1,5 @@
 #include "client/commands.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 #include <iostream>
 #include <memory>
@@ -12,12 +11,6 @@
 
 namespace traind {
 namespace {
-
-int StderrColumns() {
-  winsize size{};
-  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
-  return size.ws_col > 0 ? size.ws_col : 80;
-}
 
 absl::Status ResultOf(const v1::Job& job) {
   if (job.state() == v1::Job::SUCCEEDED) return absl::OkStatus();
@@ -65,7 +58,8 @@ absl::StatusOr<std::unique_ptr<Client>> Connect(const Invocation& invocation) {
 
 absl::StatusOr<v1::Job> ShowProgress(const Client& client,
                                      const std::string& id, bool until_paused) {
-  ProgressDisplay display(std::cerr, StderrColumns);
+  ProgressDisplay display(std::cerr,
+                          [] { return TerminalColumns(STDERR_FILENO); });
   v1::WatchJobRequest request;
   request.set_id(id);
   request.set_until_paused(until_paused);
@@ -133,18 +127,6 @@ absl::Status LogsCommand(const Invocation& invocation, const Client& client) {
       }));
   return found ? absl::OkStatus()
                : Failure("no such attempt or rank has written anything");
-}
-
-absl::Status MetricsCommand(const Invocation& invocation,
-                            const Client& client) {
-  bool first = true;
-  return client.ReadMetrics(
-      invocation.job, invocation.points, [&](const v1::StepMetrics& step) {
-        std::cout << (invocation.json
-                          ? ToJson(step) + "\n"
-                          : FormatStep(
-                                step, /*heading=*/std::exchange(first, false)));
-      });
 }
 
 // This and the next return only when the ranks are gone, and their devices

@@ -16,6 +16,7 @@ struct Invocation {
   std::string config;
   std::string retry_for;
   bool json = false;
+  bool csv = false;
 
   std::string spec;
   std::vector<std::string> overrides;
@@ -26,6 +27,8 @@ struct Invocation {
   std::string job;
   int ranks = 0;
   int points = 0;
+  bool plot = false;
+  std::string field = "loss";
   std::optional<int> attempt, rank;
   bool follow = false;
   bool with_checkpoints = false;
@@ -41,12 +44,15 @@ absl::StatusOr<std::vector<std::string>> LocateJobs(
 absl::Status RunCommand(const Invocation& invocation);
 absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
 
+// Of a job, or of an output folder, which needs no coordinator.
+absl::Status MetricsCommand(const Invocation& invocation);
+
 absl::Status ListCommand(const Invocation& invocation, const Client& client);
 absl::Status GetCommand(const Invocation& invocation, const Client& client);
 absl::Status WatchCommand(const Invocation& invocation, const Client& client);
 absl::Status WaitCommand(const Invocation& invocation, const Client& client);
 absl::Status LogsCommand(const Invocation& invocation, const Client& client);
-absl::Status MetricsCommand(const Invocation& invocation, const Client& client);
+
 absl::Status PauseCommand(const Invocation& invocation, const Client& client);
 absl::Status ResumeCommand(const Invocation& invocation, const Client& client);
 absl::Status CancelCommand(const Invocation& invocation, const Client& client);

@@ -1,5 +1,6 @@
 #include "client/display.h"
 
+#include <sys/ioctl.h>
 #include <algorithm>
 #include <cmath>
 
@@ -150,6 +151,12 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
 
 void ProgressDisplay::EndBar() {
   if (std::exchange(bar_shown_, false)) out_ << "\n";
+}
+
+int TerminalColumns(int descriptor) {
+  winsize size{};
+  if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return 0;
+  return size.ws_col > 0 ? size.ws_col : 80;
 }
 
 std::string FormatSummary(const v1::Job& job) {

@@ -42,6 +42,9 @@ class ProgressDisplay {
   double seconds_unshown_ = 0;
 };
 
+// 0 if the descriptor is no terminal's.
+int TerminalColumns(int descriptor);
+
 // Of a job that has succeeded.
 std::string FormatSummary(const v1::Job& job);
 std::string FormatJob(const v1::Job& job);

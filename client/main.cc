@@ -50,10 +50,6 @@ class ServerCommands {
                    "Go on until the job ends");
     logs->add_option("--attempt", invocation_.attempt, "Only this attempt");
     logs->add_option("--rank", invocation_.rank, "Only this rank");
-    OnJob("metrics", "Print each step's metrics", MetricsCommand)
-        ->add_option("--points", invocation_.points,
-                     "Only this many evenly spaced steps")
-        ->check(CLI::Range(1, 10'000));
     OnJob("pause", "Save a job and free its slots", PauseCommand);
     OnJob("resume", "Go on with a paused or failed job, or resize a job",
           ResumeCommand)
@@ -106,6 +102,24 @@ class ServerCommands {
   std::map<const CLI::App*, Command> commands_;
 };
 
+CLI::App* AddMetricsCommand(CLI::App& app, Invocation& invocation) {
+  CLI::App* metrics =
+      app.add_subcommand("metrics", "Print or plot each step's metrics");
+  metrics
+      ->add_option("job", invocation.job, "The job's id, or its output folder")
+      ->required();
+  metrics
+      ->add_option("--points", invocation.points,
+                   "Only this many evenly spaced steps")
+      ->check(CLI::Range(1, 10'000));
+  CLI::Option* plot =
+      metrics->add_flag("--plot", invocation.plot, "Draw one of them");
+  metrics->add_option("--field", invocation.field, "Which: a column of the CSV")
+      ->needs(plot)
+      ->capture_default_str();
+  return metrics;
+}
+
 absl::Status CheckWords(const Invocation& invocation) {
   for (const std::string& word :
        {invocation.job, invocation.user, invocation.request_id}) {
@@ -140,6 +154,7 @@ int Main(int argc, char** argv) {
   submit->add_flag("--validate-only", invocation.validate_only,
                    "Have the coordinator check the job, and store none");
   commands.AddJobCommands();
+  const CLI::App* metrics = AddMetricsCommand(app, invocation);
   InspectCommands inspect(app);
   commands.AddUserCommands();
   std::string shell;
@@ -150,6 +165,9 @@ int Main(int argc, char** argv) {
       ->check(CLI::IsMember({"bash", "zsh"}));
 
   if (const auto code = ParseCommandLine(app, argc, argv)) return *code;
+  invocation.csv = flags.format == "csv";
+  if (invocation.csv && !metrics->parsed())
+    return ReportAndExitCode(BadSpec("--output: only `metrics` gives csv"));
   if (!shell.empty()) {
     std::cout << CompletionScript(app, shell);
     return ReportAndExitCode(absl::OkStatus());
@@ -164,8 +182,11 @@ int Main(int argc, char** argv) {
   absl::Status status = CheckWords(invocation);
   if (inspect.parsed())
     status = HandOverToWorker(invocation, {argv, argv + argc});
-  if (status.ok())
-    status = run->parsed() ? RunCommand(invocation) : commands.Run();
+  if (status.ok()) {
+    status = run->parsed()       ? RunCommand(invocation)
+             : metrics->parsed() ? MetricsCommand(invocation)
+                                 : commands.Run();
+  }
   const int code = ReportAndExitCode(status);
   const bool no_access = absl::IsUnavailable(status) ||
                          absl::IsUnauthenticated(status) ||

@@ -152,6 +152,7 @@ cc_library(
         ":generate_arguments",
         ":status",
         ":text",
+        ":version",
     ],
 )
 
@@ -203,4 +204,19 @@ cc_library(
 cc_library(
     name = "generate_arguments",
     hdrs = ["generate_arguments.h"],
+)
+
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)
+
+cc_library(
+    name = "step_values",
+    srcs = ["step_values.cc"],
+    hdrs = ["step_values.h"],
+    deps = [
+        "//proto:job",
+        "@packages//:absl",
+    ],
 )

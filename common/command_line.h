@@ -13,6 +13,7 @@
 #include "common/generate_arguments.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/version.h"
 
 namespace traind {
 
@@ -66,6 +67,8 @@ inline std::string ExplainUnexpected(const CLI::App& app,
 // The code to exit with if there is nothing left to do, as after --help.
 inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
                                            char** argv) {
+  app.set_version_flag("--version",
+                       absl::StrCat(app.get_name(), " ", kVersion));
   try {
     app.parse(argc, argv);
     return std::nullopt;
@@ -91,8 +94,9 @@ struct ClientFlags {
 // Call it before adding subcommands.
 inline void AddClientFlags(CLI::App& app, ClientFlags& flags) {
   app.fallthrough();
-  app.add_option("-o,--output", flags.format, "The format of the result")
-      ->check(CLI::IsMember({"text", "json"}));
+  app.add_option("-o,--output", flags.format,
+                 "The format of the result; csv is for `metrics`")
+      ->check(CLI::IsMember({"text", "json", "csv"}));
   app.add_option("--config", flags.config, "A coordinator's client.yaml")
       ->envname("TRAIND_CONFIG");
   app.add_option(

@@ -17,7 +17,8 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Path& path) {
         .address = root["address"].as<std::string>(),
         .token = root["token"].as<std::string>(""),
         .ca_certificate = root["ca_certificate"].as<std::string>(""),
-        .server_name = root["server_name"].as<std::string>("")};
+        .server_name = root["server_name"].as<std::string>(""),
+        .page = root["page"].as<std::string>("")};
   } catch (const YAML::Exception&) {
     return BadSpec(path.string(), ": expected YAML with `address` and `token`");
   }
@@ -29,6 +30,7 @@ absl::Status WriteEndpoint(const Path& path, const Endpoint& endpoint) {
       << endpoint.token;
   if (!endpoint.server_name.empty())
     out << "server_name" << endpoint.server_name;
+  if (!endpoint.page.empty()) out << "page" << endpoint.page;
   if (!endpoint.ca_certificate.empty()) {
     out << "ca_certificate" << YAML::Literal << endpoint.ca_certificate;
   }

@@ -13,6 +13,8 @@ namespace traind {
 // How a rank gets its token: arguments would show it to every user.
 inline constexpr char kRankTokenVariable[] = "TRAIND_RANK_TOKEN";
 inline constexpr char kRankCertificateVariable[] = "TRAIND_RANK_CA_CERTIFICATE";
+// The address at which other pods reach a rank.
+inline constexpr char kRankHostVariable[] = "TRAIND_RANK_HOST";
 
 // The contents of client.yaml.
 struct Endpoint {
@@ -22,6 +24,8 @@ struct Endpoint {
   // certificate if that is not the address's host.
   std::string ca_certificate;
   std::string server_name;
+  // The URL of its web page, if it serves one.
+  std::string page;
 };
 
 absl::StatusOr<Endpoint> ReadEndpoint(const Path& path);

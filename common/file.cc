@@ -1,4 +1,5 @@
 #include "common/file.h"
+#include "absl/strings/ascii.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -56,6 +57,13 @@ absl::StatusOr<std::string> ReadFile(const Path& path) {
   return contents;
 }
 
+absl::StatusOr<std::string> ReadWord(const Path& path) {
+  ASSIGN_OR_RETURN(std::string word, ReadFile(path));
+  absl::StripAsciiWhitespace(&word);
+  if (word.empty()) return Failure(path.string(), " is empty");
+  return word;
+}
+
 absl::Status RenameDurably(const Path& from, const Path& to) {
   if (rename(from.c_str(), to.c_str()) != 0) return FileError(to);
   ASSIGN_OR_RETURN(
@@ -102,6 +110,10 @@ File& File::operator=(File&& other) noexcept {
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+absl::Status File::Sync() const {
+  return fsync(descriptor_) == 0 ? absl::OkStatus() : FileError(path_);
 }
 
 absl::Status File::Write(std::string_view bytes) {

@@ -25,6 +25,8 @@ bool Exists(const Path& path);
 bool IsFolder(const Path& path);
 absl::Status MakeFolders(const Path& path);
 absl::StatusOr<std::string> ReadFile(const Path& path);
+// Without the white space around it. An empty file is an error.
+absl::StatusOr<std::string> ReadWord(const Path& path);
 
 // Renames, then syncs the destination's folder.
 absl::Status RenameDurably(const Path& from, const Path& to);
@@ -46,6 +48,7 @@ class File {
   ~File();
 
   absl::Status Write(std::string_view bytes);
+  absl::Status Sync() const;
   // These two leave the file's position alone, so threads may share them.
   // Reading past the end is an error.
   absl::Status WriteAt(int64_t offset, std::string_view bytes) const;

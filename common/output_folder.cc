@@ -125,7 +125,8 @@ absl::StatusOr<int> OutputFolder::BeginAttempt(int previous) const {
     previous = std::max(previous, NumbersOf(path, "step")->second);
   }
   RETURN_IF_ERROR(EndAttempts());
-  for (const Path& folder : {logs(), checkpoints(), Staging(previous + 1)}) {
+  for (const Path& folder :
+       {logs(), checkpoints(), tensorboard(), Staging(previous + 1)}) {
     RETURN_IF_ERROR(MakeOneFolder(folder));
   }
   if (!Exists(result())) RemoveAll(summary());

@@ -46,13 +46,14 @@ class OutputFolder {
   Path metrics() const { return root_ / "metrics.jsonl"; }
   Path summary() const { return root_ / "summary.json"; }
   Path logs() const { return root_ / "logs"; }
+  Path tensorboard() const { return root_ / "tensorboard"; }
   Path checkpoints() const { return root_ / "checkpoints"; }
   // That of the checkpoint which the result was made from.
   Path manifest() const { return root_ / kManifestFile; }
   // All that a job writes.
   std::vector<Path> Contents() const {
-    return {model(),   adapter(), spec(),        metrics(),
-            summary(), logs(),    checkpoints(), manifest()};
+    return {model(), adapter(),     spec(),     metrics(),    summary(),
+            logs(),  checkpoints(), manifest(), tensorboard()};
   }
   Path RankLog(int attempt, int rank) const;
   Path Checkpoint(int64_t step, int attempt) const;

@@ -72,8 +72,9 @@ absl::Status CheckOutputPath(const v1::PathRules& rules, const Path& folder) {
   RETURN_IF_ERROR(Check(rules, "output_dir", {folder}));
   const OutputFolder output(folder);
   std::vector<Path> folders = output.ListCheckpoints();
-  folders.insert(folders.end(), {folder, output.logs(), output.checkpoints(),
-                                 output.model(), output.adapter()});
+  folders.insert(folders.end(),
+                 {folder, output.logs(), output.checkpoints(), output.model(),
+                  output.adapter(), output.tensorboard()});
   for (const Path& inner : folders) {
     RETURN_IF_ERROR(Check(rules, "output_dir", ListFolder(inner)));
   }

@@ -13,6 +13,16 @@ proto_cc_library(
 )
 
 proto_cc_library(
+    name = "kubernetes",
+    src = "traind/v1/kubernetes.proto",
+)
+
+proto_cc_library(
+    name = "tensorboard",
+    src = "traind/v1/tensorboard.proto",
+)
+
+proto_cc_library(
     name = "checkpoint",
     src = "traind/v1/checkpoint.proto",
     imports = [

@@ -1,15 +1,32 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+cc_library(
+    name = "backend",
+    hdrs = ["backend.h"],
+    visibility = [":__subpackages__"],
+    deps = [
+        "//server/files",
+        "//server/scheduler",
+        "//server/store",
+    ],
+)
 
 cc_binary(
     name = "traind",
-    srcs = ["main.cc"],
+    srcs = [
+        "coordinator.cc",
+        "coordinator.h",
+        "main.cc",
+    ],
     copts = ["-O0"],
     visibility = ["//:__pkg__"],
     deps = [
         "//common:command_line",
         "//common:endpoint",
         "//common:hardware",
+        "//server/http:routes",
         "//server/launch:local_launcher",
+        "//server/launch/kubernetes",
         "//server/rpc:rpc_server",
     ],
 )

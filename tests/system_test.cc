@@ -28,8 +28,9 @@ std::vector<Json> ParseLines(const std::string& text) {
 
 std::vector<Json> WithoutTimes(std::vector<Json> steps) {
   for (Json& step : steps) {
-    for (const char* key : {"step_seconds", "phase_seconds",
-                            "useful_flops_per_second", "share_of_peak"})
+    for (const char* key :
+         {"step_seconds", "phase_seconds", "useful_flops_per_second",
+          "share_of_peak", "peak_memory_bytes"})
       step.erase(key);
   }
   return steps;

@@ -15,6 +15,7 @@ on_files() {
 }
 cpp='*.cc *.h *.cu'
 bazel='WORKSPACE *BUILD *.bzl'
+web='*.js *.css'
 # The API so far. --fix adds to it what is new, unless that is a break.
 baseline=proto/baseline.binpb
 
@@ -25,6 +26,7 @@ if [[ ${1:-} == --fix ]]; then
   "$bin/buf" breaking proto --against "$baseline"
   "$bin/buf" build proto --exclude-source-info --output "$baseline"
   on_files '*.py' ruff format --no-cache
+  on_files "$web" biome check --write --linter-enabled=false
   exit
 fi
 
@@ -41,6 +43,7 @@ if ! "$bin/buf" build proto --exclude-source-info --output - | cmp --quiet - "$b
   status=1
 fi
 on_files '*.sh .ci/run tools/bazelw' shellcheck || status=1
+on_files "$web" biome check --error-on-warnings || status=1
 on_files '*.py' ruff check --no-cache || status=1
 on_files '*.py' ruff format --no-cache --check || status=1
 on_files '*.py :!tests' mypy --strict --ignore-missing-imports --cache-dir=/dev/null || status=1

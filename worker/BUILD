@@ -17,6 +17,7 @@ cc_binary(
     visibility = ["//:__pkg__"],
     deps = [
         ":inspect",
+        ":node",
         "//common:command_line",
         "//common:hardware",
         "//common:text",
@@ -24,5 +25,15 @@ cc_binary(
         "//worker/generate",
         "//worker/plan",
         "//worker/train:rank",
+    ],
+)
+
+cc_library(
+    name = "node",
+    srcs = ["node.cc"],
+    hdrs = ["node.h"],
+    deps = [
+        "//common:output_folder",
+        "//common:process",
     ],
 )

@@ -15,6 +15,7 @@
 #include "worker/inspect.h"
 
 #include "worker/generate/generate.h"
+#include "worker/node.h"
 #include "worker/plan/report.h"
 #include "worker/train/notices.h"
 #include "worker/train/rank.h"
@@ -80,15 +81,27 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
 }
 
 int Main(int argc, char** argv) {
-  CLI::App app("Runs a rank for traind, and inspects data for trainctl.");
+  CLI::App app("Runs a rank for traind, and inspects data for trainctl.",
+               "traind-worker");
   app.require_subcommand(1);
 
   Endpoint coordinator;
   int rank = 0;
   CLI::App* run = app.add_subcommand("rank", "Be one rank of a job");
-  run->add_option("--coordinator", coordinator.address)->required();
-  run->add_option("--server-name", coordinator.server_name);
   run->add_option("--rank", rank)->required();
+
+  Node node;
+  CLI::App* pod = app.add_subcommand("node", "Run the ranks of one pod");
+  pod->add_option("--index", node.index)
+      ->envname("JOB_COMPLETION_INDEX")
+      ->required();
+  pod->add_option("--ranks", node.ranks)->required();
+  pod->add_option("--output-dir", node.output_dir)->required();
+  pod->add_option("--attempt", node.attempt)->required();
+  for (CLI::App* command : {run, pod}) {
+    command->add_option("--coordinator", coordinator.address)->required();
+    command->add_option("--server-name", coordinator.server_name);
+  }
 
   std::string model, revision;
   CLI::App* fetch = app.add_subcommand("fetch", "Download a hub model");
@@ -103,7 +116,13 @@ int Main(int argc, char** argv) {
   if (run->parsed()) {
     coordinator.token = Variable(kRankTokenVariable);
     coordinator.ca_certificate = Variable(kRankCertificateVariable);
-    RunRank(coordinator, rank);
+    RunRank(coordinator, rank, Variable(kRankHostVariable));
+  }
+  if (pod->parsed()) {
+    node.rank_arguments = {"--coordinator", coordinator.address,
+                           "--server-name", coordinator.server_name};
+    const absl::StatusOr<int> code = RunNode(node);
+    return code.ok() ? *code : ReportAndExitCode(code.status());
   }
   if (fetch->parsed()) return ReportAndExitCode(Fetch(model, revision));
   try {

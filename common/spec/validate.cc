@@ -57,6 +57,14 @@ class Validator : private Checker {
               absl::StrCat("must be at least the number of ranks, ",
                            spec.resources().ranks()));
     }
+    if (spec.resources().has_ranks_per_node()) {
+      const int each = spec.resources().ranks_per_node();
+      const int ranks = spec.resources().ranks();
+      Between("resources.ranks_per_node", each, 1, 4096);
+      Require(each < 1 || ranks < each || ranks % each == 0,
+              "resources.ranks_per_node",
+              absl::StrCat("must divide the number of ranks, ", ranks));
+    }
     CheckEval(spec.eval());
     CheckOutput(spec.output());
     const bool from_job = spec.model().from().starts_with('/') ||

@@ -104,7 +104,7 @@ class Reader {
     return absl::OkStatus();
   }
 
-  // Sets the field, or adds to it. Only messages and doubles are ever repeated.
+  // Sets the field, or adds to it. No list is of integers or flags.
   absl::Status ReadOne(const YAML::Node& node, const std::string& key,
                        const Field* field, pb::Message& message) {
     const pb::Reflection& fields = *message.GetReflection();
@@ -300,6 +300,14 @@ void Emit(const YAML::Node& node, bool keep_empty, YAML::Emitter& out) {
 absl::StatusOr<v1::JobSpec> ParseSpec(
     const std::string& text, std::string_view origin,
     const std::vector<std::string>& overrides) {
+  v1::JobSpec spec;
+  RETURN_IF_ERROR(ParseYaml(text, origin, spec, overrides));
+  return spec;
+}
+
+absl::Status ParseYaml(const std::string& text, std::string_view origin,
+                       pb::Message& message,
+                       const std::vector<std::string>& overrides) {
   const std::string unix_text =
       absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
   try {
@@ -314,10 +322,7 @@ absl::StatusOr<v1::JobSpec> ParseSpec(
       ASSIGN_OR_RETURN(overridden.emplace_back(),
                        ApplyOverride(assignment, documents[0]));
     }
-    v1::JobSpec spec;
-    RETURN_IF_ERROR(
-        Reader(origin, overridden).ReadMessage(documents[0], "", spec));
-    return spec;
+    return Reader(origin, overridden).ReadMessage(documents[0], "", message);
   } catch (const YAML::Exception& error) {
     return BadSpec(origin, ":", error.mark.line + 1, ": ", error.msg,
                    GuessFault(unix_text));

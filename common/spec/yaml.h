@@ -18,6 +18,11 @@ absl::StatusOr<v1::JobSpec> ParseSpec(
     const std::string& text, std::string_view origin,
     const std::vector<std::string>& overrides = {});
 
+// The same, for any message without maps or enums.
+absl::Status ParseYaml(const std::string& text, std::string_view origin,
+                       google::protobuf::Message& message,
+                       const std::vector<std::string>& overrides = {});
+
 std::string FormatSpec(const v1::JobSpec& spec);
 
 }  // namespace traind

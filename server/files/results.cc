@@ -16,6 +16,7 @@ namespace {
 
 // Spelt out, it may be four times as long.
 constexpr int64_t kLogBytesInAReply = 512 << 10;
+constexpr int64_t kTailBytes = 64 << 10;
 constexpr int64_t kPartBytes = 1 << 20;
 
 struct OpenFile {
@@ -104,6 +105,17 @@ absl::StatusOr<v1::ReadLogsResponse> ReadJobLogs(
   return response;
 }
 
+absl::StatusOr<std::string> ReadLogTail(const v1::Job& job, int attempt,
+                                        int rank) {
+  const Path path = OutputFolder(job.output_dir()).RankLog(attempt, rank);
+  // A later attempt in this folder is another job's.
+  if (attempt > job.attempt() || !Exists(path)) return "";
+  ASSIGN_OR_RETURN(const OpenFile log, OpenPlainFile(path));
+  const int64_t offset = std::max<int64_t>(0, log.bytes - kTailBytes);
+  ASSIGN_OR_RETURN(const std::string text, log.Read(offset, kTailBytes));
+  return Printable(text.substr(offset > 0 ? text.find('\n') + 1 : 0));
+}
+
 absl::Status SendJobFiles(
     const v1::Job& job, bool with_checkpoints,
     absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send) {
@@ -112,7 +124,8 @@ absl::Status SendJobFiles(
                    "; wait for it, or pause it");
   }
   const OutputFolder output(job.output_dir());
-  std::vector<Path> folders = {output.model(), output.adapter(), output.logs()};
+  std::vector<Path> folders = {output.model(), output.adapter(), output.logs(),
+                               output.tensorboard()};
   if (with_checkpoints)
     std::ranges::copy(output.ListCheckpoints(), std::back_inserter(folders));
   std::vector<Path> files = {output.spec(), output.metrics(), output.summary(),

@@ -12,6 +12,10 @@ namespace traind {
 absl::StatusOr<v1::ReadLogsResponse> ReadJobLogs(
     const v1::Job& job, const v1::ReadLogsRequest& request);
 
+// The last whole lines of one log; none if it has yet to be written.
+absl::StatusOr<std::string> ReadLogTail(const v1::Job& job, int attempt,
+                                        int rank);
+
 // `send` returns false if the client has left.
 absl::Status SendJobFiles(
     const v1::Job& job, bool with_checkpoints,

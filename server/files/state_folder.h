@@ -17,14 +17,24 @@ struct StateFolder {
   Path client_file() const { return root / "client.yaml"; }
   Path port() const { return root / "port"; }
   Path lock() const { return root / "lock"; }
+  // Tells its Kubernetes objects from those of other coordinators.
+  Path identity() const { return root / "identity"; }
+  // Has all that ranks must see.
+  Path shared() const { return shared_root.empty() ? root : shared_root; }
   // Emptied at each start.
-  Path scratch() const { return root / "scratch"; }
-  Path OutputsOf(const std::string& user) const { return root / "jobs" / user; }
+  Path scratch() const {
+    // A shared volume may well have a `scratch` of its users'.
+    return shared_root.empty() ? root / "scratch"
+                               : shared_root / ".traind-scratch";
+  }
+  Path OutputsOf(const std::string& user) const {
+    return shared() / "jobs" / user;
+  }
   Path BlobsOf(const std::string& user) const {
-    return root / "uploads" / user / "blobs";
+    return shared() / "uploads" / user / "blobs";
   }
   Path TreesOf(const std::string& user) const {
-    return root / "uploads" / user / "trees";
+    return shared() / "uploads" / user / "trees";
   }
 
   // These two give none if any path will do.
@@ -34,7 +44,8 @@ struct StateFolder {
     for (const Path& folder : data_roots) rules.add_allowed(folder.string());
     rules.add_allowed(OutputsOf(user).string());
     rules.add_denied(root.string());
-    if (!tls_key.empty()) rules.add_denied(tls_key.string());
+    if (!shared_root.empty()) rules.add_denied(shared_root.string());
+    for (const Path& secret : secrets) rules.add_denied(secret.string());
     return rules;
   }
   std::optional<v1::PathRules> ReadRules(const std::string& user) const {
@@ -46,7 +57,9 @@ struct StateFolder {
   // All have their links resolved.
   Path root;
   std::vector<Path> data_roots;
-  Path tls_key;
+  // Files outside the state folder that no job may read.
+  std::vector<Path> secrets;
+  Path shared_root;
   bool restricted = true;
 };
 

@@ -17,5 +17,8 @@ cc_library(
     name = "local_launcher",
     srcs = ["local_launcher.cc"],
     hdrs = ["local_launcher.h"],
-    deps = [":launcher"],
+    deps = [
+        ":launcher",
+        "//common:output_folder",
+    ],
 )

@@ -13,11 +13,21 @@
 namespace traind {
 
 // The ranks of one attempt. Destroying it kills those that this process
-// launched, and waits for them.
+// launched. No call waits for another machine.
 class Gang {
  public:
   // How a rank that has been adopted ends, as only its parent could tell more.
   static constexpr ExitStatus kUnknownExit{.code = -1};
+
+  // What a cluster has done with the ranks.
+  struct News {
+    // Why some have yet to start.
+    std::string waiting;
+    // Why they are being taken away, through no fault of the job's.
+    std::string disruption;
+    // Why they will never start; UNAVAILABLE if other ranks might.
+    absl::Status failure;
+  };
 
   virtual ~Gang() = default;
 
@@ -26,6 +36,10 @@ class Gang {
   virtual int Pid(int rank) const = 0;
   // None while the rank runs. It does not wait.
   virtual std::optional<ExitStatus> Exit(int rank) = 0;
+  // How a rank that has exited came to, if more is known than its status.
+  virtual std::string ExplainExit(int /*rank*/) { return ""; }
+  // No older than the exits given so far.
+  virtual News Observe() { return {}; }
   // Asks every rank to save and stop.
   virtual void Terminate() = 0;
   virtual void Kill() = 0;
@@ -34,8 +48,14 @@ class Gang {
 struct GangRequest {
   // With the attempt's own token.
   Endpoint coordinator;
-  // One for each rank.
-  std::vector<Path> logs;
+  std::string job_id;
+  int attempt = 0;
+  // The ranks' logs go there.
+  Path output_dir;
+  int ranks = 1;
+  // It divides `ranks`; 0 for a launcher that has no nodes.
+  int ranks_per_node = 0;
+  bool on_gpus = false;
 };
 
 // Starts ranks somewhere.

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/output_folder.h"
 
 namespace traind {
 namespace {
@@ -92,11 +93,13 @@ absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(
     const GangRequest& request) {
   const Endpoint& coordinator = request.coordinator;
   std::vector<std::unique_ptr<Process>> processes;
-  for (const Path& log : request.logs) {
+  for (int rank = 0; rank < request.ranks; ++rank) {
+    const Path log =
+        OutputFolder(request.output_dir).RankLog(request.attempt, rank);
     const Process::Options options{
         .command = {worker_, "rank", "--coordinator", coordinator.address,
                     "--server-name", coordinator.server_name, "--rank",
-                    absl::StrCat(processes.size())},
+                    absl::StrCat(rank)},
         .environment = {{kRankTokenVariable, coordinator.token},
                         {kRankCertificateVariable, coordinator.ca_certificate}},
         .stdout_path = log,

@@ -11,7 +11,6 @@ cc_library(
         "worker_service.cc",
     ],
     hdrs = [
-        "backend.h",
         "rpc_server.h",
     ],
     deps = [
@@ -21,6 +20,7 @@ cc_library(
         "//common:status",
         "//proto:job_service_grpc",
         "//proto:worker_service_grpc",
+        "//server:backend",
         "//server/files",
         "//server/scheduler",
         "//server/store",

@@ -241,10 +241,8 @@ class JobService : public v1::JobService::Service, private Backend {
       absl::FunctionRef<absl::Status(const v1::Job&)> handler) {
     return ForUser(context, [&](const std::string& user) {
       ASSIGN_OR_RETURN(const JobRecord record, store.Get(id));
-      if (user == record.job.owner() || user == kAdmin)
-        return handler(record.job);
-      return absl::PermissionDeniedError(absl::StrCat(
-          "access denied: job ", id, " belongs to ", record.job.owner()));
+      RETURN_IF_ERROR(CheckOwner(user, record.job));
+      return handler(record.job);
     });
   }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include "common/endpoint.h"
 #include "common/status.h"
-#include "server/rpc/backend.h"
+#include "server/backend.h"
 
 namespace traind {
 

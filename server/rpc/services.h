@@ -8,7 +8,7 @@
 #include <memory>
 #include <string>
 #include "common/rpc.h"
-#include "server/rpc/backend.h"
+#include "server/backend.h"
 
 namespace traind {
 

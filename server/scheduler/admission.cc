@@ -76,9 +76,23 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
 
 }  // namespace
 
+int RanksPerNode(const Machine& machine, const v1::ResourcesSpec& resources) {
+  if (machine.max_ranks_per_node == 0) return 0;
+  if (resources.has_ranks_per_node())
+    return std::min(resources.ranks_per_node(), resources.ranks());
+  int each = machine.max_ranks_per_node;
+  while (resources.ranks() % each != 0) --each;
+  return each;
+}
+
 absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec) {
   RETURN_IF_ERROR(CompleteSpec(spec));
   RETURN_IF_ERROR(SettleResources(machine.gpus, spec));
+  if (RanksPerNode(machine, spec.resources()) > machine.max_ranks_per_node) {
+    return BadSpec("resources.ranks_per_node: is ",
+                   spec.resources().ranks_per_node(), ", and a node takes ",
+                   machine.max_ranks_per_node);
+  }
   if (spec.resources().ranks() <= machine.slots) return absl::OkStatus();
   return BadSpec("resources.ranks: is ", spec.resources().ranks(),
                  ", and the coordinator has ", machine.slots, " slots");

@@ -16,7 +16,12 @@ struct Machine {
   int gpus = 0;
   // Shared evenly among the slots.
   int cores = 1;
+  // 0 if the ranks run here. Else they run in pods, and `gpus` is a node's.
+  int max_ranks_per_node = 0;
 };
+
+// For a spec that fits; 0 if the ranks run here.
+int RanksPerNode(const Machine& machine, const v1::ResourcesSpec& resources);
 
 // Completes the spec, and refuses one that could never run on the machine.
 absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec);

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <utility>
 #include "common/spec/spec.h"
+#include "common/text.h"
 #include "server/scheduler/lifecycle.h"
 
 namespace traind {
@@ -16,13 +17,17 @@ constexpr absl::Duration kFirstContact = absl::Minutes(1);
 
 Attempt::Attempt(JobRecord record, std::unique_ptr<Gang> gang, absl::Time now)
     : record_(std::move(record)), gang_(std::move(gang)), progress_time_(now) {
-  const absl::Duration wait =
-      std::max(kFirstContact, DurationOf(timeouts().heartbeat()));
-  ranks_.assign(notes().ranks_size(), {.heartbeat_due = now + wait});
+  ranks_.assign(notes().ranks_size(),
+                {.heartbeat_due = FirstHeartbeatDue(now)});
+}
+
+absl::Time Attempt::FirstHeartbeatDue(absl::Time now) const {
+  return now + std::max(kFirstContact, DurationOf(timeouts().heartbeat()));
 }
 
 void Attempt::Hear(const v1::ReportRequest& report, absl::Time now) {
   Rank& rank = ranks_[report.rank()];
+  rank.heard = true;
   rank.heartbeat_due = now + DurationOf(timeouts().heartbeat());
   if (report.progress() != rank.progress ||
       report.collectives() != rank.collectives)
@@ -50,6 +55,7 @@ bool Attempt::Poll(absl::Time now) {
     if (const std::optional<ExitStatus> exit = gang_->Exit(rank))
       NoteExit(rank, *exit);
   }
+  if (!killed_) ActOn(gang_->Observe(), now);
   if (std::ranges::all_of(ranks_, &Rank::exited)) return true;
   if (killed_) return false;
 
@@ -58,9 +64,7 @@ bool Attempt::Poll(absl::Time now) {
       notes().has_failure() || notes().stopped() || notes().has_summary();
   if (ending) kill_time_ = std::min(kill_time_, now + kGrace);
   // After a lost peer, the real cause has a while to show itself.
-  if (notes().has_failure() &&
-      notes().failure().cause() != v1::FAILURE_CAUSE_PEER)
-    kill_time_ = now;
+  if (HasBroken(notes())) kill_time_ = now;
   if (now < kill_time_) return false;
   if (!ending)
     NoteFault(absl::StrCat("the ranks did not stop within timeouts.stop (",
@@ -68,6 +72,27 @@ bool Attempt::Poll(absl::Time now) {
   killed_ = true;
   gang_->Kill();
   return false;
+}
+
+void Attempt::ActOn(const Gang::News& news, absl::Time now) {
+  waiting_ = Printable(news.waiting);
+  // The launcher has its own deadline for the start.
+  if (!waiting_.empty() && !leaving()) {
+    progress_time_ = now;
+    for (Rank& rank : ranks_) {
+      if (!rank.heard) rank.heartbeat_due = FirstHeartbeatDue(now);
+    }
+  }
+  if (!news.failure.ok()) {
+    v1::Failure failure = FailureOf(Failure(news.failure.message()));
+    failure.set_transient(absl::IsUnavailable(news.failure));
+    NoteFailure(notes(), failure);
+  }
+  if (!news.disruption.empty() && notes().requeue_reason().empty() &&
+      !HasBroken(notes())) {
+    notes().set_requeue_reason(Printable(news.disruption));
+    Stop(now);
+  }
 }
 
 void Attempt::NoteExit(int rank, ExitStatus exit) {
@@ -80,6 +105,8 @@ void Attempt::NoteExit(int rank, ExitStatus exit) {
   if (exit.signal == SIGTERM || exit.signal == SIGINT || (unknown && asked)) {
     notes().set_stopped(true);
     gang_->Terminate();
+  } else if (const std::string how = gang_->ExplainExit(rank); !how.empty()) {
+    NoteFault(absl::StrCat("rank ", rank, " ended, as ", how));
   } else if (unknown) {
     NoteFault(absl::StrCat("rank ", rank, " died; see `trainctl logs`"));
   } else {

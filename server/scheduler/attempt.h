@@ -27,6 +27,9 @@ class Attempt {
   // It was asked to, or is being killed.
   bool leaving() const { return kill_time_ != absl::InfiniteFuture(); }
 
+  // Why some ranks have yet to start, as of the last Poll.
+  const std::string& waiting() const { return waiting_; }
+
   void Hear(const v1::ReportRequest& report, absl::Time now);
   // For ranks that have no way to call.
   void ExpectSilence();
@@ -43,6 +46,7 @@ class Attempt {
     absl::Time heartbeat_due;
     int64_t progress = 0;
     int64_t collectives = 0;
+    bool heard = false;
     bool exited = false;
   };
 
@@ -51,6 +55,8 @@ class Attempt {
     return record_.job.spec().timeouts();
   }
   void NoteExit(int rank, ExitStatus exit);
+  void ActOn(const Gang::News& news, absl::Time now);
+  absl::Time FirstHeartbeatDue(absl::Time now) const;
   void NoteFault(const std::string& message);
   void LookForHang(absl::Time now);
 
@@ -58,6 +64,7 @@ class Attempt {
   std::optional<File> lock_;
   std::unique_ptr<Gang> gang_;
   std::vector<Rank> ranks_;
+  std::string waiting_;
   absl::Time progress_time_;
   absl::Time kill_time_ = absl::InfiniteFuture();
   bool killed_ = false;

@@ -131,6 +131,23 @@ absl::Status Scheduler::Delete(const std::string& id) {
   return absl::OkStatus();
 }
 
+Scheduler::Snapshot Scheduler::TakeSnapshot(int most_next) {
+  const std::lock_guard lock(mutex_);
+  Snapshot snapshot{.slots = options_.machine.slots,
+                    .queued = queue_.size(),
+                    .attempts_ended = attempts_ended_};
+  for (auto& [id, attempt] : attempts_) {
+    const JobRecord& record = snapshot.active.emplace_back(attempt.record());
+    snapshot.slots_used += record.notes.attempt().ranks_size();
+    snapshot.queued -= IsWorking(record.job.state());
+  }
+  for (const Queue::Entry& entry : queue_.InOrder()) {
+    if (std::ssize(snapshot.next) == most_next) break;
+    if (!attempts_.contains(entry.id)) snapshot.next.push_back(entry.id);
+  }
+  return snapshot;
+}
+
 absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
     const std::string& token, const v1::RegisterRequest& request) {
   const std::lock_guard lock(mutex_);
@@ -151,14 +168,19 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   response.set_attempt(job.attempt());
   response.set_reported_step(job.step());
   response.set_micro_batch_limit(attempt->record().notes.micro_batch_limit());
+  response.set_ranks_per_node(notes.ranks_per_node());
   response.set_output_dir(job.output_dir());
   response.set_store_address(notes.store_address());
   response.set_threads(std::max(1, machine.cores / machine.slots));
   if (const auto rules = options_.state.ReadRules(job.owner()))
     *response.mutable_path_rules() = *rules;
   if (job.spec().resources().device() == "cuda") {
-    for (const auto& rank : notes.ranks())
-      response.add_gpus(rank.slot() % std::max(1, machine.gpus));
+    for (int rank = 0; rank < notes.ranks_size(); ++rank) {
+      response.add_gpus(notes.ranks_per_node() > 0
+                            ? rank % notes.ranks_per_node()
+                            : notes.ranks(rank).slot() %
+                                  std::max(1, machine.gpus));
+    }
   }
   return response;
 }

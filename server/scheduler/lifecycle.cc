@@ -13,6 +13,7 @@ using v1::Job;
 
 // For each attempt. The ranks' own logs have the rest.
 constexpr int64_t kMaxLogEvents = 10'000;
+constexpr int kMaxInterruptions = 20;
 
 bool CanMove(Job::State from, Job::State to) {
   const bool working = IsWorking(from);
@@ -60,6 +61,13 @@ absl::Status ApplyProgress(const v1::JobEvent& event, JobRecord& record) {
     case v1::JobEvent::kCheckpointStep:
       NoteCheckpoint(record, event.checkpoint_step());
       return absl::OkStatus();
+    case v1::JobEvent::kOutline: {
+      v1::Outline outline = event.outline();
+      if (outline.profile().empty())
+        *outline.mutable_profile() = record.notes.outline().profile();
+      *record.notes.mutable_outline() = std::move(outline);
+      return absl::OkStatus();
+    }
     case v1::JobEvent::kTotalSteps:
       job.set_total_steps(event.total_steps());
       return job.state() == Job::STARTING
@@ -143,6 +151,11 @@ void NoteFailure(v1::AttemptNotes& attempt, const v1::Failure& failure) {
   }
 }
 
+bool HasBroken(const v1::AttemptNotes& attempt) {
+  return attempt.has_failure() &&
+         attempt.failure().cause() != v1::FAILURE_CAUSE_PEER;
+}
+
 void NoteCheckpoint(JobRecord& record, int64_t step) {
   if (step > record.job.checkpoint_step())
     record.notes.clear_failures_in_a_row();
@@ -185,8 +198,7 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
   record.notes.clear_attempt();
   Job& job = record.job;
   const v1::Failure& failure = attempt.failure();
-  const bool broke =
-      attempt.has_failure() && failure.cause() != v1::FAILURE_CAUSE_PEER;
+  const bool broke = HasBroken(attempt);
   const std::string trouble = broke ? failure.message() + "; " : "";
   const int32_t limit = failure.micro_batch_limit();
   const int32_t old_limit = record.notes.micro_batch_limit();
@@ -222,6 +234,16 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
                    record);
   }
   return absl::ZeroDuration();
+}
+
+void NoteInterruption(JobRecord& record) {
+  auto& kept = *record.notes.mutable_interruptions();
+  if (kept.size() == kMaxInterruptions) kept.erase(kept.begin());
+  v1::Interruption& latest = *kept.Add();
+  latest.set_attempt(record.job.attempt());
+  latest.set_step(record.job.step());
+  latest.set_state(record.job.state());
+  latest.set_message(record.job.message());
 }
 
 }  // namespace traind

@@ -23,6 +23,9 @@ v1::Failure FailureOf(const absl::Status& status);
 // too, and their news may come first.
 void NoteFailure(v1::AttemptNotes& attempt, const v1::Failure& failure);
 
+// Whether it has a failure beyond the loss of a peer.
+bool HasBroken(const v1::AttemptNotes& attempt);
+
 // A checkpoint beyond the last one forgives the failures so far.
 void NoteCheckpoint(JobRecord& record, int64_t step);
 
@@ -33,6 +36,8 @@ absl::StatusOr<std::vector<v1::JobEvent>> ApplyReport(
 // Ends the attempt, whose ranks have all exited, and gives the job its next
 // state. Returns how long the job must wait if that is QUEUED.
 absl::StatusOr<absl::Duration> Conclude(JobRecord& record);
+// After Conclude, unless the job has succeeded.
+void NoteInterruption(JobRecord& record);
 
 }  // namespace traind
 

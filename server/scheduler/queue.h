@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,6 +34,7 @@ class Queue {
   }
   void Remove(Place place) { entries_.erase(place); }
   int64_t size() const { return entries_.size(); }
+  auto InOrder() const { return std::views::values(entries_); }
 
   // The jobs that should be running: in order, each that fits beside those
   // chosen before it. So a small job fills a gap, and gives it up as soon as

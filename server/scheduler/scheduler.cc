@@ -124,6 +124,7 @@ void Scheduler::Stop() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
     for (auto& [id, attempt] : attempts_) {
+      if (options_.leave_ranks) break;
       LogIfError(id, Requeue(attempt, "the coordinator was stopped"));
       attempt.Stop(options_.now());
     }
@@ -136,7 +137,7 @@ void Scheduler::Run() {
   std::unique_lock lock(mutex_);
   while (true) {
     ReapAttempts();
-    if (stopping_ && attempts_.empty()) return;
+    if (stopping_ && (attempts_.empty() || options_.leave_ranks)) return;
     if (!stopping_) FillSlots();
     const bool idle = attempts_.empty() && queue_.size() == 0;
     changed_.wait_for(lock, idle ? std::chrono::hours(1) : kTick);
@@ -147,10 +148,21 @@ void Scheduler::ReapAttempts() {
   for (auto next = attempts_.begin(); next != attempts_.end();) {
     auto& [id, attempt] = *next;
     const bool over = attempt.Poll(options_.now());
-    const absl::Status finished = over ? Finish(attempt) : absl::OkStatus();
+    const absl::Status finished = over ? Finish(attempt) : ShowWait(attempt);
     LogIfError(id, finished);
     next = over && finished.ok() ? attempts_.erase(next) : std::next(next);
   }
+}
+
+absl::Status Scheduler::ShowWait(Attempt& attempt) {
+  const Job& job = attempt.record().job;
+  const std::string message =
+      job.state() == Job::STARTING ? attempt.waiting() : "";
+  if (attempt.leaving() || !IsWorking(job.state()) || job.message() == message)
+    return absl::OkStatus();
+  JobRecord record = attempt.record();
+  record.job.set_message(message);
+  return Save(std::move(record)).status();
 }
 
 absl::Status Scheduler::Finish(Attempt& attempt) {
@@ -161,11 +173,13 @@ absl::Status Scheduler::Finish(Attempt& attempt) {
   if (attempt.lock() && manifest.ok() && *manifest)
     NoteCheckpoint(record, (*manifest)->step());
   ASSIGN_OR_RETURN(const absl::Duration wait, Conclude(record));
+  if (record.job.state() != Job::SUCCEEDED) NoteInterruption(record);
   if (attempt.lock())
     LogIfError(record.job.id(), CloseFolder(options_.state, record.job));
   // Whoever sees the new state may use the folder at once.
   attempt.lock().reset();
   ASSIGN_OR_RETURN(record, store_.Update(std::move(record)));
+  ++attempts_ended_[record.job.state()];
   Track(record, wait);
   return absl::OkStatus();
 }
@@ -223,14 +237,21 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
   job.set_attempt(number);
   RETURN_IF_ERROR(Move(job, Job::STARTING));
 
-  GangRequest request{.coordinator = endpoint_};
+  const v1::ResourcesSpec& resources = job.spec().resources();
+  GangRequest request{
+      .coordinator = endpoint_,
+      .job_id = job.id(),
+      .attempt = number,
+      .output_dir = output.root(),
+      .ranks = resources.ranks(),
+      .ranks_per_node = RanksPerNode(options_.machine, resources),
+      .on_gpus = resources.device() == "cuda"};
   request.coordinator.token = RandomHex(32);
-  for (int rank = 0; rank < std::ssize(slots); ++rank)
-    request.logs.push_back(output.RankLog(number, rank));
   ASSIGN_OR_RETURN(std::unique_ptr<Gang> gang, launcher_.Launch(request));
   v1::AttemptNotes& notes = *record.notes.mutable_attempt();
   notes.set_token_digest(Sha256::Of(request.coordinator.token));
   notes.set_gang(gang->Name());
+  notes.set_ranks_per_node(request.ranks_per_node);
   notes.set_coordinator_address(endpoint_.address);
   for (int rank = 0; rank < std::ssize(slots); ++rank) {
     notes.add_ranks()->set_slot(slots[rank]);

@@ -33,9 +33,22 @@ class Scheduler {
   struct Options {
     Machine machine;
     StateFolder state;
+    // Stop leaves the ranks to the next coordinator.
+    bool leave_ranks = false;
     // Jobs that are queued or running.
     int64_t max_queue = 20'000;
     std::function<absl::Time()> now = AwakeClock();
+  };
+
+  struct Snapshot {
+    int slots = 0, slots_used = 0;
+    // Those that have ranks.
+    std::vector<JobRecord> active;
+    // The first jobs that wait, in the queue's order, and how many there are.
+    std::vector<std::string> next;
+    int64_t queued = 0;
+    // Since this coordinator started, by the state that they left the job in.
+    std::map<v1::Job::State, int64_t> attempts_ended;
   };
 
   // `store` and `launcher` must outlive it.
@@ -54,6 +67,7 @@ class Scheduler {
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks);
   absl::Status Delete(const std::string& id);
+  Snapshot TakeSnapshot(int most_next);
 
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& token, const v1::RegisterRequest& request);
@@ -69,6 +83,7 @@ class Scheduler {
   absl::StatusOr<Attempt> StartRanks(JobRecord record,
                                      const std::vector<int>& slots);
   void Adopt(JobRecord record);
+  absl::Status ShowWait(Attempt& attempt);
   absl::Status Finish(Attempt& attempt);
   // Has the ranks save and stop, unless they are leaving anyway.
   absl::Status Requeue(Attempt& attempt, const std::string& reason);
@@ -98,6 +113,7 @@ class Scheduler {
   int64_t last_turn_ = 0;
   // By job.
   std::map<std::string, Attempt> attempts_;
+  std::map<v1::Job::State, int64_t> attempts_ended_;
   bool stopping_ = false;
   // Launches every gang, as ranks may be tied to the thread that started them.
   std::thread thread_;

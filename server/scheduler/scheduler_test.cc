@@ -42,6 +42,51 @@ TEST_F(SchedulerTest, AnErrorThatWouldRecurEndsTheGangAndIsNotRetried) {
   EXPECT_EQ(failed.attempt(), 1);
 }
 
+TEST_F(SchedulerTest, RanksThatWaitForAClusterAreNotHung) {
+  Start();
+  const std::string id = Submit(2);
+  Launched& gang = launcher_.Await(0);
+  for (const char* reason : {"no node", "no image", "no volume", ""}) {
+    gang.Tell({.waiting = reason});
+    ASSERT_TRUE(Eventually([&] { return Get(id).message() == reason; }));
+    if (*reason != '\0') seconds_ += 30;
+  }
+  Succeed(gang);
+  EXPECT_EQ(Await(id, Job::SUCCEEDED).attempt(), 1);
+}
+
+TEST_F(SchedulerTest, ADisruptionUsesNoRestartEvenIfARankThenDies) {
+  Start();
+  const std::string id = Submit(2, "max_restarts: 0");
+  Launched& gang = launcher_.Await(0);
+  gang.Tell({.disruption = "evicted"});
+  ASSERT_TRUE(Eventually([&] { return gang.terminations > 0; }));
+  gang.Exit(0, SIGKILL);
+  Succeed(launcher_.Await(1));
+  EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
+}
+
+TEST_F(SchedulerTest, EachRankOfAPodHasAGpuOfItsOwn) {
+  Start({.slots = 4, .gpus = 3, .max_ranks_per_node = 3});
+  EXPECT_THAT(
+      scheduler_->Submit("ann", Request(4, "resources: {ranks_per_node: 4}"))
+          .status(),
+      FailsWith("a node takes 3"));
+  EXPECT_THAT(
+      scheduler_->Submit("ann", Request(4, "resources: {ranks_per_node: 3}"))
+          .status(),
+      FailsWith("must divide"));
+  Submit(4);
+  const Launched& gang = launcher_.Await(0);
+  EXPECT_EQ(gang.request.ranks_per_node, 2);
+  v1::RegisterRequest request;
+  request.set_store_address("store");
+  EXPECT_THAT(
+      Unwrap(scheduler_->Register(gang.request.coordinator.token, request))
+          .gpus(),
+      testing::ElementsAre(0, 1, 0, 1));
+}
+
 TEST_F(SchedulerTest, ADeathIsTheCauseEvenIfAPeersComplaintComesFirst) {
   Start();
   const std::string id = Submit(2);

@@ -23,11 +23,17 @@ struct Launched {
   void ExitAll(int how) {
     for (int rank = 0; rank < std::ssize(exits); ++rank) Exit(rank, how);
   }
-  int ranks() const { return request.logs.size(); }
+  void Tell(const Gang::News& latest) {
+    const std::lock_guard lock(mutex);
+    news = latest;
+  }
+  int ranks() const { return request.ranks; }
 
   GangRequest request;
   std::array<std::atomic<int>, 4> exits{kRunning, kRunning, kRunning, kRunning};
   std::atomic<int> terminations = 0;
+  std::mutex mutex;
+  Gang::News news;
 };
 
 class FakeLauncher : public Launcher {
@@ -68,6 +74,10 @@ class FakeLauncher : public Launcher {
       return how == Launched::kRunning
                  ? std::nullopt
                  : std::optional(ExitStatus{.signal = how});
+    }
+    News Observe() override {
+      const std::lock_guard lock(launched_.mutex);
+      return launched_.news;
     }
     void Terminate() override { launched_.terminations += era_ == own_era_; }
     void Kill() override {

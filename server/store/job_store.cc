@@ -36,6 +36,23 @@ absl::StatusOr<std::optional<JobRecord>> ParseRecord(const Columns& columns) {
   return record;
 }
 
+// Of a number and a job a row, and one row more than the page takes.
+absl::StatusOr<JobStore::Page> ParsePage(const Columns& rows, int64_t limit) {
+  RETURN_IF_ERROR(rows.status());
+  const std::vector<std::string>& columns = *rows;
+  JobStore::Page page;
+  size_t bytes = 0;
+  for (size_t i = 0; i < columns.size(); i += 2) {
+    bytes += columns[i + 1].size();
+    if (std::ssize(page.jobs) == limit || (i > 0 && bytes > kMaxPageBytes)) {
+      page.next = std::stoll(columns[i - 2]);
+      break;
+    }
+    RETURN_IF_ERROR(ParseColumn(columns[i + 1], page.jobs.emplace_back()));
+  }
+  return page;
+}
+
 std::string RequestKey(const std::string& owner,
                        const std::string& request_id) {
   return request_id.empty() ? "" : absl::StrCat(owner, "/", request_id);
@@ -184,21 +201,18 @@ absl::StatusOr<bool> JobStore::Mentions(const std::string& text) {
 }
 
 absl::StatusOr<JobStore::Page> JobStore::List(int64_t after, int64_t limit) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> columns,
-                   Read("SELECT number, job FROM jobs WHERE number > ? ORDER "
+  return ParsePage(Read("SELECT number, job FROM jobs WHERE number > ? ORDER "
                         "BY number LIMIT ?",
-                        {after, limit + 1}));
-  Page page;
-  size_t bytes = 0;
-  for (size_t i = 0; i < columns.size(); i += 2) {
-    bytes += columns[i + 1].size();
-    if (std::ssize(page.jobs) == limit || (i > 0 && bytes > kMaxPageBytes)) {
-      page.next = std::stoll(columns[i - 2]);
-      break;
-    }
-    RETURN_IF_ERROR(ParseColumn(columns[i + 1], page.jobs.emplace_back()));
-  }
-  return page;
+                        {after, limit + 1}),
+                   limit);
+}
+
+absl::StatusOr<JobStore::Page> JobStore::ListNewest(int64_t before,
+                                                    int64_t limit) {
+  return ParsePage(Read("SELECT number, job FROM jobs WHERE number < ? ORDER "
+                        "BY number DESC LIMIT ?",
+                        {before, limit + 1}),
+                   limit);
 }
 
 Columns JobStore::ListUnfinished() {
@@ -237,15 +251,15 @@ absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::MetricsAfter(
 }
 
 absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::SampleMetrics(
-    const std::string& id, int64_t count) {
+    const std::string& id, int64_t count, int64_t stride) {
   return Parse<v1::StepMetrics>(Read(
       R"(WITH RECURSIVE
            points(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM points WHERE i < ?2),
-           last(step) AS MATERIALIZED (SELECT MAX(step) FROM metrics WHERE job_id = ?1)
+           last(step) AS MATERIALIZED (SELECT MAX(step) / ?3 FROM metrics WHERE job_id = ?1)
          SELECT metrics FROM metrics
-         WHERE job_id = ?1 AND step IN (SELECT (i * last.step + ?2 - 1) / ?2 FROM points, last)
+         WHERE job_id = ?1 AND step IN (SELECT (i * last.step + ?2 - 1) / ?2 * ?3 FROM points, last)
          ORDER BY step)",
-      {id, count}));
+      {id, count, stride}));
 }
 
 }  // namespace traind

@@ -55,6 +55,8 @@ class JobStore {
 
   // Oldest first. A page ends early rather than outgrow a gRPC message.
   absl::StatusOr<Page> List(int64_t after, int64_t limit);
+  // The same, newest first, for jobs before that number.
+  absl::StatusOr<Page> ListNewest(int64_t before, int64_t limit);
   // Those not in a final state, oldest first.
   absl::StatusOr<std::vector<std::string>> ListUnfinished();
 
@@ -67,9 +69,10 @@ class JobStore {
 
   absl::StatusOr<std::vector<v1::StepMetrics>> MetricsAfter(
       const std::string& id, int64_t step, int64_t limit);
-  // At most `count` evenly spaced steps, with the last.
+  // At most `count` evenly spaced steps, with the last, among the multiples of
+  // `stride`.
   absl::StatusOr<std::vector<v1::StepMetrics>> SampleMetrics(
-      const std::string& id, int64_t count);
+      const std::string& id, int64_t count, int64_t stride = 1);
 
  private:
   JobStore(Database writer, Database reader, Path reserve)

@@ -1,7 +1,7 @@
 #include "worker/dist/process_group.h"
 
 #include <ATen/ops/tensor.h>
-#include <netinet/in.h>
+#include <netdb.h>
 #include <sys/socket.h>
 
 #include <chrono>
@@ -13,13 +13,12 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
+#include "absl/strings/match.h"
 #include "common/file.h"
 #include "worker/dist/pulse.h"
 
 namespace traind {
 namespace {
-
-constexpr char kLoopback[] = "127.0.0.1";
 
 // Beyond any of the spec's timeouts: the coordinator deals with a hung peer.
 constexpr std::chrono::hours kTimeout(72);
@@ -44,7 +43,7 @@ c10::intrusive_ptr<c10d::Backend> MakeBackend(
   if (options.backend == ProcessGroup::Backend::kGloo) {
     auto gloo = c10d::ProcessGroupGloo::Options::create(kTimeout);
     gloo->devices = {
-        c10d::ProcessGroupGloo::createDeviceForHostname(kLoopback)};
+        c10d::ProcessGroupGloo::createDeviceForHostname(options.host)};
     return c10::make_intrusive<c10d::ProcessGroupGloo>(store, options.rank,
                                                        options.ranks, gloo);
   }
@@ -76,6 +75,12 @@ absl::Status Attempt(Collective collective) {
     return absl::OkStatus();
   } catch (const std::exception& error) {
     const std::string_view message = error.what();
+    // NCCL says so some lines down.
+    if (absl::StrContains(message, "/dev/shm")) {
+      return Failure(
+          "NCCL has run out of shared memory; enlarge /dev/shm, on Kubernetes "
+          "with the setting shared_memory");
+    }
     return absl::AbortedError(absl::StrCat(
         "a collective failed: ", message.substr(0, message.find('\n'))));
   }
@@ -83,20 +88,23 @@ absl::Status Attempt(Collective collective) {
 
 }  // namespace
 
-absl::StatusOr<StoreSocket> StoreSocket::Open() {
+absl::StatusOr<StoreSocket> StoreSocket::Open(const std::string& host) {
   // Left to itself, TCPStore would listen on every interface.
-  const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  sockaddr_in address{.sin_family = AF_INET,
-                      .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  if (descriptor < 0 || bind(descriptor, generic, size) != 0 ||
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), "0", &hints, &found) != 0)
+    return Failure("'", host, "' is not an IP address");
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> own(found, freeaddrinfo);
+  const int descriptor = socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  char port[NI_MAXSERV];
+  if (descriptor < 0 || bind(descriptor, own->ai_addr, own->ai_addrlen) != 0 ||
       listen(descriptor, SOMAXCONN) != 0 ||
-      getsockname(descriptor, generic, &size) != 0) {
-    return FileError("a socket on loopback");
+      getsockname(descriptor, own->ai_addr, &own->ai_addrlen) != 0 ||
+      getnameinfo(own->ai_addr, own->ai_addrlen, nullptr, 0, port, sizeof port,
+                  NI_NUMERICSERV) != 0) {
+    return FileError("a socket on " + host);
   }
-  return StoreSocket{descriptor,
-                     absl::StrCat(kLoopback, ":", ntohs(address.sin_port))};
+  return StoreSocket{descriptor, absl::StrCat(host, ":", port)};
 }
 
 // The backend goes first, as its threads use the store.

@@ -11,9 +11,12 @@
 
 namespace traind {
 
-// A listening socket on loopback, on which rank 0 will serve the c10d store.
+inline constexpr char kLoopback[] = "127.0.0.1";
+
+// A listening socket, on which rank 0 will serve the c10d store.
 struct StoreSocket {
-  static absl::StatusOr<StoreSocket> Open();
+  // `host` is an IP address of this machine.
+  static absl::StatusOr<StoreSocket> Open(const std::string& host = kLoopback);
 
   int descriptor = -1;
   std::string address;
@@ -34,6 +37,8 @@ class ProcessGroup {
     StoreSocket store;
     Backend backend = Backend::kGloo;
     c10::Device device = c10::kCPU;
+    // Where Gloo listens.
+    std::string host = kLoopback;
   };
 
   // Returns once all ranks have joined.

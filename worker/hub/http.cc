@@ -214,7 +214,7 @@ absl::Status HttpDownload(const Download& download) {
     if (!absl::IsUnavailable(status) || failures == 5) return status;
     Pause(failures, transfer.reply);
   }
-  if (fsync(partial.file.descriptor()) != 0) return FileError(incomplete);
+  RETURN_IF_ERROR(partial.file.Sync());
   return RenameDurably(incomplete, download.path);
 }
 

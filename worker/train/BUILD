@@ -110,6 +110,7 @@ cc_library(
         ":monitor",
         ":reporter",
         ":stop_order",
+        ":tensorboard_file",
         "//common:proto_json",
         "//common/spec",
         "//proto:worker_service",
@@ -164,4 +165,15 @@ traind_test(
     name = "monitor_test",
     srcs = ["monitor_test.cc"],
     deps = [":monitor"],
+)
+
+cc_library(
+    name = "tensorboard_file",
+    srcs = ["tensorboard_file.cc"],
+    hdrs = ["tensorboard_file.h"],
+    deps = [
+        "//common:output_folder",
+        "//common:step_values",
+        "//proto:tensorboard",
+    ],
 )

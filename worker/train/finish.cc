@@ -108,6 +108,8 @@ absl::Status FinishRun(Run& run) {
                    run.EvaluateHeldOut("of the trained model"));
   v1::Summary& summary = run.summary();
   NoteLatest(scores.value(), run.spec.replay(), summary);
+  if (!run.spec.eval().has_every_steps() && !run.had_model)
+    RETURN_IF_ERROR(run.Chart(*scores));
   if (summary.has_forgetting_within_budget() &&
       !summary.forgetting_within_budget()) {
     run.Announce(absl::StrCat(

@@ -1,7 +1,6 @@
 #include "worker/train/metrics_file.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -50,11 +49,6 @@ absl::StatusOr<MetricsFile> MetricsFile::Rewind(
 
 absl::Status MetricsFile::Append(const v1::StepMetrics& metrics) {
   return file_.Write(ToJson(metrics) + "\n");
-}
-
-absl::Status MetricsFile::Sync() {
-  return fsync(file_.descriptor()) == 0 ? absl::OkStatus()
-                                        : FileError(file_.path());
 }
 
 }  // namespace traind

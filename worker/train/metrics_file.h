@@ -23,7 +23,7 @@ class MetricsFile {
       absl::FunctionRef<void(const v1::StepMetrics&)> visit);
 
   absl::Status Append(const v1::StepMetrics& metrics);
-  absl::Status Sync();
+  absl::Status Sync() { return file_.Sync(); }
 
  private:
   explicit MetricsFile(File file) : file_(std::move(file)) {}

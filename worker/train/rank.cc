@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <iostream>
 #include <memory>
-#include <set>
 
 #include "common/path_rules.h"
+#include "common/spec/spec.h"
 #include "common/text.h"
 #include "worker/train/coordinator_link.h"
 #include "worker/train/stop_order.h"
@@ -20,22 +20,28 @@ namespace {
 
 using RankOutcome = absl::StatusOr<std::optional<v1::Summary>>;
 
+// The ranks on this one's GPU, with itself.
+int CountSharers(const v1::RegisterResponse& assignment, int rank) {
+  // In a pod, each has its own.
+  if (assignment.ranks_per_node() > 0) return 1;
+  return std::ranges::count(assignment.gpus(), assignment.gpus(rank));
+}
+
 ProcessGroup::Backend ChooseBackend(const v1::RegisterResponse& assignment) {
-  const auto& gpus = assignment.gpus();
   // NCCL refuses two ranks on one GPU.
-  const bool one_each =
-      std::ssize(std::set(gpus.begin(), gpus.end())) == gpus.size();
-  return !gpus.empty() && one_each ? ProcessGroup::Backend::kNccl
-                                   : ProcessGroup::Backend::kGloo;
+  bool one_each = !assignment.gpus().empty();
+  for (int rank = 0; rank < assignment.gpus_size(); ++rank)
+    one_each &= CountSharers(assignment, rank) == 1;
+  return one_each ? ProcessGroup::Backend::kNccl : ProcessGroup::Backend::kGloo;
 }
 
 // `group` is the caller's so that it outlives an error: peers must not lose
 // their connection before the coordinator has heard the real cause.
-RankOutcome Work(int rank, CoordinatorLink& link,
+RankOutcome Work(int rank, const std::string& host, CoordinatorLink& link,
                  std::unique_ptr<ProcessGroup>& group) {
   StoreSocket store;
   if (rank == 0) {
-    ASSIGN_OR_RETURN(store, StoreSocket::Open());
+    ASSIGN_OR_RETURN(store, StoreSocket::Open(host));
   }
   ASSIGN_OR_RETURN(const v1::RegisterResponse assignment,
                    link.Register(store.address));
@@ -57,9 +63,11 @@ RankOutcome Work(int rank, CoordinatorLink& link,
   std::optional<Capacity> capacity;
   if (assignment.gpus().empty()) {
     capacity = Capacity::Here(assignment.spec());
+    if (assignment.ranks_per_node() > 0)
+      capacity = Capacity{capacity->bytes / assignment.ranks_per_node()};
   } else {
     const int gpu = assignment.gpus(rank);
-    const int sharers = std::ranges::count(assignment.gpus(), gpu);
+    const int sharers = CountSharers(assignment, rank);
     ASSIGN_OR_RETURN(device, OpenGpu(gpu, sharers));
     capacity = Capacity::Here(assignment.spec(), gpu, sharers);
   }
@@ -69,7 +77,8 @@ RankOutcome Work(int rank, CoordinatorLink& link,
                                               .ranks = ranks,
                                               .store = store,
                                               .backend = backend,
-                                              .device = device->place()}));
+                                              .device = device->place(),
+                                              .host = host}));
   const Notify notify = [&](const std::string& line) { link.Log(line); };
   ASSIGN_OR_RETURN(
       const std::optional<Checkpoint> checkpoint,
@@ -84,6 +93,12 @@ RankOutcome Work(int rank, CoordinatorLink& link,
   link.Log(
       absl::StrCat("Rank ", rank, " of ", ranks, ": ", device->Describe(), ", ",
                    backend == ProcessGroup::Backend::kNccl ? "NCCL" : "Gloo"));
+
+  if (rank == 0 && assignment.ranks_per_node() == 0 &&
+      assignment.spec().resources().has_ranks_per_node()) {
+    link.Log(NoEffectNotice("resources.ranks_per_node",
+                            "all ranks run on the coordinator's machine"));
+  }
 
   ASSIGN_OR_RETURN(
       const auto inputs,
@@ -104,7 +119,7 @@ RankOutcome Work(int rank, CoordinatorLink& link,
 
 }  // namespace
 
-void RunRank(const Endpoint& coordinator, int rank) {
+void RunRank(const Endpoint& coordinator, int rank, const std::string& host) {
   // Both become errors of the call that wrote.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -112,7 +127,7 @@ void RunRank(const Endpoint& coordinator, int rank) {
   std::unique_ptr<ProcessGroup> group;
   RankOutcome outcome;
   try {
-    outcome = Work(rank, link, group);
+    outcome = Work(rank, host.empty() ? kLoopback : host, link, group);
   } catch (const c10::Error& error) {
     outcome = absl::InternalError(error.what_without_backtrace());
   } catch (const std::exception& error) {

@@ -7,7 +7,8 @@ namespace traind {
 
 // The whole life of a rank's process: registers, trains, reports the outcome,
 // and exits.
-[[noreturn]] void RunRank(const Endpoint& coordinator, int rank);
+[[noreturn]] void RunRank(const Endpoint& coordinator, int rank,
+                          const std::string& host);
 
 }  // namespace traind
 

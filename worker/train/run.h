@@ -9,6 +9,7 @@
 #include "worker/optim/optimizer.h"
 #include "worker/train/metrics_file.h"
 #include "worker/train/monitor.h"
+#include "worker/train/tensorboard_file.h"
 #include "worker/train/trainer.h"
 
 namespace traind {
@@ -19,6 +20,8 @@ struct Sizing {
   // `auto`.
   std::vector<double> rank_ratios;
   double ratio = 1;
+  // This rank's, likewise.
+  std::vector<ProfileEntry> profile;
   int micro_batch = 1;
   // The most that a micro-batch will really have.
   int rows_at_once = 1;
@@ -51,6 +54,8 @@ struct Run : RankContext {
   // None if a rank was told to stop meanwhile.
   absl::StatusOr<std::optional<Scores>> EvaluateHeldOut(
       std::string_view when) const;
+  // For an evaluation that no step's metrics hold.
+  absl::Status Chart(const Scores& scores);
   // After a change to the rest of the stream. The schedule goes on from where
   // it is.
   void RecountSteps();
@@ -73,8 +78,9 @@ struct Run : RankContext {
   std::unique_ptr<Optimizer> optimizer;
   // Of all ranks together, in FLOP/s.
   double product_rate = 0;
-  // Only rank 0 has it.
+  // Only rank 0 has these.
   std::optional<MetricsFile> metrics_file;
+  std::optional<TensorBoardFile> tensorboard;
 
   // Where the job stands, as a checkpoint keeps it. Its stream is `planner`'s.
   v1::Manifest state;

@@ -11,7 +11,9 @@ absl::StatusOr<Sizing> SizeJob(const RankContext& context) {
   if (context.checkpoint != nullptr) {
     sizing.ratio = context.checkpoint->manifest.summary().packing_ratio();
   } else if (inputs.ratio_is_auto()) {
-    const double own = inputs.ProfileRank(group.rank()).ratio;
+    Profile profile = inputs.ProfileRank(group.rank());
+    const double own = profile.ratio;
+    sizing.profile = std::move(profile.entries);
     ASSIGN_OR_RETURN(
         const std::vector<double> least,
         group.AllReduce(std::vector{own}, ProcessGroup::Reduction::kMin));

@@ -153,6 +153,10 @@ absl::Status OpenOutput(Run& run) {
   ASSIGN_OR_RETURN(run.metrics_file,
                    MetricsFile::Rewind(run.output.metrics(), run.staging, kept,
                                        reported, report));
+  ASSIGN_OR_RETURN(
+      run.tensorboard,
+      TensorBoardFile::Create(run.output, run.assignment.attempt(),
+                              run.checkpoint != nullptr ? kept + 1 : 0));
   if (run.state.step() > 0 || reported > 0) {
     v1::Resumption& resumed = *event.mutable_resumed();
     resumed.set_step(kept);
@@ -161,6 +165,21 @@ absl::Status OpenOutput(Run& run) {
     run.Report(event);
   }
   return absl::OkStatus();
+}
+
+void ReportOutline(Run& run) {
+  v1::JobEvent event;
+  v1::Outline& outline = *event.mutable_outline();
+  outline.set_packing_ratio(run.packing.ratio.value_or(0));
+  for (const ProfileEntry& entry : run.sizing.profile) {
+    v1::Outline::Trial& trial = *outline.add_profile();
+    trial.set_ratio(entry.ratio);
+    trial.set_padding(entry.padding);
+    trial.set_waste(entry.waste);
+  }
+  *outline.mutable_eval() = run.summary().eval();
+  outline.set_eval_every_steps(run.spec.eval().every_steps());
+  run.Report(event);
 }
 
 }  // namespace
@@ -197,11 +216,14 @@ absl::Status StartRun(Run& run) {
   run.state.set_model_crc32c(run.inputs.model().checksum);
   run.summary().set_job_id(run.assignment.job_id());
   if (run.leads()) RETURN_IF_ERROR(OpenOutput(run));
-  if (run.checkpoint != nullptr) return absl::OkStatus();
-  // Here an order to stop ends the process.
-  ASSIGN_OR_RETURN(const std::optional<Scores> scores,
-                   run.EvaluateHeldOut("before training"));
-  NoteStart(scores.value(), run.summary());
+  if (run.checkpoint == nullptr) {
+    // Here an order to stop ends the process.
+    ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+                     run.EvaluateHeldOut("before training"));
+    NoteStart(scores.value(), run.summary());
+    RETURN_IF_ERROR(run.Chart(*scores));
+  }
+  ReportOutline(run);
   return absl::OkStatus();
 }
 

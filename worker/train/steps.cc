@@ -135,6 +135,7 @@ class Loop {
         std::max(run_.product_rate, metrics.useful_flops_per_second());
     metrics.set_share_of_peak(metrics.useful_flops_per_second() /
                               run_.product_rate);
+    metrics.set_peak_memory_bytes(run_.device.PeakMemoryBytes());
     AddUp(metrics, summary_);
     state_.set_skipped_in_a_row(
         metrics.skipped() ? state_.skipped_in_a_row() + 1 : 0);
@@ -184,8 +185,11 @@ class Loop {
     const Clock::time_point start = Clock::now();
     v1::JobEvent event;
     event.set_allocated_metrics(state_.release_unreported_step());
-    if (run_.leads())
+    if (run_.leads()) {
       RETURN_IF_ERROR(run_.metrics_file->Append(event.metrics()));
+      RETURN_IF_ERROR(
+          run_.tensorboard->Append(step, ValuesOf(event.metrics())));
+    }
     run_.Report(event);
     report_seconds_ = SecondsSince(start);
     return absl::OkStatus();
@@ -252,7 +256,10 @@ class Loop {
   }
 
   absl::Status Publish() {
-    if (run_.leads()) RETURN_IF_ERROR(run_.metrics_file->Sync());
+    if (run_.leads()) {
+      RETURN_IF_ERROR(run_.metrics_file->Sync());
+      RETURN_IF_ERROR(run_.tensorboard->Sync());
+    }
     ASSIGN_OR_RETURN(const int64_t step, saver_.Publish());
     v1::JobEvent event;
     event.set_checkpoint_step(step);

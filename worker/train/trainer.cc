@@ -75,6 +75,17 @@ absl::StatusOr<std::optional<Scores>> Run::EvaluateHeldOut(
   return scores;
 }
 
+absl::Status Run::Chart(const Scores& scores) {
+  if (!leads()) return absl::OkStatus();
+  v1::StepMetrics step;
+  NoteInStep(scores, step);
+  std::vector<StepValue> values = ValuesOf(step);
+  std::erase_if(values, [](const StepValue& value) {
+    return !value.name.starts_with(kEvalPrefix);
+  });
+  return tensorboard->Append(state.step(), values);
+}
+
 void Run::RecountSteps() {
   const int64_t steps = inputs.CountSteps(
       packing, planner, {.steps = state.step(), .tokens = summary().tokens()});

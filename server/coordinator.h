@@ -1,0 +1,33 @@
+#ifndef SERVER_COORDINATOR_H_
+#define SERVER_COORDINATOR_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "server/rpc/rpc_server.h"
+
+namespace traind {
+
+// As traind's flags of these names.
+struct CoordinatorFlags {
+  RpcServer::Options rpc;
+  std::optional<int> http_port;
+  std::string state_dir, shared_dir;
+  std::vector<std::string> data_roots;
+  std::string token_file;
+  std::optional<int> slots;
+  std::string upload_quota = "200GiB";
+  bool is_private = false;
+  std::string kubernetes;
+  std::string kubernetes_credentials =
+      "/var/run/secrets/kubernetes.io/serviceaccount";
+};
+
+// Serves until SIGINT or SIGTERM. No thread may have been started.
+absl::Status RunCoordinator(const CoordinatorFlags& flags);
+
+}  // namespace traind
+
+#endif  // SERVER_COORDINATOR_H_

@@ -1,0 +1,108 @@
+#include "server/http/http.h"
+
+#include <httplib.h>
+#include <thread>
+
+#include "absl/strings/strip.h"
+#include "common/text.h"
+
+namespace traind {
+namespace {
+
+// A connection has a thread for as long as it is open.
+constexpr size_t kIdleThreads = 2;
+constexpr size_t kMostThreads = 64;
+constexpr size_t kMostWaiting = 256;
+
+int HttpStatusOf(const absl::Status& status) {
+  if (absl::IsInvalidArgument(status)) return httplib::BadRequest_400;
+  if (absl::IsUnauthenticated(status)) return httplib::Unauthorized_401;
+  if (absl::IsPermissionDenied(status)) return httplib::Forbidden_403;
+  return absl::IsNotFound(status) ? httplib::NotFound_404
+                                  : httplib::InternalServerError_500;
+}
+
+void Answer(const HttpServer::Handler& handler, const httplib::Request& request,
+            httplib::Response& response) {
+  if (request.method != "GET" && request.method != "HEAD") {
+    response.status = httplib::MethodNotAllowed_405;
+    response.set_header("Allow", "GET, HEAD");
+    return;
+  }
+  const std::string authorization = request.get_header_value("Authorization");
+  std::string_view token = authorization;
+  if (!absl::ConsumePrefix(&token, "Bearer ")) token = "";
+  const absl::StatusOr<HttpBody> body =
+      handler({.path = request.path,
+               .query = {request.params.begin(), request.params.end()},
+               .token = std::string(token)});
+  if (body.ok()) return response.set_content(body->text, body->type);
+  response.status = HttpStatusOf(body.status());
+  if (absl::IsUnauthenticated(body.status()))
+    response.set_header("WWW-Authenticate", "Bearer");
+  response.set_content(Printable(body.status().message()) + "\n",
+                       "text/plain; charset=utf-8");
+}
+
+class Server : public HttpServer {
+ public:
+  ~Server() override {
+    if (server_ != nullptr) server_->stop();
+  }
+
+  absl::Status Listen(const Options& options, Handler handler) {
+    server_ = options.tls_cert.empty()
+                  ? std::make_unique<httplib::Server>()
+                  : std::make_unique<httplib::SSLServer>(
+                        options.tls_cert.c_str(), options.tls_key.c_str());
+    server_->new_task_queue = [] {
+      return new httplib::ThreadPool(kIdleThreads, kMostThreads, kMostWaiting);
+    };
+    // By default a second coordinator would share the port without a word.
+    server_->set_socket_options([](int socket) {
+      httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    });
+    server_->set_tcp_nodelay(true).set_payload_max_length(4096);
+    server_->set_default_headers(
+        {{"Cache-Control", "no-store"},
+         {"Content-Security-Policy",
+          "default-src 'self'; base-uri 'none'; form-action 'none'; "
+          "frame-ancestors 'none'; require-trusted-types-for 'script'"},
+         {"Referrer-Policy", "no-referrer"},
+         {"X-Content-Type-Options", "nosniff"}});
+    server_->set_pre_routing_handler(
+        [handler = std::move(handler)](const httplib::Request& request,
+                                       httplib::Response& response) {
+          Answer(handler, request, response);
+          return httplib::Server::HandlerResponse::Handled;
+        });
+
+    const std::string host(
+        absl::StripSuffix(absl::StripPrefix(options.host, "["), "]"));
+    port_ = options.port > 0 ? options.port : server_->bind_to_any_port(host);
+    if (port_ < 0 || (options.port > 0 && !server_->bind_to_port(host, port_)))
+      return Failure("--http-port: cannot listen on ", options.host, ":",
+                     options.port);
+    thread_ = std::jthread([this] { server_->listen_after_bind(); });
+    server_->wait_until_ready();
+    return absl::OkStatus();
+  }
+
+  int port() const override { return port_; }
+
+ private:
+  std::unique_ptr<httplib::Server> server_;
+  int port_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
+    const Options& options, Handler handler) {
+  auto server = std::make_unique<Server>();
+  RETURN_IF_ERROR(server->Listen(options, std::move(handler)));
+  return server;
+}
+
+}  // namespace traind

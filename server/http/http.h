@@ -1,0 +1,47 @@
+#ifndef SERVER_HTTP_HTTP_H_
+#define SERVER_HTTP_HTTP_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "common/status.h"
+
+namespace traind {
+
+struct HttpRequest {
+  std::string path;
+  std::map<std::string, std::string> query;
+  // The bearer token; empty if there is none.
+  std::string token;
+};
+
+struct HttpBody {
+  std::string type, text;
+};
+
+// Answers GET requests, until it is destroyed. An error becomes its HTTP
+// status, with its message as plain text.
+class HttpServer {
+ public:
+  using Handler = std::function<absl::StatusOr<HttpBody>(const HttpRequest&)>;
+
+  struct Options {
+    std::string host;
+    // 0 picks one.
+    int port = 0;
+    // PEM files; without them there is no TLS.
+    std::string tls_cert, tls_key;
+  };
+
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(
+      const Options& options, Handler handler);
+
+  virtual ~HttpServer() = default;
+  virtual int port() const = 0;
+};
+
+}  // namespace traind
+
+#endif  // SERVER_HTTP_HTTP_H_

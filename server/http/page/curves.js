@@ -1,0 +1,20 @@
+// A job's details as points to plot.
+
+export const curve = (details, read) => details.steps.map((step) => [step.step, read(step)]);
+export const throughput = (step) => step.tokens / step.step_seconds;
+
+// By held-out set: {name, before, points}, from step 0 on.
+export function heldOut({ job, outline, evaluations }) {
+  return Object.keys(outline.eval)
+    .sort()
+    .map((set) => {
+      const { before, replayed } = outline.eval[set];
+      const during = evaluations.filter((step) => Object.hasOwn(step.eval, set));
+      const points = [[0, before], ...during.map((step) => [step.step, step.eval[set].loss])];
+      // With a best step, the summary is not of the last one.
+      if (job.summary?.best_step === 0 && points.at(-1)[0] < job.step) {
+        points.push([job.step, job.summary.eval[set]?.after]);
+      }
+      return { name: replayed ? `${set} (replayed)` : set, before, points };
+    });
+}

@@ -1,0 +1,15 @@
+#ifndef SERVER_HTTP_PROMETHEUS_H_
+#define SERVER_HTTP_PROMETHEUS_H_
+
+#include "server/backend.h"
+#include "server/http/http.h"
+
+namespace traind {
+
+// Of the coordinator, and of the jobs that have ranks; docs/monitoring.md lists
+// them.
+absl::StatusOr<HttpBody> PrometheusMetrics(const Backend& backend);
+
+}  // namespace traind
+
+#endif  // SERVER_HTTP_PROMETHEUS_H_

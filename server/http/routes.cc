@@ -1,0 +1,114 @@
+#include "server/http/routes.h"
+
+#include <limits>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/proto_json.h"
+#include "common/version.h"
+#include "server/files/results.h"
+#include "server/http/assets.h"
+#include "server/http/prometheus.h"
+
+namespace traind {
+namespace {
+
+constexpr int kJobsInAPage = 50;
+// About one for each pixel of a plot.
+constexpr int kPoints = 600;
+
+template <typename Messages>
+std::string JsonList(const Messages& messages) {
+  const auto add = [](std::string* out, const auto& message) {
+    *out += ToJson(message);
+  };
+  return "[" + absl::StrJoin(messages, ",", add) + "]";
+}
+
+HttpBody JsonBody(std::string text) {
+  return {"application/json", std::move(text)};
+}
+
+absl::StatusOr<int64_t> NumberIn(const HttpRequest& request,
+                                 const std::string& key, int64_t fallback) {
+  int64_t number = fallback;
+  if (request.query.contains(key) &&
+      (!absl::SimpleAtoi(request.query.at(key), &number) || number < 0))
+    return BadSpec(key, ": expected a whole number");
+  return number;
+}
+
+absl::StatusOr<HttpBody> Overview(const Backend& backend,
+                                  const std::string& user,
+                                  const HttpRequest& request) {
+  ASSIGN_OR_RETURN(
+      const int64_t before,
+      NumberIn(request, "before", std::numeric_limits<int64_t>::max()));
+  ASSIGN_OR_RETURN(const JobStore::Page page,
+                   backend.store.ListNewest(before, kJobsInAPage));
+  const Scheduler::Snapshot now = backend.scheduler.TakeSnapshot(kJobsInAPage);
+  std::vector<v1::Job> queue;
+  queue.reserve(now.active.size() + now.next.size());
+  for (const JobRecord& record : now.active) queue.push_back(record.job);
+  for (const std::string& id : now.next) {
+    // It may have been deleted since.
+    if (const auto record = backend.store.Get(id); record.ok())
+      queue.push_back(record->job);
+  }
+  return JsonBody(absl::StrCat(
+      R"({"version":")", kVersion, R"(","user":")", user, R"(","slots":)",
+      now.slots, R"(,"slots_used":)", now.slots_used, R"(,"queued":)",
+      now.queued, R"(,"queue":)", JsonList(queue), R"(,"jobs":)",
+      JsonList(page.jobs), R"(,"older":)", page.next, "}"));
+}
+
+absl::StatusOr<HttpBody> Details(JobStore& store, const JobRecord& record) {
+  const v1::Outline& outline = record.notes.outline();
+  ASSIGN_OR_RETURN(const std::vector<v1::StepMetrics> steps,
+                   store.SampleMetrics(record.job.id(), kPoints));
+  std::vector<v1::StepMetrics> evaluations;
+  if (outline.eval_every_steps() > 0) {
+    ASSIGN_OR_RETURN(evaluations,
+                     store.SampleMetrics(record.job.id(), kPoints,
+                                         outline.eval_every_steps()));
+  }
+  return JsonBody(absl::StrCat(
+      R"({"job":)", ToJson(record.job), R"(,"outline":)", ToJson(outline),
+      R"(,"interruptions":)", JsonList(record.notes.interruptions()),
+      R"(,"steps":)", JsonList(steps), R"(,"evaluations":)",
+      JsonList(evaluations), "}"));
+}
+
+absl::StatusOr<HttpBody> Log(const v1::Job& job, const HttpRequest& request) {
+  ASSIGN_OR_RETURN(const int attempt,
+                   NumberIn(request, "attempt", job.attempt()));
+  ASSIGN_OR_RETURN(const int rank, NumberIn(request, "rank", 0));
+  ASSIGN_OR_RETURN(std::string text, ReadLogTail(job, attempt, rank));
+  return HttpBody{"text/plain; charset=utf-8", std::move(text)};
+}
+
+}  // namespace
+
+absl::StatusOr<HttpBody> Route(const Backend& backend,
+                               const HttpRequest& request) {
+  if (request.path == "/healthz") return HttpBody{"text/plain", "ok\n"};
+  if (std::optional<HttpBody> asset = FindAsset(request.path))
+    return *std::move(asset);
+  ASSIGN_OR_RETURN(const std::string user,
+                   backend.users.Authenticate(request.token));
+  if (request.path == "/metrics") return PrometheusMetrics(backend);
+  if (request.path == "/api/jobs") return Overview(backend, user, request);
+  if (request.path.starts_with("/api/jobs/")) {
+    const std::vector<std::string> parts = absl::StrSplit(request.path, '/');
+    ASSIGN_OR_RETURN(const JobRecord record, backend.store.Get(parts[3]));
+    if (parts.size() == 4) return Details(backend.store, record);
+    if (parts.size() == 5 && parts[4] == "log") {
+      RETURN_IF_ERROR(CheckOwner(user, record.job));
+      return Log(record.job, request);
+    }
+  }
+  return absl::NotFoundError("there is no such page");
+}
+
+}  // namespace traind

@@ -1,0 +1,16 @@
+#ifndef SERVER_HTTP_ROUTES_H_
+#define SERVER_HTTP_ROUTES_H_
+
+#include "server/backend.h"
+#include "server/http/http.h"
+
+namespace traind {
+
+// The web page and what it reads under /api/, /metrics for Prometheus, and
+// /healthz. Only the page's own files and /healthz need no token.
+absl::StatusOr<HttpBody> Route(const Backend& backend,
+                               const HttpRequest& request);
+
+}  // namespace traind
+
+#endif  // SERVER_HTTP_ROUTES_H_

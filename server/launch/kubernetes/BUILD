@@ -1,0 +1,43 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//server:__subpackages__"])
+
+cc_library(
+    name = "kubernetes",
+    srcs = [
+        "api.cc",
+        "job_tracker.cc",
+        "launcher.cc",
+        "manifests.cc",
+        "pod_status.cc",
+        "settings.cc",
+    ],
+    hdrs = [
+        "api.h",
+        "job_tracker.h",
+        "json.h",
+        "launcher.h",
+        "manifests.h",
+        "pod_status.h",
+        "settings.h",
+    ],
+    copts = ["-O1"],
+    deps = [
+        "//common:proto_json",
+        "//common:text",
+        "//common/spec",
+        "//proto:kubernetes",
+        "//server/launch:launcher",
+        "@packages//:curl",
+    ],
+)
+
+traind_test(
+    name = "kubernetes_test",
+    srcs = ["kubernetes_test.cc"],
+    deps = [
+        ":kubernetes",
+        "//common:test_util",
+    ],
+)

@@ -1,0 +1,80 @@
+#ifndef SERVER_LAUNCH_KUBERNETES_JOB_TRACKER_H_
+#define SERVER_LAUNCH_KUBERNETES_JOB_TRACKER_H_
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/launch/kubernetes/api.h"
+#include "server/launch/kubernetes/manifests.h"
+#include "server/launch/kubernetes/pod_status.h"
+#include "server/launch/launcher.h"
+
+namespace traind {
+
+// One attempt's Job: what the scheduler wants of it, and what the cluster has
+// made of it. One thread calls Reconcile; the rest is thread-safe and does not
+// wait for that.
+class JobTracker {
+ public:
+  enum class Order { kRun, kTerminate, kKill };
+
+  struct Shape {
+    std::string name;
+    int pods = 0;
+    int ranks_per_pod = 1;
+  };
+
+  // Without a request, an earlier coordinator has made the Job.
+  JobTracker(const Site& site, Shape shape, std::optional<GangRequest> request);
+
+  const Shape& shape() const { return shape_; }
+  // An order cannot be taken back.
+  void Give(Order order);
+  PodStatus PodOf(int rank);
+  Gang::News news();
+
+  // With the Job, or null, and its pods, as just listed.
+  void Reconcile(KubernetesApi& api, const Json& job,
+                 const std::vector<Json>& pods);
+  // Instead, if they could not be listed.
+  void NoteListFailed(const absl::Status& status);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct View {
+    std::vector<PodStatus> pods;
+    Gang::News news;
+  };
+
+  absl::Status Create(KubernetesApi& api, Json job);
+  absl::Status CarryOut(KubernetesApi& api, const Json& job,
+                        const std::vector<Json>& pods);
+  void ReadPods(const Json& job, const std::vector<Json>& pods);
+  void Disrupt(const std::string& reason);
+  std::string WhyWaiting(KubernetesApi& api, const Json& job);
+  std::string LastWarning(KubernetesApi& api, const std::string& object);
+  void Publish(const std::string& waiting, const absl::Status& trouble);
+
+  const Site& site_;
+  const Shape shape_;
+  std::atomic<Order> order_ = Order::kRun;
+
+  // The reconciling thread's. The request is kept until both objects exist.
+  std::optional<GangRequest> request_;
+  bool just_adopted_;
+  bool started_ = false;
+  Clock::time_point waiting_since_ = Clock::now();
+  View draft_;
+
+  std::mutex mutex_;
+  View view_;
+};
+
+}  // namespace traind
+
+#endif  // SERVER_LAUNCH_KUBERNETES_JOB_TRACKER_H_

@@ -1,0 +1,84 @@
+#include "server/launch/kubernetes/pod_status.h"
+
+#include "absl/strings/ascii.h"
+
+namespace traind {
+namespace {
+
+// Its `reason`, and its `message` if it has one.
+std::string Explain(const Json& state) {
+  const std::string message = TextAt(state, "/message").substr(0, 500);
+  return absl::StrCat(TextAt(state, "/reason"), message.empty() ? "" : ": ",
+                      absl::StripAsciiWhitespace(message));
+}
+
+const Json* FindCondition(const Json& pod, std::string_view type,
+                          std::string_view status) {
+  for (const Json& condition : At(pod, "/status/conditions")) {
+    if (TextAt(condition, "/type") == type &&
+        TextAt(condition, "/status") == status)
+      return &condition;
+  }
+  return nullptr;
+}
+
+std::string WhyWaiting(const Json& pod, const Json& container) {
+  if (container.contains("waiting"))
+    return "is waiting (" + Explain(container["waiting"]) + ")";
+  if (const Json* unscheduled = FindCondition(pod, "PodScheduled", "False"))
+    return "has no node (" + Explain(*unscheduled) + ")";
+  return "is pending";
+}
+
+std::string WhyDisrupted(const Json& pod) {
+  if (const Json* target = FindCondition(pod, "DisruptionTarget", "True"))
+    return "was evicted (" + Explain(*target) + ")";
+  return At(pod, "/metadata/deletionTimestamp").is_null() ? "" : "was deleted";
+}
+
+void NoteEnd(const Json& pod, const Json& terminated, PodStatus& status) {
+  const int code =
+      terminated.is_null() ? kExitFailed : IntegerAt(terminated, "/exitCode");
+  status.exit =
+      code > 128 ? ExitStatus{.signal = code - 128} : ExitStatus{.code = code};
+  if (TextAt(terminated, "/reason") == "OOMKilled") {
+    const std::string limit =
+        TextAt(pod, "/spec/containers/0/resources/limits/memory");
+    status.ending =
+        absl::StrCat("ran out of memory (OOMKilled",
+                     limit.empty() ? "" : ", with a limit of ", limit, ")");
+  } else if (terminated.is_null() || !TextAt(pod, "/status/reason").empty()) {
+    // The kubelet has refused it, or has ended it for going over a limit.
+    status.ending = "failed (" + Explain(At(pod, "/status")) + ")";
+  } else if (code != 0) {
+    status.ending =
+        absl::StrCat("exited with code ", code, " (", Explain(terminated), ")");
+  }
+}
+
+}  // namespace
+
+PodStatus PodStatus::Of(const Json& pod) {
+  PodStatus status{.name = TextAt(pod, "/metadata/name"),
+                   .disruption = WhyDisrupted(pod)};
+  const Json& container = At(pod, "/status/containerStatuses/0/state");
+  const Json& terminated = At(container, "/terminated");
+  const bool ended =
+      !terminated.is_null() || TextAt(pod, "/status/phase") == "Failed";
+  // Only a finalizer keeps it.
+  const bool gone = At(pod, "/metadata/deletionGracePeriodSeconds") == 0;
+  if (!status.disruption.empty() && (ended || gone)) {
+    status.exit = kToldToStop;
+  } else if (ended) {
+    NoteEnd(pod, terminated, status);
+  } else if (!container.contains("running")) {
+    status.waiting = WhyWaiting(pod, container);
+  }
+  for (std::string* text :
+       {&status.waiting, &status.disruption, &status.ending}) {
+    if (!text->empty()) *text = absl::StrCat("pod ", status.name, " ", *text);
+  }
+  return status;
+}
+
+}  // namespace traind

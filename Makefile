@@ -13,7 +13,7 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format bench forgetting parity record fuzz gpu-bundle clean
+.PHONY: build demo test lint format bench forgetting parity record fuzz gpu-bundle install dist clean
 .NOTPARALLEL:
 
 build:
@@ -24,8 +24,8 @@ build:
 demo: build
 	@tools/demo.sh
 
-test:
-	@tools/test.sh //...
+test: build
+	@tools/test.sh //... tests/deployment
 
 lint:
 	@tools/lint.sh
@@ -71,6 +71,21 @@ fuzz:
 
 gpu-bundle:
 	@tools/gpu_bundle/make_bundle.sh
+
+PREFIX ?= /usr/local
+TOOLS = $$(tools/env/ensure.sh tools)/bin
+install: build
+	$(if $(LIBTORCH),$(error only the pinned LibTorch can be installed; unset LIBTORCH))
+	@"$(TOOLS)/python" tools/install.py "$(DESTDIR)$(PREFIX)" --patchelf "$(TOOLS)/patchelf" \
+	  --environments "$$(tools/env/ensure.sh torch-$(FLAVOR))" "$$(tools/env/ensure.sh build)"
+
+ARCHIVE ?= dist/traind-$(FLAVOR).tar.gz
+dist:
+	@mkdir -p "$(dir $(ARCHIVE))"
+	@staging=$$(mktemp -d) && trap 'rm -rf "$$staging"' EXIT && \
+	  $(MAKE) --no-print-directory install DESTDIR= PREFIX="$$staging/traind" && \
+	  tar -cf "$(ARCHIVE)" -I 'gzip -2' --owner=0 --group=0 -C "$$staging" traind
+	@echo "$(ARCHIVE)"
 
 clean:
 	@tools/bazelw clean

@@ -1,0 +1,71 @@
+# Required: where you have pushed the image. The ranks use it too, unless ranks.image is set.
+image: ""
+imagePullPolicy: IfNotPresent
+# Names of Secrets.
+imagePullSecrets: []
+
+# Ranks that may run at once, of all jobs together.
+slots: 8
+uploadQuota: 200GiB
+# The host in client.yaml. This one suits `kubectl port-forward`.
+advertise: localhost
+# "[::]" on an IPv6 cluster.
+listenHost: 0.0.0.0
+
+service:
+  type: ClusterIP
+  annotations: {}
+  grpcPort: 7300
+  httpPort: 7301
+
+# Each is the name of a Secret of your own.
+secrets:
+  # With tls.crt, tls.key and ca.crt, for the host in `advertise`. Default: self-signed.
+  tls: ""
+  # With the admin's `token`. Default: random.
+  token: ""
+  # With a Hugging Face `token`. Default: none.
+  hub: ""
+
+# Both volumes outlive `helm uninstall`.
+state:
+  size: 10Gi
+  storageClass: ""
+shared:
+  # It must be ReadWriteMany. Default: a new claim.
+  existingClaim: ""
+  size: 1Ti
+  storageClass: ""
+  mountPath: /traind
+
+# Further volumes, for the coordinator and the ranks alike.
+volumes: []
+volumeMounts: []
+# Further folders in which jobs may read and write, beside data/ on the shared volume.
+dataRoots: []
+
+# Of the coordinator and the ranks. The volumes must be writable for this user or group.
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+
+coordinator:
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+  annotations: {}
+
+networkPolicy:
+  enabled: true
+  # What ranks may reach beside each other, the coordinator and DNS: the hub, by default.
+  egress:
+    - ports: [{protocol: TCP, port: 443}]
+
+# The settings of the ranks' pods; docs/kubernetes.md lists them.
+ranks:
+  gpus_per_node: 0

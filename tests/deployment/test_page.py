@@ -1,0 +1,166 @@
+"""The web page, in headless Chromium, and what it reads."""
+
+import json
+import os
+import re
+import signal
+import sqlite3
+
+import pytest
+from harness import ENDLESS, ROOT, Client, protos, system_tool
+from playwright.sync_api import expect, sync_playwright
+
+MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script>"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Chromium's own calls home find no host.
+    flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=system_tool("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser, coordinator):
+    """It fails the test on a script's error, a dialog, or a request to anywhere else."""
+    page = browser.new_page(ignore_https_errors=True, viewport={"width": 1360, "height": 900})
+    home = coordinator.endpoint["page"]
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog))
+    page.on("request", lambda request: request.url.startswith(home) or faults.append(request))
+    page.goto(home)
+    yield page
+    page.close()
+    assert faults == []
+
+
+def sign_in(page, token):
+    page.get_by_label("The token").fill(token)
+    page.get_by_role("button", name="Sign in").click()
+
+
+def figure(page, title):
+    return page.locator("figure", has=page.get_by_text(title, exact=True))
+
+
+def fact(page, name):
+    return page.locator(f"dt:text-is('{name}') + dd")
+
+
+def test_the_queue_a_live_job_and_a_comparison(coordinator, page):
+    done = coordinator.submit(10)
+    coordinator.succeeded(done)
+    job = coordinator.submit(ENDLESS, 2, eval={"every_steps": 20}, checkpoint={"every_steps": 20})
+    waiting = coordinator.submit(10)
+    sign_in(page, coordinator.endpoint["token"])
+    expect(fact(page, "Slots in use")).to_have_text("2 of 2")
+    expect(fact(page, "Jobs waiting")).to_have_text("1")
+    expect(page.locator("table").first.locator("a")).to_have_text([job, waiting])
+
+    page.get_by_role("link", name=job).first.click()
+    for title, lines in {
+        "Loss": 3,
+        "Held-out loss": 2,
+        "Learning (down) and forgetting (up)": 2,
+        "Learning rate": 1,
+        "Throughput": 1,
+        "Packing profile, by ratio": 2,
+        "Peak memory": 1,
+    }.items():
+        expect(figure(page, title).locator("polyline")).to_have_count(lines)
+    expect(figure(page, "Held-out loss")).to_contain_text("prose (replayed)")
+    line = figure(page, "Loss").locator("polyline").first
+    expect(line).not_to_have_attribute("points", line.get_attribute("points"))
+    figure(page, "Loss").get_by_role("img", name="Loss").hover()
+    expect(figure(page, "Loss")).to_contain_text(re.compile(r"at step \d+"))
+
+    os.kill(
+        coordinator.until(job, lambda now: now["checkpoint_step"] > 0)["ranks"][1]["pid"],
+        signal.SIGKILL,
+    )
+    expect(fact(page, "Restarts")).to_have_text("1")
+    expect(page.locator("table")).to_contain_text("rank 1 was killed by signal 9")
+    expect(page.locator("pre")).to_contain_text("Loaded the checkpoint")
+    expect(figure(page, "Packing profile, by ratio")).to_be_visible()
+    page.get_by_label("Rank", exact=True).fill("1")
+    expect(page.locator("pre")).to_contain_text("Rank 1 of 2")
+
+    page.get_by_role("link", name="traind").click()
+    for one in (done, job):
+        page.get_by_label(f"Compare {one}").last.check()
+    page.get_by_role("button", name="Compare").click()
+    for title in ("Loss", "Held-out loss: orders"):
+        expect(figure(page, title).locator("polyline")).to_have_count(2)
+
+
+def test_users_text_stays_text(coordinator, page):
+    source = {
+        "path": str(ROOT / "examples/data/orders.jsonl"),
+        "name": MARKUP,
+        "eval_fraction": 0.02,
+    }
+    job = coordinator.submit(3, name=MARKUP, data={"train": [source]})
+    coordinator.succeeded(job)
+    sign_in(page, coordinator.endpoint["token"])
+    for view, places in [
+        ("", ["table"]),
+        (f"job/{job}", ["h1", ".legend", "pre"]),
+        (f"compare/{job}", ["figcaption", ".legend"]),
+        ("job/" + MARKUP[:4], []),
+    ]:
+        page.goto(f"{coordinator.endpoint['page']}#/{view}")
+        for place in places:
+            expect(page.locator(place).get_by_text(MARKUP).first).to_be_visible()
+        expect(page.locator("main img, main script")).to_have_count(0)
+    expect(page.get_by_role("alert")).to_contain_text("there is no job")
+
+
+def test_the_tokens_rule_as_they_do_over_grpc(coordinator, page, tmp_path):
+    job = coordinator.submit(3)
+    coordinator.succeeded(job)
+    for path in ["api/jobs", f"api/jobs/{job}", f"api/jobs/{job}/log", "metrics"]:
+        assert coordinator.fetch(path)[0] == 200
+        assert coordinator.fetch(path, method="DELETE")[0] == 405
+        for header in ["", "x", "Bearer ", "Bearer wrong"]:
+            assert coordinator.fetch(path, token=None, headers={"Authorization": header})[0] == 401
+    assert coordinator.fetch(f"api/jobs/{job}/log?rank=x") == (
+        400,
+        "rank: expected a whole number\n",
+    )
+
+    sign_in(page, "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("access denied")
+    coordinator("user", "add", "guest", "--file", tmp_path / "guest.yaml")
+    sign_in(page, Client(tmp_path / "guest.yaml").endpoint["token"])
+    page.get_by_role("link", name=job).click()
+    expect(figure(page, "Loss")).to_be_visible()
+    expect(page.locator("pre")).to_contain_text("belongs to admin")
+    coordinator("user", "remove", "guest")
+    expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+    expect(page.locator("figure")).to_have_count(0)
+
+
+def test_a_million_steps_are_a_few_hundred_points(coordinator, page):
+    job = coordinator.submit(20, eval={"every_steps": 10})
+    coordinator.succeeded(job)
+    metrics = protos("job").StepMetrics
+
+    def rows():
+        for step in range(21, 10**6 + 1):
+            held_out = {"orders": {"loss": 1}} if step % 10 == 0 else {}
+            yield job, step, metrics(step=step, loss=step**-0.1, eval=held_out).SerializeToString()
+
+    with sqlite3.connect(coordinator.config.parent / "jobs.sqlite") as store:
+        store.executemany("INSERT INTO metrics VALUES (?, ?, ?)", rows())
+    details = json.loads(coordinator.fetch(f"api/jobs/{job}")[1])
+    assert len(details["steps"]) == len(details["evaluations"]) == 600
+    assert details["steps"][-1]["step"] == 10**6
+    assert all(step["eval"] for step in details["evaluations"])
+
+    sign_in(page, coordinator.endpoint["token"])
+    page.get_by_role("link", name=job).click()
+    expect(figure(page, "Loss").locator("text").last).to_have_text("1M")
+    assert page.locator("main *").count() < 1000

@@ -1,5 +1,7 @@
 #include "worker/node.h"
 
+#include <unistd.h>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <iostream>
@@ -16,6 +18,13 @@ using Clock = std::chrono::steady_clock;
 
 // For the other ranks to tell the coordinator what they saw.
 constexpr std::chrono::seconds kGrace(10);
+
+// The coordinator removes the folder when it gives the attempt up. A kubelet
+// would let ranks that hang keep their GPUs for the whole grace period.
+bool AttemptIsOver(const Node& node) {
+  const Path staging = OutputFolder(node.output_dir).Staging(node.attempt);
+  return access(staging.c_str(), F_OK) != 0 && errno == ENOENT;
+}
 
 }  // namespace
 
@@ -57,6 +66,8 @@ absl::StatusOr<int> RunNode(const Node& node) {
       }
       return true;
     });
+    if (!ranks.empty() && AttemptIsOver(node))
+      return Failure("the coordinator has ended this attempt");
   }
   return code;
 }

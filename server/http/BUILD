@@ -9,6 +9,7 @@ cc_library(
     copts = ["-O0"],
     local_defines = ["CPPHTTPLIB_OPENSSL_SUPPORT"],
     deps = [
+        "//common:folders",
         "//common:status",
         "//common:text",
         "@packages//:ssl",

@@ -1,18 +1,51 @@
 #include "server/http/http.h"
 
 #include <httplib.h>
+#include <future>
+#include <list>
 #include <thread>
 
 #include "absl/strings/strip.h"
+#include "common/folders.h"
 #include "common/text.h"
 
 namespace traind {
 namespace {
 
-// A connection has a thread for as long as it is open.
-constexpr size_t kIdleThreads = 2;
-constexpr size_t kMostThreads = 64;
-constexpr size_t kMostWaiting = 256;
+constexpr size_t kMostConnections = 256;
+
+// A connection holds its thread for as long as it is open, so in a pool a
+// request would wait behind idle ones.
+class ThreadEach : public httplib::TaskQueue {
+ public:
+  bool enqueue(std::function<void()> serve) override {
+    threads_.remove_if([](const std::future<void>& thread) {
+      return thread.wait_for(std::chrono::seconds(0)) ==
+             std::future_status::ready;
+    });
+    if (threads_.size() == kMostConnections) return false;
+    threads_.push_back(std::async(std::launch::async, std::move(serve)));
+    return true;
+  }
+  void shutdown() override { threads_.clear(); }
+
+ private:
+  std::list<std::future<void>> threads_;
+};
+
+// The library would wait for the slowest client, and does not give its sockets.
+void CutConnections(int port) {
+  for (const Path& entry : ListFolder("/proc/self/fd")) {
+    // A copy, as the number may pass to another file meanwhile.
+    const int socket = fcntl(std::stoi(entry.filename()), F_DUPFD_CLOEXEC, 0);
+    if (socket < 0) continue;
+    std::string host;
+    int local_port = 0;
+    httplib::detail::get_local_ip_and_port(socket, host, local_port);
+    if (local_port == port) shutdown(socket, SHUT_RDWR);
+    close(socket);
+  }
+}
 
 int HttpStatusOf(const absl::Status& status) {
   if (absl::IsInvalidArgument(status)) return httplib::BadRequest_400;
@@ -47,7 +80,9 @@ void Answer(const HttpServer::Handler& handler, const httplib::Request& request,
 class Server : public HttpServer {
  public:
   ~Server() override {
-    if (server_ != nullptr) server_->stop();
+    if (!thread_.joinable()) return;
+    server_->stop();
+    CutConnections(port_);
   }
 
   absl::Status Listen(const Options& options, Handler handler) {
@@ -55,9 +90,7 @@ class Server : public HttpServer {
                   ? std::make_unique<httplib::Server>()
                   : std::make_unique<httplib::SSLServer>(
                         options.tls_cert.c_str(), options.tls_key.c_str());
-    server_->new_task_queue = [] {
-      return new httplib::ThreadPool(kIdleThreads, kMostThreads, kMostWaiting);
-    };
+    server_->new_task_queue = [] { return new ThreadEach; };
     // By default a second coordinator would share the port without a word.
     server_->set_socket_options([](int socket) {
       httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1);

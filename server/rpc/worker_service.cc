@@ -17,8 +17,9 @@ class WorkerService : public v1::WorkerService::Service {
 
   grpc::Status Report(grpc::ServerContext* context,
                       const v1::ReportRequest* request,
-                      v1::ReportResponse* /*response*/) override {
-    return ToGrpc(scheduler_.Report(TokenOf(*context), *request));
+                      v1::ReportResponse* response) override {
+    return ToGrpc(
+        Assign(scheduler_.Report(TokenOf(*context), *request), response));
   }
 
  private:

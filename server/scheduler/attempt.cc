@@ -46,6 +46,11 @@ void Attempt::Stop(absl::Time now) {
   if (record_.job.state() == v1::Job::CANCELLING)
     limit = std::min(limit, kGrace);
   kill_time_ = std::min(kill_time_, now + limit);
+  Terminate();
+}
+
+void Attempt::Terminate() {
+  orders_.set_stop(true);
   gang_->Terminate();
 }
 
@@ -55,9 +60,9 @@ bool Attempt::Poll(absl::Time now) {
     if (const std::optional<ExitStatus> exit = gang_->Exit(rank))
       NoteExit(rank, *exit);
   }
-  if (!killed_) ActOn(gang_->Observe(), now);
+  if (!killed()) ActOn(gang_->Observe(), now);
   if (std::ranges::all_of(ranks_, &Rank::exited)) return true;
-  if (killed_) return false;
+  if (killed()) return false;
 
   LookForHang(now);
   const bool ending =
@@ -69,7 +74,7 @@ bool Attempt::Poll(absl::Time now) {
   if (!ending)
     NoteFault(absl::StrCat("the ranks did not stop within timeouts.stop (",
                            timeouts().stop(), ")"));
-  killed_ = true;
+  orders_.set_exit(true);
   gang_->Kill();
   return false;
 }
@@ -91,20 +96,21 @@ void Attempt::ActOn(const Gang::News& news, absl::Time now) {
   if (!news.disruption.empty() && notes().requeue_reason().empty() &&
       !HasBroken(notes())) {
     notes().set_requeue_reason(Printable(news.disruption));
+    notes().set_disrupted(true);
     Stop(now);
   }
 }
 
 void Attempt::NoteExit(int rank, ExitStatus exit) {
   ranks_[rank].exited = true;
-  if (killed_ || notes().ranks(rank).finished()) return;
+  if (killed() || notes().ranks(rank).finished()) return;
   const bool unknown = exit.code == Gang::kUnknownExit.code;
   const bool asked = !notes().requeue_reason().empty() ||
                      record_.job.state() == v1::Job::PAUSING;
   // Outside its training steps, a rank has nothing to save and just ends.
   if (exit.signal == SIGTERM || exit.signal == SIGINT || (unknown && asked)) {
     notes().set_stopped(true);
-    gang_->Terminate();
+    Terminate();
   } else if (const std::string how = gang_->ExplainExit(rank); !how.empty()) {
     NoteFault(absl::StrCat("rank ", rank, " ended, as ", how));
   } else if (unknown) {

@@ -30,6 +30,9 @@ class Attempt {
   // Why some ranks have yet to start, as of the last Poll.
   const std::string& waiting() const { return waiting_; }
 
+  // For the reply to a report.
+  const v1::ReportResponse& orders() const { return orders_; }
+
   void Hear(const v1::ReportRequest& report, absl::Time now);
   // For ranks that have no way to call.
   void ExpectSilence();
@@ -54,6 +57,8 @@ class Attempt {
   const v1::TimeoutsSpec& timeouts() const {
     return record_.job.spec().timeouts();
   }
+  void Terminate();
+  bool killed() const { return orders_.exit(); }
   void NoteExit(int rank, ExitStatus exit);
   void ActOn(const Gang::News& news, absl::Time now);
   absl::Time FirstHeartbeatDue(absl::Time now) const;
@@ -67,7 +72,7 @@ class Attempt {
   std::string waiting_;
   absl::Time progress_time_;
   absl::Time kill_time_ = absl::InfiniteFuture();
-  bool killed_ = false;
+  v1::ReportResponse orders_;
 };
 
 }  // namespace traind

@@ -185,12 +185,12 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   return response;
 }
 
-absl::Status Scheduler::Report(const std::string& token,
-                               const v1::ReportRequest& request) {
+absl::StatusOr<v1::ReportResponse> Scheduler::Report(
+    const std::string& token, const v1::ReportRequest& request) {
   const std::lock_guard lock(mutex_);
   ASSIGN_OR_RETURN(Attempt * attempt, FindAttempt(token, request.rank()));
   attempt->Hear(request, options_.now());
-  if (request.events().empty() && !request.last()) return absl::OkStatus();
+  if (request.events().empty() && !request.last()) return attempt->orders();
   JobRecord record = attempt->record();
   ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events,
                    ApplyReport(request, record));
@@ -199,7 +199,8 @@ absl::Status Scheduler::Report(const std::string& token,
   // If the job has filled the disk, only its end makes room.
   if (!saved.ok() && request.has_failure())
     NoteFailure(*attempt->record().notes.mutable_attempt(), failure);
-  return saved;
+  RETURN_IF_ERROR(saved);
+  return attempt->orders();
 }
 
 absl::StatusOr<Attempt*> Scheduler::FindAttempt(const std::string& token,

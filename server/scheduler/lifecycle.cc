@@ -157,8 +157,10 @@ bool HasBroken(const v1::AttemptNotes& attempt) {
 }
 
 void NoteCheckpoint(JobRecord& record, int64_t step) {
-  if (step > record.job.checkpoint_step())
+  if (step > record.job.checkpoint_step()) {
     record.notes.clear_failures_in_a_row();
+    record.notes.clear_disruptions_in_a_row();
+  }
   record.job.set_checkpoint_step(step);
 }
 
@@ -219,6 +221,13 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
     RETURN_IF_ERROR(Move(
         job, Job::QUEUED,
         absl::StrCat(attempt.requeue_reason(), "; ", trouble, Outlook(job))));
+    if (attempt.disrupted()) {
+      // The job may be the cause, as when it presses on its node's memory.
+      const int count = record.notes.disruptions_in_a_row() + 1;
+      record.notes.set_disruptions_in_a_row(count);
+      job.set_last_failure(attempt.requeue_reason());
+      return BackOff(count);
+    }
   } else if (shrinks) {
     // This cannot go on for long, so it uses up no restart.
     job.set_restarts(job.restarts() + 1);

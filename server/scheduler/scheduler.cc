@@ -20,6 +20,14 @@ using v1::Job;
 
 constexpr std::chrono::milliseconds kTick(50);
 
+// A file server keeps a dead client's locks until its lease ends; for NFS that
+// is 90 s.
+constexpr absl::Duration kLongestLease = absl::Minutes(3);
+
+std::string TrustOf(const Endpoint& endpoint) {
+  return Sha256::Of(endpoint.server_name + "\n" + endpoint.ca_certificate);
+}
+
 // For errors that no caller is waiting for. They are tried again at each tick.
 void LogIfError(const std::string& id, const absl::Status& status) {
   static thread_local absl::Status last;
@@ -111,9 +119,15 @@ void Scheduler::Start(Endpoint endpoint) {
         !record.notes.attempt().requeue_reason().empty()) {
       attempt.Stop(options_.now());
     }
-    if (record.notes.attempt().coordinator_address() != endpoint_.address) {
+    const v1::AttemptNotes& notes = record.notes.attempt();
+    const bool moved = notes.coordinator_address() != endpoint_.address;
+    if (moved || (!notes.coordinator_trust().empty() &&
+                  notes.coordinator_trust() != TrustOf(endpoint_))) {
       attempt.ExpectSilence();
-      LogIfError(id, Requeue(attempt, "the coordinator's address has changed"));
+      LogIfError(
+          id, Requeue(attempt, absl::StrCat("the coordinator's ",
+                                            moved ? "address" : "certificate",
+                                            " has changed")));
     }
   }
   thread_ = std::thread(&Scheduler::Run, this);
@@ -206,9 +220,21 @@ void Scheduler::FillSlots() {
   }
 }
 
+bool Scheduler::WaitsForStaleLock(const Job& job) const {
+  return options_.leave_ranks && job.attempt() > 0 &&
+         options_.now() < start_time_ + kLongestLease &&
+         CheckMayWrite(options_.state, job).ok() &&
+         absl::IsInvalidArgument(
+             OutputFolder(job.output_dir()).Lock().status());
+}
+
 absl::Status Scheduler::Launch(const std::string& id,
                                const std::vector<int>& slots) {
   ASSIGN_OR_RETURN(JobRecord record, store_.Get(id));
+  if (WaitsForStaleLock(record.job)) {
+    Track(record, /*wait=*/absl::Seconds(5));
+    return absl::OkStatus();
+  }
   absl::StatusOr<Attempt> attempt = StartRanks(record, slots);
   if (!attempt.ok()) {
     RETURN_IF_ERROR(Fail(record.job, FailureOf(attempt.status())));
@@ -253,6 +279,7 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
   notes.set_gang(gang->Name());
   notes.set_ranks_per_node(request.ranks_per_node);
   notes.set_coordinator_address(endpoint_.address);
+  notes.set_coordinator_trust(TrustOf(endpoint_));
   for (int rank = 0; rank < std::ssize(slots); ++rank) {
     notes.add_ranks()->set_slot(slots[rank]);
     v1::Rank& entry = *job.add_ranks();

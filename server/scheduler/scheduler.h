@@ -71,8 +71,8 @@ class Scheduler {
 
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& token, const v1::RegisterRequest& request);
-  absl::Status Report(const std::string& token,
-                      const v1::ReportRequest& request);
+  absl::StatusOr<v1::ReportResponse> Report(const std::string& token,
+                                            const v1::ReportRequest& request);
 
  private:
   // Everything below runs under `mutex_`.
@@ -83,6 +83,7 @@ class Scheduler {
   absl::StatusOr<Attempt> StartRanks(JobRecord record,
                                      const std::vector<int>& slots);
   void Adopt(JobRecord record);
+  bool WaitsForStaleLock(const v1::Job& job) const;
   absl::Status ShowWait(Attempt& attempt);
   absl::Status Finish(Attempt& attempt);
   // Has the ranks save and stop, unless they are leaving anyway.
@@ -106,6 +107,7 @@ class Scheduler {
   JobStore& store_;
   Launcher& launcher_;
   Endpoint endpoint_;
+  const absl::Time start_time_ = options_.now();
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -1,3 +1,4 @@
+#include "common/output_folder.h"
 #include "server/scheduler/test_rig.h"
 #include "server/store/database.h"
 
@@ -13,7 +14,7 @@ class SchedulerTest : public SchedulerRig {
   // As if the process were killed: the next scheduler gets the store as it is
   // now, and the ranks as they are.
   void Crash(absl::FunctionRef<void()> meanwhile,
-             const std::string& address = "address") {
+             const Endpoint& endpoint = {"address"}) {
     const Path copy = folder() / absl::StrCat("store-", ++crashes_);
     ASSERT_OK(Unwrap(Database::Open(store_file_))
                   .Execute("VACUUM INTO ?", {copy.native()}));
@@ -22,7 +23,7 @@ class SchedulerTest : public SchedulerRig {
     scheduler_.reset();
     store_ = Unwrap(JobStore::Open(store_file_ = copy));
     meanwhile();
-    Start({.slots = 2}, address);
+    Start({.slots = 2}, endpoint);
   }
 
   Path store_file_ = folder() / "store";
@@ -64,6 +65,23 @@ TEST_F(SchedulerTest, ADisruptionUsesNoRestartEvenIfARankThenDies) {
   gang.Exit(0, SIGKILL);
   Succeed(launcher_.Await(1));
   EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
+}
+
+TEST_F(SchedulerTest,
+       DisruptionsWithoutANewCheckpointBackOffAndKeepTheirReason) {
+  Start();
+  const std::string id = Submit(2, "max_restarts: 0");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    Launched& gang = launcher_.Await(attempt);
+    EXPECT_FALSE(Unwrap(Ask(gang, 0)).stop());
+    gang.Tell({.disruption = "evicted"});
+    ASSERT_TRUE(Eventually([&] { return Unwrap(Ask(gang, 0)).stop(); }));
+    SaveWhenTold(gang);
+  }
+  EXPECT_EQ(Await(id, Job::QUEUED).last_failure(), "evicted");
+  EXPECT_EQ(scheduler_->TakeSnapshot(1).slots_used, 0);
+  seconds_ += 3;
+  Succeed(launcher_.Await(2));
 }
 
 TEST_F(SchedulerTest, EachRankOfAPodHasAGpuOfItsOwn) {
@@ -241,11 +259,33 @@ TEST_F(SchedulerTest, RanksThatAreGoneOrOutOfReachAfterACrashCostNoRestart) {
   Await(id, Job::STARTING);
   Crash([&] { launcher_.Await(0).ExitAll(SIGKILL); });
   ASSERT_OK(Report(launcher_.Await(1), 0, ""));
-  Crash([] {}, "another address");
+  Crash([] {}, {"another address"});
   EXPECT_EQ(launcher_.Await(1).terminations, 1);
   launcher_.Await(1).ExitAll(0);
   EXPECT_EQ(launcher_.Await(2).request.coordinator.address, "another address");
   EXPECT_EQ(Await(id, Job::STARTING).restarts(), 0);
+  Crash([] {}, {.address = "another address", .ca_certificate = "new"});
+  EXPECT_THAT(Get(id).message(), testing::HasSubstr("certificate has changed"));
+  launcher_.Await(2).ExitAll(0);
+  Succeed(launcher_.Await(3));
+  EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
+}
+
+TEST_F(SchedulerTest, OnAClusterADeadCoordinatorsLockIsWaitedOut) {
+  on_cluster_ = true;
+  Start();
+  const std::string id = Submit(2, "max_restarts: 0");
+  const OutputFolder output(Await(id, Job::STARTING).output_dir());
+  std::optional<File> stale;
+  Crash([&] { stale = Unwrap(output.Lock()); });
+  SaveWhenTold(launcher_.Await(0));
+  Await(id, Job::QUEUED);
+  // The launch was tried in the same round.
+  EXPECT_EQ(scheduler_->TakeSnapshot(1).queued, 1);
+  stale.reset();
+  seconds_ += 10;
+  Succeed(launcher_.Await(1));
+  Await(id, Job::SUCCEEDED);
 }
 
 TEST_F(SchedulerTest, AFolderHasOneJobAndOneOwner) {

@@ -100,16 +100,17 @@ class FakeLauncher : public Launcher {
 class SchedulerRig : public FolderTest {
  protected:
   void Start(Machine machine = {.slots = 2},
-             const std::string& address = "address") {
+             const Endpoint& endpoint = {"address"}) {
     scheduler_ = std::make_unique<Scheduler>(
         Scheduler::Options{
             .machine = machine,
             .state = {.root = folder(), .restricted = false},
+            .leave_ranks = on_cluster_,
             .max_queue = 6,
             .now = [this] { return absl::FromUnixSeconds(seconds_); }},
         *store_, launcher_);
     ASSERT_OK(scheduler_->Recover());
-    scheduler_->Start({address});
+    scheduler_->Start(endpoint);
   }
   void TearDown() override {
     launcher_.EndAll();
@@ -137,6 +138,10 @@ class SchedulerRig : public FolderTest {
   }
 
   absl::Status Report(Launched& gang, int rank, const std::string& text) {
+    return Ask(gang, rank, text).status();
+  }
+  absl::StatusOr<v1::ReportResponse> Ask(Launched& gang, int rank,
+                                         const std::string& text = "") {
     v1::ReportRequest report;
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &report));
     report.set_rank(rank);
@@ -156,6 +161,7 @@ class SchedulerRig : public FolderTest {
 
   std::unique_ptr<JobStore> store_ = Unwrap(JobStore::Open(folder() / "store"));
   FakeLauncher launcher_;
+  bool on_cluster_ = false;
   std::atomic<int64_t> seconds_ = 0;
   std::unique_ptr<Scheduler> scheduler_;
 };

@@ -34,6 +34,10 @@ class Container:
     kill_time: float | None = None
     reason: str | None = None
 
+    def rank_pids(self):
+        pid = self.process.pid
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
     def signal_all(self, number):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
@@ -56,6 +60,7 @@ class Kubelet:
         # Tests replace these: whether a pod may start yet, and its address and command prefix.
         self.admits = lambda pod: True
         self.place = lambda pod: ("127.0.0.1", [])
+        self.sends_sigterm = True
         self.tokens_issued = 0
         self.stopping = threading.Event()
         self.thread = threading.Thread(target=self.loop)
@@ -87,10 +92,17 @@ class Kubelet:
             with contextlib.suppress(ApiError):
                 pods = self.api.call("GET", f"{self.base}/pods")["items"]
                 for uid in self.containers.keys() - {pod["metadata"]["uid"] for pod in pods}:
-                    self.containers[uid].signal_all(signal.SIGKILL)
-                    self.containers.pop(uid).process.wait()
+                    self.reap(uid)
                 for pod in pods:
                     self.sync(pod, f"{self.base}/pods/{pod['metadata']['name']}")
+
+    def reap(self, uid):
+        """Of a pod that is gone. As with a real kubelet, a grace that has begun is not cut short."""
+        container = self.containers[uid]
+        if container.process.poll() is None and time.monotonic() < (container.kill_time or 0):
+            return
+        container.signal_all(signal.SIGKILL)
+        self.containers.pop(uid).process.wait()
 
     def sync(self, pod, path):
         metadata = pod["metadata"]
@@ -100,7 +112,8 @@ class Kubelet:
             self.report(pod, path, "Running", {"running": {}})
             if deleted and container.kill_time is None:
                 container.kill_time = time.monotonic() + metadata["deletionGracePeriodSeconds"]
-                container.process.terminate()
+                if self.sends_sigterm:
+                    container.process.terminate()
             if deleted and time.monotonic() > container.kill_time:
                 container.signal_all(signal.SIGKILL)
         elif container and not deleted and pod["spec"]["restartPolicy"] == "Always":

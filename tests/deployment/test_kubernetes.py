@@ -5,10 +5,11 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 from control_plane import ControlPlane
-from harness import ENDLESS, Coordinator, eventually, model_digest
+from harness import BIN, ENDLESS, Coordinator, eventually, model_digest
 from network import HUB, Nodes, private_network
 from release import CHART, COORDINATOR, Release
 
@@ -161,7 +162,10 @@ def test_an_eviction_saves_the_step_uses_no_restart_and_keeps_the_logs(release):
     job = release.install().submit(ENDLESS, 2, max_restarts=0)
     release.beyond(job, 5)
     resumed = next_attempt(release, job)
-    evict(release, release.pod_names(job)[1])
+    # Else the pod might be gone, with its reason, before the coordinator looks.
+    with held(release, job):
+        evict(release, release.pod_names(job)[1])
+        eventually(lambda: not release.list("jobs"))
     assert resumed()["restarts"] == 0
 
     resumed = next_attempt(release, job)
@@ -182,6 +186,68 @@ def test_an_eviction_saves_the_step_uses_no_restart_and_keeps_the_logs(release):
             assert f"[attempt {attempt}, rank {rank}] Rank {rank} of 2" in logs
 
 
+def test_ranks_that_hang_or_get_no_signal_do_not_last_out_their_grace(release):
+    job = release.install().submit(ENDLESS, 2, timeouts={"heartbeat": "2s"})
+    release.beyond(job, 0)
+    release.kubelet.sends_sigterm = False
+    first, second = map(release.kubelet.container_of, release.pod_names(job))
+    resumed = next_attempt(release, job)
+    os.kill(second.rank_pids()[0], signal.SIGSTOP)
+    assert "rank 1 sent no heartbeat" in resumed()["last_failure"]
+    assert "the coordinator has ended this attempt" in release("logs", job).stdout
+    eventually(lambda: first.process.poll() and second.process.poll())
+    release("pause", job)
+    assert release.until(job, lambda now: now["state"] == "PAUSED")["checkpoint_step"] > 0
+    release.await_clean()
+
+
+def test_a_coordinator_may_die_in_every_state_of_a_job(release):
+    def crash(meanwhile=lambda: None):
+        def how():
+            coordinator = release.kubelet.container_of(COORDINATOR)
+            coordinator.signal_all(signal.SIGSTOP)
+            meanwhile()
+            coordinator.process.kill()
+
+        release.restart(how)
+
+    release.install(values={"slots": 2}).kubelet.admits = lambda pod: index_of(pod) < 0
+    job = release.submit(ENDLESS, 2, max_restarts=0)
+    queued = release.submit(3, 2)
+    # It did not live to make the Secret.
+    (secret,) = eventually(lambda: release.list("secrets", "traind/coordinator"))
+    crash(
+        lambda: release.api.call("DELETE", f"{release.base}/secrets/{secret['metadata']['name']}")
+    )
+    release.kubelet.admits = lambda pod: True
+    assert "not found" in release.beyond(job, 0)["last_failure"]
+
+    def lose_a_pod():
+        container = release.kubelet.container_of(release.pod_names(job)[0])
+        container.signal_all(signal.SIGKILL)
+        eventually(lambda: release.list("jobs")[0]["status"].get("failed"))
+
+    resumed = next_attempt(release, job)
+    crash(lose_a_pod)
+    assert resumed()["restarts"] == 0
+
+    for order, state in [("pause", "PAUSED"), ("cancel", "CANCELLED")]:
+        other = release.submit(ENDLESS, priority=1)
+        release.beyond(other, 0)
+        with held(release, other):
+            ordering = subprocess.Popen(
+                [BIN / "trainctl", "--config", release.config, order, other]
+            )
+            release.until(other, lambda now: now["state"] != "RUNNING")
+            ordering.kill()
+            ordering.wait()
+            crash()
+        assert release.until(other, lambda now, state=state: now["state"] == state)["attempt"] == 1
+    release("cancel", job)
+    assert release.succeeded(queued)["attempt"] == 1
+    release.await_clean()
+
+
 def test_why_a_pod_was_killed_reaches_the_job(release):
     release.install(max_ranks_per_node=2, memory_per_rank="1GiB")
     job = release.submit(ENDLESS, 4, max_restarts=1)
@@ -196,9 +262,7 @@ def test_why_a_pod_was_killed_reaches_the_job(release):
     )
 
     eventually(lambda: first not in release.pod_names(job))
-    supervisor = release.kubelet.container_of(release.pod_names(job)[1]).process.pid
-    with open(f"/proc/{supervisor}/task/{supervisor}/children") as children:
-        os.kill(int(children.read().split()[1]), signal.SIGSEGV)
+    os.kill(release.kubelet.container_of(release.pod_names(job)[1]).rank_pids()[1], signal.SIGSEGV)
     failed = release.until(job, lambda now: now["state"] == "FAILED")
     assert "rank 3 was killed by signal 11" in failed["message"]
     release.await_clean()
@@ -212,7 +276,7 @@ def test_why_a_pod_was_killed_reaches_the_job(release):
             "has no node (Unschedulable: no node has those labels)",
         ),
         ({"image": "typo"}, 'ImagePullBackOff: Back-off pulling image "typo"'),
-        ({"labels": {"quota": "yes"}}, "exceeded quota: few"),
+        ({}, "exceeded quota: few"),
     ],
     ids=["unschedulable", "bad-image", "quota"],
 )

@@ -1,13 +1,17 @@
 """The web page, in headless Chromium, and what it reads."""
 
+import contextlib
 import json
 import os
 import re
 import signal
+import socket
 import sqlite3
+import ssl
+from urllib.parse import urlsplit
 
 import pytest
-from harness import ENDLESS, ROOT, Client, protos, system_tool
+from harness import ENDLESS, ROOT, Client, eventually, protos, system_tool
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script>"
@@ -141,6 +145,34 @@ def test_the_tokens_rule_as_they_do_over_grpc(coordinator, page, tmp_path):
     coordinator("user", "remove", "guest")
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
     expect(page.locator("figure")).to_have_count(0)
+
+
+def test_open_connections_hold_up_neither_others_nor_the_exit(coordinator):
+    endpoint = coordinator.endpoint
+    context = ssl.create_default_context(cadata=endpoint["ca_certificate"])
+    with contextlib.ExitStack() as stack:
+        slow = []
+
+        def drip():
+            for connection in slow:
+                connection.send(b"x")
+
+        for _ in range(80):
+            plain = socket.create_connection(("127.0.0.1", urlsplit(endpoint["page"]).port), 30)
+            slow.append(
+                stack.enter_context(context.wrap_socket(plain, server_hostname="localhost"))
+            )
+            slow[-1].send(b"GET /healthz HTTP/1.1\r\nName: ")
+            drip()
+        assert coordinator.fetch("healthz")[0] == 200
+        coordinator.process.terminate()
+
+        def has_exited():
+            with contextlib.suppress(OSError):
+                drip()
+            return coordinator.process.poll() == 0
+
+        eventually(has_exited)
 
 
 def test_a_million_steps_are_a_few_hundred_points(coordinator, page):

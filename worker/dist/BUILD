@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
 
 package(default_visibility = [
     "//bench:__pkg__",
@@ -19,6 +20,7 @@ cc_library(
     hdrs = ["process_group.h"],
     local_defines = ["USE_C10D_GLOO"],
     deps = [
+        ":collective_error",
         ":gloo_headers",
         ":pulse",
         "//common:file",
@@ -33,4 +35,19 @@ cc_library(
 cc_library(
     name = "pulse",
     hdrs = ["pulse.h"],
+)
+
+cc_library(
+    name = "collective_error",
+    hdrs = ["collective_error.h"],
+    deps = ["//common:status"],
+)
+
+traind_test(
+    name = "collective_error_test",
+    srcs = ["collective_error_test.cc"],
+    deps = [
+        ":collective_error",
+        "//common:test_util",
+    ],
 )

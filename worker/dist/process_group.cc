@@ -13,8 +13,8 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
-#include "absl/strings/match.h"
 #include "common/file.h"
+#include "worker/dist/collective_error.h"
 #include "worker/dist/pulse.h"
 
 namespace traind {
@@ -74,15 +74,7 @@ absl::Status Attempt(Collective collective) {
     NoteProgress();
     return absl::OkStatus();
   } catch (const std::exception& error) {
-    const std::string_view message = error.what();
-    // NCCL says so some lines down.
-    if (absl::StrContains(message, "/dev/shm")) {
-      return Failure(
-          "NCCL has run out of shared memory; enlarge /dev/shm, on Kubernetes "
-          "with the setting shared_memory");
-    }
-    return absl::AbortedError(absl::StrCat(
-        "a collective failed: ", message.substr(0, message.find('\n'))));
+    return CollectiveError(error.what());
   }
 }
 

@@ -161,7 +161,12 @@ absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
   RETURN_IF_ERROR(
       FromGrpc(stub_->service.Report(&context, request, &response)));
 
+  if (response.exit() && !request.last())
+    Exit("the coordinator has ended this attempt");
+
   lock.lock();
+  if (response.stop() && !request.last() && !std::exchange(signalled_, true))
+    kill(getpid(), SIGTERM);
   queue_.erase(queue_.begin(), queue_.begin() + count);
   queue_changed_.notify_all();
   acknowledged_ += count;

@@ -21,8 +21,9 @@ namespace traind {
 // thread of their own, so that training never waits for them; log lines go to
 // stderr too. Events are kept until the coordinator has them.
 //
-// A rank is sent SIGTERM if its token is refused, or it has had no coordinator
-// for `timeouts.orphan`. It is ended `timeouts.stop` beyond that time.
+// A rank is sent SIGTERM if a reply says so, its token is refused, or it has
+// had no coordinator for `timeouts.orphan`. It is ended `timeouts.stop` beyond
+// that time.
 class CoordinatorLink : public Reporter {
  public:
   CoordinatorLink(const Endpoint& endpoint, int rank);
@@ -65,6 +66,7 @@ class CoordinatorLink : public Reporter {
   absl::Duration stop_timeout_ = absl::Minutes(1);
   Clock::time_point last_contact_ = Clock::now();
   bool orphaned_ = false;
+  bool signalled_ = false;
   std::jthread sender_;
 };
 

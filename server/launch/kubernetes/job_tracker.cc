@@ -15,6 +15,9 @@ using Kind = KubernetesApi::Kind;
 constexpr char kStarting[] = "starting the pods";
 // Most pods are running by then, and their events of no interest.
 constexpr std::chrono::seconds kUsualStart(2);
+// Ranks that still report exit within a heartbeat. Forcing their pods' deletion
+// would not end them any sooner, only hide that they still run.
+constexpr std::chrono::seconds kTimeToExit(5);
 
 }  // namespace
 
@@ -23,7 +26,6 @@ JobTracker::JobTracker(const Site& site, Shape shape,
     : site_(site),
       shape_(std::move(shape)),
       request_(std::move(request)),
-      just_adopted_(!request_),
       draft_{std::vector<PodStatus>(shape_.pods), {.waiting = kStarting}},
       view_(draft_) {}
 
@@ -85,6 +87,8 @@ absl::Status JobTracker::CarryOut(KubernetesApi& api, const Json& job,
   // Its pods then get SIGTERM, and their grace period.
   if (!job.is_null()) RETURN_IF_ERROR(api.Delete(Kind::kJob, shape_.name));
   if (order_ != Order::kKill) return absl::OkStatus();
+  if (!force_time_) force_time_ = Clock::now() + kTimeToExit;
+  if (Clock::now() < *force_time_) return absl::OkStatus();
   for (const Json& pod : pods)
     RETURN_IF_ERROR(api.Delete(Kind::kPod, TextAt(pod, "/metadata/name"),
                                /*at_once=*/true));
@@ -127,7 +131,8 @@ void JobTracker::ReadPods(const Json& job, const std::vector<Json>& pods) {
       pod.exit = kToldToStop;
     }
     // The last coordinator did not live to make the Secret.
-    if (adopted && absl::StrContains(pod.waiting, "CreateContainerConfigError"))
+    if (inherited_ && absl::StrContains(pod.waiting, "secret \"" + shape_.name +
+                                                         "\" not found"))
       Disrupt(pod.waiting);
     if (pod.disruption.empty()) continue;
     Disrupt(At(job, "/spec/suspend") == true

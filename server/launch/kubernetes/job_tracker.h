@@ -66,7 +66,9 @@ class JobTracker {
 
   // The reconciling thread's. The request is kept until both objects exist.
   std::optional<GangRequest> request_;
-  bool just_adopted_;
+  const bool inherited_ = !request_;
+  bool just_adopted_ = inherited_;
+  std::optional<Clock::time_point> force_time_;
   bool started_ = false;
   Clock::time_point waiting_since_ = Clock::now();
   View draft_;

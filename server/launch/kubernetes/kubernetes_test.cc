@@ -63,7 +63,7 @@ PodStatus StatusOf(const std::string& status,
 
 TEST(PodStatusTest, AKubeletsEvictionIsNoFault) {
   const PodStatus pod = StatusOf(R"({"phase": "Failed", "reason": "Evicted",
-      "containerStatuses": [{"state": {"terminated": {"exitCode": 137}}}],
+      "containerStatuses": [{"name": "ranks", "state": {"terminated": {"exitCode": 137}}}],
       "conditions": [{"type": "DisruptionTarget", "status": "True",
                       "reason": "TerminationByKubelet", "message": "low on memory"}]})");
   EXPECT_THAT(pod.disruption, HasSubstr("low on memory"));
@@ -72,15 +72,25 @@ TEST(PodStatusTest, AKubeletsEvictionIsNoFault) {
 
 TEST(PodStatusTest, APodThatTheKubeletRefusedHasEnded) {
   const PodStatus pod = StatusOf(
-      R"({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no GPU"})");
+      R"({"phase": "Failed", "reason": "SysctlForbidden", "message": "no"})");
   EXPECT_EQ(pod.disruption, "");
   EXPECT_FALSE(pod.exit.value().ok());
-  EXPECT_THAT(pod.ending, HasSubstr("UnexpectedAdmissionError: no GPU"));
+  EXPECT_THAT(pod.ending, HasSubstr("SysctlForbidden: no"));
+  EXPECT_THAT(
+      StatusOf(R"({"phase": "Failed", "reason": "OutOfcpu"})").disruption,
+      HasSubstr("refused by its node (OutOfcpu)"));
+}
+
+TEST(PodStatusTest, ASidecarDoesNotHideTheRanks) {
+  const PodStatus pod = StatusOf(R"({"containerStatuses": [
+      {"name": "proxy", "state": {"running": {}}},
+      {"name": "ranks", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]})");
+  EXPECT_THAT(pod.ending, HasSubstr("ran out of memory"));
 }
 
 TEST(PodStatusTest, ADeletedPodRunsOnThroughItsGracePeriod) {
   const std::string running =
-      R"({"containerStatuses": [{"state": {"running": {}}}]})";
+      R"({"containerStatuses": [{"name": "ranks", "state": {"running": {}}}]})";
   EXPECT_FALSE(
       StatusOf(running,
                R"({"deletionTimestamp": "t", "deletionGracePeriodSeconds": 9})")

@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/proto_json.h"
 #include "common/text.h"
+#include "server/launch/kubernetes/pod_status.h"
 #include "server/launch/kubernetes/settings.h"
 
 namespace traind {
@@ -97,7 +98,7 @@ Json Container(const Site& site, const std::string& name,
        {{"name", "tmp"}, {"mountPath", "/tmp"}}});
   const std::vector<std::string> capabilities(settings.capabilities().begin(),
                                               settings.capabilities().end());
-  return {{"name", "ranks"},
+  return {{"name", PodStatus::kContainer},
           {"image", settings.image()},
           {"imagePullPolicy", settings.image_pull_policy()},
           {"command", Command(settings, request)},

@@ -12,6 +12,13 @@ std::string Explain(const Json& state) {
                       absl::StripAsciiWhitespace(message));
 }
 
+Json OurContainer(const Json& pod, const char* list) {
+  for (const Json& container : At(pod, list)) {
+    if (TextAt(container, "/name") == PodStatus::kContainer) return container;
+  }
+  return {};
+}
+
 const Json* FindCondition(const Json& pod, std::string_view type,
                           std::string_view status) {
   for (const Json& condition : At(pod, "/status/conditions")) {
@@ -33,6 +40,10 @@ std::string WhyWaiting(const Json& pod, const Json& container) {
 std::string WhyDisrupted(const Json& pod) {
   if (const Json* target = FindCondition(pod, "DisruptionTarget", "True"))
     return "was evicted (" + Explain(*target) + ")";
+  // The node has yet to free what the scheduler counts as free.
+  const std::string reason = TextAt(pod, "/status/reason");
+  if (reason == "UnexpectedAdmissionError" || reason.starts_with("OutOf"))
+    return "was refused by its node (" + Explain(At(pod, "/status")) + ")";
   return At(pod, "/metadata/deletionTimestamp").is_null() ? "" : "was deleted";
 }
 
@@ -42,8 +53,8 @@ void NoteEnd(const Json& pod, const Json& terminated, PodStatus& status) {
   status.exit =
       code > 128 ? ExitStatus{.signal = code - 128} : ExitStatus{.code = code};
   if (TextAt(terminated, "/reason") == "OOMKilled") {
-    const std::string limit =
-        TextAt(pod, "/spec/containers/0/resources/limits/memory");
+    const std::string limit = TextAt(OurContainer(pod, "/spec/containers"),
+                                     "/resources/limits/memory");
     status.ending =
         absl::StrCat("ran out of memory (OOMKilled",
                      limit.empty() ? "" : ", with a limit of ", limit, ")");
@@ -61,7 +72,8 @@ void NoteEnd(const Json& pod, const Json& terminated, PodStatus& status) {
 PodStatus PodStatus::Of(const Json& pod) {
   PodStatus status{.name = TextAt(pod, "/metadata/name"),
                    .disruption = WhyDisrupted(pod)};
-  const Json& container = At(pod, "/status/containerStatuses/0/state");
+  const Json ours = OurContainer(pod, "/status/containerStatuses");
+  const Json& container = At(ours, "/state");
   const Json& terminated = At(container, "/terminated");
   const bool ended =
       !terminated.is_null() || TextAt(pod, "/status/phase") == "Failed";

@@ -11,6 +11,8 @@ namespace traind {
 
 // What a pod's status means for its ranks.
 struct PodStatus {
+  // Others may have been injected beside it.
+  static constexpr char kContainer[] = "ranks";
   static PodStatus Of(const Json& pod);
 
   std::string name;

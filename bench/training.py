@@ -1,6 +1,7 @@
 """Trains with traind and with its peers in turn, on the same model, examples and cores.
 
-`make bench` runs it; docs/performance.md gives the method. It fails if the losses disagree.
+`make bench` runs it; docs/performance.md gives the method. It fails if a peer does, or the
+losses disagree.
 """
 
 import argparse
@@ -29,7 +30,12 @@ GPU_SHAPE = {
     "max_position_embeddings": 8192,
     "tie_word_embeddings": True,
 }
-PEERS = {"flattened": [], "padded": ["--padded"], "compiled": ["--compile"]}
+PEERS = {"flattened": [], "padded": ["--padded"], "compiled": ["--compile"], "flex": ["--flex"]}
+# On a GPU, only flex attention spares a flattened row its mask. A CPU cannot train with it.
+DEFAULT_PEERS = {
+    "cpu": ["flattened", "padded", "compiled"],
+    "cuda": ["flattened", "flex", "padded"],
+}
 WORKLOADS = ["gsm8k", "text", "ranks"]
 # The losses of fp32 AdamW agree closely. Rounded products or state drift further.
 TOLERANCE = {"cpu": 1e-3, "cuda": 5e-2}
@@ -63,6 +69,7 @@ class Contest:
     # The lesser of the best rates just before each run and just after: a sign of a busy host.
     rates_beside: dict[str, float]
     warm_up: int
+    failed: list[str]
 
     def seconds(self, name: str) -> float:
         return sum(self.outcomes[name].seconds[self.warm_up :])
@@ -104,6 +111,12 @@ class Contest:
                 f"{outcome.peak_bytes / 1e6:9.0f}{outcome.losses[-1]:11.5f}"
                 f"{self.loss_gap(name):9.1e}{self.rates_beside[name] / 1e9:10.0f}"
             )
+        for name in self.failed:
+            print(f"{name:26}   failed")
+        peers = [name for name in self.outcomes if not name.startswith("traind")]
+        if peers:
+            best = min(peers, key=self.seconds)
+            print(f"{BASELINE}: {self.seconds(best) / self.seconds(BASELINE):.2f} times {best}")
         self.show_phases()
 
     def show_phases(self) -> None:
@@ -126,6 +139,7 @@ def compete(trainctl: str, job: Job, optimizers: list[str], peers: list[str]) ->
     for name, run in runs.items():
         try:
             outcomes[name] = run()
+            print(f"{name}: {outcomes[name].seconds[-1]:.3f} s for the last step", flush=True)
         except RunError as error:
             if name.startswith("traind"):
                 raise
@@ -136,7 +150,8 @@ def compete(trainctl: str, job: Job, optimizers: list[str], peers: list[str]) ->
     rates = {name: max(probe[name] for probe in probes) for name in probes[0]}
     first = outcomes[BASELINE].metrics[0]
     rates["traind"] = first["useful_flops_per_second"] / first["share_of_peak"]
-    return Contest(job, steps, outcomes, rates, beside, warm_up=max(1, job.steps // 4))
+    failed = [name for name in runs if name not in outcomes]
+    return Contest(job, steps, outcomes, rates, beside, max(1, job.steps // 4), failed)
 
 
 def compete_on_ranks(trainctl: str, text: Job, peers: list[str]) -> list[Contest]:
@@ -168,14 +183,17 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, required=True, help="a long plain text")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS)
     parser.add_argument(
         "--random-model",
         choices=["1b", "tiny"],
         help=f"in place of {CPU_MODEL}; the tiny one only tries the benchmark out",
     )
     parser.add_argument("--tokenizer", default="bytes", help="for a random model")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.peers is None:
+        arguments.peers = DEFAULT_PEERS[arguments.device]
+    return arguments
 
 
 def run_workloads(arguments: argparse.Namespace, model: dict[str, str]) -> list[Contest]:
@@ -184,7 +202,7 @@ def run_workloads(arguments: argparse.Namespace, model: dict[str, str]) -> list[
         model,
         arguments.answers.resolve(),
         max_seq_len=1024,
-        examples=48 if on_gpu else 8,
+        examples=32 if on_gpu else 8,
         steps=16 if on_gpu else 5,
         device=arguments.device,
         cores=sorted(os.sched_getaffinity(0)),
@@ -219,6 +237,8 @@ def main() -> None:
             sys.exit(str(error))
     if not all(contest.agrees() for contest in contests):
         sys.exit("The losses disagree.")
+    if any(contest.failed for contest in contests):
+        sys.exit("A peer failed.")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def train(arguments: argparse.Namespace) -> dict[str, Any]:
     device: str = arguments.device
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        arguments.model, dtype=torch.float32
+        arguments.model,
+        dtype=torch.float32,
+        attn_implementation="flex_attention" if arguments.flex else "sdpa",
     )
     model.to(device).train()
     optimizer = torch.optim.AdamW(
@@ -94,6 +96,7 @@ def main() -> None:
     parser.add_argument("--device", required=True)
     parser.add_argument("--learning-rate", type=float, required=True)
     parser.add_argument("--padded", action="store_true")
+    parser.add_argument("--flex", action="store_true")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--meeting", help="a new file, through which DDP's ranks meet")
     print(json.dumps(train(parser.parse_args())))

@@ -136,6 +136,8 @@ def run_peer(job: Job, steps: object, flags: Sequence[str]) -> Outcome:
             "WORLD_SIZE": str(job.ranks),
             "OMP_NUM_THREADS": str(len(job.cores) // job.ranks),
             "GLOO_SOCKET_IFNAME": "lo",
+            # Huge pages, which traind asks for too.
+            "THP_MEM_ALLOC_ENABLE": "1",
         }
         ranks = [start(command, job.cores, RANK=str(rank), **env) for rank in range(job.ranks)]
         try:

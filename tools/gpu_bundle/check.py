@@ -2,12 +2,14 @@
 """Checks traind on a GPU host that has PyTorch and no network.
 
 It has two parts, so that each fits in ten minutes. Without a GPU, only the CPU half runs.
-Exits with 0 if no check failed.
+Further flags of the training part are those of bench/training.py. Exits with 0 if no check failed.
 """
 
 import argparse
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -78,6 +80,17 @@ def run(program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     if result.returncode != 0:
         raise CheckError(f"{program}: code {result.returncode}\n{result.stdout}{result.stderr}")
     return result
+
+
+def run_timings(command: list[str], seconds: int) -> None:
+    """They print as they go. What they have started ends with them."""
+    with subprocess.Popen(command, start_new_session=True) as process:
+        try:
+            if process.wait(seconds) != 0:
+                raise CheckError("see above")
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 @dataclass(frozen=True)
@@ -159,18 +172,23 @@ def check_kernels() -> str:
     return f"{output.count('[       OK ]')} tests find the reference's results"
 
 
+def check_gradients() -> str:
+    if GPUS:
+        os.environ["TRAIND_TEST_NEEDS_GPU"] = "1"
+    output = run("passes_test", "--gtest_filter=*OnAGpu*").stdout
+    return f"{output.count('[       OK ]')} families have the CPU's gradients"
+
+
 def time_optimizers(device: str) -> str:
     script, binary = HERE / "bench/optimizers.py", HERE / "bin/optimizer_step"
     # A CPU is too slow for all families.
     families = [] if device == "cuda" else ["--family=adamw"]
-    # It prints as it goes, so a timeout loses no figure.
     command = [sys.executable, str(script), str(binary), f"--device={device}", *families]
-    if subprocess.run(command, timeout=SECONDS_FOR_TIMINGS).returncode != 0:
-        raise CheckError("see above")
+    run_timings(command, SECONDS_FOR_TIMINGS)
     return "on an H100, adamw_8bit aims at 1.5x torch fp32 and 80% of the bandwidth"
 
 
-def time_training(data: Path | None, peers: list[str]) -> str:
+def time_training(data: Path | None, flags: list[str]) -> str:
     """Without the public data sets, the examples' data stand in, as bytes."""
     command = [sys.executable, str(HERE / "bench/training.py"), str(HERE / "bin/trainctl")]
     command += ["--device=cuda", "--random-model=1b"] if GPUS else ["--random-model=tiny"]
@@ -182,16 +200,15 @@ def time_training(data: Path | None, peers: list[str]) -> str:
             answers, text = Path(folder, "orders.jsonl"), Path(folder, "prose.txt")
             for path, copies in [(answers, 4), (text, 100)]:
                 path.write_text(copies * (HERE / "examples/data" / path.name).read_text())
-        command += [f"--answers={answers}", f"--text={text}", "--peers", *peers]
-        if subprocess.run(command, timeout=SECONDS_FOR_TRAINING).returncode != 0:
-            raise CheckError("see above")
+        command += [f"--answers={answers}", f"--text={text}", *flags]
+        run_timings(command, SECONDS_FOR_TRAINING)
     return "on an H100, traind aims at 1.5x Transformers and 50% of the rate of products"
 
 
 def plan_checks() -> dict[str, Callable[[], str]]:
     # Device, ranks, and the backend that the job must choose.
     layouts = [("cpu", 2, "Gloo")]
-    checks: dict[str, Callable[[], str]] = {}
+    checks: dict[str, Callable[[], str]] = {"gradients": check_gradients}
     if GPUS > 0:
         checks["CUDA kernels"] = check_kernels
         checks["greedy generation"] = check_generation
@@ -227,8 +244,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", default="checks", choices=["checks", "training"])
     parser.add_argument("--data", type=Path, help="the folder of the public data sets")
-    parser.add_argument("--peers", nargs="*", default=["flattened", "padded"], help="or compiled")
-    arguments = parser.parse_args()
+    arguments, flags = parser.parse_known_args()
+    if flags and arguments.part != "training":
+        parser.error(f"unknown arguments: {flags}")
     if torch.__version__.split("+")[0] != TORCH_VERSION:
         sys.exit(f"This bundle needs torch {TORCH_VERSION}, not {torch.__version__}.")
     package = Path(torch.__file__).parent
@@ -241,7 +259,7 @@ def main() -> int:
     start = time.monotonic()
     checks = plan_checks()
     if arguments.part == "training":
-        checks = {"training timings": partial(time_training, arguments.data, arguments.peers)}
+        checks = {"training timings": partial(time_training, arguments.data, flags)}
     failed = 0
     with tempfile.TemporaryDirectory() as cache_folder:
         os.environ["XDG_CACHE_HOME"] = cache_folder

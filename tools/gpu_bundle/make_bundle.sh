@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 readonly torch_version=2.11.0 max_bytes=$((55 << 20))
 readonly archive=dist/traind-gpu-bundle.tar.gz
 readonly targets=(client:trainctl server:traind worker:traind-worker
-  kernels/cuda:gpu_test bench:optimizer_step)
+  kernels/cuda:gpu_test worker/model:passes_test bench:optimizer_step)
 
 build_env=$(tools/env/ensure.sh build)
 patchelf=$(tools/env/ensure.sh tools)/bin/patchelf

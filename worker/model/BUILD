@@ -161,12 +161,8 @@ traind_test(
 )
 
 traind_test(
-    name = "decoder_test",
-    srcs = [
-        "decoder_test.cc",
-        "passes_test.cc",
-    ],
-    data = glob(["testdata/**"]),
+    name = "passes_test",
+    srcs = ["passes_test.cc"],
     deps = [
         ":decoder",
         ":model_source",
@@ -174,6 +170,19 @@ traind_test(
         "//common:test_util",
         "//common/spec",
         "//kernels:reference",
+    ],
+)
+
+traind_test(
+    name = "decoder_test",
+    srcs = ["decoder_test.cc"],
+    data = glob(["testdata/**"]),
+    deps = [
+        ":decoder",
+        ":model_source",
+        ":weights",
+        "//common:test_util",
+        "//common/spec",
         "//worker/hub:json_file",
     ],
 )

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
+#include <cstdlib>
 #include <map>
 #include <random>
 #include "common/spec/yaml.h"
@@ -89,15 +90,16 @@ constexpr char kNeox[] =
 class PassesTest : public testing::TestWithParam<const char*> {
  protected:
   PassesTest() {
-    std::mt19937 random;
-    for (const int length : {70, 1, 130, 9}) {
-      Example example{.segment_starts = {0}};
-      for (int i = 0; i < length; ++i) {
-        example.tokens.push_back(random() % 256);
-        example.labels.push_back(i < 3 ? kNoLabel : example.tokens.back());
-      }
-      batch_.Append(example, /*key=*/length);
+    for (const int length : {70, 1, 130, 9}) AddExample(length);
+  }
+
+  void AddExample(int length) {
+    Example example{.segment_starts = {0}};
+    for (int i = 0; i < length; ++i) {
+      example.tokens.push_back(random_() % 256);
+      example.labels.push_back(i < 3 ? kNoLabel : example.tokens.back());
     }
+    batch_.Append(example, /*key=*/length);
   }
 
   static std::unique_ptr<Decoder> Make(Device& device, double dropout,
@@ -128,12 +130,38 @@ class PassesTest : public testing::TestWithParam<const char*> {
 
   const std::unique_ptr<Device> cpu_ = OpenCpu(2);
   const std::unique_ptr<Device> like_gpu_ = OpenCpuLikeGpu(2);
+  std::mt19937 random_;
   TokenBatch batch_;
 };
 
 TEST_P(PassesTest, TheCodeForGpusGivesTheCpusResultsUnderDropout) {
   EXPECT_LT(Error(Train(*Make(*like_gpu_, 0.2)), Train(*Make(*cpu_, 0.2))),
             1e-5);
+}
+
+// The GPU bundle runs this one. Without a GPU, a CPU runs the code for GPUs.
+TEST_P(PassesTest, EachGradientOnAGpuIsTheCpus) {
+  const absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(0);
+  ASSERT_TRUE(gpu.ok() || std::getenv("TRAIND_TEST_NEEDS_GPU") == nullptr)
+      << gpu.status();
+  // More targets than the head takes at once.
+  for (int length = 150; length < 175; ++length) AddExample(length);
+  for (const auto& [precision, tolerance] :
+       {std::pair(Precision::kFp32, 1e-4), {Precision::kBf16, 0.06}}) {
+    const auto expected = Make(*cpu_, 0, precision);
+    const auto actual = Make(gpu.ok() ? **gpu : *like_gpu_, 0, precision);
+    const double whole = Train(*expected).norm().item<double>();
+    Train(*actual);
+    auto other = actual->parameters().all().begin();
+    for (const Parameter& parameter : expected->parameters().all()) {
+      const at::Tensor& gradient = parameter.gradient;
+      // That of a key's bias may be nothing but rounding.
+      EXPECT_LT(
+          (other++)->gradient.cpu().sub(gradient).norm().item<double>(),
+          tolerance * std::max(gradient.norm().item<double>(), whole / 100))
+          << parameter.name;
+    }
+  }
 }
 
 TEST_P(PassesTest, FlashAttentionIsCalledAsItDemands) {

@@ -12,7 +12,7 @@ using Keeps = WorkspaceShape::Keeps;
 using kernels::RoundUp;
 
 // Logits exist only for this many trained tokens at a time.
-constexpr int64_t kCpuHeadChunk = 384;
+constexpr int64_t kCpuHeadChunk = 256;
 constexpr int64_t kGpuHeadChunk = 4096;
 
 // Cuts tensors from `bytes`. If that is undefined it only counts.

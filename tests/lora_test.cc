@@ -125,6 +125,29 @@ TEST_F(LoraTest, LaterJobsGoOnFromTheAdapterOrItsMergedModel) {
   EXPECT_EQ(generate(folder() / "a/adapter"), merged);
   EXPECT_EQ(generate(OutputFolder(folder() / "a").ListCheckpoints()[0]),
             merged);
+  // An adapter counts beside a config, and beside its model's weights.
+  EXPECT_NE(generate(folder() / "base"), merged);
+  std::filesystem::copy(folder() / "a/adapter", folder() / "both");
+  for (const char* name : {"config.json", "model.safetensors"}) {
+    std::filesystem::copy(folder() / "base/model" / name, folder() / "both");
+    EXPECT_EQ(generate(folder() / "both"), merged);
+  }
+}
+
+TEST_F(LoraTest, AdviceAboutAnAdapterCanBeFollowed) {
+  Train("a", With(lora_, {"model.lora.target_modules=[layers.1.mlp.up_proj]"}));
+  const std::string own =
+      "{r: 4, alpha: 8, target_modules: [model.layers.1.mlp.up_proj]}";
+  EXPECT_THAT(TryTrain("b", {"model={from: a, lora: {}}"}).err, HasSubstr(own));
+  const auto plan = [&](const std::string& memory, const std::string& lora) {
+    return Trainctl({"plan", spec_, "-o", "json", "--device-memory", memory},
+                    {"model={from: a}", "model.lora=" + lora,
+                     "trainer.micro_batch_size=1"})
+        .json();
+  };
+  const std::string tight = plan("1TiB", own)["needed_memory_bytes"].dump();
+  EXPECT_THAT(plan(tight, "null")["remedies"].dump(),
+              HasSubstr("model.lora=" + own));
 }
 
 TEST_F(LoraTest, AnAdapterTravelsAsAModelDoes) {

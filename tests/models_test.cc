@@ -107,6 +107,29 @@ TEST_F(ModelsTest, AJobResumesOnTheCommitThatItBeganWith) {
   EXPECT_EQ(
       Trainctl({"validate", spec_}, With(job, {"model.revision=aaaa"})).code,
       0);
+
+  // PEFT names no commit for the model under an adapter.
+  Json config =
+      Unwrap(ReadJsonObject(folder() / "whole/adapter/adapter_config.json"));
+  config["revision"] = nullptr;
+  Write("whole/adapter/adapter_config.json", config.dump());
+  const Arguments next = With(job, {"model.from=whole/adapter"});
+  Write((repository / "refs/main").string(), "aaaa");
+  Train("next", next);
+  Write((repository / "refs/main").string(), "bbbb");
+  Rewind("next", "next-resumed", 1);
+  Train("next-resumed", next);
+  ExpectSameRun("next", "next-resumed");
+}
+
+TEST_F(ModelsTest, APickleIsRefusedBeforeTheDataIsRead) {
+  Write("old/config.json", R"({"model_type": "llama"})");
+  Write("old/pytorch_model.bin", "");
+  Write("orders.jsonl", "not JSON");
+  EXPECT_THAT(
+      Trainctl({"validate", spec_}, {"model={from: old, tokenizer: bytes}"})
+          .err,
+      HasSubstr("pickled weights"));
 }
 
 TEST_F(ModelsTest, APromptIsWhatPrecededAnAnswerInTraining) {

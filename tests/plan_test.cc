@@ -65,6 +65,39 @@ TEST_F(PlanTest, EveryRemedyMakesTheJobFit) {
   EXPECT_EQ(Trainctl({"plan", spec_, "--device-memory", "much"}).code, 2);
 }
 
+TEST_F(PlanTest, RowsAreShortenedAsFarAsIsNeeded) {
+  const Arguments job = With(
+      LargeModel(),
+      {"model.lora={}", "trainer.recompute=true", "data.packing_ratio=dense"});
+  const Json shortest =
+      Plan(With(job, {"data.max_seq_len=256", "trainer.micro_batch_size=1"}));
+  const int64_t bytes = shortest["needed_memory_bytes"];
+  EXPECT_THAT(Plan(job, absl::StrCat(bytes + (1 << 20)))["remedies"].dump(),
+              HasSubstr("max_seq_len=256"));
+}
+
+TEST_F(PlanTest, PagedStateThatTheGpuCannotHoldCountsOnTheHost) {
+  const Arguments job = With(
+      LargeModel(), {"trainer.optimizer.type=paged_adamw",
+                     "trainer.precision=bf16", "trainer.micro_batch_size=1"});
+  const Json plan = Plan(job);
+  EXPECT_EQ(plan["fits"], true);
+  EXPECT_EQ(plan["host_memory_bytes"],
+            plan["peak_memory_bytes"].get<int64_t>() - (int64_t{80} << 30));
+  EXPECT_EQ(Plan(job, "1TiB")["host_memory_bytes"], 0);
+}
+
+TEST_F(PlanTest, AJobResumesWithTheMicroBatchThatItIsGiven) {
+  const Arguments job = {"trainer.train_steps=2",
+                         "checkpoint={every_steps: 1}"};
+  Train("a", job);
+  Rewind("a", "b", 1);
+  Train("b", With(job, {"trainer.micro_batch_size=1"}));
+  EXPECT_THAT(Unwrap(ReadFile(folder() / "b/spec.yaml")),
+              HasSubstr("micro_batch_size: 1\n"));
+  ExpectSameSteps("a", "b");
+}
+
 TEST_F(PlanTest, TheDefaultMicroBatchIsWhatFits) {
   const Arguments job = With(LargeModel(), {"model.lora={}"});
   const Json small = Plan(job, "40GiB");
@@ -114,6 +147,11 @@ TEST_F(PlanTest, AJobThatRunsOutOfMemoryGoesOnWithASmallerMicroBatch) {
       With(job, {"model.config.n_layer=24", "trainer.micro_batch_size=1"}));
   EXPECT_EQ(hopeless.code, 1);
   EXPECT_THAT(hopeless.err, HasSubstr("out of memory with one row"));
+  EXPECT_THAT(Trainctl({"run", spec_, "--output-dir", folder() / "c"},
+                       With(job, {"model.config.n_embd=768",
+                                  "trainer.micro_batch_size=1"}))
+                  .err,
+              HasSubstr("out of memory for the weights"));
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ Values FixedValues(v1::JobSpec spec) {
   if (spec.model().has_lora())
     spec.mutable_model()->mutable_lora()->clear_merge();
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
+  trainer.clear_micro_batch_size();
   trainer.clear_paging();
   trainer.clear_recompute();
   trainer.clear_shard_optimizer();

@@ -77,7 +77,7 @@ absl::StatusOr<SamplerOptions> ChooseSampling(
     options.temperature =
         arguments.temperature.value_or(defaults.Number("temperature", 1));
     options.top_k =
-        arguments.top_k.value_or(defaults.Size("top_k", 0, /*least=*/0));
+        arguments.top_k.value_or(defaults.Size("top_k", 50, /*least=*/0));
     options.top_p = arguments.top_p.value_or(defaults.Number("top_p", 1));
     options.seed = arguments.seed.value_or(std::random_device()());
   }

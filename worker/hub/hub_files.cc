@@ -22,6 +22,11 @@ std::string Variable(const char* name, const std::string& fallback = "") {
   return value != nullptr && *value != '\0' ? value : fallback;
 }
 
+Path PathVariable(const char* name, const Path& fallback) {
+  const std::string value = Variable(name, fallback);
+  return value.starts_with("~/") ? Variable("HOME") + value.substr(1) : value;
+}
+
 // What the server sends becomes a file's name only if it passes this.
 bool IsHash(const std::string& text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isxdigit);
@@ -31,15 +36,16 @@ class HubFiles : public ModelFiles {
  public:
   HubFiles(const std::string& id, Notify notify)
       : ModelFiles(id), notify_(std::move(notify)) {
-    const Path home = Variable("HF_HOME", UserCacheFolder() / "huggingface");
-    const Path cache = Variable(
-        "HF_HUB_CACHE", Variable("HUGGINGFACE_HUB_CACHE", home / "hub"));
+    const Path home =
+        PathVariable("HF_HOME", UserCacheFolder() / "huggingface");
+    const Path cache = PathVariable(
+        "HF_HUB_CACHE", PathVariable("HUGGINGFACE_HUB_CACHE", home / "hub"));
     const std::string name =
         "models--" + absl::StrReplaceAll(id, {{"/", "--"}});
     folder_ = cache / name;
     locks_ = cache / ".locks" / name;
     const std::string saved =
-        ReadFile(Variable("HF_TOKEN_PATH", home / "token")).value_or("");
+        ReadFile(PathVariable("HF_TOKEN_PATH", home / "token")).value_or("");
     token_ = absl::StripAsciiWhitespace(
         Variable("HF_TOKEN", Variable("HUGGING_FACE_HUB_TOKEN", saved)));
     for (const char* variable : {"TRANSFORMERS_OFFLINE", "HF_HUB_OFFLINE"}) {
@@ -60,6 +66,9 @@ class HubFiles : public ModelFiles {
     const absl::StatusOr<std::string> current = AskForCommit(revision);
     if (!current.ok()) {
       if (!IsHash(cached)) return current.status();
+      if (reachable_.ok())
+        notify_(absl::StrCat("Notice: taking the cached commit ", cached,
+                             ", as ", current.status().message()));
       reachable_ = current.status();
       commit_ = cached;
       return absl::OkStatus();
@@ -88,11 +97,18 @@ class HubFiles : public ModelFiles {
                            "/", name, " is not cached; taking it as absent"));
       return std::nullopt;
     }
-    if (reply->status == 404) {
+    // The record is for good, so it takes the hub's own word.
+    if (reply->Header("x-error-code") == "EntryNotFound") {
       RETURN_IF_ERROR(MakeFolders(absent.parent_path()));
       RETURN_IF_ERROR(File::Lock(absent, /*wait=*/true).status());
       return std::nullopt;
     }
+    if (reply->status >= 400 && reply->headers.contains("x-linked-etag")) {
+      return absl::UnavailableError(
+          absl::StrCat(Url(commit_, name), ": the hub's storage answered HTTP ",
+                       reply->status));
+    }
+    if (reply->status == 404) return std::nullopt;
     if (reply->status >= 400) return Refusal(*reply, commit_);
     ASSIGN_OR_RETURN(const Path blob, FetchBlob(name, *reply));
     RETURN_IF_ERROR(MakeFolders(link.parent_path()));

@@ -93,7 +93,9 @@ class HubTest : public FolderTest {
     const std::string commit = "X-Repo-Commit: c0ffee\r\n";
     if (has("/config.json"))
       return Reply(200, commit + "ETag: W/\"aa\"\r\n", "{}");
-    if (!has("/c0ffee/weights")) return Reply(404, commit);
+    if (has("/unsure")) return Reply(404, "");
+    if (!has("/c0ffee/weights"))
+      return Reply(404, commit + "X-Error-Code: EntryNotFound\r\n");
     return Reply(302, absl::StrCat("X-Linked-ETag: \"", digest_,
                                    "\"\r\nContent-Length: 0\r\nLocation: ",
                                    storage_.url, "\r\n"));
@@ -101,6 +103,7 @@ class HubTest : public FolderTest {
 
   std::string AnswerAsStorage(const std::string& request) {
     EXPECT_FALSE(absl::StrContains(request, "secret"));
+    if (storage_error_ > 0) return Reply(storage_error_, "");
     const size_t range = request.find("Range: bytes=");
     const int start = takes_ranges_ && range != std::string::npos
                           ? std::stoi(request.substr(range + 13))
@@ -133,6 +136,7 @@ class HubTest : public FolderTest {
   std::atomic<bool> down_ = false;
   std::atomic<bool> takes_ranges_ = true;
   std::atomic<int> busy_replies_ = 0;
+  std::atomic<int> storage_error_ = 0;
   std::atomic<int> most_bytes_a_reply_ = 5;
   std::atomic<int> requests_ = 0;
   std::atomic<int> bytes_sent_ = 0;
@@ -153,6 +157,21 @@ TEST_F(HubTest, DownloadsOnceIntoTheSharedCache) {
   EXPECT_THAT(notices_, testing::HasSubstr("org/model/weights (5 B)"));
   EXPECT_EQ(Unwrap(ReadFile(repository / "blobs" / digest_)), "whole");
   EXPECT_EQ(Unwrap(ReadFile(repository / "refs/main")), "c0ffee");
+}
+
+TEST_F(HubTest, OnlyTheHubsWordMakesAFileAbsentForGood) {
+  const auto files = Unwrap(Open("org/model"));
+  for (const int status : {403, 404}) {
+    storage_error_ = status;
+    EXPECT_THAT(files->Find("weights").status(),
+                FailsWith("weights: the hub's storage answered"));
+  }
+  for (const char* name : {"unsure", "absent"})
+    EXPECT_EQ(Unwrap(files->Find(name)), std::nullopt);
+  const Path absent = folder() / "hf/hub/models--org--model/.no_exist/c0ffee";
+  EXPECT_THAT(ListFolder(absent), testing::ElementsAre(absent / "absent"));
+  storage_error_ = 0;
+  EXPECT_EQ(ReadWeights(), "whole");
 }
 
 TEST_F(HubTest, ADownloadGoesOnWhereItWasCut) {

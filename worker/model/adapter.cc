@@ -35,6 +35,23 @@ std::set<std::string> AllLinear(const Architecture& model) {
   return modules;
 }
 
+// As short as picks these modules and no others.
+std::set<std::string> TargetsOf(const Architecture& model, const Lora& lora) {
+  const std::set<std::string> parts = LastParts(lora.modules);
+  const bool parts_suffice =
+      std::ranges::all_of(AllLinear(model), [&](const std::string& module) {
+        return lora.modules.contains(module) ==
+               parts.contains(LastPart(module));
+      });
+  return parts_suffice ? parts : lora.modules;
+}
+
+absl::Status Unsupported(std::string_view what) {
+  return Failure("the adapter has ", what,
+                 ", and only LoRA on the blocks' linear layers is supported; "
+                 "merge it with PEFT");
+}
+
 // PEFT has a key for each of its variants, whose default is empty.
 void RefuseVariants(const Json& config, ConfigReader& reader) {
   // These leave the tensors' meaning alone, or show in which tensors there are.
@@ -89,8 +106,11 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
   for (const auto& [name, tensor] : adapter.tensors) {
     std::string_view module = name;
     if (absl::ConsumePrefix(&module, "base_model.model.") &&
-        absl::ConsumeSuffix(&module, ".lora_A.weight"))
+        absl::ConsumeSuffix(&module, ".lora_A.weight")) {
       adapter.lora.modules.emplace(module);
+    } else if (!name.ends_with(".lora_B.weight")) {
+      return Unsupported(name);
+    }
   }
   if (adapter.lora.modules.empty())
     return Failure(weights->string(), " has no LoRA tensor");
@@ -119,26 +139,33 @@ absl::StatusOr<Lora> ChooseLora(const Architecture& model,
   return lora;
 }
 
-absl::Status CheckSameLora(const Lora& stored, const Lora& wanted) {
+absl::Status CheckTargets(const Architecture& model, const Lora& stored) {
+  const std::set<std::string> all = AllLinear(model);
+  for (const std::string& module : stored.modules) {
+    if (!all.contains(module)) return Unsupported(module);
+  }
+  return absl::OkStatus();
+}
+
+std::string FormatLora(const Architecture& model, const Lora& lora) {
+  return absl::StrCat("{r: ", lora.rank, ", alpha: ", lora.alpha,
+                      ", target_modules: [",
+                      absl::StrJoin(TargetsOf(model, lora), ", "), "]}");
+}
+
+absl::Status CheckSameLora(const Architecture& model, const Lora& stored) {
+  const Lora& wanted = model.lora;
   if (stored.rank == wanted.rank &&
       std::abs(stored.alpha / wanted.alpha - 1) < 1e-5 &&
       stored.modules == wanted.modules)
     return absl::OkStatus();
   return BadSpec(
-      "model.lora: model.from is an adapter with {r: ", stored.rank,
-      ", alpha: ", stored.alpha, ", target_modules: [",
-      absl::StrJoin(LastParts(stored.modules), ", "),
-      "]}; give the same to go on training it, or start from its merged model");
+      "model.lora: model.from is an adapter with ", FormatLora(model, stored),
+      "; give the same to go on training it, or start from its merged model");
 }
 
 std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
   const Lora& lora = model.lora;
-  const std::set<std::string> parts = LastParts(lora.modules);
-  const bool parts_suffice =
-      std::ranges::all_of(AllLinear(model), [&](const std::string& module) {
-        return lora.modules.contains(module) ==
-               parts.contains(LastPart(module));
-      });
   const bool whole_alpha = lora.alpha == std::floor(lora.alpha);
   const Json config = {
       {"peft_type", "LORA"},
@@ -149,7 +176,7 @@ std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
       {"lora_alpha",
        whole_alpha ? Json(static_cast<int64_t>(lora.alpha)) : Json(lora.alpha)},
       {"lora_dropout", lora.dropout},
-      {"target_modules", parts_suffice ? parts : lora.modules},
+      {"target_modules", TargetsOf(model, lora)},
       {"fan_in_fan_out", model.weights_in_by_out},
       {"bias", "none"},
       {"inference_mode", true}};

@@ -28,8 +28,12 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files);
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
                                 const v1::LoraSpec& spec);
 
-// Fails unless a job with `wanted` can go on training `stored`.
-absl::Status CheckSameLora(const Lora& stored, const Lora& wanted);
+// Fails unless a job on `model` can go on training `stored`.
+absl::Status CheckSameLora(const Architecture& model, const Lora& stored);
+// Fails if a stored adapter is on layers that cannot have one.
+absl::Status CheckTargets(const Architecture& model, const Lora& stored);
+// As a spec's `model.lora`.
+std::string FormatLora(const Architecture& model, const Lora& lora);
 
 // The text of the adapter_config.json of a model with an adapter.
 std::string AdapterConfig(const Architecture& model, const ModelFiles& base);

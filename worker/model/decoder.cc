@@ -97,6 +97,14 @@ at::Tensor Decoder::Train(const TokenBatch& batch,
   return losses;
 }
 
+void Decoder::Reserve(int64_t tokens, bool recompute) const {
+  if (tokens == 0) return;
+  memory_.Lay(model_,
+              {tokens, compute_type(), device_.place().is_cpu(),
+               recompute ? Keeps::kInputs : Keeps::kAll},
+              device_);
+}
+
 at::Tensor Decoder::Logits(const TokenBatch& batch) const {
   const Pass pass = Forward(batch, Keeps::kNothing).pass;
   at::Tensor logits =

@@ -54,6 +54,10 @@ class Decoder {
     return parameters_.layout().compute_type();
   }
 
+  // Takes the memory for training on this many tokens, which else grows with
+  // the batches; on CUDA that waits for the device.
+  void Reserve(int64_t tokens, bool recompute) const;
+
   // The loss of each of the batch's targets, without dropout.
   at::Tensor Evaluate(const TokenBatch& batch) const;
   // The same with dropout. Adds the gradient of their sum to the parameters'.

@@ -89,23 +89,36 @@ absl::Status OpenFresh(const v1::ModelSpec& spec, Json& config,
   return absl::OkStatus();
 }
 
+// It looks only in a folder, and downloads nothing.
+bool HasFile(const ModelFiles& files, const char* name) {
+  return files.commit().empty() && Exists(Path(files.reference()) / name);
+}
+
+bool HasWeights(const ModelFiles& files) {
+  return HasFile(files, kWeightsFile) || HasFile(files, kIndexFile);
+}
+
 absl::StatusOr<std::unique_ptr<ModelFiles>> OpenBase(const Adapter& adapter,
+                                                     const ModelFiles& own,
                                                      const BaseOptions& options,
                                                      const Notify& notify) {
   if (!options.reference.empty())
     return ModelFiles::Open(options.reference, notify);
+  if (HasWeights(own)) return ModelFiles::Open(own.reference(), notify);
   if (!IsOneLine(adapter.base) ||
       (!adapter.base.starts_with('/') && !IsHubId(adapter.base))) {
     return Failure("base_model_name_or_path in ", kAdapterConfigFile,
                    " must be a hub id or an absolute path, and is '",
-                   adapter.base, "'");
+                   adapter.base, "'; edit it, or give `generate` a --base");
   }
   if (options.rules != nullptr) {
     v1::JobSpec spec;
     spec.mutable_model()->set_from(adapter.base);
     RETURN_IF_ERROR(CheckSpecPaths(*options.rules, spec));
   }
-  return ModelFiles::Open(adapter.base, notify, adapter.base_revision);
+  return ModelFiles::Open(
+      adapter.base, notify,
+      options.revision.empty() ? adapter.base_revision : options.revision);
 }
 
 // Returns the adapter's files, if the spec names one.
@@ -116,15 +129,14 @@ absl::StatusOr<std::unique_ptr<ModelFiles>> OpenFiles(const v1::ModelSpec& spec,
   ASSIGN_OR_RETURN(model.files,
                    ModelFiles::Open(spec.from(), notify, spec.revision()));
   model.commit = model.files->commit();
-  ASSIGN_OR_RETURN(const auto config, model.files->Find(kConfigFile));
-  if (config) return nullptr;
   ASSIGN_OR_RETURN(const auto adapter_config,
                    model.files->Find(kAdapterConfigFile));
   if (!adapter_config) return nullptr;
   std::unique_ptr<ModelFiles> own = std::move(model.files);
   ASSIGN_OR_RETURN(model.adapter, ReadAdapter(*own));
-  ASSIGN_OR_RETURN(model.files, Annotate(OpenBase(*model.adapter, base, notify),
-                                         "the adapter's base model"));
+  ASSIGN_OR_RETURN(model.files,
+                   Annotate(OpenBase(*model.adapter, *own, base, notify),
+                            "the adapter's base model"));
   return own;
 }
 
@@ -144,6 +156,13 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
   ASSIGN_OR_RETURN(
       model.architecture,
       Annotate(Describe(config, /*hand_written=*/false), path.string()));
+  // The error then comes before any data is read.
+  if (!HasWeights(*model.files) &&
+      (HasFile(*model.files, "pytorch_model.bin") ||
+       HasFile(*model.files, "pytorch_model.bin.index.json")))
+    return ReadWeights(*model.files).status();
+  if (model.adapter)
+    RETURN_IF_ERROR(CheckTargets(model.architecture, model.adapter->lora));
   ConfigReader reader(config);
   const std::string dtype =
       reader.Text("dtype", reader.Text("torch_dtype", ""));
@@ -222,7 +241,7 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
     ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec.lora()));
     architecture.frozen = true;
     if (model.adapter)
-      RETURN_IF_ERROR(CheckSameLora(model.adapter->lora, architecture.lora));
+      RETURN_IF_ERROR(CheckSameLora(architecture, model.adapter->lora));
   }
   model.export_files[kConfigFile] = config.dump(2) + "\n";
   model.export_files.insert(model.tokenizer.files.begin(),

@@ -52,8 +52,9 @@ struct ModelSource {
 
 // For the model under an adapter.
 struct BaseOptions {
-  // In place of the one that it names.
+  // In place of those that it names.
   std::string reference;
+  std::string revision;
   // Where it may lie; anywhere if null.
   const v1::PathRules* rules = nullptr;
 };

@@ -35,6 +35,13 @@ TEST(ModelSourceTest, BothSpellingsOfRotaryOptionsAgree) {
       frequencies(
           "rope_parameters: {rope_theta: 5e5, rope_type: llama3, factor: 8}"));
   EXPECT_NE(old, frequencies("rope_theta: 5e5"));
+  for (const std::string type : {"llama3", "yarn"}) {
+    const std::string scaling = "rope_scaling: {factor: 8, rope_type: " + type +
+                                ", original_max_position_embeddings: ";
+    EXPECT_EQ(
+        frequencies(scaling + "999}, original_max_position_embeddings: 64"),
+        frequencies(scaling + "64}"));
+  }
 }
 
 TEST(ModelSourceTest, TheKeysOfTransformers4AreRead) {
@@ -53,6 +60,11 @@ TEST(ModelSourceTest, TheKeysOfTransformers4AreRead) {
       "max_window_layers: 1, use_sliding_window: ";
   EXPECT_THAT(describe(qwen + "true").windows, testing::ElementsAre(0, 9, 9));
   EXPECT_THAT(describe(qwen + "false").windows, testing::Each(0));
+  EXPECT_EQ(
+      describe(
+          "model_type: qwen2, sliding_window: 0, use_sliding_window: false")
+          .WindowOf(0),
+      0);
   EXPECT_EQ(describe("model_type: mistral").WindowOf(0), 4096);
   EXPECT_EQ(describe("model_type: mistral, sliding_window: null").WindowOf(0),
             0);

@@ -33,20 +33,6 @@ bool OnCpu(const v1::JobSpec& spec) {
   return spec.resources().device() == "cpu";
 }
 
-int64_t MostTokens(const Workload& workload, size_t micro_batch,
-                   int max_seq_len) {
-  int64_t most = 0;
-  for (const std::vector<int>& rows : workload.shares) {
-    int64_t tokens = 0;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      tokens =
-          (i % micro_batch == 0 ? 0 : tokens) + std::min(rows[i], max_seq_len);
-      most = std::max(most, tokens);
-    }
-  }
-  return most;
-}
-
 }  // namespace
 
 Parameters::Layout LayoutFor(const v1::JobSpec& spec,
@@ -63,7 +49,11 @@ std::optional<Capacity> Capacity::Here(const v1::JobSpec& spec, int gpu,
                                        int sharers) {
   if (OnCpu(spec)) return Capacity{TotalMemoryBytes(), /*shared=*/true};
   const std::optional<int64_t> bytes = GpuMemoryBytes(gpu);
-  return bytes ? std::optional(Capacity{*bytes / sharers}) : std::nullopt;
+  if (!bytes) return std::nullopt;
+  const int ranks_here =
+      std::min(spec.resources().ranks(), std::max(1, CountGpus()) * sharers);
+  return Capacity{.bytes = *bytes / sharers,
+                  .host_bytes = TotalMemoryBytes() / ranks_here};
 }
 
 Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
@@ -71,12 +61,18 @@ Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
   Workload workload{.steps = steps};
   const int ranks = inputs.spec().resources().ranks();
   Planner planner(inputs.WholeJob(), packing);
+  double all_tokens = 0, samples = 0;
   for (int64_t step = 0;
        step < steps &&
        (step == 0 || planner.state().position * ranks < kMostSimulatedSamples);
        ++step) {
     const std::vector<Row> rows = planner.NextStep();
     if (rows.empty()) break;
+    for (const Row& row : rows) {
+      all_tokens += row.tokens;
+      samples += row.items.size();
+    }
+    workload.mean_length = all_tokens / samples;
     for (int rank = 0; rank < ranks; ++rank) {
       std::vector<int>& share = workload.shares.emplace_back();
       for (const Row& row : inputs.RowsOf(rank, rows))
@@ -95,6 +91,19 @@ Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
   return workload;
 }
 
+int64_t Workload::MostTokens(size_t micro_batch, int max_seq_len) const {
+  int64_t most = 0;
+  for (const std::vector<int>& rows : shares) {
+    int64_t tokens = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      tokens =
+          (i % micro_batch == 0 ? 0 : tokens) + std::min(rows[i], max_seq_len);
+      most = std::max(most, tokens);
+    }
+  }
+  return most;
+}
+
 int Workload::MostRows() const {
   size_t most = 1;
   for (const std::vector<int>& rows : shares)
@@ -110,7 +119,9 @@ MemoryPlan::MemoryPlan(const JobInputs& inputs,
           inputs.model().tokenizer.files.at("tokenizer.json").size()),
       spec(inputs.spec()),
       capacity(capacity),
-      workload(std::move(workload)) {}
+      workload(std::move(workload)) {
+  if (inputs.model().adapter) adapter = inputs.model().adapter->lora;
+}
 
 int MemoryPlan::MicroBatch() const {
   if (spec.trainer().has_micro_batch_size())
@@ -129,7 +140,7 @@ int MemoryPlan::MicroBatch() const {
 int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   const at::ScalarType type = LayoutFor(spec, weight_type, 0).compute_type();
   const int length = spec.data().max_seq_len();
-  const int64_t tokens = MostTokens(workload, micro_batch, length);
+  const int64_t tokens = workload.MostTokens(micro_batch, length);
   const int64_t evaluated =
       std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
   const Keeps keeps = spec.trainer().recompute() ? Keeps::kInputs : Keeps::kAll;
@@ -139,11 +150,14 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
                               {evaluated, type, OnCpu(spec), Keeps::kNothing}));
   if (OnCpu(spec)) return workspace;
   // LibTorch's attention allocates for itself: flash attention its results and
-  // an fp32 sum, and the plain form some copies of an example's weights.
-  const int64_t longest = MostTokens(workload, 1, length);
-  return workspace + (type == at::kBFloat16
-                          ? 14 * tokens * architecture.query_width()
-                          : 16 * architecture.heads * longest * longest);
+  // an fp32 sum with 128 more rows for each example, and the plain form some
+  // copies of an example's weights.
+  const int64_t examples = tokens / workload.mean_length;
+  const int64_t longest = workload.MostTokens(1, length);
+  return workspace +
+         (type == at::kBFloat16
+              ? (14 * tokens + 512 * examples) * architecture.query_width()
+              : 16 * architecture.heads * longest * longest);
 }
 
 MemoryUse MemoryPlan::UseWith(int micro_batch) const {
@@ -169,6 +183,7 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   use.optimizer /= layout.shards;
   const bool paged = OptimizerType::Of(trainer.optimizer().type()).paged;
   if (paged) {
+    if (!OnCpu(spec)) use.paged = use.optimizer;
     use.optimizer = std::min(
         use.optimizer,
         ParseBytes(trainer.paging().resident_limit()).value_or(use.optimizer));
@@ -199,21 +214,38 @@ std::optional<int64_t> MemoryPlan::BytesOfRank() const {
   return capacity->bytes / (capacity->shared ? spec.resources().ranks() : 1);
 }
 
-bool MemoryPlan::Fits() const {
+int64_t MemoryPlan::HostBytes() const {
   const MemoryUse use = Use();
-  return use.peak() - use.yielding <= BytesOfRank().value_or(use.peak());
+  if (use.paged == 0) return 0;
+  const int64_t spare = BytesOfRank().value_or(0) - (use.peak() - use.yielding);
+  return use.paged - std::clamp<int64_t>(spare, 0, use.optimizer);
 }
+
+std::string MemoryPlan::Shortage() const {
+  if (!capacity) return "";
+  const auto short_of = [](int64_t needed, const char* what, int64_t bytes) {
+    return needed <= bytes
+               ? ""
+               : absl::StrCat("a rank needs ", FormatBytes(needed), " of ",
+                              what, ", and has ", FormatBytes(bytes));
+  };
+  const MemoryUse use = Use();
+  std::string text =
+      short_of(use.peak() - use.yielding, "memory", BytesOfRank().value_or(0));
+  if (!text.empty() || !capacity->host_bytes) return text;
+  return short_of(HostBytes(), "the host's memory for paged state",
+                  *capacity->host_bytes);
+}
+
+bool MemoryPlan::Fits() const { return Shortage().empty(); }
 
 absl::Status MemoryPlan::Check() const {
   if (Fits()) return absl::OkStatus();
-  const MemoryUse use = Use();
   std::vector<std::string> ways;
   for (const std::vector<std::string>& remedy : Remedies())
     ways.push_back(absl::StrJoin(remedy, " and "));
   return Failure(
-      "the job does not fit: a rank needs ",
-      FormatBytes(use.peak() - use.yielding), " of memory, and has ",
-      FormatBytes(BytesOfRank().value_or(0)), "; ",
+      "the job does not fit: ", Shortage(), "; ",
       ways.empty() ? "no change to the spec would do, short of a smaller model"
                    : "it would fit with " + absl::StrJoin(ways, "; or with "));
 }

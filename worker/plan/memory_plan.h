@@ -29,6 +29,8 @@ struct Capacity {
   int64_t bytes;
   // All ranks draw on it, and not each on its own.
   bool shared = false;
+  // Of the host's, for the paged state of a rank on a GPU.
+  std::optional<int64_t> host_bytes;
 };
 
 // The sizes of a job's batches.
@@ -38,11 +40,14 @@ struct Workload {
                      int64_t steps);
 
   int MostRows() const;
+  int64_t MostTokens(size_t micro_batch, int max_seq_len) const;
 
   // For each rank in each step, its rows' tokens.
   std::vector<std::vector<int>> shares;
   // Of the largest held-out set that a rank evaluates.
   int64_t held_out_tokens = 0;
+  // Tokens a sample.
+  double mean_length = 1e9;
   // Of the whole job.
   int64_t steps = 0;
 };
@@ -62,6 +67,8 @@ struct MemoryUse {
   int64_t other = 0;
   // The part of the peak that gives way when memory is short.
   int64_t yielding = 0;
+  // On CUDA: the paged state, all of which may move to the host.
+  int64_t paged = 0;
 };
 
 // Works out what a job takes, without allocating it.
@@ -73,17 +80,23 @@ struct MemoryPlan {
   int MicroBatch() const;
   MemoryUse Use() const { return UseWith(MicroBatch()); }
   std::optional<int64_t> BytesOfRank() const;
+  // What must be on the host, as the GPU has no room or no leave for it.
+  int64_t HostBytes() const;
   // True if the capacity is unknown.
   bool Fits() const;
   // The smallest sets of changes with which the job would fit, each as `--set`
   // takes them.
   std::vector<std::vector<std::string>> Remedies() const;
+  // What a rank needs and has, if it does not fit.
+  std::string Shortage() const;
   // Unless it fits, an error that has the remedies.
   absl::Status Check() const;
 
   Architecture architecture;
   std::string weight_type;
   int64_t tokenizer_bytes;
+  // Of the adapter that the job starts from.
+  std::optional<Lora> adapter;
   v1::JobSpec spec;
   std::optional<Capacity> capacity;
   Workload workload;

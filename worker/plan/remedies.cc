@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMostRemedies = 5;
 constexpr int kMostRanks = 8;
+constexpr int kShortestRow = 128;
 
 // Changes the plan, unless it has no bearing on that.
 using Change = bool (*)(MemoryPlan& plan);
@@ -55,6 +56,8 @@ constexpr Change kChanges[] = {
               : std::min(kMostRanks, plan.spec.trainer().batch_size());
       const int before = plan.spec.resources().ranks();
       if (plan.capacity->shared ? before == 1 : before >= ranks) return false;
+      if (auto& host = plan.capacity->host_bytes)
+        *host = *host * before / ranks;
       plan.spec.mutable_resources()->set_ranks(ranks);
       plan.spec.mutable_trainer()->set_shard_optimizer(ranks > 1);
       return true;
@@ -64,7 +67,9 @@ constexpr Change kChanges[] = {
         return false;
       v1::LoraSpec& lora = *plan.spec.mutable_model()->mutable_lora();
       FillLora(lora);
-      plan.architecture.lora = ChooseLora(plan.architecture, lora).value();
+      plan.architecture.lora =
+          plan.adapter.value_or(ChooseLora(plan.architecture, lora).value());
+      plan.architecture.lora.dropout = lora.dropout();
       plan.architecture.frozen = true;
       return true;
     },
@@ -74,9 +79,12 @@ constexpr Change kChanges[] = {
       return applies;
     },
     [](MemoryPlan& plan) {
-      const int length = plan.spec.data().max_seq_len();
-      plan.spec.mutable_data()->set_max_seq_len(length / 4);
-      return length >= 1024;
+      // It comes last, so it can go just as far as is needed.
+      v1::DataSpec& data = *plan.spec.mutable_data();
+      const int before = data.max_seq_len();
+      while (data.max_seq_len() >= 2 * kShortestRow && !plan.Fits())
+        data.set_max_seq_len(data.max_seq_len() / 2);
+      return data.max_seq_len() < before;
     },
 };
 
@@ -109,8 +117,10 @@ std::vector<std::string> Assignments(const v1::JobSpec& before,
   add(before.resources().ranks() > 1 && !old.shard_optimizer() &&
           now.shard_optimizer(),
       "trainer.shard_optimizer", "true");
-  add(before.model().has_lora() != after.model().has_lora(), "model.lora.r",
-      after.model().lora().r());
+  const bool adds_lora = before.model().has_lora() != after.model().has_lora();
+  add(adds_lora && !plan.adapter, "model.lora.r", after.model().lora().r());
+  add(adds_lora && plan.adapter, "model.lora",
+      FormatLora(plan.architecture, plan.architecture.lora));
   add(old.precision() != now.precision(), "trainer.precision", now.precision());
   add(before.data().max_seq_len() != after.data().max_seq_len(),
       "data.max_seq_len", after.data().max_seq_len());

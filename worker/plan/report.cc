@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/str_join.h"
+#include "absl/strings/match.h"
 #include "common/text.h"
 #include "worker/model/decoder.h"
 
@@ -77,6 +77,7 @@ OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
             {"activations", use.activations},
             {"other", use.other}}},
           {"needed_memory_bytes", use.peak() - use.yielding},
+          {"host_memory_bytes", plan.HostBytes()},
           {"device_memory_bytes",
            available ? OrderedJson(*available) : OrderedJson()},
           {"fits", available ? OrderedJson(plan.Fits()) : OrderedJson()},
@@ -87,16 +88,32 @@ std::string Verdict(const MemoryPlan& plan) {
   const std::optional<int64_t> available = plan.BytesOfRank();
   if (!available)
     return "There is no GPU here to compare with; give --device-memory.\n";
-  std::string text =
-      absl::StrCat(plan.Fits() ? "It fits" : "It does not fit", " the ",
-                   FormatBytes(*available), " that a rank has.\n");
-  if (plan.Fits()) return text;
+  if (plan.Fits()) {
+    const int64_t host = plan.HostBytes();
+    return absl::StrCat(
+        "It fits the ", FormatBytes(*available), " that a rank has",
+        host > 0 ? ", with " + FormatBytes(host) +
+                       " of its paged state in the host's memory"
+                 : "",
+        ".\n");
+  }
+  std::string text = "It does not fit: " + plan.Shortage() + ".\n";
   const std::vector<std::vector<std::string>> remedies = plan.Remedies();
   text += remedies.empty()
               ? "No change to the spec would do, short of a smaller model.\n"
               : "It would with any line of these:\n";
-  for (const std::vector<std::string>& remedy : remedies)
-    absl::StrAppend(&text, "  --set ", absl::StrJoin(remedy, " --set "), "\n");
+  for (const std::vector<std::string>& remedy : remedies) {
+    text += " ";
+    for (const std::string& change : remedy) {
+      const char* quote = absl::StrContains(change, ' ') ? "'" : "";
+      absl::StrAppend(&text, " --set ", quote, change, quote);
+    }
+    text += "\n";
+  }
+  if (absl::StrContains(text, "max_seq_len"))
+    text +=
+        "Shorter rows cut or drop the longer examples; `trainctl data stats` "
+        "counts them.\n";
   return text;
 }
 

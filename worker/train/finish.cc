@@ -124,7 +124,10 @@ absl::Status FinishRun(Run& run) {
         "training");
   }
   RETURN_IF_ERROR(Summarize(run));
-  return WriteResults(run, std::move(manifest));
+  RETURN_IF_ERROR(WriteResults(run, std::move(manifest)));
+  summary.set_peak_memory_bytes(std::max<int64_t>(
+      summary.peak_memory_bytes(), run.device.PeakMemoryBytes()));
+  return absl::OkStatus();
 }
 
 }  // namespace traind

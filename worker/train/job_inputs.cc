@@ -48,9 +48,12 @@ absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Open(
     const v1::PathRules* rules) {
   if (checkpoint != nullptr) {
     RETURN_IF_ERROR(CheckResumable(spec, *checkpoint));
-    spec.mutable_trainer()->set_micro_batch_size(
-        checkpoint->spec().trainer().micro_batch_size());
     const v1::JobSpec& saved = checkpoint->spec();
+    v1::TrainerSpec& trainer = *spec.mutable_trainer();
+    if (!trainer.has_micro_batch_size() ||
+        trainer.micro_batch_size() ==
+            checkpoint->submitted_spec().trainer().micro_batch_size())
+      trainer.set_micro_batch_size(saved.trainer().micro_batch_size());
     spec.mutable_model()->set_revision(saved.model().revision());
     spec.mutable_model()->set_tokenizer_revision(
         saved.model().tokenizer_revision());
@@ -69,7 +72,12 @@ absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Open(
                  "model.tokenizer"));
     model.set_tokenizer(owner.model.string());
   }
-  ASSIGN_OR_RETURN(inputs->model_, OpenModel(model, notify, {.rules = rules}));
+  ASSIGN_OR_RETURN(
+      inputs->model_,
+      OpenModel(
+          model, notify,
+          {.revision = checkpoint != nullptr ? checkpoint->base_commit() : "",
+           .rules = rules}));
   spec.mutable_model()->set_revision(inputs->model_.commit);
   if (!model.tokenizer().empty())
     spec.mutable_model()->set_tokenizer_revision(

@@ -25,6 +25,7 @@ struct Sizing {
   int micro_batch = 1;
   // The most that a micro-batch will really have.
   int rows_at_once = 1;
+  int64_t tokens_at_once = 0;
 };
 
 // Fails if the job cannot fit.

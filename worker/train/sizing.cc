@@ -39,6 +39,8 @@ absl::StatusOr<Sizing> SizeJob(const RankContext& context) {
       group.AllReduce(std::vector{own}, ProcessGroup::Reduction::kMin));
   sizing.micro_batch = least[0];
   sizing.rows_at_once = std::min(sizing.micro_batch, plan.workload.MostRows());
+  sizing.tokens_at_once = plan.workload.MostTokens(
+      sizing.micro_batch, inputs.spec().data().max_seq_len());
   return sizing;
 }
 

@@ -213,7 +213,9 @@ absl::Status StartRun(Run& run) {
   run.state.set_job_id(run.assignment.job_id());
   run.state.set_attempt(run.assignment.attempt());
   run.state.set_threads(run.threads);
-  run.state.set_model_crc32c(run.inputs.model().checksum);
+  const ModelSource& source = run.inputs.model();
+  run.state.set_model_crc32c(source.checksum);
+  if (source.adapter) run.state.set_base_commit(source.files->commit());
   run.summary().set_job_id(run.assignment.job_id());
   if (run.leads()) RETURN_IF_ERROR(OpenOutput(run));
   if (run.checkpoint == nullptr) {

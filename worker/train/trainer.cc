@@ -10,11 +10,14 @@
 namespace traind {
 namespace {
 
-absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
+std::string_view CauseOf(const c10::Error& error) {
   const std::string_view all = error.what_without_backtrace();
-  const std::string_view cause = all.substr(0, all.find('\n'));
+  return all.substr(0, all.find('\n'));
+}
+
+absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
   if (sizing.rows_at_once == 1) {
-    return Failure("out of memory with one row at a time (", cause,
+    return Failure("out of memory with one row at a time (", CauseOf(error),
                    "); try trainer.recompute, a paged optimizer or more ranks, "
                    "and see `trainctl plan`");
   }
@@ -27,6 +30,7 @@ absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
 }
 
 absl::StatusOr<std::optional<v1::Summary>> GoThrough(Run& run) {
+  run.model.Reserve(run.sizing.tokens_at_once, run.spec.trainer().recompute());
   RETURN_IF_ERROR(StartRun(run));
   DeferStops();
   RETURN_IF_ERROR(RunSteps(run));
@@ -126,11 +130,14 @@ absl::StatusOr<std::optional<v1::Summary>> Train(const RankContext& context) {
   if (source.files != nullptr &&
       (context.checkpoint == nullptr || source.architecture.frozen))
     RETURN_IF_ERROR(context.inputs.FetchWeights());
-  Run run(context, sizing);
+  std::optional<Run> run;
   try {
-    return GoThrough(run);
+    return GoThrough(run.emplace(context, sizing));
   } catch (const c10::OutOfMemoryError& error) {
-    return OutOfMemory(sizing, error);
+    if (run) return OutOfMemory(sizing, error);
+    return Failure("out of memory for the weights and their gradients (",
+                   CauseOf(error),
+                   "); see what else uses it, and `trainctl plan`");
   }
 }
 

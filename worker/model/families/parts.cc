@@ -53,7 +53,8 @@ Architecture DescribeLikeLlama(ConfigReader& config,
 
 int64_t ReadWindow(ConfigReader& config) {
   return config.Size("sliding_window",
-                     config.IsNull("sliding_window") ? 0 : 4096);
+                     config.IsNull("sliding_window") ? 0 : 4096,
+                     /*least=*/config.Flag("use_sliding_window", true) ? 1 : 0);
 }
 
 }  // namespace traind

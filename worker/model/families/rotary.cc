@@ -16,14 +16,20 @@ void Slow(float& frequency, double factor, double kept) {
   frequency *= kept + (1 - kept) / factor;
 }
 
+// The length before scaling. Transformers prefers the key outside the group.
+double ReadContext(ConfigReader& config, const std::string& group,
+                   const Architecture& model) {
+  constexpr char kKey[] = "original_max_position_embeddings";
+  return config.Size(kKey, config.Size(group + kKey, model.max_positions));
+}
+
 void ScaleAsLlama3(ConfigReader& config, const std::string& group,
                    double factor, Architecture& model) {
   const double low = config.Number(group + "low_freq_factor", 1);
   const double high = config.Number(group + "high_freq_factor", 4);
   config.Require(high > low, group + "high_freq_factor",
                  "must be above low_freq_factor");
-  const double context = config.Size(group + "original_max_position_embeddings",
-                                     model.max_positions);
+  const double context = ReadContext(config, group, model);
   for (float& frequency : model.rotary_frequencies) {
     Slow(frequency, factor, (context * frequency / kTurn - low) / (high - low));
   }
@@ -31,8 +37,7 @@ void ScaleAsLlama3(ConfigReader& config, const std::string& group,
 
 void ScaleAsYarn(ConfigReader& config, const std::string& group, double factor,
                  double theta, Architecture& model) {
-  const double context = config.Size(group + "original_max_position_embeddings",
-                                     model.max_positions);
+  const double context = ReadContext(config, group, model);
   const double pairs = model.rotary_frequencies.size();
   // The pair that turns so often within the context.
   const auto pair_of = [&](const char* key, double fallback) {

@@ -53,7 +53,7 @@ std::string Printable(std::string_view text) {
 
 bool IsUtf8(std::string_view text) {
   return utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()),
-                            text.size(), nullptr, 0, utf8proc_option_t{}) >= 0;
+                            text.size(), nullptr, 0, UTF8PROC_STABLE) >= 0;
 }
 
 bool IsOneLine(std::string_view text) {

@@ -124,8 +124,8 @@ TEST_F(PlanTest, AJobThatCannotFitFailsBeforeItReadsDataOrWeights) {
 TEST_F(PlanTest, AJobThatRunsOutOfMemoryGoesOnWithASmallerMicroBatch) {
   // A row's activations take 0.3 GiB, and a process may map 1.5 GiB.
   const Arguments job = {
-      "model.config={model_type: gpt2, n_embd: 4, n_head: 1, n_layer: 4, "
-      "n_inner: 32768}",
+      "model.config={model_type: gpt2, n_embd: 4, n_head: 1, n_layer: 4}",
+      "model.config.n_inner=32768",
       "data.packing_ratio=dense",
       "replay=null",
       "trainer={batch_size: 8, micro_batch_size: 8, train_steps: 1}",

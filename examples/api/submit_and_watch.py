@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-import yaml
+import yaml  # type: ignore[import-untyped]
 from google.protobuf.json_format import ParseDict
 
 # grpcio compiles the protos as it loads them. `python -m grpc_tools.protoc` would serve too.

@@ -66,7 +66,7 @@ def free_port():
 def make_certificate(folder):
     """A self-signed one for loopback, and its key."""
     certificate, key = folder / "certificate.pem", folder / "key.pem"
-    options = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=localhost -addext".split()
+    options = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-addext"]
     names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
     run(tool("openssl", "build"), *options, names, "-keyout", key, "-out", certificate)
     return certificate, key

@@ -97,7 +97,7 @@ class Kubelet:
                     self.sync(pod, f"{self.base}/pods/{pod['metadata']['name']}")
 
     def reap(self, uid):
-        """Of a pod that is gone. As with a real kubelet, a grace that has begun is not cut short."""
+        """Of a pod that is gone. A real kubelet does not cut a grace short either."""
         container = self.containers[uid]
         if container.process.poll() is None and time.monotonic() < (container.kill_time or 0):
             return

@@ -176,7 +176,12 @@ def check_gradients() -> str:
     if GPUS:
         os.environ["TRAIND_TEST_NEEDS_GPU"] = "1"
     output = run("passes_test", "--gtest_filter=*OnAGpu*").stdout
-    return f"{output.count('[       OK ]')} families have the CPU's gradients"
+    if not GPUS:
+        return "not compared without a GPU; the program starts"
+    families = output.count("[       OK ]")
+    if families == 0:
+        raise CheckError(f"no test ran:\n{output}")
+    return f"{families} families have the CPU's gradients"
 
 
 def time_optimizers(device: str) -> str:

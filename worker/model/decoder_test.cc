@@ -7,6 +7,7 @@
 #include <ATen/ops/empty.h>
 
 #include <cstring>
+#include <deque>
 
 #include "common/test_util.h"
 #include "worker/hub/json_file.h"
@@ -252,6 +253,43 @@ TEST_P(DecoderTest, WeightsThatDoNotFitAreNamed) {
   EXPECT_THAT(load(), FailsWith(name + " has the shape"));
   stored.erase(name);
   EXPECT_THAT(load(), FailsWith("lack the tensor " + name));
+}
+
+TEST_P(DecoderTest, WeightsAtAnyByteAreViewedInPlaceAndLoadAndExportAlike) {
+  ModelSource source = Open(recorded_ / "adapter");
+  const auto expected = Load(source);
+  const auto views = [&] {
+    return Unwrap(ViewWeights(expected->parameters().all(),
+                              source.architecture.names, source.weights));
+  };
+  const auto exported = [&] {
+    std::string file;
+    const auto append = [&](std::string_view bytes) {
+      file += bytes;
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(WriteWeights(views(), append, {at::kFloat}), absl::OkStatus());
+    return file;
+  };
+  const std::string expected_file = exported();
+
+  std::deque<std::string> shifted;
+  for (StoredTensors* tensors :
+       {&source.weights, &source.adapter.value().tensors}) {
+    for (auto& [name, tensor] : *tensors) {
+      shifted.push_back(absl::StrCat(" ", tensor.bytes));
+      tensor.bytes = std::string_view(shifted.back()).substr(1);
+      tensor.file = {};
+    }
+  }
+  for (const auto& [name, view] : views())
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(view.data_ptr()) % 2, 1) << name;
+  EXPECT_TRUE(exported() == expected_file);
+  const auto model = Load(source);
+  for (size_t i = 0; i < model->parameters().all().size(); ++i) {
+    EXPECT_TRUE(model->parameters().all()[i].value.equal(
+        expected->parameters().all()[i].value));
+  }
 }
 
 TEST_P(DecoderTest, ATiedHeadMayBeStoredUnderEitherNameButNotDiffer) {

@@ -55,7 +55,7 @@ absl::Status WriteWeights(
     if (conversion.merger != nullptr)
       tensor = conversion.merger->Merge(name, tensor);
     for (const at::Tensor& slice : tensor.flatten().split(kSliceElements)) {
-      const at::Tensor host = slice.to(at::kCPU, type);
+      const at::Tensor host = Aligned(slice).to(at::kCPU, type);
       RETURN_IF_ERROR(sink(
           {static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
     }

@@ -5,6 +5,7 @@
 #include <ATen/ops/from_blob.h>
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -29,18 +30,9 @@ absl::StatusOr<at::Tensor> View(const StoredTensor& stored,
                    "], but the config gives [",
                    absl::StrJoin(parameter.shape, ", "), "]");
   }
-  const at::ScalarType type = kTypes->at(stored.dtype);
-  if (reinterpret_cast<uintptr_t>(stored.bytes.data()) %
-          c10::elementSize(type) ==
-      0) {
-    return at::from_blob(
-        const_cast<char*>(stored.bytes.data()), stored.shape,
-        [stored](void*) { stored.ReleasePages(); }, type);
-  }
-  at::Tensor aligned = at::empty(stored.shape, type);
-  std::memcpy(aligned.data_ptr(), stored.bytes.data(), stored.bytes.size());
-  stored.ReleasePages();
-  return aligned;
+  return at::from_blob(
+      const_cast<char*>(stored.bytes.data()), stored.shape,
+      [stored](void*) { stored.ReleasePages(); }, kTypes->at(stored.dtype));
 }
 
 // Constants that older checkpoints store.
@@ -126,10 +118,19 @@ absl::StatusOr<NamedTensors> ViewWeights(
   return views;
 }
 
+at::Tensor Aligned(const at::Tensor& view) {
+  const void* bytes = view.const_data_ptr();
+  if (reinterpret_cast<uintptr_t>(bytes) % view.element_size() == 0)
+    return view;
+  at::Tensor copy = at::empty(view.sizes(), view.scalar_type());
+  std::memcpy(copy.data_ptr(), bytes, view.nbytes());
+  return copy;
+}
+
 Merger::Merger(const Architecture& model, const NamedTensors& tensors)
     : scale_(model.lora.scale()), in_by_out_(model.weights_in_by_out) {
   for (const auto& [name, tensor] : tensors)
-    tensors_[name] = tensor.to(at::kCPU, at::kFloat);
+    tensors_[name] = Aligned(tensor).to(at::kCPU, at::kFloat);
 }
 
 at::Tensor Merger::Merge(const std::string& name,
@@ -138,7 +139,8 @@ at::Tensor Merger::Merge(const std::string& name,
   if (!tensors_.contains(AdapterTensorName(module, 'A'))) return weight;
   const at::Tensor& a = tensors_.at(AdapterTensorName(module, 'A'));
   const at::Tensor& b = tensors_.at(AdapterTensorName(module, 'B'));
-  return weight.to(at::kFloat)
+  return Aligned(weight)
+      .to(at::kFloat)
       .addmm(in_by_out_ ? a.t() : b, in_by_out_ ? b.t() : a, 1, scale_);
 }
 
@@ -148,7 +150,7 @@ absl::Status LoadWeights(const std::deque<Parameter>& parameters,
   ASSIGN_OR_RETURN(NamedTensors views,
                    ViewWeights(parameters, names, std::move(stored)));
   for (size_t i = 0; i < views.size(); ++i) {
-    const at::Tensor view = std::move(views[i].second);
+    const at::Tensor view = Aligned(std::exchange(views[i].second, {}));
     parameters[i].Assign(
         merger != nullptr ? merger->Merge(parameters[i].name, view) : view);
     NoteProgress();

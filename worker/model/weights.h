@@ -28,6 +28,10 @@ absl::StatusOr<NamedTensors> ViewWeights(
     const std::deque<Parameter>& parameters, const ModuleNames& names,
     StoredTensors stored);
 
+// Arithmetic needs this of a view, as older files put tensors at any byte. It
+// may copy, so take one tensor or slice at a time.
+at::Tensor Aligned(const at::Tensor& view);
+
 // Adds an adapter's update to a model's weights.
 class Merger {
  public:

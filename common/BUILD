@@ -63,6 +63,7 @@ cc_library(
         ":status",
         ":text",
         "//proto:error_details",
+        "@packages//:crypto",
         "@packages//:grpc",
     ],
 )

@@ -2,6 +2,7 @@
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
+#include <openssl/crypto.h>
 
 #include "absl/strings/ascii.h"
 #include "common/text.h"
@@ -9,6 +10,13 @@
 
 namespace traind {
 namespace {
+
+// gRPC's threads outlive main, and would race with OpenSSL's cleanup at the
+// exit. Only the first use of OpenSSL can turn that off. In the worker a
+// library comes first, but a rank ends with _Exit.
+[[gnu::constructor]] void KeepOpenSslAtExit() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
 
 void AddDetail(std::string_view type, const google::protobuf::Message& message,
                v1::RpcStatus& status) {

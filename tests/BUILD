@@ -106,3 +106,9 @@ traind_test(
     srcs = ["examples_test.cc"],
     deps = [":system_test"],
 )
+
+# For the linters; deployment/test_exit.py compiles it itself.
+cc_library(
+    name = "exit_watcher",
+    srcs = ["deployment/exit_watcher.cc"],
+)

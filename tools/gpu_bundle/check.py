@@ -41,7 +41,11 @@ FAMILIES = {
         "model.config={model_type: gpt_neox, hidden_size: 128, intermediate_size: 384,"
         " num_hidden_layers: 2, num_attention_heads: 4}"
     ],
-    "lora": ["model={from: BASE, lora: {dropout: 0.1}}"],
+    # On text that is new to the base, so that the adapter has something to learn.
+    "lora": [
+        "model={from: BASE, lora: {dropout: 0.1}}",
+        f"data.train.0.path={HERE}/examples/data/ledger.txt",
+    ],
     # 100M parameters.
     "large": [
         "model.config={model_type: llama, hidden_size: 1024, intermediate_size: 2720,"

@@ -87,6 +87,24 @@ TEST_F(PlanTest, PagedStateThatTheGpuCannotHoldCountsOnTheHost) {
   EXPECT_EQ(Plan(job, "1TiB")["host_memory_bytes"], 0);
 }
 
+TEST_F(PlanTest, HeadsThatFlashAttentionRefusesCountTheirWholeWeights) {
+  const auto activations = [&](int head_width, const std::string& precision) {
+    const Json plan = Plan(
+        {"resources={device: cuda, ranks: 1}", "data.max_seq_len=4096",
+         "data.packing_ratio=dense", "trainer.micro_batch_size=1",
+         "model.config.num_attention_heads=8", "trainer.precision=" + precision,
+         absl::StrCat("model.config.head_dim=", head_width)});
+    return plan["memory_bytes"]["activations"].get<int64_t>();
+  };
+  // A row is nearly full, and the plain form holds four fp32 copies.
+  constexpr int64_t kWeights = int64_t{16} * 8 * 3500 * 3500;
+  for (const int taken : {8, 96, 256})
+    EXPECT_LT(activations(taken, "bf16_mixed"), kWeights) << taken;
+  for (const int refused : {4, 100, 264})
+    EXPECT_GT(activations(refused, "bf16_mixed"), kWeights) << refused;
+  EXPECT_GT(activations(96, "fp32"), kWeights);
+}
+
 TEST_F(PlanTest, AJobResumesWithTheMicroBatchThatItIsGiven) {
   const Arguments job = {"trainer.train_steps=2",
                          "checkpoint={every_steps: 1}"};

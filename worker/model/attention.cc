@@ -38,11 +38,9 @@ class Flash {
     static const c10::OperatorHandle forward =
         c10::Dispatcher::singleton().findSchemaOrThrow(
             "aten::_flash_attention_forward", "");
-    return forward.hasKernelForDispatchKey(query.is_cpu()
-                                               ? c10::DispatchKey::CPU
-                                               : c10::DispatchKey::CUDA) &&
-           query.scalar_type() == at::kBFloat16 && query.size(2) % 8 == 0 &&
-           query.size(2) <= 256;
+    return forward.hasKernelForDispatchKey(
+               query.options().computeDispatchKey()) &&
+           FlashAttentionTakes(query.scalar_type(), query.size(2));
   }
 
   Flash(const Attention& attention, const Pass& pass)

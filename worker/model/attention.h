@@ -15,6 +15,12 @@ struct QueryKeyValue {
   at::Tensor query, key, value;
 };
 
+// Whether LibTorch's flash attention serves such heads. The memory plan asks
+// too, as the plain form takes far more memory.
+constexpr bool FlashAttentionTakes(at::ScalarType type, int64_t head_width) {
+  return type == at::kBFloat16 && head_width % 8 == 0 && head_width <= 256;
+}
+
 // Causal attention within each segment of a pass; no mask over the whole
 // sequence ever exists. A CPU runs traind's kernel. A GPU runs LibTorch's flash
 // attention where that takes the shape and the type, and else plain products.

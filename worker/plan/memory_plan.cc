@@ -6,6 +6,7 @@
 #include "common/hardware.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/text.h"
+#include "worker/model/attention.h"
 #include "worker/model/decoder.h"
 #include "worker/optim/optimizer.h"
 
@@ -155,7 +156,7 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   const int64_t examples = tokens / workload.mean_length;
   const int64_t longest = workload.MostTokens(1, length);
   return workspace +
-         (type == at::kBFloat16
+         (FlashAttentionTakes(type, architecture.head_width)
               ? (14 * tokens + 512 * examples) * architecture.query_width()
               : 16 * architecture.heads * longest * longest);
 }

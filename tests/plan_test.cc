@@ -105,6 +105,15 @@ TEST_F(PlanTest, HeadsThatFlashAttentionRefusesCountTheirWholeWeights) {
   EXPECT_GT(activations(96, "fp32"), kWeights);
 }
 
+TEST_F(PlanTest, RanksOnGpusLeaveRoomForTheBuffersOfNccl) {
+  const auto other = [&](int ranks) -> int64_t {
+    return Plan({absl::StrCat("resources={device: cuda, ranks: ", ranks,
+                              "}")})["memory_bytes"]["other"];
+  };
+  // The most that has been reported for one communicator.
+  for (const int ranks : {2, 4}) EXPECT_GE(other(ranks) - other(1), 1.6e9);
+}
+
 TEST_F(PlanTest, AJobResumesWithTheMicroBatchThatItIsGiven) {
   const Arguments job = {"trainer.train_steps=2",
                          "checkpoint={every_steps: 1}"};

@@ -22,9 +22,12 @@ constexpr int kGpuMicroBatchTokens = 16384;
 constexpr double kDefaultFill = 0.9;
 
 // The resident size of a rank with a tiny model; and an allowance for CUDA's
-// context, cuBLAS and NCCL.
+// context, cuBLAS, and an NCCL group without peers.
 constexpr int64_t kCpuRuntimeBytes = 190 << 20;
 constexpr int64_t kGpuRuntimeBytes = int64_t{1536} << 20;
+// Also an allowance: NCCL's buffers for its peers are reported to take from 0.5
+// to 1.6 GB.
+constexpr int64_t kNcclBufferBytes = int64_t{1536} << 20;
 // What a tokenizer leaves on the heap, for each byte of its file.
 constexpr int64_t kTokenizerGrowth = 12;
 
@@ -32,6 +35,10 @@ constexpr int64_t kMostSimulatedSamples = 50'000;
 
 bool OnCpu(const v1::JobSpec& spec) {
   return spec.resources().device() == "cpu";
+}
+
+int64_t NcclBytes(const v1::JobSpec& spec) {
+  return spec.resources().ranks() > 1 ? kNcclBufferBytes : 0;
 }
 
 }  // namespace
@@ -191,7 +198,7 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
     use.yielding = use.optimizer;
   }
   if (!OnCpu(spec)) {
-    use.other = kGpuRuntimeBytes;
+    use.other = kGpuRuntimeBytes + NcclBytes(spec);
     return use;
   }
 

@@ -168,8 +168,14 @@ struct InspectCommands {
     data->require_subcommand(1);
     for (CLI::App* command : {validate, plan, stats, show})
       spec.AddTo(*command);
-    plan->add_option("--device-memory", device_memory,
-                     "What a rank has, such as 80GiB; default: this machine's");
+    CLI::Option* memory = plan->add_option(
+        "--device-memory", device_memory,
+        "What a rank has, such as 80GiB; default: this machine's");
+    plan->add_option("--slots", slots,
+                     "Those of the coordinator, which share this machine's "
+                     "GPUs; default: one for each rank")
+        ->check(CLI::Range(1, 4096))
+        ->excludes(memory);
     show->add_option("--limit", limit, "How many")
         ->check(CLI::NonNegativeNumber);
     AddGenerateFlags(*generate, generation);
@@ -188,6 +194,7 @@ struct InspectCommands {
   CLI::App* generate;
   SpecArguments spec;
   std::optional<std::string> device_memory;
+  std::optional<int> slots;
   std::optional<int64_t> limit;
   GenerateArguments generation;
 };

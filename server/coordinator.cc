@@ -85,9 +85,10 @@ absl::StatusOr<Placement> OnThisMachine(const Flags& flags) {
   Machine machine{.gpus = CountGpus(), .cores = CountCores()};
   machine.slots =
       flags.slots.value_or(machine.gpus > 0 ? machine.gpus : machine.cores);
-  return Placement{.machine = machine,
-                   .local = std::make_unique<LocalLauncher>(
-                       worker, /*ranks_survive=*/!flags.is_private)};
+  return Placement{
+      .machine = machine,
+      .local = std::make_unique<LocalLauncher>(
+          worker, machine.slots, /*ranks_survive=*/!flags.is_private)};
 }
 
 absl::StatusOr<Placement> OnKubernetes(const Flags& flags,

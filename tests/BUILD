@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load("//tools/bazel:rules.bzl", "traind_test")
 
 genrule(
@@ -55,6 +55,20 @@ traind_test(
     ],
 )
 
+cc_binary(
+    name = "fake_driver/libcuda.so.1",
+    testonly = True,
+    srcs = ["fake_driver.cc"],
+    linkshared = True,
+)
+
+cc_library(
+    name = "fake_driver_variables",
+    testonly = True,
+    hdrs = ["fake_driver.h"],
+    data = [":fake_driver/libcuda.so.1"],
+)
+
 cc_library(
     name = "served_test",
     testonly = True,
@@ -83,7 +97,7 @@ cc_library(
         "faults_test": [],
         "lora_test": [],
         "models_test": [],
-        "plan_test": [],
+        "plan_test": [":fake_driver_variables"],
         "kill_test": ["//common:job_state"],
         "service_test": ["//common/spec"],
     }.items()

@@ -1,7 +1,9 @@
 #include <sys/resource.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "tests/system_test.h"
+#include "absl/strings/str_split.h"
+#include "tests/fake_driver.h"
+#include "tests/served_test.h"
 
 namespace traind {
 namespace {
@@ -112,6 +114,53 @@ TEST_F(PlanTest, RanksOnGpusLeaveRoomForTheBuffersOfNccl) {
   };
   // The most that has been reported for one communicator.
   for (const int ranks : {2, 4}) EXPECT_GE(other(ranks) - other(1), 1.6e9);
+}
+
+TEST_F(PlanTest, ARankHasTheSmallestShareThatASlotHasOfAGpu) {
+  const FakeDriver driver("120 96");
+  const auto plan = [&](int ranks, const Arguments& flags) {
+    return Trainctl(
+        With({"plan", spec_, "-o", "json"}, flags),
+        {absl::StrCat("resources={device: cuda, ranks: ", ranks, "}")});
+  };
+  const auto gib = [&](int ranks, const Arguments& flags = {}) {
+    return plan(ranks, flags).json()["device_memory_bytes"].get<int64_t>() >>
+           30;
+  };
+  EXPECT_EQ(gib(1), 120);
+  EXPECT_EQ(gib(2), 96);
+  EXPECT_EQ(gib(3), 120 / 2);
+  EXPECT_EQ(gib(1, {"--slots=4"}), 96 / 2);
+  EXPECT_EQ(gib(2, {"--slots=5"}), 120 / 3);
+
+  EXPECT_THAT(plan(2, {"--slots=1"}).err, HasSubstr("--slots: the job's 2"));
+  EXPECT_EQ(plan(1, {"--slots=2", "--device-memory=1GiB"}).code, 2);
+  EXPECT_THAT(Trainctl({"plan", spec_, "--slots=2"}).err,
+              HasSubstr("--slots: applies only to a job on GPUs"));
+}
+
+TEST_F(PlanTest, NoRemedyHasMoreRanksThanTheGpusCanServe) {
+  const Arguments job = With(
+      LargeModel(), {"trainer.optimizer.type=adamw", "trainer.recompute=true"});
+  const auto plan = [&](const char* gpus, const Arguments& flags) {
+    const FakeDriver driver(gpus);
+    return Trainctl(With({"plan", spec_}, flags), job).out;
+  };
+  EXPECT_THAT(plan("80 80 80 80", {}), HasSubstr("resources.ranks=4"));
+  const std::string alone = plan("80", {});
+  EXPECT_THAT(alone, HasSubstr("It does not fit"));
+  EXPECT_THAT(alone, testing::Not(HasSubstr("resources.ranks")));
+  EXPECT_THAT(plan("80", {"--slots=2"}), HasSubstr("as 2 slots share its GPU"));
+}
+
+using SlotsTest = ServedTest;
+
+TEST_F(SlotsTest, ARankLearnsOfTheSlotsThatOtherJobsMayTake) {
+  const v1::Job job = AwaitTraining(Submit({kEndless, "resources.ranks=1"}));
+  const Arguments words = absl::StrSplit(
+      Unwrap(ReadFile(absl::StrCat("/proc/", job.ranks(0).pid(), "/cmdline"))),
+      '\0');
+  EXPECT_THAT(Json(words).dump(), HasSubstr(R"("--slots","2")"));
 }
 
 TEST_F(PlanTest, AJobResumesWithTheMicroBatchThatItIsGiven) {

@@ -57,6 +57,17 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
   return inputs;
 }
 
+// Without --slots, there is one for each rank, as under `trainctl run`.
+absl::StatusOr<std::optional<Capacity>> CapacityHere(const v1::JobSpec& spec,
+                                                     std::optional<int> slots) {
+  const int ranks = spec.resources().ranks();
+  if (slots && spec.resources().device() == "cpu")
+    return BadSpec("--slots: applies only to a job on GPUs");
+  if (slots && *slots < ranks)
+    return BadSpec("--slots: the job's ", ranks, " ranks need one each");
+  return Capacity::OfSmallestSlot(spec, slots.value_or(ranks));
+}
+
 absl::Status Inspect(const InspectCommands& inspect, bool json) {
   if (inspect.generate->parsed())
     return Generate(inspect.generation, NotifyUser, json, std::cout);
@@ -67,9 +78,10 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
   ASSIGN_OR_RETURN(const auto inputs, LoadInputs(inspect.spec));
   for (const std::string& line : Notices(*inputs)) NotifyUser(line);
   if (inspect.plan->parsed()) {
-    PrintPlan(*inputs,
-              given ? Capacity{*given} : Capacity::Here(inputs->spec()), json,
-              std::cout);
+    ASSIGN_OR_RETURN(const std::optional<Capacity> capacity,
+                     given ? std::optional(Capacity{*given})
+                           : CapacityHere(inputs->spec(), inspect.slots));
+    PrintPlan(*inputs, capacity, json, std::cout);
   } else if (inspect.stats->parsed()) {
     PrintDataStats(*inputs, json, std::cout);
   } else if (inspect.show->parsed()) {
@@ -89,6 +101,8 @@ int Main(int argc, char** argv) {
   int rank = 0;
   CLI::App* run = app.add_subcommand("rank", "Be one rank of a job");
   run->add_option("--rank", rank)->required();
+  int slots = 0;
+  run->add_option("--slots", slots, "The coordinator's, if it runs here");
 
   Node node;
   CLI::App* pod = app.add_subcommand("node", "Run the ranks of one pod");
@@ -116,7 +130,7 @@ int Main(int argc, char** argv) {
   if (run->parsed()) {
     coordinator.token = Variable(kRankTokenVariable);
     coordinator.ca_certificate = Variable(kRankCertificateVariable);
-    RunRank(coordinator, rank, Variable(kRankHostVariable));
+    RunRank(coordinator, rank, Variable(kRankHostVariable), slots);
   }
   if (pod->parsed()) {
     node.rank_arguments = {"--coordinator", coordinator.address,

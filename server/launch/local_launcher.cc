@@ -98,8 +98,8 @@ absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(
         OutputFolder(request.output_dir).RankLog(request.attempt, rank);
     const Process::Options options{
         .command = {worker_, "rank", "--coordinator", coordinator.address,
-                    "--server-name", coordinator.server_name, "--rank",
-                    absl::StrCat(rank)},
+                    "--server-name", coordinator.server_name, "--slots",
+                    absl::StrCat(slots_), "--rank", absl::StrCat(rank)},
         .environment = {{kRankTokenVariable, coordinator.token},
                         {kRankCertificateVariable, coordinator.ca_certificate}},
         .stdout_path = log,

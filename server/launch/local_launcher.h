@@ -12,9 +12,12 @@ namespace traind {
 class LocalLauncher : public Launcher {
  public:
   // Unless `ranks_survive`, the kernel kills the ranks when the thread that
-  // launched them ends.
-  LocalLauncher(Path worker, bool ranks_survive)
-      : worker_(std::move(worker)), ranks_survive_(ranks_survive) {}
+  // launched them ends. From the coordinator's `slots` a rank works out its
+  // share of a GPU.
+  LocalLauncher(Path worker, int slots, bool ranks_survive)
+      : worker_(std::move(worker)),
+        slots_(slots),
+        ranks_survive_(ranks_survive) {}
 
   absl::StatusOr<std::unique_ptr<Gang>> Launch(
       const GangRequest& request) override;
@@ -22,6 +25,7 @@ class LocalLauncher : public Launcher {
 
  private:
   Path worker_;
+  int slots_;
   bool ranks_survive_;
 };
 

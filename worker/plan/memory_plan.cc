@@ -58,10 +58,29 @@ std::optional<Capacity> Capacity::Here(const v1::JobSpec& spec, int gpu,
   if (OnCpu(spec)) return Capacity{TotalMemoryBytes(), /*shared=*/true};
   const std::optional<int64_t> bytes = GpuMemoryBytes(gpu);
   if (!bytes) return std::nullopt;
-  const int ranks_here =
-      std::min(spec.resources().ranks(), std::max(1, CountGpus()) * sharers);
+  const int most_ranks = std::max(1, CountGpus()) * sharers;
+  const int ranks_here = std::min(spec.resources().ranks(), most_ranks);
   return Capacity{.bytes = *bytes / sharers,
-                  .host_bytes = TotalMemoryBytes() / ranks_here};
+                  .host_bytes = TotalMemoryBytes() / ranks_here,
+                  .sharers = sharers,
+                  .most_ranks = most_ranks};
+}
+
+std::optional<Capacity> Capacity::OfSmallestSlot(const v1::JobSpec& spec,
+                                                 int slots) {
+  if (OnCpu(spec)) return Here(spec);
+  std::optional<Capacity> least;
+  for (int gpu = 0; gpu < std::min(CountGpus(), slots); ++gpu) {
+    const std::optional<Capacity> one = Here(spec, gpu, SlotsOfGpu(gpu, slots));
+    if (!one) return std::nullopt;
+    if (!least || one->bytes < least->bytes) least = one;
+  }
+  return least;
+}
+
+int SlotsOfGpu(int gpu, int slots) {
+  const int gpus = std::max(1, CountGpus());
+  return slots / gpus + (gpu < slots % gpus ? 1 : 0);
 }
 
 Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
@@ -240,6 +259,8 @@ std::string MemoryPlan::Shortage() const {
   const MemoryUse use = Use();
   std::string text =
       short_of(use.peak() - use.yielding, "memory", BytesOfRank().value_or(0));
+  if (!text.empty() && capacity->sharers > 1)
+    absl::StrAppend(&text, ", as ", capacity->sharers, " slots share its GPU");
   if (!text.empty() || !capacity->host_bytes) return text;
   return short_of(HostBytes(), "the host's memory for paged state",
                   *capacity->host_bytes);

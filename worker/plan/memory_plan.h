@@ -22,16 +22,27 @@ Parameters::Layout LayoutFor(const v1::JobSpec& spec,
 // that every start decides alike.
 struct Capacity {
   // None if the spec is for a GPU, and the driver does not tell that one's
-  // memory.
+  // memory. `sharers` ranks, of any jobs, may use it at once.
   static std::optional<Capacity> Here(const v1::JobSpec& spec, int gpu = 0,
                                       int sharers = 1);
+  // The least that a rank may get from a coordinator with this many slots.
+  static std::optional<Capacity> OfSmallestSlot(const v1::JobSpec& spec,
+                                                int slots);
 
   int64_t bytes;
   // All ranks draw on it, and not each on its own.
   bool shared = false;
   // Of the host's, for the paged state of a rank on a GPU.
   std::optional<int64_t> host_bytes;
+  // Of a GPU. `bytes` is the share of one.
+  int sharers = 1;
+  // With more ranks than this, each would have less.
+  std::optional<int> most_ranks;
 };
+
+// How many of a coordinator's slots have this GPU, as slot i has GPU i modulo
+// their number.
+int SlotsOfGpu(int gpu, int slots);
 
 // The sizes of a job's batches.
 struct Workload {

@@ -20,7 +20,7 @@ namespace {
 
 using RankOutcome = absl::StatusOr<std::optional<v1::Summary>>;
 
-// The ranks on this one's GPU, with itself.
+// The job's ranks on this one's GPU, with itself.
 int CountSharers(const v1::RegisterResponse& assignment, int rank) {
   // In a pod, each has its own.
   if (assignment.ranks_per_node() > 0) return 1;
@@ -37,8 +37,8 @@ ProcessGroup::Backend ChooseBackend(const v1::RegisterResponse& assignment) {
 
 // `group` is the caller's so that it outlives an error: peers must not lose
 // their connection before the coordinator has heard the real cause.
-RankOutcome Work(int rank, const std::string& host, CoordinatorLink& link,
-                 std::unique_ptr<ProcessGroup>& group) {
+RankOutcome Work(int rank, const std::string& host, int slots,
+                 CoordinatorLink& link, std::unique_ptr<ProcessGroup>& group) {
   StoreSocket store;
   if (rank == 0) {
     ASSIGN_OR_RETURN(store, StoreSocket::Open(host));
@@ -67,9 +67,14 @@ RankOutcome Work(int rank, const std::string& host, CoordinatorLink& link,
       capacity = Capacity{capacity->bytes / assignment.ranks_per_node()};
   } else {
     const int gpu = assignment.gpus(rank);
-    const int sharers = CountSharers(assignment, rank);
+    // Another job may take the GPU's other slots at any time.
+    const int sharers =
+        std::max(CountSharers(assignment, rank), SlotsOfGpu(gpu, slots));
     ASSIGN_OR_RETURN(device, OpenGpu(gpu, sharers));
     capacity = Capacity::Here(assignment.spec(), gpu, sharers);
+    // A cluster has other nodes for more ranks.
+    if (capacity && assignment.ranks_per_node() > 0)
+      capacity->most_ranks.reset();
   }
   const ProcessGroup::Backend backend = ChooseBackend(assignment);
   const int ranks = assignment.spec().resources().ranks();
@@ -119,7 +124,8 @@ RankOutcome Work(int rank, const std::string& host, CoordinatorLink& link,
 
 }  // namespace
 
-void RunRank(const Endpoint& coordinator, int rank, const std::string& host) {
+void RunRank(const Endpoint& coordinator, int rank, const std::string& host,
+             int slots) {
   // Both become errors of the call that wrote.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -127,7 +133,7 @@ void RunRank(const Endpoint& coordinator, int rank, const std::string& host) {
   std::unique_ptr<ProcessGroup> group;
   RankOutcome outcome;
   try {
-    outcome = Work(rank, host.empty() ? kLoopback : host, link, group);
+    outcome = Work(rank, host.empty() ? kLoopback : host, slots, link, group);
   } catch (const c10::Error& error) {
     outcome = absl::InternalError(error.what_without_backtrace());
   } catch (const std::exception& error) {

@@ -6,9 +6,9 @@
 namespace traind {
 
 // The whole life of a rank's process: registers, trains, reports the outcome,
-// and exits.
+// and exits. `slots` are those of a coordinator on this machine; else 0.
 [[noreturn]] void RunRank(const Endpoint& coordinator, int rank,
-                          const std::string& host);
+                          const std::string& host, int slots);
 
 }  // namespace traind
 

@@ -42,6 +42,15 @@ cc_library(
     }),
 )
 
+# For the tests on a stub of the CUDA runtime.
+exports_files(
+    [
+        "gpu_pager.cc",
+        "gpu_pager.h",
+    ],
+    visibility = ["//worker/device/stub_cuda:__pkg__"],
+)
+
 cc_library(
     name = "memory",
     srcs = ["memory.cc"],

@@ -97,7 +97,12 @@ class Gpu : public Device {
   }
 
   std::unique_ptr<Pager> OpenPager(const Path& /*folder*/) override {
-    return MakeGpuPager(index_, sharers_, paged_bytes_);
+    return MakeGpuPager(
+        {.index = index_,
+         .sharers = sharers_,
+         .kernel_stream = [this] { return Stream(); },
+         .release_cached_memory = [this] { ReleaseCachedMemory(); }},
+        paged_bytes_);
   }
 
   void ReleaseCachedMemory() override {

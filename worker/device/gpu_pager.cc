@@ -1,12 +1,13 @@
 #include "worker/device/gpu_pager.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAException.h>
-#include <c10/cuda/CUDAStream.h>
+#include <c10/util/Exception.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <source_location>
+#include <type_traits>
+#include <utility>
 
 #include "common/text.h"
 
@@ -16,123 +17,155 @@ namespace {
 // Left free for what the driver and the libraries allocate meanwhile.
 constexpr int64_t kMarginBytes = 512 << 20;
 
+// The runtime keeps an error until it is read, and the next kernel's launch
+// would take it for its own.
+const char* TakeError(cudaError_t error) {
+  cudaGetLastError();
+  return cudaGetErrorString(error);
+}
+
+void Check(cudaError_t error,
+           std::source_location where = std::source_location::current()) {
+  TORCH_CHECK(error == cudaSuccess, "CUDA error: ", TakeError(error), ", at ",
+              where.file_name(), ":", where.line());
+}
+
 int64_t FreeBytes() {
   size_t free = 0;
   size_t total = 0;
-  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  Check(cudaMemGetInfo(&free, &total));
   return free;
 }
 
+// One of the runtime's handles, with the call that frees it.
+template <typename Handle>
+using Owned =
+    std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
+
 class GpuPager : public Pager {
  public:
-  GpuPager(c10::DeviceIndex index, int sharers, int64_t& unified_bytes)
-      : index_(index), sharers_(sharers), unified_bytes_(unified_bytes) {
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
-    for (cudaStream_t& lane : lanes_) {
-      C10_CUDA_CHECK(cudaStreamCreateWithFlags(&lane, cudaStreamNonBlocking));
+  GpuPager(GpuPagerOptions options, int64_t& unified_bytes)
+      : options_(std::move(options)), unified_bytes_(unified_bytes) {
+    cudaEvent_t event = nullptr;
+    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    event_.reset(event);
+    for (Lane& lane : lanes_) {
+      cudaStream_t stream = nullptr;
+      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+      lane.stream.reset(stream);
     }
   }
 
   ~GpuPager() override {
-    C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
-    for (cudaStream_t lane : lanes_) {
-      C10_CUDA_CHECK_WARN(cudaStreamDestroy(lane));
-    }
-    C10_CUDA_CHECK_WARN(cudaEventDestroy(event_));
-    C10_CUDA_CHECK_WARN(cudaFree(unified_));
-    C10_CUDA_CHECK_WARN(cudaFreeHost(pinned_));
+    if (const cudaError_t error = cudaDeviceSynchronize(); error != cudaSuccess)
+      TORCH_WARN("CUDA error: ", TakeError(error));
   }
 
-  int64_t chunk_bytes() const override { return 128 << 20; }
+  int64_t chunk_bytes() const override { return options_.chunk_bytes; }
 
   // Asking for more unified memory than is free can hang the card. Without
   // concurrent access, as under WSL, the driver would not evict it.
   int64_t EvictableRoom() const override {
     int evicts = 0;
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(
-        &evicts, cudaDevAttrConcurrentManagedAccess, index_));
+    Check(cudaDeviceGetAttribute(&evicts, cudaDevAttrConcurrentManagedAccess,
+                                 options_.index));
     const int64_t spare = FreeBytes() - kMarginBytes;
-    return evicts == 0 ? 0 : std::max<int64_t>(spare, 0) / sharers_;
+    return evicts == 0 ? 0 : std::max<int64_t>(spare, 0) / options_.sharers;
   }
 
   absl::StatusOr<char*> AllocateEvictable(int64_t bytes) override {
-    C10_CUDA_CHECK(cudaMallocManaged(&unified_, bytes));
-    C10_CUDA_CHECK(cudaMemsetAsync(unified_, 0, bytes, Kernels()));
+    void* memory = nullptr;
+    if (const cudaError_t error =
+            cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal);
+        error != cudaSuccess) {
+      return Failure(
+          "cannot allocate ", FormatBytes(bytes),
+          " of unified memory for the optimizer state: ", TakeError(error),
+          "; with a low trainer.paging.resident_limit it needs none");
+    }
+    unified_.reset(memory);
+    Check(cudaMemsetAsync(memory, 0, bytes, Kernels()));
     unified_bytes_ += bytes;
-    return static_cast<char*>(unified_);
+    return static_cast<char*>(memory);
   }
 
   // Not LibTorch's pinned memory, which is rounded up to a power of two.
   absl::Status AllocateOutside(int64_t bytes) override {
-    if (const cudaError_t error = cudaMallocHost(&pinned_, bytes);
+    void* memory = nullptr;
+    if (const cudaError_t error = cudaMallocHost(&memory, bytes);
         error != cudaSuccess) {
-      return Failure("cannot pin ", FormatBytes(bytes),
-                     " of host memory for the optimizer state: ",
-                     cudaGetErrorString(error));
+      return Failure(
+          "cannot pin ", FormatBytes(bytes),
+          " of host memory for the optimizer state: ", TakeError(error));
     }
-    std::memset(pinned_, 0, bytes);
+    pinned_.reset(memory);
+    std::memset(memory, 0, bytes);
     return absl::OkStatus();
   }
 
   void Prefetch(int lane, char* evictable, int64_t bytes) override {
     // After a peak of activations, LibTorch keeps the memory that evicted state
     // needs in order to come back.
-    if (evictable == unified_ && FreeBytes() < kMarginBytes / 2) {
-      c10::cuda::CUDACachingAllocator::emptyCache();
-    }
-    const cudaMemLocation here{.type = cudaMemLocationTypeDevice, .id = index_};
-    Order(Kernels(), lanes_[lane]);
-    C10_CUDA_CHECK(
-        cudaMemPrefetchAsync(evictable, bytes, here, 0, lanes_[lane]));
+    if (evictable == unified_.get() && FreeBytes() < kMarginBytes / 2)
+      options_.release_cached_memory();
+    const cudaMemLocation here{.type = cudaMemLocationTypeDevice,
+                               .id = options_.index};
+    Check(cudaMemPrefetchAsync(evictable, bytes, here, 0, AfterKernels(lane)));
   }
 
   void Load(int lane, int64_t offset, int64_t bytes, char* buffer) override {
-    Order(Kernels(), lanes_[lane]);
-    C10_CUDA_CHECK(cudaMemcpyAsync(buffer, Outside(offset), bytes,
-                                   cudaMemcpyHostToDevice, lanes_[lane]));
+    Check(cudaMemcpyAsync(buffer, Outside(offset), bytes,
+                          cudaMemcpyHostToDevice, AfterKernels(lane)));
   }
 
   void Store(int lane, int64_t offset, int64_t bytes,
              const char* buffer) override {
-    Order(Kernels(), lanes_[lane]);
-    C10_CUDA_CHECK(cudaMemcpyAsync(Outside(offset), buffer, bytes,
-                                   cudaMemcpyDeviceToHost, lanes_[lane]));
+    Check(cudaMemcpyAsync(Outside(offset), buffer, bytes,
+                          cudaMemcpyDeviceToHost, AfterKernels(lane)));
   }
 
   absl::Status Await(int lane) override {
-    Order(lanes_[lane], Kernels());
+    Order(lanes_[lane].stream.get(), Kernels());
     return absl::OkStatus();
   }
 
  private:
-  cudaStream_t Kernels() const {
-    return c10::cuda::getCurrentCUDAStream(index_);
+  struct Lane {
+    Owned<cudaStream_t> stream{nullptr, cudaStreamDestroy};
+  };
+
+  cudaStream_t Kernels() const { return options_.kernel_stream(); }
+
+  // The lane's stream, which now waits for the kernels issued so far.
+  cudaStream_t AfterKernels(int lane) const {
+    cudaStream_t stream = lanes_[lane].stream.get();
+    Order(Kernels(), stream);
+    return stream;
   }
 
   char* Outside(int64_t offset) const {
-    return static_cast<char*>(pinned_) + offset;
+    return static_cast<char*>(pinned_.get()) + offset;
   }
 
   // A wait captures the event as it is, so one event serves for all.
   void Order(cudaStream_t first, cudaStream_t second) const {
-    C10_CUDA_CHECK(cudaEventRecord(event_, first));
-    C10_CUDA_CHECK(cudaStreamWaitEvent(second, event_, 0));
+    Check(cudaEventRecord(event_.get(), first));
+    Check(cudaStreamWaitEvent(second, event_.get(), 0));
   }
 
-  const c10::DeviceIndex index_;
-  const int sharers_;
+  const GpuPagerOptions options_;
   int64_t& unified_bytes_;
-  cudaEvent_t event_ = nullptr;
-  std::array<cudaStream_t, kLanes> lanes_{};
-  void* unified_ = nullptr;
-  void* pinned_ = nullptr;
+  Owned<cudaEvent_t> event_{nullptr, cudaEventDestroy};
+  std::array<Lane, kLanes> lanes_;
+  Owned<void*> unified_{nullptr, cudaFree};
+  Owned<void*> pinned_{nullptr, cudaFreeHost};
 };
 
 }  // namespace
 
-std::unique_ptr<Pager> MakeGpuPager(c10::DeviceIndex index, int sharers,
+std::unique_ptr<Pager> MakeGpuPager(GpuPagerOptions options,
                                     int64_t& unified_bytes) {
-  return std::make_unique<GpuPager>(index, sharers, unified_bytes);
+  return std::make_unique<GpuPager>(std::move(options), unified_bytes);
 }
 
 }  // namespace traind

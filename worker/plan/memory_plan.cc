@@ -31,6 +31,10 @@ constexpr int64_t kNcclBufferBytes = int64_t{1536} << 20;
 // What a tokenizer leaves on the heap, for each byte of its file.
 constexpr int64_t kTokenizerGrowth = 12;
 
+// Streamed state needs buffers, and smaller ones would waste the bus. They come
+// out of the runtime's allowance.
+constexpr int64_t kLeastResidentBytes = Pager::kLanes * (16 << 20);
+
 constexpr int64_t kMostSimulatedSamples = 50'000;
 
 bool OnCpu(const v1::JobSpec& spec) {
@@ -164,15 +168,22 @@ int MemoryPlan::MicroBatch() const {
   return rows;
 }
 
+int64_t MemoryPlan::TrainingWorkspaceBytes(int micro_batch) const {
+  return WorkspaceBytes(
+      architecture,
+      {workload.MostTokens(micro_batch, spec.data().max_seq_len()),
+       LayoutFor(spec, weight_type, 0).compute_type(), OnCpu(spec),
+       spec.trainer().recompute() ? Keeps::kInputs : Keeps::kAll});
+}
+
 int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   const at::ScalarType type = LayoutFor(spec, weight_type, 0).compute_type();
   const int length = spec.data().max_seq_len();
   const int64_t tokens = workload.MostTokens(micro_batch, length);
   const int64_t evaluated =
       std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
-  const Keeps keeps = spec.trainer().recompute() ? Keeps::kInputs : Keeps::kAll;
   const int64_t workspace =
-      std::max(WorkspaceBytes(architecture, {tokens, type, OnCpu(spec), keeps}),
+      std::max(TrainingWorkspaceBytes(micro_batch),
                WorkspaceBytes(architecture,
                               {evaluated, type, OnCpu(spec), Keeps::kNothing}));
   if (OnCpu(spec)) return workspace;
@@ -246,6 +257,33 @@ int64_t MemoryPlan::HostBytes() const {
   if (use.paged == 0) return 0;
   const int64_t spare = BytesOfRank().value_or(0) - (use.peak() - use.yielding);
   return use.paged - std::clamp<int64_t>(spare, 0, use.optimizer);
+}
+
+StateBudget MemoryPlan::BudgetForState(int micro_batch) const {
+  const MemoryUse use = UseWith(micro_batch);
+  if (use.paged == 0) return {};
+  // Still to come are attention's temporaries, a larger workspace for an
+  // evaluation, and the buffers that NCCL takes at its first large collective.
+  StateBudget budget{.applies = true,
+                     .later_bytes = use.activations -
+                                    TrainingWorkspaceBytes(micro_batch) +
+                                    NcclBytes(spec)};
+  if (const std::optional<int64_t> bytes = BytesOfRank())
+    budget.spare_bytes = *bytes - (use.peak() - use.yielding);
+  return budget;
+}
+
+void StateBudget::Limit(int64_t room, v1::TrainerSpec& trainer) const {
+  if (!applies) return;
+  // The room shows what other programs have taken, and the share what other
+  // jobs may yet take.
+  const int64_t limit =
+      std::max(kLeastResidentBytes,
+               std::min(room - later_bytes, spare_bytes.value_or(room)));
+  const std::optional<int64_t> given =
+      ParseBytes(trainer.paging().resident_limit());
+  if (!given || *given > limit)
+    trainer.mutable_paging()->set_resident_limit(absl::StrCat(limit));
 }
 
 std::string MemoryPlan::Shortage() const {

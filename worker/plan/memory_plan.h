@@ -82,6 +82,22 @@ struct MemoryUse {
   int64_t paged = 0;
 };
 
+// How much paged state a rank's GPU can hold beside all else. More would
+// oversubscribe the card, which can hang it.
+struct StateBudget {
+  // Lowers `paging.resident_limit`, so that the rest of the state streams.
+  // `room` is the pager's, once the weights, the gradients and the workspace
+  // are allocated.
+  void Limit(int64_t room, v1::TrainerSpec& trainer) const;
+
+  // Only to a paged optimizer on a GPU. If not, Limit changes nothing.
+  bool applies = false;
+  // What the rank has yet to allocate at that point.
+  int64_t later_bytes = 0;
+  // What all else leaves of the rank's share of the GPU, if that is known.
+  std::optional<int64_t> spare_bytes;
+};
+
 // Works out what a job takes, without allocating it.
 struct MemoryPlan {
   MemoryPlan(const JobInputs& inputs, std::optional<Capacity> capacity,
@@ -93,6 +109,7 @@ struct MemoryPlan {
   std::optional<int64_t> BytesOfRank() const;
   // What must be on the host, as the GPU has no room or no leave for it.
   int64_t HostBytes() const;
+  StateBudget BudgetForState(int micro_batch) const;
   // True if the capacity is unknown.
   bool Fits() const;
   // The smallest sets of changes with which the job would fit, each as `--set`
@@ -114,6 +131,7 @@ struct MemoryPlan {
 
  private:
   MemoryUse UseWith(int micro_batch) const;
+  int64_t TrainingWorkspaceBytes(int micro_batch) const;
   int64_t ActivationBytes(int micro_batch) const;
 };
 

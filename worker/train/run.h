@@ -26,6 +26,7 @@ struct Sizing {
   // The most that a micro-batch will really have.
   int rows_at_once = 1;
   int64_t tokens_at_once = 0;
+  StateBudget state_budget;
 };
 
 // Fails if the job cannot fit.
@@ -51,6 +52,10 @@ struct Run : RankContext {
   void Report(const v1::JobEvent& event) const {
     if (leads()) reporter.Report(event);
   }
+
+  // The spec's, with no more paged state on a GPU than there is room for now.
+  // That differs from one attempt to the next, so it is not stored.
+  v1::TrainerSpec TrainerWithinMemory() const;
 
   // None if a rank was told to stop meanwhile.
   absl::StatusOr<std::optional<Scores>> EvaluateHeldOut(

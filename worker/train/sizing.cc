@@ -41,6 +41,7 @@ absl::StatusOr<Sizing> SizeJob(const RankContext& context) {
   sizing.rows_at_once = std::min(sizing.micro_batch, plan.workload.MostRows());
   sizing.tokens_at_once = plan.workload.MostTokens(
       sizing.micro_batch, inputs.spec().data().max_seq_len());
+  sizing.state_budget = plan.BudgetForState(sizing.micro_batch);
   return sizing;
 }
 

@@ -198,7 +198,7 @@ absl::Status StartRun(Run& run) {
           ProcessGroup::Reduction::kSum));
   run.product_rate = rate[0];
   ASSIGN_OR_RETURN(run.optimizer,
-                   Optimizer::Create(run.spec.trainer(),
+                   Optimizer::Create(run.TrainerWithinMemory(),
                                      {run.model.parameters(), run.device,
                                       run.sharded() ? &run.group : nullptr},
                                      run.staging));

@@ -62,6 +62,16 @@ Run::Run(const RankContext& context, Sizing sizing)
   }
 }
 
+v1::TrainerSpec Run::TrainerWithinMemory() const {
+  v1::TrainerSpec trainer = spec.trainer();
+  if (sizing.state_budget.applies) {
+    device.ReleaseCachedMemory();
+    sizing.state_budget.Limit(device.OpenPager(staging)->EvictableRoom(),
+                              trainer);
+  }
+  return trainer;
+}
+
 absl::StatusOr<std::optional<Scores>> Run::EvaluateHeldOut(
     std::string_view when) const {
   const int64_t tokens_per_batch =

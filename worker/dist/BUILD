@@ -20,16 +20,68 @@ cc_library(
     hdrs = ["process_group.h"],
     local_defines = ["USE_C10D_GLOO"],
     deps = [
+        ":collective_counter",
         ":collective_error",
         ":gloo_headers",
+        ":nccl_backend",
+        ":network_interface",
         ":pulse",
         "//common:file",
         "//common:status",
+        "//worker/device:memory",
         "@libtorch",
-    ] + select({
+    ],
+)
+
+cc_library(
+    name = "test_ranks",
+    testonly = True,
+    hdrs = ["test_ranks.h"],
+    deps = [
+        ":process_group",
+        "//common:test_util",
+    ],
+)
+
+traind_test(
+    name = "process_group_test",
+    srcs = ["process_group_test.cc"],
+    deps = [":test_ranks"],
+)
+
+cc_library(
+    name = "nccl_backend",
+    srcs = select({
+        "//:cuda": ["nccl_backend.cc"],
+        "//conditions:default": ["no_nccl.cc"],
+    }),
+    hdrs = ["nccl_backend.h"],
+    deps = ["@libtorch"] + select({
         "//:cuda": ["@libtorch//:cuda"],
         "//conditions:default": [],
     }),
+)
+
+cc_library(
+    name = "collective_counter",
+    srcs = ["collective_counter.cc"],
+    hdrs = ["collective_counter.h"],
+    deps = [
+        ":pulse",
+        "@libtorch",
+    ],
+)
+
+cc_library(
+    name = "network_interface",
+    srcs = ["network_interface.cc"],
+    hdrs = ["network_interface.h"],
+)
+
+traind_test(
+    name = "network_interface_test",
+    srcs = ["network_interface_test.cc"],
+    deps = [":network_interface"],
 )
 
 cc_library(
@@ -39,6 +91,7 @@ cc_library(
 
 cc_library(
     name = "collective_error",
+    srcs = ["collective_error.cc"],
     hdrs = ["collective_error.h"],
     deps = ["//common:status"],
 )

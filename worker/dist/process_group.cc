@@ -5,16 +5,17 @@
 #include <sys/socket.h>
 
 #include <chrono>
+#include <deque>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <utility>
 
-#ifdef USE_C10D_NCCL
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-#endif
-
 #include "common/file.h"
+#include "worker/device/memory.h"
+#include "worker/dist/collective_counter.h"
 #include "worker/dist/collective_error.h"
+#include "worker/dist/nccl_backend.h"
+#include "worker/dist/network_interface.h"
 #include "worker/dist/pulse.h"
 
 namespace traind {
@@ -47,17 +48,9 @@ c10::intrusive_ptr<c10d::Backend> MakeBackend(
     return c10::make_intrusive<c10d::ProcessGroupGloo>(store, options.rank,
                                                        options.ranks, gloo);
   }
-#ifdef USE_C10D_NCCL
-  auto nccl = c10d::ProcessGroupNCCL::Options::create();
-  nccl->timeout = kTimeout;
-  auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(
-      store, options.rank, options.ranks, nccl);
-  backend->setBoundDeviceId(options.device);
-  backend->eagerConnectSingleDevice(options.device);
-  return backend;
-#else
-  TORCH_CHECK(false, "this build has no NCCL");
-#endif
+  DefaultNcclInterface(options.host);
+  return MakeNcclBackend(store, options.rank, options.ranks, options.device,
+                         kTimeout);
 }
 
 c10d::ReduceOp::RedOpType OperationFor(ProcessGroup::Reduction reduction) {
@@ -66,9 +59,24 @@ c10d::ReduceOp::RedOpType OperationFor(ProcessGroup::Reduction reduction) {
                                                     : c10d::ReduceOp::MAX;
 }
 
+void QueueAllGather(c10d::Backend& backend,
+                    const ProcessGroup::Options& options,
+                    const at::Tensor& tensor, Pending& pending) {
+  at::Tensor bytes = tensor.view(at::kByte);
+  std::vector<at::Tensor> shards = bytes.chunk(options.ranks);
+  if (options.backend == ProcessGroup::Backend::kNccl) {
+    pending.push_back(backend._allgather_base(bytes, shards[options.rank]));
+    return;
+  }
+  // Gloo's all-gather goes through a copy of the whole tensor.
+  for (int owner = 0; owner < options.ranks; ++owner) {
+    std::vector<at::Tensor> one = {shards[owner]};
+    pending.push_back(backend.broadcast(one, {.rootRank = owner}));
+  }
+}
+
 template <typename Collective>
 absl::Status Attempt(Collective collective) {
-  ++ProcessPulse().collectives;
   try {
     collective();
     NoteProgress();
@@ -101,10 +109,16 @@ absl::StatusOr<StoreSocket> StoreSocket::Open(const std::string& host) {
 
 // The backend goes first, as its threads use the store.
 struct ProcessGroup::Connection {
+  explicit Connection(c10::Device device) : counter(device) {}
+
+  CollectiveCounter counter;
   Store store;
   c10::intrusive_ptr<c10d::Backend> backend;
   Pending sums;
   absl::Status sums_status;
+  // The oldest is first.
+  std::deque<Pending> gathers;
+  absl::Status gathers_status;
 };
 
 ProcessGroup::ProcessGroup(Options options,
@@ -115,7 +129,8 @@ ProcessGroup::~ProcessGroup() = default;
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(
     const Options& options) {
-  auto connection = std::make_unique<Connection>();
+  auto connection = std::make_unique<Connection>(options.device);
+  ++ProcessPulse().collectives;
   RETURN_IF_ERROR(Attempt([&] {
     connection->store = ConnectStore(options);
     connection->backend = MakeBackend(connection->store, options);
@@ -127,6 +142,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(
 absl::Status ProcessGroup::AllReduce(const std::vector<at::Tensor>& tensors,
                                      Reduction reduction) {
   return Attempt([&] {
+    connection_->counter.Enter();
     c10d::AllreduceOptions options;
     options.reduceOp = OperationFor(reduction);
     Pending pending;
@@ -140,7 +156,8 @@ absl::Status ProcessGroup::AllReduce(const std::vector<at::Tensor>& tensors,
 
 absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
     const std::vector<double>& values, Reduction reduction) {
-  const at::Tensor tensor = at::tensor(values, at::kDouble).to(options_.device);
+  const at::Tensor tensor =
+      Upload(at::tensor(values, at::kDouble), options_.device);
   RETURN_IF_ERROR(AllReduce(std::vector<at::Tensor>{tensor}, reduction));
   const at::Tensor host = tensor.cpu();
   const double* first = host.const_data_ptr<double>();
@@ -150,6 +167,7 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
 void ProcessGroup::StartSum(const at::Tensor& tensor, bool to_shards) {
   c10d::Backend& backend = *connection_->backend;
   connection_->sums_status.Update(Attempt([&] {
+    connection_->counter.Enter();
     std::vector<at::Tensor> whole = {tensor};
     // Gloo's reduce-scatter is an all-reduce of a copy.
     if (!to_shards || options_.backend == Backend::kGloo) {
@@ -170,24 +188,42 @@ absl::Status ProcessGroup::FinishSums() {
 absl::Status ProcessGroup::AllGatherShards(
     const std::vector<at::Tensor>& tensors) {
   return Attempt([&] {
+    connection_->counter.Enter();
     Pending pending;
-    for (const at::Tensor& tensor : tensors) {
-      at::Tensor bytes = tensor.view(at::kByte);
-      std::vector<at::Tensor> shards = bytes.chunk(ranks());
-      if (options_.backend == Backend::kNccl) {
-        pending.push_back(
-            connection_->backend->_allgather_base(bytes, shards[rank()]));
-        continue;
-      }
-      // Gloo's all-gather goes through a copy of the whole tensor.
-      for (int owner = 0; owner < ranks(); ++owner) {
-        std::vector<at::Tensor> one = {shards[owner]};
-        pending.push_back(
-            connection_->backend->broadcast(one, {.rootRank = owner}));
-      }
-    }
+    for (const at::Tensor& tensor : tensors)
+      QueueAllGather(*connection_->backend, options_, tensor, pending);
     for (const auto& work : pending) work->wait();
   });
+}
+
+void ProcessGroup::StartAllGatherShards(const at::Tensor& tensor) {
+  Pending& pending = connection_->gathers.emplace_back();
+  connection_->gathers_status.Update(Attempt([&] {
+    connection_->counter.Enter();
+    QueueAllGather(*connection_->backend, options_, tensor, pending);
+  }));
+}
+
+absl::Status ProcessGroup::FinishAllGathers(int count) {
+  if (count < 0 || count > pending_all_gathers()) {
+    return absl::InternalError(absl::StrCat("cannot finish ", count, " of ",
+                                            pending_all_gathers(),
+                                            " all-gathers"));
+  }
+  Pending oldest;
+  for (std::deque<Pending>& gathers = connection_->gathers; count > 0;
+       --count) {
+    oldest.insert(oldest.end(), gathers.front().begin(), gathers.front().end());
+    gathers.pop_front();
+  }
+  RETURN_IF_ERROR(std::exchange(connection_->gathers_status, absl::OkStatus()));
+  return Attempt([&] {
+    for (const auto& work : oldest) work->wait();
+  });
+}
+
+int ProcessGroup::pending_all_gathers() const {
+  return connection_->gathers.size();
 }
 
 absl::StatusOr<std::vector<double>> ProcessGroup::AllGather(double value) {
@@ -197,6 +233,7 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllGather(double value) {
 }
 
 absl::Status ProcessGroup::Leave() {
+  RETURN_IF_ERROR(FinishAllGathers(pending_all_gathers()));
   RETURN_IF_ERROR(AllGather(0).status());
   return Attempt([&] {
     connection_->backend->shutdown();

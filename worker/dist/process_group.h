@@ -37,7 +37,7 @@ class ProcessGroup {
     StoreSocket store;
     Backend backend = Backend::kGloo;
     c10::Device device = c10::kCPU;
-    // Where Gloo listens.
+    // Where Gloo and NCCL listen.
     std::string host = kLoopback;
   };
 
@@ -63,11 +63,20 @@ class ProcessGroup {
   // In place. Shards are the equal parts of a flat tensor, which belong to the
   // ranks in order.
   absl::Status AllGatherShards(const std::vector<at::Tensor>& tensors);
+  // Begins that all-gather of one tensor, beside the device's later work, which
+  // must leave it alone. Other collectives may follow before it is finished.
+  void StartAllGatherShards(const at::Tensor& tensor);
+  // Later work sees the results of the `count` oldest unfinished ones. On NCCL
+  // only the stream waits for them. It gives any failure since the last call.
+  // Ranks need not finish them at the same points.
+  absl::Status FinishAllGathers(int count);
+  int pending_all_gathers() const;
   // Each rank's value, by rank.
   absl::StatusOr<std::vector<double>> AllGather(double value);
 
-  // Waits for all ranks and shuts the group down. After a failure, exit without
-  // it and without the destructor, which could wait for a dead peer.
+  // Finishes the all-gathers, waits for all ranks and shuts the group down.
+  // After a failure, exit without it and without the destructor, which could
+  // wait for a dead peer.
   absl::Status Leave();
 
  private:

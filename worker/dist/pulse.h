@@ -9,7 +9,7 @@ namespace traind {
 
 struct Pulse {
   std::atomic<int64_t> progress = 0;
-  // That the rank has entered.
+  // That the rank's device has reached.
   std::atomic<int64_t> collectives = 0;
 };
 

@@ -1,0 +1,30 @@
+#ifndef WORKER_DIST_TEST_RANKS_H_
+#define WORKER_DIST_TEST_RANKS_H_
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "common/test_util.h"
+#include "worker/dist/process_group.h"
+
+namespace traind {
+
+// Runs `work` for each rank, on a thread of its own with a group of its own.
+inline void OnEachRank(ProcessGroup::Options options,
+                       const std::function<void(ProcessGroup&)>& work) {
+  options.store = Unwrap(StoreSocket::Open());
+  // They all last until every rank is done, as rank 0's serves the store.
+  std::vector<std::unique_ptr<ProcessGroup>> groups(options.ranks);
+  std::vector<std::jthread> threads;
+  for (options.rank = 0; options.rank < options.ranks; ++options.rank) {
+    threads.emplace_back([&, options] {
+      groups[options.rank] = Unwrap(ProcessGroup::Join(options));
+      work(*groups[options.rank]);
+    });
+  }
+}
+
+}  // namespace traind
+
+#endif  // WORKER_DIST_TEST_RANKS_H_

@@ -44,9 +44,12 @@ void ExpectLayersMatchReference(
 void ExpectProductMatchesReference(
     const std::function<void(const ProductCall&)>& run);
 
+// `rounds_weights` says that with bf16 heads the softmax's weights are bf16
+// too.
 void ExpectAttentionMatchesReference(
     const std::function<void(const AttentionCall&)>& forward,
-    const std::function<void(const AttentionBackwardCall&)>& backward);
+    const std::function<void(const AttentionBackwardCall&)>& backward,
+    bool rounds_weights);
 
 }  // namespace traind::kernels
 

@@ -43,6 +43,9 @@ class Arrays {
     return copy;
   }
 
+  // Lets a bf16 result be a sum of terms that were each rounded to bf16.
+  void AllowRoundedTerms() { bf16_share_of_largest_ = 1.0f / 256; }
+
   // Runs both from the same start, and leaves what `tried` gave.
   template <typename Call, typename Tried>
   void Compare(const Call& call, void (*reference)(const Call&),
@@ -60,14 +63,16 @@ class Arrays {
   }
 
  private:
-  static void ExpectClose(Values actual, Values expected, int64_t count) {
+  void ExpectClose(Values actual, Values expected, int64_t count) const {
     float largest = 0;
     for (int64_t i = 0; i < count; ++i)
       largest = std::fmax(largest, std::abs(expected.Get(i)));
     for (int64_t i = 0; i < count; ++i) {
       const float want = expected.Get(i);
       const float tolerance =
-          4e-6f * largest + (actual.bf16 ? std::abs(want) / 128 : 0);
+          4e-6f * largest +
+          (actual.bf16 ? std::abs(want) / 128 + bf16_share_of_largest_ * largest
+                       : 0);
       const bool close = std::isnan(want)
                              ? std::isnan(actual.Get(i))
                              : std::abs(actual.Get(i) - want) <= tolerance;
@@ -84,6 +89,7 @@ class Arrays {
   std::unique_ptr<char[]> own_;
   char* memory_;
   int64_t used_ = 0;
+  float bf16_share_of_largest_ = 0;
   std::vector<std::pair<Values, int64_t>> checked_;
   std::mt19937 random_;
 };
@@ -161,6 +167,29 @@ struct LayerCase {
                      direction});
   }
 
+  // The heads are twice the case's width, as far as CUDA takes them.
+  void CheckHeadNorm() const {
+    Arrays arrays(memory);
+    const int64_t head = std::min(2 * width, HeadNormCall::kWidestOnCuda);
+    // A sixth head is left alone.
+    const auto heads = [&] {
+      return Heads{Input(arrays, 6 * head, bf16, 1), 5, 6 * head, head};
+    };
+    HeadNormCall call{kTokens,
+                      head,
+                      1e-2f,
+                      /*backward=*/false,
+                      heads(),
+                      arrays.Add(kTokens * 5 * head, bf16),
+                      arrays.Add(head, bf16),
+                      arrays.Floats(kTokens * head)};
+    Check(arrays, call);
+    call.backward = true;
+    call.heads = heads();
+    call.partial_sums = arrays.Floats(kTokens * head);
+    Check(arrays, call);
+  }
+
   void CheckCrossEntropy(bool backward) const {
     for (const float deviation : {1.0f, 100.0f}) {
       Arrays arrays(memory);
@@ -211,29 +240,43 @@ void ExpectLayersMatchReference(
         layers.CheckRotation(flag ? 1 : -1);
         layers.CheckCrossEntropy(flag);
       }
+      layers.CheckHeadNorm();
     }
+  }
+  // On CUDA these fill two packs of a lane, and overflow four.
+  for (const int64_t width : {2056, 8203}) {
+    SCOPED_TRACE(testing::Message() << "width " << width);
+    const bool first = width == 2056;
+    LayerCase{run, memory, width, /*bf16=*/first}.CheckNorm(!first, true);
   }
 }
 
 void ExpectProductMatchesReference(
     const std::function<void(const ProductCall&)>& run) {
-  constexpr int64_t kShapes[][3] = {{1, 1, 1},      {6, 64, 16},
-                                    {5, 17, 3},     {53, 83, 261},
-                                    {101, 35, 530}, {9, 1300, 130}};
+  constexpr int64_t kShapes[][3] = {{1, 1, 1},       {6, 64, 16},
+                                    {5, 17, 3},      {53, 83, 293},
+                                    {101, 35, 1171}, {9, 1300, 130}};
+  std::mt19937 random;
   for (const auto& [rows, columns, depth] : kShapes) {
-    for (int form = 0; form < 8; ++form) {
+    // The two lowest bits choose the factors' orders, and the next two their
+    // types. Half of the forms have two bf16 factors.
+    for (const int form :
+         {0, 1, 2, 3, 4, 7, 9, 10, 12, 13, 14, 15, 12, 13, 14, 15}) {
+      const bool bf16_result = random() % 2 == 0;
+      const int addend = random() % 3;
       SCOPED_TRACE(testing::Message() << rows << " x " << columns << " x "
-                                      << depth << ", form " << form);
+                                      << depth << ", form " << form << ", bf16 "
+                                      << bf16_result << ", addend " << addend);
       Arrays arrays;
-      const ProductCall call{
-          rows,
-          columns,
-          depth,
-          RandomMatrix(arrays, rows, depth, form & 1, form & 4),
-          RandomMatrix(arrays, depth, columns, form & 2, form % 3 == 1),
-          arrays.Floats(rows * (columns + 5)),
-          columns + 5,
-          /*accumulate=*/form % 3 == 0};
+      ProductCall call{rows,
+                       columns,
+                       depth,
+                       RandomMatrix(arrays, rows, depth, form & 1, form & 4),
+                       RandomMatrix(arrays, depth, columns, form & 2, form & 8),
+                       RandomMatrix(arrays, rows, columns, false, bf16_result)};
+      if (addend == 1) call.addend = call.c;
+      if (addend == 2) call.addend = {arrays.Add(columns, form & 8), 0, 1};
+      if (random() % 2 == 0) call.alpha = -0.375;
       arrays.Compare(call, reference::Multiply, run);
     }
   }
@@ -241,7 +284,8 @@ void ExpectProductMatchesReference(
 
 void ExpectAttentionMatchesReference(
     const std::function<void(const AttentionCall&)>& forward,
-    const std::function<void(const AttentionBackwardCall&)>& backward) {
+    const std::function<void(const AttentionBackwardCall&)>& backward,
+    bool rounds_weights) {
   struct Case {
     int64_t head_width, heads, shared_heads, window;
     float dropout;
@@ -250,7 +294,9 @@ void ExpectAttentionMatchesReference(
   constexpr Case kCases[] = {
       {64, 2, 2, 0, 0, false},    {6, 6, 2, 0, 0.3f, false},
       {80, 2, 1, 50, 0, false},   {16, 2, 1, 1, 0, false},
-      {8, 2, 2, 64, 0.3f, false}, {24, 3, 1, 0, 0, true}};
+      {8, 2, 2, 64, 0.3f, false}, {24, 3, 1, 0, 0, true},
+      {64, 2, 2, 0, 0, true},     {7, 2, 1, 37, 0.3f, true},
+      {80, 1, 1, 70, 0, true}};
   const std::vector<int64_t> offsets = {0, 1, 65, 215, 232};
   const int64_t tokens = offsets.back();
   std::vector<uint64_t> keys(tokens);
@@ -258,6 +304,7 @@ void ExpectAttentionMatchesReference(
   for (const Case& one : kCases) {
     SCOPED_TRACE(testing::Message() << "head width " << one.head_width);
     Arrays arrays;
+    if (rounds_weights) arrays.AllowRoundedTerms();
     const auto heads = [&](int64_t count, float deviation = 1) {
       const int64_t stride = one.head_width + 2;
       return Heads{

@@ -28,7 +28,7 @@ struct NormCall {
   float* moments;
 };
 
-inline constexpr int kTokensPerPartialSum = 32;
+inline constexpr int kTokensPerPartialSum = 16;
 
 struct NormBackwardCall {
   TRAIND_PORTABLE int64_t groups() const {
@@ -77,6 +77,32 @@ struct RotateCall {
   float direction;
 };
 
+// Applies an RMS norm to each head and then rotates all of it, in place.
+// Backward, the heads hold the output's gradient, which becomes the input's.
+struct HeadNormCall {
+  static constexpr int64_t kWidestOnCuda = 512;
+
+  TRAIND_PORTABLE Values SavedAt(int64_t token, int64_t head) const {
+    return saved + (token * heads.count + head) * head_width;
+  }
+
+  // The width is even.
+  int64_t tokens, head_width;
+  float eps;
+  bool backward;
+  Heads heads;
+  // The forward call copies its input here, and the backward call reads that.
+  // It has the heads' type.
+  Values saved;
+  // [head width]
+  Values weight;
+  // As in RotateCall.
+  float* turns;
+  // Only backward: [tokens, head width], each token's part of the weight's
+  // gradient.
+  float* partial_sums;
+};
+
 // With `backward`, it also replaces the logits by their gradient.
 struct CrossEntropyCall {
   int64_t tokens, vocabulary;
@@ -89,7 +115,7 @@ struct CrossEntropyCall {
 };
 
 using LayerCall = std::variant<NormCall, NormBackwardCall, ActivateCall,
-                               RotateCall, CrossEntropyCall>;
+                               RotateCall, HeadNormCall, CrossEntropyCall>;
 
 }  // namespace traind::kernels
 

@@ -11,18 +11,25 @@ struct Matrix {
   Values At(int64_t row, int64_t column) const {
     return values + (row * row_stride + column * column_stride);
   }
+  // Returns the matrix that starts at this element.
+  Matrix From(int64_t row, int64_t column) const {
+    return {At(row, column), row_stride, column_stride};
+  }
+  Matrix Transposed() const { return {values, column_stride, row_stride}; }
 
   Values values;
   int64_t row_stride, column_stride;
 };
 
-// c = a b, or c += a b. The depth is positive.
+// Computes c = alpha a b + addend. Sums are fp32 whatever the types, and a bf16
+// result is rounded once. The depth is positive.
 struct ProductCall {
   int64_t rows, columns, depth;
   Matrix a, b;
-  float* c;
-  int64_t c_row_stride;
-  bool accumulate;
+  // These two have a column stride of 1. The addend is optional. It may be `c`
+  // itself, or a bias with a row stride of 0.
+  Matrix c, addend;
+  float alpha = 1;
 };
 
 }  // namespace traind::kernels

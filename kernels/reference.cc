@@ -126,6 +126,7 @@ void UpdateBlock(const Step& step, const Segment& segment, int64_t block) {
 void Update(const UpdateCall& call) {
   scalar::WithRule(call.step.rule, [&]<typename Rule>(Rule) {
     for (const Segment& segment : std::span(call.segments, call.count)) {
+      if (segment.step.skips()) continue;
       for (int64_t block = 0; block < segment.blocks; ++block) {
         UpdateBlock<Rule>(call.step, segment, block);
       }

@@ -104,6 +104,49 @@ void RunToken(const RotateCall& call, int64_t token) {
   }
 }
 
+void RunToken(const HeadNormCall& call, int64_t token) {
+  const int64_t width = call.head_width, half = width / 2;
+  const float* turns = call.turns + token * width;
+  const auto rotate = [&](std::vector<double>& x, double direction) {
+    for (int64_t i = 0; i < half; ++i) {
+      const double cosine = turns[i], sine = direction * turns[half + i];
+      const double low = x[i], high = x[half + i];
+      x[i] = low * cosine - high * sine;
+      x[half + i] = high * cosine + low * sine;
+    }
+  };
+  std::vector<double> of_weight(width), result(width);
+  for (int64_t head = 0; head < call.heads.count; ++head) {
+    const Values values = call.heads.At(token, head);
+    const Values input = call.SavedAt(token, head);
+    double squares = 0;
+    for (int64_t i = 0; i < width; ++i) {
+      if (!call.backward) input.Set(i, values.Get(i));
+      squares += std::pow(input.Get(i), 2);
+      result[i] = values.Get(i);
+    }
+    const double inverse = 1 / std::sqrt(squares / width + call.eps);
+    if (call.backward) {
+      rotate(result, -1);
+      double along_unit = 0;
+      for (int64_t i = 0; i < width; ++i) {
+        of_weight[i] += result[i] * input.Get(i) * inverse;
+        result[i] *= call.weight.Get(i);
+        along_unit += result[i] * input.Get(i) * inverse / width;
+      }
+      for (int64_t i = 0; i < width; ++i)
+        result[i] = (result[i] - input.Get(i) * inverse * along_unit) * inverse;
+    } else {
+      for (int64_t i = 0; i < width; ++i)
+        result[i] *= inverse * call.weight.Get(i);
+      rotate(result, 1);
+    }
+    for (int64_t i = 0; i < width; ++i) values.Set(i, result[i]);
+  }
+  if (call.backward)
+    std::ranges::copy(of_weight, call.partial_sums + token * width);
+}
+
 double LogSumOfExps(const std::vector<double>& values) {
   const double highest = std::ranges::max(values);
   double sum = 0;
@@ -214,12 +257,13 @@ void Run(const LayerCall& call) {
 void Multiply(const ProductCall& call) {
   for (int64_t row = 0; row < call.rows; ++row) {
     for (int64_t column = 0; column < call.columns; ++column) {
-      float& c = call.c[row * call.c_row_stride + column];
-      double sum = call.accumulate ? c : 0;
+      double sum = 0;
       for (int64_t i = 0; i < call.depth; ++i) {
         sum += 1.0 * call.a.At(row, i).Get(0) * call.b.At(i, column).Get(0);
       }
-      c = sum;
+      sum *= call.alpha;
+      if (call.addend.values) sum += call.addend.At(row, column).Get(0);
+      call.c.At(row, column).Set(0, sum);
     }
   }
 }

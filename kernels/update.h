@@ -3,6 +3,7 @@
 #ifndef KERNELS_UPDATE_H_
 #define KERNELS_UPDATE_H_
 
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/portable.h"
@@ -45,6 +46,10 @@ struct Step {
 // The rule is given g = gradient_scale * gradient + l2 * p, and returns a
 // direction d. Then p becomes keep * p - rate * d.
 struct TensorStep {
+  // A scale that is not a number leaves the tensor and its state as they are.
+  // With it a device skips a step without the host's having to wait.
+  TRAIND_PORTABLE bool skips() const { return std::isnan(gradient_scale); }
+
   float gradient_scale;
   float l2;
   float keep;

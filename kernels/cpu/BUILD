@@ -8,16 +8,30 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "bf16_instructions",
+    srcs = ["bf16_instructions.cc"],
+    hdrs = ["bf16_instructions.h"],
+)
+
+cc_library(
     name = "cpu",
     srcs = [
+        "amx.cc",
         "attention.cc",
         "block_squares.cc",
         "dropout.cc",
         "layers.cc",
+        "pack.cc",
         "product.cc",
+        "tile.cc",
         "update.cc",
     ],
-    hdrs = ["kernels.h"],
+    hdrs = [
+        "amx.h",
+        "kernels.h",
+        "pack.h",
+        "tile.h",
+    ],
     defines = [
         # These add nothing that the kernels use, only compile time.
         "HWY_DISABLED_TARGETS=\\(HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2\\)",
@@ -29,11 +43,12 @@ cc_library(
         "simd-inl.h",
         "attention.cc",
         "layers.cc",
-        "product.cc",
-        "tile-inl.h",
+        "pack.cc",
+        "tile.cc",
         "values-inl.h",
     ],
     deps = [
+        ":bf16_instructions",
         "//kernels:interface",
         "@packages//:highway",
     ],
@@ -41,6 +56,7 @@ cc_library(
 
 traind_test(
     name = "kernels_test",
+    size = "medium",
     srcs = ["kernels_test.cc"],
     deps = [
         ":cpu",

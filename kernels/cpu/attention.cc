@@ -5,41 +5,44 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
+#include "kernels/cpu/amx.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pack.h"
+#include "kernels/cpu/tile.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/values-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace traind::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kQueries = 64;
-constexpr int kKeys = 8 * kTileRows;
+// A block of keys is whole tiles: 48 keys in vectors, and 64 on AMX.
+constexpr int kMostKeys = 64;
 
-void MultiplySmall(int64_t rows, int64_t columns, const Operands& whole) {
-  Operands in = whole;
-  for (int64_t column = 0; column < columns; column += kTileColumns) {
-    const int vectors =
-        std::min<int64_t>(kTileVectors, DivideUp(columns - column, kLanes));
-    for (int64_t row = 0; row < rows; row += kTileRows) {
-      in.a = whole.a + row * whole.a_row_stride;
-      in.b = whole.b + column;
-      in.c = whole.c + row * whole.c_stride + column;
-      MultiplyTile(std::min<int64_t>(kTileRows, rows - row), vectors, in);
-    }
+// Packed words, and the distance between their rows.
+struct Words {
+  Words From(int64_t row, int64_t column) const {
+    return {data + row * stride + column, stride};
   }
-}
 
-// A block of queries, or what belongs to them: as [queries, padded width], and
-// transposed.
+  float* data;
+  int64_t stride;
+};
+
+// A block of queries, or of their outputs' gradients, packed as a right factor
+// in both directions.
 struct QueryBlock {
-  float* rows;
-  float* lanes;
+  // [head width, queries]
+  Words by_lanes;
+  // [queries, head width]. Only the backward pass has it.
+  Words by_rows;
 };
 
 // Tokens are counted from the segment's start.
@@ -47,6 +50,8 @@ class HeadOfSegment {
  public:
   HeadOfSegment(const AttentionCall& call, int64_t task)
       : call_(call),
+        kernel_(TileKernel::For(call.query.values.bf16)),
+        amx_(kernel_.needs_amx),
         head_(task % call.query.count),
         start_(call.offsets[task / call.query.count]),
         length_(call.offsets[task / call.query.count + 1] - start_),
@@ -55,30 +60,42 @@ class HeadOfSegment {
         window_(call.window > 0 ? std::min(call.window, length_) : length_),
         scale_(1 / std::sqrt(width_)),
         log_sums_(call.log_sums + head_ * call.tokens() + start_) {
-    keys_ = ThreadScratch((2 * length_ + 6 * kQueries) * padded_);
-    values_ = keys_ + length_ * padded_;
-    float* next = values_ + length_ * padded_;
-    for (QueryBlock* block : {&query_, &of_output_, &result_}) {
-      *block = {next, next + kQueries * padded_};
-      next += 2 * kQueries * padded_;
+    // AMX reads up to kPackUnit rows or words past a block, so each array has
+    // that many more. An odd stride spreads rows over the cache's sets.
+    const int64_t width_words = RoundUp(kernel_.WordsFor(width_), kPackUnit);
+    const int64_t length_words =
+        (RoundUp(kernel_.WordsFor(length_), kPackUnit) + kPackUnit) | kPackUnit;
+    const std::tuple<Words*, int64_t, int64_t> arrays[] = {
+        {&keys_, length_ + kPackUnit, width_words},
+        {&values_, length_ + kPackUnit, width_words},
+        {&transposed_, padded_, length_words},
+        {&query_.by_lanes, width_words, kQueries},
+        {&query_.by_rows, kQueries + kPackUnit, padded_},
+        {&of_output_.by_lanes, width_words, kQueries},
+        {&of_output_.by_rows, kQueries + kPackUnit, padded_},
+        {&result_, padded_, kQueries},
+        {&result_rows_, kQueries, padded_}};
+    int64_t size = 0;
+    for (const auto& [array, rows, stride] : arrays) size += rows * stride;
+    float* next = ThreadScratch(size);
+    for (const auto& [array, rows, stride] : arrays) {
+      *array = {next, stride};
+      next += rows * stride;
     }
-    const int64_t shared = call.SharedHead(head_);
-    for (int64_t i = 0; i < length_; ++i) {
-      CopyRow(call.key.At(start_ + i, shared), width_, keys_ + i * padded_);
-      CopyRow(call.value.At(start_ + i, shared), width_, values_ + i * padded_);
-    }
+    PackByRows(call.key, keys_);
   }
 
   void Forward() {
+    PackTransposed(call_.value);
     for (first_query_ = 0; first_query_ < length_; first_query_ += kQueries) {
       BeginQueries();
       // Finite, as a window may hide all of a block's keys.
       std::fill_n(highest_, kQueries, -1e30f);
       std::fill_n(sums_, kQueries, 0);
       while (NextKeys()) {
-        Score(keys_, query_, weights_);
+        Score(keys_, query_, scale_, weights_);
         for (int lane = 0; lane < queries_; lane += kLanes) ExtendSoftmax(lane);
-        AddToResult(values_, weights_);
+        AddToResult(weights_);
       }
       for (int i = 0; i < queries_; ++i) {
         log_sums_[first_query_ + i] = highest_[i] + std::log(sums_[i]);
@@ -90,6 +107,8 @@ class HeadOfSegment {
 
   // Leaves this head's part of the keys' and values' gradients in the scratch.
   void Backward(const AttentionBackwardCall& call) {
+    PackByRows(call_.value, values_);
+    PackTransposed(call_.key);
     float* of_keys =
         call.scratch + (2 * head_ * call_.tokens() + start_) * padded_;
     float* of_values = of_keys + call_.tokens() * padded_;
@@ -97,19 +116,21 @@ class HeadOfSegment {
     std::fill_n(of_values, length_ * padded_, 0);
     for (first_query_ = 0; first_query_ < length_; first_query_ += kQueries) {
       BeginQueries();
-      LoadBlock(call.of_output, 1, of_output_);
+      PackLanes(call.of_output, of_output_);
+      PackQueryRows(call_.query, query_);
+      PackQueryRows(call.of_output, of_output_);
       for (int i = 0; i < kQueries; ++i) {
         highest_[i] = i < queries_ ? log_sums_[first_query_ + i] : 0;
-        sums_[i] = i < queries_ ? MeanOfWeightGradients(i) : 0;
+        sums_[i] = i < queries_ ? MeanOfWeightGradients(call.of_output, i) : 0;
       }
       while (NextKeys()) {
-        Score(keys_, query_, weights_);
-        Score(values_, of_output_, of_scores_);
+        Score(keys_, query_, scale_, weights_);
+        Score(values_, of_output_, 1, of_scores_);
         for (int lane = 0; lane < queries_; lane += kLanes)
           DifferentiateSoftmax(lane);
-        AddToKeys(weights_, of_output_, of_values);
-        AddToKeys(of_scores_, query_, of_keys);
-        AddToResult(keys_, of_scores_);
+        AddToKeys(weights_, of_output_, 1, of_values);
+        AddToKeys(of_scores_, query_, scale_, of_keys);
+        AddToResult(of_scores_);
       }
       std::fill_n(sums_, kQueries, scale_);
       StoreResult(call.of_query, sums_);
@@ -119,10 +140,11 @@ class HeadOfSegment {
  private:
   void BeginQueries() {
     queries_ = std::min<int64_t>(kQueries, length_ - first_query_);
-    first_key_ = std::max<int64_t>(0, first_query_ + 1 - window_);
+    // It is even, so that it starts a pair.
+    first_key_ = std::max<int64_t>(0, first_query_ + 1 - window_) / 2 * 2;
     key_count_ = 0;
-    LoadBlock(call_.query, scale_, query_);
-    std::fill_n(result_.lanes, padded_ * kQueries, 0);
+    PackLanes(call_.query, query_);
+    std::fill_n(result_.data, padded_ * kQueries, 0);
     for (int i = 0; call_.dropout.rate > 0 && i < queries_; ++i) {
       const DropoutRowKey key =
           MakeRowKey(call_.dropout, head_, start_ + first_query_ + i);
@@ -133,60 +155,113 @@ class HeadOfSegment {
 
   bool NextKeys() {
     first_key_ += key_count_;
-    key_count_ = std::min<int64_t>(kKeys, first_query_ + queries_ - first_key_);
+    key_count_ = std::min<int64_t>(std::min(8 * kernel_.rows, kMostKeys),
+                                   first_query_ + queries_ - first_key_);
     // Whole vectors of queries that come before these keys are left out.
     first_lane_ =
         std::max<int64_t>(0, first_key_ - first_query_) / kLanes * kLanes;
     return key_count_ > 0;
   }
 
-  void LoadBlock(const Heads& heads, float factor, QueryBlock block) const {
-    std::fill_n(block.rows, kQueries * padded_, 0);
-    for (int query = 0; query < queries_; ++query) {
-      const Values from = heads.At(start_ + first_query_ + query, head_);
-      for (int64_t i = 0; i < width_; i += kLanes) {
-        Store(Load(from, i, width_) * Splat(factor),
-              block.rows + query * padded_ + i);
-      }
-    }
-    Transpose(block.rows, padded_, RoundUp(queries_, kLanes), padded_,
-              block.lanes, kQueries);
+  // These two return [tokens, head width] matrices.
+  Matrix SharedMatrix(const Heads& heads) const {
+    return {heads.At(start_, call_.SharedHead(head_)), heads.token_stride, 1};
+  }
+  Matrix QueryMatrix(const Heads& heads) const {
+    return {heads.At(start_ + first_query_, head_), heads.token_stride, 1};
+  }
+
+  void PackByRows(const Heads& heads, Words to) const {
+    PackRows(SharedMatrix(heads), length_, width_, kernel_.pairs, to.data,
+             to.stride);
+  }
+
+  void PackTransposed(const Heads& heads) const {
+    PackRows(SharedMatrix(heads).Transposed(), width_, length_, kernel_.pairs,
+             transposed_.data, transposed_.stride);
+    const int64_t words = RoundUp(kernel_.WordsFor(length_), kPackUnit);
+    for (int64_t row = 0; kernel_.needs_amx && row < width_; ++row)
+      std::fill_n(transposed_.From(row, words).data, kPackUnit, 0);
+  }
+
+  void PackLanes(const Heads& heads, QueryBlock block) const {
+    PackColumns(QueryMatrix(heads).Transposed(), width_, queries_,
+                kernel_.pairs, {block.by_lanes.data, kQueries});
+  }
+
+  void PackQueryRows(const Heads& heads, QueryBlock block) const {
+    PackColumns(QueryMatrix(heads), queries_, width_, kernel_.pairs,
+                {block.by_rows.data, padded_});
+    if (!kernel_.needs_amx) return;
+    const int64_t words = RoundUp(kernel_.WordsFor(queries_), kPackUnit);
+    std::fill_n(block.by_rows.From(words, 0).data, kPackUnit * padded_, 0);
   }
 
   void StoreResult(const Heads& heads, const float* factors) const {
-    Transpose(result_.lanes, kQueries, padded_, RoundUp(queries_, 4),
-              result_.rows, padded_);
+    PackRows({{result_.data}, 1, kQueries}, queries_, width_, /*pairs=*/false,
+             result_rows_.data, padded_);
     for (int query = 0; query < queries_; ++query) {
+      const float* from = result_rows_.From(query, 0).data;
       const Values to = heads.At(start_ + first_query_ + query, head_);
-      for (int64_t i = 0; i < width_; i += kLanes) {
-        Store(Load(result_.rows + query * padded_ + i) * Splat(factors[query]),
-              to, i, width_);
+      for (int64_t i = 0; i < width_; i += kLanes)
+        Store(Load(from + i) * Splat(factors[query]), to, i, width_);
+    }
+  }
+
+  // Sets c to alpha a b, or adds that to it, in whole vectors of columns.
+  void MultiplySmall(int64_t rows, int64_t columns, int64_t depth, float alpha,
+                     Words a, Words b, Words c, bool accumulate) const {
+    Tile tile{.words = kernel_.WordsFor(depth),
+              .a_stride = a.stride,
+              .b_stride = b.stride,
+              .alpha = alpha};
+    columns = RoundUp(columns, kLanes);
+    for (int64_t column = 0; column < columns; column += kernel_.columns) {
+      tile.columns = std::min<int64_t>(kernel_.columns, columns - column);
+      tile.b = b.data + column;
+      for (int64_t row = 0; row < rows; row += kernel_.rows) {
+        tile.rows = std::min<int64_t>(kernel_.rows, rows - row);
+        tile.a = a.From(row, 0).data;
+        tile.c = {{c.From(row, column).data}, c.stride, 1};
+        if (accumulate) tile.addend = tile.c;
+        kernel_.multiply(tile);
       }
     }
   }
 
-  // scores = rows block^T, for the current keys.
-  void Score(const float* rows, QueryBlock block, float* scores) const {
-    MultiplySmall(key_count_, queries_ - first_lane_,
-                  {width_, rows + first_key_ * padded_, padded_, 1,
-                   block.lanes + first_lane_, kQueries, scores + first_lane_,
-                   kQueries, /*accumulate=*/false});
+  // Computes scores = alpha rows block^T, for the current keys.
+  void Score(Words rows, QueryBlock block, float alpha, float* scores) const {
+    MultiplySmall(key_count_, queries_ - first_lane_, width_, alpha,
+                  rows.From(first_key_, 0), block.by_lanes.From(0, first_lane_),
+                  {scores + first_lane_, kQueries}, /*accumulate=*/false);
   }
 
-  // result += scores^T rows.
-  void AddToResult(const float* rows, const float* scores) const {
-    MultiplySmall(width_, queries_ - first_lane_,
-                  {key_count_, rows + first_key_ * padded_, 1, padded_,
-                   scores + first_lane_, kQueries, result_.lanes + first_lane_,
-                   kQueries, /*accumulate=*/true});
+  // Computes result += transposed scores, for the current keys.
+  void AddToResult(float* scores) {
+    const int lanes = RoundUp(queries_ - first_lane_, kLanes);
+    Words factor{scores + first_lane_, kQueries};
+    if (kernel_.pairs) {
+      PackColumns({{factor.data}, kQueries, 1}, key_count_, lanes,
+                  /*pairs=*/true, {rounded_, kQueries});
+      factor = {rounded_, kQueries};
+    }
+    MultiplySmall(width_, lanes, key_count_, 1,
+                  transposed_.From(0, kernel_.WordsFor(first_key_)), factor,
+                  result_.From(0, first_lane_), /*accumulate=*/true);
   }
 
-  // rows += scores block.
-  void AddToKeys(const float* scores, QueryBlock block, float* rows) const {
-    MultiplySmall(key_count_, width_,
-                  {queries_ - first_lane_, scores + first_lane_, kQueries, 1,
-                   block.rows + first_lane_ * padded_, padded_,
-                   rows + first_key_ * padded_, padded_, /*accumulate=*/true});
+  // Computes rows += alpha scores block, for the current keys.
+  void AddToKeys(float* scores, QueryBlock block, float alpha, float* rows) {
+    const int depth = queries_ - first_lane_;
+    Words factor{scores + first_lane_, kQueries};
+    if (kernel_.pairs) {
+      PackRows({{factor.data}, kQueries, 1}, key_count_, depth, /*pairs=*/true,
+               rounded_, kQueries / 2);
+      factor = {rounded_, kQueries / 2};
+    }
+    MultiplySmall(key_count_, width_, depth, alpha, factor,
+                  block.by_rows.From(kernel_.WordsFor(first_lane_), 0),
+                  {rows + first_key_ * padded_, padded_}, /*accumulate=*/true);
   }
 
   // Sets the scores of keys that these queries do not see to minus infinity.
@@ -234,18 +309,18 @@ class HeadOfSegment {
     Store(highest, highest_ + lane);
     Store(sum, sums_ + lane);
     if (hn::AllTrue(kF32, highest == before)) return;
-    float* const end = result_.lanes + width_ * kQueries;
-    for (float* at = result_.lanes + lane; at < end; at += kQueries)
+    float* const end = result_.data + width_ * kQueries;
+    for (float* at = result_.data + lane; at < end; at += kQueries)
       Store(Load(at) * shrink, at);
   }
 
   // Under the weights. It equals the output's product with its gradient.
-  float MeanOfWeightGradients(int query) const {
-    const Values output = call_.output.At(start_ + first_query_ + query, head_);
+  float MeanOfWeightGradients(const Heads& of_output, int query) const {
+    const Values output = QueryMatrix(call_.output).At(query, 0);
+    const Values gradient = QueryMatrix(of_output).At(query, 0);
     Real sum = hn::Zero(kF32);
     for (int64_t i = 0; i < width_; i += kLanes) {
-      sum = hn::MulAdd(Load(output, i, width_),
-                       Load(of_output_.rows + query * padded_ + i), sum);
+      sum = hn::MulAdd(Load(output, i, width_), Load(gradient, i, width_), sum);
     }
     return SumOfLanes(sum);
   }
@@ -266,21 +341,29 @@ class HeadOfSegment {
     }
   }
 
-  HWY_ALIGN float weights_[kKeys * kQueries];
-  HWY_ALIGN float of_scores_[kKeys * kQueries];
+  alignas(64) float weights_[kMostKeys * kQueries];
+  alignas(64) float of_scores_[kMostKeys * kQueries];
+  // One of those two, as pairs of bf16.
+  alignas(64) float rounded_[kMostKeys * kQueries / 2];
   // By query. Backward, they hold the log sums and the means of the weights'
   // gradients.
   float highest_[kQueries], sums_[kQueries];
   uint32_t inner_keys_[kQueries] = {}, outer_keys_[kQueries] = {};
 
   const AttentionCall call_;
+  const TileKernel kernel_;
+  const AmxScope amx_;
   const int64_t head_, start_, length_, width_, padded_, window_;
   const float scale_;
   float* const log_sums_;
-  // [length, padded width]
-  float *keys_, *values_;
-  // The query is scaled. The result is the output, or the query's gradient.
-  QueryBlock query_, of_output_, result_;
+  // [length, head width]. Only the backward pass packs the values so.
+  Words keys_, values_;
+  // [head width, length]: the values forward, and the keys backward.
+  Words transposed_;
+  QueryBlock query_, of_output_;
+  // The output, or the query's gradient, in fp32: as [head width, queries]
+  // while it is summed, and then transposed.
+  Words result_, result_rows_;
   int64_t first_query_ = 0, first_key_ = 0;
   int queries_ = 0, key_count_ = 0, first_lane_ = 0;
 };

@@ -41,8 +41,20 @@ void Dropout(const DropoutCall& call, const ParallelFor& parallel_for);
 
 void Run(const LayerCall& call, const ParallelFor& parallel_for);
 
-void Multiply(const ProductCall& call, const Threads& threads);
+// `packed_b` is null, or is what Pack made of the call's b. That saves copying
+// b again, and changes no bit.
+void Multiply(const ProductCall& call, const Threads& threads,
+              float* packed_b = nullptr);
 
+// Lays out a right factor that many products will use. `bf16` says that both
+// factors of those products are bf16. `packed` has room for PackedWords.
+void Pack(const Matrix& b, int64_t depth, int64_t columns, bool bf16,
+          float* packed, const ParallelFor& parallel_for);
+int64_t PackedWords(int64_t depth, int64_t columns, bool bf16);
+
+// With bf16 instructions and bf16 heads, the softmax's weights and the scores'
+// gradients are rounded to bf16 before they are multiplied, as in flash
+// attention.
 void Attend(const AttentionCall& call, const Threads& threads);
 void AttendBackward(const AttentionBackwardCall& call, const Threads& threads);
 

@@ -4,11 +4,16 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "kernels/conformance.h"
+#include "kernels/cpu/bf16_instructions.h"
+#include "kernels/cpu/tile.h"
 
 namespace traind::kernels::cpu {
 namespace {
@@ -79,33 +84,92 @@ TEST(CpuKernelsTest, LayersMatchTheReference) {
       {3});
 }
 
-TEST(CpuKernelsTest, ProductsMatchTheReferenceWithTheSameBitsOnAnyThreads) {
+// Instructions that this processor lacks are emulated.
+class Bf16InstructionsTest : public testing::TestWithParam<Bf16Instructions> {
+ protected:
+  Bf16InstructionsTest() { ChooseBf16Instructions(GetParam()); }
+  ~Bf16InstructionsTest() override { ChooseBf16Instructions(before_); }
+
+  // No result may depend on what earlier calls left in a thread's scratch.
+  static ParallelFor WithSpoiledScratch(int threads) {
+    return [threads](int64_t count, int64_t grain, const RangeTask& task) {
+      OnThreads(threads)(count, grain, [&](int64_t begin, int64_t end) {
+        constexpr int64_t kWords = 1 << 18;
+        std::memset(ThreadScratch(kWords), 0xFF, kWords * sizeof(float));
+        task(begin, end);
+      });
+    };
+  }
+
+ private:
+  const Bf16Instructions before_ = ChosenBf16Instructions();
+};
+
+// Multiplies on several numbers of threads, with b packed beforehand and not.
+void MultiplyInAllWays(const ProductCall& call,
+                       const std::function<ParallelFor(int)>& on_threads) {
+  const std::span c(static_cast<char*>(call.c.values.data),
+                    static_cast<char*>(call.c.At(call.rows, 0).data));
+  const std::vector before(c.begin(), c.end());
+  Multiply(call, {1, on_threads(1)});
+  const std::vector alone(c.begin(), c.end());
+  const bool bf16 = call.a.values.bf16 && call.b.values.bf16;
+  std::vector<float> packed(PackedWords(call.depth, call.columns, bf16), NAN);
+  Pack(call.b, call.depth, call.columns, bf16, packed.data(), on_threads(2));
+  for (const auto& [threads, packed_b] :
+       {std::pair<int, float*>(2, nullptr), {7, nullptr}, {3, packed.data()}}) {
+    std::ranges::copy(before, c.begin());
+    Multiply(call, {threads, on_threads(threads)}, packed_b);
+    EXPECT_TRUE(std::memcmp(c.data(), alone.data(), c.size()) == 0) << threads;
+  }
+}
+
+TEST_P(Bf16InstructionsTest,
+       ProductsMatchTheReferenceWithTheSameBitsInAllWays) {
   OnEveryTarget(
       [](const ParallelFor& /*threads*/) {
         ExpectProductMatchesReference([](const ProductCall& call) {
-          const std::span c(call.c, call.rows * call.c_row_stride);
-          const std::vector before(c.begin(), c.end());
-          Multiply(call, {1, OnThreads(1)});
-          const std::vector alone(c.begin(), c.end());
-          for (const int threads : {2, 6, 7}) {
-            std::ranges::copy(before, c.begin());
-            Multiply(call, {threads, OnThreads(threads)});
-            EXPECT_TRUE(std::ranges::equal(c, alone)) << threads;
-          }
+          MultiplyInAllWays(call, WithSpoiledScratch);
         });
       },
       {1});
 }
 
-TEST(CpuKernelsTest, AttentionMatchesTheReference) {
-  OnEveryTarget(
-      [](const ParallelFor& threads) {
-        ExpectAttentionMatchesReference(
-            [&](auto call) { Attend(call, {3, threads}); },
-            [&](auto call) { AttendBackward(call, {3, threads}); });
-      },
-      {3});
+TEST_P(Bf16InstructionsTest, ATallBf16ResultIsRoundedOnlyOnce) {
+  // A bf16 sum would stop growing at 256.
+  constexpr int64_t kRows = 7000, kColumns = 3, kDepth = 1280;
+  std::vector<uint16_t> ones(kDepth, scalar::ToNearestBf16(1.0f));
+  std::vector<uint16_t> c(kRows * kColumns);
+  Multiply({kRows,
+            kColumns,
+            kDepth,
+            {{ones.data(), true}, 0, 1},
+            {{ones.data(), true}, 1, 0},
+            {{c.data(), true}, kColumns, 1}},
+           {2, OnThreads(2)});
+  EXPECT_EQ(std::ranges::count(c, scalar::ToNearestBf16(1.0f * kDepth)),
+            kRows * kColumns);
 }
+
+TEST_P(Bf16InstructionsTest, AttentionMatchesTheReference) {
+  OnEveryTarget(
+      [](const ParallelFor& /*threads*/) {
+        const Threads threads{3, WithSpoiledScratch(3)};
+        ExpectAttentionMatchesReference(
+            [&](auto call) { Attend(call, threads); },
+            [&](auto call) { AttendBackward(call, threads); },
+            /*rounds_weights=*/GetParam() != Bf16Instructions::kNone);
+      },
+      {1});
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Bf16InstructionsTest,
+                         testing::Values(Bf16Instructions::kNone,
+                                         Bf16Instructions::kAvx512Bf16,
+                                         Bf16Instructions::kAmx),
+                         [](const auto& test) {
+                           return std::string(NameOf(test.param));
+                         });
 
 }  // namespace
 }  // namespace traind::kernels::cpu

@@ -111,6 +111,84 @@ void RunToken(const RotateCall call, int64_t token) {
   }
 }
 
+// The elements of a head's two halves that rotate together.
+struct Halves {
+  Real low, high;
+};
+
+HWY_INLINE Halves LoadHalves(Values head, int64_t i, int64_t half) {
+  return {Load(head, i, half), Load(head + half, i, half)};
+}
+
+HWY_INLINE void StoreHalves(Halves x, Values head, int64_t i, int64_t half) {
+  Store(x.low, head, i, half);
+  Store(x.high, head + half, i, half);
+}
+
+HWY_INLINE Halves Rotated(Halves x, Halves turns, float direction) {
+  const Real cosine = turns.low, sine = turns.high * Splat(direction);
+  return {x.low * cosine - x.high * sine, x.high * cosine + x.low * sine};
+}
+
+HWY_INLINE Halves Times(Halves a, Halves b) {
+  return {a.low * b.low, a.high * b.high};
+}
+
+HWY_INLINE Halves Times(Halves a, Real factor) {
+  return Times(a, {factor, factor});
+}
+
+void RunToken(const HeadNormCall call, int64_t token) {
+  const int64_t width = call.head_width, half = width / 2;
+  const Values turns{call.turns + token * width};
+  const Values of_weight{call.backward ? call.partial_sums + token * width
+                                       : nullptr};
+  if (call.backward) std::fill_n(call.partial_sums + token * width, width, 0);
+  for (int64_t head = 0; head < call.heads.count; ++head) {
+    const Values values = call.heads.At(token, head);
+    const Values input = call.SavedAt(token, head);
+    // Returns the gradient of the norm's output.
+    const auto gradient = [&](int64_t i) HWY_ATTR {
+      return Rotated(LoadHalves(values, i, half), LoadHalves(turns, i, half),
+                     -1);
+    };
+    Real squares = hn::Zero(kF32), products = hn::Zero(kF32);
+    for (int64_t i = 0; i < half; i += kLanes) {
+      const Halves x = LoadHalves(call.backward ? input : values, i, half);
+      squares += x.low * x.low + x.high * x.high;
+      if (!call.backward) {
+        StoreHalves(x, input, i, half);
+        continue;
+      }
+      const Halves product =
+          Times(Times(gradient(i), LoadHalves(call.weight, i, half)), x);
+      products += product.low + product.high;
+    }
+    const Real inverse =
+        Splat(1 / std::sqrt(SumOfLanes(squares) / width + call.eps));
+    const Real along_unit = Splat(SumOfLanes(products) / width) * inverse;
+    for (int64_t i = 0; i < half; i += kLanes) {
+      const Halves unit = Times(LoadHalves(input, i, half), inverse);
+      const Halves weight = LoadHalves(call.weight, i, half);
+      if (!call.backward) {
+        StoreHalves(Rotated(Times(unit, weight), LoadHalves(turns, i, half), 1),
+                    values, i, half);
+        continue;
+      }
+      const Halves of_output = gradient(i);
+      const Halves sum = LoadHalves(of_weight, i, half);
+      StoreHalves({hn::MulAdd(of_output.low, unit.low, sum.low),
+                   hn::MulAdd(of_output.high, unit.high, sum.high)},
+                  of_weight, i, half);
+      const Halves of_unit = Times(of_output, weight);
+      StoreHalves(Times({of_unit.low - unit.low * along_unit,
+                         of_unit.high - unit.high * along_unit},
+                        inverse),
+                  values, i, half);
+    }
+  }
+}
+
 void RunToken(const CrossEntropyCall call, int64_t token) {
   const int64_t end = call.vocabulary;
   const Values logits = call.logits + token * call.stride;

@@ -5,261 +5,236 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
+#include <limits>
 
+#include "kernels/cpu/amx.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pack.h"
+#include "kernels/cpu/tile.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/product.cc"
-#include <hwy/foreach_target.h>
+#ifndef SLICE
+#define SLICE 288
+#endif
+#ifndef L2SHARE
+#define L2SHARE 10
+#endif
 
-#include "kernels/cpu/tile-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace traind::kernels::cpu::HWY_NAMESPACE {
-namespace {
-
-// It decides the order of the sums, so it does not follow the caches.
-constexpr int kSliceDepth = 256;
-// Rows of a that are copied together.
-constexpr int kStripRows = 8 * kTileRows;
-
-// Asks for a part of a matrix a few cache lines at a time, so that it arrives
-// during the products before it.
-class Lookahead {
- public:
-  Lookahead(const Matrix& matrix, int64_t row, int64_t column, int64_t rows,
-            int64_t columns, int64_t calls) {
-    if (rows <= 0 || columns <= 0) return;
-    const bool by_rows = matrix.column_stride == 1;
-    const int size = matrix.values.bf16 ? 2 : 4;
-    run_ = static_cast<const char*>(matrix.At(row, column).data);
-    runs_ = by_rows ? rows : columns;
-    bytes_ = (by_rows ? columns : rows) * size;
-    stride_ = (by_rows ? matrix.row_stride : matrix.column_stride) * size;
-    runs_per_call_ = DivideUp(runs_, calls);
-  }
-
-  void Advance() {
-    for (int64_t i = 0; i < runs_per_call_ && runs_ > 0;
-         ++i, --runs_, run_ += stride_) {
-      for (int64_t at = 0; at < bytes_; at += 64)
-        __builtin_prefetch(run_ + at, 0, 2);
-      __builtin_prefetch(run_ + bytes_ - 1, 0, 2);
-    }
-  }
-
- private:
-  const char* run_ = nullptr;
-  int64_t runs_ = 0, bytes_ = 0, stride_ = 0, runs_per_call_ = 0;
-};
-
-// Panels of [kSliceDepth, kTileColumns], with zeros up to a whole vector.
-void PackColumns(const Matrix b, int64_t depth, int64_t columns,
-                 float* panels) {
-  const auto place = [&](int64_t column) {
-    return panels + column / kTileColumns * kTileColumns * kSliceDepth +
-           column % kTileColumns;
-  };
-  if (b.column_stride == 1) {
-    Lookahead ahead(b, 4, 0, depth - 4, columns, depth);
-    for (int64_t i = 0; i < depth; ++i) {
-      ahead.Advance();
-      for (int64_t column = 0; column < columns; column += kLanes) {
-        Store(Load(b.At(i, 0), column, columns),
-              place(column) + i * kTileColumns);
-      }
-    }
-    return;
-  }
-  HWY_ALIGN float staged[kLanes][kSliceDepth];
-  Lookahead ahead(b, 0, 4, depth, columns - 4, columns);
-  for (int64_t column = 0; column < columns; column += kLanes) {
-    for (int i = 0; i < kLanes; ++i) {
-      ahead.Advance();
-      if (column + i < columns) {
-        CopyRow(b.At(0, column + i), depth, staged[i]);
-      } else {
-        std::fill_n(staged[i], kSliceDepth, 0);
-      }
-    }
-    Transpose(staged[0], kSliceDepth, kLanes, RoundUp(depth, 4), place(column),
-              kTileColumns);
-  }
-}
-
-// Panels of kTileRows rows each, in the order in which `a` has them.
-void PackRows(const Matrix a, int64_t rows, int64_t depth, float* panels) {
-  if (a.column_stride == 1) {
-    for (int64_t row = 0; row < rows; ++row)
-      CopyRow(a.At(row, 0), depth, panels + row * kSliceDepth);
-    return;
-  }
-  HWY_ALIGN float staged[kStripRows] = {};
-  for (int64_t i = 0; i < depth; ++i) {
-    const Values column = a.At(0, i);
-    const float* from = static_cast<const float*>(column.data);
-    if (column.bf16 || rows < kStripRows) {
-      CopyRow(column, rows, staged);
-      from = staged;
-    }
-    TRAIND_UNROLL
-    for (int row = 0; row < kStripRows; row += kTileRows) {
-      std::memcpy(panels + row * kSliceDepth + i * kTileRows, from + row,
-                  kTileRows * sizeof(float));
-    }
-  }
-}
-
-// For a tile whose last vector is not whole.
-void MultiplyRaggedTile(int rows, int columns, Operands in) {
-  HWY_ALIGN float tile[kTileRows][kTileColumns];
-  const Operands out = in;
-  in.c = tile[0];
-  in.c_stride = kTileColumns;
-  in.accumulate = false;
-  MultiplyTile(rows, DivideUp(columns, kLanes), in);
-  for (int row = 0; row < rows; ++row) {
-    float* c = out.c + row * out.c_stride;
-    for (int i = 0; i < columns; ++i)
-      c[i] = out.accumulate ? tile[row][i] + c[i] : tile[row][i];
-  }
-}
-
-// `call` is a strip's and a slice's, whose factors are packed.
-void MultiplyStrip(const ProductCall& call, const float* a, const float* b,
-                   Lookahead ahead) {
-  const bool by_rows = call.a.column_stride == 1;
-  Operands in{.depth = call.depth,
-              .a_row_stride = by_rows ? kSliceDepth : 1,
-              .a_depth_stride = by_rows ? 1 : kTileRows,
-              .b_stride = kTileColumns,
-              .c_stride = call.c_row_stride,
-              .accumulate = call.accumulate};
-  for (int64_t row = 0; row < call.rows; row += kTileRows) {
-    const int rows = std::min<int64_t>(kTileRows, call.rows - row);
-    in.a = a + row * kSliceDepth;
-    for (int64_t column = 0; column < call.columns; column += kTileColumns) {
-      const int columns =
-          std::min<int64_t>(kTileColumns, call.columns - column);
-      in.b = b + column * kSliceDepth;
-      in.c = call.c + row * call.c_row_stride + column;
-      ahead.Advance();
-      if (columns % kLanes == 0) {
-        MultiplyTile(rows, columns / kLanes, in);
-      } else {
-        MultiplyRaggedTile(rows, columns, in);
-      }
-    }
-  }
-}
-
-}  // namespace
-
-void MultiplyBlock(const ProductCall& call) {
-  float* a = ThreadScratch((kStripRows + RoundUp(call.columns, kTileColumns)) *
-                           kSliceDepth);
-  float* b = a + kStripRows * kSliceDepth;
-  const int64_t slice =
-      RoundUp(DivideUp(call.depth, DivideUp(call.depth, kSliceDepth)), 16);
-  const int64_t tiles =
-      kStripRows / kTileRows * DivideUp(call.columns, kTileColumns);
-  ProductCall part = call;
-  for (int64_t i = 0; i < call.depth; i += slice) {
-    part.depth = std::min(slice, call.depth - i);
-    part.accumulate = call.accumulate || i > 0;
-    part.b.values = call.b.At(i, 0);
-    PackColumns(part.b, part.depth, call.columns, b);
-    for (int64_t row = 0; row < call.rows; row += kStripRows) {
-      part.rows = std::min<int64_t>(kStripRows, call.rows - row);
-      part.a.values = call.a.At(row, i);
-      part.c = call.c + row * call.c_row_stride;
-      PackRows(part.a, part.rows, part.depth, a);
-      const int64_t next = row + kStripRows;
-      MultiplyStrip(part, a, b,
-                    Lookahead(call.a, next, i,
-                              std::min<int64_t>(kStripRows, call.rows - next),
-                              part.depth, tiles));
-    }
-  }
-}
-
-int64_t WidestBlock() {
-  const int64_t cache =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
-  return cache * 9 / 16 / (kSliceDepth * sizeof(float)) / 16 * 16;
-}
-
-}  // namespace traind::kernels::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace traind::kernels::cpu {
-
-HWY_EXPORT(MultiplyBlock);
-HWY_EXPORT(WidestBlock);
-
 namespace {
 
-// Blocks start at multiples of these.
-constexpr int64_t kRowUnit = 6, kColumnUnit = 16;
+// The most words in a slice. It decides the order of the sums, so it does not
+// follow the caches.
+constexpr int kSliceWords = SLICE;
+// A bf16 block keeps its sums in scratch memory, which this bounds.
+constexpr int64_t kMostBlockRows = 3072;
 // Fewer multiplications than this are not worth waking a thread for.
 constexpr int64_t kLeastWork = 1 << 19;
 
-struct Grid {
-  int64_t rows, columns;
+// How the depth of a product is cut. The slices are about equal.
+struct Slices {
+  Slices(const TileKernel& kernel, int64_t whole_depth) {
+    const int64_t all_words = kernel.WordsFor(whole_depth);
+    words = RoundUp(DivideUp(all_words, DivideUp(all_words, kSliceWords)),
+                    kPackUnit);
+    depth = kernel.pairs ? 2 * words : words;
+    count = DivideUp(whole_depth, depth);
+  }
+
+  // All but the last slice have this size.
+  int64_t words, depth;
+  int64_t count;
 };
 
-// A block copies its rows of a and its columns of b, so square ones cost least.
-Grid ChooseGrid(const ProductCall& call, int64_t threads) {
-  static const int64_t widest = HWY_DYNAMIC_DISPATCH(WidestBlock)();
+// Returns the panels of a whole right factor that Pack has written, from this
+// slice and this column on.
+Panels PanelsAt(float* packed, const TileKernel& kernel, const Slices& slices,
+                int64_t all_columns, int64_t slice, int64_t column) {
+  const int64_t columns_before =
+      slice * RoundUp(all_columns, kernel.columns) + column;
+  return {packed + columns_before * slices.words, kernel.columns,
+          kernel.columns * slices.words};
+}
+
+// Multiplies `call`, which is one slice of one block, with b in `panels`.
+// `strip` has room for `strip_rows` rows of a.
+void MultiplySlice(const TileKernel& kernel, const ProductCall& call,
+                   const Panels& panels, float* strip, int64_t strip_rows) {
+  Tile tile{.words = kernel.WordsFor(call.depth),
+            .a_stride = kSliceWords,
+            .b_stride = panels.columns,
+            .alpha = call.alpha};
+  const int64_t tiles_in_strip =
+      strip_rows / kernel.rows * DivideUp(call.columns, kernel.columns);
+  for (int64_t first = 0; first < call.rows; first += strip_rows) {
+    const int64_t end = std::min(first + strip_rows, call.rows);
+    PackRows(call.a.From(first, 0), end - first, call.depth, kernel.pairs,
+             strip, kSliceWords);
+    Lookahead ahead(call.a.From(end, 0), std::min(strip_rows, call.rows - end),
+                    call.depth, tiles_in_strip);
+    for (int64_t row = first; row < end; row += kernel.rows) {
+      tile.rows = std::min<int64_t>(kernel.rows, end - row);
+      tile.a = strip + (row - first) * kSliceWords;
+      tile.b = panels.words;
+      for (int64_t column = 0; column < call.columns;
+           column += kernel.columns, tile.b += panels.stride) {
+        tile.columns = std::min<int64_t>(kernel.columns, call.columns - column);
+        tile.c = call.c.From(row, column);
+        if (call.addend.values) tile.addend = call.addend.From(row, column);
+        ahead.Advance();
+        kernel.multiply(tile);
+      }
+    }
+  }
+}
+
+struct Range {
+  int64_t first, count;
+};
+
+void MultiplyBlock(const TileKernel& kernel, const ProductCall& whole,
+                   float* packed_b, Range rows, Range columns) {
+  const Slices slices(kernel, whole.depth);
+  // Rows that are packed together. Those of a transposed matrix lie side by
+  // side, and so are taken in whole cache lines.
+  const int64_t strip_rows =
+      kernel.needs_amx ? kernel.rows : (whole.a.column_stride == 1 ? 12 : 48);
+  const int64_t padded_columns = RoundUp(columns.count, kernel.columns);
+  const bool sums_in_c = !whole.c.values.bf16 || slices.count == 1;
+  const int64_t strip_size = RoundUp(strip_rows, kPackUnit) * kSliceWords;
+  const int64_t panels_size = padded_columns * slices.words;
+  float* strip = ThreadScratch(strip_size + panels_size +
+                               (sums_in_c ? 0 : rows.count * padded_columns));
+  Panels panels{strip + strip_size, kernel.columns,
+                kernel.columns * slices.words};
+  const Matrix c = whole.c.From(rows.first, columns.first);
+  const Matrix sums =
+      sums_in_c ? c : Matrix{{panels.words + panels_size}, padded_columns, 1};
+
+  const AmxScope amx(kernel.needs_amx);
+  ProductCall part{
+      .rows = rows.count, .columns = columns.count, .alpha = whole.alpha};
+  if (whole.addend.values)
+    part.addend = whole.addend.From(rows.first, columns.first);
+  for (int64_t slice = 0; slice < slices.count; ++slice) {
+    const int64_t start = slice * slices.depth;
+    part.depth = std::min(slices.depth, whole.depth - start);
+    part.a = whole.a.From(rows.first, start);
+    part.c = slice + 1 < slices.count ? sums : c;
+    if (packed_b != nullptr) {
+      panels = PanelsAt(packed_b, kernel, slices, whole.columns, slice,
+                        columns.first);
+    } else {
+      PackColumns(whole.b.From(start, columns.first), part.depth, columns.count,
+                  kernel.pairs, panels);
+    }
+    MultiplySlice(kernel, part, panels, strip, strip_rows);
+    part.addend = sums;
+  }
+}
+
+// Cuts a size into nearly equal parts that start at multiples of a unit.
+struct Cut {
+  int64_t largest() const {
+    return std::min(size, DivideUp(DivideUp(size, unit), parts) * unit);
+  }
+  Range Part(int64_t part) const {
+    const auto start = [&](int64_t i) {
+      return std::min(size, DivideUp(size, unit) * i / parts * unit);
+    };
+    return {start(part), start(part + 1) - start(part)};
+  }
+
+  int64_t size, unit, parts;
+};
+
+struct Grid {
+  Cut rows, columns;
+};
+
+// Returns the most columns whose panels leave the cache room for the rest.
+int64_t WidestBlock(const Slices& slices) {
+  static const int64_t cache =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
+  return cache * L2SHARE / 16 / (std::max<int64_t>(slices.words, 128) * 4);
+}
+
+// Returns the grid that should end soonest. Each block copies its rows of a and
+// its columns of b, so square blocks cost least.
+Grid ChooseGrid(const TileKernel& kernel, const ProductCall& call, bool packed,
+                int64_t threads) {
   threads = std::clamp<int64_t>(
       call.rows * call.columns * call.depth / kLeastWork, 1, threads);
+  // The cost of copying a word, in multiplications. Copying b costs more, as
+  // nothing runs meanwhile.
+  const int64_t row_cost = kernel.needs_amx ? 64 : 8;
+  const int64_t column_cost = packed ? row_cost : 3 * row_cost;
+  const int64_t column_unit = packed ? kernel.columns : kPackUnit;
+  const int64_t widest =
+      std::max(column_unit, WidestBlock(Slices(kernel, call.depth)) /
+                                column_unit * column_unit);
+  const int64_t least_rows =
+      call.c.values.bf16 ? DivideUp(call.rows, kMostBlockRows) : 1;
+  const int64_t least_columns = DivideUp(call.columns, widest);
   Grid best{};
-  int64_t least = 0;
-  for (int64_t rows = 1; rows <= threads; ++rows) {
-    if (threads % rows != 0) continue;
-    const int64_t columns =
-        RoundUp(DivideUp(call.columns, widest), threads / rows);
-    // Copying b costs more, as nothing runs meanwhile.
-    const int64_t cost = columns * call.rows + 2 * rows * call.columns;
-    if (rows == 1 || cost < least) {
-      best = {rows, columns};
-      least = cost;
+  int64_t least_time = std::numeric_limits<int64_t>::max();
+  for (int64_t rows = least_rows; rows < least_rows + threads; ++rows) {
+    // Further columns can only serve to fill the threads' last round.
+    const int64_t rounds = DivideUp(rows * least_columns, threads);
+    for (const int64_t columns :
+         {rounds * threads / rows, (rounds + 1) * threads / rows}) {
+      const Grid grid{{call.rows, kernel.rows, rows},
+                      {call.columns, column_unit, columns}};
+      const int64_t height = grid.rows.largest();
+      const int64_t width = grid.columns.largest();
+      const int64_t time =
+          DivideUp(rows * columns, threads) *
+          (height * width + row_cost * height + column_cost * width);
+      if (time >= least_time) continue;
+      best = grid;
+      least_time = time;
     }
   }
   return best;
 }
 
-int64_t StartOfPart(int64_t size, int64_t unit, int64_t part, int64_t parts) {
-  return std::min(size, DivideUp(size, unit) * part / parts * unit);
-}
-
 }  // namespace
 
-void Multiply(const ProductCall& call, const Threads& threads) {
-  const Grid grid = ChooseGrid(call, threads.count);
+int64_t PackedWords(int64_t depth, int64_t columns, bool bf16) {
+  const TileKernel kernel = TileKernel::For(bf16);
+  const Slices slices(kernel, depth);
+  return slices.count * slices.words * RoundUp(columns, kernel.columns);
+}
+
+void Pack(const Matrix& b, int64_t depth, int64_t columns, bool bf16,
+          float* packed, const ParallelFor& parallel_for) {
+  const TileKernel kernel = TileKernel::For(bf16);
+  const Slices slices(kernel, depth);
+  parallel_for(slices.count, /*grain=*/1, [&](int64_t begin, int64_t end) {
+    for (int64_t slice = begin; slice < end; ++slice) {
+      const int64_t start = slice * slices.depth;
+      PackColumns(b.From(start, 0), std::min(slices.depth, depth - start),
+                  columns, kernel.pairs,
+                  PanelsAt(packed, kernel, slices, columns, slice, 0));
+    }
+  });
+}
+
+void Multiply(const ProductCall& call, const Threads& threads,
+              float* packed_b) {
+  const TileKernel kernel =
+      TileKernel::For(call.a.values.bf16 && call.b.values.bf16);
+  const Grid grid =
+      ChooseGrid(kernel, call, packed_b != nullptr, threads.count);
   threads.parallel_for(
-      grid.rows * grid.columns, /*grain=*/1, [&](int64_t begin, int64_t end) {
+      grid.rows.parts * grid.columns.parts, /*grain=*/1,
+      [&](int64_t begin, int64_t end) {
         for (int64_t task = begin; task < end; ++task) {
-          const int64_t i = task % grid.rows, j = task / grid.rows;
-          const int64_t row = StartOfPart(call.rows, kRowUnit, i, grid.rows);
-          const int64_t column =
-              StartOfPart(call.columns, kColumnUnit, j, grid.columns);
-          ProductCall block = call;
-          block.rows = StartOfPart(call.rows, kRowUnit, i + 1, grid.rows) - row;
-          block.columns =
-              StartOfPart(call.columns, kColumnUnit, j + 1, grid.columns) -
-              column;
-          if (block.rows == 0 || block.columns == 0) continue;
-          block.a.values = call.a.At(row, 0);
-          block.b.values = call.b.At(0, column);
-          block.c += row * call.c_row_stride + column;
-          HWY_DYNAMIC_DISPATCH(MultiplyBlock)(block);
+          const Range rows = grid.rows.Part(task % grid.rows.parts);
+          const Range columns = grid.columns.Part(task / grid.rows.parts);
+          if (rows.count > 0 && columns.count > 0)
+            MultiplyBlock(kernel, call, packed_b, rows, columns);
         }
       });
 }
 
 }  // namespace traind::kernels::cpu
-#endif  // HWY_ONCE

@@ -289,6 +289,7 @@ void RoundStochastically(const float* values, int count, Word dither,
 // Updates blocks [begin, end) of the segment.
 void UpdateBlocks(const Step& step, const Segment& segment, int64_t begin,
                   int64_t end) {
+  if (segment.step.skips()) return;
   const auto update = WithRule(step.rule, [&]<typename Rule>(Rule) {
     return step.trial ? UpdateBatch<Rule, true> : UpdateBatch<Rule, false>;
   });

@@ -10,9 +10,11 @@ package(default_visibility = [
 cc_library(
     name = "warp_kernels",
     hdrs = [
+        "packs.h",
         "warp.h",
         "warp_kernels.h",
         "warp_layers.h",
+        "warp_norms.h",
         "warp_update.h",
     ],
     deps = ["//kernels:interface"],

@@ -1,6 +1,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/warp_kernels.h"
 #include "kernels/cuda/warp_layers.h"
+#include "kernels/cuda/warp_norms.h"
 #include "kernels/cuda/warp_update.h"
 
 namespace traind::kernels::cuda {
@@ -31,6 +32,11 @@ struct DeviceWarp {
     return value;
   }
 
+  __device__ static void AddAcross(PerLane<float>& lanes, int first, int end) {
+    for (int bit = first; bit < end; bit *= 2)
+      lanes.value += __shfl_xor_sync(0xFFFFFFFF, lanes.value, bit);
+  }
+
 #if __CUDA_ARCH__ >= 800
   __device__ static uint32_t Reduce(PerLane<uint32_t> lanes, Highest) {
     return __reduce_max_sync(0xFFFFFFFF, lanes.value);
@@ -42,6 +48,31 @@ struct DeviceWarp {
     return __reduce_add_sync(0xFFFFFFFF, lanes.value);
   }
 #endif
+};
+
+struct DeviceBlock {
+  template <typename T>
+  using PerLane = DeviceWarp::PerLane<T>;
+
+  template <typename Task>
+  __device__ static void ForEachLane(Task task) {
+    task(threadIdx.x);
+  }
+
+  template <typename Fold>
+  __device__ static float Reduce(PerLane<float> lanes, Fold fold) {
+    constexpr int kWarps = kBlockLanes / kWarpLanes;
+    __shared__ float of_warps[kWarps];
+    const float of_warp = DeviceWarp::Reduce(lanes, fold);
+    // Other warps may still be reading the previous reduction.
+    __syncthreads();
+    if (threadIdx.x % kWarpLanes == 0)
+      of_warps[threadIdx.x / kWarpLanes] = of_warp;
+    __syncthreads();
+    float value = of_warps[0];
+    for (int i = 1; i < kWarps; ++i) value = fold(value, of_warps[i]);
+    return value;
+  }
 };
 
 __device__ int64_t WarpIndex() {
@@ -78,6 +109,11 @@ __global__ void __launch_bounds__(kThreadsPerGroup)
   RunWarp<DeviceWarp>(call, WarpIndex());
 }
 
+template <typename Call, int kHeld>
+__global__ void __launch_bounds__(kBlockLanes) NormKernel(Call call) {
+  RunBlock<DeviceBlock, kHeld>(call, blockIdx.x);
+}
+
 template <typename Kernel, typename... Arguments>
 cudaError_t Launch(Kernel kernel, int64_t warps, cudaStream_t stream,
                    Arguments... arguments) {
@@ -86,6 +122,20 @@ cudaError_t Launch(Kernel kernel, int64_t warps, cudaStream_t stream,
       static_cast<unsigned>((warps + kWarpsPerGroup - 1) / kWarpsPerGroup);
   kernel<<<groups, kThreadsPerGroup, 0, stream>>>(warps, arguments...);
   return cudaGetLastError();
+}
+
+template <typename Call>
+cudaError_t LaunchLayer(const Call& call, cudaStream_t stream) {
+  if constexpr (kTakesBlocks<Call>) {
+    const auto blocks = static_cast<unsigned>(BlocksFor(call));
+    if (blocks == 0) return cudaSuccess;
+    void (*const kernel)(Call) = WithHeldPacks(
+        call.width, []<int kHeld>() { return &NormKernel<Call, kHeld>; });
+    kernel<<<blocks, kBlockLanes, 0, stream>>>(call);
+    return cudaGetLastError();
+  } else {
+    return Launch(LayerKernel<Call>, call.tokens, stream, call);
+  }
 }
 
 }  // namespace
@@ -112,11 +162,8 @@ cudaError_t Dropout(const DropoutCall& call, cudaStream_t stream) {
 }
 
 cudaError_t Run(const LayerCall& call, cudaStream_t stream) {
-  return std::visit(
-      [&]<typename Call>(const Call& one) {
-        return Launch(LayerKernel<Call>, WarpsFor(one), stream, one);
-      },
-      call);
+  return std::visit([&](const auto& one) { return LaunchLayer(one, stream); },
+                    call);
 }
 
 }  // namespace traind::kernels::cuda

@@ -1,11 +1,17 @@
-// The CUDA kernels take one warp a block or a token, and no shared memory.
-// Their bodies are written over a Warp, so that tests run that source on the
-// host, lane by lane.
+// Most CUDA kernels take one warp a block or a token. Their bodies are written
+// over a Warp, so that tests run that source on the host, lane by lane.
 //
 // A Warp has:
 //   PerLane<T>         a T for each lane, indexed by the lane's number
 //   ForEachLane(f)     calls f(lane) on all 32 lanes, and waits for them
 //   Reduce(values, f)  folds a PerLane by halves; every lane gets the result
+//   AddAcross(values, first, end)
+//                      gives each lane the sum over the lanes whose numbers
+//                      differ from its own only in the bits from `first` up to
+//                      `end`, which are powers of two
+//
+// A Block has the first three for a whole thread block. Its ForEachLane does
+// not wait, so lanes may share values only through Reduce.
 #ifndef KERNELS_CUDA_WARP_H_
 #define KERNELS_CUDA_WARP_H_
 

@@ -8,28 +8,55 @@
 
 #include "kernels/conformance.h"
 #include "kernels/cuda/warp_layers.h"
+#include "kernels/cuda/warp_norms.h"
 #include "kernels/cuda/warp_update.h"
 
 namespace traind::kernels::cuda {
 namespace {
 
-struct HostWarp {
+template <int kLanes>
+struct HostLanes {
   template <typename T>
-  using PerLane = std::array<T, kWarpLanes>;
+  using PerLane = std::array<T, kLanes>;
 
+  // Backwards, as no lane may depend on an earlier one.
   template <typename Task>
   static void ForEachLane(Task task) {
-    for (int lane = 0; lane < kWarpLanes; ++lane) task(lane);
+    for (int lane = kLanes - 1; lane >= 0; --lane) task(lane);
   }
 
   template <typename T, typename Fold>
   static T Reduce(PerLane<T> lanes, Fold fold) {
-    for (int half = kWarpLanes / 2; half > 0; half /= 2) {
+    for (int half = kLanes / 2; half > 0; half /= 2) {
       for (int i = 0; i < half; ++i) lanes[i] = fold(lanes[i], lanes[i + half]);
     }
     return lanes[0];
   }
+
+  static void AddAcross(PerLane<float>& lanes, int first, int end) {
+    for (int bit = first; bit < end; bit *= 2) {
+      const PerLane<float> before = lanes;
+      for (int i = 0; i < kLanes; ++i) lanes[i] += before[i ^ bit];
+    }
+  }
 };
+
+using HostWarp = HostLanes<kWarpLanes>;
+using HostBlock = HostLanes<kBlockLanes>;
+
+// Backwards, as no warp or block may depend on another.
+template <typename Call>
+void RunLayer(const Call& call) {
+  if constexpr (kTakesBlocks<Call>) {
+    WithHeldPacks(call.width, [&]<int kHeld>() {
+      for (int64_t block = BlocksFor(call) - 1; block >= 0; --block)
+        RunBlock<HostBlock, kHeld>(call, block);
+    });
+  } else {
+    for (int64_t token = call.tokens - 1; token >= 0; --token)
+      RunWarp<HostWarp>(call, token);
+  }
+}
 
 void UpdateBlock(const UpdateCall& call, int64_t block) {
   scalar::WithRule(call.step.rule, [&]<typename Rule>(Rule) {
@@ -75,13 +102,7 @@ TEST(WarpKernelsTest, DropoutMatchesTheReference) {
 
 TEST(WarpKernelsTest, LayersMatchTheReference) {
   ExpectLayersMatchReference([](const LayerCall& call) {
-    std::visit(
-        [](const auto& one) {
-          // Backwards, as no warp may depend on another.
-          for (int64_t warp = WarpsFor(one) - 1; warp >= 0; --warp)
-            RunWarp<HostWarp>(one, warp);
-        },
-        call);
+    std::visit([](const auto& one) { RunLayer(one); }, call);
   });
 }
 

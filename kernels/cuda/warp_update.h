@@ -150,6 +150,7 @@ template <typename Warp, typename Rule, bool kTrial>
 TRAIND_PORTABLE void UpdateWarp(const UpdateCall& call, int64_t index) {
   constexpr int kStates = Rule::Layout().states;
   const Segment segment = FindSegment(call.segments, call.count, index);
+  if (segment.step.skips()) return;
   const int64_t block = index - segment.blocks_before;
   const int64_t start = block * kBlockSize;
 

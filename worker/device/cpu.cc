@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "kernels/cpu/bf16_instructions.h"
 #include "kernels/cpu/kernels.h"
 #include "worker/device/device.h"
 #include "worker/device/file_pager.h"
@@ -28,6 +29,14 @@ void OnTorchThreads(int64_t count, int64_t grain,
       task(begin, std::min(begin + piece, count));
     }
   });
+}
+
+std::string DescribeBf16Instructions() {
+  const kernels::cpu::Bf16Instructions chosen =
+      kernels::cpu::ChosenBf16Instructions();
+  if (chosen == kernels::cpu::Bf16Instructions::kNone) return "";
+  return absl::StrCat(", bf16 on ", ProcessorHas(chosen) ? "" : "emulated ",
+                      NameOf(chosen));
 }
 
 class CpuTimeline : public Timeline {
@@ -59,9 +68,9 @@ class Cpu : public Device {
 
   std::string Describe() const override {
     const int threads = at::get_num_threads();
-    return absl::StrCat("CPU, ", threads,
-                        threads == 1 ? " thread, " : " threads, ",
-                        kernels::cpu::InstructionSet(), " kernels");
+    return absl::StrCat(
+        "CPU, ", threads, threads == 1 ? " thread, " : " threads, ",
+        kernels::cpu::InstructionSet(), " kernels", DescribeBf16Instructions());
   }
 
   bool SupportsBf16() const override { return true; }

@@ -1,39 +1,28 @@
 #include "worker/model/block.h"
 #include "worker/model/key_value_cache.h"
 
+#include <algorithm>
 #include <cmath>
-#include <optional>
 #include <utility>
 #include <vector>
 
 namespace traind {
 namespace {
 
-void Rotate(const Pass& pass, const QueryKeyValue& parts, float direction) {
-  if (!pass.turns.defined()) return;
-  for (const at::Tensor& heads : {parts.query, parts.key}) {
-    pass.device.Run(kernels::RotateCall{pass.tokens(), pass.turns.size(2),
-                                        HeadsOf(heads), FloatsOf(pass.turns),
-                                        direction});
-  }
-}
-
 // The dropout sites of adapters start here.
 constexpr uint32_t kAdapterSites = 1U << 31;
 
-std::optional<LowRank> DeclareAdapter(const Lora& lora,
-                                      const Projection& projection,
-                                      uint32_t site, Parameters& parameters) {
-  if (!lora.modules.contains(projection.name)) return std::nullopt;
+LowRank DeclareAdapter(int64_t rank, const Projection& projection,
+                       int64_t first_column, uint32_t site,
+                       Parameters& parameters) {
   // As PEFT starts them.
-  return LowRank{
+  return {
       .a = parameters.Declare({.name = AdapterTensorName(projection.name, 'A'),
-                               .shape = {lora.rank, projection.in},
+                               .shape = {rank, projection.in},
                                .init_bound = 1 / std::sqrt(projection.in)}),
       .b = parameters.Declare({.name = AdapterTensorName(projection.name, 'B'),
-                               .shape = {projection.out, lora.rank}}),
-      .scale = lora.scale(),
-      .dropout = lora.dropout,
+                               .shape = {projection.out, rank}}),
+      .first_column = first_column,
       .dropout_site = site};
 }
 
@@ -42,6 +31,16 @@ Linear DeclareLinear(const Architecture& model, int layer,
                      Projection::Role role, Parameters& parameters) {
   using enum Projection::Role;
   std::vector<Projection> projections = model.ProjectionsOf(layer);
+  const Lora& lora = model.lora;
+  LoraLayers adapters{
+      .scale = lora.rank > 0 ? lora.scale() : 0,
+      .dropout = lora.dropout,
+      .layer = layer,
+      .first_inner_column =
+          lora.rank *
+          std::ranges::count_if(projections, [&](const Projection& other) {
+            return other.role < role;
+          })};
   std::erase_if(projections,
                 [&](const Projection& other) { return other.role != role; });
   std::vector<Linear::Part> parts;
@@ -57,19 +56,21 @@ Linear DeclareLinear(const Architecture& model, int layer,
          .frozen = model.frozen,
          .joins_previous = !parts.empty()})});
   }
-  for (size_t i = 0; i < parts.size(); ++i) {
+  int64_t column = 0;
+  for (size_t i = 0; i < parts.size(); column += projections[i++].out) {
     const Projection& projection = projections[i];
     if (projection.bias) {
       parts[i].bias = parameters.Declare({.name = projection.name + ".bias",
                                           .shape = {projection.out},
                                           .frozen = model.frozen});
     }
-    parts[i].adapter = DeclareAdapter(
-        model.lora, projection,
+    if (!lora.modules.contains(projection.name)) continue;
+    adapters.all.push_back(DeclareAdapter(
+        lora.rank, projection, column,
         kAdapterSites + 16 * layer + 4 * static_cast<int>(role) + i,
-        parameters);
+        parameters));
   }
-  return Linear(std::move(parts), model.weights_in_by_out);
+  return Linear(std::move(parts), model.weights_in_by_out, std::move(adapters));
 }
 
 }  // namespace
@@ -99,6 +100,9 @@ Block::Block(const Architecture& model, int index, Parameters& parameters)
   attention_norm_ = norm(names.attention_norm, model.width);
   query_key_value_ = DeclareLinear(model, index, kQueryKeyValue, parameters);
   if (model.norms_heads()) {
+    // One kernel norms and rotates a head, and takes no other kind of either.
+    TORCH_CHECK(model.norm == NormKind::kRmsNorm &&
+                2 * std::ssize(model.rotary_frequencies) == model.head_width);
     head_norms_ = {norm(names.query_norm, model.head_width),
                    norm(names.key_norm, model.head_width)};
   }
@@ -106,6 +110,11 @@ Block::Block(const Architecture& model, int index, Parameters& parameters)
   mlp_norm_ = norm(names.mlp_norm, model.width);
   up_ = DeclareLinear(model, index, kUp, parameters);
   down_ = DeclareLinear(model, index, kDown, parameters);
+}
+
+void Block::PackWeights(const Device& device, at::ScalarType input_type) {
+  for (Linear* linear : {&query_key_value_, &attention_out_, &up_, &down_})
+    linear->PackWeights(device, input_type);
 }
 
 void Block::Forward(Pass& pass, const at::Tensor& previous) const {
@@ -127,8 +136,7 @@ void Block::ForwardToActivation(Pass& pass, const at::Tensor& previous) const {
   attention_norm_.Forward(pass.device, work, own.input, previous);
   query_key_value_.Forward(pass, work.normed, own.query_key_value);
   const Attention attention = AttentionOf(pass);
-  NormHeads(pass, attention.input);
-  Rotate(pass, attention.input, 1);
+  NormAndRotate(pass, attention.input, /*backward=*/false);
   if (pass.cache != nullptr) {
     pass.cache->Attend(index_, attention, pass);
   } else {
@@ -152,14 +160,20 @@ void Block::Backward(Pass& pass) const {
                            const at::Tensor& input, const at::Tensor& of_output,
                            const NormSpace& space) {
     norm.Forward(pass.device, space, input);
+    linear.BeginBackward(pass, of_output);
     linear.AddGradients(pass, work.normed, of_output);
+    // Nothing that is trained comes before a frozen model's first projections.
+    if (model_.frozen && index_ == 0 && &linear == &query_key_value_) return;
     linear.InputGradient(pass, of_output, work.normed);
-    norm.Backward(pass.device, space, input);
+    norm.Backward(pass, space, input);
   };
 
   pass.Drop(DropoutAt(pass, Site::kMlpOutput), work.branch);
+  down_.BeginBackward(pass, work.branch);
   down_.InputGradient(pass, work.branch, work.activated);
   Activate(pass, /*backward=*/true);
+  // Recompute stopped before the activation, which is in place only now.
+  if (pass.recompute) down_.Recompute(pass, work.activated);
   down_.AddGradients(pass, work.activated, work.branch);
   if (model_.parallel_residual) {
     // The attention's result did not pass through the MLP.
@@ -172,40 +186,42 @@ void Block::Backward(Pass& pass) const {
   }
 
   pass.Drop(DropoutAt(pass, Site::kAttentionOutput), work.branch);
+  attention_out_.BeginBackward(pass, work.branch);
   attention_out_.AddGradients(pass, own.attended, work.branch);
   attention_out_.InputGradient(pass, work.branch, work.of_attended);
   const Attention attention = AttentionOf(pass);
   const QueryKeyValue of_input = Split(work.of_query_key_value);
   attention.Backward(pass, work.of_attended.view_as(attention.output),
                      of_input);
-  Rotate(pass, of_input, -1);
-  NormHeadsBackward(pass, of_input);
+  NormAndRotate(pass, of_input, /*backward=*/true);
   through(query_key_value_, attention_norm_, own.input, work.of_query_key_value,
           work);
 }
 
-void Block::NormHeads(const Pass& pass, const QueryKeyValue& parts) const {
-  for (size_t i = 0; i < head_norms_.size(); ++i) {
-    const at::Tensor& heads = i == 0 ? parts.query : parts.key;
-    const at::Tensor& input = pass.work.blocks[index_].unnormed[i];
-    const NormSpace& space = pass.work.head_norms[i];
-    input.view_as(heads).copy_(heads);
-    head_norms_[i].Forward(pass.device, space, input);
-    heads.copy_(space.normed.view_as(heads));
-  }
-}
-
-void Block::NormHeadsBackward(const Pass& pass,
-                              const QueryKeyValue& of_parts) const {
-  for (size_t i = 0; i < head_norms_.size(); ++i) {
-    const at::Tensor& of_heads = i == 0 ? of_parts.query : of_parts.key;
-    const at::Tensor& input = pass.work.blocks[index_].unnormed[i];
-    const NormSpace& space = pass.work.head_norms[i];
-    head_norms_[i].Forward(pass.device, space, input);
-    space.normed.view_as(of_heads).copy_(of_heads);
-    space.of_stream.zero_();
-    head_norms_[i].Backward(pass.device, space, input);
-    of_heads.copy_(space.of_stream.view_as(of_heads));
+void Block::NormAndRotate(const Pass& pass, const QueryKeyValue& parts,
+                          bool backward) const {
+  if (!pass.turns.defined()) return;
+  for (const int i : {0, 1}) {
+    const kernels::Heads heads = HeadsOf(i == 0 ? parts.query : parts.key);
+    if (head_norms_.empty()) {
+      pass.device.Run(kernels::RotateCall{pass.tokens(), pass.turns.size(2),
+                                          heads, FloatsOf(pass.turns),
+                                          backward ? -1.0f : 1.0f});
+      continue;
+    }
+    const Parameter& weight = *head_norms_[i].weight;
+    pass.device.Run(kernels::HeadNormCall{
+        .tokens = pass.tokens(),
+        .head_width = model_.head_width,
+        .eps = static_cast<float>(model_.norm_eps),
+        .backward = backward,
+        .heads = heads,
+        .saved = ValuesOf(pass.work.blocks[index_].unnormed[i]),
+        .weight = ValuesOf(weight.value),
+        .turns = FloatsOf(pass.turns),
+        .partial_sums = FloatsOf(pass.work.head_norm_sums)});
+    if (backward && !weight.frozen)
+      pass.AddGradient(weight.gradient, pass.work.head_norm_sums.sum(0));
   }
 }
 

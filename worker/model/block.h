@@ -19,6 +19,9 @@ class Block {
   // `model` and `parameters` must outlive this.
   Block(const Architecture& model, int index, Parameters& parameters);
 
+  // See Linear::PackWeights.
+  void PackWeights(const Device& device, at::ScalarType input_type);
+
   // The input is `previous` plus the workspace's branch; or, without
   // `previous`, already in place. The output is this block's `middle` plus the
   // branch.
@@ -38,8 +41,9 @@ class Block {
   kernels::DropoutCall DropoutAt(const Pass& pass, Site site) const;
   QueryKeyValue Split(const at::Tensor& projected) const;
   Attention AttentionOf(Pass& pass) const;
-  void NormHeads(const Pass& pass, const QueryKeyValue& parts) const;
-  void NormHeadsBackward(const Pass& pass, const QueryKeyValue& of_parts) const;
+  // Works in place on the queries and the keys, or backward on their gradients.
+  void NormAndRotate(const Pass& pass, const QueryKeyValue& parts,
+                     bool backward) const;
   void Activate(const Pass& pass, bool backward) const;
   void ForwardToActivation(Pass& pass, const at::Tensor& previous) const;
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "worker/device/memory.h"
+#include "worker/model/product.h"
 
 namespace traind {
 namespace {
@@ -62,9 +63,9 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
     blocks.emplace_back(model, i, parameters);
   final_norm = DeclareNorm(model, names.body + names.final_norm, model.width,
                            parameters);
-  head =
-      Linear({{model.tied_head ? token_embedding
-                               : declare_table(names.head, model.vocabulary)}});
+  head_weight = model.tied_head ? token_embedding
+                                : declare_table(names.head, model.vocabulary);
+  head = Linear({{head_weight}});
 }
 
 Decoder::Decoder(Architecture architecture, Device& device,
@@ -72,6 +73,12 @@ Decoder::Decoder(Architecture architecture, Device& device,
     : model_(std::move(architecture)),
       device_(device),
       modules_(model_, parameters_) {
+  constexpr int64_t kWidest = kernels::HeadNormCall::kWidestOnCuda;
+  TORCH_CHECK(device.place().is_cpu() || !model_.norms_heads() ||
+                  model_.head_width <= kWidest,
+              "head_dim: on a GPU, normed heads can be at most ", kWidest,
+              " wide");
+  PrepareProducts(device);
   parameters_.Allocate(device.place(), layout);
   rotary_frequencies_ =
       at::tensor(model_.rotary_frequencies, at::kFloat).to(device.place());
@@ -84,17 +91,23 @@ Parameters Decoder::Outline(const Architecture& architecture) {
 }
 
 at::Tensor Decoder::Evaluate(const TokenBatch& batch) const {
-  Run run = Forward(batch, Keeps::kNothing);
+  Run run = Forward(batch, /*training=*/nullptr);
   return Losses(run, nullptr);
 }
 
 at::Tensor Decoder::Train(const TokenBatch& batch,
                           const TrainOptions& options) const {
   if (options.observer != nullptr) options.observer->BeginForward();
-  Run run = Forward(batch, options.recompute ? Keeps::kInputs : Keeps::kAll);
+  Run run = Forward(batch, &options);
   at::Tensor losses = Losses(run, options.observer);
   Backward(run, options);
   return losses;
+}
+
+void Decoder::PackFrozenWeights() {
+  for (Block& block : modules_.blocks)
+    block.PackWeights(device_, compute_type());
+  modules_.head.PackWeights(device_, compute_type());
 }
 
 void Decoder::Reserve(int64_t tokens, bool recompute) const {
@@ -106,7 +119,7 @@ void Decoder::Reserve(int64_t tokens, bool recompute) const {
 }
 
 at::Tensor Decoder::Logits(const TokenBatch& batch) const {
-  const Pass pass = Forward(batch, Keeps::kNothing).pass;
+  const Pass pass = Forward(batch, /*training=*/nullptr).pass;
   at::Tensor logits =
       at::empty({batch.size(), model_.vocabulary}, pass.work.normed.options());
   modules_.head.Forward(pass, pass.work.normed, logits);
@@ -121,7 +134,7 @@ at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
                 {0}},
                /*key=*/0);
   for (int64_t& position : batch.positions) position += cache.tokens();
-  const Pass pass = Forward(batch, Keeps::kNothing, &cache).pass;
+  const Pass pass = Forward(batch, /*training=*/nullptr, &cache).pass;
   cache.Advance(batch.size());
   const at::Tensor logits =
       at::empty({1, model_.vocabulary}, pass.work.normed.options());
@@ -129,8 +142,21 @@ at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
   return logits[0].to(at::kCPU, at::kFloat);
 }
 
-Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps,
+Decoder::Run Decoder::Forward(const TokenBatch& batch,
+                              const TrainOptions* training,
                               KeyValueCache* cache) const {
+  const TrainOptions options = training != nullptr ? *training : TrainOptions();
+  const Keeps keeps = training == nullptr ? Keeps::kNothing
+                      : options.recompute ? Keeps::kInputs
+                                          : Keeps::kAll;
+  // Waits for the weights of the first `blocks` blocks, and of the embeddings.
+  const auto await_weights = [&](size_t blocks) {
+    if (options.observer == nullptr) return;
+    options.observer->AwaitWeights(
+        blocks < modules_.blocks.size()
+            ? modules_.blocks[blocks].first_parameter().first_block
+            : parameters_.blocks());
+  };
   const std::vector<at::Tensor> arrays =
       UploadAll({&batch.tokens, &batch.positions, &batch.predictors,
                  &batch.targets, &batch.offsets, &batch.dropout_keys},
@@ -140,7 +166,9 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps,
           arrays[2],
           arrays[3],
           {.device = device_,
-           .training = keeps != Keeps::kNothing,
+           .training = training != nullptr,
+           .recompute = options.recompute,
+           .accumulate = options.accumulate,
            .offsets = batch.offsets,
            .seed = static_cast<uint64_t>(batch.dropout_keys[0]),
            .device_offsets = arrays[4].to(at::kInt),
@@ -159,6 +187,7 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps,
         at::stack({angles.cos(), angles.sin()}, 1).mul_(model_.rotary_scale);
   }
 
+  await_weights(0);
   const at::Tensor& embedded = work.blocks[0].input;
   SelectRows(modules_.token_embedding->value, run.tokens, work.branch);
   embedded.copy_(work.branch);
@@ -169,6 +198,7 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps,
   pass.Drop(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), embedded);
   at::Tensor previous;
   for (size_t i = 0; i < modules_.blocks.size(); ++i) {
+    await_weights(i + 1);
     modules_.blocks[i].Forward(pass, previous);
     previous = work.blocks[i].middle;
   }
@@ -177,8 +207,9 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch, Keeps keeps,
 }
 
 at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
-  const Pass& pass = run.pass;
+  Pass& pass = run.pass;
   const Workspace& work = pass.work;
+  const bool accumulate = pass.accumulate;
   const int64_t count = run.predictors.size(0);
   at::Tensor losses = at::empty({count}, device_.place());
   if (pass.training) work.branch.zero_();
@@ -203,10 +234,16 @@ at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
         .backward = pass.training});
     if (!pass.training) continue;
     if (observer != nullptr) observer->BeginBackward();
+    modules_.head.BeginBackward(pass, logits);
     modules_.head.AddGradients(pass, input, logits);
+    // Only the first chunk may replace the head's gradient.
+    pass.accumulate = true;
     modules_.head.InputGradient(pass, logits, input);
     work.branch.index_copy_(0, rows, input);
   }
+  pass.accumulate = accumulate;
+  if (chunks == 0 && !accumulate && !model_.frozen)
+    modules_.head_weight->gradient.zero_();
   if (pass.training) work.normed.copy_(work.branch);
   return losses;
 }
@@ -218,7 +255,7 @@ void Decoder::Backward(Run& run, const TrainOptions& options) const {
   if (options.observer != nullptr) options.observer->BeginBackward();
   Pass& pass = run.pass;
   const at::Tensor& gradient = pass.work.of_stream.zero_();
-  modules_.final_norm.Backward(device_, pass.work, pass.work.output);
+  modules_.final_norm.Backward(pass, pass.work, pass.work.output);
   finish(*modules_.final_norm.weight);
   for (auto block = modules_.blocks.rbegin(); block != modules_.blocks.rend();
        ++block) {
@@ -229,6 +266,12 @@ void Decoder::Backward(Run& run, const TrainOptions& options) const {
     finish(block->first_parameter());
   }
   if (model_.frozen) return;
+  // A batch reaches only some rows of a table. The head has set a tied one.
+  for (const Parameter* table :
+       {modules_.token_embedding, modules_.position_embedding}) {
+    if (!pass.accumulate && table != nullptr && table != modules_.head_weight)
+      table->gradient.zero_();
+  }
   pass.Drop(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), gradient);
   if (modules_.position_embedding != nullptr)
     modules_.position_embedding->gradient.index_add_(0, run.positions,

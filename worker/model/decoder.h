@@ -23,6 +23,9 @@ class PassObserver {
   // They alternate, as each chunk of the head goes both ways.
   virtual void BeginForward() = 0;
   virtual void BeginBackward() = 0;
+  // The pass is about to read the values of parameters that start before this
+  // block. It has not yet read any later ones.
+  virtual void AwaitWeights(int64_t end_block) = 0;
   // The pass adds no more to gradients from this one on, in the order of
   // Parameters::all().
   virtual void FinishGradients(const Parameter& first) = 0;
@@ -33,6 +36,9 @@ struct TrainOptions {
   // result changes.
   bool recompute = false;
   PassObserver* observer = nullptr;
+  // If false, the pass replaces the parameters' gradients, so that they need
+  // not be cleared before it.
+  bool accumulate = true;
 };
 
 // A language model of any family. Its weights start as zeros; see weights.h.
@@ -53,6 +59,10 @@ class Decoder {
   at::ScalarType compute_type() const {
     return parameters_.layout().compute_type();
   }
+
+  // Lays out frozen weights for the CPU's products, once they are loaded. That
+  // takes memory for two more copies of them, and changes no result.
+  void PackFrozenWeights();
 
   // Takes the memory for training on this many tokens, which else grows with
   // the batches; on CUDA that waits for the device.
@@ -81,10 +91,12 @@ class Decoder {
     Parameter* position_embedding = nullptr;
     std::vector<Block> blocks;
     Norm final_norm;
+    Parameter* head_weight = nullptr;
     Linear head;
   };
 
-  Run Forward(const TokenBatch& batch, WorkspaceShape::Keeps keeps,
+  // `training` is null for any other pass.
+  Run Forward(const TokenBatch& batch, const TrainOptions* training,
               KeyValueCache* cache = nullptr) const;
   // When training, it leaves the gradient of the last norm's output in its
   // place.
@@ -94,7 +106,7 @@ class Decoder {
   const Architecture model_;
   Device& device_;
   Parameters parameters_;
-  const Modules modules_;
+  Modules modules_;
   at::Tensor rotary_frequencies_;
   mutable WorkspaceMemory memory_;
 };

@@ -6,69 +6,21 @@
 namespace traind {
 namespace {
 
-// Room for a tensor like `other`.
-at::Tensor DroppedLike(const Pass& pass, const at::Tensor& other) {
-  return pass.work.dropped.narrow(1, 0, other.numel()).view(other.sizes());
-}
-
-at::Tensor AfterDropout(const LowRank& adapter, const Pass& pass,
-                        const at::Tensor& input) {
-  const kernels::DropoutCall dropout =
-      pass.DropoutAt(adapter.dropout_site, adapter.dropout);
-  if (dropout.rate == 0) return input;
-  at::Tensor dropped = DroppedLike(pass, input).copy_(input);
-  pass.Drop(dropout, dropped);
-  return dropped;
-}
-
-// The workspace's `low_rank`, set to the scaled product.
-at::Tensor Narrowed(const LowRank& adapter, const Pass& pass,
-                    const at::Tensor& rows, const at::Tensor& matrix) {
-  Multiply(pass.device, rows, matrix, pass.work.low_rank);
-  return pass.work.low_rank.mul_(adapter.scale);
+// cuBLAS's fast kernels need sizes that are multiples of 16 bytes. A matrix
+// with another number of rows, such as GPT-2's head, is split into a multiple
+// of 64 and a small remainder.
+void SplitUnalignedRows(std::vector<at::Tensor>& matrices) {
+  const at::Tensor last = matrices.back();
+  const int64_t aligned = last.size(0) / 64 * 64;
+  if (last.size(0) % 8 == 0 || aligned == 0) return;
+  matrices.back() = last.slice(0, 0, aligned);
+  matrices.push_back(last.slice(0, aligned));
 }
 
 }  // namespace
 
-void LowRank::Forward(const Pass& pass, const at::Tensor& input,
-                      const at::Tensor& output) const {
-  AddProduct(
-      pass.device,
-      Narrowed(*this, pass, AfterDropout(*this, pass, input), a->value.t()),
-      b->value.t(), output);
-}
-
-void LowRank::AddGradients(const Pass& pass, const at::Tensor& input,
-                           const at::Tensor& of_output) const {
-  const at::Tensor kept = AfterDropout(*this, pass, input);
-  AddProduct(pass.device, of_output.t(),
-             Narrowed(*this, pass, kept, a->value.t()), b->gradient);
-  AddProduct(pass.device, Narrowed(*this, pass, of_output, b->value).t(), kept,
-             a->gradient);
-}
-
-void LowRank::InputGradient(const Pass& pass, const at::Tensor& of_output,
-                            const at::Tensor& of_input) const {
-  const at::Tensor inner = Narrowed(*this, pass, of_output, b->value);
-  if (dropout == 0) return AddProduct(pass.device, inner, a->value, of_input);
-  const at::Tensor of_kept = DroppedLike(pass, of_input);
-  Multiply(pass.device, inner, a->value, of_kept);
-  pass.Drop(pass.DropoutAt(dropout_site, dropout), of_kept);
-  of_input.add_(of_kept);
-}
-
-void Linear::VisitAdapters(
-    const at::Tensor& outputs,
-    absl::FunctionRef<void(const LowRank&, const at::Tensor&)> visit) const {
-  int64_t first = 0;
-  for (const Part& part : parts_) {
-    const int64_t count = part.weight->shape[in_by_out_ ? 1 : 0];
-    if (part.adapter) visit(*part.adapter, outputs.narrow(1, first, count));
-    first += count;
-  }
-}
-
-std::vector<at::Tensor> Linear::Matrices(at::Tensor Parameter::* member) const {
+std::vector<at::Tensor> Linear::Matrices(const Device& device,
+                                         at::Tensor Parameter::* member) const {
   std::vector<at::Tensor> matrices;
   for (const Part& part : parts_) {
     const at::Tensor& next = part.weight->*member;
@@ -84,7 +36,18 @@ std::vector<at::Tensor> Linear::Matrices(at::Tensor Parameter::* member) const {
       matrices.push_back(next);
     }
   }
+  if (device.host_threads() == nullptr) SplitUnalignedRows(matrices);
   return matrices;
+}
+
+void Linear::PackWeights(const Device& device, at::ScalarType input_type) {
+  packed_.clear();
+  const kernels::cpu::Threads* threads = device.host_threads();
+  if (threads == nullptr || !parts_[0].weight->frozen) return;
+  for (const at::Tensor& weight : Matrices(device, &Parameter::value)) {
+    packed_.push_back({PackFactor(*threads, input_type, weight.t()),
+                       PackFactor(*threads, input_type, weight)});
+  }
 }
 
 void Linear::Forward(const Pass& pass, const at::Tensor& input,
@@ -94,31 +57,33 @@ void Linear::Forward(const Pass& pass, const at::Tensor& input,
     if (part.bias != nullptr) biases.push_back(part.bias->value);
   }
   if (biases.size() > 1) biases = {at::cat(biases)};
+  adapters_.Project(pass, input);
   int64_t first = 0;
-  for (const at::Tensor& weight : Matrices(&Parameter::value)) {
+  size_t index = 0;
+  for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
     const int64_t count = weight.size(0);
     Multiply(pass.device, input, weight.t(), output.narrow(1, first, count),
-             biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count));
+             {.bias = biases.empty() ? at::Tensor()
+                                     : biases[0].narrow(0, first, count),
+              .packed_b = PackedOf(index++).forward});
     first += count;
   }
-  VisitAdapters(output, [&](const LowRank& adapter, const at::Tensor& part) {
-    adapter.Forward(pass, input, part);
-  });
+  adapters_.Expand(pass, output);
 }
 
 void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
                           const at::Tensor& of_output) const {
-  VisitAdapters(of_output, [&](const LowRank& adapter, const at::Tensor& part) {
-    adapter.AddGradients(pass, input, part);
-  });
+  adapters_.AddGradients(pass, input, of_output);
   if (parts_[0].weight->frozen) return;
+  const ProductOptions options{.accumulate = pass.accumulate};
   int64_t first = 0;
-  for (const at::Tensor& gradient : Matrices(&Parameter::gradient)) {
+  for (const at::Tensor& gradient :
+       Matrices(pass.device, &Parameter::gradient)) {
     const at::Tensor part = of_output.narrow(1, first, gradient.size(0));
     if (in_by_out_) {
-      AddProduct(pass.device, input.t(), part, gradient.t());
+      Multiply(pass.device, input.t(), part, gradient.t(), options);
     } else {
-      AddProduct(pass.device, part.t(), input, gradient);
+      Multiply(pass.device, part.t(), input, gradient, options);
     }
     first += gradient.size(0);
   }
@@ -126,7 +91,8 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
   const at::Tensor sums = of_output.sum(0, /*keepdim=*/false, at::kFloat);
   first = 0;
   for (const Part& part : parts_) {
-    part.bias->gradient.add_(sums.narrow(0, first, part.bias->elements()));
+    pass.AddGradient(part.bias->gradient,
+                     sums.narrow(0, first, part.bias->elements()));
     first += part.bias->elements();
   }
 }
@@ -134,18 +100,14 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
 void Linear::InputGradient(const Pass& pass, const at::Tensor& of_output,
                            const at::Tensor& of_input) const {
   int64_t first = 0;
-  for (const at::Tensor& weight : Matrices(&Parameter::value)) {
-    const at::Tensor part = of_output.narrow(1, first, weight.size(0));
-    if (first == 0) {
-      Multiply(pass.device, part, weight, of_input);
-    } else {
-      AddProduct(pass.device, part, weight, of_input);
-    }
+  size_t index = 0;
+  for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
+    Multiply(pass.device, of_output.narrow(1, first, weight.size(0)), weight,
+             of_input,
+             {.accumulate = first > 0, .packed_b = PackedOf(index++).backward});
     first += weight.size(0);
   }
-  VisitAdapters(of_output, [&](const LowRank& adapter, const at::Tensor& part) {
-    adapter.InputGradient(pass, part, of_input);
-  });
+  adapters_.InputGradient(pass, of_input);
 }
 
 void Norm::Forward(Device& device, const NormSpace& space,
@@ -164,9 +126,9 @@ void Norm::Forward(Device& device, const NormSpace& space,
       .moments = FloatsOf(space.moments)});
 }
 
-void Norm::Backward(Device& device, const NormSpace& space,
+void Norm::Backward(const Pass& pass, const NormSpace& space,
                     const at::Tensor& input) const {
-  device.Run(
+  pass.device.Run(
       kernels::NormBackwardCall{.tokens = input.size(0),
                                 .width = input.size(1),
                                 .centered = kind == NormKind::kLayerNorm,
@@ -179,8 +141,8 @@ void Norm::Backward(Device& device, const NormSpace& space,
                                 .partial_sums = FloatsOf(space.norm_sums)});
   if (weight->frozen) return;
   const at::Tensor sums = space.norm_sums.sum(0).view({2, -1});
-  weight->gradient.add_(sums[0]);
-  if (bias != nullptr) bias->gradient.add_(sums[1]);
+  pass.AddGradient(weight->gradient, sums[0]);
+  if (bias != nullptr) pass.AddGradient(bias->gradient, sums[1]);
 }
 
 }  // namespace traind

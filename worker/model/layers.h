@@ -9,33 +9,14 @@
 #define WORKER_MODEL_LAYERS_H_
 
 #include <ATen/core/Tensor.h>
-#include <optional>
+#include <utility>
 #include <vector>
-#include "absl/functional/function_ref.h"
 #include "worker/model/architecture.h"
+#include "worker/model/lora_layers.h"
 #include "worker/model/parameters.h"
 #include "worker/model/pass.h"
 
 namespace traind {
-
-// An adapter's addition to one projection. Its inner values are worked out
-// again, as they are cheap.
-struct LowRank {
-  // As Linear's, but each adds to its result.
-  void Forward(const Pass& pass, const at::Tensor& input,
-               const at::Tensor& output) const;
-  void AddGradients(const Pass& pass, const at::Tensor& input,
-                    const at::Tensor& of_output) const;
-  void InputGradient(const Pass& pass, const at::Tensor& of_output,
-                     const at::Tensor& of_input) const;
-
-  // [rank, in] and [out, rank]
-  Parameter* a;
-  Parameter* b;
-  double scale;
-  double dropout;
-  uint32_t dropout_site;
-};
 
 // Projections of one input, whose outputs lie side by side. Where their weights
 // do too, they are one product.
@@ -45,32 +26,53 @@ class Linear {
     Parameter* weight;
     // All parts have one, or none.
     Parameter* bias = nullptr;
-    std::optional<LowRank> adapter;
   };
 
   Linear() = default;
-  explicit Linear(std::vector<Part> parts, bool in_by_out = false)
-      : parts_(std::move(parts)), in_by_out_(in_by_out) {}
+  explicit Linear(std::vector<Part> parts, bool in_by_out = false,
+                  LoraLayers adapters = {})
+      : parts_(std::move(parts)),
+        in_by_out_(in_by_out),
+        adapters_(std::move(adapters)) {}
+
+  // On a CPU, keeps two copies of frozen weights in the kernel's layout, for
+  // the forward and the backward product. `input_type` is that of the inputs.
+  void PackWeights(const Device& device, at::ScalarType input_type);
 
   void Forward(const Pass& pass, const at::Tensor& input,
                const at::Tensor& output) const;
-  // The two halves of the derivative, in either order.
+  // Restores what Forward keeps for the backward pass, and has no output.
+  void Recompute(const Pass& pass, const at::Tensor& input) const {
+    adapters_.Project(pass, input);
+  }
+
+  // Comes before the two halves of the derivative, which follow in either order
+  // and with no other Linear in between.
+  void BeginBackward(const Pass& pass, const at::Tensor& of_output) const {
+    adapters_.BeginBackward(pass, of_output);
+  }
   void AddGradients(const Pass& pass, const at::Tensor& input,
                     const at::Tensor& of_output) const;
   void InputGradient(const Pass& pass, const at::Tensor& of_output,
                      const at::Tensor& of_input) const;
 
  private:
-  // As [out, in] views, each of one or more parts.
-  std::vector<at::Tensor> Matrices(at::Tensor Parameter::* member) const;
+  struct Packed {
+    at::Tensor forward, backward;
+  };
 
-  // Calls `visit` with each adapter, and its columns of `outputs`.
-  void VisitAdapters(
-      const at::Tensor& outputs,
-      absl::FunctionRef<void(const LowRank&, const at::Tensor&)> visit) const;
+  // As [out, in] views, each of which takes one product.
+  std::vector<at::Tensor> Matrices(const Device& device,
+                                   at::Tensor Parameter::* member) const;
+  Packed PackedOf(size_t matrix) const {
+    return packed_.empty() ? Packed() : packed_[matrix];
+  }
 
   std::vector<Part> parts_;
   bool in_by_out_ = false;
+  LoraLayers adapters_;
+  // For each of the matrices, or empty.
+  std::vector<Packed> packed_;
 };
 
 // Its output is the space's `normed`.
@@ -81,7 +83,7 @@ struct Norm {
   // After a Forward of the same input, and once `normed` holds its gradient. It
   // adds to the stream's gradient, and copies that to the branch if there is
   // one.
-  void Backward(Device& device, const NormSpace& space,
+  void Backward(const Pass& pass, const NormSpace& space,
                 const at::Tensor& input) const;
 
   NormKind kind = NormKind::kLayerNorm;

@@ -39,8 +39,15 @@ struct Pass {
     device.Dropout(call);
   }
 
+  void AddGradient(const at::Tensor& gradient, const at::Tensor& more) const {
+    accumulate ? gradient.add_(more) : gradient.copy_(more);
+  }
+
   Device& device;
   bool training;
+  // These two are as in TrainOptions.
+  bool recompute = false;
+  bool accumulate = true;
   // As in TokenBatch.
   std::span<const int64_t> offsets;
   // The host's copy of the first dropout key.

@@ -218,6 +218,7 @@ TEST_P(PassesTest, AGradientThatIsCalledFinishedStaysAsItIs) {
   struct Recorder : PassObserver {
     void BeginForward() override {}
     void BeginBackward() override {}
+    void AwaitWeights(int64_t /*end_block*/) override {}
     void FinishGradients(const Parameter& first) override {
       for (const Parameter& parameter : model->parameters().all()) {
         if (parameter.first_block >= first.first_block)

@@ -4,67 +4,92 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linspace.h>
 #include <ATen/ops/mm.h>
+#include <ATen/ops/ones.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+
+#include "worker/device/memory.h"
 #include "worker/model/tensor_views.h"
 
 namespace traind {
 namespace {
+
+// Some versions of LibTorch refuse an fp32 addend beside bf16 factors.
+std::atomic<bool> addmm_takes_fp32_addend = true;
 
 kernels::Matrix MatrixOf(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.stride(0) == 1 || tensor.stride(1) == 1);
   return {ValuesOf(tensor), tensor.stride(0), tensor.stride(1)};
 }
 
-// LibTorch's bf16 products are the faster where the CPU has instructions for
-// them.
-bool TakesOwnKernel(const Device& device, const at::Tensor& c) {
-  return device.host_threads() != nullptr &&
-         (c.scalar_type() == at::kFloat ||
-          !__builtin_cpu_supports("avx512bf16"));
+void MultiplyOnHost(const kernels::cpu::Threads& threads, const at::Tensor& a,
+                    const at::Tensor& b, const at::Tensor& c,
+                    const ProductOptions& options) {
+  kernels::ProductCall call{.rows = c.size(0),
+                            .columns = c.size(1),
+                            .depth = a.size(1),
+                            .a = MatrixOf(a),
+                            .b = MatrixOf(b),
+                            .c = {ValuesOf(c), c.stride(0), 1},
+                            .addend = {ValuesOf(options.bias), 0, 1},
+                            .alpha = static_cast<float>(options.alpha)};
+  if (options.accumulate) call.addend = call.c;
+  kernels::cpu::Multiply(call, threads, FloatsOf(options.packed_b));
 }
 
-void RunOwnKernel(const Device& device, const at::Tensor& a,
-                  const at::Tensor& b, const at::Tensor& c, bool accumulate) {
-  const at::Tensor sums = c.to(at::kFloat);
-  kernels::cpu::Multiply({.rows = c.size(0),
-                          .columns = c.size(1),
-                          .depth = a.size(1),
-                          .a = MatrixOf(a),
-                          .b = MatrixOf(b),
-                          .c = FloatsOf(sums),
-                          .c_row_stride = sums.stride(0),
-                          .accumulate = accumulate},
-                         *device.host_threads());
-  if (!sums.is_same(c)) c.copy_(sums);
+// For bf16 factors and an fp32 c. Only GPUs have these forms of mm and addmm.
+void MultiplyIntoFp32(const at::Tensor& a, const at::Tensor& b, at::Tensor c,
+                      const ProductOptions& options) {
+  if (addmm_takes_fp32_addend) {
+    at::addmm_out(c, c, a, b, at::kFloat, /*beta=*/options.accumulate ? 1 : 0,
+                  options.alpha);
+    return;
+  }
+  if (!options.accumulate) c.zero_();
+  c.add_(at::mm(a, b, at::kFloat), options.alpha);
 }
 
 }  // namespace
 
 void Multiply(const Device& device, const at::Tensor& a, const at::Tensor& b,
-              const at::Tensor& c, const at::Tensor& bias) {
+              const at::Tensor& c, const ProductOptions& options) {
+  if (const kernels::cpu::Threads* threads = device.host_threads())
+    return MultiplyOnHost(*threads, a, b, c, options);
+  const at::ScalarType type = c.scalar_type();
+  if (a.scalar_type() != type && !c.is_cpu())
+    return MultiplyIntoFp32(a, b, c, options);
+  // With a beta of 0, what the addend holds is not read.
+  const bool adds = options.accumulate || options.bias.defined();
   at::Tensor out = c;
-  if (TakesOwnKernel(device, c)) {
-    if (bias.defined()) c.copy_(bias);
-    RunOwnKernel(device, a, b, c, /*accumulate=*/bias.defined());
-  } else if (bias.defined()) {
-    at::addmm_out(out, bias, a, b);
-  } else {
-    at::mm_out(out, a, b);
-  }
+  at::addmm_out(out, options.bias.defined() ? options.bias : c, a.to(type),
+                b.to(type), /*beta=*/adds ? 1 : 0, options.alpha);
 }
 
-void AddProduct(const Device& device, const at::Tensor& a, const at::Tensor& b,
-                const at::Tensor& c) {
-  const at::ScalarType type = c.scalar_type();
-  if (TakesOwnKernel(device, c)) {
-    RunOwnKernel(device, a, b, c, /*accumulate=*/true);
-  } else if (a.scalar_type() == type || a.is_cpu()) {
-    c.addmm_(a.to(type), b.to(type));
-  } else {
-    // Only CUDA has this form.
-    at::Tensor out = c;
-    at::addmm_out(out, c, a, b, type, 1, 1);
+at::Tensor PackFactor(const kernels::cpu::Threads& threads,
+                      at::ScalarType a_type, const at::Tensor& b) {
+  const bool bf16 = a_type == at::kBFloat16 && b.scalar_type() == a_type;
+  at::Tensor packed =
+      LargeZeros(kernels::cpu::PackedWords(b.size(0), b.size(1), bf16),
+                 at::kFloat, at::kCPU);
+  kernels::cpu::Pack(MatrixOf(b), b.size(0), b.size(1), bf16, FloatsOf(packed),
+                     threads.parallel_for);
+  return packed;
+}
+
+void PrepareProducts(const Device& device) {
+  if (device.place().is_cpu() || !device.SupportsBf16()) return;
+  constexpr int kSize = 16;
+  const at::Tensor sum = at::ones({kSize, kSize}, device.place());
+  const at::Tensor factor = sum.to(at::kBFloat16);
+  addmm_takes_fp32_addend = true;
+  try {
+    MultiplyIntoFp32(factor.t(), factor, sum, {.accumulate = true});
+    addmm_takes_fp32_addend = sum.eq(kSize + 1).all().item<bool>();
+  } catch (const c10::Error&) {
+    // If the device itself is at fault, the other form will say so.
+    addmm_takes_fp32_addend = false;
   }
 }
 

@@ -11,9 +11,12 @@ namespace {
 using Keeps = WorkspaceShape::Keeps;
 using kernels::RoundUp;
 
-// Logits exist only for this many trained tokens at a time.
+// Logits exist only for this many trained tokens at a time. On a CPU the count
+// is for fp32, and twice as many bf16 logits take the same memory.
 constexpr int64_t kCpuHeadChunk = 256;
 constexpr int64_t kGpuHeadChunk = 4096;
+// The query, key and value projections share one.
+constexpr int64_t kMostAdaptersOfAnInput = 3;
 
 // Cuts tensors from `bytes`. If that is undefined it only counts.
 struct Cutter {
@@ -31,17 +34,6 @@ struct Cutter {
   int64_t end = 0;
 };
 
-void CutNormSpace(int64_t rows, int64_t width, const WorkspaceShape& shape,
-                  Cutter& cutter, NormSpace& space) {
-  space.normed = cutter.Take(rows, width, shape.type);
-  space.moments = cutter.Take(rows, 2, at::kFloat);
-  if (shape.keeps == Keeps::kNothing) return;
-  space.of_stream = cutter.Take(rows, width, at::kFloat);
-  space.norm_sums =
-      cutter.Take(kernels::DivideUp(rows, kernels::kTokensPerPartialSum),
-                  2 * width, at::kFloat);
-}
-
 Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
               Cutter& cutter) {
   const int64_t tokens = shape.tokens;
@@ -54,7 +46,9 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
   };
   const bool training = shape.keeps != Keeps::kNothing;
 
-  const int64_t heads[] = {model.heads, model.key_value_heads};
+  const int64_t rank = model.lora.rank;
+  const int64_t inner_width =
+      rank > 0 ? rank * std::ssize(model.ProjectionsOf(0)) : 0;
 
   Workspace work;
   BlockActivations block;
@@ -63,30 +57,28 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
     if (i == 0 || shape.keeps == Keeps::kAll) {
       block.middle = stream();
       block.query_key_value = rows(projected);
-      if (model.norms_heads()) {
-        for (const int part : {0, 1})
-          block.unnormed[part] =
-              cutter.Take(tokens * heads[part], model.head_width, at::kFloat);
-      }
+      if (model.norms_heads())
+        block.unnormed = {rows(model.query_width()), rows(model.key_width())};
       block.attended = rows(model.query_width());
       block.log_sums = cutter.Take(model.heads, tokens, at::kFloat);
       block.up = rows((model.gated() ? 2 : 1) * model.mlp_width);
+      if (rank > 0) block.low_rank = rows(inner_width);
     }
     work.blocks.push_back(block);
   }
   work.output = stream();
   work.branch = rows(model.width);
-  CutNormSpace(tokens, model.width, shape, cutter, work);
-  if (model.norms_heads()) {
-    const int64_t start = cutter.next;
-    // The queries' is the larger.
-    for (const int part : {1, 0}) {
-      cutter.next = start;
-      CutNormSpace(tokens * heads[part], model.head_width, shape, cutter,
-                   work.head_norms[part]);
-    }
+  work.normed = rows(model.width);
+  work.moments = cutter.Take(tokens, 2, at::kFloat);
+  if (training) {
+    work.of_stream = stream();
+    work.norm_sums =
+        cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
+                    2 * model.width, at::kFloat);
+    if (model.norms_heads())
+      work.head_norm_sums = cutter.Take(tokens, model.head_width, at::kFloat);
+    if (rank > 0) work.of_low_rank = rows(kMostAdaptersOfAnInput * rank);
   }
-  if (model.lora.rank > 0) work.low_rank = rows(model.lora.rank);
   if (training && model.lora.dropout > 0) {
     work.dropped = cutter.Take(
         1,
@@ -107,8 +99,9 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
           cutter.Take(2 * model.heads * tokens, padded, at::kFloat);
   }
   cutter.next = overlap;
+  const int64_t cpu_chunk = kCpuHeadChunk * (shape.type == at::kFloat ? 1 : 2);
   const int64_t chunk =
-      std::min(tokens, shape.on_cpu ? kCpuHeadChunk : kGpuHeadChunk);
+      std::min(tokens, shape.on_cpu ? cpu_chunk : kGpuHeadChunk);
   work.head_input = cutter.Take(chunk, model.width, shape.type);
   // Rows are aligned, and an odd number of 64s apart, which spreads a column
   // over the cache's sets.

@@ -17,7 +17,7 @@ struct BlockActivations {
   at::Tensor input, middle;
   // Side by side, and rotated.
   at::Tensor query_key_value;
-  // If heads are normed: the queries and the keys before that, in fp32.
+  // If heads are normed: the queries and the keys before that.
   std::array<at::Tensor, 2> unnormed;
   at::Tensor attended;
   // [heads, tokens]
@@ -27,6 +27,8 @@ struct BlockActivations {
   std::array<at::Tensor, 2> flash_state;
   // With a gate, that and then the other.
   at::Tensor up;
+  // The inner values of the block's adapters, side by side.
+  at::Tensor low_rank;
 };
 
 struct WorkspaceShape {
@@ -56,12 +58,11 @@ struct Workspace : NormSpace {
   std::vector<BlockActivations> blocks;
   // The stream after the last block.
   at::Tensor output;
-  // For the queries' norm and the keys', with a row for each head. They
-  // overlap.
-  std::array<NormSpace, 2> head_norms;
-  // For an adapter: its inner values, and with dropout a flat copy of its
-  // input.
-  at::Tensor low_rank, dropped;
+  // Each token's part of the gradient of a head norm's weight.
+  at::Tensor head_norm_sums;
+  // For the adapters of one Linear: the gradients of their inner values, and
+  // with dropout a flat copy of their input.
+  at::Tensor of_low_rank, dropped;
 
   // These overlap the head's.
   at::Tensor activated, of_attended, of_query_key_value, attention_scratch;

@@ -6,6 +6,7 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 #include "common/text.h"
+#include "kernels/cpu/bf16_instructions.h"
 
 namespace traind {
 namespace {
@@ -113,6 +114,14 @@ std::vector<std::string> Notices(const JobInputs& inputs) {
     lines.push_back(absl::StrCat("Warning: the constant learning rate is ",
                                  schedule.constant_learning_rate(),
                                  ", and the earlier job's was ", rate_left));
+  }
+  if (spec.resources().device() == "cpu" &&
+      spec.trainer().precision() == "fp32" &&
+      kernels::cpu::ChosenBf16Instructions() !=
+          kernels::cpu::Bf16Instructions::kNone) {
+    lines.emplace_back(
+        "Tip: this processor has bf16 instructions, so the job would be faster "
+        "with trainer.precision: bf16_mixed");
   }
   if (!spec.has_replay()) return lines;
 

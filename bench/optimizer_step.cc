@@ -34,12 +34,13 @@ absl::StatusOr<std::vector<double>> TimeSteps(const v1::TrainerSpec& trainer,
       const auto optimizer,
       Optimizer::Create(trainer, {parameters, device}, folder->path()));
   // Clipping needs these with any optimizer, so they are not timed.
-  ASSIGN_OR_RETURN(const GradientNorms norms, optimizer->MeasureGradients());
+  ASSIGN_OR_RETURN(const at::Tensor norm, optimizer->MeasureGradients());
+  const at::Tensor scale = norm.clone().fill_(1);
 
   std::vector<double> seconds;
   for (int step = 0; step < kSteps; ++step) {
     const auto start = std::chrono::steady_clock::now();
-    RETURN_IF_ERROR(optimizer->Step(1e-4, 1, norms));
+    RETURN_IF_ERROR(optimizer->Step(1e-4, scale));
     parameters.all()[0].value[0].item();  // Waits for a GPU.
     seconds.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start)

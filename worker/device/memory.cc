@@ -1,5 +1,6 @@
 #include "worker/device/memory.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 #include <sys/mman.h>
@@ -23,6 +24,13 @@ at::Tensor LargeZeros(int64_t count, at::ScalarType type, c10::Device device) {
 at::Tensor Upload(const at::Tensor& host, c10::Device device) {
   if (device.is_cpu()) return host;
   return host.pin_memory().to(device, /*non_blocking=*/true);
+}
+
+at::Tensor Download(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  return at::empty(tensor.sizes(),
+                   tensor.options().device(at::kCPU).pinned_memory(true))
+      .copy_(tensor, /*non_blocking=*/true);
 }
 
 }  // namespace traind

@@ -14,6 +14,10 @@ at::Tensor LargeZeros(int64_t count, at::ScalarType type, c10::Device device);
 // Queues a copy, through pinned memory on CUDA, so that the host does not wait.
 at::Tensor Upload(const at::Tensor& host, c10::Device device);
 
+// Queues a copy to the host. It may be read once the host has waited for the
+// device's work up to here.
+at::Tensor Download(const at::Tensor& tensor);
+
 }  // namespace traind
 
 #endif  // WORKER_DEVICE_MEMORY_H_

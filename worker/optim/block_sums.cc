@@ -30,7 +30,7 @@ BlockSums::BlockSums(const Parameters& parameters, Device& device,
   sums_ = at::zeros({parameters.blocks()}, device.place());
 }
 
-absl::StatusOr<std::vector<double>> BlockSums::TakeNorms() {
+absl::StatusOr<at::Tensor> BlockSums::TakeRuns() {
   if (shards_ != nullptr) {
     // Exact, as all ranks but a block's owner give 0.
     RETURN_IF_ERROR(shards_->AllReduce(std::vector<at::Tensor>{sums_},
@@ -41,9 +41,12 @@ absl::StatusOr<std::vector<double>> BlockSums::TakeNorms() {
   device_.SumRuns({At(0), run_starts_.const_data_ptr<int64_t>(), runs,
                    run_sums.data_ptr<double>()});
   if (shards_ != nullptr) sums_.zero_();
+  return run_sums;
+}
 
-  run_sums = run_sums.cpu();
-  const double* sum = run_sums.const_data_ptr<double>();
+std::vector<double> BlockSums::NormsOf(const at::Tensor& runs) const {
+  const at::Tensor host = runs.cpu();
+  const double* sum = host.const_data_ptr<double>();
   std::vector<double> norms(tensor_of_run_.back() + 1);
   for (const int tensor : tensor_of_run_) norms[tensor] += *sum++;
   for (double& norm : norms) norm = std::sqrt(norm);

@@ -24,14 +24,17 @@ class BlockSums {
   // Device memory, for a block as Parameter::first_block counts them.
   float* At(int64_t block) const { return sums_.data_ptr<float>() + block; }
 
-  // By tensor, once every rank has written the sums of its own blocks.
-  absl::StatusOr<std::vector<double>> TakeNorms();
+  // Adds up runs of blocks, once every rank has written the sums of its own
+  // blocks. The result is doubles on the device, and the host does not wait.
+  absl::StatusOr<at::Tensor> TakeRuns();
+  // Waits for what TakeRuns gave, and returns each tensor's norm.
+  std::vector<double> NormsOf(const at::Tensor& runs) const;
 
  private:
   Device& device_;
   ProcessGroup* shards_;
   at::Tensor sums_;
-  // The device adds up runs of blocks, and the host the runs.
+  // A run is a few consecutive blocks of one tensor.
   at::Tensor run_starts_;
   std::vector<int> tensor_of_run_;
 };

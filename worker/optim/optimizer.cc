@@ -2,7 +2,9 @@
 
 #include <ATen/ops/from_blob.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <utility>
 
 #include "common/spec/optimizer_spec.h"
@@ -63,52 +65,76 @@ int64_t Optimizer::StateBytes(const v1::OptimizerSpec& spec,
                              quantized);
 }
 
-absl::StatusOr<GradientNorms> Optimizer::MeasureGradients() {
+absl::StatusOr<at::Tensor> Optimizer::MeasureGradients() {
   for (const Bucket& bucket : context_.parameters.buckets()) {
     context_.device.BlockSquares(
         bucket.gradients.const_data_ptr<float>() +
             bucket.own.first * kBlockSize,
         bucket.own.count, sums_.At(bucket.first_block + bucket.own.first));
   }
-  GradientNorms norms;
-  ASSIGN_OR_RETURN(norms.by_tensor, sums_.TakeNorms());
-  for (const double norm : norms.by_tensor) norms.total += norm * norm;
-  norms.total = std::sqrt(norms.total);
-  return norms;
+  ASSIGN_OR_RETURN(gradient_squares_, sums_.TakeRuns());
+  return gradient_squares_.sum().sqrt_();
 }
 
-absl::Status Optimizer::Step(double learning_rate, double gradient_scale,
-                             const GradientNorms& norms) {
+absl::Status Optimizer::Step(double learning_rate,
+                             const at::Tensor& gradient_scale) {
+  RETURN_IF_ERROR(AwaitWeights());
   ++progress_.steps;
   const v1::OptimizerSpec& spec = rule_.spec();
   std::vector<TensorOrder> orders;
   for (const Parameter& parameter : context_.parameters.all()) {
-    const size_t i = orders.size();
     const bool decays =
         parameter.shape.size() > 1 || spec.decay_norms_and_biases();
-    orders.push_back(
-        {gradient_scale, decays ? spec.weight_decay() : 0, learning_rate});
+    orders.push_back({1, decays ? spec.weight_decay() : 0, learning_rate});
+  }
+  if (spec.percentile_clipping() < kNormHistory || rule_.family() == "lamb" ||
+      rule_.family() == "lars") {
+    const double scale = gradient_scale.item<double>();
+    if (std::isnan(scale)) return absl::OkStatus();
+    RETURN_IF_ERROR(AdaptToNorms(scale, orders));
+    RETURN_IF_ERROR(RunPass(orders, /*trial=*/false));
+  } else {
+    RETURN_IF_ERROR(RunPass(orders, /*trial=*/false, gradient_scale));
+  }
+  if (context_.shards == nullptr) return absl::OkStatus();
+  for (const Bucket& bucket : context_.parameters.buckets())
+    context_.shards->StartAllGatherShards(bucket.values);
+  return absl::OkStatus();
+}
+
+absl::Status Optimizer::AdaptToNorms(double gradient_scale,
+                                     std::vector<TensorOrder>& orders) {
+  const v1::OptimizerSpec& spec = rule_.spec();
+  const std::vector<double> norms = sums_.NormsOf(gradient_squares_);
+  for (size_t i = 0; i < orders.size(); ++i) {
+    orders[i].gradient_scale = gradient_scale;
     if (spec.percentile_clipping() < kNormHistory) {
       orders[i].gradient_scale *= ClipToPercentile(
           spec.percentile_clipping(), progress_.steps,
-          norms.by_tensor[i] * gradient_scale, progress_.norm_histories[i]);
+          norms[i] * gradient_scale, progress_.norm_histories[i]);
     }
   }
   const auto trial = [&](const std::vector<TensorOrder>& tried) {
     return Try(tried);
   };
-  if (rule_.family() == "lamb") {
-    RETURN_IF_ERROR(ApplyLambRatios(spec, trial, orders));
-  } else if (rule_.family() == "lars") {
-    RETURN_IF_ERROR(ApplyLarsRatios(spec, norms.by_tensor, trial, orders));
-  }
-  RETURN_IF_ERROR(RunPass(orders, /*trial=*/false));
+  if (rule_.family() == "lamb") return ApplyLambRatios(spec, trial, orders);
+  if (rule_.family() == "lars")
+    return ApplyLarsRatios(spec, norms, trial, orders);
+  return absl::OkStatus();
+}
+
+absl::Status Optimizer::AwaitWeights(int64_t end_block) {
   if (context_.shards == nullptr) return absl::OkStatus();
-  return context_.shards->AllGatherShards(
-      context_.parameters.OfBuckets(&Bucket::values));
+  // The buckets are gathered in their order, so the last ones remain.
+  const int may_remain = std::ranges::count_if(
+      context_.parameters.buckets(),
+      [&](const Bucket& bucket) { return bucket.first_block >= end_block; });
+  const int due = context_.shards->pending_all_gathers() - may_remain;
+  return due > 0 ? context_.shards->FinishAllGathers(due) : absl::OkStatus();
 }
 
 absl::StatusOr<NamedTensors> Optimizer::GatherWeights() {
+  RETURN_IF_ERROR(AwaitWeights());
   const Parameters& parameters = context_.parameters;
   if (parameters.layout().precision != Precision::kBf16Mixed) {
     return parameters.Named(&Parameter::value);
@@ -184,7 +210,7 @@ kernels::Segment Optimizer::SegmentOf(const StateStore::Run& run) const {
 }
 
 absl::Status Optimizer::RunPass(const std::vector<TensorOrder>& orders,
-                                bool trial) {
+                                bool trial, const at::Tensor& gradient_scale) {
   if (store_->runs().empty()) return absl::OkStatus();
   kernels::Step step = rule_.At(progress_.steps);
   step.trial = trial;
@@ -203,6 +229,16 @@ absl::Status Optimizer::RunPass(const std::vector<TensorOrder>& orders,
   const at::Tensor table =
       Upload(at::from_blob(segments.data(), {bytes}, at::kByte),
              context_.device.place());
+  if (gradient_scale.defined()) {
+    constexpr int64_t kColumn =
+        (offsetof(kernels::Segment, step) +
+         offsetof(kernels::TensorStep, gradient_scale)) /
+        sizeof(float);
+    table.view(at::kFloat)
+        .view({std::ssize(segments), -1})
+        .select(1, kColumn)
+        .copy_(gradient_scale);
+  }
   const auto* first =
       static_cast<const kernels::Segment*>(table.const_data_ptr());
   return store_->Visit(
@@ -218,10 +254,10 @@ absl::Status Optimizer::RunPass(const std::vector<TensorOrder>& orders,
 absl::StatusOr<TrialNorms> Optimizer::Try(
     const std::vector<TensorOrder>& orders) {
   RETURN_IF_ERROR(RunPass(orders, /*trial=*/true));
-  TrialNorms norms;
-  ASSIGN_OR_RETURN(norms.parameters, sums_.TakeNorms());
-  ASSIGN_OR_RETURN(norms.updates, update_sums_->TakeNorms());
-  return norms;
+  ASSIGN_OR_RETURN(const at::Tensor parameters, sums_.TakeRuns());
+  ASSIGN_OR_RETURN(const at::Tensor updates, update_sums_->TakeRuns());
+  return TrialNorms{.parameters = sums_.NormsOf(parameters),
+                    .updates = sums_.NormsOf(updates)};
 }
 
 }  // namespace traind

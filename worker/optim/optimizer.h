@@ -20,12 +20,6 @@
 
 namespace traind {
 
-struct GradientNorms {
-  // Of all gradients together. It is not finite if any of them is not.
-  double total = 0;
-  std::vector<double> by_tensor;
-};
-
 // Any of the optimizer types, on this rank's shard of the parameters. With
 // shards, all ranks must make the same calls, and get the same answers.
 class Optimizer {
@@ -64,13 +58,27 @@ class Optimizer {
   static int64_t StateBytes(const v1::OptimizerSpec& spec,
                             const Parameter& parameter);
 
-  // This and Step read only the shard's gradients.
-  absl::StatusOr<GradientNorms> MeasureGradients();
+  // Returns the norm of all gradients together, as a double on the device. It
+  // is not finite if any of them is not. This and Step read only the shard's
+  // gradients.
+  absl::StatusOr<at::Tensor> MeasureGradients();
 
-  // Takes the gradients as multiplied by `gradient_scale`, and leaves them as
-  // they are. Afterwards every rank has all the new values.
-  absl::Status Step(double learning_rate, double gradient_scale,
-                    const GradientNorms& norms);
+  // Follows MeasureGradients. It takes the gradients as multiplied by
+  // `gradient_scale`, which is one number on the device, and leaves them as
+  // they are. Only LAMB, LARS and percentile clipping make the host wait.
+  //
+  // A scale that is not a number changes no weight and no state. The caller
+  // must then call UncountStep, once it has learned so.
+  absl::Status Step(double learning_rate, const at::Tensor& gradient_scale);
+  void UncountStep() { --progress_.steps; }
+
+  // Step only begins to gather the other ranks' new values. After this call,
+  // the device's later work sees those of the parameters that start before
+  // `end_block`. Nothing may use a value until then.
+  absl::Status AwaitWeights(int64_t end_block);
+  absl::Status AwaitWeights() {
+    return AwaitWeights(context_.parameters.blocks());
+  }
 
   // All parameters, in the most precise form that there is. It may overwrite
   // the gradients, and the result is valid until they change.
@@ -96,7 +104,11 @@ class Optimizer {
   Optimizer(const v1::OptimizerSpec& spec, const Context& context);
 
   kernels::Segment SegmentOf(const StateStore::Run& run) const;
-  absl::Status RunPass(const std::vector<TensorOrder>& orders, bool trial);
+  absl::Status AdaptToNorms(double gradient_scale,
+                            std::vector<TensorOrder>& orders);
+  // A `gradient_scale` on the device replaces those of the orders.
+  absl::Status RunPass(const std::vector<TensorOrder>& orders, bool trial,
+                       const at::Tensor& gradient_scale = {});
   absl::StatusOr<TrialNorms> Try(const std::vector<TensorOrder>& orders);
 
   const Context context_;
@@ -107,6 +119,8 @@ class Optimizer {
   // For the gradients, and for a trial's parameters; and for its updates.
   BlockSums sums_;
   std::optional<BlockSums> update_sums_;
+  // What MeasureGradients last took from `sums_`.
+  at::Tensor gradient_squares_;
   // Array i is tensor i's own blocks.
   std::unique_ptr<StateStore> store_;
   int64_t state_bytes_ = 0;

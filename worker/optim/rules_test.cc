@@ -345,12 +345,12 @@ TEST(RulesTest, TheNormCoversEveryGradient) {
   const auto& all = rig.parameters().all();
   all[0].gradient.fill_(3);
   all[1].gradient.fill_(-2);
-  EXPECT_DOUBLE_EQ(Unwrap(rig.optimizer().MeasureGradients()).total,
+  EXPECT_DOUBLE_EQ(Unwrap(rig.optimizer().MeasureGradients()).item<double>(),
                    std::sqrt(9 * 77 + 4 * 1001 * 301));
   for (const float bad : {NAN, -INFINITY, 1e30f}) {
     all[1].gradient[1000][300] = bad;
-    EXPECT_FALSE(
-        std::isfinite(Unwrap(rig.optimizer().MeasureGradients()).total));
+    EXPECT_FALSE(std::isfinite(
+        Unwrap(rig.optimizer().MeasureGradients()).item<double>()));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
 #include <cmath>
@@ -103,10 +104,15 @@ Rig& Rig::Step(const at::Tensor& gradients, double limit) {
     own(flat).copy_(own(gradients.narrow(0, start, each.elements())));
     start += each.elements();
   }
-  const GradientNorms norms = Unwrap(optimizer_->MeasureGradients());
-  const double scale = limit > 0 ? std::min(1.0, limit / norms.total) : 1;
-  EXPECT_EQ(optimizer_->Step(trainer_.learning_rate(), scale, norms),
+  const double norm = Unwrap(optimizer_->MeasureGradients()).item<double>();
+  const double scale = !std::isfinite(norm) ? NAN
+                       : limit > 0          ? std::min(1.0, limit / norm)
+                                            : 1;
+  EXPECT_EQ(optimizer_->Step(trainer_.learning_rate(),
+                             at::scalar_tensor(scale, at::kDouble)),
             absl::OkStatus());
+  if (std::isnan(scale)) optimizer_->UncountStep();
+  EXPECT_EQ(optimizer_->AwaitWeights(), absl::OkStatus());
   return *this;
 }
 

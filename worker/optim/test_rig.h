@@ -42,6 +42,7 @@ class Rig {
   explicit Rig(const std::string& trainer) : Rig(trainer, Options()) {}
 
   // `gradients` are laid end to end too. With `limit`, they are clipped to it.
+  // The step is skipped if they are not finite.
   Rig& Step(const at::Tensor& gradients, double limit = 0);
   // With GradientAt, from step `first` to `last`.
   Rig& Steps(int first, int last, int spread = 8, double limit = 0);

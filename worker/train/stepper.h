@@ -23,7 +23,7 @@ struct Orders {
 };
 
 struct StepResult {
-  // Without `step`, `padding` and the times and rates.
+  // Without `step`, `padding`, the whole step's time and the rates.
   v1::StepMetrics metrics;
   int64_t rows = 0;
   double flops = 0;
@@ -34,6 +34,9 @@ struct StepResult {
 struct Stepper {
   // `poll` gives this rank's orders, once its gradients are ready. A step whose
   // loss or gradient is not finite changes nothing.
+  //
+  // The host waits for the device only once, when it stops the clock at the
+  // end. The new weights may still be arriving; see Optimizer::AwaitWeights.
   absl::StatusOr<StepResult> Step(const StepBatch& batch, double learning_rate,
                                   absl::FunctionRef<Orders()> poll) const;
 

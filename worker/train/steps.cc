@@ -126,7 +126,6 @@ class Loop {
     metrics.set_step(state_.step());
     metrics.set_padding(run_.inputs.Padding(metrics.tokens(), result.rows));
     metrics.set_replay_fraction(run_.inputs.dataset().replay_share());
-    *metrics.mutable_phase_seconds() = clock_.Stop();
     metrics.mutable_phase_seconds()->set_report(report_seconds_);
     metrics.set_step_seconds(SecondsSince(start));
     metrics.set_useful_flops_per_second(result.flops / metrics.step_seconds());
@@ -167,6 +166,7 @@ class Loop {
         (step % eval.every_steps() == 0 || step == summary_.steps())) {
       std::optional<Scores> scores;
       if (!orders_.stop) {
+        RETURN_IF_ERROR(run_.optimizer->AwaitWeights());
         ASSIGN_OR_RETURN(
             scores, run_.EvaluateHeldOut(absl::StrCat("after step ", step)));
       }
@@ -241,6 +241,7 @@ class Loop {
 
   // No later step would reveal what the last one did.
   absl::Status CheckTrainedModel() {
+    RETURN_IF_ERROR(run_.optimizer->AwaitWeights());
     TokenBatch batch;
     batch.Append(run_.inputs.dataset().At(0).Read(), /*key=*/0);
     const double loss = run_.model.Evaluate(batch).sum().item<double>();
@@ -248,6 +249,7 @@ class Loop {
   }
 
   absl::Status BeginSave(bool overlap) {
+    RETURN_IF_ERROR(run_.optimizer->AwaitWeights());
     RETURN_IF_ERROR(run_.inputs.dataset().CheckUnchanged());
     run_.inputs.RecordStream(run_.planner, state_);
     RETURN_IF_ERROR(saver_.Begin(state_, overlap));

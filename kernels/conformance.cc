@@ -54,6 +54,8 @@ struct Tensor {
     gradients = RandomValues(elements, octaves, step);
     if (step % 4 == 1) gradients.assign(gradients.size(), 0);
     const bool decays = octaves % 2 == 0;
+    // Some tensors skip step 6.
+    const float scale = step == 6 && octaves % 3 == 0 ? NAN : 0.7f;
     return {.exact = precision == Precision::kBf16 ? nullptr : exact.data(),
             .rounded = precision == Precision::kFp32 ? nullptr : rounded.data(),
             .gradients = gradients.data(),
@@ -62,7 +64,7 @@ struct Tensor {
             .new_squares = squares.data() + state.size(),
             .offset = offset,
             .blocks = BlocksFor(elements),
-            .step = {0.7f, decays ? 1e-4f : 0, decays ? 0.999f : 1, 1e-2f},
+            .step = {scale, decays ? 1e-4f : 0, decays ? 0.999f : 1, 1e-2f},
             .quantized = quantized};
   }
 

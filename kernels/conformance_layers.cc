@@ -216,7 +216,7 @@ struct LayerCase {
 Matrix RandomMatrix(Arrays& arrays, int64_t rows, int64_t columns,
                     bool transposed, bool bf16) {
   if (transposed) return {arrays.Add(columns * (rows + 3), bf16), 1, rows + 3};
-  return {arrays.Add(rows * (columns + 3), bf16), columns + 3, 1};
+  return {arrays.Add(rows * (columns + 2), bf16), columns + 2, 1};
 }
 
 }  // namespace
@@ -253,9 +253,9 @@ void ExpectLayersMatchReference(
 
 void ExpectProductMatchesReference(
     const std::function<void(const ProductCall&)>& run) {
-  constexpr int64_t kShapes[][3] = {{1, 1, 1},       {6, 64, 16},
-                                    {5, 17, 3},      {53, 83, 293},
-                                    {101, 35, 1171}, {9, 1300, 130}};
+  constexpr int64_t kShapes[][3] = {
+      {1, 1, 1},       {6, 64, 16},   {5, 17, 3},    {53, 83, 293},
+      {101, 35, 1171}, {9, 700, 130}, {300, 16, 600}};
   std::mt19937 random;
   for (const auto& [rows, columns, depth] : kShapes) {
     // The two lowest bits choose the factors' orders, and the next two their

@@ -14,6 +14,19 @@ cc_library(
 )
 
 cc_library(
+    name = "strip_queue",
+    srcs = ["strip_queue.cc"],
+    hdrs = ["strip_queue.h"],
+    deps = ["//kernels:interface"],
+)
+
+traind_test(
+    name = "strip_queue_test",
+    srcs = ["strip_queue_test.cc"],
+    deps = [":strip_queue"],
+)
+
+cc_library(
     name = "cpu",
     srcs = [
         "amx.cc",
@@ -27,6 +40,7 @@ cc_library(
         "update.cc",
     ],
     hdrs = [
+        "aligned_memory.h",
         "amx.h",
         "kernels.h",
         "pack.h",
@@ -49,6 +63,7 @@ cc_library(
     ],
     deps = [
         ":bf16_instructions",
+        ":strip_queue",
         "//kernels:interface",
         "@packages//:highway",
     ],

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "kernels/conformance.h"
+#include "kernels/cpu/aligned_memory.h"
 #include "kernels/cpu/bf16_instructions.h"
-#include "kernels/cpu/tile.h"
 
 namespace traind::kernels::cpu {
 namespace {

@@ -6,27 +6,26 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
+#include <utility>
 
+#include "kernels/cpu/aligned_memory.h"
 #include "kernels/cpu/amx.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/pack.h"
+#include "kernels/cpu/strip_queue.h"
 #include "kernels/cpu/tile.h"
-
-#ifndef SLICE
-#define SLICE 288
-#endif
-#ifndef L2SHARE
-#define L2SHARE 10
-#endif
 
 namespace traind::kernels::cpu {
 namespace {
 
 // The most words in a slice. It decides the order of the sums, so it does not
 // follow the caches.
-constexpr int kSliceWords = SLICE;
+constexpr int kSliceWords = 288;
 // A bf16 block keeps its sums in scratch memory, which this bounds.
 constexpr int64_t kMostBlockRows = 3072;
+// A copy of a's rows does not pay for so few columns.
+constexpr int64_t kFewColumns = 64;
 // Fewer multiplications than this are not worth waking a thread for.
 constexpr int64_t kLeastWork = 1 << 19;
 
@@ -55,115 +54,138 @@ Panels PanelsAt(float* packed, const TileKernel& kernel, const Slices& slices,
           kernel.columns * slices.words};
 }
 
-// Multiplies `call`, which is one slice of one block, with b in `panels`.
-// `strip` has room for `strip_rows` rows of a.
-void MultiplySlice(const TileKernel& kernel, const ProductCall& call,
-                   const Panels& panels, float* strip, int64_t strip_rows) {
-  Tile tile{.words = kernel.WordsFor(call.depth),
-            .a_stride = kSliceWords,
-            .b_stride = panels.columns,
-            .alpha = call.alpha};
-  const int64_t tiles_in_strip =
-      strip_rows / kernel.rows * DivideUp(call.columns, kernel.columns);
-  for (int64_t first = 0; first < call.rows; first += strip_rows) {
-    const int64_t end = std::min(first + strip_rows, call.rows);
-    PackRows(call.a.From(first, 0), end - first, call.depth, kernel.pairs,
-             strip, kSliceWords);
-    Lookahead ahead(call.a.From(end, 0), std::min(strip_rows, call.rows - end),
-                    call.depth, tiles_in_strip);
-    for (int64_t row = first; row < end; row += kernel.rows) {
-      tile.rows = std::min<int64_t>(kernel.rows, end - row);
-      tile.a = strip + (row - first) * kSliceWords;
+// One product, as its threads share it.
+class Product {
+ public:
+  Product(const TileKernel& kernel, const ProductCall& call, float* packed_b,
+          const Grid& grid, int workers)
+      : kernel_(kernel),
+        call_(call),
+        packed_b_(packed_b),
+        slices_(kernel, call.depth),
+        // The rows of a transposed matrix lie side by side, and so are taken in
+        // whole cache lines.
+        strip_rows_(kernel.needs_amx            ? kernel.rows
+                    : call.a.column_stride == 1 ? 2 * kernel.rows
+                                                : 8 * kernel.rows),
+        block_columns_(RoundUp(grid.columns.largest(), kernel.columns)),
+        block_size_(grid.rows.largest() * block_columns_),
+        queue_(grid, slices_.count, strip_rows_, workers) {
+    if (!call.c.values.bf16 || slices_.count == 1) return;
+    thread_local AlignedMemory memory;
+    sums_ = memory.Reserve(workers * block_size_);
+  }
+
+  void Work(int worker) {
+    const int64_t strip_size = RoundUp(strip_rows_, kPackUnit) * kSliceWords;
+    float* rows = ThreadScratch(strip_size + block_columns_ * slices_.words);
+    Panels panels{rows + strip_size, kernel_.columns,
+                  kernel_.columns * slices_.words};
+    // Says which part of b the panels hold.
+    std::pair<int64_t, int64_t> held{-1, -1};
+    const AmxScope amx(kernel_.needs_amx);
+    while (const std::optional<Strip> strip = queue_.Next(worker)) {
+      const std::pair needed{strip->slice, strip->columns.first};
+      if (packed_b_ != nullptr) {
+        panels = PanelsAt(packed_b_, kernel_, slices_, call_.columns,
+                          strip->slice, strip->columns.first);
+      } else if (std::exchange(held, needed) != needed) {
+        PackColumns(call_.b.From(StartOf(*strip), strip->columns.first),
+                    DepthOf(*strip), strip->columns.count, kernel_.pairs,
+                    panels);
+      }
+      MultiplyStrip(*strip, panels, rows);
+    }
+  }
+
+ private:
+  int64_t StartOf(const Strip& strip) const {
+    return strip.slice * slices_.depth;
+  }
+  int64_t DepthOf(const Strip& strip) const {
+    return std::min(slices_.depth, call_.depth - StartOf(strip));
+  }
+
+  // Is true if a's rows are already words, and are not worth copying.
+  bool ReadsInPlace(const Strip& strip) const {
+    const Matrix& a = call_.a;
+    return strip.columns.count <= kFewColumns && a.column_stride == 1 &&
+           !kernel_.needs_amx && a.values.bf16 == kernel_.pairs &&
+           (!kernel_.pairs ||
+            (a.row_stride % 2 == 0 && call_.depth % 2 == 0 &&
+             reinterpret_cast<uintptr_t>(a.values.data) % 4 == 0));
+  }
+
+  // `rows` has room for the strip's part of a.
+  void MultiplyStrip(const Strip& strip, const Panels& panels,
+                     float* rows) const {
+    const int64_t depth = DepthOf(strip);
+    const Matrix a = call_.a.From(strip.rows.first, StartOf(strip));
+    Tile tile{.words = kernel_.WordsFor(depth),
+              .a_stride = kSliceWords,
+              .b_stride = panels.columns,
+              .alpha = call_.alpha};
+    if (ReadsInPlace(strip)) {
+      rows = static_cast<float*>(a.values.data);
+      tile.a_stride = kernel_.WordsFor(a.row_stride);
+    } else {
+      PackRows(a, strip.rows.count, depth, kernel_.pairs, rows, kSliceWords);
+    }
+    Lookahead ahead(a.From(strip.rows.count, 0),
+                    std::min(strip_rows_, call_.rows - strip.rows.end()), depth,
+                    strip_rows_ / kernel_.rows *
+                        DivideUp(strip.columns.count, kernel_.columns));
+
+    // Each slice adds to the sums of the one before it, and the last writes c.
+    const Matrix result = call_.c.From(strip.rows.first, strip.columns.first);
+    Matrix sums = result;
+    if (sums_ != nullptr) {
+      sums =
+          Matrix{{sums_ + strip.block_owner * block_size_}, block_columns_, 1}
+              .From(strip.rows.first - strip.block_row, 0);
+    }
+    const Matrix c = strip.slice + 1 < slices_.count ? sums : result;
+    Matrix addend = strip.slice > 0 ? sums : Matrix{};
+    if (strip.slice == 0 && call_.addend.values)
+      addend = call_.addend.From(strip.rows.first, strip.columns.first);
+
+    for (int64_t row = 0; row < strip.rows.count; row += kernel_.rows) {
+      tile.rows = std::min<int64_t>(kernel_.rows, strip.rows.count - row);
+      tile.a = rows + row * tile.a_stride;
       tile.b = panels.words;
-      for (int64_t column = 0; column < call.columns;
-           column += kernel.columns, tile.b += panels.stride) {
-        tile.columns = std::min<int64_t>(kernel.columns, call.columns - column);
-        tile.c = call.c.From(row, column);
-        if (call.addend.values) tile.addend = call.addend.From(row, column);
+      for (int64_t column = 0; column < strip.columns.count;
+           column += kernel_.columns, tile.b += panels.stride) {
+        tile.columns =
+            std::min<int64_t>(kernel_.columns, strip.columns.count - column);
+        tile.c = c.From(row, column);
+        tile.addend = addend.From(row, column);
         ahead.Advance();
-        kernel.multiply(tile);
+        kernel_.multiply(tile);
       }
     }
   }
-}
 
-struct Range {
-  int64_t first, count;
-};
-
-void MultiplyBlock(const TileKernel& kernel, const ProductCall& whole,
-                   float* packed_b, Range rows, Range columns) {
-  const Slices slices(kernel, whole.depth);
-  // Rows that are packed together. Those of a transposed matrix lie side by
-  // side, and so are taken in whole cache lines.
-  const int64_t strip_rows =
-      kernel.needs_amx ? kernel.rows : (whole.a.column_stride == 1 ? 12 : 48);
-  const int64_t padded_columns = RoundUp(columns.count, kernel.columns);
-  const bool sums_in_c = !whole.c.values.bf16 || slices.count == 1;
-  const int64_t strip_size = RoundUp(strip_rows, kPackUnit) * kSliceWords;
-  const int64_t panels_size = padded_columns * slices.words;
-  float* strip = ThreadScratch(strip_size + panels_size +
-                               (sums_in_c ? 0 : rows.count * padded_columns));
-  Panels panels{strip + strip_size, kernel.columns,
-                kernel.columns * slices.words};
-  const Matrix c = whole.c.From(rows.first, columns.first);
-  const Matrix sums =
-      sums_in_c ? c : Matrix{{panels.words + panels_size}, padded_columns, 1};
-
-  const AmxScope amx(kernel.needs_amx);
-  ProductCall part{
-      .rows = rows.count, .columns = columns.count, .alpha = whole.alpha};
-  if (whole.addend.values)
-    part.addend = whole.addend.From(rows.first, columns.first);
-  for (int64_t slice = 0; slice < slices.count; ++slice) {
-    const int64_t start = slice * slices.depth;
-    part.depth = std::min(slices.depth, whole.depth - start);
-    part.a = whole.a.From(rows.first, start);
-    part.c = slice + 1 < slices.count ? sums : c;
-    if (packed_b != nullptr) {
-      panels = PanelsAt(packed_b, kernel, slices, whole.columns, slice,
-                        columns.first);
-    } else {
-      PackColumns(whole.b.From(start, columns.first), part.depth, columns.count,
-                  kernel.pairs, panels);
-    }
-    MultiplySlice(kernel, part, panels, strip, strip_rows);
-    part.addend = sums;
-  }
-}
-
-// Cuts a size into nearly equal parts that start at multiples of a unit.
-struct Cut {
-  int64_t largest() const {
-    return std::min(size, DivideUp(DivideUp(size, unit), parts) * unit);
-  }
-  Range Part(int64_t part) const {
-    const auto start = [&](int64_t i) {
-      return std::min(size, DivideUp(size, unit) * i / parts * unit);
-    };
-    return {start(part), start(part + 1) - start(part)};
-  }
-
-  int64_t size, unit, parts;
-};
-
-struct Grid {
-  Cut rows, columns;
+  const TileKernel kernel_;
+  const ProductCall call_;
+  float* const packed_b_;
+  const Slices slices_;
+  const int64_t strip_rows_, block_columns_, block_size_;
+  // If c is bf16 and there are several slices: an fp32 block for each worker.
+  float* sums_ = nullptr;
+  StripQueue queue_;
 };
 
 // Returns the most columns whose panels leave the cache room for the rest.
 int64_t WidestBlock(const Slices& slices) {
   static const int64_t cache =
       std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
-  return cache * L2SHARE / 16 / (std::max<int64_t>(slices.words, 128) * 4);
+  return cache * 5 / 8 / (std::max<int64_t>(slices.words, 128) * 4);
 }
 
 // Returns the grid that should end soonest. Each block copies its rows of a and
 // its columns of b, so square blocks cost least.
 Grid ChooseGrid(const TileKernel& kernel, const ProductCall& call, bool packed,
                 int64_t threads) {
-  threads = std::clamp<int64_t>(
-      call.rows * call.columns * call.depth / kLeastWork, 1, threads);
   // The cost of copying a word, in multiplications. Copying b costs more, as
   // nothing runs meanwhile.
   const int64_t row_cost = kernel.needs_amx ? 64 : 8;
@@ -223,18 +245,14 @@ void Multiply(const ProductCall& call, const Threads& threads,
               float* packed_b) {
   const TileKernel kernel =
       TileKernel::For(call.a.values.bf16 && call.b.values.bf16);
-  const Grid grid =
-      ChooseGrid(kernel, call, packed_b != nullptr, threads.count);
-  threads.parallel_for(
-      grid.rows.parts * grid.columns.parts, /*grain=*/1,
-      [&](int64_t begin, int64_t end) {
-        for (int64_t task = begin; task < end; ++task) {
-          const Range rows = grid.rows.Part(task % grid.rows.parts);
-          const Range columns = grid.columns.Part(task / grid.rows.parts);
-          if (rows.count > 0 && columns.count > 0)
-            MultiplyBlock(kernel, call, packed_b, rows, columns);
-        }
-      });
+  const int workers = std::clamp<int64_t>(
+      call.rows * call.columns * call.depth / kLeastWork, 1, threads.count);
+  Product product(kernel, call, packed_b,
+                  ChooseGrid(kernel, call, packed_b != nullptr, workers),
+                  workers);
+  threads.parallel_for(workers, /*grain=*/1, [&](int64_t begin, int64_t end) {
+    for (int worker = begin; worker < end; ++worker) product.Work(worker);
+  });
 }
 
 }  // namespace traind::kernels::cpu

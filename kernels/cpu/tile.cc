@@ -1,9 +1,7 @@
 #include "kernels/cpu/tile.h"
 
 #include <array>
-#include <memory>
 #include <utility>
-#include <vector>
 
 #include "kernels/cpu/amx.h"
 #include "kernels/cpu/bf16_instructions.h"
@@ -23,26 +21,19 @@ namespace {
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
 
-// Each of these adds the products of two vectors of words to a vector of sums.
+// The kinds of arithmetic. MulAdd adds the products of two vectors of words to
+// a vector of sums, and StoreBf16 rounds a vector of sums.
 struct Fp32 {
   static HWY_INLINE Real MulAdd(Real a, Real b, Real sums) {
     return hn::MulAdd(a, b, sums);
   }
-};
-
-#if HWY_TARGET <= HWY_AVX3
-// Highway has this instruction only in a target of its own, for which every
-// kernel would be compiled once more.
-struct Avx512Bf16 {
-  static HWY_INLINE Real MulAdd(Real a, Real b, Real sums) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
-    return sums;
+  static HWY_INLINE void StoreBf16(Real value, void* to) {
+    Store(value, {to, /*bf16=*/true}, 0, kLanes);
   }
 };
-#endif
 
 // The instruction adds the upper halves' product first, and so does this.
-struct EmulatedAvx512Bf16 {
+struct EmulatedAvx512Bf16 : Fp32 {
   static HWY_INLINE Real MulAdd(Real a, Real b, Real sums) {
     const Word upper = Splat(0xFFFF0000u);
     sums = hn::MulAdd(FloatOf(BitsOf(a) & upper), FloatOf(BitsOf(b) & upper),
@@ -51,6 +42,24 @@ struct EmulatedAvx512Bf16 {
                       FloatOf(hn::ShiftLeft<16>(BitsOf(b))), sums);
   }
 };
+
+#if HWY_TARGET <= HWY_AVX3
+// Highway has these instructions only in a target of its own, for which every
+// kernel would be compiled once more.
+struct Avx512Bf16 {
+  static HWY_INLINE Real MulAdd(Real a, Real b, Real sums) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+    return sums;
+  }
+  static HWY_INLINE void StoreBf16(Real value, void* to) {
+    hn::Vec<decltype(kU16)> rounded;
+    asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(value.raw));
+    hn::StoreU(rounded, kU16, static_cast<uint16_t*>(to));
+  }
+};
+#else
+using Avx512Bf16 = EmulatedAvx512Bf16;
+#endif
 
 // Asks for the lines that the end of the tile touches.
 HWY_INLINE void PrefetchRows(const Matrix& matrix, int rows, int columns) {
@@ -68,21 +77,44 @@ HWY_INLINE void PrefetchResult(const Tile& tile, int rows, int columns) {
     PrefetchRows(tile.addend, rows, columns);
 }
 
-// Sets c from `sums`, whose rows are `stride` apart, for any types and sizes.
-HWY_NOINLINE void FinishTile(const Tile& tile, const float* sums, int stride) {
-  const Matrix c = tile.c, addend = tile.addend;
-  const int rows = tile.rows, columns = tile.columns;
+// Sets c from `sums`, whose rows are `stride` apart. The constant types keep
+// branches out of the loop over whole vectors.
+template <typename Arithmetic, bool kBf16Result, bool kAdds, bool kBf16Addend>
+void FinishRows(const Tile& tile, const float* sums, int stride) {
+  Values c{tile.c.values.data, kBf16Result};
+  Values addend{tile.addend.values.data, kBf16Addend};
+  const int64_t c_stride = tile.c.row_stride;
+  const int64_t addend_stride = tile.addend.row_stride;
+  const int columns = tile.columns;
   const Real alpha = Splat(tile.alpha);
-  for (int row = 0; row < rows; ++row, sums += stride) {
-    const Values to = c.values + row * c.row_stride;
-    const Values from = addend.values + row * addend.row_stride;
-    for (int i = 0; i < columns; i += kLanes) {
-      Store(addend.values
-                ? hn::MulAdd(Load(sums + i), alpha, Load(from, i, columns))
-                : Load(sums + i) * alpha,
-            to, i, columns);
+  for (int left = tile.rows; left > 0; --left) {
+    const auto result = [&](int i, int count) HWY_ATTR {
+      if constexpr (!kAdds) return Load(sums + i) * alpha;
+      return hn::MulAdd(Load(sums + i), alpha, Load(addend + i, 0, count));
+    };
+    int i = 0;
+    for (; i + kLanes <= columns; i += kLanes) {
+      kBf16Result ? Arithmetic::StoreBf16(result(i, kLanes), (c + i).data)
+                  : Store(result(i, kLanes), c + i, 0, kLanes);
     }
+    if (i < columns) Store(result(i, columns - i), c, i, columns);
+    sums += stride;
+    c = c + c_stride;
+    if constexpr (kAdds) addend = addend + addend_stride;
   }
+}
+
+template <typename Arithmetic>
+void FinishTile(const Tile& tile, const float* sums, int stride) {
+  static constexpr void (*kForms[2][3])(const Tile&, const float*, int) = {
+      {FinishRows<Arithmetic, false, false, false>,
+       FinishRows<Arithmetic, false, true, false>,
+       FinishRows<Arithmetic, false, true, true>},
+      {FinishRows<Arithmetic, true, false, false>,
+       FinishRows<Arithmetic, true, true, false>,
+       FinishRows<Arithmetic, true, true, true>}};
+  const Values addend = tile.addend.values;
+  kForms[tile.c.values.bf16][addend ? 1 + addend.bf16 : 0](tile, sums, stride);
 }
 
 template <typename Arithmetic, int kRows, int kVectors>
@@ -133,7 +165,7 @@ void MultiplyInVectors(const Tile& tile) {
             c + row * c_stride + i * kLanes);
     }
   }
-  if (!direct) FinishTile(tile, spilled, kColumns);
+  if (!direct) FinishTile<Arithmetic>(tile, spilled, kColumns);
 }
 
 template <typename Arithmetic>
@@ -146,28 +178,30 @@ void MultiplyAnySize(const Tile& tile) {
   kForms[(tile.rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
 }
 
+template <typename Arithmetic>
 void MultiplyOnAmx(const Tile& tile) {
   PrefetchResult(tile, tile.rows, tile.columns);
   alignas(64) float sums[kAmxTileSize * kAmxTileSize];
   SumOnAmx(tile, sums);
-  FinishTile(tile, sums, kAmxTileSize);
+  FinishTile<Arithmetic>(tile, sums, kAmxTileSize);
 }
 
 }  // namespace
 
 TileKernel KernelWith(Bf16Instructions instructions) {
+  const bool native = ProcessorHas(Bf16Instructions::kAvx512Bf16);
   if (instructions == Bf16Instructions::kAmx) {
-    return {/*pairs=*/true, kAmxTileSize, kAmxTileSize, MultiplyOnAmx,
-            /*needs_amx=*/true};
+    return {
+        /*pairs=*/true, kAmxTileSize, kAmxTileSize,
+        native ? MultiplyOnAmx<Avx512Bf16> : MultiplyOnAmx<EmulatedAvx512Bf16>,
+        /*needs_amx=*/true};
   }
   TileKernel kernel{/*pairs=*/false, kTileRows, kTileVectors * kLanes,
                     MultiplyAnySize<Fp32>};
   if (instructions == Bf16Instructions::kNone) return kernel;
   kernel.pairs = true;
-  kernel.multiply = MultiplyAnySize<EmulatedAvx512Bf16>;
-#if HWY_TARGET <= HWY_AVX3
-  if (ProcessorHas(instructions)) kernel.multiply = MultiplyAnySize<Avx512Bf16>;
-#endif
+  kernel.multiply = native ? MultiplyAnySize<Avx512Bf16>
+                           : MultiplyAnySize<EmulatedAvx512Bf16>;
   return kernel;
 }
 
@@ -182,17 +216,6 @@ HWY_EXPORT(KernelWith);
 TileKernel TileKernel::For(bool bf16) {
   return HWY_DYNAMIC_DISPATCH(KernelWith)(bf16 ? ChosenBf16Instructions()
                                                : Bf16Instructions::kNone);
-}
-
-float* ThreadScratch(int64_t count) {
-  thread_local std::vector<float> memory;
-  constexpr int kLine = 64;
-  if (std::ssize(memory) < count + kLine)
-    memory = std::vector<float>(count + kLine);
-  void* start = memory.data();
-  size_t room = memory.size() * sizeof(float);
-  return static_cast<float*>(
-      std::align(kLine, count * sizeof(float), start, room));
 }
 
 }  // namespace traind::kernels::cpu

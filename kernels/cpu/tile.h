@@ -46,10 +46,6 @@ struct TileKernel {
   bool needs_amx;
 };
 
-// Returns memory that is aligned to a cache line, and valid until the thread's
-// next call. Its contents are undefined.
-float* ThreadScratch(int64_t count);
-
 }  // namespace traind::kernels::cpu
 
 #endif  // KERNELS_CPU_TILE_H_

@@ -27,6 +27,18 @@ kernels::Matrix MatrixOf(const at::Tensor& tensor) {
 void MultiplyOnHost(const kernels::cpu::Threads& threads, const at::Tensor& a,
                     const at::Tensor& b, const at::Tensor& c,
                     const ProductOptions& options) {
+  // A transposed left factor is costly to pack, which a few columns do not
+  // repay. An adapter's gradient is so, and its transpose is not.
+  constexpr int64_t kFewColumns = 32;
+  if (a.stride(1) != 1 && c.size(1) <= kFewColumns &&
+      c.size(0) > 4 * kFewColumns && c.scalar_type() == at::kFloat &&
+      !options.bias.defined()) {
+    const at::Tensor transposed =
+        at::empty({c.size(1), c.size(0)}, c.options());
+    MultiplyOnHost(threads, b.t(), a.t(), transposed, {.alpha = options.alpha});
+    options.accumulate ? c.add_(transposed.t()) : c.copy_(transposed.t());
+    return;
+  }
   kernels::ProductCall call{.rows = c.size(0),
                             .columns = c.size(1),
                             .depth = a.size(1),

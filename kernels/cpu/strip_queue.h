@@ -1,0 +1,96 @@
+// Deals the work of one matrix product to threads.
+#ifndef KERNELS_CPU_STRIP_QUEUE_H_
+#define KERNELS_CPU_STRIP_QUEUE_H_
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "kernels/portable.h"
+
+namespace traind::kernels::cpu {
+
+struct Range {
+  int64_t end() const { return first + count; }
+
+  int64_t first, count;
+};
+
+// Cuts a size into nearly equal parts that start at multiples of a unit.
+struct Cut {
+  int64_t largest() const {
+    return std::min(size, DivideUp(DivideUp(size, unit), parts) * unit);
+  }
+  // A part may be empty.
+  Range Part(int64_t part) const {
+    const auto start = [&](int64_t i) {
+      return std::min(size, DivideUp(size, unit) * i / parts * unit);
+    };
+    return {start(part), start(part + 1) - start(part)};
+  }
+
+  int64_t size, unit, parts;
+};
+
+// Cuts the result of a product into blocks.
+struct Grid {
+  Cut rows, columns;
+};
+
+// A few rows of one block, for one slice of the depth.
+struct Strip {
+  Range rows, columns;
+  int64_t slice;
+  // The block's first row, and the worker that began the block. That worker
+  // begins no other block while any strip of this one is unfinished.
+  int64_t block_row;
+  int block_owner;
+};
+
+// A worker takes a block, and goes through its rows once for each slice. When
+// no block is left, it takes over some rows of the busiest worker. So all end
+// together even if their cores differ in speed, as those of shared hosts do.
+//
+// Every element's slices come in order, each after the previous one is done.
+class StripQueue {
+ public:
+  StripQueue(const Grid& grid, int64_t slices, int64_t strip_rows, int workers)
+      : grid_(grid),
+        slices_(slices),
+        strip_rows_(strip_rows),
+        shares_(workers) {}
+
+  // Declares the worker's previous strip done. Returns nothing if no work is
+  // left that is worth taking. Workers may call it at the same time.
+  std::optional<Strip> Next(int worker);
+
+ private:
+  // Some rows of a block, from the slice of `latest` to the last slice.
+  struct Rows {
+    int64_t first = 0, end = 0;
+    // The strip that is being multiplied. It is empty at the start.
+    Strip latest{};
+  };
+  struct alignas(64) Share {
+    std::mutex mutex;
+    Rows rows;
+  };
+
+  std::optional<Strip> Advance(Rows& rows) const;
+  // Counts rows once for each slice.
+  int64_t Remaining(const Rows& rows) const;
+  std::optional<Rows> TakeBlock(int worker);
+  std::optional<Rows> Steal();
+
+  const Grid grid_;
+  const int64_t slices_, strip_rows_;
+  std::atomic<int64_t> next_block_ = 0;
+  std::vector<Share> shares_;
+};
+
+}  // namespace traind::kernels::cpu
+
+#endif  // KERNELS_CPU_STRIP_QUEUE_H_

@@ -30,3 +30,14 @@ cc_binary(
         "//server/store",
     ],
 )
+
+cc_binary(
+    name = "product_seconds",
+    srcs = ["product_seconds.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//worker/device:memory",
+        "//worker/model:decoder",
+        "@packages//:absl",
+    ],
+)

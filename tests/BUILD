@@ -46,6 +46,13 @@ traind_test(
 )
 
 traind_test(
+    name = "bf16_test",
+    size = "large",
+    srcs = ["bf16_test.cc"],
+    deps = [":system_test"],
+)
+
+traind_test(
     name = "optimizers_test",
     size = "large",
     srcs = ["optimizers_test.cc"],

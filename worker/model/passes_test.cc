@@ -1,5 +1,6 @@
 // The ways in which a pass can run must agree.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -7,6 +8,7 @@
 #include <cstdlib>
 #include <map>
 #include <random>
+#include <set>
 #include "common/spec/yaml.h"
 #include "common/test_util.h"
 #include "kernels/reference.h"
@@ -102,16 +104,43 @@ class PassesTest : public testing::TestWithParam<const char*> {
     batch_.Append(example, /*key=*/length);
   }
 
-  static std::unique_ptr<Decoder> Make(Device& device, double dropout,
-                                       Precision precision = Precision::kFp32) {
+  static Architecture Open(double dropout) {
     const v1::JobSpec spec = Unwrap(
         ParseSpec(absl::StrCat("model: {tokenizer: bytes, dropout: ", dropout,
                                ", config: ", GetParam(), "}"),
                   "test"));
-    auto model = std::make_unique<Decoder>(
-        Unwrap(OpenModel(spec.model(), nullptr)).architecture, device,
-        Parameters::Layout{precision});
+    return Unwrap(OpenModel(spec.model(), nullptr)).architecture;
+  }
+
+  static std::unique_ptr<Decoder> Make(Device& device, double dropout,
+                                       Precision precision = Precision::kFp32) {
+    auto model = std::make_unique<Decoder>(Open(dropout), device,
+                                           Parameters::Layout{precision});
     InitializeWeights(model->parameters(), /*seed=*/1);
+    return model;
+  }
+
+  // Every projection has an adapter but the second of each layer. All weights
+  // are random, as a B of zeros would hide most faults.
+  static std::unique_ptr<Decoder> MakeAdapted(Device& device, double dropout,
+                                              Precision precision) {
+    Architecture architecture = Open(0);
+    architecture.frozen = true;
+    architecture.lora = {.rank = 4, .alpha = 6, .dropout = dropout};
+    for (int layer = 0; layer < architecture.layers; ++layer) {
+      std::vector<Projection> projections = architecture.ProjectionsOf(layer);
+      projections.erase(projections.begin() + 1);
+      for (const Projection& projection : projections)
+        architecture.lora.modules.insert(projection.name);
+    }
+    auto model = std::make_unique<Decoder>(architecture, device,
+                                           Parameters::Layout{precision});
+    const at::Generator generator = at::detail::createCPUGenerator(1);
+    for (const auto* group :
+         {&model->parameters().all(), &model->parameters().frozen()}) {
+      for (const Parameter& parameter : *group)
+        parameter.Assign(at::empty(parameter.shape).normal_(0, 0.3, generator));
+    }
     return model;
   }
 
@@ -235,6 +264,89 @@ TEST_P(PassesTest, AGradientThatIsCalledFinishedStaysAsItIs) {
             recorder.model->parameters().all().size());
   for (const auto& [parameter, gradient] : recorder.finished) {
     EXPECT_TRUE(parameter->gradient.equal(gradient)) << parameter->name;
+  }
+}
+
+TEST_P(PassesTest, NoWeightIsReadBeforeItIsAwaited) {
+  struct Deliverer : PassObserver {
+    void BeginForward() override {}
+    void BeginBackward() override {}
+    void FinishGradients(const Parameter& /*first*/) override {}
+    void AwaitWeights(int64_t end_block) override {
+      ends.insert(end_block);
+      for (const auto& [parameter, value] : withheld) {
+        if (parameter->first_block < end_block) parameter->value.copy_(value);
+      }
+    }
+    std::map<const Parameter*, at::Tensor> withheld;
+    std::set<int64_t> ends;
+  };
+  for (const bool adapted : {false, true}) {
+    const auto make = [&] {
+      return adapted ? MakeAdapted(*cpu_, 0, Precision::kFp32) : Make(*cpu_, 0);
+    };
+    const auto model = make();
+    Deliverer deliverer;
+    for (const Parameter& parameter : model->parameters().all()) {
+      deliverer.withheld[&parameter] = parameter.value.clone();
+      parameter.value.fill_(NAN);
+    }
+    EXPECT_TRUE(Train(*model, {.observer = &deliverer}).equal(Train(*make())));
+    // The embeddings and each of the three layers have their own turn.
+    EXPECT_EQ(deliverer.ends.size(), 4);
+  }
+}
+
+TEST_P(PassesTest, APassThatReplacesGradientsNeedsNoneCleared) {
+  // More targets than a CPU's head takes at once, and then none.
+  AddExample(200);
+  for (const bool targets : {true, false}) {
+    if (!targets) batch_.predictors = batch_.targets = {};
+    for (Device* device : {cpu_.get(), like_gpu_.get()}) {
+      for (const bool adapted : {false, true}) {
+        const auto model = adapted ? MakeAdapted(*device, 0, Precision::kFp32)
+                                   : Make(*device, 0.2);
+        const at::Tensor expected = Train(*model);
+        for (const Parameter& parameter : model->parameters().all())
+          parameter.gradient.fill_(NAN);
+        EXPECT_TRUE(Train(*model, {.accumulate = false})
+                        .allclose(expected, 1e-5, 1e-4));
+        // A further pass adds as much again.
+        const int64_t losses = batch_.targets.size();
+        EXPECT_TRUE(Train(*model).slice(0, losses).allclose(
+            expected.slice(0, losses).mul(2), 1e-4, 1e-3));
+      }
+    }
+  }
+}
+
+TEST_P(PassesTest, AdaptersGiveTheSameBitsRecomputedOrOnPackedWeights) {
+  for (const Precision precision : {Precision::kFp32, Precision::kBf16Mixed}) {
+    for (const double dropout : {0.0, 0.2}) {
+      const auto model = MakeAdapted(*cpu_, dropout, precision);
+      const at::Tensor expected = Train(*model);
+      EXPECT_TRUE(Train(*model, {.recompute = true, .accumulate = false})
+                      .equal(expected));
+      // Once they are packed, the matrices themselves are not read.
+      model->PackFrozenWeights();
+      for (const Parameter& parameter : model->parameters().frozen()) {
+        if (parameter.shape.size() == 2 &&
+            parameter.name.find(".1.") != std::string::npos)
+          parameter.value.fill_(NAN);
+      }
+      EXPECT_TRUE(Train(*model, {.accumulate = false}).equal(expected));
+    }
+  }
+}
+
+// A rate so low drops nothing, but gives each adapter products of its own.
+TEST_P(PassesTest, AdaptersThatShareProductsGiveTheResultsOfSeparateOnes) {
+  const at::Tensor expected =
+      Train(*MakeAdapted(*cpu_, 1e-12, Precision::kFp32));
+  for (Device* device : {cpu_.get(), like_gpu_.get()}) {
+    EXPECT_LT(
+        Error(Train(*MakeAdapted(*device, 0, Precision::kFp32)), expected),
+        1e-5);
   }
 }
 

@@ -340,6 +340,20 @@ TEST(RulesTest, Bf16ParametersDecayAtTheExpectedMeanRate) {
               2e-4);
 }
 
+TEST(RulesTest, AScaleThatIsNotANumberLeavesNoTrace) {
+  std::vector<std::string> trainers = {
+      TrainerOf("adam", "percentile_clipping: 5,")};
+  for (const std::string& type : OptimizerTypes())
+    trainers.push_back(TrainerOf(type));
+  const at::Tensor bad = GradientAt(2, kCount);
+  bad[77] = INFINITY;
+  for (const std::string& trainer : trainers) {
+    EXPECT_TRUE(Rig(trainer).Steps(1, 2).Step(bad).Steps(3, 4).Weights().equal(
+        Rig(trainer).Steps(1, 4).Weights()))
+        << trainer;
+  }
+}
+
 TEST(RulesTest, TheNormCoversEveryGradient) {
   Rig rig(TrainerOf("adamw"), {{{77}, {1001, 301}}});
   const auto& all = rig.parameters().all();

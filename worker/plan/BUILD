@@ -17,6 +17,7 @@ cc_library(
         "//common:hardware",
         "//common:text",
         "//common/spec",
+        "//kernels/cpu:bf16_instructions",
         "//worker/model:decoder",
         "//worker/optim:optimizer",
         "//worker/train:job_inputs",

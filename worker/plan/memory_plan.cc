@@ -6,6 +6,7 @@
 #include "common/hardware.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/text.h"
+#include "kernels/cpu/bf16_instructions.h"
 #include "worker/model/attention.h"
 #include "worker/model/decoder.h"
 #include "worker/optim/optimizer.h"
@@ -39,6 +40,25 @@ constexpr int64_t kMostSimulatedSamples = 50'000;
 
 bool OnCpu(const v1::JobSpec& spec) {
   return spec.resources().device() == "cpu";
+}
+
+// Of what Decoder::PackFrozenWeights makes. It is 0 where packing would widen
+// bf16 weights to fp32, and so take four times their memory.
+int64_t PackedWeightBytes(const Architecture& model,
+                          const Parameters::Layout& layout) {
+  const bool in_bf16 = layout.compute_type() == at::kBFloat16;
+  const bool widens = in_bf16 ? kernels::cpu::ChosenBf16Instructions() ==
+                                    kernels::cpu::Bf16Instructions::kNone
+                              : layout.frozen_in_bf16;
+  if (!model.frozen || widens) return 0;
+  const auto both_ways = [&](int64_t in, int64_t out) {
+    return kernels::cpu::PackedWords(in, out, in_bf16) +
+           kernels::cpu::PackedWords(out, in, in_bf16);
+  };
+  int64_t words = both_ways(model.width, model.vocabulary);
+  for (const Projection& projection : model.ProjectionsOf(0))
+    words += model.layers * both_ways(projection.in, projection.out);
+  return words * sizeof(float);
 }
 
 int64_t NcclBytes(const v1::JobSpec& spec) {
@@ -244,6 +264,14 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   }
   use.other = kCpuRuntimeBytes + kTokenizerGrowth * tokenizer_bytes + passing;
   use.yielding += passing;
+
+  // The copies save a few percent of the time, so only ample memory gets them.
+  const int64_t packed = PackedWeightBytes(architecture, layout);
+  if (use.peak() + packed <= BytesOfRank().value_or(0) / 2) {
+    use.packed = packed;
+    use.weights += packed;
+    use.yielding += packed;
+  }
   return use;
 }
 

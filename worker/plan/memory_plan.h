@@ -80,6 +80,8 @@ struct MemoryUse {
   int64_t yielding = 0;
   // On CUDA: the paged state, all of which may move to the host.
   int64_t paged = 0;
+  // On a CPU: the part of `weights` that is packed copies of frozen ones.
+  int64_t packed = 0;
 };
 
 // How much paged state a rank's GPU can hold beside all else. More would

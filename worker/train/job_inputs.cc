@@ -1,6 +1,7 @@
 #include "worker/train/job_inputs.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iterator>
 #include <utility>
 
@@ -10,10 +11,20 @@
 #include "common/output_folder.h"
 #include "common/spec/spec.h"
 #include "common/text.h"
+#include "kernels/cpu/bf16_instructions.h"
 #include "worker/dist/pulse.h"
 
 namespace traind {
 namespace {
+
+absl::Status CheckBf16Variable() {
+  const char* variable = kernels::cpu::kBf16InstructionsVariable;
+  const char* name = std::getenv(variable);
+  if (name == nullptr || kernels::cpu::ParseBf16Instructions(name))
+    return absl::OkStatus();
+  return Failure(variable, ": expected none, avx512_bf16 or amx, not '", name,
+                 "'");
+}
 
 absl::Status CheckStateFits(const v1::JobSpec& job, const Ancestor& parent) {
   const v1::TrainerSpec& trainer = job.trainer();
@@ -46,6 +57,7 @@ absl::Status CheckStateFits(const v1::JobSpec& job, const Ancestor& parent) {
 absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Open(
     v1::JobSpec spec, const Notify& notify, const v1::Manifest* checkpoint,
     const v1::PathRules* rules) {
+  RETURN_IF_ERROR(CheckBf16Variable());
   if (checkpoint != nullptr) {
     RETURN_IF_ERROR(CheckResumable(spec, *checkpoint));
     const v1::JobSpec& saved = checkpoint->spec();

@@ -27,6 +27,8 @@ struct Sizing {
   int rows_at_once = 1;
   int64_t tokens_at_once = 0;
   StateBudget state_budget;
+  // Is true if there is room for Decoder::PackFrozenWeights.
+  bool packs_frozen_weights = false;
 };
 
 // Fails if the job cannot fit.

@@ -42,6 +42,7 @@ absl::StatusOr<Sizing> SizeJob(const RankContext& context) {
   sizing.tokens_at_once = plan.workload.MostTokens(
       sizing.micro_batch, inputs.spec().data().max_seq_len());
   sizing.state_budget = plan.BudgetForState(sizing.micro_batch);
+  sizing.packs_frozen_weights = plan.Use().packed > 0;
   return sizing;
 }
 

@@ -38,7 +38,10 @@ absl::Status LoadBase(Run& run) {
         "job's checkpoint; put them back, or choose another --output-dir");
   }
   if (source.architecture.frozen) run.state.set_base_crc32c(checksum);
-  return Annotate(LoadSource(source, run.model.parameters()), "model.from");
+  RETURN_IF_ERROR(
+      Annotate(LoadSource(source, run.model.parameters()), "model.from"));
+  if (run.sizing.packs_frozen_weights) run.model.PackFrozenWeights();
+  return absl::OkStatus();
 }
 
 absl::Status SetWeights(Run& run) {

@@ -25,7 +25,7 @@ demo: build
 	@tools/demo.sh
 
 test: build
-	@tools/test.sh //... tests/deployment
+	@tools/test.sh //... tests/deployment tests/tools
 
 lint:
 	@tools/lint.sh

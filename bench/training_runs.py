@@ -11,9 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import process_tree
+from training_contestants import Peer, Traind
+
 HERE = Path(__file__).resolve().parent
-LEARNING_RATE = 2e-5
+LORA_RANK = 16
+LORA = {"r": LORA_RANK, "alpha": 32, "dropout": 0, "target_modules": "all-linear"}
 POLL_SECONDS = 0.005
+
+Steps = list[list[dict[str, list[int]]]]
 
 
 class RunError(Exception):
@@ -24,6 +30,7 @@ class RunError(Exception):
 class Job:
     """Every step is `examples` examples, which each rank runs as one micro-batch."""
 
+    # The keys of a spec's `model`. `from` is a folder.
     model: dict[str, str]
     data: Path
     max_seq_len: int
@@ -33,24 +40,33 @@ class Job:
     # That all its processes together may use.
     cores: Sequence[int]
     ranks: int = 1
+    lora: bool = False
 
-    def spec(self, optimizer: str) -> dict[str, Any]:
+    @property
+    def learning_rate(self) -> float:
+        return 2e-4 if self.lora else 2e-5
+
+    def spec(self, traind: Traind) -> dict[str, Any]:
         return {
-            "model": self.model,
+            "model": {**self.model, **({"lora": LORA} if self.lora else {})},
             "data": {
                 "max_seq_len": self.max_seq_len,
                 "packing_ratio": 1,
                 "train": [{"path": str(self.data)}],
             },
             "trainer": {
-                "optimizer": {"type": optimizer},
-                "learning_rate": LEARNING_RATE,
+                "optimizer": {"type": traind.optimizer},
+                "precision": traind.precision,
+                "learning_rate": self.learning_rate,
                 "schedule": {"type": "constant", "warmup_fraction": 0},
                 "batch_size": self.examples,
                 "micro_batch_size": self.examples // self.ranks,
-                "train_steps": self.steps,
+                # The job is killed in this extra step, so it writes no checkpoint and no model.
+                "train_steps": self.steps + 1,
             },
             "resources": {"ranks": self.ranks, "device": self.device},
+            # A restart would take steps back.
+            "max_restarts": 0,
         }
 
 
@@ -82,18 +98,19 @@ def finish(process: subprocess.Popen[str]) -> str:
     return output
 
 
-def product_rates(job: Job) -> dict[str, float]:
-    command = [sys.executable, HERE / "product_rate.py", job.device]
+def probe_products(job: Job, precisions: Sequence[str]) -> dict[str, Any]:
+    """What product_rate.py prints."""
+    command = [sys.executable, HERE / "product_rate.py", job.device, *precisions]
     threads = str(len(job.cores))
-    rates: dict[str, float] = json.loads(finish(start(command, job.cores, OMP_NUM_THREADS=threads)))
-    return rates
+    probe: dict[str, Any] = json.loads(finish(start(command, job.cores, OMP_NUM_THREADS=threads)))
+    return probe
 
 
-def read_steps(trainctl: str, job: Job) -> list[list[dict[str, list[int]]]]:
+def read_steps(trainctl: str, job: Job) -> Steps:
     """The examples of each step, as traind reads them."""
     count = job.examples * job.steps
     with tempfile.NamedTemporaryFile("w", suffix=".json") as spec:
-        print(json.dumps(job.spec("adamw")), file=spec, flush=True)
+        print(json.dumps(job.spec(Traind("fp32", "adamw"))), file=spec, flush=True)
         command = [trainctl, "data", "show", spec.name, "-o", "json", "--limit", count]
         examples = [json.loads(line) for line in finish(start(command, job.cores)).splitlines()]
     if len(examples) < count:
@@ -101,44 +118,87 @@ def read_steps(trainctl: str, job: Job) -> list[list[dict[str, list[int]]]]:
     return [examples[i : i + job.examples] for i in range(0, count, job.examples)]
 
 
-def run_traind(trainctl: str, job: Job, optimizer: str) -> Outcome:
+def run_traind(trainctl: str, job: Job, traind: Traind) -> Outcome:
     """Steps are timed from outside, by when their lines appear in metrics.jsonl."""
     with tempfile.TemporaryDirectory() as folder:
         spec, metrics = Path(folder, "job.json"), Path(folder, "out/metrics.jsonl")
-        spec.write_text(json.dumps(job.spec(optimizer)))
+        spec.write_text(json.dumps(job.spec(traind)))
         launched = time.perf_counter()
-        command = [trainctl, "run", spec, "--output-dir", metrics.parent, "-o", "json"]
-        process = start(command, job.cores)
+        command = [trainctl, "run", spec, "--output-dir", metrics.parent]
+        # The killed coordinator leaves its own temporary folder behind.
+        process = start(command, job.cores, TMPDIR=folder)
+        assert process.stderr is not None
+        os.set_blocking(process.stderr.fileno(), False)
         ends: list[float] = []
-        while len(ends) < job.steps and process.poll() is None:
-            time.sleep(POLL_SECONDS)
-            lines = metrics.read_bytes().count(b"\n") if metrics.exists() else 0
-            ends += [time.perf_counter()] * (lines - len(ends))
-        summary = json.loads(finish(process))["summary"]
-        steps = [json.loads(line) for line in metrics.read_text().splitlines()]
+        log = b""
+        try:
+            while len(ends) < job.steps:
+                time.sleep(POLL_SECONDS)
+                ended = process.poll() is not None
+                log += read_available(process.stderr.fileno())
+                lines = metrics.read_bytes().count(b"\n") if metrics.exists() else 0
+                ends += [time.perf_counter()] * (lines - len(ends))
+                if ended and len(ends) < job.steps:
+                    text = log.decode(errors="replace").strip()
+                    raise RunError(f"code {process.returncode}: {text[-2000:]}")
+        finally:
+            if process.poll() is None:
+                process_tree.kill([process.pid, *process_tree.descendants(process.pid)])
+            process.wait()
+        steps = [json.loads(line) for line in metrics.read_text().splitlines()[: job.steps]]
     begun = ends[0] - steps[0]["step_seconds"]
+    starts = [begun, *ends][: job.steps]
     return Outcome(
-        losses=[step["loss"] for step in steps],
-        seconds=[end - before for before, end in zip([begun, *ends], ends, strict=False)],
-        peak_bytes=summary["peak_memory_bytes"],
+        # A loss that is not finite is a string.
+        losses=[float(step["loss"]) for step in steps],
+        seconds=[end - start for start, end in zip(starts, ends, strict=False)],
+        peak_bytes=int(steps[-1]["peak_memory_bytes"]),
         metrics=steps,
         seconds_to_first_step=begun - launched,
     )
 
 
-def run_peer(job: Job, steps: object, flags: Sequence[str]) -> Outcome:
+def read_available(pipe: int) -> bytes:
+    try:
+        return os.read(pipe, 1 << 16)
+    except BlockingIOError:
+        return b""
+
+
+def peer_environment(job: Job) -> dict[str, str]:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "traind/inductor")
+    env = {
+        "WORLD_SIZE": str(job.ranks),
+        "OMP_NUM_THREADS": str(len(job.cores) // job.ranks),
+        "GLOO_SOCKET_IFNAME": "lo",
+        # Huge pages, which traind asks for too.
+        "THP_MEM_ALLOC_ENABLE": "1",
+        "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(cache)),
+    }
+    if job.device == "cpu":
+        # A pool of compilers would start up on the cores that are being timed.
+        env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    # glibc gives freed tensors back to the kernel, and each step then faults them in again.
+    # The GPU bundle has no environments, and needs no other allocator.
+    ensure = HERE.parent / "tools/env/ensure.sh"
+    if job.device == "cpu" and ensure.exists():
+        prefix = finish(start([ensure, "tcmalloc"], job.cores)).strip()
+        env["LD_PRELOAD"] = (
+            f"{os.environ.get('LD_PRELOAD', '')} {prefix}/lib/libtcmalloc_minimal.so"
+        )
+    return env
+
+
+def run_peer(job: Job, steps: Steps, peer: Peer) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "steps.json").write_text(json.dumps(steps))
         command = [sys.executable, HERE / "training_peer.py", job.model["from"]]
-        command += [f"{folder}/steps.json", f"--meeting={folder}/meeting", *flags]
-        command += [f"--device={job.device}", f"--learning-rate={LEARNING_RATE}"]
-        env = {
-            "WORLD_SIZE": str(job.ranks),
-            "OMP_NUM_THREADS": str(len(job.cores) // job.ranks),
-            "GLOO_SOCKET_IFNAME": "lo",
-            # Huge pages, which traind asks for too.
-            "THP_MEM_ALLOC_ENABLE": "1",
-        }
+        command += [f"{folder}/steps.json", f"--meeting={folder}/meeting"]
+        command += [f"--device={job.device}", f"--learning-rate={job.learning_rate}"]
+        command += [f"--precision={peer.precision}", f"--layout={peer.layout}"]
+        command += ["--compile"] if peer.mode == "compiled" else []
+        command += [f"--lora={json.dumps(LORA)}"] if job.lora else []
+        env = peer_environment(job)
         ranks = [start(command, job.cores, RANK=str(rank), **env) for rank in range(job.ranks)]
         try:
             results = [json.loads(finish(rank).splitlines()[-1]) for rank in ranks]

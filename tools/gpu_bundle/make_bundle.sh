@@ -4,7 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-readonly torch_version=2.11.0 max_bytes=$((55 << 20))
+readonly torch_version=2.11.0
+# With the working tree and the public data sets, it must fit a transfer of 64 MiB.
+readonly max_bytes=$((52 << 20))
 readonly archive=dist/traind-gpu-bundle.tar.gz
 readonly targets=(client:trainctl server:traind worker:traind-worker
   kernels/cuda:gpu_test worker/model:passes_test bench:optimizer_step)
@@ -17,7 +19,7 @@ FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build --define=parquet=off "${tar
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 bundle=$staging/traind-gpu-bundle
-mkdir -p "$bundle"/{bench,bin,lib} dist
+mkdir -p "$bundle"/{bin,lib} dist
 for target in "${targets[@]}"; do
   built=bazel-bin/${target/://}
   binary=$bundle/bin/${target#*:}
@@ -27,10 +29,7 @@ for target in "${targets[@]}"; do
   "$build_env/bin/x86_64-conda-linux-gnu-strip" -o "$binary" "$built"
   "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
 done
-cp -r examples LICENSE "$bundle"
-cp bench/{optimizers,product_rate,training*}.py "$bundle/bench"
-sed "s/@TORCH_VERSION@/$torch_version/" tools/gpu_bundle/check.py >"$bundle/check.py"
-chmod +x "$bundle/check.py"
+tools/gpu_bundle/copy_scripts.sh "$bundle" "$torch_version"
 tar -czf "$archive" -C "$staging" traind-gpu-bundle
 
 bytes=$(stat -c %s "$archive")

@@ -13,7 +13,8 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format bench forgetting parity record fuzz gpu-bundle install dist clean
+.PHONY: build demo test lint format bench forgetting parity record fuzz check-sass gpu-bundle \
+  install dist clean
 .NOTPARALLEL:
 
 build:
@@ -68,6 +69,10 @@ record:
 
 fuzz:
 	@tools/fuzz.sh
+
+check-sass:
+	@FLAVOR=cuda tools/bazelw build //kernels/cuda:object
+	@tools/check_sass.sh bazel-bin/kernels/cuda/object.pic.o
 
 gpu-bundle:
 	@tools/gpu_bundle/make_bundle.sh

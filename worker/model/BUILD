@@ -164,6 +164,7 @@ traind_test(
 
 traind_test(
     name = "passes_test",
+    size = "medium",
     srcs = ["passes_test.cc"],
     deps = [
         ":decoder",

@@ -47,7 +47,7 @@ class Communicator : public PassObserver {
   void AwaitWeights(int64_t end_block) override {
     if (stepper_.group.pending_all_gathers() == 0) return;
     stepper_.clock.Enter(PhaseClock::kReduce);
-    status_.Update(stepper_.optimizer.AwaitWeights(end_block));
+    gathered_.Update(stepper_.optimizer.AwaitWeights(end_block));
     BeginForward();
   }
   void FinishGradients(const Parameter& first) override {
@@ -55,7 +55,7 @@ class Communicator : public PassObserver {
   }
 
   absl::Status Finish() {
-    RETURN_IF_ERROR(status_);
+    RETURN_IF_ERROR(gathered_);
     stepper_.clock.Enter(PhaseClock::kReduce);
     StartFrom(0);
     return stepper_.group.FinishSums();
@@ -73,7 +73,7 @@ class Communicator : public PassObserver {
   const Stepper& stepper_;
   std::span<const Bucket> waiting_;
   bool last_ = false;
-  absl::Status status_;
+  absl::Status gathered_;
 };
 
 // Leaves the gradient of the summed loss of all ranks in the rank's shard.

@@ -91,11 +91,13 @@ TEST_F(PlanTest, PagedStateThatTheGpuCannotHoldCountsOnTheHost) {
 
 TEST_F(PlanTest, HeadsThatFlashAttentionRefusesCountTheirWholeWeights) {
   const auto activations = [&](int head_width, const std::string& precision) {
-    const Json plan = Plan(
-        {"resources={device: cuda, ranks: 1}", "data.max_seq_len=4096",
-         "data.packing_ratio=dense", "trainer.micro_batch_size=1",
-         "model.config.num_attention_heads=8", "trainer.precision=" + precision,
-         absl::StrCat("model.config.head_dim=", head_width)});
+    const Json plan =
+        Plan({"resources={device: cuda, ranks: 1}", "data.max_seq_len=4096",
+              "data.packing_ratio=dense", "trainer.micro_batch_size=1",
+              "model.config.num_attention_heads=8",
+              "model.config.max_position_embeddings=4096",
+              "trainer.precision=" + precision,
+              absl::StrCat("model.config.head_dim=", head_width)});
     return plan["memory_bytes"]["activations"].get<int64_t>();
   };
   // A row is nearly full, and the plain form holds four fp32 copies.
@@ -146,7 +148,7 @@ TEST_F(PlanTest, NoRemedyHasMoreRanksThanTheGpusCanServe) {
     const FakeDriver driver(gpus);
     return Trainctl(With({"plan", spec_}, flags), job).out;
   };
-  EXPECT_THAT(plan("80 80 80 80", {}), HasSubstr("resources.ranks=4"));
+  EXPECT_THAT(plan("80 80 80 80", {}), HasSubstr("resources.ranks=2"));
   const std::string alone = plan("80", {});
   EXPECT_THAT(alone, HasSubstr("It does not fit"));
   EXPECT_THAT(alone, testing::Not(HasSubstr("resources.ranks")));

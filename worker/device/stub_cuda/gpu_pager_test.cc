@@ -161,7 +161,8 @@ class PagedJobTest : public FolderTest {
     v1::JobSpec spec = Unwrap(LoadSpec(Write("job.yaml", R"(
 model:
   config: {model_type: llama, hidden_size: 512, intermediate_size: 2048,
-           num_hidden_layers: 4, num_attention_heads: 8}
+           num_hidden_layers: 4, num_attention_heads: 8,
+           max_position_embeddings: 4096}
 data: {max_seq_len: 4096, train: [{path: text.txt}]}
 trainer: {optimizer: {type: paged_adamw}, precision: fp32, micro_batch_size: 1}
 resources: {device: cuda}

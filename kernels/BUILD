@@ -45,15 +45,22 @@ cc_library(
 )
 
 cc_library(
-    name = "conformance",
-    testonly = True,
+    name = "conformance_cases",
     srcs = [
         "conformance.cc",
         "conformance_layers.cc",
+        "conformance_trace.h",
     ],
     hdrs = ["conformance.h"],
+    deps = [":reference"],
+)
+
+cc_library(
+    name = "conformance",
+    testonly = True,
+    srcs = ["conformance_skips.cc"],
     deps = [
-        ":reference",
+        ":conformance_cases",
         "@packages//:gtest",
     ],
 )

@@ -1,6 +1,5 @@
 #include "kernels/conformance.h"
 
-#include <gtest/gtest.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "kernels/conformance_trace.h"
 #include "kernels/reference.h"
 #include "kernels/scalar.h"
 
@@ -143,21 +143,21 @@ void ExpectUpdateMatchesReference(
       Run(reference::Update, step, expected);
       Run(run, step, actual);
       for (size_t i = 0; i < start.size(); ++i) {
-        ASSERT_TRUE(actual[i] == expected[i])
-            << "rule " << rule << ", step " << number << ", tensor " << i;
+        if (actual[i] != expected[i])
+          Trace::Fail("rule ", rule, ", step ", number, ", tensor ", i,
+                      " differs");
       }
     }
   }
 }
 
-void ExpectUpdateReachesFarBlocks(
-    const std::function<void(const UpdateCall&, int64_t block)>& run) {
+bool TryUpdateOnFarBlocks(const FarUpdate& run) {
   constexpr int64_t kLast = (int64_t{1} << 32) / kBlockSize + 3;
   constexpr int64_t kStart = kLast * kBlockSize;
   const auto exact = Reserve<float>(kStart + kBlockSize);
   const auto gradients = Reserve<float>(kStart + kBlockSize);
   const auto state = Reserve<QuantizedBlock<2>>(kLast + 1);
-  if (!exact || !gradients || !state) GTEST_SKIP() << "no address space";
+  if (!exact || !gradients || !state) return false;
 
   Tensor expected(kBlockSize, 8, true, Precision::kFp32, kStart);
   const Segment near = expected.AtStep(2);
@@ -173,8 +173,10 @@ void ExpectUpdateReachesFarBlocks(
                       .step = near.step,
                       .quantized = true};
   run({step, &whole, 1, whole.blocks}, kLast);
-  EXPECT_TRUE(std::equal(near.exact, near.exact + kBlockSize, &exact[kStart]));
-  EXPECT_EQ(std::memcmp(&state[kLast], near.state, sizeof state[kLast]), 0);
+  if (!std::equal(near.exact, near.exact + kBlockSize, &exact[kStart]) ||
+      std::memcmp(&state[kLast], near.state, sizeof state[kLast]) != 0)
+    Trace::Fail("the last block differs");
+  return true;
 }
 
 void ExpectBlockSquaresMatchesReference(
@@ -184,7 +186,7 @@ void ExpectBlockSquaresMatchesReference(
   std::vector<float> actual = expected;
   reference::BlockSquares(values.data(), expected.size(), expected.data());
   run(values.data(), actual.size(), actual.data());
-  EXPECT_EQ(actual, expected);
+  if (actual != expected) Trace::Fail("the blocks' sums of squares differ");
 }
 
 void ExpectSumRunsMatchesReference(
@@ -196,7 +198,7 @@ void ExpectSumRunsMatchesReference(
   std::vector<double> actual = expected;
   reference::SumRuns({values.data(), starts.data(), 70, expected.data()});
   run({values.data(), starts.data(), 70, actual.data()});
-  EXPECT_EQ(actual, expected);
+  if (actual != expected) Trace::Fail("the runs' sums differ");
 }
 
 void ExpectDropoutMatchesReference(
@@ -212,7 +214,8 @@ void ExpectDropoutMatchesReference(
       reference::Dropout(call);
       call.values.data = actual.data();
       run(call);
-      EXPECT_TRUE(SameBits(actual, expected)) << "width " << width;
+      if (!SameBits(actual, expected))
+        Trace::Fail("width ", width, ", bf16 ", bf16, " differs");
     }
   }
 }

@@ -1,5 +1,3 @@
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include <vector>
 
 #include "kernels/conformance.h"
+#include "kernels/conformance_trace.h"
 #include "kernels/reference.h"
 
 namespace traind::kernels {
@@ -46,6 +45,8 @@ class Arrays {
   // Lets a bf16 result be a sum of terms that were each rounded to bf16.
   void AllowRoundedTerms() { bf16_share_of_largest_ = 1.0f / 256; }
 
+  std::span<char> used() const { return {memory_, memory_ + used_}; }
+
   // Runs both from the same start, and leaves what `tried` gave.
   template <typename Call, typename Tried>
   void Compare(const Call& call, void (*reference)(const Call&),
@@ -56,7 +57,7 @@ class Arrays {
     std::ranges::copy(before, memory_);
     tried(call);
     for (const auto& [actual, count] : checked_) {
-      SCOPED_TRACE(testing::Message() << "the array of " << count);
+      const Trace trace("the array of ", count);
       const int64_t offset = static_cast<char*>(actual.data) - memory_;
       ExpectClose(actual, {after.data() + offset, actual.bf16}, count);
     }
@@ -76,8 +77,8 @@ class Arrays {
       const bool close = std::isnan(want)
                              ? std::isnan(actual.Get(i))
                              : std::abs(actual.Get(i) - want) <= tolerance;
-      ASSERT_TRUE(close) << "element " << i << " is " << actual.Get(i)
-                         << ", not " << want;
+      if (!close)
+        Trace::Fail("element ", i, " is ", actual.Get(i), ", not ", want);
     }
   }
 
@@ -99,7 +100,8 @@ constexpr int64_t kTokens = 2 * kTokensPerPartialSum + 3;
 
 struct LayerCase {
   void Check(Arrays& arrays, const LayerCall& call) const {
-    arrays.Compare(call, reference::Run, run);
+    arrays.Compare(call, reference::Run,
+                   [&](const LayerCall& tried) { run(tried, arrays.used()); });
   }
 
   // With a NaN in one token, which must reach what it does in the reference.
@@ -206,7 +208,7 @@ struct LayerCase {
     }
   }
 
-  const std::function<void(const LayerCall&)>& run;
+  const std::function<void(const LayerCall&, std::span<char>)>& run;
   void* memory;
   int64_t width;
   bool bf16;
@@ -223,18 +225,24 @@ Matrix RandomMatrix(Arrays& arrays, int64_t rows, int64_t columns,
 
 void ExpectLayersMatchReference(
     const std::function<void(const LayerCall&)>& run, void* memory) {
+  ExpectLayersMatchReference(
+      [&](const LayerCall& call, std::span<char> /*arrays*/) { run(call); },
+      memory);
+}
+
+void ExpectLayersMatchReference(
+    const std::function<void(const LayerCall&, std::span<char>)>& run,
+    void* memory) {
   for (const int64_t width : {3, 16, 37, 328}) {
     for (const bool bf16 : {false, true}) {
-      SCOPED_TRACE(testing::Message()
-                   << "width " << width << ", bf16 " << bf16);
+      const Trace trace("width ", width, ", bf16 ", bf16);
       const LayerCase layers{run, memory, width, bf16};
       for (const bool flag : {false, true}) {
         layers.CheckNorm(flag, false);
         layers.CheckNorm(flag, true);
         for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh,
                                       Activation::kRelu, Activation::kSilu}) {
-          SCOPED_TRACE(testing::Message()
-                       << "activation " << static_cast<int>(kind));
+          const Trace inner("activation ", static_cast<int>(kind));
           layers.CheckActivation(kind, flag);
         }
         layers.CheckRotation(flag ? 1 : -1);
@@ -245,7 +253,7 @@ void ExpectLayersMatchReference(
   }
   // On CUDA these fill two packs of a lane, and overflow four.
   for (const int64_t width : {2056, 8203}) {
-    SCOPED_TRACE(testing::Message() << "width " << width);
+    const Trace trace("width ", width);
     const bool first = width == 2056;
     LayerCase{run, memory, width, /*bf16=*/first}.CheckNorm(!first, true);
   }
@@ -264,9 +272,8 @@ void ExpectProductMatchesReference(
          {0, 1, 2, 3, 4, 7, 9, 10, 12, 13, 14, 15, 12, 13, 14, 15}) {
       const bool bf16_result = random() % 2 == 0;
       const int addend = random() % 3;
-      SCOPED_TRACE(testing::Message() << rows << " x " << columns << " x "
-                                      << depth << ", form " << form << ", bf16 "
-                                      << bf16_result << ", addend " << addend);
+      const Trace trace(rows, " x ", columns, " x ", depth, ", form ", form,
+                        ", bf16 ", bf16_result, ", addend ", addend);
       Arrays arrays;
       ProductCall call{rows,
                        columns,
@@ -302,7 +309,7 @@ void ExpectAttentionMatchesReference(
   std::vector<uint64_t> keys(tokens);
   std::ranges::generate(keys, std::mt19937_64());
   for (const Case& one : kCases) {
-    SCOPED_TRACE(testing::Message() << "head width " << one.head_width);
+    const Trace trace("head width ", one.head_width);
     Arrays arrays;
     if (rounds_weights) arrays.AllowRoundedTerms();
     const auto heads = [&](int64_t count, float deviation = 1) {

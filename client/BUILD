@@ -52,11 +52,17 @@ cc_library(
 )
 
 cc_library(
+    name = "interrupts",
+    srcs = ["interrupts.cc"],
+    hdrs = ["interrupts.h"],
+    visibility = ["//client/doctor:__pkg__"],
+    deps = ["//common:status"],
+)
+
+cc_library(
     name = "commands",
     srcs = [
         "commands.cc",
-        "interrupts.cc",
-        "interrupts.h",
         "metrics_command.cc",
         "remote_files.cc",
         "remote_files.h",
@@ -66,6 +72,7 @@ cc_library(
     deps = [
         ":client",
         ":display",
+        ":interrupts",
         ":local_coordinator",
         ":metrics_view",
         "//common:ancestor",
@@ -87,6 +94,7 @@ cc_binary(
     copts = ["-O0"],
     deps = [
         ":commands",
+        "//client/doctor",
         "//common:command_line",
         "//common:process",
     ],

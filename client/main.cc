@@ -7,6 +7,7 @@
 
 #include "client/commands.h"
 #include "client/completion.h"
+#include "client/doctor/doctor.h"
 #include "common/command_line.h"
 #include "common/process.h"
 
@@ -157,6 +158,11 @@ int Main(int argc, char** argv) {
   const CLI::App* metrics = AddMetricsCommand(app, invocation);
   InspectCommands inspect(app);
   commands.AddUserCommands();
+  std::string timeout = "60s";
+  CLI::App* doctor = app.add_subcommand(
+      "doctor", "Check that this machine works; a bug report needs the output");
+  doctor->add_option("--timeout", timeout, "For each check")
+      ->capture_default_str();
   std::string shell;
   app.add_subcommand("completion",
                      "Print a script for `source <(trainctl completion bash)`")
@@ -172,6 +178,8 @@ int Main(int argc, char** argv) {
     std::cout << CompletionScript(app, shell);
     return ReportAndExitCode(absl::OkStatus());
   }
+  if (doctor->parsed())
+    return ReportAndExitCode(DoctorCommand(timeout, flags.json()));
 
   invocation.config = flags.config;
   invocation.retry_for = flags.retry_for;

@@ -101,6 +101,7 @@ cc_library(
         "access_test": ["//proto:worker_service"],
         "checkpoint_test": ["//common:manifest"],
         "continual_test": ["//common:manifest"],
+        "doctor_test": [":fake_driver_variables"],
         "faults_test": [],
         "lora_test": [],
         "models_test": [],

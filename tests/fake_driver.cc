@@ -1,4 +1,4 @@
-// A libcuda.so.1 that answers the questions of common/hardware.cc, and runs
+// A libcuda.so.1 that answers traind's questions about GPUs, and runs
 // nothing. FAKE_GPUS lists each GPU's GiB, such as "80 40". With
 // FAKE_GPU_ERROR, the driver fails to start with that code.
 

@@ -22,6 +22,7 @@ cc_binary(
         "//common:hardware",
         "//common:text",
         "//common/spec",
+        "//worker/doctor",
         "//worker/generate",
         "//worker/plan",
         "//worker/train:rank",

@@ -14,6 +14,7 @@
 #include "common/text.h"
 #include "worker/inspect.h"
 
+#include "worker/doctor/checks.h"
 #include "worker/generate/generate.h"
 #include "worker/node.h"
 #include "worker/plan/report.h"
@@ -92,6 +93,21 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
   return absl::OkStatus();
 }
 
+CLI::App* AddCheckCommand(CLI::App& app, CheckArguments& to) {
+  CLI::App* check =
+      app.add_subcommand("check", "Run a check for `trainctl doctor`");
+  check->add_option("name", to.name)
+      ->required()
+      ->check(CLI::IsMember(
+          {"libraries", "driver", "device", "kernels", "collectives"}));
+  check->add_option("--gpu", to.gpu)->check(CLI::NonNegativeNumber);
+  check->add_option("--ranks", to.ranks)->check(CLI::PositiveNumber);
+  check->add_option("--gpus", to.gpus)->check(CLI::NonNegativeNumber);
+  CLI::Option* store = check->add_option("--store", to.store);
+  check->add_option("--rank", to.rank)->needs(store);
+  return check;
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Runs a rank for traind, and inspects data for trainctl.",
                "traind-worker");
@@ -122,6 +138,9 @@ int Main(int argc, char** argv) {
   fetch->add_option("model", model)->required();
   fetch->add_option("--revision", revision);
 
+  CheckArguments check_arguments;
+  const CLI::App* check = AddCheckCommand(app, check_arguments);
+
   ClientFlags flags;
   AddClientFlags(app, flags);
   InspectCommands inspect(app);
@@ -138,6 +157,7 @@ int Main(int argc, char** argv) {
     const absl::StatusOr<int> code = RunNode(node);
     return code.ok() ? *code : ReportAndExitCode(code.status());
   }
+  if (check->parsed()) RunCheck(check_arguments);
   if (fetch->parsed()) return ReportAndExitCode(Fetch(model, revision));
   try {
     return ReportAndExitCode(Inspect(inspect, flags.json()));

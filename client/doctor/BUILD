@@ -1,0 +1,42 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+cc_library(
+    name = "doctor",
+    srcs = [
+        "check.cc",
+        "doctor.cc",
+        "host.cc",
+        "report.cc",
+        "tiny_job.cc",
+    ],
+    hdrs = [
+        "check.h",
+        "doctor.h",
+        "host.h",
+        "report.h",
+        "tiny_job.h",
+    ],
+    # It only waits for other processes.
+    copts = ["-O0"],
+    visibility = ["//client:__pkg__"],
+    deps = [
+        "//client:interrupts",
+        "//common:file",
+        "//common:folders",
+        "//common:hardware",
+        "//common:process",
+        "//common:status",
+        "//common:text",
+        "//common:version",
+    ],
+)
+
+traind_test(
+    name = "tiny_job_test",
+    srcs = ["tiny_job_test.cc"],
+    deps = [
+        ":doctor",
+        "//common:test_util",
+    ],
+)

@@ -1,0 +1,18 @@
+#ifndef WORKER_DOCTOR_COLLECTIVES_H_
+#define WORKER_DOCTOR_COLLECTIVES_H_
+
+#include <string>
+
+#include "common/status.h"
+#include "worker/doctor/checks.h"
+
+namespace traind {
+
+// Runs a step's collectives between processes, on loopback, and checks their
+// results. Like a job, it uses NCCL if each rank has a GPU of its own, and else
+// Gloo. The process must exit afterwards.
+absl::StatusOr<std::string> CheckCollectives(const CheckArguments& arguments);
+
+}  // namespace traind
+
+#endif  // WORKER_DOCTOR_COLLECTIVES_H_

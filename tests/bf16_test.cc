@@ -25,9 +25,11 @@ class Bf16Test : public SystemTest,
 };
 
 TEST_P(Bf16Test, After200StepsTheHeldOutLossIsWithinOnePercentOfFp32s) {
-  const Arguments job = {"trainer.train_steps=200", "resources.ranks=1",
-                         "data.packing_ratio=1", "trainer.learning_rate=1e-3",
-                         "trainer.optimizer.type=adamw"};
+  const Arguments job = {
+      "trainer.train_steps=200",     "resources.ranks=1",
+      "data.packing_ratio=1",        "replay=null",
+      "trainer.batch_size=2",        "trainer.learning_rate=1e-3",
+      "trainer.optimizer.type=adamw"};
   Train("fp32", job);
   const double exact = HeldOutLoss("fp32", "after");
   ASSERT_LT(exact, HeldOutLoss("fp32", "before") / 2);

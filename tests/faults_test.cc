@@ -79,8 +79,9 @@ TEST_F(FaultsTest, ATrainingLoopThatHangsIsNoticed) {
   ptrace(PTRACE_INTERRUPT, pid, nullptr, nullptr);
   // For its stop, and then for its death.
   for (int i = 0; i < 2; ++i) waitpid(pid, nullptr, __WALL);
-  EXPECT_THAT(Await(id, Job::FAILED).message(),
-              testing::ContainsRegex("^rank [01] made no progress"));
+  EXPECT_THAT(
+      Await(id, Job::FAILED).message(),
+      testing::ContainsRegex("^(rank [01]|the ranks) made no progress"));
 }
 
 TEST_F(FaultsTest, SigtermToOneRankMakesAllSaveTheSameStep) {

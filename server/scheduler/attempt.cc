@@ -130,7 +130,8 @@ void Attempt::NoteFault(const std::string& message) {
 }
 
 void Attempt::LookForHang(absl::Time now) {
-  int laggard = -1;
+  // The ranks that have reached the fewest collectives.
+  std::vector<int> laggards;
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].exited) continue;
     if (now > ranks_[rank].heartbeat_due) {
@@ -138,12 +139,17 @@ void Attempt::LookForHang(absl::Time now) {
                              " sent no heartbeat within timeouts.heartbeat (",
                              timeouts().heartbeat(), ")"));
     }
-    if (laggard < 0 || ranks_[rank].collectives < ranks_[laggard].collectives)
-      laggard = rank;
+    if (!laggards.empty()) {
+      const int64_t fewest = ranks_[laggards[0]].collectives;
+      if (ranks_[rank].collectives > fewest) continue;
+      if (ranks_[rank].collectives < fewest) laggards.clear();
+    }
+    laggards.push_back(rank);
   }
   if (now - progress_time_ > DurationOf(timeouts().progress())) {
-    NoteFault(absl::StrCat("rank ", laggard,
-                           " made no progress within timeouts.progress (",
+    const std::string who =
+        laggards.size() == 1 ? absl::StrCat("rank ", laggards[0]) : "the ranks";
+    NoteFault(absl::StrCat(who, " made no progress within timeouts.progress (",
                            timeouts().progress(), ")"));
   }
 }

@@ -161,6 +161,16 @@ TEST_F(SchedulerTest, ASilentRankAndALaggardAreNamed) {
               StartsWith("rank 1 made no progress"));
 }
 
+TEST_F(SchedulerTest, NoRankIsBlamedForAHangOnATie) {
+  Start();
+  const std::string id = Submit(2, "timeouts: {heartbeat: 60s, progress: 25s}");
+  for (const int rank : {0, 1})
+    ASSERT_OK(Report(launcher_.Await(0), rank, "collectives: 8"));
+  seconds_ += 30;
+  launcher_.Await(1);
+  EXPECT_THAT(Get(id).last_failure(), StartsWith("the ranks made no progress"));
+}
+
 TEST_F(SchedulerTest, CancelAndPauseAskAndThenKill) {
   Start();
   const std::string cancelled = Submit(1);

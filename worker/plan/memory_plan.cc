@@ -209,13 +209,15 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   if (OnCpu(spec)) return workspace;
   // LibTorch's attention allocates for itself: flash attention its results and
   // an fp32 sum with 128 more rows for each example, and the plain form some
-  // copies of an example's weights.
+  // copies of an example's weights and of its heads.
   const int64_t examples = tokens / workload.mean_length;
   const int64_t longest = workload.MostTokens(1, length);
   return workspace +
          (FlashAttentionTakes(type, architecture.head_width)
               ? (14 * tokens + 512 * examples) * architecture.query_width()
-              : 16 * architecture.heads * longest * longest);
+              : 16 * longest *
+                    (architecture.heads * longest +
+                     architecture.query_width()));
 }
 
 MemoryUse MemoryPlan::UseWith(int micro_batch) const {

@@ -4,6 +4,7 @@ load("//tools/bazel:rules.bzl", "traind_test")
 package(default_visibility = [
     "//bench:__pkg__",
     "//kernels:__subpackages__",
+    "//tests/fake_gpu:__pkg__",
     "//worker:__subpackages__",
 ])
 

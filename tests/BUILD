@@ -10,6 +10,7 @@ genrule(
         "bin/traind-worker",
     ],
     cmd = "cp $(SRCS) $(RULEDIR)/bin",
+    visibility = [":__subpackages__"],
 )
 
 cc_library(
@@ -22,6 +23,7 @@ cc_library(
         ":install",
         "//examples",
     ],
+    visibility = [":__subpackages__"],
     deps = [
         "//common:output_folder",
         "//common:process",
@@ -74,6 +76,7 @@ cc_library(
     testonly = True,
     hdrs = ["fake_driver.h"],
     data = [":fake_driver/libcuda.so.1"],
+    visibility = [":__subpackages__"],
 )
 
 cc_library(

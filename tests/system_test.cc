@@ -61,7 +61,9 @@ resources: {ranks: 2, device: cpu}
 }
 
 Path SystemTest::Binary(const std::string& name) {
-  return std::filesystem::absolute("tests/bin") / name;
+  // A test may have a worker of its own.
+  const char* own = std::getenv("TRAIND_TEST_BINARIES");
+  return std::filesystem::absolute(own != nullptr ? own : "tests/bin") / name;
 }
 
 Command SystemTest::Start(Arguments arguments, const Arguments& overrides) {

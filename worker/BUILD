@@ -12,9 +12,15 @@ cc_library(
 
 cc_binary(
     name = "traind-worker",
+    visibility = ["//:__pkg__"],
+    deps = [":main"],
+)
+
+cc_library(
+    name = "main",
     srcs = ["main.cc"],
     copts = ["-O0"],
-    visibility = ["//:__pkg__"],
+    visibility = ["//tests/fake_gpu:__pkg__"],
     deps = [
         ":inspect",
         ":node",

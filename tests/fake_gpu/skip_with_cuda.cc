@@ -1,0 +1,17 @@
+#include <gtest/gtest.h>
+
+namespace traind::fake_gpu {
+namespace {
+
+struct SkipAll : testing::Environment {
+  void SetUp() override {
+    GTEST_SKIP() << "A LibTorch with CUDA takes pinned memory from the real "
+                    "driver, so the fake GPU needs FLAVOR=cpu.";
+  }
+};
+
+[[maybe_unused]] const testing::Environment* const kSkipAll =
+    testing::AddGlobalTestEnvironment(new SkipAll);
+
+}  // namespace
+}  // namespace traind::fake_gpu

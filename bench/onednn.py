@@ -90,7 +90,9 @@ class OneDnn:
         times = []
         with ExitStack() as cleanup:
             roles = [(SOURCE, a), (WEIGHTS, b), (DESTINATION, c)]
-            arguments = (Argument * 3)(*((role, self.memory(x, cleanup)) for role, x in roles))
+            arguments = (Argument * 3)(
+                *(Argument(role, self.memory(x, cleanup)) for role, x in roles)
+            )
             for _ in range(repeats):
                 start = time.perf_counter()
                 self.call("primitive_execute", primitive, self.stream, 3, arguments)

@@ -26,7 +26,6 @@ EXEMPTIONS = [
     Exemption("BlockSquaresKernel", ("stores",), "It writes one sum for each block."),
     Exemption("UpdateKernel<.*, true>", ("stores",), "A trial writes two sums for each block."),
     Exemption("SumRunsKernel", ("loads", "stores"), "It adds up one number for each block."),
-    Exemption("DropoutKernel", ("loads", "stores"), "A lane takes one element at a time, so far."),
 ]
 
 

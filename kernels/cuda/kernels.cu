@@ -130,7 +130,8 @@ cudaError_t LaunchLayer(const Call& call, cudaStream_t stream) {
     const auto blocks = static_cast<unsigned>(BlocksFor(call));
     if (blocks == 0) return cudaSuccess;
     void (*const kernel)(Call) = WithHeldPacks(
-        call.width, []<int kHeld>() { return &NormKernel<Call, kHeld>; });
+        call.width,
+        []<typename Held>(Held) { return &NormKernel<Call, Held::value>; });
     kernel<<<blocks, kBlockLanes, 0, stream>>>(call);
     return cudaGetLastError();
   } else {

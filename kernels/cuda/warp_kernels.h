@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/packs.h"
 #include "kernels/cuda/warp.h"
 #include "kernels/dropout.h"
 #include "kernels/sums.h"
@@ -36,9 +37,14 @@ TRAIND_PORTABLE void SumRunsWarp(const SumRunsCall& call, int64_t warp) {
 template <typename Warp>
 TRAIND_PORTABLE void DropoutWarp(const DropoutCall& call, int64_t row) {
   const DropoutRowKey key = MakeRowKey(call, row);
+  const Values values = call.values + row * call.width;
   Warp::ForEachLane([&](int lane) {
-    for (int64_t column = lane; column < call.width; column += kWarpLanes) {
-      DropElement(call, key, row, column);
+    for (int64_t i = lane * kPackSize; i < call.width; i += kWarpSpan) {
+      Pack x = LoadPack(values, i, call.width);
+      ForEachElement([&](int j) {
+        x[j] = IsDropped(call, key, i + j) ? 0 : x[j] * call.scale();
+      });
+      StorePack(x, values, i, call.width);
     }
   });
 }

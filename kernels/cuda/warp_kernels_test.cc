@@ -48,9 +48,9 @@ using HostBlock = HostLanes<kBlockLanes>;
 template <typename Call>
 void RunLayer(const Call& call) {
   if constexpr (kTakesBlocks<Call>) {
-    WithHeldPacks(call.width, [&]<int kHeld>() {
+    WithHeldPacks(call.width, [&]<typename Held>(Held) {
       for (int64_t block = BlocksFor(call) - 1; block >= 0; --block)
-        RunBlock<HostBlock, kHeld>(call, block);
+        RunBlock<HostBlock, Held::value>(call, block);
     });
   } else {
     for (int64_t token = call.tokens - 1; token >= 0; --token)

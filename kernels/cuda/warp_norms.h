@@ -23,12 +23,13 @@ template <typename Call>
 inline constexpr bool kTakesBlocks =
     std::is_same_v<Call, NormCall> || std::is_same_v<Call, NormBackwardCall>;
 
-// Calls `task` with the number of packs of a row that a lane should hold.
+// Calls `task` with the number of packs of a row that a lane should hold, as a
+// std::integral_constant.
 template <typename Task>
 auto WithHeldPacks(int64_t width, Task task) {
-  if (width <= kBlockSpan) return task.template operator()<1>();
-  if (width <= 2 * kBlockSpan) return task.template operator()<2>();
-  return task.template operator()<4>();
+  if (width <= kBlockSpan) return task(std::integral_constant<int, 1>());
+  if (width <= 2 * kBlockSpan) return task(std::integral_constant<int, 2>());
+  return task(std::integral_constant<int, 4>());
 }
 
 // Calls task(held[n], i) for a lane's first packs of a row, which start at

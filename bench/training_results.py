@@ -11,6 +11,7 @@ from training_runs import LORA_RANK, Job, Outcome, Steps
 # between adapters, which start from different random numbers.
 CLOSE = 1e-3
 LOOSE = 5e-2
+ROUNDED_FROM_MASTER = ("bf16_mixed", "autocast")
 
 # FLOP/s by precision and library.
 Rates = dict[str, dict[str, float]]
@@ -102,12 +103,27 @@ class Contest:
         peers = [one for one in self.outcomes if isinstance(one, Peer)]
         return min(peers, key=self.seconds, default=None)
 
+    def baseline_of(self, one: Contestant) -> Contestant:
+        """The run whose losses this one's must follow after the first step.
+
+        Weights that are rounded from fp32 master weights stay as they are until the small updates
+        add up to half a bf16 step. Such runs lag at first, so they are compared with each other.
+        """
+        if self.job.lora or one.precision not in ROUNDED_FROM_MASTER:
+            return next(iter(self.outcomes))
+        ours = [each for each in self.outcomes if isinstance(each, Traind)]
+        return next((each for each in ours if each.precision in ROUNDED_FROM_MASTER), ours[0])
+
     def figures_of(self, one: Contestant) -> dict[str, Any]:
         outcome, timed = self.outcomes[one], self.steps[self.warm_up :]
-        baseline = next(iter(self.outcomes))
+        baseline = self.baseline_of(one)
         pairs = zip(outcome.losses, self.outcomes[baseline].losses, strict=True)
         gaps = [abs(a - b) for a, b in pairs]
-        first, later = tolerances(self.job, one, baseline)
+        # Before any update, all runs have the same weights.
+        first_run = next(iter(self.outcomes))
+        gaps[0] = abs(outcome.losses[0] - self.outcomes[first_run].losses[0])
+        first, _ = tolerances(self.job, one, first_run)
+        _, later = tolerances(self.job, one, baseline)
         finite = all(map(math.isfinite, gaps))
         rate = useful_flops(self.config, timed, self.job.lora) / self.seconds(one)
         figures = {

@@ -117,6 +117,18 @@ def test_losses_are_compared_as_closely_as_the_precision_allows(precision, lora,
     assert both.figures_of(peer)["losses_agree"] == agree
 
 
+def test_runs_with_master_weights_may_lag_behind_fp32_but_not_behind_each_other():
+    lagging = (3.01, 2.5, 2)
+    peers = [Peer("autocast", layout, "eager") for layout in ("padded", "varlen")]
+    outcomes = {FP32: outcome(rate=1), MIXED: outcome(rate=1, losses=lagging)}
+    outcomes |= {peers[0]: outcome(losses=lagging), peers[1]: outcome()}
+    all_four = contest(outcomes)
+    agree = [all_four.figures_of(one)["losses_agree"] for one in outcomes]
+    assert agree == [True, True, True, False]
+    wrong_start = contest({FP32: outcome(rate=1), MIXED: outcome(rate=1, losses=(4, 2, 1))})
+    assert not wrong_start.figures_of(MIXED)["losses_agree"]
+
+
 def stand_in(tmp_path, ending):
     """A trainctl that reports three steps."""
     path = tmp_path / "trainctl"

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include "tests/system_test.h"
 
@@ -85,6 +86,8 @@ TEST_F(ErrorsTest, AResultThatCannotBeWritten) {
 }
 
 TEST_F(ErrorsTest, AKeyWithoutEffectGivesANotice) {
+  // With bf16 instructions there would also be a tip.
+  setenv("TRAIND_BF16_INSTRUCTIONS", "none", /*overwrite=*/1);
   const Arguments plain = {"replay=null", "data.train=[{path: prose.txt}]"};
   const auto notices = [&](const std::string& assignment) {
     Arguments overrides = plain;

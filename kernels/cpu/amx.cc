@@ -9,6 +9,7 @@ namespace traind::kernels::cpu {
 namespace {
 
 constexpr int kRegisters = 8;
+constexpr size_t kWordBytes = sizeof(float);
 // Every register is used at its full size of 16 rows of 16 words.
 constexpr int kSide = 16;
 
@@ -74,7 +75,7 @@ class Emulation {
   template <int kTo>
   static void Load(const float* from, int64_t stride) {
     for (int row = 0; row < config_.rows[kTo]; ++row) {
-      std::memcpy(Register(kTo)[row], from + row * stride / sizeof(float),
+      std::memcpy(Register(kTo)[row], from + row * stride / kWordBytes,
                   config_.bytes_per_row[kTo]);
     }
   }
@@ -85,7 +86,7 @@ class Emulation {
   template <int kFrom>
   static void Store(float* to, int64_t stride) {
     for (int row = 0; row < config_.rows[kFrom]; ++row) {
-      std::memcpy(to + row * stride / sizeof(float), Register(kFrom)[row],
+      std::memcpy(to + row * stride / kWordBytes, Register(kFrom)[row],
                   config_.bytes_per_row[kFrom]);
     }
   }
@@ -123,8 +124,8 @@ class Emulation {
 // and 6 and 7 hold columns of b. A small tile has no lower or no right half.
 template <typename Amx, bool kLower, bool kRight>
 void Sum(const Tile& tile, float* sums) {
-  const int64_t a_bytes = tile.a_stride * sizeof(float);
-  const int64_t b_bytes = tile.b_stride * sizeof(float);
+  const int64_t a_bytes = tile.a_stride * kWordBytes;
+  const int64_t b_bytes = tile.b_stride * kWordBytes;
   const float* a = tile.a;
   const float* lower_a = tile.a + kSide * tile.a_stride;
   const float* b = tile.b;
@@ -147,9 +148,9 @@ void Sum(const Tile& tile, float* sums) {
     if constexpr (kLower && kRight) Amx::template MultiplyAdd<3, 5, 7>();
     a += kSide;
     lower_a += kSide;
-    b += kSide * b_bytes / sizeof(float);
+    b += kSide * b_bytes / kWordBytes;
   }
-  constexpr int64_t kBytes = kAmxTileSize * sizeof(float);
+  constexpr int64_t kBytes = kAmxTileSize * kWordBytes;
   float* lower_sums = sums + kSide * kAmxTileSize;
   Amx::template Store<0>(sums, kBytes);
   if constexpr (kRight) Amx::template Store<1>(sums + kSide, kBytes);

@@ -188,6 +188,8 @@ void MultiplyOnAmx(const Tile& tile) {
 
 }  // namespace
 
+// Below AVX-512 the native and the emulated arithmetic are one type.
+// NOLINTBEGIN(misc-redundant-expression)
 TileKernel KernelWith(Bf16Instructions instructions) {
   const bool native = ProcessorHas(Bf16Instructions::kAvx512Bf16);
   if (instructions == Bf16Instructions::kAmx) {
@@ -204,6 +206,7 @@ TileKernel KernelWith(Bf16Instructions instructions) {
                            : MultiplyAnySize<EmulatedAvx512Bf16>;
   return kernel;
 }
+// NOLINTEND(misc-redundant-expression)
 
 }  // namespace traind::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -10,6 +10,8 @@ struct SkipAll : testing::Environment {
   }
 };
 
+// GoogleTest registers its tests in the same way.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 [[maybe_unused]] const testing::Environment* const kSkipAll =
     testing::AddGlobalTestEnvironment(new SkipAll);
 

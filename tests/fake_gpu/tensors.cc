@@ -53,6 +53,8 @@ at::Tensor EmptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
                                            kKeys, c10::dtype_or_default(type));
 }
 
+// LibTorch's schema fixes this signature.
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter)
 const at::Tensor& Resize(const at::Tensor& tensor, at::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> /*format*/) {
   if (tensor.sizes() == sizes) return tensor;
@@ -71,6 +73,7 @@ const at::Tensor& Resize(const at::Tensor& tensor, at::IntArrayRef sizes,
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   return tensor;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 bool SameBytes(const at::Tensor& a, const at::Tensor& b) {
   return std::memcmp(a.contiguous().const_data_ptr(),

@@ -153,9 +153,12 @@ TEST(GpuPagerTest, ItReleasesTheCacheOnceAPassAndOnlyWhenTheCardIsNearlyFull) {
   EXPECT_EQ(rank.releases, 1);
 }
 
-// A job with 128 MiB of paged state, whose attention allocates 2 GiB.
+// A job with 128 MiB of paged state.
 class PagedJobTest : public FolderTest {
  protected:
+  // Its attention allocates copies of the weights, and of the heads.
+  static constexpr int64_t kAttentionBytes = 2 * kGiB + 32 * kMiB;
+
   MemoryPlan Plan(const std::vector<std::string>& overrides = {}) {
     Write("text.txt", "Only the model is opened.");
     v1::JobSpec spec = Unwrap(LoadSpec(Write("job.yaml", R"(
@@ -199,7 +202,7 @@ resources: {device: cuda}
 
 TEST_F(PagedJobTest, StateLeavesRoomForWhatTheStepsAllocate) {
   const MemoryPlan plan = Plan();
-  EXPECT_EQ(Later(plan), 2 * kGiB);
+  EXPECT_EQ(Later(plan), kAttentionBytes);
   const int64_t state = plan.Use().paged;
   // Another program's memory is unknown to the plan.
   for (const int64_t foreign : {int64_t{0}, 3 * kGiB}) {
@@ -240,7 +243,7 @@ TEST_F(PagedJobTest, OnlyAHigherLimitOfPagedStateOnAGpuIsLowered) {
   const auto limit = [&](const std::string& assignment) {
     const MemoryPlan plan = Plan({assignment});
     v1::TrainerSpec trainer = plan.spec.trainer();
-    plan.BudgetForState(1).Limit(3 * kGiB, trainer);
+    plan.BudgetForState(1).Limit(kAttentionBytes + kGiB, trainer);
     return ParseBytes(trainer.paging().resident_limit());
   };
   EXPECT_EQ(limit("trainer.paging.resident_limit=64KiB"), 64 << 10);

@@ -57,8 +57,10 @@ class GpuPager : public Pager {
   }
 
   ~GpuPager() override {
-    if (const cudaError_t error = cudaDeviceSynchronize(); error != cudaSuccess)
+    if (const cudaError_t error = cudaDeviceSynchronize();
+        error != cudaSuccess) {
       TORCH_WARN("CUDA error: ", TakeError(error));
+    }
   }
 
   int64_t chunk_bytes() const override { return options_.chunk_bytes; }

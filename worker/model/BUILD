@@ -173,6 +173,7 @@ traind_test(
         "//common:test_util",
         "//common/spec",
         "//kernels:reference",
+        "//kernels/cpu:bf16_instructions",
     ],
 )
 

@@ -11,6 +11,7 @@
 #include <set>
 #include "common/spec/yaml.h"
 #include "common/test_util.h"
+#include "kernels/cpu/bf16_instructions.h"
 #include "kernels/reference.h"
 #include "worker/model/decoder.h"
 #include "worker/model/model_source.h"
@@ -207,7 +208,11 @@ TEST_P(PassesTest, FlashAttentionIsCalledAsItDemands) {
        {"_flash_attention_forward", "_flash_attention_backward"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<+kCounted>());
   }
+  // The stand-in does not round the softmax's weights, and so nor may the CPU.
+  const auto chosen = kernels::cpu::ChosenBf16Instructions();
+  ChooseBf16Instructions(kernels::cpu::Bf16Instructions::kNone);
   const at::Tensor expected = Train(*Make(*cpu_, 0, Precision::kBf16));
+  ChooseBf16Instructions(chosen);
   EXPECT_LT(Error(Train(*Make(*like_gpu_, 0, Precision::kBf16)), expected),
             0.02);
   EXPECT_EQ(calls, 2 * 3);

@@ -136,11 +136,12 @@ TEST_F(FakeGpuJobsTest, ALayerWaitsOnlyForTheWeightsOfItsOwnBucket) {
     absl::StrAppend(&lines, R"({"prompt": "p", "response": ")", i, "\"}\n");
   Write("short.jsonl", lines);
   // The third layer is in a second bucket.
-  const Arguments job = {
+  constexpr char kModel[] =
       "model.config={model_type: llama, hidden_size: 512, intermediate_size: "
-      "2048, num_hidden_layers: 3, num_attention_heads: 4}",
-      "data.train=[{path: short.jsonl}]", "trainer.train_steps=2",
-      "trainer.precision=bf16", "trainer.optimizer.type=sgd"};
+      "2048, num_hidden_layers: 3, num_attention_heads: 4}";
+  const Arguments job = {kModel, "data.train=[{path: short.jsonl}]",
+                         "trainer.train_steps=2", "trainer.precision=bf16",
+                         "trainer.optimizer.type=sgd"};
   TrainOnGpu("gpu", job);
   // Weights that were read too early would be NaNs.
   EXPECT_EQ(Summary("gpu")["skipped_steps"], 0);

@@ -1,6 +1,6 @@
 workspace(name = "traind")
 
-load("//tools/bazel:repositories.bzl", "cuda_toolkit", "libtorch", "linters", "packages")
+load("//tools/bazel:repositories.bzl", "cuda_toolkit", "libtorch", "packages")
 
 local_repository(
     name = "rules_cc",
@@ -12,7 +12,5 @@ packages(name = "packages")
 libtorch(name = "libtorch")
 
 cuda_toolkit(name = "cuda")
-
-linters(name = "linters")
 
 register_toolchains("@packages//:toolchain")

@@ -10,11 +10,12 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define RETURN_IF_ERROR(expression)                           \
-  do {                                                        \
-    if (absl::Status status_ = (expression); !status_.ok()) { \
-      return status_;                                         \
-    }                                                         \
+// The variable has a name that no expression uses, as it would hide that one.
+#define RETURN_IF_ERROR(expression)                                           \
+  do {                                                                        \
+    if (absl::Status status_of_macro = (expression); !status_of_macro.ok()) { \
+      return status_of_macro;                                                 \
+    }                                                                         \
   } while (false)
 
 #define TRAIND_JOIN_INNER(a, b) a##b

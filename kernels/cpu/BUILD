@@ -50,6 +50,8 @@ cc_library(
         # These add nothing that the kernels use, only compile time.
         "HWY_DISABLED_TARGETS=\\(HWY_SSSE3+HWY_AVX3_DL+HWY_AVX3_ZEN4+HWY_AVX3_SPR+HWY_AVX10_2\\)",
     ],
+    # The inner loops are tuned for the code that GCC makes of them.
+    features = ["gcc"],
     textual_hdrs = [
         "update.cc",
         "block_squares.cc",

@@ -1,14 +1,16 @@
 """Runs clang-tidy as one action a source file, so that Bazel caches the results."""
 
 load("@cuda//:defs.bzl", "CUDA_ROOT")
-load("@linters//:defs.bzl", "CLANG_TIDY")
 load("@packages//:defs.bzl", "PREFIX")
-load(":toolchain.bzl", "LANGUAGE_FLAGS")
+load(":toolchain.bzl", "LANGUAGE_FLAGS", "clang_flags")
 
-_FLAGS = LANGUAGE_FLAGS + [
-    "--target=x86_64-conda-linux-gnu",
-    "--gcc-toolchain=" + PREFIX,
-    "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
+_FLAGS = LANGUAGE_FLAGS + clang_flags(PREFIX) + [
+    # With the flags of an unoptimised build, both share their precompiled headers.
+    "-O0",
+    "-fPIC",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fstack-protector-strong",
     "-isystem" + PREFIX + "/include",
     # The kernels' source is the same for every SIMD target.
     "-DHWY_COMPILE_ONLY_STATIC",
@@ -17,14 +19,13 @@ _FLAGS = LANGUAGE_FLAGS + [
 def _check(ctx, source, context, flags = [], inputs = []):
     marker = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
     args = ctx.actions.args()
-    args.add_all([marker, CLANG_TIDY, "--quiet", "--config-file=" + ctx.file._config.path, source, "--"])
+    args.add_all([marker, ctx.files._precompiler[1], "clang-tidy", "--quiet", "--config-file=" + ctx.file._config.path, source, "--"])
     args.add_all(_FLAGS + flags)
     args.add_all(context.defines, format_each = "-D%s")
-    args.add_all(context.local_defines, format_each = "-D%s")
     args.add_all(context.quote_includes, format_each = "-iquote%s")
     args.add_all(context.system_includes, format_each = "-isystem%s")
     ctx.actions.run_shell(
-        inputs = depset([source, ctx.file._config] + inputs, transitive = [context.headers]),
+        inputs = depset([source, ctx.file._config] + ctx.files._precompiler + inputs, transitive = [context.headers]),
         outputs = [marker],
         arguments = [args],
         command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
@@ -46,13 +47,19 @@ def _clang_tidy_impl(target, ctx):
         return [OutputGroupInfo(clang_tidy = depset([_check_cuda(ctx)]))]
     if CcInfo not in target:
         return []
+    infos = [target[CcInfo]] + [dep[CcInfo] for dep in getattr(ctx.rule.attr, "implementation_deps", [])]
+    context = cc_common.merge_cc_infos(cc_infos = infos).compilation_context
+    defines = ["-D" + define for define in getattr(ctx.rule.attr, "local_defines", [])]
     return [OutputGroupInfo(clang_tidy = depset([
-        _check(ctx, source, target[CcInfo].compilation_context)
+        _check(ctx, source, context, defines)
         for source in getattr(ctx.rule.files, "srcs", [])
         if source.is_source and source.extension == "cc"
     ]))]
 
 clang_tidy_aspect = aspect(
     implementation = _clang_tidy_impl,
-    attrs = {"_config": attr.label(default = "//:.clang-tidy", allow_single_file = True)},
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_precompiler": attr.label(default = "@packages//:precompiler"),
+    },
 )

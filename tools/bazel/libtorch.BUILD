@@ -1,13 +1,16 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load(":defs.bzl", "CUDART_LINKOPTS", "CUDA_LINKOPTS", "LINKOPTS")
+load(":defs.bzl", "CUDART_LINKOPTS", "CUDA_INCLUDE", "CUDA_LINKOPTS", "INCLUDE", "LINKOPTS")
 
 cc_library(
     name = "libtorch",
-    hdrs = glob(["include/**"]),
+    hdrs = glob(
+        [INCLUDE + "/**"],
+        exclude = ["*/nccl.h"],
+    ),
     defines = ["USE_DISTRIBUTED"],
     includes = [
-        "include",
-        "include/torch/csrc/api/include",
+        INCLUDE,
+        INCLUDE + "/torch/csrc/api/include",
     ],
     linkopts = LINKOPTS,
     visibility = ["@traind//worker:__subpackages__"],
@@ -21,9 +24,12 @@ cc_library(
     deps = ["@cuda//:headers"],
 )
 
+# List this under `implementation_deps`, so that dependents are not compiled again for CUDA.
 cc_library(
     name = "cuda",
+    hdrs = glob([CUDA_INCLUDE + "/**"]),
     defines = ["USE_C10D_NCCL"],
+    includes = [CUDA_INCLUDE],
     linkopts = CUDA_LINKOPTS,
     visibility = ["@traind//worker:__subpackages__"],
     deps = [

@@ -1,6 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_toolchain")
 load("@traind//tools/bazel:toolchain.bzl", "conda_toolchain_config")
-load(":defs.bzl", "LINKOPTS", "PREFIX")
+load(":defs.bzl", "CLANG_PREFIX", "LINKOPTS", "PREFIX")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -15,24 +15,33 @@ package(default_visibility = ["//visibility:public"])
 
 filegroup(name = "empty")
 
+filegroup(
+    name = "precompiler",
+    srcs = [
+        "precompiled_headers.h",
+        "with_precompiled_headers.sh",
+    ],
+)
+
 conda_toolchain_config(
-    name = "gcc_config",
+    name = "config",
+    clang_prefix = CLANG_PREFIX,
     prefix = PREFIX,
 )
 
 cc_toolchain(
-    name = "gcc",
+    name = "compilers",
     all_files = ":empty",
-    compiler_files = ":empty",
+    compiler_files = ":precompiler",
     dwp_files = ":empty",
     linker_files = ":empty",
     objcopy_files = ":empty",
     strip_files = ":empty",
-    toolchain_config = ":gcc_config",
+    toolchain_config = ":config",
 )
 
 toolchain(
     name = "toolchain",
-    toolchain = ":gcc",
+    toolchain = ":compilers",
     toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
 )

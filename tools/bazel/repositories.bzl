@@ -44,7 +44,10 @@ def _packages_impl(ctx):
 
     # Protobuf depends on every part of Abseil that traind uses.
     linkopts["absl"] = [flag for flag in linkopts["protobuf"] if flag.startswith("-labsl")]
-    _define(ctx, PREFIX = prefix, LINKOPTS = linkopts)
+    clang = ctx.getenv("TRAIND_CLANG_ENV")
+    _define(ctx, PREFIX = prefix, CLANG_PREFIX = clang, LINKOPTS = linkopts)
+    ctx.template("with_precompiled_headers.sh", Label(":with_precompiled_headers.sh"), {"%CLANG_PREFIX%": clang})
+    ctx.symlink(Label(":precompiled_headers.h"), "precompiled_headers.h")
     ctx.symlink(Label(":packages.BUILD"), "BUILD")
 
 packages = repository_rule(implementation = _packages_impl)
@@ -56,17 +59,27 @@ def _link_always(paths):
     # LibTorch's libraries register themselves when loaded; --as-needed would drop them.
     return [",".join(["-Wl,--push-state,--no-as-needed"] + paths + ["--pop-state"])]
 
-def _libtorch_impl(ctx):
+def _libtorch_roots(ctx, variable):
     # A conda environment, or the `torch` folder of a wheel with `nvidia` beside it.
-    root = str(ctx.path(ctx.getenv("TRAIND_LIBTORCH")).realpath)
-    nvidia = str(ctx.path(root).dirname) + "/nvidia"
-    roots = [root] + ([str(path) for path in ctx.path(nvidia).readdir()] if ctx.path(nvidia).exists else [])
+    root = ctx.path(ctx.getenv(variable)).realpath
+    nvidia = root.dirname.get_child("nvidia")
+    return [str(path) for path in [root] + (nvidia.readdir() if nvidia.exists else [])]
 
-    # Only these: the folder may also hold another protobuf.
+def _link_headers(ctx, roots):
+    # Bazel cannot see what a precompiled header was made from. Another LibTorch therefore gets
+    # another folder, which changes the compiler's command line.
+    folder = "include_%d" % abs(hash(roots[0]))
+
+    # Only these are linked, because the folder may also hold another protobuf.
     for name in ["ATen", "c10", "caffe2", "fmt", "nccl.h", "torch"]:
-        for path in _existing(ctx, roots, "include/" + name)[:1]:
-            ctx.symlink(path, "include/" + name)
+        link = folder + "/" + name
+        if not ctx.path(link).exists:
+            for path in _existing(ctx, roots, "include/" + name)[:1]:
+                ctx.symlink(path, link)
+    return folder
 
+def _libtorch_impl(ctx):
+    roots = _libtorch_roots(ctx, "TRAIND_LIBTORCH")
     folders = _existing(ctx, roots, "lib")
     run_path = ["-Wl,-rpath," + folder for folder in folders]
 
@@ -75,6 +88,8 @@ def _libtorch_impl(ctx):
 
     _define(
         ctx,
+        INCLUDE = _link_headers(ctx, _libtorch_roots(ctx, "TRAIND_LIBTORCH_HEADERS")),
+        CUDA_INCLUDE = _link_headers(ctx, roots),
         LINKOPTS = run_path + _link_always(libraries("libtorch.so", "libtorch_cpu.so", "libc10.so", "libgomp.so.1")),
         CUDA_LINKOPTS = _link_always(libraries("libtorch_cuda.so", "libc10_cuda.so")),
         CUDART_LINKOPTS = run_path + libraries("libcudart.so.13"),
@@ -92,9 +107,3 @@ def _cuda_toolkit_impl(ctx):
     ctx.symlink(Label(":cuda.BUILD"), "BUILD")
 
 cuda_toolkit = repository_rule(implementation = _cuda_toolkit_impl)
-
-def _linters_impl(ctx):
-    _define(ctx, CLANG_TIDY = ctx.getenv("TRAIND_TOOLS_ENV", "") + "/bin/clang-tidy")
-    ctx.file("BUILD")
-
-linters = repository_rule(implementation = _linters_impl)

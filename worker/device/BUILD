@@ -26,6 +26,15 @@ cc_library(
         "pager.h",
     ],
     copts = ["-fopenmp"],
+    # Clang's OpenMP calls would need another runtime than LibTorch's.
+    features = ["gcc"],
+    implementation_deps = select({
+        "//:cuda": [
+            "//kernels/cuda",
+            "@libtorch//:cuda",
+        ],
+        "//conditions:default": [],
+    }),
     deps = [
         "//common:file",
         "//common:status",
@@ -33,13 +42,7 @@ cc_library(
         "//kernels:interface",
         "//kernels/cpu",
         "@libtorch",
-    ] + select({
-        "//:cuda": [
-            "//kernels/cuda",
-            "@libtorch//:cuda",
-        ],
-        "//conditions:default": [],
-    }),
+    ],
 )
 
 # For the tests on a stub of the CUDA runtime.

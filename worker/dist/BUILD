@@ -56,10 +56,11 @@ cc_library(
         "//conditions:default": ["no_nccl.cc"],
     }),
     hdrs = ["nccl_backend.h"],
-    deps = ["@libtorch"] + select({
+    implementation_deps = select({
         "//:cuda": ["@libtorch//:cuda"],
         "//conditions:default": [],
     }),
+    deps = ["@libtorch"],
 )
 
 cc_library(

@@ -13,8 +13,8 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format bench forgetting parity record fuzz check-sass gpu-bundle \
-  install dist clean
+.PHONY: build demo test lint format bench forgetting parity record compare fuzz check-sass \
+  gpu-bundle install dist clean
 .NOTPARALLEL:
 
 build:
@@ -69,6 +69,10 @@ record:
 	@tools/peer_python.sh tests/parity/record.py
 	@tools/peer_python.sh tests/parity/check_templates.py --record
 	@tools/peer_python.sh tests/parity/record_parquet.py
+
+compare: build
+	$(if $(OLD),,$(error give the folder of an earlier build: make compare OLD=../before/bin))
+	@"$(TOOLS)/python" tools/compare_builds.py "$(OLD)" bin $(if $(SPEED),--speed "$(SPEED)")
 
 fuzz:
 	@tools/fuzz.sh

@@ -37,14 +37,14 @@ void Serve(int threads) {
     const at::Tensor a = Matrix(rows, depth, a_transposed, bf16);
     const at::Tensor b = Matrix(depth, columns, b_transposed, bf16);
     const at::Tensor c = Matrix(rows, columns, false, bf16 && !fp32_result);
-    ProductOptions options;
+    GemmOptions options;
     if (packed)
       options.packed_b =
           PackFactor(*device->host_threads(), a.scalar_type(), b);
     std::vector<double> seconds;
     while (std::ssize(seconds) < repeats) {
       const auto start = std::chrono::steady_clock::now();
-      Multiply(*device, a, b, c, options);
+      Gemm(*device, a, b, c, options);
       seconds.push_back(std::chrono::duration<double>(
                             std::chrono::steady_clock::now() - start)
                             .count());

@@ -17,12 +17,12 @@ cc_library(
     hdrs = ["client.h"],
     visibility = ["//visibility:public"],
     deps = [
-        "//common:endpoint",
-        "//common:folders",
-        "//common:rpc",
-        "//common:sha256",
-        "//common:status",
-        "//common:text",
+        "//common/base:sha256",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/fs:folders",
+        "//common/net:endpoint",
+        "//common/net:rpc",
         "//proto:job",
         "//proto:job_service_grpc",
     ],
@@ -33,9 +33,9 @@ cc_library(
     srcs = ["local_coordinator.cc"],
     hdrs = ["local_coordinator.h"],
     deps = [
-        "//common:endpoint",
-        "//common:process",
-        "//common:status",
+        "//common/base:status",
+        "//common/net:endpoint",
+        "//common/system:process",
     ],
 )
 
@@ -44,9 +44,9 @@ cc_library(
     srcs = ["display.cc"],
     hdrs = ["display.h"],
     deps = [
-        "//common:job_state",
-        "//common:output_folder",
-        "//common:text",
+        "//common/base:text",
+        "//common/job:job_state",
+        "//common/job:output_folder",
         "//proto:job_service",
     ],
 )
@@ -56,7 +56,7 @@ cc_library(
     srcs = ["interrupts.cc"],
     hdrs = ["interrupts.h"],
     visibility = ["//client/doctor:__pkg__"],
-    deps = ["//common:status"],
+    deps = ["//common/base:status"],
 )
 
 cc_library(
@@ -75,13 +75,13 @@ cc_library(
         ":interrupts",
         ":local_coordinator",
         ":metrics_view",
-        "//common:ancestor",
-        "//common:hardware",
-        "//common:manifest",
-        "//common:path_rules",
-        "//common:proto_json",
-        "//common:status",
+        "//common/base:proto_json",
+        "//common/base:status",
+        "//common/job:ancestor",
+        "//common/job:manifest",
+        "//common/job:path_rules",
         "//common/spec",
+        "//common/system:hardware",
     ],
 )
 
@@ -95,8 +95,8 @@ cc_binary(
     deps = [
         ":commands",
         "//client/doctor",
-        "//common:command_line",
-        "//common:process",
+        "//common/cli:command_line",
+        "//common/system:process",
     ],
 )
 
@@ -111,8 +111,8 @@ cc_library(
     srcs = ["metrics_view.cc"],
     hdrs = ["metrics_view.h"],
     deps = [
-        "//common:status",
-        "//common:step_values",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/job:step_values",
     ],
 )

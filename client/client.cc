@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 #include "client/connection.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace traind {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 #include "absl/time/time.h"
-#include "common/endpoint.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/endpoint.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {

@@ -6,8 +6,8 @@
 #include "absl/strings/str_join.h"
 #include "client/display.h"
 #include "client/remote_files.h"
-#include "common/proto_json.h"
-#include "common/text.h"
+#include "common/base/proto_json.h"
+#include "common/base/text.h"
 
 namespace traind {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 #include "client/client.h"
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace traind {
 

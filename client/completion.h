@@ -6,7 +6,7 @@
 #include <string>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "common/command_line.h"
+#include "common/cli/command_line.h"
 
 namespace traind {
 

@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "client/client.h"
-#include "common/rpc.h"
+#include "common/net/rpc.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
 namespace traind {

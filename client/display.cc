@@ -10,9 +10,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/job_state.h"
-#include "common/output_folder.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/job/job_state.h"
+#include "common/job/output_folder.h"
 
 namespace traind {
 namespace {

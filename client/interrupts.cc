@@ -6,7 +6,7 @@
 #include <future>
 #include <utility>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace traind {
 namespace {

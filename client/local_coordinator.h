@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "common/endpoint.h"
-#include "common/process.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/endpoint.h"
+#include "common/system/process.h"
 
 namespace traind {
 

@@ -8,8 +8,8 @@
 #include "client/commands.h"
 #include "client/completion.h"
 #include "client/doctor/doctor.h"
-#include "common/command_line.h"
-#include "common/process.h"
+#include "common/cli/command_line.h"
+#include "common/system/process.h"
 
 namespace traind {
 namespace {

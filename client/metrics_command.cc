@@ -6,8 +6,8 @@
 #include "client/commands.h"
 #include "client/display.h"
 #include "client/metrics_view.h"
-#include "common/output_folder.h"
-#include "common/proto_json.h"
+#include "common/base/proto_json.h"
+#include "common/job/output_folder.h"
 
 namespace traind {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "common/step_values.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/job/step_values.h"
 
 namespace traind {
 namespace {

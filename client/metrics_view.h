@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind {

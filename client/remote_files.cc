@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <iostream>
 #include <vector>
-#include "common/ancestor.h"
-#include "common/data_files.h"
-#include "common/folders.h"
-#include "common/hardware.h"
-#include "common/manifest.h"
-#include "common/output_folder.h"
-#include "common/path_rules.h"
+#include "common/base/text.h"
+#include "common/fs/data_files.h"
+#include "common/fs/folders.h"
+#include "common/job/ancestor.h"
+#include "common/job/manifest.h"
+#include "common/job/output_folder.h"
+#include "common/job/path_rules.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
+#include "common/system/hardware.h"
 
 namespace traind {
 namespace {

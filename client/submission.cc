@@ -14,10 +14,10 @@
 #include "client/interrupts.h"
 #include "client/local_coordinator.h"
 #include "client/remote_files.h"
-#include "common/hardware.h"
-#include "common/proto_json.h"
+#include "common/base/proto_json.h"
+#include "common/base/text.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
+#include "common/system/hardware.h"
 
 namespace traind {
 namespace {

@@ -5,8 +5,8 @@
 #include <map>
 #include "client/client.h"
 #include "client/connection.h"
-#include "common/folders.h"
-#include "common/sha256.h"
+#include "common/base/sha256.h"
+#include "common/fs/folders.h"
 
 namespace traind {
 namespace {

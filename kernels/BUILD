@@ -18,9 +18,9 @@ cc_library(
     hdrs = [
         "attention.h",
         "dropout.h",
+        "gemm.h",
         "layers.h",
         "portable.h",
-        "product.h",
         "scalar.h",
         "state_format.h",
         "sums.h",

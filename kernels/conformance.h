@@ -11,8 +11,8 @@
 
 #include "kernels/attention.h"
 #include "kernels/dropout.h"
+#include "kernels/gemm.h"
 #include "kernels/layers.h"
-#include "kernels/product.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -57,8 +57,8 @@ void ExpectLayersMatchReference(
     const std::function<void(const LayerCall&, std::span<char> arrays)>& run,
     void* memory = nullptr);
 
-void ExpectProductMatchesReference(
-    const std::function<void(const ProductCall&)>& run);
+void ExpectGemmMatchesReference(
+    const std::function<void(const GemmCall&)>& run);
 
 // `rounds_weights` says that with bf16 heads the softmax's weights are bf16
 // too.

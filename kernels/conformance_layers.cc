@@ -125,14 +125,14 @@ struct LayerCase {
     call.weight = arrays.Add(width, bf16);
     if (centered) call.bias = arrays.Add(width, bf16);
     call.output = arrays.Add(count, bf16);
-    call.moments = arrays.Floats(2 * kTokens);
+    call.mean_rstd = arrays.Floats(2 * kTokens);
     Check(arrays, call);
     NormBackwardCall back{kTokens,
                           width,
                           centered,
                           call.input,
                           call.weight,
-                          call.moments,
+                          call.mean_rstd,
                           arrays.Add(count, bf16),
                           arrays.Floats(count),
                           call.branch};
@@ -157,16 +157,16 @@ struct LayerCase {
     }
   }
 
-  void CheckRotation(float direction) const {
+  void CheckRope(float direction) const {
     Arrays arrays(memory);
     // Eight elements of a head do not turn, and nor does a fourth head.
     const int64_t head = 2 * width + 8;
     Check(arrays,
-          RotateCall{kTokens,
-                     width,
-                     {Input(arrays, 4 * head, bf16, 1), 3, 4 * head, head},
-                     arrays.Floats(kTokens * 2 * width),
-                     direction});
+          RopeCall{kTokens,
+                   width,
+                   {Input(arrays, 4 * head, bf16, 1), 3, 4 * head, head},
+                   arrays.Floats(kTokens * 2 * width),
+                   direction});
   }
 
   // The heads are twice the case's width, as far as CUDA takes them.
@@ -245,7 +245,7 @@ void ExpectLayersMatchReference(
           const Trace inner("activation ", static_cast<int>(kind));
           layers.CheckActivation(kind, flag);
         }
-        layers.CheckRotation(flag ? 1 : -1);
+        layers.CheckRope(flag ? 1 : -1);
         layers.CheckCrossEntropy(flag);
       }
       layers.CheckHeadNorm();
@@ -259,8 +259,8 @@ void ExpectLayersMatchReference(
   }
 }
 
-void ExpectProductMatchesReference(
-    const std::function<void(const ProductCall&)>& run) {
+void ExpectGemmMatchesReference(
+    const std::function<void(const GemmCall&)>& run) {
   constexpr int64_t kShapes[][3] = {
       {1, 1, 1},       {6, 64, 16},   {5, 17, 3},    {53, 83, 293},
       {101, 35, 1171}, {9, 700, 130}, {300, 16, 600}};
@@ -275,16 +275,16 @@ void ExpectProductMatchesReference(
       const Trace trace(rows, " x ", columns, " x ", depth, ", form ", form,
                         ", bf16 ", bf16_result, ", addend ", addend);
       Arrays arrays;
-      ProductCall call{rows,
-                       columns,
-                       depth,
-                       RandomMatrix(arrays, rows, depth, form & 1, form & 4),
-                       RandomMatrix(arrays, depth, columns, form & 2, form & 8),
-                       RandomMatrix(arrays, rows, columns, false, bf16_result)};
+      GemmCall call{rows,
+                    columns,
+                    depth,
+                    RandomMatrix(arrays, rows, depth, form & 1, form & 4),
+                    RandomMatrix(arrays, depth, columns, form & 2, form & 8),
+                    RandomMatrix(arrays, rows, columns, false, bf16_result)};
       if (addend == 1) call.addend = call.c;
       if (addend == 2) call.addend = {arrays.Add(columns, form & 8), 0, 1};
       if (random() % 2 == 0) call.alpha = -0.375;
-      arrays.Compare(call, reference::Multiply, run);
+      arrays.Compare(call, reference::Gemm, run);
     }
   }
 }
@@ -294,7 +294,7 @@ void ExpectAttentionMatchesReference(
     const std::function<void(const AttentionBackwardCall&)>& backward,
     bool rounds_weights) {
   struct Case {
-    int64_t head_width, heads, shared_heads, window;
+    int64_t head_dim, heads, shared_heads, window;
     float dropout;
     bool bf16;
   };
@@ -304,24 +304,24 @@ void ExpectAttentionMatchesReference(
       {8, 2, 2, 64, 0.3f, false}, {24, 3, 1, 0, 0, true},
       {64, 2, 2, 0, 0, true},     {7, 2, 1, 37, 0.3f, true},
       {80, 1, 1, 70, 0, true}};
-  const std::vector<int64_t> offsets = {0, 1, 65, 215, 232};
-  const int64_t tokens = offsets.back();
+  const std::vector<int64_t> cu_seqlens = {0, 1, 65, 215, 232};
+  const int64_t tokens = cu_seqlens.back();
   std::vector<uint64_t> keys(tokens);
   std::ranges::generate(keys, std::mt19937_64());
   for (const Case& one : kCases) {
-    const Trace trace("head width ", one.head_width);
+    const Trace trace("head width ", one.head_dim);
     Arrays arrays;
     if (rounds_weights) arrays.AllowRoundedTerms();
     const auto heads = [&](int64_t count, float deviation = 1) {
-      const int64_t stride = one.head_width + 2;
+      const int64_t stride = one.head_dim + 2;
       return Heads{
           arrays.Add(tokens * (count + 1) * stride, one.bf16, deviation), count,
           (count + 1) * stride, stride};
     };
     const AttentionCall call{
-        offsets.data(),
-        std::ssize(offsets) - 1,
-        one.head_width,
+        cu_seqlens.data(),
+        std::ssize(cu_seqlens) - 1,
+        one.head_dim,
         one.window,
         heads(one.heads),
         heads(one.shared_heads),
@@ -332,7 +332,7 @@ void ExpectAttentionMatchesReference(
     arrays.Compare(call, reference::Attend, forward);
     std::vector<float> scratch(
         one.heads * 2 * tokens *
-            AttentionBackwardCall::PaddedWidth(one.head_width),
+            AttentionBackwardCall::PaddedWidth(one.head_dim),
         std::nanf(""));
     const AttentionBackwardCall back{call,
                                      heads(one.heads),

@@ -25,7 +25,7 @@ struct NormCall {
   Values weight, bias;
   Values output;
   // Receives each token's mean (0 if not centered) and inverse deviation.
-  float* moments;
+  float* mean_rstd;
 };
 
 inline constexpr int kTokensPerPartialSum = 16;
@@ -40,13 +40,13 @@ struct NormBackwardCall {
   bool centered;
   float* input;
   Values weight;
-  const float* moments;
+  const float* mean_rstd;
 
-  Values of_output;
+  Values grad_output;
   // The input's gradient is added to the stream's, and the sum is copied to
-  // `of_branch` if there is one.
-  float* of_stream;
-  Values of_branch;
+  // `grad_branch` if there is one.
+  float* grad_residual;
+  Values grad_branch;
   // [groups, 2, width]: each group's part of the weight's gradient, and of the
   // bias's.
   float* partial_sums;
@@ -68,11 +68,11 @@ struct ActivateCall {
 };
 
 // Turns elements i and i + `pairs` of every head, in place.
-struct RotateCall {
+struct RopeCall {
   int64_t tokens, pairs;
   Heads heads;
   // [tokens, 2, pairs]: cosines, then sines.
-  float* turns;
+  float* rope_cos_sin;
   // 1; or -1, which is the derivative.
   float direction;
 };
@@ -83,11 +83,11 @@ struct HeadNormCall {
   static constexpr int64_t kWidestOnCuda = 512;
 
   TRAIND_PORTABLE Values SavedAt(int64_t token, int64_t head) const {
-    return saved + (token * heads.count + head) * head_width;
+    return saved + (token * heads.count + head) * head_dim;
   }
 
   // The width is even.
-  int64_t tokens, head_width;
+  int64_t tokens, head_dim;
   float eps;
   bool backward;
   Heads heads;
@@ -96,8 +96,8 @@ struct HeadNormCall {
   Values saved;
   // [head width]
   Values weight;
-  // As in RotateCall.
-  float* turns;
+  // As in RopeCall.
+  float* rope_cos_sin;
   // Only backward: [tokens, head width], each token's part of the weight's
   // gradient.
   float* partial_sums;
@@ -105,7 +105,7 @@ struct HeadNormCall {
 
 // With `backward`, it also replaces the logits by their gradient.
 struct CrossEntropyCall {
-  int64_t tokens, vocabulary;
+  int64_t tokens, vocab_size;
   Values logits;
   // From one token's logits to the next's.
   int64_t stride;
@@ -115,7 +115,7 @@ struct CrossEntropyCall {
 };
 
 using LayerCall = std::variant<NormCall, NormBackwardCall, ActivateCall,
-                               RotateCall, HeadNormCall, CrossEntropyCall>;
+                               RopeCall, HeadNormCall, CrossEntropyCall>;
 
 }  // namespace traind::kernels
 

@@ -7,8 +7,8 @@
 
 #include "kernels/attention.h"
 #include "kernels/dropout.h"
+#include "kernels/gemm.h"
 #include "kernels/layers.h"
-#include "kernels/product.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -26,7 +26,7 @@ void Dropout(const DropoutCall& call);
 
 // These work in double precision, and other forms agree within rounding.
 void Run(const LayerCall& call);
-void Multiply(const ProductCall& call);
+void Gemm(const GemmCall& call);
 void Attend(const AttentionCall& call);
 void AttendBackward(const AttentionBackwardCall& call);
 

@@ -26,35 +26,36 @@ void RunToken(const NormCall& call, int64_t token) {
     call.output.Set(row + i, (input[i] - mean) * inverse * call.weight.Get(i) +
                                  (call.bias ? call.bias.Get(i) : 0));
   }
-  call.moments[2 * token] = mean;
-  call.moments[2 * token + 1] = inverse;
+  call.mean_rstd[2 * token] = mean;
+  call.mean_rstd[2 * token + 1] = inverse;
 }
 
 void RunToken(const NormBackwardCall& call, int64_t token) {
   const int64_t row = token * call.width;
-  const double mean = call.moments[2 * token];
-  const double inverse = call.moments[2 * token + 1];
+  const double mean = call.mean_rstd[2 * token];
+  const double inverse = call.mean_rstd[2 * token + 1];
   const auto unit = [&](int64_t i) {
     return (call.input[row + i] - mean) * inverse;
   };
-  const auto of_unit = [&](int64_t i) {
-    return 1.0 * call.of_output.Get(row + i) * call.weight.Get(i);
+  const auto grad_unit = [&](int64_t i) {
+    return 1.0 * call.grad_output.Get(row + i) * call.weight.Get(i);
   };
   double along_unit = 0;
   double along_ones = 0;
   for (int64_t i = 0; i < call.width; ++i) {
-    along_unit += of_unit(i) * unit(i) / call.width;
-    if (call.centered) along_ones += of_unit(i) / call.width;
+    along_unit += grad_unit(i) * unit(i) / call.width;
+    if (call.centered) along_ones += grad_unit(i) / call.width;
   }
   float* sums =
       call.partial_sums + token / kTokensPerPartialSum * 2 * call.width;
   if (token % kTokensPerPartialSum == 0) std::fill_n(sums, 2 * call.width, 0);
   for (int64_t i = 0; i < call.width; ++i) {
-    call.of_stream[row + i] +=
-        (of_unit(i) - along_ones - unit(i) * along_unit) * inverse;
-    if (call.of_branch) call.of_branch.Set(row + i, call.of_stream[row + i]);
-    sums[i] += call.of_output.Get(row + i) * unit(i);
-    sums[call.width + i] += call.of_output.Get(row + i);
+    call.grad_residual[row + i] +=
+        (grad_unit(i) - along_ones - unit(i) * along_unit) * inverse;
+    if (call.grad_branch)
+      call.grad_branch.Set(row + i, call.grad_residual[row + i]);
+    sums[i] += call.grad_output.Get(row + i) * unit(i);
+    sums[call.width + i] += call.grad_output.Get(row + i);
   }
 }
 
@@ -89,13 +90,13 @@ void RunToken(const ActivateCall& call, int64_t token) {
   }
 }
 
-void RunToken(const RotateCall& call, int64_t token) {
+void RunToken(const RopeCall& call, int64_t token) {
   for (int64_t head = 0; head < call.heads.count; ++head) {
     const Values values = call.heads.At(token, head);
     for (int64_t i = 0; i < call.pairs; ++i) {
-      const double cosine = call.turns[2 * token * call.pairs + i];
+      const double cosine = call.rope_cos_sin[2 * token * call.pairs + i];
       const double sine =
-          call.direction * call.turns[(2 * token + 1) * call.pairs + i];
+          call.direction * call.rope_cos_sin[(2 * token + 1) * call.pairs + i];
       const double x = values.Get(i);
       const double y = values.Get(call.pairs + i);
       values.Set(i, x * cosine - y * sine);
@@ -105,17 +106,18 @@ void RunToken(const RotateCall& call, int64_t token) {
 }
 
 void RunToken(const HeadNormCall& call, int64_t token) {
-  const int64_t width = call.head_width, half = width / 2;
-  const float* turns = call.turns + token * width;
+  const int64_t width = call.head_dim, half = width / 2;
+  const float* rope_cos_sin = call.rope_cos_sin + token * width;
   const auto rotate = [&](std::vector<double>& x, double direction) {
     for (int64_t i = 0; i < half; ++i) {
-      const double cosine = turns[i], sine = direction * turns[half + i];
+      const double cosine = rope_cos_sin[i],
+                   sine = direction * rope_cos_sin[half + i];
       const double low = x[i], high = x[half + i];
       x[i] = low * cosine - high * sine;
       x[half + i] = high * cosine + low * sine;
     }
   };
-  std::vector<double> of_weight(width), result(width);
+  std::vector<double> grad_weight(width), result(width);
   for (int64_t head = 0; head < call.heads.count; ++head) {
     const Values values = call.heads.At(token, head);
     const Values input = call.SavedAt(token, head);
@@ -130,7 +132,7 @@ void RunToken(const HeadNormCall& call, int64_t token) {
       rotate(result, -1);
       double along_unit = 0;
       for (int64_t i = 0; i < width; ++i) {
-        of_weight[i] += result[i] * input.Get(i) * inverse;
+        grad_weight[i] += result[i] * input.Get(i) * inverse;
         result[i] *= call.weight.Get(i);
         along_unit += result[i] * input.Get(i) * inverse / width;
       }
@@ -144,7 +146,7 @@ void RunToken(const HeadNormCall& call, int64_t token) {
     for (int64_t i = 0; i < width; ++i) values.Set(i, result[i]);
   }
   if (call.backward)
-    std::ranges::copy(of_weight, call.partial_sums + token * width);
+    std::ranges::copy(grad_weight, call.partial_sums + token * width);
 }
 
 double LogSumOfExps(const std::vector<double>& values) {
@@ -156,11 +158,11 @@ double LogSumOfExps(const std::vector<double>& values) {
 
 void RunToken(const CrossEntropyCall& call, int64_t token) {
   const Values row = call.logits + token * call.stride;
-  std::vector<double> logits(call.vocabulary);
-  for (int64_t i = 0; i < call.vocabulary; ++i) logits[i] = row.Get(i);
+  std::vector<double> logits(call.vocab_size);
+  for (int64_t i = 0; i < call.vocab_size; ++i) logits[i] = row.Get(i);
   const double log_sum = LogSumOfExps(logits);
   call.losses[token] = log_sum - logits[call.targets[token]];
-  for (int64_t i = 0; call.backward && i < call.vocabulary; ++i) {
+  for (int64_t i = 0; call.backward && i < call.vocab_size; ++i) {
     row.Set(i,
             std::exp(logits[i] - log_sum) - (i == call.targets[token] ? 1 : 0));
   }
@@ -189,8 +191,8 @@ Softmax SoftmaxOf(const AttentionCall& call, int64_t start, int64_t token,
   for (int64_t key = row.first_key; key <= token; ++key) {
     row.weights.push_back(Dot(call.query.At(token, head),
                               call.key.At(key, call.SharedHead(head)),
-                              call.head_width) /
-                          std::sqrt(call.head_width));
+                              call.head_dim) /
+                          std::sqrt(call.head_dim));
     const bool dropped =
         dropout.rate > 0 &&
         IsDropped(dropout, MakeRowKey(dropout, head, token), key - start);
@@ -203,8 +205,8 @@ Softmax SoftmaxOf(const AttentionCall& call, int64_t start, int64_t token,
 
 std::vector<Softmax> AllSoftmaxes(const AttentionCall& call) {
   std::vector<Softmax> rows;
-  for (const int64_t* start = call.offsets;
-       start < call.offsets + call.segments; ++start) {
+  for (const int64_t* start = call.cu_seqlens;
+       start < call.cu_seqlens + call.segments; ++start) {
     for (int64_t token = start[0]; token < start[1]; ++token) {
       for (int64_t head = 0; head < call.query.count; ++head) {
         rows.push_back(SoftmaxOf(call, *start, token, head));
@@ -219,7 +221,7 @@ class HeadSums {
  public:
   HeadSums(const Heads& heads, const AttentionCall& call)
       : heads_(heads),
-        width_(call.head_width),
+        width_(call.head_dim),
         sums_(call.tokens() * heads.count * width_) {}
 
   void Add(int64_t token, int64_t head, double factor, Values values) {
@@ -254,7 +256,7 @@ void Run(const LayerCall& call) {
       call);
 }
 
-void Multiply(const ProductCall& call) {
+void Gemm(const GemmCall& call) {
   for (int64_t row = 0; row < call.rows; ++row) {
     for (int64_t column = 0; column < call.columns; ++column) {
       double sum = 0;
@@ -271,7 +273,7 @@ void Multiply(const ProductCall& call) {
 void Attend(const AttentionCall& call) {
   HeadSums output(call.output, call);
   for (const Softmax& row : AllSoftmaxes(call)) {
-    call.log_sums[row.head * call.tokens() + row.token] = row.log_sum;
+    call.logsumexp[row.head * call.tokens() + row.token] = row.log_sum;
     for (int64_t i = 0; i < std::ssize(row.weights); ++i) {
       output.Add(row.token, row.head, row.weights[i] * row.factors[i],
                  call.value.At(row.first_key + i, call.SharedHead(row.head)));
@@ -282,29 +284,29 @@ void Attend(const AttentionCall& call) {
 
 void AttendBackward(const AttentionBackwardCall& call) {
   const AttentionCall& in = call.forward;
-  HeadSums of_query(call.of_query, in), of_key(call.of_key, in),
-      of_value(call.of_value, in);
+  HeadSums grad_query(call.grad_query, in), grad_key(call.grad_key, in),
+      grad_value(call.grad_value, in);
   for (const Softmax& row : AllSoftmaxes(in)) {
     const int64_t shared = in.SharedHead(row.head);
-    const Values of_output = call.of_output.At(row.token, row.head);
+    const Values grad_output = call.grad_output.At(row.token, row.head);
     // The mean of the weights' gradients, under the weights.
     const double mean =
-        Dot(of_output, in.output.At(row.token, row.head), in.head_width);
+        Dot(grad_output, in.output.At(row.token, row.head), in.head_dim);
     for (int64_t i = 0; i < std::ssize(row.weights); ++i) {
       const int64_t key = row.first_key + i;
-      const double of_weight =
+      const double grad_weight =
           row.factors[i] *
-          Dot(of_output, in.value.At(key, shared), in.head_width);
-      const double of_dot =
-          row.weights[i] * (of_weight - mean) / std::sqrt(in.head_width);
-      of_query.Add(row.token, row.head, of_dot, in.key.At(key, shared));
-      of_key.Add(key, shared, of_dot, in.query.At(row.token, row.head));
-      of_value.Add(key, shared, row.weights[i] * row.factors[i], of_output);
+          Dot(grad_output, in.value.At(key, shared), in.head_dim);
+      const double grad_dot =
+          row.weights[i] * (grad_weight - mean) / std::sqrt(in.head_dim);
+      grad_query.Add(row.token, row.head, grad_dot, in.key.At(key, shared));
+      grad_key.Add(key, shared, grad_dot, in.query.At(row.token, row.head));
+      grad_value.Add(key, shared, row.weights[i] * row.factors[i], grad_output);
     }
   }
-  of_query.Store();
-  of_key.Store();
-  of_value.Store();
+  grad_query.Store();
+  grad_key.Store();
+  grad_value.Store();
 }
 
 }  // namespace traind::kernels::reference

@@ -21,9 +21,9 @@ cc_binary(
     copts = ["-O0"],
     visibility = ["//:__pkg__"],
     deps = [
-        "//common:command_line",
-        "//common:endpoint",
-        "//common:hardware",
+        "//common/cli:command_line",
+        "//common/net:endpoint",
+        "//common/system:hardware",
         "//server/http:routes",
         "//server/launch:local_launcher",
         "//server/launch/kubernetes",

@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "common/folders.h"
-#include "common/hardware.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/fs/folders.h"
+#include "common/system/hardware.h"
 #include "server/http/routes.h"
 #include "server/launch/kubernetes/launcher.h"
 #include "server/launch/kubernetes/settings.h"

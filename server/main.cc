@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/command_line.h"
+#include "common/cli/command_line.h"
 #include "server/coordinator.h"
 
 int main(int argc, char** argv) {

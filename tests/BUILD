@@ -25,9 +25,9 @@ cc_library(
     ],
     visibility = [":__subpackages__"],
     deps = [
-        "//common:output_folder",
-        "//common:process",
-        "//common:test_util",
+        "//common/job:output_folder",
+        "//common/system:process",
+        "//common/testing:test_util",
         "//worker/hub:json_file",
     ],
 )
@@ -89,7 +89,7 @@ cc_library(
         ":system_test",
         "//client",
         "//client:local_coordinator",
-        "//common:output_folder",
+        "//common/job:output_folder",
     ],
 )
 
@@ -102,14 +102,14 @@ cc_library(
     )
     for name, deps in {
         "access_test": ["//proto:worker_service"],
-        "checkpoint_test": ["//common:manifest"],
-        "continual_test": ["//common:manifest"],
+        "checkpoint_test": ["//common/job:manifest"],
+        "continual_test": ["//common/job:manifest"],
         "doctor_test": [":fake_driver_variables"],
         "faults_test": [],
         "lora_test": [],
         "models_test": [],
         "plan_test": [":fake_driver_variables"],
-        "kill_test": ["//common:job_state"],
+        "kill_test": ["//common/job:job_state"],
         "service_test": ["//common/spec"],
     }.items()
 ]
@@ -121,7 +121,7 @@ traind_test(
     data = glob(["fixtures/**"]),
     deps = [
         ":served_test",
-        "//common:manifest",
+        "//common/job:manifest",
     ],
 )
 

@@ -3,8 +3,8 @@
 #include <openssl/x509v3.h>
 #include <future>
 #include "absl/strings/match.h"
-#include "common/folders.h"
-#include "common/rpc.h"
+#include "common/fs/folders.h"
+#include "common/net/rpc.h"
 #include "tests/served_test.h"
 #include "traind/v1/worker_service.pb.h"
 

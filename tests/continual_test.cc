@@ -1,7 +1,7 @@
 #include <csignal>
 #include <set>
-#include "common/folders.h"
-#include "common/manifest.h"
+#include "common/fs/folders.h"
+#include "common/job/manifest.h"
 #include "tests/served_test.h"
 
 namespace traind {

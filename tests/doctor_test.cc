@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "common/folders.h"
+#include "common/fs/folders.h"
 #include "tests/fake_driver.h"
 #include "tests/system_test.h"
 

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <csignal>
 #include "absl/strings/match.h"
-#include "common/folders.h"
+#include "common/fs/folders.h"
 #include "tests/served_test.h"
 
 namespace traind {

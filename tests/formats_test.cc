@@ -2,8 +2,8 @@
 // released.
 
 #include "absl/strings/str_replace.h"
-#include "common/folders.h"
-#include "common/manifest.h"
+#include "common/fs/folders.h"
+#include "common/job/manifest.h"
 #include "tests/served_test.h"
 
 namespace traind {

@@ -7,8 +7,8 @@
 #include <map>
 #include <random>
 #include "absl/strings/match.h"
-#include "common/folders.h"
-#include "common/job_state.h"
+#include "common/fs/folders.h"
+#include "common/job/job_state.h"
 #include "tests/served_test.h"
 
 namespace traind {

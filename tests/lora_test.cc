@@ -1,5 +1,5 @@
-#include "common/folders.h"
-#include "common/output_folder.h"
+#include "common/fs/folders.h"
+#include "common/job/output_folder.h"
 #include "tests/served_test.h"
 
 namespace traind {

@@ -1,5 +1,5 @@
 
-#include "common/folders.h"
+#include "common/fs/folders.h"
 #include "tests/system_test.h"
 
 namespace traind {

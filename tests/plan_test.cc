@@ -90,14 +90,14 @@ TEST_F(PlanTest, PagedStateThatTheGpuCannotHoldCountsOnTheHost) {
 }
 
 TEST_F(PlanTest, HeadsThatFlashAttentionRefusesCountTheirWholeWeights) {
-  const auto activations = [&](int head_width, const std::string& precision) {
+  const auto activations = [&](int head_dim, const std::string& precision) {
     const Json plan =
         Plan({"resources={device: cuda, ranks: 1}", "data.max_seq_len=4096",
               "data.packing_ratio=dense", "trainer.micro_batch_size=1",
               "model.config.num_attention_heads=8",
               "model.config.max_position_embeddings=4096",
               "trainer.precision=" + precision,
-              absl::StrCat("model.config.head_dim=", head_width)});
+              absl::StrCat("model.config.head_dim=", head_dim)});
     return plan["memory_bytes"]["activations"].get<int64_t>();
   };
   // A row is nearly full, and the plain form holds four fp32 copies.

@@ -7,7 +7,7 @@
 #include <vector>
 #include "client/client.h"
 #include "client/local_coordinator.h"
-#include "common/output_folder.h"
+#include "common/job/output_folder.h"
 #include "tests/system_test.h"
 
 namespace traind {

@@ -2,8 +2,8 @@
 #include <map>
 #include <thread>
 #include "absl/strings/match.h"
-#include "common/folders.h"
-#include "common/rpc.h"
+#include "common/fs/folders.h"
+#include "common/net/rpc.h"
 #include "common/spec/spec.h"
 #include "tests/served_test.h"
 #include "traind/v1/error_details.pb.h"

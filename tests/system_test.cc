@@ -2,8 +2,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "common/folders.h"
-#include "common/output_folder.h"
+#include "common/fs/folders.h"
+#include "common/job/output_folder.h"
 
 namespace traind {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/process.h"
-#include "common/test_util.h"
+#include "common/system/process.h"
+#include "common/testing/test_util.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {

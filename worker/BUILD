@@ -5,7 +5,7 @@ cc_library(
     srcs = ["inspect.cc"],
     hdrs = ["inspect.h"],
     deps = [
-        "//common:text",
+        "//common/base:text",
         "//worker/train:job_inputs",
     ],
 )
@@ -24,10 +24,10 @@ cc_library(
     deps = [
         ":inspect",
         ":node",
-        "//common:command_line",
-        "//common:hardware",
-        "//common:text",
+        "//common/base:text",
+        "//common/cli:command_line",
         "//common/spec",
+        "//common/system:hardware",
         "//worker/doctor",
         "//worker/generate",
         "//worker/plan",
@@ -40,7 +40,7 @@ cc_library(
     srcs = ["node.cc"],
     hdrs = ["node.h"],
     deps = [
-        "//common:output_folder",
-        "//common:process",
+        "//common/job:output_folder",
+        "//common/system:process",
     ],
 )

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace traind {
 namespace {

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "common/command_line.h"
-#include "common/hardware.h"
+#include "common/base/text.h"
+#include "common/cli/command_line.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
+#include "common/system/hardware.h"
 #include "worker/inspect.h"
 
 #include "worker/doctor/checks.h"

@@ -8,8 +8,8 @@
 #include <map>
 #include <optional>
 
-#include "common/output_folder.h"
-#include "common/process.h"
+#include "common/job/output_folder.h"
+#include "common/system/process.h"
 
 namespace traind {
 namespace {

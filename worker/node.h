@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 
 namespace traind {
 

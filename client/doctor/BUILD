@@ -22,13 +22,13 @@ cc_library(
     visibility = ["//client:__pkg__"],
     deps = [
         "//client:interrupts",
-        "//common:file",
-        "//common:folders",
-        "//common:hardware",
-        "//common:process",
-        "//common:status",
-        "//common:text",
-        "//common:version",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/base:version",
+        "//common/fs:file",
+        "//common/fs:folders",
+        "//common/system:hardware",
+        "//common/system:process",
     ],
 )
 
@@ -37,6 +37,6 @@ traind_test(
     srcs = ["tiny_job_test.cc"],
     deps = [
         ":doctor",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

@@ -9,8 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/system/process.h"
 
 namespace traind {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "common/file.h"
+#include "common/fs/file.h"
 
 namespace traind {
 

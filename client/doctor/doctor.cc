@@ -10,7 +10,7 @@
 #include "client/doctor/report.h"
 #include "client/doctor/tiny_job.h"
 #include "client/interrupts.h"
-#include "common/folders.h"
+#include "common/fs/folders.h"
 
 namespace traind {
 namespace {

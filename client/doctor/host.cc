@@ -14,9 +14,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/file.h"
-#include "common/hardware.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/fs/file.h"
+#include "common/system/hardware.h"
 
 namespace traind {
 namespace {

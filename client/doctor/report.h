@@ -6,7 +6,7 @@
 
 #include "client/doctor/check.h"
 #include "client/doctor/host.h"
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace traind {
 

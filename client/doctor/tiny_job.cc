@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "common/folders.h"
+#include "common/fs/folders.h"
 
 namespace traind {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/doctor/check.h"
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace traind {
 

@@ -21,11 +21,11 @@ cc_library(
         "yaml.h",
     ],
     deps = [
-        "//common:data_files",
-        "//common:file",
-        "//common:proto_json",
-        "//common:status",
-        "//common:text",
+        "//common/base:proto_json",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/fs:data_files",
+        "//common/fs:file",
         "//proto:spec",
         "@packages//:yaml_cpp",
     ],
@@ -36,7 +36,7 @@ traind_test(
     srcs = ["spec_test.cc"],
     deps = [
         ":spec",
-        "//common:proto_json",
-        "//common:test_util",
+        "//common/base:proto_json",
+        "//common/testing:test_util",
     ],
 )

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/strings/strip.h"
-#include "common/data_files.h"
+#include "common/fs/data_files.h"
 #include "common/spec/spec.h"
 #include "google/protobuf/text_format.h"
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/status.h"
-#include "common/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 
 namespace traind {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 
 namespace traind {

@@ -1,8 +1,8 @@
 #include "common/spec/spec.h"
 
-#include "common/proto_json.h"
+#include "common/base/proto_json.h"
 #include "common/spec/yaml.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

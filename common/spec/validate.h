@@ -1,7 +1,7 @@
 #ifndef COMMON_SPEC_VALIDATE_H_
 #define COMMON_SPEC_VALIDATE_H_
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 
 namespace traind {

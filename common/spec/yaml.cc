@@ -12,8 +12,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "common/proto_json.h"
-#include "common/text.h"
+#include "common/base/proto_json.h"
+#include "common/base/text.h"
 
 namespace traind {
 namespace {

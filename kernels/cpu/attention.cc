@@ -54,13 +54,13 @@ class HeadOfSegment {
         kernel_(TileKernel::For(call.query.values.bf16)),
         amx_(kernel_.needs_amx),
         head_(task % call.query.count),
-        start_(call.offsets[task / call.query.count]),
-        length_(call.offsets[task / call.query.count + 1] - start_),
-        width_(call.head_width),
+        start_(call.cu_seqlens[task / call.query.count]),
+        length_(call.cu_seqlens[task / call.query.count + 1] - start_),
+        width_(call.head_dim),
         padded_(AttentionBackwardCall::PaddedWidth(width_)),
         window_(call.window > 0 ? std::min(call.window, length_) : length_),
         scale_(1 / std::sqrt(width_)),
-        log_sums_(call.log_sums + head_ * call.tokens() + start_) {
+        log_sums_(call.logsumexp + head_ * call.tokens() + start_) {
     // AMX reads up to kPackUnit rows or words past a block, so each array has
     // that many more. An odd stride spreads rows over the cache's sets.
     const int64_t width_words = RoundUp(kernel_.WordsFor(width_), kPackUnit);
@@ -72,8 +72,8 @@ class HeadOfSegment {
         {&transposed_, padded_, length_words},
         {&query_.by_lanes, width_words, kQueries},
         {&query_.by_rows, kQueries + kPackUnit, padded_},
-        {&of_output_.by_lanes, width_words, kQueries},
-        {&of_output_.by_rows, kQueries + kPackUnit, padded_},
+        {&grad_output_.by_lanes, width_words, kQueries},
+        {&grad_output_.by_rows, kQueries + kPackUnit, padded_},
         {&result_, padded_, kQueries},
         {&result_rows_, kQueries, padded_}};
     int64_t size = 0;
@@ -110,31 +110,32 @@ class HeadOfSegment {
   void Backward(const AttentionBackwardCall& call) {
     PackByRows(call_.value, values_);
     PackTransposed(call_.key);
-    float* of_keys =
+    float* grad_keys =
         call.scratch + (2 * head_ * call_.tokens() + start_) * padded_;
-    float* of_values = of_keys + call_.tokens() * padded_;
-    std::fill_n(of_keys, length_ * padded_, 0);
-    std::fill_n(of_values, length_ * padded_, 0);
+    float* grad_values = grad_keys + call_.tokens() * padded_;
+    std::fill_n(grad_keys, length_ * padded_, 0);
+    std::fill_n(grad_values, length_ * padded_, 0);
     for (first_query_ = 0; first_query_ < length_; first_query_ += kQueries) {
       BeginQueries();
-      PackLanes(call.of_output, of_output_);
+      PackLanes(call.grad_output, grad_output_);
       PackQueryRows(call_.query, query_);
-      PackQueryRows(call.of_output, of_output_);
+      PackQueryRows(call.grad_output, grad_output_);
       for (int i = 0; i < kQueries; ++i) {
         highest_[i] = i < queries_ ? log_sums_[first_query_ + i] : 0;
-        sums_[i] = i < queries_ ? MeanOfWeightGradients(call.of_output, i) : 0;
+        sums_[i] =
+            i < queries_ ? MeanOfWeightGradients(call.grad_output, i) : 0;
       }
       while (NextKeys()) {
         Score(keys_, query_, scale_, weights_);
-        Score(values_, of_output_, 1, of_scores_);
+        Score(values_, grad_output_, 1, grad_scores_);
         for (int lane = 0; lane < queries_; lane += kLanes)
           DifferentiateSoftmax(lane);
-        AddToKeys(weights_, of_output_, 1, of_values);
-        AddToKeys(of_scores_, query_, scale_, of_keys);
-        AddToResult(of_scores_);
+        AddToKeys(weights_, grad_output_, 1, grad_values);
+        AddToKeys(grad_scores_, query_, scale_, grad_keys);
+        AddToResult(grad_scores_);
       }
       std::fill_n(sums_, kQueries, scale_);
-      StoreResult(call.of_query, sums_);
+      StoreResult(call.grad_query, sums_);
     }
   }
 
@@ -316,9 +317,9 @@ class HeadOfSegment {
   }
 
   // Under the weights. It equals the output's product with its gradient.
-  float MeanOfWeightGradients(const Heads& of_output, int query) const {
+  float MeanOfWeightGradients(const Heads& grad_output, int query) const {
     const Values output = QueryMatrix(call_.output).At(query, 0);
-    const Values gradient = QueryMatrix(of_output).At(query, 0);
+    const Values gradient = QueryMatrix(grad_output).At(query, 0);
     Real sum = hn::Zero(kF32);
     for (int64_t i = 0; i < width_; i += kLanes) {
       sum = hn::MulAdd(Load(output, i, width_), Load(gradient, i, width_), sum);
@@ -337,13 +338,13 @@ class HeadOfSegment {
       const Real weight = Exp(Load(weights_ + at) - log_sum);
       const Real kept = Drop(weight, key, lane);
       Store(kept, weights_ + at);
-      Store(hn::MulSub(kept, Load(of_scores_ + at), weight * mean),
-            of_scores_ + at);
+      Store(hn::MulSub(kept, Load(grad_scores_ + at), weight * mean),
+            grad_scores_ + at);
     }
   }
 
   alignas(64) float weights_[kMostKeys * kQueries];
-  alignas(64) float of_scores_[kMostKeys * kQueries];
+  alignas(64) float grad_scores_[kMostKeys * kQueries];
   // One of those two, as pairs of bf16.
   alignas(64) float rounded_[kMostKeys * kQueries / 2];
   // By query. Backward, they hold the log sums and the means of the weights'
@@ -361,7 +362,7 @@ class HeadOfSegment {
   Words keys_, values_;
   // [head width, length]: the values forward, and the keys backward.
   Words transposed_;
-  QueryBlock query_, of_output_;
+  QueryBlock query_, grad_output_;
   // The output, or the query's gradient, in fp32: as [head width, queries]
   // while it is summed, and then transposed.
   Words result_, result_rows_;
@@ -381,18 +382,18 @@ void AttendHeadBackward(const AttentionBackwardCall& call, int64_t task) {
 
 void SumSharedHeads(const AttentionBackwardCall& call, int64_t token) {
   const AttentionCall& in = call.forward;
-  const int64_t padded = AttentionBackwardCall::PaddedWidth(in.head_width);
+  const int64_t padded = AttentionBackwardCall::PaddedWidth(in.head_dim);
   const int64_t plane = in.tokens() * padded;
   const int64_t group = in.query.count / in.key.count;
   for (int64_t shared = 0; shared < in.key.count; ++shared) {
     const float* from =
         call.scratch + 2 * shared * group * plane + token * padded;
-    for (const Heads& to : {call.of_key, call.of_value}) {
-      for (int64_t i = 0; i < in.head_width; i += kLanes) {
+    for (const Heads& to : {call.grad_key, call.grad_value}) {
+      for (int64_t i = 0; i < in.head_dim; i += kLanes) {
         Real sum = Load(from + i);
         for (int64_t head = 1; head < group; ++head)
           sum += Load(from + 2 * head * plane + i);
-        Store(sum, to.At(token, shared), i, in.head_width);
+        Store(sum, to.At(token, shared), i, in.head_dim);
       }
       from += plane;
     }

@@ -8,8 +8,8 @@
 
 #include "kernels/attention.h"
 #include "kernels/dropout.h"
+#include "kernels/gemm.h"
 #include "kernels/layers.h"
-#include "kernels/product.h"
 #include "kernels/sums.h"
 #include "kernels/update.h"
 
@@ -43,8 +43,8 @@ void Run(const LayerCall& call, const ParallelFor& parallel_for);
 
 // `packed_b` is null, or is what Pack made of the call's b. That saves copying
 // b again, and changes no bit.
-void Multiply(const ProductCall& call, const Threads& threads,
-              float* packed_b = nullptr);
+void Gemm(const GemmCall& call, const Threads& threads,
+          float* packed_b = nullptr);
 
 // Lays out a right factor that many products will use. `bf16` says that both
 // factors of those products are bf16. `packed` has room for PackedWords.

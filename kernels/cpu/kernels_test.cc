@@ -106,12 +106,12 @@ class Bf16InstructionsTest : public testing::TestWithParam<Bf16Instructions> {
 };
 
 // Multiplies on several numbers of threads, with b packed beforehand and not.
-void MultiplyInAllWays(const ProductCall& call,
+void MultiplyInAllWays(const GemmCall& call,
                        const std::function<ParallelFor(int)>& on_threads) {
   const std::span c(static_cast<char*>(call.c.values.data),
                     static_cast<char*>(call.c.At(call.rows, 0).data));
   const std::vector before(c.begin(), c.end());
-  Multiply(call, {1, on_threads(1)});
+  Gemm(call, {1, on_threads(1)});
   const std::vector alone(c.begin(), c.end());
   const bool bf16 = call.a.values.bf16 && call.b.values.bf16;
   std::vector<float> packed(PackedWords(call.depth, call.columns, bf16), NAN);
@@ -119,7 +119,7 @@ void MultiplyInAllWays(const ProductCall& call,
   for (const auto& [threads, packed_b] :
        {std::pair<int, float*>(2, nullptr), {7, nullptr}, {3, packed.data()}}) {
     std::ranges::copy(before, c.begin());
-    Multiply(call, {threads, on_threads(threads)}, packed_b);
+    Gemm(call, {threads, on_threads(threads)}, packed_b);
     EXPECT_TRUE(std::memcmp(c.data(), alone.data(), c.size()) == 0) << threads;
   }
 }
@@ -128,7 +128,7 @@ TEST_P(Bf16InstructionsTest,
        ProductsMatchTheReferenceWithTheSameBitsInAllWays) {
   OnEveryTarget(
       [](const ParallelFor& /*threads*/) {
-        ExpectProductMatchesReference([](const ProductCall& call) {
+        ExpectGemmMatchesReference([](const GemmCall& call) {
           MultiplyInAllWays(call, WithSpoiledScratch);
         });
       },
@@ -140,13 +140,13 @@ TEST_P(Bf16InstructionsTest, ATallBf16ResultIsRoundedOnlyOnce) {
   constexpr int64_t kRows = 7000, kColumns = 3, kDepth = 1280;
   std::vector<uint16_t> ones(kDepth, scalar::ToNearestBf16(1.0f));
   std::vector<uint16_t> c(kRows * kColumns);
-  Multiply({kRows,
-            kColumns,
-            kDepth,
-            {{ones.data(), true}, 0, 1},
-            {{ones.data(), true}, 1, 0},
-            {{c.data(), true}, kColumns, 1}},
-           {2, OnThreads(2)});
+  Gemm({kRows,
+        kColumns,
+        kDepth,
+        {{ones.data(), true}, 0, 1},
+        {{ones.data(), true}, 1, 0},
+        {{c.data(), true}, kColumns, 1}},
+       {2, OnThreads(2)});
   EXPECT_EQ(std::ranges::count(c, scalar::ToNearestBf16(1.0f * kDepth)),
             kRows * kColumns);
 }

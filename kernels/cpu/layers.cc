@@ -41,41 +41,41 @@ void RunToken(const NormCall call, int64_t token) {
     if (call.bias) y += Load(call.bias, i, width);
     Store(y, call.output + row, i, width);
   }
-  call.moments[2 * token] = mean;
-  call.moments[2 * token + 1] = inverse;
+  call.mean_rstd[2 * token] = mean;
+  call.mean_rstd[2 * token + 1] = inverse;
 }
 
 void RunToken(const NormBackwardCall call, int64_t token) {
   const int64_t width = call.width;
   const int64_t row = token * width;
   const Values input{call.input + row};
-  const Real mean = Splat(call.moments[2 * token]);
-  const Real inverse = Splat(call.moments[2 * token + 1]);
+  const Real mean = Splat(call.mean_rstd[2 * token]);
+  const Real inverse = Splat(call.mean_rstd[2 * token + 1]);
   float* sums = call.partial_sums + token / kTokensPerPartialSum * 2 * width;
   if (token % kTokensPerPartialSum == 0) std::fill_n(sums, 2 * width, 0);
-  const Values of_weight{sums}, of_bias{sums + width};
+  const Values grad_weight{sums}, grad_bias{sums + width};
   Real along_unit = hn::Zero(kF32), along_ones = hn::Zero(kF32);
   for (int64_t i = 0; i < width; i += kLanes) {
     const Real unit = (Load(input, i, width) - mean) * inverse;
-    const Real gradient = Load(call.of_output + row, i, width);
-    const Real of_unit = gradient * Load(call.weight, i, width);
-    along_unit = hn::MulAdd(of_unit, unit, along_unit);
-    along_ones += of_unit;
-    Store(hn::MulAdd(gradient, unit, Load(of_weight, i, width)), of_weight, i,
-          width);
-    Store(gradient + Load(of_bias, i, width), of_bias, i, width);
+    const Real gradient = Load(call.grad_output + row, i, width);
+    const Real grad_unit = gradient * Load(call.weight, i, width);
+    along_unit = hn::MulAdd(grad_unit, unit, along_unit);
+    along_ones += grad_unit;
+    Store(hn::MulAdd(gradient, unit, Load(grad_weight, i, width)), grad_weight,
+          i, width);
+    Store(gradient + Load(grad_bias, i, width), grad_bias, i, width);
   }
   along_unit = Splat(SumOfLanes(along_unit) / width);
   along_ones = Splat(call.centered ? SumOfLanes(along_ones) / width : 0);
-  const Values of_stream{call.of_stream + row};
+  const Values grad_residual{call.grad_residual + row};
   for (int64_t i = 0; i < width; i += kLanes) {
     const Real unit = (Load(input, i, width) - mean) * inverse;
-    const Real of_unit =
-        Load(call.of_output + row, i, width) * Load(call.weight, i, width);
-    const Real sum = hn::MulAdd(of_unit - along_ones - unit * along_unit,
-                                inverse, Load(of_stream, i, width));
-    Store(sum, of_stream, i, width);
-    if (call.of_branch) Store(sum, call.of_branch + row, i, width);
+    const Real grad_unit =
+        Load(call.grad_output + row, i, width) * Load(call.weight, i, width);
+    const Real sum = hn::MulAdd(grad_unit - along_ones - unit * along_unit,
+                                inverse, Load(grad_residual, i, width));
+    Store(sum, grad_residual, i, width);
+    if (call.grad_branch) Store(sum, call.grad_branch + row, i, width);
   }
 }
 
@@ -95,12 +95,13 @@ void RunToken(const ActivateCall call, int64_t token) {
   }
 }
 
-void RunToken(const RotateCall call, int64_t token) {
+void RunToken(const RopeCall call, int64_t token) {
   const int64_t pairs = call.pairs;
-  const Values turns{call.turns + 2 * token * pairs};
+  const Values rope_cos_sin{call.rope_cos_sin + 2 * token * pairs};
   for (int64_t i = 0; i < pairs; i += kLanes) {
-    const Real cosine = Load(turns, i, pairs);
-    const Real sine = Load(turns + pairs, i, pairs) * Splat(call.direction);
+    const Real cosine = Load(rope_cos_sin, i, pairs);
+    const Real sine =
+        Load(rope_cos_sin + pairs, i, pairs) * Splat(call.direction);
     for (int64_t head = 0; head < call.heads.count; ++head) {
       const Values values = call.heads.At(token, head);
       const Real x = Load(values, i, pairs);
@@ -125,8 +126,9 @@ HWY_INLINE void StoreHalves(Halves x, Values head, int64_t i, int64_t half) {
   Store(x.high, head + half, i, half);
 }
 
-HWY_INLINE Halves Rotated(Halves x, Halves turns, float direction) {
-  const Real cosine = turns.low, sine = turns.high * Splat(direction);
+HWY_INLINE Halves Rotated(Halves x, Halves rope_cos_sin, float direction) {
+  const Real cosine = rope_cos_sin.low,
+             sine = rope_cos_sin.high * Splat(direction);
   return {x.low * cosine - x.high * sine, x.high * cosine + x.low * sine};
 }
 
@@ -139,18 +141,18 @@ HWY_INLINE Halves Times(Halves a, Real factor) {
 }
 
 void RunToken(const HeadNormCall call, int64_t token) {
-  const int64_t width = call.head_width, half = width / 2;
-  const Values turns{call.turns + token * width};
-  const Values of_weight{call.backward ? call.partial_sums + token * width
-                                       : nullptr};
+  const int64_t width = call.head_dim, half = width / 2;
+  const Values rope_cos_sin{call.rope_cos_sin + token * width};
+  const Values grad_weight{call.backward ? call.partial_sums + token * width
+                                         : nullptr};
   if (call.backward) std::fill_n(call.partial_sums + token * width, width, 0);
   for (int64_t head = 0; head < call.heads.count; ++head) {
     const Values values = call.heads.At(token, head);
     const Values input = call.SavedAt(token, head);
     // Returns the gradient of the norm's output.
     const auto gradient = [&](int64_t i) HWY_ATTR {
-      return Rotated(LoadHalves(values, i, half), LoadHalves(turns, i, half),
-                     -1);
+      return Rotated(LoadHalves(values, i, half),
+                     LoadHalves(rope_cos_sin, i, half), -1);
     };
     Real squares = hn::Zero(kF32), products = hn::Zero(kF32);
     for (int64_t i = 0; i < half; i += kLanes) {
@@ -171,18 +173,19 @@ void RunToken(const HeadNormCall call, int64_t token) {
       const Halves unit = Times(LoadHalves(input, i, half), inverse);
       const Halves weight = LoadHalves(call.weight, i, half);
       if (!call.backward) {
-        StoreHalves(Rotated(Times(unit, weight), LoadHalves(turns, i, half), 1),
-                    values, i, half);
+        StoreHalves(
+            Rotated(Times(unit, weight), LoadHalves(rope_cos_sin, i, half), 1),
+            values, i, half);
         continue;
       }
-      const Halves of_output = gradient(i);
-      const Halves sum = LoadHalves(of_weight, i, half);
-      StoreHalves({hn::MulAdd(of_output.low, unit.low, sum.low),
-                   hn::MulAdd(of_output.high, unit.high, sum.high)},
-                  of_weight, i, half);
-      const Halves of_unit = Times(of_output, weight);
-      StoreHalves(Times({of_unit.low - unit.low * along_unit,
-                         of_unit.high - unit.high * along_unit},
+      const Halves grad_output = gradient(i);
+      const Halves sum = LoadHalves(grad_weight, i, half);
+      StoreHalves({hn::MulAdd(grad_output.low, unit.low, sum.low),
+                   hn::MulAdd(grad_output.high, unit.high, sum.high)},
+                  grad_weight, i, half);
+      const Halves grad_unit = Times(grad_output, weight);
+      StoreHalves(Times({grad_unit.low - unit.low * along_unit,
+                         grad_unit.high - unit.high * along_unit},
                         inverse),
                   values, i, half);
     }
@@ -190,7 +193,7 @@ void RunToken(const HeadNormCall call, int64_t token) {
 }
 
 void RunToken(const CrossEntropyCall call, int64_t token) {
-  const int64_t end = call.vocabulary;
+  const int64_t end = call.vocab_size;
   const Values logits = call.logits + token * call.stride;
   Real highest = Splat(-kInfinity);
   for (int64_t i = 0; i < end; i += kLanes) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/product.h"
+#include "kernels/gemm.h"
 
 namespace traind::kernels::cpu {
 

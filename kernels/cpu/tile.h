@@ -9,11 +9,11 @@
 
 #include <cstdint>
 
-#include "kernels/product.h"
+#include "kernels/gemm.h"
 
 namespace traind::kernels::cpu {
 
-// Computes c = alpha a b + addend, as a ProductCall does.
+// Computes c = alpha a b + addend, as a GemmCall does.
 struct Tile {
   int rows, columns;
   // The depth, in words. AMX reads on to the next multiple of 16 in all three

@@ -53,16 +53,16 @@ TRAIND_PORTABLE void RunWarp(const ActivateCall& call, int64_t token) {
 }
 
 template <typename Warp>
-TRAIND_PORTABLE void RunWarp(const RotateCall& call, int64_t token) {
+TRAIND_PORTABLE void RunWarp(const RopeCall& call, int64_t token) {
   const int64_t pairs = call.pairs;
   const int packs = DivideUp(pairs, kPackSize);
-  const Values turns{call.turns + 2 * token * pairs};
+  const Values rope_cos_sin{call.rope_cos_sin + 2 * token * pairs};
   Warp::ForEachLane([&](int lane) {
     for (int pack = lane; pack < call.heads.count * packs; pack += kWarpLanes) {
       const Values values = call.heads.At(token, pack / packs);
       const int64_t i = pack % packs * kPackSize;
-      Pack cosine = LoadPack(turns, i, pairs),
-           sine = LoadPack(turns + pairs, i, pairs);
+      Pack cosine = LoadPack(rope_cos_sin, i, pairs),
+           sine = LoadPack(rope_cos_sin + pairs, i, pairs);
       Pack x = LoadPack(values, i, pairs),
            y = LoadPack(values + pairs, i, pairs);
       ForEachElement([&](int j) {
@@ -80,7 +80,7 @@ template <typename Warp>
 TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
   // Finite, so that a lane without logits adds no NaN.
   constexpr float kLowest = -3e38f;
-  const int64_t end = call.vocabulary;
+  const int64_t end = call.vocab_size;
   const Values logits = call.logits + token * call.stride;
   const int64_t target = call.targets[token];
   const float hit = logits.Get(target);
@@ -105,11 +105,11 @@ TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
   });
   if (!call.backward) return;
   const float inverse = 1 / sum;
-  const float of_target = expm1f(-loss);
+  const float grad_target = expm1f(-loss);
   ForEachPack<Warp>(end, [&](int /*lane*/, int64_t i) {
     Pack x = LoadPack(logits, i, end);
     ForEachElement([&](int j) {
-      x[j] = i + j == target ? of_target : Exp(x[j] - highest) * inverse;
+      x[j] = i + j == target ? grad_target : Exp(x[j] - highest) * inverse;
     });
     StorePack(x, logits, i, end);
   });

@@ -93,8 +93,8 @@ TRAIND_PORTABLE void RunBlock(const NormCall& call, int64_t token) {
     ForEachElement([&](int j) { y[j] += (x[j] - mean) * inverse * weight[j]; });
     StorePack(y, call.output + row, i, width);
     if (i > 0) return;
-    call.moments[2 * token] = mean;
-    call.moments[2 * token + 1] = inverse;
+    call.mean_rstd[2 * token] = mean;
+    call.mean_rstd[2 * token + 1] = inverse;
   });
 }
 
@@ -107,31 +107,31 @@ TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
   struct Held {
     // Of the current token: its normed input before the weight, and the
     // gradient of that.
-    Pack unit, of_unit;
-    Pack of_weight, of_bias;
+    Pack unit, grad_unit;
+    Pack grad_weight, grad_bias;
   };
   const int64_t width = call.width;
   const int64_t first = group * kTokensPerPartialSum;
   const int64_t end = Min(call.tokens, first + kTokensPerPartialSum);
   const Values partial_sums{call.partial_sums + 2 * group * width};
   const auto store_sums = [&](Held& pack, int64_t i) {
-    StorePack(pack.of_weight, partial_sums, i, width);
-    StorePack(pack.of_bias, partial_sums + width, i, width);
+    StorePack(pack.grad_weight, partial_sums, i, width);
+    StorePack(pack.grad_bias, partial_sums + width, i, width);
   };
   PerLane<Block, Held[kHeld]> held{};
   for (int64_t token = first; token < end; ++token) {
     const int64_t row = token * width;
-    const float mean = call.moments[2 * token];
-    const float inverse = call.moments[2 * token + 1];
+    const float mean = call.mean_rstd[2 * token];
+    const float inverse = call.mean_rstd[2 * token + 1];
     const auto load = [&](Held& pack, int64_t i) {
       Pack x = LoadPack({call.input + row}, i, width, mean);
-      Pack gradient = LoadPack(call.of_output + row, i, width);
+      Pack gradient = LoadPack(call.grad_output + row, i, width);
       Pack weight = LoadPack(call.weight, i, width);
       ForEachElement([&](int j) {
         pack.unit[j] = (x[j] - mean) * inverse;
-        pack.of_unit[j] = gradient[j] * weight[j];
-        pack.of_weight[j] += gradient[j] * pack.unit[j];
-        pack.of_bias[j] += gradient[j];
+        pack.grad_unit[j] = gradient[j] * weight[j];
+        pack.grad_weight[j] += gradient[j] * pack.unit[j];
+        pack.grad_bias[j] += gradient[j];
       });
     };
 
@@ -140,15 +140,15 @@ TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
       const auto add_up = [&](Held& pack, int64_t i) {
         load(pack, i);
         ForEachElement([&](int j) {
-          products[lane] += pack.of_unit[j] * pack.unit[j];
-          sums[lane] += pack.of_unit[j];
+          products[lane] += pack.grad_unit[j] * pack.unit[j];
+          sums[lane] += pack.grad_unit[j];
         });
       };
       VisitPacks(lane, width, held[lane], add_up, [&](int64_t i) {
         Held pack{};
         if (token > first) {
-          pack.of_weight = LoadPack(partial_sums, i, width);
-          pack.of_bias = LoadPack(partial_sums + width, i, width);
+          pack.grad_weight = LoadPack(partial_sums, i, width);
+          pack.grad_bias = LoadPack(partial_sums + width, i, width);
         }
         add_up(pack, i);
         store_sums(pack, i);
@@ -159,13 +159,13 @@ TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
         call.centered ? Block::Reduce(sums, Sum()) / width : 0;
 
     const auto pass_on = [&](Held& pack, int64_t i) {
-      Pack sum = LoadPack({call.of_stream + row}, i, width);
+      Pack sum = LoadPack({call.grad_residual + row}, i, width);
       ForEachElement([&](int j) {
-        sum[j] += (pack.of_unit[j] - along_ones - pack.unit[j] * along_unit) *
+        sum[j] += (pack.grad_unit[j] - along_ones - pack.unit[j] * along_unit) *
                   inverse;
       });
-      StorePack(sum, {call.of_stream + row}, i, width);
-      if (call.of_branch) StorePack(sum, call.of_branch + row, i, width);
+      StorePack(sum, {call.grad_residual + row}, i, width);
+      if (call.grad_branch) StorePack(sum, call.grad_branch + row, i, width);
     };
     Block::ForEachLane([&](int lane) {
       VisitPacks(lane, width, held[lane], pass_on, [&](int64_t i) {
@@ -188,7 +188,7 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
   struct Halves {
     Pack low, high;
   };
-  const int64_t half = call.head_width / 2;
+  const int64_t half = call.head_dim / 2;
   int lanes_per_head = 1;
   while (lanes_per_head * kPackSize < half) lanes_per_head *= 2;
   const auto start = [&](int lane) {
@@ -203,16 +203,18 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
     StorePack(values.high, row + half, start(lane), half);
   };
   const auto rotate = [&](Halves& x, float direction, int lane) {
-    Halves turns = load({call.turns + token * call.head_width}, lane);
+    Halves rope_cos_sin =
+        load({call.rope_cos_sin + token * call.head_dim}, lane);
     ForEachElement([&](int j) {
-      const float cosine = turns.low[j], sine = turns.high[j] * direction;
+      const float cosine = rope_cos_sin.low[j],
+                  sine = rope_cos_sin.high[j] * direction;
       const float low = x.low[j] * cosine - x.high[j] * sine;
       x.high[j] = x.high[j] * cosine + x.low[j] * sine;
       x.low[j] = low;
     });
   };
 
-  PerLane<Warp, Halves> inputs, gradients, of_weights{};
+  PerLane<Warp, Halves> inputs, gradients, grad_weights{};
   for (int64_t first = 0; first < call.heads.count;
        first += kWarpLanes / lanes_per_head) {
     // Calls task(lane, the head, its saved input) on lanes that have a head.
@@ -241,17 +243,16 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
     Warp::AddAcross(squares, 1, lanes_per_head);
     if (call.backward) Warp::AddAcross(products, 1, lanes_per_head);
     for_each_head([&](int lane, Values head, Values /*saved*/) {
-      const float inverse =
-          1 / sqrtf(squares[lane] / call.head_width + call.eps);
-      const float along_unit = products[lane] * inverse / call.head_width;
+      const float inverse = 1 / sqrtf(squares[lane] / call.head_dim + call.eps);
+      const float along_unit = products[lane] * inverse / call.head_dim;
       const auto finish = [&](float& x, float weight, const float& gradient,
-                              float& of_weight) {
+                              float& grad_weight) {
         const float unit = x * inverse;
-        if (call.backward) of_weight += gradient * unit;
+        if (call.backward) grad_weight += gradient * unit;
         x = call.backward ? (gradient * weight - unit * along_unit) * inverse
                           : unit * weight;
       };
-      Halves &x = inputs[lane], &g = gradients[lane], &sum = of_weights[lane];
+      Halves &x = inputs[lane], &g = gradients[lane], &sum = grad_weights[lane];
       Halves weight = load(call.weight, lane);
       ForEachElement([&](int j) {
         finish(x.low[j], weight.low[j], g.low[j], sum.low[j]);
@@ -267,19 +268,19 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
   ForEachElement([&](int j) {
     PerLane<Warp, float> low, high;
     Warp::ForEachLane([&](int lane) {
-      low[lane] = of_weights[lane].low[j];
-      high[lane] = of_weights[lane].high[j];
+      low[lane] = grad_weights[lane].low[j];
+      high[lane] = grad_weights[lane].high[j];
     });
     Warp::AddAcross(low, lanes_per_head, kWarpLanes);
     Warp::AddAcross(high, lanes_per_head, kWarpLanes);
     Warp::ForEachLane([&](int lane) {
-      of_weights[lane].low[j] = low[lane];
-      of_weights[lane].high[j] = high[lane];
+      grad_weights[lane].low[j] = low[lane];
+      grad_weights[lane].high[j] = high[lane];
     });
   });
   Warp::ForEachLane([&](int lane) {
     if (lane >= lanes_per_head) return;
-    store(of_weights[lane], {call.partial_sums + token * call.head_width},
+    store(grad_weights[lane], {call.partial_sums + token * call.head_dim},
           lane);
   });
 }

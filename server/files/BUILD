@@ -7,7 +7,7 @@ cc_library(
     name = "state_folder",
     hdrs = ["state_folder.h"],
     deps = [
-        "//common:file",
+        "//common/fs:file",
         "//proto:worker_service",
     ],
 )
@@ -24,12 +24,12 @@ cc_library(
     ],
     deps = [
         ":state_folder",
-        "//common:endpoint",
-        "//common:folders",
-        "//common:job_state",
-        "//common:output_folder",
-        "//common:sha256",
-        "//common:text",
+        "//common/base:sha256",
+        "//common/base:text",
+        "//common/fs:folders",
+        "//common/job:job_state",
+        "//common/job:output_folder",
+        "//common/net:endpoint",
         "//proto:job_service",
     ],
 )
@@ -39,6 +39,6 @@ traind_test(
     srcs = ["files_test.cc"],
     deps = [
         ":files",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

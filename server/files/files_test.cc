@@ -1,7 +1,7 @@
-#include "common/folders.h"
-#include "common/output_folder.h"
-#include "common/sha256.h"
-#include "common/test_util.h"
+#include "common/base/sha256.h"
+#include "common/fs/folders.h"
+#include "common/job/output_folder.h"
+#include "common/testing/test_util.h"
 #include "server/files/results.h"
 #include "server/files/uploads.h"
 

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <map>
 #include <vector>
-#include "common/folders.h"
-#include "common/job_state.h"
-#include "common/output_folder.h"
-#include "common/sha256.h"
-#include "common/text.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/fs/folders.h"
+#include "common/job/job_state.h"
+#include "common/job/output_folder.h"
 
 namespace traind {
 namespace {

@@ -4,7 +4,7 @@
 #define SERVER_FILES_RESULTS_H_
 
 #include "absl/functional/function_ref.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {

@@ -5,10 +5,10 @@
 #include <unistd.h>
 #include <set>
 #include "absl/cleanup/cleanup.h"
-#include "common/endpoint.h"
-#include "common/folders.h"
-#include "common/sha256.h"
-#include "common/text.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/fs/folders.h"
+#include "common/net/endpoint.h"
 
 namespace traind {
 namespace {

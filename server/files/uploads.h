@@ -8,7 +8,7 @@
 #include <utility>
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/files/state_folder.h"
 #include "traind/v1/job_service.pb.h"
 

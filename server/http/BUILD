@@ -9,9 +9,9 @@ cc_library(
     copts = ["-O0"],
     local_defines = ["CPPHTTPLIB_OPENSSL_SUPPORT"],
     deps = [
-        "//common:folders",
-        "//common:status",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/fs:folders",
         "@packages//:ssl",
     ],
 )
@@ -38,9 +38,9 @@ cc_library(
     hdrs = ["routes.h"],
     deps = [
         ":http",
-        "//common:proto_json",
-        "//common:step_values",
-        "//common:version",
+        "//common/base:proto_json",
+        "//common/base:version",
+        "//common/job:step_values",
         "//server:backend",
         "@packages//:prometheus",
     ],

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "absl/strings/strip.h"
-#include "common/folders.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/fs/folders.h"
 
 namespace traind {
 namespace {

@@ -5,8 +5,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
-#include "common/step_values.h"
-#include "common/version.h"
+#include "common/base/version.h"
+#include "common/job/step_values.h"
 
 namespace traind {
 namespace {

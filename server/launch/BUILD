@@ -6,10 +6,10 @@ cc_library(
     name = "launcher",
     hdrs = ["launcher.h"],
     deps = [
-        "//common:endpoint",
-        "//common:file",
-        "//common:process",
-        "//common:status",
+        "//common/base:status",
+        "//common/fs:file",
+        "//common/net:endpoint",
+        "//common/system:process",
     ],
 )
 
@@ -19,6 +19,6 @@ cc_library(
     hdrs = ["local_launcher.h"],
     deps = [
         ":launcher",
-        "//common:output_folder",
+        "//common/job:output_folder",
     ],
 )

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 #include <vector>
-#include "common/endpoint.h"
-#include "common/file.h"
-#include "common/process.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
+#include "common/net/endpoint.h"
+#include "common/system/process.h"
 
 namespace traind {
 

@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "common/output_folder.h"
+#include "common/job/output_folder.h"
 
 namespace traind {
 namespace {

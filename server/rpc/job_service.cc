@@ -4,9 +4,9 @@
 #include <vector>
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
-#include "common/hardware.h"
-#include "common/job_state.h"
+#include "common/job/job_state.h"
 #include "common/spec/changes.h"
+#include "common/system/hardware.h"
 #include "server/files/results.h"
 #include "server/rpc/services.h"
 #include "server/store/schema.h"

@@ -3,8 +3,8 @@
 
 #include <memory>
 #include <string>
-#include "common/endpoint.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/endpoint.h"
 #include "server/backend.h"
 
 namespace traind {

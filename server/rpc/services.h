@@ -7,7 +7,7 @@
 #include <grpcpp/server_context.h>
 #include <memory>
 #include <string>
-#include "common/rpc.h"
+#include "common/net/rpc.h"
 #include "server/backend.h"
 
 namespace traind {

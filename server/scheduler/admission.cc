@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <set>
 
-#include "common/endpoint.h"
-#include "common/folders.h"
-#include "common/job_state.h"
-#include "common/manifest.h"
-#include "common/output_folder.h"
-#include "common/path_rules.h"
+#include "common/base/text.h"
+#include "common/fs/folders.h"
+#include "common/job/job_state.h"
+#include "common/job/manifest.h"
+#include "common/job/output_folder.h"
+#include "common/job/path_rules.h"
+#include "common/net/endpoint.h"
 #include "common/spec/changes.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 
 namespace traind {
 namespace {

@@ -3,7 +3,7 @@
 #define SERVER_SCHEDULER_ADMISSION_H_
 
 #include <string>
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/files/state_folder.h"
 #include "server/store/job_store.h"
 #include "traind/v1/job_service.pb.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <csignal>
 #include <utility>
+#include "common/base/text.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "server/scheduler/lifecycle.h"
 
 namespace traind {

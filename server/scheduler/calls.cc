@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <utility>
-#include "common/folders.h"
-#include "common/job_state.h"
-#include "common/sha256.h"
+#include "common/base/sha256.h"
+#include "common/fs/folders.h"
+#include "common/job/job_state.h"
 #include "common/spec/spec.h"
 #include "server/scheduler/lifecycle.h"
 #include "server/scheduler/scheduler.h"

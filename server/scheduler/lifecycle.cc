@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
-#include "common/job_state.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/job/job_state.h"
 
 namespace traind {
 namespace {

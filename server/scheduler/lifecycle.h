@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 #include "absl/time/time.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/store/job_store.h"
 #include "traind/v1/worker_service.pb.h"
 

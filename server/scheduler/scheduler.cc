@@ -5,12 +5,12 @@
 #include <iostream>
 #include <numeric>
 #include <utility>
-#include "common/job_state.h"
-#include "common/manifest.h"
-#include "common/output_folder.h"
-#include "common/proto_json.h"
-#include "common/sha256.h"
-#include "common/text.h"
+#include "common/base/proto_json.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/job/job_state.h"
+#include "common/job/manifest.h"
+#include "common/job/output_folder.h"
 #include "server/scheduler/lifecycle.h"
 
 namespace traind {

@@ -10,7 +10,7 @@
 #include <string>
 #include <thread>
 #include <vector>
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/launch/launcher.h"
 #include "server/scheduler/admission.h"
 #include "server/scheduler/attempt.h"

@@ -1,4 +1,4 @@
-#include "common/output_folder.h"
+#include "common/job/output_folder.h"
 #include "server/scheduler/test_rig.h"
 #include "server/store/database.h"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <atomic>
 #include "common/spec/yaml.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "google/protobuf/text_format.h"
 #include "server/scheduler/scheduler.h"
 

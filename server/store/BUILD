@@ -11,8 +11,8 @@ cc_library(
     srcs = ["database.cc"],
     hdrs = ["database.h"],
     deps = [
-        "//common:file",
-        "//common:status",
+        "//common/base:status",
+        "//common/fs:file",
         "@packages//:sqlite",
     ],
 )
@@ -31,11 +31,11 @@ cc_library(
     ],
     deps = [
         ":database",
-        "//common:endpoint",
-        "//common:file",
-        "//common:job_state",
-        "//common:sha256",
-        "//common:status",
+        "//common/base:sha256",
+        "//common/base:status",
+        "//common/fs:file",
+        "//common/job:job_state",
+        "//common/net:endpoint",
         "//proto:store",
     ],
 )
@@ -46,6 +46,6 @@ traind_test(
     deps = [
         ":database",
         ":store",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

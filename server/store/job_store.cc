@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/job_state.h"
+#include "common/job/job_state.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/store/schema.h"
 

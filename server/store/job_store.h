@@ -11,8 +11,8 @@
 #include <string>
 #include <utility>
 #include <vector>
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "server/store/database.h"
 #include "traind/v1/job.pb.h"
 #include "traind/v1/store.pb.h"

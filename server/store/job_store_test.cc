@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

@@ -1,7 +1,7 @@
 #ifndef SERVER_STORE_SCHEMA_H_
 #define SERVER_STORE_SCHEMA_H_
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/store/database.h"
 
 namespace traind {

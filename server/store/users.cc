@@ -1,8 +1,8 @@
 #include "server/store/users.h"
 
 #include <ranges>
-#include "common/endpoint.h"
-#include "common/sha256.h"
+#include "common/base/sha256.h"
+#include "common/net/endpoint.h"
 #include "server/store/schema.h"
 
 namespace traind {

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 #include <vector>
-#include "common/status.h"
+#include "common/base/status.h"
 #include "server/store/database.h"
 
 namespace traind {

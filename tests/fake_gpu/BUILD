@@ -22,7 +22,7 @@ cc_library(
         "settings.h",
         "trace.h",
     ],
-    deps = ["//common:file"],
+    deps = ["//common/fs:file"],
 )
 
 # It defines OpenGpu and MakeNcclBackend, and comes before the libraries that it
@@ -65,9 +65,9 @@ traind_test(
     ] + SKIP_WITH_CUDA,
     deps = [
         ":fake_gpu",
-        "//common:test_util",
+        "//common/testing:test_util",
         "//worker/device:memory",
-        "//worker/dist:pulse",
+        "//worker/dist:progress_counters",
         "//worker/dist:test_ranks",
     ],
 )

@@ -31,20 +31,20 @@ void TranslateAll(auto&... pointers) { (Translate(pointers), ...); }
 // Each call lists its pointers here. One that is left out ends in SIGSEGV.
 void Translate(kernels::NormCall& call) {
   TranslateAll(call.input, call.previous, call.branch, call.weight, call.bias,
-               call.output, call.moments);
+               call.output, call.mean_rstd);
 }
 void Translate(kernels::NormBackwardCall& call) {
-  TranslateAll(call.input, call.weight, call.moments, call.of_output,
-               call.of_stream, call.of_branch, call.partial_sums);
+  TranslateAll(call.input, call.weight, call.mean_rstd, call.grad_output,
+               call.grad_residual, call.grad_branch, call.partial_sums);
 }
 void Translate(kernels::ActivateCall& call) {
   TranslateAll(call.input, call.output);
 }
-void Translate(kernels::RotateCall& call) {
-  TranslateAll(call.heads, call.turns);
+void Translate(kernels::RopeCall& call) {
+  TranslateAll(call.heads, call.rope_cos_sin);
 }
 void Translate(kernels::HeadNormCall& call) {
-  TranslateAll(call.heads, call.saved, call.weight, call.turns,
+  TranslateAll(call.heads, call.saved, call.weight, call.rope_cos_sin,
                call.partial_sums);
 }
 void Translate(kernels::CrossEntropyCall& call) {

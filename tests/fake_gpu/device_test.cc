@@ -10,7 +10,7 @@
 #include <cmath>
 #include <csignal>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "tests/fake_gpu/memory.h"
 #include "tests/fake_gpu/settings.h"
 #include "tests/fake_gpu/trace.h"

@@ -41,11 +41,12 @@ class Flash {
       arguments_[names[i].name()] = torch::jit::peek(stack, i, names.size());
     torch::jit::drop(stack, names.size());
 
-    const at::Tensor offsets = OnHost(Tensor("cum_seq_q"));
-    TORCH_CHECK(offsets.scalar_type() == at::kInt && offsets.is_contiguous() &&
-                    offsets.equal(OnHost(Tensor("cum_seq_k"))),
+    const at::Tensor cu_seqlens = OnHost(Tensor("cum_seq_q"));
+    TORCH_CHECK(cu_seqlens.scalar_type() == at::kInt &&
+                    cu_seqlens.is_contiguous() &&
+                    cu_seqlens.equal(OnHost(Tensor("cum_seq_k"))),
                 "flash attention's offsets are contiguous int32");
-    offsets_ = offsets.to(at::kLong);
+    offsets_ = cu_seqlens.to(at::kLong);
     TORCH_CHECK(offsets_[0].item<int64_t>() == 0 &&
                     offsets_[-1].item<int64_t>() == Tensor("query").size(0),
                 "flash attention's offsets must cover all tokens");
@@ -66,24 +67,25 @@ class Flash {
 
   // The masks of dropout follow from the seed in `state`.
   kernels::AttentionCall Call(const at::Tensor& output,
-                              const at::Tensor& log_sums,
+                              const at::Tensor& logsumexp,
                               const at::Tensor& state) {
     const at::Tensor& query = Tensor("query");
     const uint64_t seed = OnHost(state).item<int64_t>();
     for (int64_t token = 0; token < query.size(0); ++token)
       token_keys_.push_back(seed + token * 0x9E3779B97F4A7C15);
-    TORCH_CHECK(log_sums.is_contiguous() && log_sums.size(0) == query.size(1) &&
-                log_sums.size(1) == query.size(0));
+    TORCH_CHECK(logsumexp.is_contiguous() &&
+                logsumexp.size(0) == query.size(1) &&
+                logsumexp.size(1) == query.size(0));
     const c10::IValue& left = arguments_.at("window_size_left");
-    return {.offsets = offsets_.const_data_ptr<int64_t>(),
+    return {.cu_seqlens = offsets_.const_data_ptr<int64_t>(),
             .segments = examples(),
-            .head_width = query.size(2),
+            .head_dim = query.size(2),
             .window = left.isNone() ? 0 : left.toInt() + 1,
             .query = CheckedHeads(query),
             .key = CheckedHeads(Tensor("key")),
             .value = CheckedHeads(Tensor("value")),
             .output = CheckedHeads(output),
-            .log_sums = OnHost(log_sums).data_ptr<float>(),
+            .logsumexp = OnHost(logsumexp).data_ptr<float>(),
             .dropout = {.token_keys = token_keys_.data(),
                         .rate = static_cast<float>(
                             arguments_.at("dropout_p").toDouble())}};
@@ -104,8 +106,8 @@ void Forward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const at::Tensor& query = flash.Tensor("query");
   Record({"attention", "forward", query.sizes().vec()});
   const at::Tensor output = EmptyLike(query);
-  const at::Tensor log_sums = at::empty({query.size(1), query.size(0)},
-                                        query.options().dtype(at::kFloat));
+  const at::Tensor logsumexp = at::empty({query.size(1), query.size(0)},
+                                         query.options().dtype(at::kFloat));
   // Like CUDA's generator, this one moves on with each use.
   at::Generator generator =
       at::globalContext().defaultGenerator(query.device());
@@ -113,20 +115,20 @@ void Forward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   generator.set_current_seed(seed + 1);
   const at::Tensor state = at::empty({}, query.options().dtype(at::kLong))
                                .fill_(static_cast<int64_t>(seed));
-  kernels::reference::Attend(flash.Call(output, log_sums, state));
+  kernels::reference::Attend(flash.Call(output, logsumexp, state));
   const at::Tensor nothing = at::empty({0}, query.options());
-  torch::jit::push(*stack, output, log_sums, state, nothing, nothing);
+  torch::jit::push(*stack, output, logsumexp, state, nothing, nothing);
 }
 
 void Backward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   Flash flash(op, *stack);
   const at::Tensor& query = flash.Tensor("query");
   Record({"attention", "backward", query.sizes().vec()});
-  const at::Tensor of_output = flash.Tensor("grad_out").contiguous();
+  const at::Tensor grad_output = flash.Tensor("grad_out").contiguous();
   const at::Tensor output = flash.Tensor("out").contiguous();
-  const at::Tensor of_query = EmptyLike(query);
-  const at::Tensor of_key = EmptyLike(flash.Tensor("key"));
-  const at::Tensor of_value = EmptyLike(flash.Tensor("value"));
+  const at::Tensor grad_query = EmptyLike(query);
+  const at::Tensor grad_key = EmptyLike(flash.Tensor("key"));
+  const at::Tensor grad_value = EmptyLike(flash.Tensor("value"));
 
   // Only their sizes matter: the fp32 sums of the queries' gradient and of each
   // softmax's, and the keys' and values' gradients for each head of queries.
@@ -135,14 +137,14 @@ void Backward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       at::empty({query.size(0) + 128 * flash.examples(), query.size(1),
                  kernels::RoundUp(width, width <= 128 ? 32 : 64) + 1},
                 query.options().dtype(at::kFloat))};
-  if (of_key.size(1) != query.size(1))
+  if (grad_key.size(1) != query.size(1))
     temporaries.insert(temporaries.end(), {EmptyLike(query), EmptyLike(query)});
 
   kernels::reference::AttendBackward(
       {flash.Call(output, flash.Tensor("logsumexp"), flash.Tensor("rng_state")),
-       CheckedHeads(of_output), CheckedHeads(of_query), CheckedHeads(of_key),
-       CheckedHeads(of_value)});
-  torch::jit::push(*stack, of_query, of_key, of_value);
+       CheckedHeads(grad_output), CheckedHeads(grad_query),
+       CheckedHeads(grad_key), CheckedHeads(grad_value)});
+  torch::jit::push(*stack, grad_query, grad_key, grad_value);
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {

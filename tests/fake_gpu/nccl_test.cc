@@ -6,7 +6,7 @@
 #include "tests/fake_gpu/stream.h"
 #include "tests/fake_gpu/trace.h"
 #include "worker/device/device.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 #include "worker/dist/test_ranks.h"
 
 namespace traind::fake_gpu {
@@ -49,11 +49,11 @@ TEST_F(FakeNcclTest, SumsShowOnlyOnceTheyAreFinished) {
   OnRanks(2, [&](ProcessGroup& group) {
     const at::Tensor whole = Numbers(group), sharded = Numbers(group);
     const at::Tensor own = sharded.chunk(2)[group.rank()];
-    group.StartSum(whole, /*to_shards=*/false);
-    group.StartSum(sharded, /*to_shards=*/true);
+    group.StartReduce(whole, /*to_shards=*/false);
+    group.StartReduce(sharded, /*to_shards=*/true);
     EXPECT_THAT(ValuesIn(whole), Each(IsNan()));
     EXPECT_THAT(ValuesIn(own), Each(IsNan()));
-    ASSERT_OK(group.FinishSums());
+    ASSERT_OK(group.FinishReduces());
     EXPECT_THAT(ValuesIn(whole), ElementsAre(10, 12, 14, 16));
     EXPECT_EQ(ValuesIn(own), ValuesIn(whole.chunk(2)[group.rank()]));
     EXPECT_THAT(Unwrap(group.AllReduce(std::vector{1.0 + group.rank()},
@@ -81,8 +81,8 @@ TEST_F(FakeNcclTest, SumsAndAllGathersDoNotMakeTheHostWait) {
   OnRanks(2, [&](ProcessGroup& group) {
     // More than the store takes at once.
     const at::Tensor tensor = Numbers(group, 3 << 20);
-    group.StartSum(tensor, /*to_shards=*/true);
-    ASSERT_OK(group.FinishSums());
+    group.StartReduce(tensor, /*to_shards=*/true);
+    ASSERT_OK(group.FinishReduces());
     group.StartAllGatherShards(tensor);
     ASSERT_OK(group.FinishAllGathers(1));
     EXPECT_EQ(tensor[-1].item<float>(), 2 * (tensor.numel() - 1) + 10);
@@ -93,21 +93,21 @@ TEST_F(FakeNcclTest, SumsAndAllGathersDoNotMakeTheHostWait) {
 TEST_F(FakeNcclTest, MisuseIsAnErrorThatBlamesNoPeer) {
   OnRanks(2, [&](ProcessGroup& group) {
     const auto expect_refusal = [&](const char* text) {
-      const absl::Status status = group.FinishSums();
+      const absl::Status status = group.FinishReduces();
       EXPECT_THAT(status, FailsWith(text));
       EXPECT_FALSE(absl::IsAborted(status));
     };
-    group.StartSum(Numbers(group).cpu(), false);
+    group.StartReduce(Numbers(group).cpu(), false);
     expect_refusal("not on the group's GPU");
-    group.StartSum(Numbers(group).view({2, 2}).t(), false);
+    group.StartReduce(Numbers(group).view({2, 2}).t(), false);
     expect_refusal("not contiguous");
-    group.StartSum(Numbers(group, 5), true);
+    group.StartReduce(Numbers(group, 5), true);
     expect_refusal("exactly one shard for each rank");
-    group.StartSum(Numbers(group), /*to_shards=*/group.rank() == 0);
+    group.StartReduce(Numbers(group), /*to_shards=*/group.rank() == 0);
     expect_refusal("the ranks differ in collective 0");
     for (const bool to_shards : {false, true}) {
       const at::Tensor tensor = Numbers(group);
-      group.StartSum(tensor, to_shards);
+      group.StartReduce(tensor, to_shards);
       tensor[0].add_(1);
       expect_refusal("was changed during");
     }
@@ -116,13 +116,13 @@ TEST_F(FakeNcclTest, MisuseIsAnErrorThatBlamesNoPeer) {
 
 TEST_F(FakeNcclTest, ThePulseCountsTheCollectivesThatTheGpuHasReached) {
   OnRanks(1, [&](ProcessGroup& group) {
-    const std::atomic<int64_t>& count = ProcessPulse().collectives;
+    const std::atomic<int64_t>& count = ProcessCounters().collectives;
     const int64_t before = count;
-    group.StartSum(Numbers(group), false);
+    group.StartReduce(Numbers(group), false);
     StallStream();
-    group.StartSum(Numbers(group), false);
+    group.StartReduce(Numbers(group), false);
     group.StartAllGatherShards(Numbers(group));
-    EXPECT_EQ(group.FinishSums(), absl::OkStatus());
+    EXPECT_EQ(group.FinishReduces(), absl::OkStatus());
     EXPECT_EQ(group.FinishAllGathers(1), absl::OkStatus());
     EXPECT_TRUE(Eventually([&] { return count > before; }));
     EXPECT_EQ(count, before + 1);

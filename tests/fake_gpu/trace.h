@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/file.h"
+#include "common/fs/file.h"
 
 namespace traind::fake_gpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/folders.h"
-#include "common/manifest.h"
+#include "common/fs/folders.h"
+#include "common/job/manifest.h"
 #include "worker/checkpoint/part_file.h"
 #include "worker/model/weights.h"
 #include "worker/optim/state_file.h"

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "common/output_folder.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/job/output_folder.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "worker/dist/process_group.h"
 #include "worker/hub/model_files.h"

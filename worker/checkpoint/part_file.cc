@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "absl/crc/crc32c.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 
 namespace traind {
 namespace {

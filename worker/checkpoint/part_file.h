@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "traind/v1/checkpoint.pb.h"
 
 namespace traind {

@@ -6,10 +6,10 @@
 #include <set>
 #include <utility>
 
-#include "common/folders.h"
-#include "common/hardware.h"
-#include "common/manifest.h"
+#include "common/fs/folders.h"
+#include "common/job/manifest.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/system/hardware.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/export.h"
 #include "worker/optim/state_file.h"

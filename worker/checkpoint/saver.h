@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "common/output_folder.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/job/output_folder.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "worker/checkpoint/part_file.h"
 #include "worker/dist/process_group.h"

@@ -43,12 +43,11 @@ std::vector<int64_t> Dataset::List::Weights() const {
 
 absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
-                                      int64_t vocabulary_size,
-                                      const Notify& notify,
+                                      int64_t vocab_size, const Notify& notify,
                                       const History& inherited) {
   Dataset dataset;
   v1::DataSpec& data = *spec.mutable_data();
-  const SourceOpener opener{data, tokenizer, vocabulary_size, notify,
+  const SourceOpener opener{data, tokenizer, vocab_size, notify,
                             dataset.held_out_};
   RETURN_IF_ERROR(
       opener.Open("data.train", *data.mutable_train(), dataset.new_));

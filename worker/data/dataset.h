@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/mix.h"
@@ -35,12 +35,11 @@ struct Sample {
 class Dataset {
  public:
   // `spec` is complete, with `data.max_seq_len` set; this fills in the sources'
-  // defaults. A token id from `vocabulary_size` up is an error. `inherited` is
+  // defaults. A token id from `vocab_size` up is an error. `inherited` is
   // what `replay.from` stands for.
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
-                                      int64_t vocabulary_size,
-                                      const Notify& notify,
+                                      int64_t vocab_size, const Notify& notify,
                                       const History& inherited = {});
 
   Sample At(int64_t position) const;

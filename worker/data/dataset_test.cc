@@ -8,7 +8,7 @@
 #include <set>
 
 #include "common/spec/spec.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/data/permutation.h"
 #include "worker/hub/json_file.h"
 

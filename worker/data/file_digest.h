@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/file.h"
+#include "common/fs/file.h"
 
 namespace traind {
 

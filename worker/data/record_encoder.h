@@ -6,7 +6,7 @@
 #include <future>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/formats/record.h"
 #include "worker/data/shard.h"

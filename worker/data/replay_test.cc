@@ -1,7 +1,7 @@
 #include <random>
 #include <set>
 #include "common/spec/spec.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/data/dataset.h"
 
 namespace traind {

@@ -11,8 +11,8 @@
 #include <span>
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "worker/data/formats/indexed_tokens.h"
 #include "worker/data/formats/scratch_file.h"
 #include "worker/data/shard_notes.h"

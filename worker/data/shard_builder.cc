@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "common/hardware.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/system/hardware.h"
 #include "worker/data/formats/compression.h"
 #include "worker/data/formats/encoding.h"
 #include "worker/data/formats/files.h"

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "common/base/text.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "worker/data/file_digest.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/formats/indexed_tokens.h"

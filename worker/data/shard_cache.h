@@ -1,7 +1,7 @@
 #ifndef WORKER_DATA_SHARD_CACHE_H_
 #define WORKER_DATA_SHARD_CACHE_H_
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/shard.h"
 #include "worker/hub/model_files.h"

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
 
 namespace traind {

@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/data/file_digest.h"
 
 namespace traind {

@@ -40,9 +40,9 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
   ASSIGN_OR_RETURN(LoadedShard loaded,
                    LoadShard(spec, data, tokenizer, opener.notify));
   const int32_t highest_id = loaded.shard.footer().highest_id;
-  if (highest_id >= opener.vocabulary_size) {
+  if (highest_id >= opener.vocab_size) {
     return BadSpec(spec.path(), " has the token id ", highest_id,
-                   ", and the model's vocab_size is ", opener.vocabulary_size,
+                   ", and the model's vocab_size is ", opener.vocab_size,
                    "; check model.tokenizer");
   }
   Parts parts;
@@ -59,7 +59,7 @@ absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
                                               const v1::SeenSource& seen,
                                               const std::string& name) {
   if (seen.tokenizer_crc32c() != tokenizer_checksum || seen.end_token() < 0 ||
-      seen.end_token() >= opener.vocabulary_size) {
+      seen.end_token() >= opener.vocab_size) {
     return BadSpec(
         "it used another tokenizer; list its files under replay.sources "
         "instead");

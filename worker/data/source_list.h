@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 #include <vector>
-#include "common/ancestor.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/job/ancestor.h"
 #include "worker/data/source.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
@@ -39,7 +39,7 @@ struct SourceOpener {
   const v1::DataSpec& data;
   const ModelTokenizer& tokenizer;
   // A token id from this up is an error.
-  int64_t vocabulary_size;
+  int64_t vocab_size;
   const Notify& notify;
   SourceList& held_out;
 };

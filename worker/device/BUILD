@@ -36,9 +36,9 @@ cc_library(
         "//conditions:default": [],
     }),
     deps = [
-        "//common:file",
-        "//common:status",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/fs:file",
         "//kernels:interface",
         "//kernels/cpu",
         "@libtorch",

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/dropout.h"
 #include "kernels/layers.h"

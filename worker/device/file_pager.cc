@@ -11,7 +11,7 @@
 #include <optional>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace traind {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "common/file.h"
+#include "common/fs/file.h"
 #include "worker/device/pager.h"
 
 namespace traind {

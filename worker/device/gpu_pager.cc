@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace traind {
 namespace {

@@ -25,9 +25,9 @@ cc_library(
         ":gloo_headers",
         ":nccl_backend",
         ":network_interface",
-        ":pulse",
-        "//common:file",
-        "//common:status",
+        ":progress_counters",
+        "//common/base:status",
+        "//common/fs:file",
         "//worker/device:memory",
         "@libtorch",
     ],
@@ -39,7 +39,7 @@ cc_library(
     hdrs = ["test_ranks.h"],
     deps = [
         ":process_group",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )
 
@@ -68,7 +68,7 @@ cc_library(
     srcs = ["collective_counter.cc"],
     hdrs = ["collective_counter.h"],
     deps = [
-        ":pulse",
+        ":progress_counters",
         "@libtorch",
     ],
 )
@@ -86,15 +86,15 @@ traind_test(
 )
 
 cc_library(
-    name = "pulse",
-    hdrs = ["pulse.h"],
+    name = "progress_counters",
+    hdrs = ["progress_counters.h"],
 )
 
 cc_library(
     name = "collective_error",
     srcs = ["collective_error.cc"],
     hdrs = ["collective_error.h"],
-    deps = ["//common:status"],
+    deps = ["//common/base:status"],
 )
 
 traind_test(
@@ -102,6 +102,6 @@ traind_test(
     srcs = ["collective_error_test.cc"],
     deps = [
         ":collective_error",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 
 namespace traind {
 namespace {
@@ -29,7 +29,7 @@ CollectiveCounter::CollectiveCounter(c10::Device device) : device_(device) {
 
 void CollectiveCounter::Enter() {
   if (device_.is_cpu()) {
-    ++ProcessPulse().collectives;
+    ++ProcessCounters().collectives;
     return;
   }
   c10::Event event(device_.type());
@@ -52,7 +52,7 @@ void CollectiveCounter::Watch(const std::stop_token& stop) {
       if (stop.stop_requested()) return;
       std::this_thread::sleep_for(kPollInterval);
     }
-    ++ProcessPulse().collectives;
+    ++ProcessCounters().collectives;
   }
 }
 

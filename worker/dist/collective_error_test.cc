@@ -1,6 +1,6 @@
 #include "worker/dist/collective_error.h"
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

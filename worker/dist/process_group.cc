@@ -10,13 +10,13 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <utility>
 
-#include "common/file.h"
+#include "common/fs/file.h"
 #include "worker/device/memory.h"
 #include "worker/dist/collective_counter.h"
 #include "worker/dist/collective_error.h"
 #include "worker/dist/nccl_backend.h"
 #include "worker/dist/network_interface.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 
 namespace traind {
 namespace {
@@ -130,7 +130,7 @@ ProcessGroup::~ProcessGroup() = default;
 absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(
     const Options& options) {
   auto connection = std::make_unique<Connection>(options.device);
-  ++ProcessPulse().collectives;
+  ++ProcessCounters().collectives;
   RETURN_IF_ERROR(Attempt([&] {
     connection->store = ConnectStore(options);
     connection->backend = MakeBackend(connection->store, options);
@@ -164,7 +164,7 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
   return std::vector<double>(first, first + values.size());
 }
 
-void ProcessGroup::StartSum(const at::Tensor& tensor, bool to_shards) {
+void ProcessGroup::StartReduce(const at::Tensor& tensor, bool to_shards) {
   c10d::Backend& backend = *connection_->backend;
   connection_->sums_status.Update(Attempt([&] {
     connection_->counter.Enter();
@@ -178,7 +178,7 @@ void ProcessGroup::StartSum(const at::Tensor& tensor, bool to_shards) {
   }));
 }
 
-absl::Status ProcessGroup::FinishSums() {
+absl::Status ProcessGroup::FinishReduces() {
   RETURN_IF_ERROR(std::exchange(connection_->sums_status, absl::OkStatus()));
   return Attempt([&] {
     for (const auto& work : std::exchange(connection_->sums, {})) work->wait();

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace traind {
 
@@ -57,9 +57,9 @@ class ProcessGroup {
   // Begins to sum a tensor in place, beside the device's later work, which must
   // leave it alone. With `to_shards` only each rank's own shard need end as the
   // sum.
-  void StartSum(const at::Tensor& tensor, bool to_shards);
+  void StartReduce(const at::Tensor& tensor, bool to_shards);
   // Later work sees the sums. It gives any failure since the last call.
-  absl::Status FinishSums();
+  absl::Status FinishReduces();
   // In place. Shards are the equal parts of a flat tensor, which belong to the
   // ranks in order.
   absl::Status AllGatherShards(const std::vector<at::Tensor>& tensors);

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/dist/process_group.h"
 
 namespace traind {

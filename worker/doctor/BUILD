@@ -9,7 +9,7 @@ cc_library(
     hdrs = ["kernels.h"],
     copts = ["-O0"],
     deps = [
-        "//common:status",
+        "//common/base:status",
         "//kernels:conformance_cases",
         "//kernels/cpu",
         "//kernels/cpu:bf16_instructions",
@@ -34,10 +34,10 @@ cc_library(
     }),
     deps = [
         ":kernels",
-        "//common:hardware",
-        "//common:process",
-        "//common:status",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/system:hardware",
+        "//common/system:process",
         "//worker/device",
         "//worker/dist:process_group",
         "@libtorch",
@@ -49,6 +49,6 @@ traind_test(
     srcs = ["kernels_test.cc"],
     deps = [
         ":kernels",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

@@ -8,8 +8,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "common/hardware.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/system/hardware.h"
 #include "worker/device/device.h"
 #include "worker/doctor/collectives.h"
 #include "worker/doctor/kernels.h"

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/system/process.h"
 #include "worker/device/device.h"
 #include "worker/dist/process_group.h"
 
@@ -83,8 +83,8 @@ absl::Status Exchange(ProcessGroup& group, c10::Device place) {
 
   const at::Tensor sharded = pattern.mul(rank + 1).to(place);
   const std::vector<at::Tensor> shards = sharded.chunk(ranks);
-  group.StartSum(sharded, /*to_shards=*/true);
-  RETURN_IF_ERROR(group.FinishSums());
+  group.StartReduce(sharded, /*to_shards=*/true);
+  RETURN_IF_ERROR(group.FinishReduces());
   if (!shards[rank].cpu().equal(sum.chunk(ranks)[rank]))
     return wrong("reduce-scatter");
 

@@ -133,9 +133,9 @@ void CheckLayers(Device& device) {
       });
 }
 
-void CheckProducts(Device& device) {
-  kernels::ExpectProductMatchesReference([&](const auto& call) {
-    kernels::cpu::Multiply(call, *device.host_threads());
+void CheckGemm(Device& device) {
+  kernels::ExpectGemmMatchesReference([&](const auto& call) {
+    kernels::cpu::Gemm(call, *device.host_threads());
   });
 }
 
@@ -166,7 +166,7 @@ absl::StatusOr<std::string> CheckKernels(Device& device) {
   run("layers", CheckLayers);
   // Elsewhere these are LibTorch's, and the doctor's jobs try them.
   if (device.host_threads() != nullptr) {
-    run("products", CheckProducts);
+    run("products", CheckGemm);
     run("attention", CheckAttention);
   }
   if (!failed.empty()) return Failure(absl::StrJoin(failed, "; "));

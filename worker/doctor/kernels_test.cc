@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {
@@ -20,7 +20,7 @@ class FaultyDevice : public Device {
 
   void Run(const kernels::LayerCall& call) override {
     kernels::LayerCall wrong = call;
-    if (auto* rotation = std::get_if<kernels::RotateCall>(&wrong))
+    if (auto* rotation = std::get_if<kernels::RopeCall>(&wrong))
       rotation->direction *= -1;
     cpu_->Run(wrong);
   }

@@ -19,11 +19,11 @@ cc_library(
     hdrs = ["generate.h"],
     deps = [
         ":sampler",
-        "//common:ancestor",
-        "//common:generate_arguments",
-        "//common:hardware",
-        "//common:text",
+        "//common/base:text",
+        "//common/cli:generate_arguments",
+        "//common/job:ancestor",
         "//common/spec",
+        "//common/system:hardware",
         "//worker/data/templates",
         "//worker/model:decoder",
         "//worker/model:weights",
@@ -35,6 +35,6 @@ traind_test(
     srcs = ["sampler_test.cc"],
     deps = [
         ":sampler",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

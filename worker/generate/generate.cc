@@ -7,12 +7,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/ancestor.h"
-#include "common/hardware.h"
-#include "common/output_folder.h"
+#include "common/base/text.h"
+#include "common/job/ancestor.h"
+#include "common/job/output_folder.h"
 #include "common/spec/checker.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
+#include "common/system/hardware.h"
 #include "worker/generate/prompt.h"
 #include "worker/generate/sampler.h"
 #include "worker/hub/json_file.h"
@@ -180,9 +180,9 @@ absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
   RETURN_IF_ERROR(LoadSource(source, model.parameters()));
 
   Printer printer(out);
-  const int64_t most =
-      std::min<int64_t>(arguments.max_tokens,
-                        source.architecture.max_positions - prompt.ids.size());
+  const int64_t most = std::min<int64_t>(
+      arguments.max_tokens,
+      source.architecture.max_position_embeddings - prompt.ids.size());
   ASSIGN_OR_RETURN(const Answer answer,
                    Continue(model, source.tokenizer.tokenizer, prompt, most,
                             Sampler(sampling), json ? nullptr : &printer));

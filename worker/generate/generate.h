@@ -3,8 +3,8 @@
 
 #include <ostream>
 
-#include "common/generate_arguments.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/cli/generate_arguments.h"
 #include "worker/hub/model_files.h"
 
 namespace traind {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/output_folder.h"
+#include "common/base/text.h"
+#include "common/job/output_folder.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "worker/data/templates/chat_template.h"
 #include "worker/hub/json_file.h"
 
@@ -33,9 +33,9 @@ absl::Status AddConversation(const GenerateArguments& arguments,
       Annotate(ChooseTemplate(source, model), "--template or --raw"));
   Record record;
   if (!arguments.system.empty())
-    record.turns.push_back({Turn::Role::kSystem, arguments.system});
-  record.turns.push_back({Turn::Role::kUser, arguments.prompt});
-  record.turns.push_back({Turn::Role::kAssistant, "a"});
+    record.rope_cos_sin.push_back({Turn::Role::kSystem, arguments.system});
+  record.rope_cos_sin.push_back({Turn::Role::kUser, arguments.prompt});
+  record.rope_cos_sin.push_back({Turn::Role::kAssistant, "a"});
   RETURN_IF_ERROR(chosen.form->Check(record));
   // The context's end is tokenised as it is before an answer, whose first token
   // may take a space from it.
@@ -73,15 +73,15 @@ absl::StatusOr<Prompt> MakePrompt(const GenerateArguments& arguments,
   if (prompt.ids.empty()) prompt.ids = {model.tokenizer.end_token};
 
   const Architecture& architecture = model.architecture;
-  if (std::ssize(prompt.ids) >= architecture.max_positions) {
+  if (std::ssize(prompt.ids) >= architecture.max_position_embeddings) {
     return BadSpec("the prompt has ", prompt.ids.size(),
                    " tokens, and the model takes at most ",
-                   architecture.max_positions, " with its answer");
+                   architecture.max_position_embeddings, " with its answer");
   }
   if (const int32_t highest = std::ranges::max(prompt.ids);
-      highest >= architecture.vocabulary) {
+      highest >= architecture.vocab_size) {
     return Failure("the prompt has the token id ", highest,
-                   ", and the model's vocab_size is ", architecture.vocabulary);
+                   ", and the model's vocab_size is ", architecture.vocab_size);
   }
   for (const char* name : {kConfigFile, kGenerationConfigFile}) {
     if (!model.export_files.contains(name)) continue;

@@ -5,8 +5,8 @@
 #include <set>
 #include <vector>
 
-#include "common/generate_arguments.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/cli/generate_arguments.h"
 #include "worker/model/model_source.h"
 
 namespace traind {

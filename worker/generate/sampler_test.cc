@@ -1,7 +1,7 @@
 
 #include <cmath>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/generate/sampler.h"
 
 namespace traind {

@@ -11,8 +11,8 @@ cc_library(
     name = "json_file",
     hdrs = ["json_file.h"],
     deps = [
-        "//common:file",
-        "//common:status",
+        "//common/base:status",
+        "//common/fs:file",
     ],
 )
 
@@ -29,11 +29,11 @@ cc_library(
         "model_files.h",
     ],
     deps = [
-        "//common:file",
-        "//common:output_folder",
-        "//common:sha256",
-        "//common:status",
-        "//common:text",
+        "//common/base:sha256",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/fs:file",
+        "//common/job:output_folder",
         "@packages//:curl",
     ],
 )
@@ -43,6 +43,6 @@ traind_test(
     srcs = ["model_files_test.cc"],
     deps = [
         ":model_files",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

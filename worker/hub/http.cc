@@ -13,7 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "common/sha256.h"
+#include "common/base/sha256.h"
 
 namespace traind {
 namespace {

@@ -10,8 +10,8 @@
 #include <optional>
 #include <string>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 
 namespace traind {
 

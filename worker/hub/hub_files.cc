@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/hub/http.h"
 
 namespace traind {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 
 namespace traind {
 

@@ -1,6 +1,6 @@
 #include "worker/hub/model_files.h"
 
-#include "common/output_folder.h"
+#include "common/job/output_folder.h"
 #include "worker/hub/hub_files.h"
 
 namespace traind {

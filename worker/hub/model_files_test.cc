@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "absl/strings/match.h"
-#include "common/folders.h"
-#include "common/sha256.h"
-#include "common/test_util.h"
+#include "common/base/sha256.h"
+#include "common/fs/folders.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

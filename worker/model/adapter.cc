@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "common/output_folder.h"
+#include "common/base/text.h"
+#include "common/job/output_folder.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/config_reader.h"
 

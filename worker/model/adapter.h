@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/hub/model_files.h"
 #include "worker/model/architecture.h"

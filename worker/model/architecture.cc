@@ -11,15 +11,18 @@ std::vector<Projection> Architecture::ProjectionsOf(int64_t layer) const {
           : std::vector{query_width(), key_width(), key_width()};
   all.reserve(widths.size() + 4);
   for (size_t i = 0; i < widths.size(); ++i) {
-    all.push_back({kQueryKeyValue, prefix + names.query_key_value[i], width,
-                   widths[i], query_key_value_bias});
+    all.push_back({kQueryKeyValue, prefix + names.query_key_value[i],
+                   hidden_size, widths[i], query_key_value_bias});
   }
   all.push_back({kAttentionOut, prefix + names.attention_out, query_width(),
-                 width, attention_out_bias});
+                 hidden_size, attention_out_bias});
   if (gated())
-    all.push_back({kUp, prefix + names.mlp_gate, width, mlp_width, mlp_bias});
-  all.push_back({kUp, prefix + names.mlp_up, width, mlp_width, mlp_bias});
-  all.push_back({kDown, prefix + names.mlp_down, mlp_width, width, mlp_bias});
+    all.push_back({kUp, prefix + names.mlp_gate, hidden_size, intermediate_size,
+                   mlp_bias});
+  all.push_back(
+      {kUp, prefix + names.mlp_up, hidden_size, intermediate_size, mlp_bias});
+  all.push_back({kDown, prefix + names.mlp_down, intermediate_size, hidden_size,
+                 mlp_bias});
   return all;
 }
 

@@ -72,10 +72,10 @@ inline std::string AdapterTensorName(const std::string& module, char matrix) {
 
 // A decoder, described as far as the families differ.
 struct Architecture {
-  int64_t query_width() const { return heads * head_width; }
-  int64_t key_width() const { return key_value_heads * head_width; }
+  int64_t query_width() const { return num_attention_heads * head_dim; }
+  int64_t key_width() const { return num_key_value_heads * head_dim; }
   bool gated() const { return !names.mlp_gate.empty(); }
-  bool norms_heads() const { return !names.query_norm.empty(); }
+  bool has_qk_norm() const { return !names.query_norm.empty(); }
   // How many tokens a query sees, itself included; 0 is all.
   int64_t WindowOf(int64_t layer) const {
     return windows.empty() ? 0 : windows[layer];
@@ -83,21 +83,21 @@ struct Architecture {
   // With their full names.
   std::vector<Projection> ProjectionsOf(int64_t layer) const;
 
-  int64_t vocabulary = 0;
-  int64_t width = 0;
+  int64_t vocab_size = 0;
+  int64_t hidden_size = 0;
   int64_t layers = 0;
-  int64_t heads = 0;
-  int64_t key_value_heads = 0;
-  int64_t head_width = 0;
-  int64_t mlp_width = 0;
-  int64_t max_positions = 0;
+  int64_t num_attention_heads = 0;
+  int64_t num_key_value_heads = 0;
+  int64_t head_dim = 0;
+  int64_t intermediate_size = 0;
+  int64_t max_position_embeddings = 0;
 
   NormKind norm = NormKind::kLayerNorm;
   double norm_eps = 0;
   Activation activation = Activation::kGelu;
   // Radians for each position; empty with learned positions. There may be fewer
   // than a head has pairs.
-  std::vector<float> rotary_frequencies;
+  std::vector<float> inv_freq;
   // Multiplies the sines and cosines.
   double rotary_scale = 1;
   // By layer; empty if none has a window.
@@ -121,8 +121,8 @@ struct Architecture {
   double residual_dropout = 0;
 
   // Deviations of fresh weights, and of those that write to the residual.
-  double init_deviation = 0;
-  double residual_init_deviation = 0;
+  double init_std = 0;
+  double residual_init_std = 0;
 
   ModuleNames names;
 

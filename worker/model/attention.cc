@@ -18,15 +18,15 @@ namespace {
 
 kernels::AttentionCall KernelCall(const Attention& attention,
                                   const Pass& pass) {
-  return {.offsets = pass.offsets.data(),
-          .segments = std::ssize(pass.offsets) - 1,
-          .head_width = attention.output.size(2),
+  return {.cu_seqlens = pass.cu_seqlens.data(),
+          .segments = std::ssize(pass.cu_seqlens) - 1,
+          .head_dim = attention.output.size(2),
           .window = attention.window,
           .query = HeadsOf(attention.input.query),
           .key = HeadsOf(attention.input.key),
           .value = HeadsOf(attention.input.value),
           .output = HeadsOf(attention.output),
-          .log_sums = FloatsOf(attention.log_sums),
+          .logsumexp = FloatsOf(attention.logsumexp),
           .dropout = attention.dropout};
 }
 
@@ -45,8 +45,9 @@ class Flash {
 
   Flash(const Attention& attention, const Pass& pass)
       : attention_(attention), pass_(pass) {
-    for (size_t i = 1; i < pass.offsets.size(); ++i)
-      longest_ = std::max(longest_, pass.offsets[i] - pass.offsets[i - 1]);
+    for (size_t i = 1; i < pass.cu_seqlens.size(); ++i)
+      longest_ =
+          std::max(longest_, pass.cu_seqlens[i] - pass.cu_seqlens[i - 1]);
     if (attention.window > 0 && attention.window < longest_) {
       left_ = attention.window - 1;
       right_ = 0;
@@ -63,29 +64,31 @@ class Flash {
       const std::lock_guard lock(generator.mutex());
       generator.set_current_seed(CombineKeys(pass_.seed, dropout.site));
     }
-    const auto [output, log_sums, state, spare, debug_mask] =
+    const auto [output, logsumexp, state, spare, debug_mask] =
         at::_flash_attention_forward(
-            query, key, value, pass_.device_offsets, pass_.device_offsets,
+            query, key, value, pass_.device_cu_seqlens, pass_.device_cu_seqlens,
             longest_, longest_, dropout.rate,
             /*is_causal=*/true, /*return_debug_mask=*/false,
             /*scale=*/std::nullopt, left_, right_);
     attention_.output.copy_(output);
-    attention_.log_sums.copy_(log_sums);
+    attention_.logsumexp.copy_(logsumexp);
     attention_.flash_state = {state, spare};
   }
 
-  void Backward(const at::Tensor& of_output,
-                const QueryKeyValue& of_input) const {
+  void Backward(const at::Tensor& grad_output,
+                const QueryKeyValue& grad_input) const {
     const auto& [query, key, value] = attention_.input;
     const auto& [state, spare] = attention_.flash_state;
-    const auto [of_query, of_key, of_value] = at::_flash_attention_backward(
-        of_output, query, key, value, attention_.output, attention_.log_sums,
-        pass_.device_offsets, pass_.device_offsets, longest_, longest_,
-        attention_.dropout.rate, /*is_causal=*/true, state, spare,
-        /*scale=*/std::nullopt, left_, right_);
-    of_input.query.copy_(of_query);
-    of_input.key.copy_(of_key);
-    of_input.value.copy_(of_value);
+    const auto [grad_query, grad_key, grad_value] =
+        at::_flash_attention_backward(
+            grad_output, query, key, value, attention_.output,
+            attention_.logsumexp, pass_.device_cu_seqlens,
+            pass_.device_cu_seqlens, longest_, longest_,
+            attention_.dropout.rate, /*is_causal=*/true, state, spare,
+            /*scale=*/std::nullopt, left_, right_);
+    grad_input.query.copy_(grad_query);
+    grad_input.key.copy_(grad_key);
+    grad_input.value.copy_(grad_value);
   }
 
  private:
@@ -101,8 +104,8 @@ class Plain {
   Plain(const Attention& attention, const Pass& pass, size_t segment)
       : attention_(attention),
         pass_(pass),
-        begin_(pass.offsets[segment]),
-        end_(pass.offsets[segment + 1]),
+        begin_(pass.cu_seqlens[segment]),
+        end_(pass.cu_seqlens[segment + 1]),
         group_(attention.input.query.size(1) / attention.input.key.size(1)),
         scale_(1 / std::sqrt(attention.output.size(2))),
         query_(Cut(attention.input.query)),
@@ -124,21 +127,21 @@ class Plain {
     Cut(attention_.output).copy_(DroppedWeights().matmul(value_));
   }
 
-  void Backward(const at::Tensor& of_output,
-                const QueryKeyValue& of_input) const {
-    const at::Tensor gradient = Cut(of_output);
-    const at::Tensor of_weights =
+  void Backward(const at::Tensor& grad_output,
+                const QueryKeyValue& grad_input) const {
+    const at::Tensor gradient = Cut(grad_output);
+    const at::Tensor grad_weights =
         Dropped(gradient.matmul(value_.mT()).to(at::kFloat));
-    const at::Tensor of_scores =
-        at::_softmax_backward_data(of_weights, weights_, -1, at::kFloat)
+    const at::Tensor grad_scores =
+        at::_softmax_backward_data(grad_weights, weights_, -1, at::kFloat)
             .mul_(scale_)
             .to(query_.scalar_type());
     const auto sum_groups = [&](const at::Tensor& heads) {
       return heads.unflatten(0, {-1, group_}).sum(1);
     };
-    Cut(of_input.query).copy_(of_scores.matmul(key_));
-    Cut(of_input.key).copy_(sum_groups(of_scores.mT().matmul(query_)));
-    Cut(of_input.value)
+    Cut(grad_input.query).copy_(grad_scores.matmul(key_));
+    Cut(grad_input.key).copy_(sum_groups(grad_scores.mT().matmul(query_)));
+    Cut(grad_input.value)
         .copy_(sum_groups(DroppedWeights().mT().matmul(gradient)));
   }
 
@@ -171,23 +174,23 @@ void Attention::Forward(const Pass& pass) const {
     return kernels::cpu::Attend(KernelCall(*this, pass), *threads);
   }
   if (Flash::Takes(input.query)) return Flash(*this, pass).Forward();
-  for (size_t segment = 0; segment + 1 < pass.offsets.size(); ++segment)
+  for (size_t segment = 0; segment + 1 < pass.cu_seqlens.size(); ++segment)
     Plain(*this, pass, segment).Forward();
 }
 
-void Attention::Backward(const Pass& pass, const at::Tensor& of_output,
-                         const QueryKeyValue& of_input) const {
+void Attention::Backward(const Pass& pass, const at::Tensor& grad_output,
+                         const QueryKeyValue& grad_input) const {
   if (const kernels::cpu::Threads* threads = pass.device.host_threads()) {
     return kernels::cpu::AttendBackward(
-        {KernelCall(*this, pass), HeadsOf(of_output), HeadsOf(of_input.query),
-         HeadsOf(of_input.key), HeadsOf(of_input.value),
-         FloatsOf(pass.work.attention_scratch)},
+        {KernelCall(*this, pass), HeadsOf(grad_output),
+         HeadsOf(grad_input.query), HeadsOf(grad_input.key),
+         HeadsOf(grad_input.value), FloatsOf(pass.work.attention_scratch)},
         *threads);
   }
   if (Flash::Takes(input.query))
-    return Flash(*this, pass).Backward(of_output, of_input);
-  for (size_t segment = 0; segment + 1 < pass.offsets.size(); ++segment) {
-    Plain(*this, pass, segment).Backward(of_output, of_input);
+    return Flash(*this, pass).Backward(grad_output, grad_input);
+  for (size_t segment = 0; segment + 1 < pass.cu_seqlens.size(); ++segment) {
+    Plain(*this, pass, segment).Backward(grad_output, grad_input);
   }
 }
 

@@ -17,8 +17,8 @@ struct QueryKeyValue {
 
 // Whether LibTorch's flash attention serves such heads. The memory plan asks
 // too, as the plain form takes far more memory.
-constexpr bool FlashAttentionTakes(at::ScalarType type, int64_t head_width) {
-  return type == at::kBFloat16 && head_width % 8 == 0 && head_width <= 256;
+constexpr bool FlashAttentionTakes(at::ScalarType type, int64_t head_dim) {
+  return type == at::kBFloat16 && head_dim % 8 == 0 && head_dim <= 256;
 }
 
 // Causal attention within each segment of a pass; no mask over the whole
@@ -26,8 +26,8 @@ constexpr bool FlashAttentionTakes(at::ScalarType type, int64_t head_width) {
 // attention where that takes the shape and the type, and else plain products.
 struct Attention {
   void Forward(const Pass& pass) const;
-  void Backward(const Pass& pass, const at::Tensor& of_output,
-                const QueryKeyValue& of_input) const;
+  void Backward(const Pass& pass, const at::Tensor& grad_output,
+                const QueryKeyValue& grad_input) const;
 
   QueryKeyValue input;
   // As in kernels::AttentionCall.
@@ -35,7 +35,7 @@ struct Attention {
   kernels::DropoutCall dropout;
   // Forward writes these, and Backward reads them. The output is contiguous,
   // with the query's shape.
-  at::Tensor output, log_sums;
+  at::Tensor output, logsumexp;
   // What flash attention keeps for its dropout.
   std::array<at::Tensor, 2>& flash_state;
 };

@@ -13,7 +13,7 @@
 namespace traind {
 namespace {
 
-using Keeps = WorkspaceShape::Keeps;
+using SavedActivations = WorkspaceShape::SavedActivations;
 
 constexpr uint32_t kEmbeddingSite = 0;
 
@@ -41,7 +41,7 @@ void SelectRows(const at::Tensor& table, const at::Tensor& rows,
 }  // namespace
 
 struct Decoder::Run {
-  at::Tensor tokens, positions, predictors, targets;
+  at::Tensor tokens, positions, logit_indices, targets;
   Pass pass;
 };
 
@@ -49,22 +49,22 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
   const ModuleNames& names = model.names;
   const auto declare_table = [&](const std::string& name, int64_t rows) {
     return parameters.Declare({.name = name + ".weight",
-                               .shape = {rows, model.width},
-                               .init_deviation = model.init_deviation,
+                               .shape = {rows, model.hidden_size},
+                               .init_std = model.init_std,
                                .frozen = model.frozen});
   };
   token_embedding =
-      declare_table(names.body + names.token_embedding, model.vocabulary);
+      declare_table(names.body + names.token_embedding, model.vocab_size);
   if (!names.position_embedding.empty()) {
     position_embedding = declare_table(names.body + names.position_embedding,
-                                       model.max_positions);
+                                       model.max_position_embeddings);
   }
   for (int i = 0; i < model.layers; ++i)
     blocks.emplace_back(model, i, parameters);
-  final_norm = DeclareNorm(model, names.body + names.final_norm, model.width,
-                           parameters);
+  final_norm = DeclareNorm(model, names.body + names.final_norm,
+                           model.hidden_size, parameters);
   head_weight = model.tied_head ? token_embedding
-                                : declare_table(names.head, model.vocabulary);
+                                : declare_table(names.head, model.vocab_size);
   head = Linear({{head_weight}});
 }
 
@@ -74,14 +74,13 @@ Decoder::Decoder(Architecture architecture, Device& device,
       device_(device),
       modules_(model_, parameters_) {
   constexpr int64_t kWidest = kernels::HeadNormCall::kWidestOnCuda;
-  TORCH_CHECK(device.place().is_cpu() || !model_.norms_heads() ||
-                  model_.head_width <= kWidest,
+  TORCH_CHECK(device.place().is_cpu() || !model_.has_qk_norm() ||
+                  model_.head_dim <= kWidest,
               "head_dim: on a GPU, normed heads can be at most ", kWidest,
               " wide");
-  PrepareProducts(device);
+  PrepareGemm(device);
   parameters_.Allocate(device.place(), layout);
-  rotary_frequencies_ =
-      at::tensor(model_.rotary_frequencies, at::kFloat).to(device.place());
+  inv_freq_ = at::tensor(model_.inv_freq, at::kFloat).to(device.place());
 }
 
 Parameters Decoder::Outline(const Architecture& architecture) {
@@ -105,23 +104,24 @@ at::Tensor Decoder::Train(const TokenBatch& batch,
 }
 
 void Decoder::PackFrozenWeights() {
-  for (Block& block : modules_.blocks)
+  for (DecoderLayer& block : modules_.blocks)
     block.PackWeights(device_, compute_type());
   modules_.head.PackWeights(device_, compute_type());
 }
 
 void Decoder::Reserve(int64_t tokens, bool recompute) const {
   if (tokens == 0) return;
-  memory_.Lay(model_,
-              {tokens, compute_type(), device_.place().is_cpu(),
-               recompute ? Keeps::kInputs : Keeps::kAll},
-              device_);
+  memory_.Allocate(
+      model_,
+      {tokens, compute_type(), device_.place().is_cpu(),
+       recompute ? SavedActivations::kInputs : SavedActivations::kAll},
+      device_);
 }
 
 at::Tensor Decoder::Logits(const TokenBatch& batch) const {
   const Pass pass = Forward(batch, /*training=*/nullptr).pass;
   at::Tensor logits =
-      at::empty({batch.size(), model_.vocabulary}, pass.work.normed.options());
+      at::empty({batch.size(), model_.vocab_size}, pass.work.normed.options());
   modules_.head.Forward(pass, pass.work.normed, logits);
   return logits;
 }
@@ -137,7 +137,7 @@ at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
   const Pass pass = Forward(batch, /*training=*/nullptr, &cache).pass;
   cache.Advance(batch.size());
   const at::Tensor logits =
-      at::empty({1, model_.vocabulary}, pass.work.normed.options());
+      at::empty({1, model_.vocab_size}, pass.work.normed.options());
   modules_.head.Forward(pass, pass.work.normed.slice(0, -1), logits);
   return logits[0].to(at::kCPU, at::kFloat);
 }
@@ -146,9 +146,10 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch,
                               const TrainOptions* training,
                               KeyValueCache* cache) const {
   const TrainOptions options = training != nullptr ? *training : TrainOptions();
-  const Keeps keeps = training == nullptr ? Keeps::kNothing
-                      : options.recompute ? Keeps::kInputs
-                                          : Keeps::kAll;
+  const SavedActivations saved = training == nullptr
+                                     ? SavedActivations::kNothing
+                                 : options.recompute ? SavedActivations::kInputs
+                                                     : SavedActivations::kAll;
   // Waits for the weights of the first `blocks` blocks, and of the embeddings.
   const auto await_weights = [&](size_t blocks) {
     if (options.observer == nullptr) return;
@@ -158,8 +159,8 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch,
             : parameters_.blocks());
   };
   const std::vector<at::Tensor> arrays =
-      UploadAll({&batch.tokens, &batch.positions, &batch.predictors,
-                 &batch.targets, &batch.offsets, &batch.dropout_keys},
+      UploadAll({&batch.tokens, &batch.positions, &batch.logit_indices,
+                 &batch.targets, &batch.cu_seqlens, &batch.dropout_keys},
                 device_.place());
   Run run{arrays[0],
           arrays[1],
@@ -169,21 +170,20 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch,
            .training = training != nullptr,
            .recompute = options.recompute,
            .accumulate = options.accumulate,
-           .offsets = batch.offsets,
+           .cu_seqlens = batch.cu_seqlens,
            .seed = static_cast<uint64_t>(batch.dropout_keys[0]),
-           .device_offsets = arrays[4].to(at::kInt),
+           .device_cu_seqlens = arrays[4].to(at::kInt),
            .dropout_keys = arrays[5],
-           .work = memory_.Lay(
+           .work = memory_.Allocate(
                model_,
-               {batch.size(), compute_type(), device_.place().is_cpu(), keeps},
+               {batch.size(), compute_type(), device_.place().is_cpu(), saved},
                device_),
            .cache = cache}};
   Pass& pass = run.pass;
   const Workspace& work = pass.work;
-  if (rotary_frequencies_.numel() > 0) {
-    const at::Tensor angles =
-        run.positions.to(at::kFloat).outer(rotary_frequencies_);
-    pass.turns =
+  if (inv_freq_.numel() > 0) {
+    const at::Tensor angles = run.positions.to(at::kFloat).outer(inv_freq_);
+    pass.rope_cos_sin =
         at::stack({angles.cos(), angles.sin()}, 1).mul_(model_.rotary_scale);
   }
 
@@ -200,7 +200,7 @@ Decoder::Run Decoder::Forward(const TokenBatch& batch,
   for (size_t i = 0; i < modules_.blocks.size(); ++i) {
     await_weights(i + 1);
     modules_.blocks[i].Forward(pass, previous);
-    previous = work.blocks[i].middle;
+    previous = work.blocks[i].post_attention_residual;
   }
   modules_.final_norm.Forward(device_, work, work.output, previous);
   return run;
@@ -210,23 +210,23 @@ at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
   Pass& pass = run.pass;
   const Workspace& work = pass.work;
   const bool accumulate = pass.accumulate;
-  const int64_t count = run.predictors.size(0);
+  const int64_t count = run.logit_indices.size(0);
   at::Tensor losses = at::empty({count}, device_.place());
   if (pass.training) work.branch.zero_();
   const int64_t chunks = kernels::DivideUp(count, work.logits.size(0));
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const int64_t begin = count * chunk / chunks;
     const int64_t size = count * (chunk + 1) / chunks - begin;
-    const at::Tensor rows = run.predictors.narrow(0, begin, size);
+    const at::Tensor rows = run.logit_indices.narrow(0, begin, size);
     const at::Tensor input = work.head_input.narrow(0, 0, size);
     const at::Tensor logits =
-        work.logits.narrow(0, 0, size).narrow(1, 0, model_.vocabulary);
+        work.logits.narrow(0, 0, size).narrow(1, 0, model_.vocab_size);
     if (observer != nullptr) observer->BeginForward();
     SelectRows(work.normed, rows, input);
     modules_.head.Forward(pass, input, logits);
     device_.Run(kernels::CrossEntropyCall{
         .tokens = size,
-        .vocabulary = model_.vocabulary,
+        .vocab_size = model_.vocab_size,
         .logits = ValuesOf(logits),
         .stride = work.logits.stride(0),
         .targets = run.targets.const_data_ptr<int64_t>() + begin,
@@ -254,7 +254,7 @@ void Decoder::Backward(Run& run, const TrainOptions& options) const {
   };
   if (options.observer != nullptr) options.observer->BeginBackward();
   Pass& pass = run.pass;
-  const at::Tensor& gradient = pass.work.of_stream.zero_();
+  const at::Tensor& gradient = pass.work.grad_residual.zero_();
   modules_.final_norm.Backward(pass, pass.work, pass.work.output);
   finish(*modules_.final_norm.weight);
   for (auto block = modules_.blocks.rbegin(); block != modules_.blocks.rend();

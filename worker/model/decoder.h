@@ -8,7 +8,7 @@
 
 #include "worker/device/device.h"
 #include "worker/model/architecture.h"
-#include "worker/model/block.h"
+#include "worker/model/decoder_layer.h"
 #include "worker/model/key_value_cache.h"
 #include "worker/model/parameters.h"
 #include "worker/model/token_batch.h"
@@ -89,7 +89,7 @@ class Decoder {
 
     Parameter* token_embedding = nullptr;
     Parameter* position_embedding = nullptr;
-    std::vector<Block> blocks;
+    std::vector<DecoderLayer> blocks;
     Norm final_norm;
     Parameter* head_weight = nullptr;
     Linear head;
@@ -107,7 +107,7 @@ class Decoder {
   Device& device_;
   Parameters parameters_;
   Modules modules_;
-  at::Tensor rotary_frequencies_;
+  at::Tensor inv_freq_;
   mutable WorkspaceMemory memory_;
 };
 

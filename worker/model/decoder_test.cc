@@ -9,7 +9,7 @@
 #include <cstring>
 #include <deque>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/export.h"
 #include "worker/model/model_source.h"

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "common/folders.h"
-#include "worker/dist/pulse.h"
+#include "common/fs/folders.h"
+#include "worker/dist/progress_counters.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {

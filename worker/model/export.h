@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "worker/model/model_source.h"
 #include "worker/model/parameters.h"
 #include "worker/model/weights.h"

@@ -16,7 +16,7 @@ struct FlopCounts {
   explicit FlopCounts(const Architecture& model) {
     // A frozen weight needs no gradient.
     const double per_weight = model.frozen ? 4 : 6;
-    per_target = per_weight * model.vocabulary * model.width;
+    per_target = per_weight * model.vocab_size * model.hidden_size;
     for (int64_t layer = 0; layer < model.layers; ++layer) {
       per_pair[model.WindowOf(layer)] += 12.0 * model.query_width();
       for (const Projection& part : model.ProjectionsOf(layer)) {
@@ -38,8 +38,8 @@ struct FlopCounts {
 
   double Of(const TokenBatch& batch) const {
     double sum = per_target * batch.targets.size();
-    for (size_t i = 1; i < batch.offsets.size(); ++i)
-      sum += OfSegment(batch.offsets[i] - batch.offsets[i - 1]);
+    for (size_t i = 1; i < batch.cu_seqlens.size(); ++i)
+      sum += OfSegment(batch.cu_seqlens[i] - batch.cu_seqlens[i - 1]);
     return sum;
   }
 

@@ -62,33 +62,33 @@ void Linear::Forward(const Pass& pass, const at::Tensor& input,
   size_t index = 0;
   for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
     const int64_t count = weight.size(0);
-    Multiply(pass.device, input, weight.t(), output.narrow(1, first, count),
-             {.bias = biases.empty() ? at::Tensor()
-                                     : biases[0].narrow(0, first, count),
-              .packed_b = PackedOf(index++).forward});
+    Gemm(pass.device, input, weight.t(), output.narrow(1, first, count),
+         {.bias =
+              biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count),
+          .packed_b = PackedOf(index++).forward});
     first += count;
   }
   adapters_.Expand(pass, output);
 }
 
 void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
-                          const at::Tensor& of_output) const {
-  adapters_.AddGradients(pass, input, of_output);
+                          const at::Tensor& grad_output) const {
+  adapters_.AddGradients(pass, input, grad_output);
   if (parts_[0].weight->frozen) return;
-  const ProductOptions options{.accumulate = pass.accumulate};
+  const GemmOptions options{.accumulate = pass.accumulate};
   int64_t first = 0;
   for (const at::Tensor& gradient :
        Matrices(pass.device, &Parameter::gradient)) {
-    const at::Tensor part = of_output.narrow(1, first, gradient.size(0));
+    const at::Tensor part = grad_output.narrow(1, first, gradient.size(0));
     if (in_by_out_) {
-      Multiply(pass.device, input.t(), part, gradient.t(), options);
+      Gemm(pass.device, input.t(), part, gradient.t(), options);
     } else {
-      Multiply(pass.device, part.t(), input, gradient, options);
+      Gemm(pass.device, part.t(), input, gradient, options);
     }
     first += gradient.size(0);
   }
   if (parts_[0].bias == nullptr) return;
-  const at::Tensor sums = of_output.sum(0, /*keepdim=*/false, at::kFloat);
+  const at::Tensor sums = grad_output.sum(0, /*keepdim=*/false, at::kFloat);
   first = 0;
   for (const Part& part : parts_) {
     pass.AddGradient(part.bias->gradient,
@@ -97,17 +97,17 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
   }
 }
 
-void Linear::InputGradient(const Pass& pass, const at::Tensor& of_output,
-                           const at::Tensor& of_input) const {
+void Linear::InputGradient(const Pass& pass, const at::Tensor& grad_output,
+                           const at::Tensor& grad_input) const {
   int64_t first = 0;
   size_t index = 0;
   for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
-    Multiply(pass.device, of_output.narrow(1, first, weight.size(0)), weight,
-             of_input,
-             {.accumulate = first > 0, .packed_b = PackedOf(index++).backward});
+    Gemm(pass.device, grad_output.narrow(1, first, weight.size(0)), weight,
+         grad_input,
+         {.accumulate = first > 0, .packed_b = PackedOf(index++).backward});
     first += weight.size(0);
   }
-  adapters_.InputGradient(pass, of_input);
+  adapters_.InputGradient(pass, grad_input);
 }
 
 void Norm::Forward(Device& device, const NormSpace& space,
@@ -123,7 +123,7 @@ void Norm::Forward(Device& device, const NormSpace& space,
       .weight = ValuesOf(weight->value),
       .bias = bias != nullptr ? ValuesOf(bias->value) : kernels::Values{},
       .output = ValuesOf(space.normed),
-      .moments = FloatsOf(space.moments)});
+      .mean_rstd = FloatsOf(space.mean_rstd)});
 }
 
 void Norm::Backward(const Pass& pass, const NormSpace& space,
@@ -134,10 +134,10 @@ void Norm::Backward(const Pass& pass, const NormSpace& space,
                                 .centered = kind == NormKind::kLayerNorm,
                                 .input = FloatsOf(input),
                                 .weight = ValuesOf(weight->value),
-                                .moments = FloatsOf(space.moments),
-                                .of_output = ValuesOf(space.normed),
-                                .of_stream = FloatsOf(space.of_stream),
-                                .of_branch = ValuesOf(space.branch),
+                                .mean_rstd = FloatsOf(space.mean_rstd),
+                                .grad_output = ValuesOf(space.normed),
+                                .grad_residual = FloatsOf(space.grad_residual),
+                                .grad_branch = ValuesOf(space.branch),
                                 .partial_sums = FloatsOf(space.norm_sums)});
   if (weight->frozen) return;
   const at::Tensor sums = space.norm_sums.sum(0).view({2, -1});

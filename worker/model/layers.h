@@ -48,13 +48,13 @@ class Linear {
 
   // Comes before the two halves of the derivative, which follow in either order
   // and with no other Linear in between.
-  void BeginBackward(const Pass& pass, const at::Tensor& of_output) const {
-    adapters_.BeginBackward(pass, of_output);
+  void BeginBackward(const Pass& pass, const at::Tensor& grad_output) const {
+    adapters_.BeginBackward(pass, grad_output);
   }
   void AddGradients(const Pass& pass, const at::Tensor& input,
-                    const at::Tensor& of_output) const;
-  void InputGradient(const Pass& pass, const at::Tensor& of_output,
-                     const at::Tensor& of_input) const;
+                    const at::Tensor& grad_output) const;
+  void InputGradient(const Pass& pass, const at::Tensor& grad_output,
+                     const at::Tensor& grad_input) const;
 
  private:
   struct Packed {

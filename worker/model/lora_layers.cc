@@ -16,7 +16,7 @@ struct Group {
   at::Tensor JoinedA() const {
     if (adapters.size() == 1) return adapters[0].a->value;
     std::vector<at::Tensor> matrices;
-    for (const LowRank& adapter : adapters)
+    for (const LoraLayer& adapter : adapters)
       matrices.push_back(adapter.a->value);
     return at::cat(matrices);
   }
@@ -26,7 +26,7 @@ struct Group {
     return inner.narrow(1, first * rank, std::ssize(adapters) * rank);
   }
 
-  std::span<const LowRank> adapters;
+  std::span<const LoraLayer> adapters;
   int64_t first, rank;
   kernels::DropoutCall dropout;
 };
@@ -36,7 +36,7 @@ std::vector<Group> GroupsOf(const LoraLayers& layers, const Pass& pass) {
       pass.training && layers.dropout > 0 ? 1 : layers.all.size();
   std::vector<Group> groups;
   for (size_t i = 0; i < layers.all.size(); i += size) {
-    const LowRank& first = layers.all[i];
+    const LoraLayer& first = layers.all[i];
     groups.push_back({std::span(layers.all).subspan(i, size),
                       static_cast<int64_t>(i), first.a->shape[0],
                       pass.DropoutAt(first.dropout_site, layers.dropout)});
@@ -45,7 +45,7 @@ std::vector<Group> GroupsOf(const LoraLayers& layers, const Pass& pass) {
 }
 
 at::Tensor InnerOf(const LoraLayers& layers, const Pass& pass) {
-  return pass.work.blocks[layers.layer].low_rank.slice(
+  return pass.work.blocks[layers.layer].lora_hidden.slice(
       1, layers.first_inner_column);
 }
 
@@ -54,7 +54,7 @@ template <typename Visit>
 void ForEachAdapter(const LoraLayers& layers, const at::Tensor& inner,
                     const at::Tensor& output, Visit visit) {
   int64_t first = 0;
-  for (const LowRank& adapter : layers.all) {
+  for (const LoraLayer& adapter : layers.all) {
     const int64_t out = adapter.b->shape[0], rank = adapter.b->shape[1];
     visit(adapter, inner.narrow(1, first, rank),
           output.narrow(1, adapter.first_column, out));
@@ -79,30 +79,30 @@ at::Tensor AfterDropout(const Group& group, const Pass& pass,
 
 void LoraLayers::Project(const Pass& pass, const at::Tensor& input) const {
   for (const Group& group : GroupsOf(*this, pass)) {
-    Multiply(pass.device, AfterDropout(group, pass, input), group.JoinedA().t(),
-             group.Own(InnerOf(*this, pass)), {.alpha = scale});
+    Gemm(pass.device, AfterDropout(group, pass, input), group.JoinedA().t(),
+         group.Own(InnerOf(*this, pass)), {.alpha = scale});
   }
 }
 
 void LoraLayers::Expand(const Pass& pass, const at::Tensor& output) const {
   if (all.empty()) return;
   ForEachAdapter(*this, InnerOf(*this, pass), output,
-                 [&](const LowRank& adapter, const at::Tensor& inner,
+                 [&](const LoraLayer& adapter, const at::Tensor& inner,
                      const at::Tensor& part) {
-                   Multiply(pass.device, inner, adapter.b->value.t(), part,
-                            {.accumulate = true});
+                   Gemm(pass.device, inner, adapter.b->value.t(), part,
+                        {.accumulate = true});
                  });
 }
 
-// The workspace's `of_low_rank` receives scale grad_output B, which is the
+// The workspace's `grad_lora_hidden` receives scale grad_output B, which is the
 // gradient of the inner values before they were scaled.
 void LoraLayers::BeginBackward(const Pass& pass,
                                const at::Tensor& grad_output) const {
-  ForEachAdapter(*this, pass.work.of_low_rank, grad_output,
-                 [&](const LowRank& adapter, const at::Tensor& grad_inner,
+  ForEachAdapter(*this, pass.work.grad_lora_hidden, grad_output,
+                 [&](const LoraLayer& adapter, const at::Tensor& grad_inner,
                      const at::Tensor& part) {
-                   Multiply(pass.device, part, adapter.b->value, grad_inner,
-                            {.alpha = scale});
+                   Gemm(pass.device, part, adapter.b->value, grad_inner,
+                        {.alpha = scale});
                  });
 }
 
@@ -110,23 +110,23 @@ void LoraLayers::AddGradients(const Pass& pass, const at::Tensor& input,
                               const at::Tensor& grad_output) const {
   if (all.empty()) return;
   ForEachAdapter(*this, InnerOf(*this, pass), grad_output,
-                 [&](const LowRank& adapter, const at::Tensor& inner,
+                 [&](const LoraLayer& adapter, const at::Tensor& inner,
                      const at::Tensor& part) {
-                   Multiply(pass.device, part.t(), inner, adapter.b->gradient,
-                            {.accumulate = pass.accumulate});
+                   Gemm(pass.device, part.t(), inner, adapter.b->gradient,
+                        {.accumulate = pass.accumulate});
                  });
   for (const Group& group : GroupsOf(*this, pass)) {
-    const at::Tensor grad_inner = group.Own(pass.work.of_low_rank).t();
+    const at::Tensor grad_inner = group.Own(pass.work.grad_lora_hidden).t();
     const at::Tensor kept = AfterDropout(group, pass, input);
     const at::Tensor& first = group.adapters[0].a->gradient;
     if (group.adapters.size() == 1) {
-      Multiply(pass.device, grad_inner, kept, first,
-               {.accumulate = pass.accumulate});
+      Gemm(pass.device, grad_inner, kept, first,
+           {.accumulate = pass.accumulate});
       continue;
     }
     const at::Tensor joined =
         at::empty({grad_inner.size(0), kept.size(1)}, first.options());
-    Multiply(pass.device, grad_inner, kept, joined);
+    Gemm(pass.device, grad_inner, kept, joined);
     for (int64_t i = 0; i < std::ssize(group.adapters); ++i) {
       pass.AddGradient(group.adapters[i].a->gradient,
                        joined.narrow(0, i * group.rank, group.rank));
@@ -137,14 +137,14 @@ void LoraLayers::AddGradients(const Pass& pass, const at::Tensor& input,
 void LoraLayers::InputGradient(const Pass& pass,
                                const at::Tensor& grad_input) const {
   for (const Group& group : GroupsOf(*this, pass)) {
-    const at::Tensor grad_inner = group.Own(pass.work.of_low_rank);
+    const at::Tensor grad_inner = group.Own(pass.work.grad_lora_hidden);
     if (group.dropout.rate == 0) {
-      Multiply(pass.device, grad_inner, group.JoinedA(), grad_input,
-               {.accumulate = true});
+      Gemm(pass.device, grad_inner, group.JoinedA(), grad_input,
+           {.accumulate = true});
       continue;
     }
     const at::Tensor grad_kept = DroppedLike(pass, grad_input);
-    Multiply(pass.device, grad_inner, group.JoinedA(), grad_kept);
+    Gemm(pass.device, grad_inner, group.JoinedA(), grad_kept);
     pass.Drop(group.dropout, grad_kept);
     grad_input.add_(grad_kept);
   }

@@ -13,7 +13,7 @@
 namespace traind {
 
 // One projection's LoRA matrices.
-struct LowRank {
+struct LoraLayer {
   // [rank, in] and [out, rank]
   Parameter* a;
   Parameter* b;
@@ -41,10 +41,11 @@ struct LoraLayers {
   // Adds to `grad_input`.
   void InputGradient(const Pass& pass, const at::Tensor& grad_input) const;
 
-  std::vector<LowRank> all;
+  std::vector<LoraLayer> all;
   double scale = 0;
   double dropout = 0;
-  // The inner values are kept in this block's `low_rank`, from this column on.
+  // The inner values are kept in this block's `lora_hidden`, from this column
+  // on.
   int layer = 0;
   int64_t first_inner_column = 0;
 };

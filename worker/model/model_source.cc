@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
-#include "common/output_folder.h"
-#include "common/path_rules.h"
-#include "common/proto_json.h"
+#include "common/base/proto_json.h"
+#include "common/base/text.h"
+#include "common/job/output_folder.h"
+#include "common/job/path_rules.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/config_reader.h"
 #include "worker/model/families/families.h"
@@ -59,10 +59,10 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
     }
     RETURN_IF_ERROR(reader.status());
     const double per_width =
-        architecture.vocabulary + architecture.max_positions +
+        architecture.vocab_size + architecture.max_position_embeddings +
         1.0 * architecture.layers *
-            (architecture.query_width() + architecture.mlp_width);
-    if (per_width * architecture.width > kMostWeights)
+            (architecture.query_width() + architecture.intermediate_size);
+    if (per_width * architecture.hidden_size > kMostWeights)
       return BadSpec("hidden_size: the model is too large");
     config["architectures"] = {family.transformers_class};
     // It names code that the export will not have.

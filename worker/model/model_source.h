@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "traind/v1/worker_service.pb.h"
 #include "worker/hub/model_files.h"

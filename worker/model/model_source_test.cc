@@ -1,7 +1,7 @@
 #include "worker/model/model_source.h"
 
 #include "common/spec/yaml.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {
@@ -15,8 +15,8 @@ absl::StatusOr<ModelSource> OpenConfig(const std::string& keys) {
 TEST(ModelSourceTest, AFreshConfigFitsItsTokenizer) {
   const ModelSource model = Unwrap(OpenConfig(
       "model_type: gpt2, hidden_size: 24, n_head: 2, attn_pdrop: 0"));
-  EXPECT_EQ(model.architecture.vocabulary, 257);
-  EXPECT_EQ(model.architecture.head_width, 12);
+  EXPECT_EQ(model.architecture.vocab_size, 257);
+  EXPECT_EQ(model.architecture.head_dim, 12);
   EXPECT_THAT(model.export_files.at("config.json"),
               testing::AllOf(testing::HasSubstr(R"("n_embd": 24,)"),
                              testing::HasSubstr(R"("attn_pdrop": 0.0,)"),
@@ -26,7 +26,7 @@ TEST(ModelSourceTest, AFreshConfigFitsItsTokenizer) {
 TEST(ModelSourceTest, BothSpellingsOfRotaryOptionsAgree) {
   const auto frequencies = [](const std::string& keys) {
     return Unwrap(OpenConfig("model_type: llama, " + keys))
-        .architecture.rotary_frequencies;
+        .architecture.inv_freq;
   };
   const auto old = frequencies(
       "rope_theta: 5e5, rope_scaling: {rope_type: llama3, factor: 8}");
@@ -50,11 +50,11 @@ TEST(ModelSourceTest, TheKeysOfTransformers4AreRead) {
   };
   const Architecture neox =
       describe("model_type: gpt_neox, rotary_pct: 0.5, rotary_emb_base: 50");
-  EXPECT_EQ(neox.rotary_frequencies.size(), 24);
-  EXPECT_EQ(neox.rotary_frequencies,
+  EXPECT_EQ(neox.inv_freq.size(), 24);
+  EXPECT_EQ(neox.inv_freq,
             describe("model_type: gpt_neox, rope_parameters: "
                      "{partial_rotary_factor: 0.5, rope_theta: 50}")
-                .rotary_frequencies);
+                .inv_freq);
   const std::string qwen =
       "model_type: qwen2, num_hidden_layers: 3, sliding_window: 9, "
       "max_window_layers: 1, use_sliding_window: ";

@@ -41,7 +41,7 @@ struct Parameter {
   // Fresh values are normal with this mean and deviation, or else uniform
   // within `init_bound` of zero.
   double init_mean = 0;
-  double init_deviation = 0;
+  double init_std = 0;
   double init_bound = 0;
   // It has only a value, and its first block is that of the next one that is
   // trained.

@@ -15,7 +15,7 @@ class KeyValueCache;
 
 // One run of a batch through the model: what all its layers share.
 struct Pass {
-  int64_t tokens() const { return offsets.back(); }
+  int64_t tokens() const { return cu_seqlens.back(); }
 
   // Without values or sizes. A site is one place in the model.
   kernels::DropoutCall DropoutAt(uint32_t site, double rate) const {
@@ -49,12 +49,12 @@ struct Pass {
   bool recompute = false;
   bool accumulate = true;
   // As in TokenBatch.
-  std::span<const int64_t> offsets;
+  std::span<const int64_t> cu_seqlens;
   // The host's copy of the first dropout key.
   uint64_t seed;
   // These three are on the device. The offsets are int32, and the turns as
-  // RotateCall has them; undefined without rotary positions.
-  at::Tensor device_offsets, dropout_keys, turns;
+  // RopeCall has them; undefined without rotary positions.
+  at::Tensor device_cu_seqlens, dropout_keys, rope_cos_sin;
   Workspace work;
   // Only when generating.
   KeyValueCache* cache = nullptr;

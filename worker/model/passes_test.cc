@@ -10,7 +10,7 @@
 #include <random>
 #include <set>
 #include "common/spec/yaml.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "kernels/reference.h"
 #include "worker/model/decoder.h"
@@ -33,34 +33,34 @@ void StandInForFlash(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     EXPECT_EQ(tensor.stride(2), 1);
     EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor.data_ptr()) % 16, 0);
   }
-  const at::Tensor narrow_offsets = in["cum_seq_q"].toTensor();
-  EXPECT_EQ(narrow_offsets.scalar_type(), at::kInt);
-  EXPECT_TRUE(narrow_offsets.equal(in["cum_seq_k"].toTensor()));
-  const at::Tensor offsets = narrow_offsets.to(at::kLong);
-  EXPECT_EQ(offsets[-1].item<int64_t>(), query.size(0));
-  EXPECT_EQ(in["max_q"].toInt(), offsets.diff().max().item<int64_t>());
+  const at::Tensor narrow_cu_seqlens = in["cum_seq_q"].toTensor();
+  EXPECT_EQ(narrow_cu_seqlens.scalar_type(), at::kInt);
+  EXPECT_TRUE(narrow_cu_seqlens.equal(in["cum_seq_k"].toTensor()));
+  const at::Tensor cu_seqlens = narrow_cu_seqlens.to(at::kLong);
+  EXPECT_EQ(cu_seqlens[-1].item<int64_t>(), query.size(0));
+  EXPECT_EQ(in["max_q"].toInt(), cu_seqlens.diff().max().item<int64_t>());
   EXPECT_EQ(in["max_k"].toInt(), in["max_q"].toInt());
   EXPECT_TRUE(in["is_causal"].toBool() && in["scale"].isNone());
 
   const bool backward = in.contains("out");
   const at::Tensor output =
       backward ? in["out"].toTensor() : at::empty_like(query);
-  const at::Tensor log_sums = at::empty({query.size(1), query.size(0)});
+  const at::Tensor logsumexp = at::empty({query.size(1), query.size(0)});
   const c10::IValue& left = in["window_size_left"];
-  const kernels::AttentionCall call{offsets.const_data_ptr<int64_t>(),
-                                    offsets.numel() - 1,
+  const kernels::AttentionCall call{cu_seqlens.const_data_ptr<int64_t>(),
+                                    cu_seqlens.numel() - 1,
                                     query.size(2),
                                     left.isNone() ? 0 : left.toInt() + 1,
                                     HeadsOf(query),
                                     HeadsOf(key),
                                     HeadsOf(value),
                                     HeadsOf(output),
-                                    FloatsOf(log_sums)};
+                                    FloatsOf(logsumexp)};
   kernels::reference::Attend(call);
-  const at::Tensor state = log_sums.sum();
-  *stack = {output, log_sums, state, state, state};
+  const at::Tensor state = logsumexp.sum();
+  *stack = {output, logsumexp, state, state, state};
   if (!backward) return;
-  EXPECT_TRUE(in["logsumexp"].toTensor().equal(log_sums));
+  EXPECT_TRUE(in["logsumexp"].toTensor().equal(logsumexp));
   EXPECT_TRUE(in["rng_state"].toTensor().equal(state));
   const QueryKeyValue of{at::empty_like(query), at::empty_like(key),
                          at::empty_like(value)};
@@ -306,7 +306,7 @@ TEST_P(PassesTest, APassThatReplacesGradientsNeedsNoneCleared) {
   // More targets than a CPU's head takes at once, and then none.
   AddExample(200);
   for (const bool targets : {true, false}) {
-    if (!targets) batch_.predictors = batch_.targets = {};
+    if (!targets) batch_.logit_indices = batch_.targets = {};
     for (Device* device : {cpu_.get(), like_gpu_.get()}) {
       for (const bool adapted : {false, true}) {
         const auto model = adapted ? MakeAdapted(*device, 0, Precision::kFp32)
@@ -356,7 +356,7 @@ TEST_P(PassesTest, AdaptersThatShareProductsGiveTheResultsOfSeparateOnes) {
 }
 
 TEST_P(PassesTest, ABatchWithoutTargetsAddsNothing) {
-  batch_.predictors.clear();
+  batch_.logit_indices.clear();
   batch_.targets.clear();
   EXPECT_FALSE(Train(*Make(*cpu_, 0)).any().item<bool>());
 }

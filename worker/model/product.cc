@@ -24,9 +24,9 @@ kernels::Matrix MatrixOf(const at::Tensor& tensor) {
   return {ValuesOf(tensor), tensor.stride(0), tensor.stride(1)};
 }
 
-void MultiplyOnHost(const kernels::cpu::Threads& threads, const at::Tensor& a,
-                    const at::Tensor& b, const at::Tensor& c,
-                    const ProductOptions& options) {
+void GemmOnHost(const kernels::cpu::Threads& threads, const at::Tensor& a,
+                const at::Tensor& b, const at::Tensor& c,
+                const GemmOptions& options) {
   // A transposed left factor is costly to pack, which a few columns do not
   // repay. An adapter's gradient is so, and its transpose is not.
   constexpr int64_t kFewColumns = 32;
@@ -35,25 +35,25 @@ void MultiplyOnHost(const kernels::cpu::Threads& threads, const at::Tensor& a,
       !options.bias.defined()) {
     const at::Tensor transposed =
         at::empty({c.size(1), c.size(0)}, c.options());
-    MultiplyOnHost(threads, b.t(), a.t(), transposed, {.alpha = options.alpha});
+    GemmOnHost(threads, b.t(), a.t(), transposed, {.alpha = options.alpha});
     options.accumulate ? c.add_(transposed.t()) : c.copy_(transposed.t());
     return;
   }
-  kernels::ProductCall call{.rows = c.size(0),
-                            .columns = c.size(1),
-                            .depth = a.size(1),
-                            .a = MatrixOf(a),
-                            .b = MatrixOf(b),
-                            .c = {ValuesOf(c), c.stride(0), 1},
-                            .addend = {ValuesOf(options.bias), 0, 1},
-                            .alpha = static_cast<float>(options.alpha)};
+  kernels::GemmCall call{.rows = c.size(0),
+                         .columns = c.size(1),
+                         .depth = a.size(1),
+                         .a = MatrixOf(a),
+                         .b = MatrixOf(b),
+                         .c = {ValuesOf(c), c.stride(0), 1},
+                         .addend = {ValuesOf(options.bias), 0, 1},
+                         .alpha = static_cast<float>(options.alpha)};
   if (options.accumulate) call.addend = call.c;
-  kernels::cpu::Multiply(call, threads, FloatsOf(options.packed_b));
+  kernels::cpu::Gemm(call, threads, FloatsOf(options.packed_b));
 }
 
 // For bf16 factors and an fp32 c. Only GPUs have these forms of mm and addmm.
-void MultiplyIntoFp32(const at::Tensor& a, const at::Tensor& b, at::Tensor c,
-                      const ProductOptions& options) {
+void GemmIntoFp32(const at::Tensor& a, const at::Tensor& b, at::Tensor c,
+                  const GemmOptions& options) {
   if (addmm_takes_fp32_addend) {
     at::addmm_out(c, c, a, b, at::kFloat, /*beta=*/options.accumulate ? 1 : 0,
                   options.alpha);
@@ -65,13 +65,13 @@ void MultiplyIntoFp32(const at::Tensor& a, const at::Tensor& b, at::Tensor c,
 
 }  // namespace
 
-void Multiply(const Device& device, const at::Tensor& a, const at::Tensor& b,
-              const at::Tensor& c, const ProductOptions& options) {
+void Gemm(const Device& device, const at::Tensor& a, const at::Tensor& b,
+          const at::Tensor& c, const GemmOptions& options) {
   if (const kernels::cpu::Threads* threads = device.host_threads())
-    return MultiplyOnHost(*threads, a, b, c, options);
+    return GemmOnHost(*threads, a, b, c, options);
   const at::ScalarType type = c.scalar_type();
   if (a.scalar_type() != type && !c.is_cpu())
-    return MultiplyIntoFp32(a, b, c, options);
+    return GemmIntoFp32(a, b, c, options);
   // With a beta of 0, what the addend holds is not read.
   const bool adds = options.accumulate || options.bias.defined();
   at::Tensor out = c;
@@ -90,14 +90,14 @@ at::Tensor PackFactor(const kernels::cpu::Threads& threads,
   return packed;
 }
 
-void PrepareProducts(const Device& device) {
+void PrepareGemm(const Device& device) {
   if (device.place().is_cpu() || !device.SupportsBf16()) return;
   constexpr int kSize = 16;
   const at::Tensor sum = at::ones({kSize, kSize}, device.place());
   const at::Tensor factor = sum.to(at::kBFloat16);
   addmm_takes_fp32_addend = true;
   try {
-    MultiplyIntoFp32(factor.t(), factor, sum, {.accumulate = true});
+    GemmIntoFp32(factor.t(), factor, sum, {.accumulate = true});
     addmm_takes_fp32_addend = sum.eq(kSize + 1).all().item<bool>();
   } catch (const c10::Error&) {
     // If the device itself is at fault, the other form will say so.
@@ -105,7 +105,7 @@ void PrepareProducts(const Device& device) {
   }
 }
 
-double MeasureProductRate(Device& device, at::ScalarType type) {
+double MeasureGemmRate(Device& device, at::ScalarType type) {
   const kernels::cpu::Threads* threads = device.host_threads();
   const int64_t size =
       threads == nullptr
@@ -120,7 +120,7 @@ double MeasureProductRate(Device& device, at::ScalarType type) {
   const std::unique_ptr<Timeline> timeline = device.OpenTimeline();
   timeline->Mark();
   for (int repeat = 0; repeat < (threads == nullptr ? 12 : 4); ++repeat) {
-    Multiply(device, factor, factor.t(), result);
+    Gemm(device, factor, factor.t(), result);
     timeline->Mark();
   }
   return 2.0 * size * size * size / std::ranges::min(timeline->TakeIntervals());

@@ -6,7 +6,7 @@
 
 namespace traind {
 
-struct ProductOptions {
+struct GemmOptions {
   // Adds the product to c instead of replacing it.
   bool accumulate = false;
   // Is added to every row. It excludes `accumulate`.
@@ -19,8 +19,8 @@ struct ProductOptions {
 
 // Computes c = a b. All three may be views, and c has a last stride of 1. With
 // an fp32 c, nothing is rounded to the factors' type.
-void Multiply(const Device& device, const at::Tensor& a, const at::Tensor& b,
-              const at::Tensor& c, const ProductOptions& options = {});
+void Gemm(const Device& device, const at::Tensor& a, const at::Tensor& b,
+          const at::Tensor& c, const GemmOptions& options = {});
 
 // Returns a copy of `b` in the layout of the CPU's kernel, for products with a
 // left factor of `a_type`. It serves as long as `b` does not change.
@@ -29,10 +29,10 @@ at::Tensor PackFactor(const kernels::cpu::Threads& threads,
 
 // Finds out how this LibTorch adds a product of bf16 matrices to an fp32 one on
 // the device. Call it before any such product. It waits for the device.
-void PrepareProducts(const Device& device);
+void PrepareGemm(const Device& device);
 
 // In FLOP/s: the best of a few large products. It takes some 50 ms.
-double MeasureProductRate(Device& device, at::ScalarType type);
+double MeasureGemmRate(Device& device, at::ScalarType type);
 
 }  // namespace traind
 

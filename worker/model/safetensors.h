@@ -9,8 +9,8 @@
 
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "worker/hub/model_files.h"
 
 namespace traind {

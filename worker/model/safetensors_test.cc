@@ -1,7 +1,7 @@
 #include "worker/model/safetensors.h"
 
 #include "absl/strings/str_replace.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

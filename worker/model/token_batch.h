@@ -19,14 +19,14 @@ struct TokenBatch {
                                                       : example.tokens.size();
       for (int64_t i = starts[segment]; i < end; ++i) {
         if (example.labels[i] != kNoLabel) {
-          predictors.push_back(size() - 1);
+          logit_indices.push_back(size() - 1);
           targets.push_back(example.labels[i]);
         }
         tokens.push_back(example.tokens[i]);
         positions.push_back(i - starts[segment]);
         dropout_keys.push_back(CombineKeys(key, i));
       }
-      offsets.push_back(size());
+      cu_seqlens.push_back(size());
     }
   }
 
@@ -36,10 +36,10 @@ struct TokenBatch {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
   std::vector<int64_t> dropout_keys;
-  // Segment i is the tokens from offsets[i] up to offsets[i + 1].
-  std::vector<int64_t> offsets = {0};
+  // Segment i is the tokens from cu_seqlens[i] up to cu_seqlens[i + 1].
+  std::vector<int64_t> cu_seqlens = {0};
   // For each trained token: the index of the token before it, and its id.
-  std::vector<int64_t> predictors;
+  std::vector<int64_t> logit_indices;
   std::vector<int64_t> targets;
 };
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "worker/data/permutation.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 #include "worker/model/decoder.h"
 
 namespace traind {
@@ -81,10 +81,9 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed) {
     const at::Generator generator = at::detail::createCPUGenerator(key);
     const at::Tensor values = at::empty(parameter.shape);
     const double bound = parameter.init_bound;
-    parameter.Assign(bound > 0
-                         ? values.uniform_(-bound, bound, generator)
-                         : values.normal_(parameter.init_mean,
-                                          parameter.init_deviation, generator));
+    parameter.Assign(bound > 0 ? values.uniform_(-bound, bound, generator)
+                               : values.normal_(parameter.init_mean,
+                                                parameter.init_std, generator));
   }
 }
 

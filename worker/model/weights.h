@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/model/architecture.h"
 #include "worker/model/model_source.h"
 #include "worker/model/parameters.h"

@@ -8,7 +8,7 @@
 namespace traind {
 namespace {
 
-using Keeps = WorkspaceShape::Keeps;
+using SavedActivations = WorkspaceShape::SavedActivations;
 using kernels::RoundUp;
 
 // Logits exist only for this many trained tokens at a time. On a CPU the count
@@ -39,74 +39,76 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
   const int64_t tokens = shape.tokens;
   const int64_t projected = model.query_width() + 2 * model.key_width();
   const auto stream = [&] {
-    return cutter.Take(tokens, model.width, at::kFloat);
+    return cutter.Take(tokens, model.hidden_size, at::kFloat);
   };
   const auto rows = [&](int64_t width) {
     return cutter.Take(tokens, width, shape.type);
   };
-  const bool training = shape.keeps != Keeps::kNothing;
+  const bool training = shape.saved != SavedActivations::kNothing;
 
   const int64_t rank = model.lora.rank;
   const int64_t inner_width =
       rank > 0 ? rank * std::ssize(model.ProjectionsOf(0)) : 0;
 
   Workspace work;
-  BlockActivations block;
+  LayerActivations block;
   for (int i = 0; i < model.layers; ++i) {
     if (i == 0 || training) block.input = stream();
-    if (i == 0 || shape.keeps == Keeps::kAll) {
-      block.middle = stream();
+    if (i == 0 || shape.saved == SavedActivations::kAll) {
+      block.post_attention_residual = stream();
       block.query_key_value = rows(projected);
-      if (model.norms_heads())
+      if (model.has_qk_norm())
         block.unnormed = {rows(model.query_width()), rows(model.key_width())};
-      block.attended = rows(model.query_width());
-      block.log_sums = cutter.Take(model.heads, tokens, at::kFloat);
-      block.up = rows((model.gated() ? 2 : 1) * model.mlp_width);
-      if (rank > 0) block.low_rank = rows(inner_width);
+      block.attention_output = rows(model.query_width());
+      block.logsumexp =
+          cutter.Take(model.num_attention_heads, tokens, at::kFloat);
+      block.up = rows((model.gated() ? 2 : 1) * model.intermediate_size);
+      if (rank > 0) block.lora_hidden = rows(inner_width);
     }
     work.blocks.push_back(block);
   }
   work.output = stream();
-  work.branch = rows(model.width);
-  work.normed = rows(model.width);
-  work.moments = cutter.Take(tokens, 2, at::kFloat);
+  work.branch = rows(model.hidden_size);
+  work.normed = rows(model.hidden_size);
+  work.mean_rstd = cutter.Take(tokens, 2, at::kFloat);
   if (training) {
-    work.of_stream = stream();
+    work.grad_residual = stream();
     work.norm_sums =
         cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
-                    2 * model.width, at::kFloat);
-    if (model.norms_heads())
-      work.head_norm_sums = cutter.Take(tokens, model.head_width, at::kFloat);
-    if (rank > 0) work.of_low_rank = rows(kMostAdaptersOfAnInput * rank);
+                    2 * model.hidden_size, at::kFloat);
+    if (model.has_qk_norm())
+      work.head_norm_sums = cutter.Take(tokens, model.head_dim, at::kFloat);
+    if (rank > 0) work.grad_lora_hidden = rows(kMostAdaptersOfAnInput * rank);
   }
   if (training && model.lora.dropout > 0) {
-    work.dropped = cutter.Take(
-        1,
-        tokens * std::max({model.width, model.query_width(), model.mlp_width}),
-        shape.type);
+    work.dropped =
+        cutter.Take(1,
+                    tokens * std::max({model.hidden_size, model.query_width(),
+                                       model.intermediate_size}),
+                    shape.type);
   }
 
   const int64_t overlap = cutter.next;
-  work.activated = rows(model.mlp_width);
+  work.activated = rows(model.intermediate_size);
   if (training) {
     cutter.next = overlap;
-    work.of_attended = rows(model.query_width());
-    work.of_query_key_value = rows(projected);
+    work.grad_attention_output = rows(model.query_width());
+    work.grad_query_key_value = rows(projected);
     const int64_t padded =
-        kernels::AttentionBackwardCall::PaddedWidth(model.head_width);
+        kernels::AttentionBackwardCall::PaddedWidth(model.head_dim);
     if (shape.on_cpu)
-      work.attention_scratch =
-          cutter.Take(2 * model.heads * tokens, padded, at::kFloat);
+      work.attention_scratch = cutter.Take(
+          2 * model.num_attention_heads * tokens, padded, at::kFloat);
   }
   cutter.next = overlap;
   const int64_t cpu_chunk = kCpuHeadChunk * (shape.type == at::kFloat ? 1 : 2);
   const int64_t chunk =
       std::min(tokens, shape.on_cpu ? cpu_chunk : kGpuHeadChunk);
-  work.head_input = cutter.Take(chunk, model.width, shape.type);
+  work.head_input = cutter.Take(chunk, model.hidden_size, shape.type);
   // Rows are aligned, and an odd number of 64s apart, which spreads a column
   // over the cache's sets.
   work.logits =
-      cutter.Take(chunk, RoundUp(model.vocabulary, 64) | 64, shape.type);
+      cutter.Take(chunk, RoundUp(model.vocab_size, 64) | 64, shape.type);
   return work;
 }
 
@@ -118,8 +120,9 @@ int64_t WorkspaceBytes(const Architecture& model, const WorkspaceShape& shape) {
   return counter.end;
 }
 
-Workspace WorkspaceMemory::Lay(const Architecture& model,
-                               const WorkspaceShape& shape, Device& device) {
+Workspace WorkspaceMemory::Allocate(const Architecture& model,
+                                    const WorkspaceShape& shape,
+                                    Device& device) {
   const int64_t needed = WorkspaceBytes(model, shape);
   if (!bytes_.defined() || bytes_.numel() < needed) {
     bytes_.reset();

@@ -12,23 +12,23 @@ namespace traind {
 
 // What a block's forward pass leaves for its backward pass. The norms and the
 // activation are worked out again, as they are cheap.
-struct BlockActivations {
+struct LayerActivations {
   // The residual stream, before the attention and after it.
-  at::Tensor input, middle;
+  at::Tensor input, post_attention_residual;
   // Side by side, and rotated.
   at::Tensor query_key_value;
   // If heads are normed: the queries and the keys before that.
   std::array<at::Tensor, 2> unnormed;
-  at::Tensor attended;
+  at::Tensor attention_output;
   // [heads, tokens]
-  at::Tensor log_sums;
+  at::Tensor logsumexp;
   // Flash attention's, for its dropout. They are small, and not in the
   // workspace.
   std::array<at::Tensor, 2> flash_state;
   // With a gate, that and then the other.
   at::Tensor up;
   // The inner values of the block's adapters, side by side.
-  at::Tensor low_rank;
+  at::Tensor lora_hidden;
 };
 
 struct WorkspaceShape {
@@ -37,17 +37,17 @@ struct WorkspaceShape {
   at::ScalarType type;
   bool on_cpu;
   // Of the blocks: only evaluation keeps nothing.
-  enum class Keeps { kNothing, kInputs, kAll } keeps;
+  enum class SavedActivations { kNothing, kInputs, kAll } saved;
 };
 
 // What a norm reads and writes, besides its input.
 struct NormSpace {
   // The gradient of its input, in fp32.
-  at::Tensor of_stream;
+  at::Tensor grad_residual;
   // What is added to its input, or the gradient of that. May be undefined.
   at::Tensor branch;
   // The latest norm's output, or the gradient of that; and its moments.
-  at::Tensor normed, moments;
+  at::Tensor normed, mean_rstd;
   at::Tensor norm_sums;
 };
 
@@ -55,17 +55,18 @@ struct NormSpace {
 // otherwise. Their values start undefined.
 struct Workspace : NormSpace {
   // What `shape` does not keep is shared by all blocks.
-  std::vector<BlockActivations> blocks;
+  std::vector<LayerActivations> blocks;
   // The stream after the last block.
   at::Tensor output;
   // Each token's part of the gradient of a head norm's weight.
   at::Tensor head_norm_sums;
   // For the adapters of one Linear: the gradients of their inner values, and
   // with dropout a flat copy of their input.
-  at::Tensor of_low_rank, dropped;
+  at::Tensor grad_lora_hidden, dropped;
 
   // These overlap the head's.
-  at::Tensor activated, of_attended, of_query_key_value, attention_scratch;
+  at::Tensor activated, grad_attention_output, grad_query_key_value,
+      attention_scratch;
   // The head's, with rows for a chunk of the trained tokens.
   at::Tensor head_input, logits;
 };
@@ -77,8 +78,8 @@ int64_t WorkspaceBytes(const Architecture& model, const WorkspaceShape& shape);
 class WorkspaceMemory {
  public:
   // The result is valid until the next call.
-  Workspace Lay(const Architecture& model, const WorkspaceShape& shape,
-                Device& device);
+  Workspace Allocate(const Architecture& model, const WorkspaceShape& shape,
+                     Device& device);
 
  private:
   at::Tensor bytes_;

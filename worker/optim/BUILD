@@ -18,7 +18,7 @@ cc_library(
     srcs = ["state_store.cc"],
     hdrs = ["state_store.h"],
     deps = [
-        "//common:status",
+        "//common/base:status",
         "//worker/device",
         "//worker/device:memory",
         "@libtorch",
@@ -42,9 +42,9 @@ cc_library(
     ],
     deps = [
         ":state_store",
-        "//common:file",
-        "//common:status",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/fs:file",
         "//common/spec",
         "//kernels:interface",
         "//proto:spec",
@@ -62,8 +62,8 @@ cc_library(
     hdrs = ["state_file.h"],
     deps = [
         ":optimizer",
-        "//common:file",
-        "//common:status",
+        "//common/base:status",
+        "//common/fs:file",
         "//proto:checkpoint",
     ],
 )
@@ -76,8 +76,8 @@ cc_library(
     copts = ["-O0"],
     deps = [
         ":optimizer",
-        "//common:test_util",
         "//common/spec",
+        "//common/testing:test_util",
     ],
 )
 
@@ -103,7 +103,7 @@ traind_test(
     srcs = ["state_store_test.cc"],
     deps = [
         ":state_store",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/device/device.h"
 #include "worker/dist/process_group.h"
 #include "worker/model/parameters.h"

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "common/base/text.h"
 #include "common/spec/optimizer_spec.h"
-#include "common/text.h"
 #include "kernels/scalar.h"
 #include "worker/device/memory.h"
 #include "worker/optim/percentile_clipping.h"

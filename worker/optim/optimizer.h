@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/device/device.h"
 #include "worker/dist/process_group.h"

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {

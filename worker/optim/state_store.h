@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/device/pager.h"
 
 namespace traind {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <random>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/optim/update_rule.h"
 

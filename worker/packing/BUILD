@@ -28,7 +28,7 @@ traind_test(
     data = glob(["testdata/*"]),
     deps = [
         ":packing",
-        "//common:test_util",
+        "//common/testing:test_util",
         "//worker/hub:json_file",
     ],
 )

@@ -2,7 +2,7 @@
 #include <random>
 #include <set>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/hub/json_file.h"
 #include "worker/packing/planner.h"
 #include "worker/packing/profile.h"

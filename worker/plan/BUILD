@@ -14,9 +14,9 @@ cc_library(
         "report.h",
     ],
     deps = [
-        "//common:hardware",
-        "//common:text",
+        "//common/base:text",
         "//common/spec",
+        "//common/system:hardware",
         "//kernels/cpu:bf16_instructions",
         "//worker/model:decoder",
         "//worker/optim:optimizer",

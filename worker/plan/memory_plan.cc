@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "common/hardware.h"
+#include "common/base/text.h"
 #include "common/spec/optimizer_spec.h"
-#include "common/text.h"
+#include "common/system/hardware.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/model/attention.h"
 #include "worker/model/decoder.h"
@@ -14,7 +14,7 @@
 namespace traind {
 namespace {
 
-using Keeps = WorkspaceShape::Keeps;
+using SavedActivations = WorkspaceShape::SavedActivations;
 
 // Enough for efficient matrix products.
 constexpr int kCpuMicroBatchTokens = 1024;
@@ -55,7 +55,7 @@ int64_t PackedWeightBytes(const Architecture& model,
     return kernels::cpu::PackedWords(in, out, in_bf16) +
            kernels::cpu::PackedWords(out, in, in_bf16);
   };
-  int64_t words = both_ways(model.width, model.vocabulary);
+  int64_t words = both_ways(model.hidden_size, model.vocab_size);
   for (const Projection& projection : model.ProjectionsOf(0))
     words += model.layers * both_ways(projection.in, projection.out);
   return words * sizeof(float);
@@ -193,7 +193,8 @@ int64_t MemoryPlan::TrainingWorkspaceBytes(int micro_batch) const {
       architecture,
       {workload.MostTokens(micro_batch, spec.data().max_seq_len()),
        LayoutFor(spec, weight_type, 0).compute_type(), OnCpu(spec),
-       spec.trainer().recompute() ? Keeps::kInputs : Keeps::kAll});
+       spec.trainer().recompute() ? SavedActivations::kInputs
+                                  : SavedActivations::kAll});
 }
 
 int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
@@ -204,8 +205,8 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
       std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
   const int64_t workspace =
       std::max(TrainingWorkspaceBytes(micro_batch),
-               WorkspaceBytes(architecture,
-                              {evaluated, type, OnCpu(spec), Keeps::kNothing}));
+               WorkspaceBytes(architecture, {evaluated, type, OnCpu(spec),
+                                             SavedActivations::kNothing}));
   if (OnCpu(spec)) return workspace;
   // LibTorch's attention allocates for itself: flash attention its results and
   // an fp32 sum with 128 more rows for each example, and the plain form some
@@ -213,10 +214,10 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   const int64_t examples = tokens / workload.mean_length;
   const int64_t longest = workload.MostTokens(1, length);
   return workspace +
-         (FlashAttentionTakes(type, architecture.head_width)
+         (FlashAttentionTakes(type, architecture.head_dim)
               ? (14 * tokens + 512 * examples) * architecture.query_width()
               : 16 * longest *
-                    (architecture.heads * longest +
+                    (architecture.num_attention_heads * longest +
                      architecture.query_width()));
 }
 

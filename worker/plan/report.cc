@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/match.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/model/decoder.h"
 
 namespace traind {

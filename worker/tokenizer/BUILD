@@ -25,7 +25,7 @@ cc_library(
         "tokenizer.h",
     ],
     deps = [
-        "//common:status",
+        "//common/base:status",
         "//common/spec",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
@@ -40,7 +40,7 @@ traind_test(
     data = [":testdata"],
     deps = [
         ":tokenizer",
-        "//common:test_util",
+        "//common/testing:test_util",
         "//worker/hub:json_file",
     ],
 )

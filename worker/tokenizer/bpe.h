@@ -10,7 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
-#include "common/status.h"
+#include "common/base/status.h"
 
 namespace traind {
 

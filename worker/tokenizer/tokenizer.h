@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/tokenizer/bpe.h"
 #include "worker/tokenizer/normalizer.h"
 #include "worker/tokenizer/pattern.h"

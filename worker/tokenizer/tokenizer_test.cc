@@ -1,6 +1,6 @@
 #include "worker/tokenizer/tokenizer.h"
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/hub/json_file.h"
 #include "worker/tokenizer/model_tokenizer.h"
 

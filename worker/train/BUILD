@@ -18,15 +18,15 @@ cc_library(
         "notices.h",
     ],
     deps = [
-        "//common:manifest",
-        "//common:output_folder",
-        "//common:status",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/job:manifest",
+        "//common/job:output_folder",
         "//common/spec",
         "//kernels/cpu:bf16_instructions",
         "//proto:spec",
         "//worker/data",
-        "//worker/dist:pulse",
+        "//worker/dist:progress_counters",
         "//worker/model:flops",
         "//worker/model:model_source",
         "//worker/packing",
@@ -62,8 +62,8 @@ cc_library(
     srcs = ["metrics_file.cc"],
     hdrs = ["metrics_file.h"],
     deps = [
-        "//common:file",
-        "//common:proto_json",
+        "//common/base:proto_json",
+        "//common/fs:file",
         "//proto:job",
     ],
 )
@@ -78,13 +78,13 @@ cc_library(
     deps = [
         ":reporter",
         ":stop_order",
-        "//common:endpoint",
-        "//common:rpc",
-        "//common:status",
-        "//common:text",
+        "//common/base:status",
+        "//common/base:text",
+        "//common/net:endpoint",
+        "//common/net:rpc",
         "//common/spec",
         "//proto:worker_service_grpc",
-        "//worker/dist:pulse",
+        "//worker/dist:progress_counters",
     ],
 )
 
@@ -112,14 +112,14 @@ cc_library(
         ":reporter",
         ":stop_order",
         ":tensorboard_file",
-        "//common:proto_json",
+        "//common/base:proto_json",
         "//common/spec",
         "//proto:worker_service",
         "//worker/checkpoint",
         "//worker/device",
         "//worker/device:memory",
         "//worker/dist:process_group",
-        "//worker/dist:pulse",
+        "//worker/dist:progress_counters",
         "//worker/model:decoder",
         "//worker/model:weights",
         "//worker/optim:optimizer",
@@ -136,9 +136,9 @@ cc_library(
         ":coordinator_link",
         ":stop_order",
         ":trainer",
-        "//common:endpoint",
-        "//common:path_rules",
-        "//common:text",
+        "//common/base:text",
+        "//common/job:path_rules",
+        "//common/net:endpoint",
     ],
 )
 
@@ -148,8 +148,8 @@ traind_test(
     data = ["//examples"],
     deps = [
         ":batch_loader",
-        "//common:test_util",
         "//common/spec",
+        "//common/testing:test_util",
     ],
 )
 
@@ -174,8 +174,8 @@ cc_library(
     srcs = ["tensorboard_file.cc"],
     hdrs = ["tensorboard_file.h"],
     deps = [
-        "//common:output_folder",
-        "//common:step_values",
+        "//common/job:output_folder",
+        "//common/job:step_values",
         "//proto:tensorboard",
     ],
 )

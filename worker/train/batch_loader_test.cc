@@ -3,7 +3,7 @@
 #include <set>
 
 #include "common/spec/spec.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

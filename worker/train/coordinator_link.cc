@@ -9,11 +9,11 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "common/rpc.h"
+#include "common/base/text.h"
+#include "common/net/rpc.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "traind/v1/worker_service.grpc.pb.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 #include "worker/train/log_limit.h"
 #include "worker/train/stop_order.h"
 
@@ -146,8 +146,8 @@ void CoordinatorLink::BeatUntilStopped(const std::stop_token& stop) {
 
 absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
   request.set_rank(rank_);
-  request.set_progress(ProcessPulse().progress);
-  request.set_collectives(ProcessPulse().collectives);
+  request.set_progress(ProcessCounters().progress);
+  request.set_collectives(ProcessCounters().collectives);
   std::unique_lock lock(mutex_);
   const int count = std::min(queue_.size(), kMaxEventsInAReport);
   request.set_events_before(acknowledged_);

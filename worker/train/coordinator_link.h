@@ -10,8 +10,8 @@
 #include <string>
 #include <thread>
 
-#include "common/endpoint.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/net/endpoint.h"
 #include "traind/v1/worker_service.pb.h"
 #include "worker/train/reporter.h"
 

@@ -1,7 +1,7 @@
 #include "worker/train/evaluate.h"
 
 #include <vector>
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 #include "worker/train/stop_order.h"
 
 namespace traind {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <optional>
-#include "common/status.h"
+#include "common/base/status.h"
 #include "worker/data/dataset.h"
 #include "worker/dist/process_group.h"
 #include "worker/model/decoder.h"

@@ -1,8 +1,8 @@
 // An attempt, from its last step on.
 
 #include <vector>
-#include "common/manifest.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/job/manifest.h"
 #include "worker/model/export.h"
 #include "worker/train/run.h"
 

@@ -7,12 +7,12 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/strip.h"
-#include "common/manifest.h"
-#include "common/output_folder.h"
+#include "common/base/text.h"
+#include "common/job/manifest.h"
+#include "common/job/output_folder.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "kernels/cpu/bf16_instructions.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 
 namespace traind {
 namespace {
@@ -103,16 +103,17 @@ absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Open(
   const Architecture& architecture = inputs->model_.architecture;
   if (spec.model().has_config()) {
     auto& config = *spec.mutable_model()->mutable_config()->mutable_fields();
-    config["vocab_size"].set_number_value(architecture.vocabulary);
+    config["vocab_size"].set_number_value(architecture.vocab_size);
   }
   v1::DataSpec& data = *spec.mutable_data();
   if (!data.has_max_seq_len()) {
-    data.set_max_seq_len(std::min<int64_t>(architecture.max_positions, 4096));
+    data.set_max_seq_len(
+        std::min<int64_t>(architecture.max_position_embeddings, 4096));
   }
-  if (data.max_seq_len() > architecture.max_positions) {
+  if (data.max_seq_len() > architecture.max_position_embeddings) {
     return BadSpec("data.max_seq_len: is ", data.max_seq_len(),
                    ", and the model takes at most ",
-                   architecture.max_positions);
+                   architecture.max_position_embeddings);
   }
   inputs->flops_ = FlopCounts(architecture);
   inputs->spec_ = std::move(spec);
@@ -122,7 +123,7 @@ absl::StatusOr<std::unique_ptr<JobInputs>> JobInputs::Open(
 absl::Status JobInputs::LoadData(const Notify& notify,
                                  const v1::Manifest* checkpoint) {
   ASSIGN_OR_RETURN(dataset_, Dataset::Load(spec_, model_.tokenizer,
-                                           model_.architecture.vocabulary,
+                                           model_.architecture.vocab_size,
                                            notify, inherited_));
   if (checkpoint != nullptr) {
     ASSIGN_OR_RETURN(weights_changed_, dataset_.Resume(checkpoint->stream()));

@@ -4,7 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "common/proto_json.h"
+#include "common/base/proto_json.h"
 
 namespace traind {
 namespace {

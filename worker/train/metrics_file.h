@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind {

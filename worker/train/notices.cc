@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <iterator>
 
+#include "common/base/text.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "kernels/cpu/bf16_instructions.h"
 
 namespace traind {

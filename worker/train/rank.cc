@@ -8,9 +8,9 @@
 #include <iostream>
 #include <memory>
 
-#include "common/path_rules.h"
+#include "common/base/text.h"
+#include "common/job/path_rules.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "worker/train/coordinator_link.h"
 #include "worker/train/stop_order.h"
 #include "worker/train/trainer.h"

@@ -1,7 +1,7 @@
 #ifndef WORKER_TRAIN_RANK_H_
 #define WORKER_TRAIN_RANK_H_
 
-#include "common/endpoint.h"
+#include "common/net/endpoint.h"
 
 namespace traind {
 

@@ -85,7 +85,7 @@ struct Run : RankContext {
   Decoder model;
   std::unique_ptr<Optimizer> optimizer;
   // Of all ranks together, in FLOP/s.
-  double product_rate = 0;
+  double gemm_rate = 0;
   // Only rank 0 has these.
   std::optional<MetricsFile> metrics_file;
   std::optional<TensorBoardFile> tensorboard;

@@ -197,9 +197,9 @@ absl::Status StartRun(Run& run) {
   ASSIGN_OR_RETURN(
       const std::vector<double> rate,
       run.group.AllReduce(
-          std::vector{MeasureProductRate(run.device, run.model.compute_type())},
+          std::vector{MeasureGemmRate(run.device, run.model.compute_type())},
           ProcessGroup::Reduction::kSum));
-  run.product_rate = rate[0];
+  run.gemm_rate = rate[0];
   ASSIGN_OR_RETURN(run.optimizer,
                    Optimizer::Create(run.TrainerWithinMemory(),
                                      {run.model.parameters(), run.device,

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "worker/device/memory.h"
-#include "worker/dist/pulse.h"
+#include "worker/dist/progress_counters.h"
 
 namespace traind {
 namespace {
@@ -58,14 +58,14 @@ class Communicator : public PassObserver {
     RETURN_IF_ERROR(gathered_);
     stepper_.clock.Enter(PhaseClock::kReduce);
     StartFrom(0);
-    return stepper_.group.FinishSums();
+    return stepper_.group.FinishReduces();
   }
 
  private:
   void StartFrom(int64_t block) {
     while (!waiting_.empty() && waiting_.back().first_block >= block) {
-      stepper_.group.StartSum(waiting_.back().gradients,
-                              stepper_.trainer.shard_optimizer());
+      stepper_.group.StartReduce(waiting_.back().gradients,
+                                 stepper_.trainer.shard_optimizer());
       waiting_ = waiting_.first(waiting_.size() - 1);
     }
   }
@@ -102,7 +102,7 @@ absl::StatusOr<std::vector<at::Tensor>> ComputeGradients(
 
 // Returns this rank's part of each Total, on the device.
 at::Tensor OwnTotals(const StepBatch& batch,
-                     const std::vector<at::Tensor>& losses, Orders orders,
+                     const std::vector<at::Tensor>& losses, ControlFlags orders,
                      c10::Device device) {
   std::vector<double> host(kTotals);
   host[kStop] = orders.stop;
@@ -163,7 +163,7 @@ StepResult ResultOf(const double* totals) {
 
 absl::StatusOr<StepResult> Stepper::Step(
     const StepBatch& batch, double learning_rate,
-    absl::FunctionRef<Orders()> poll) const {
+    absl::FunctionRef<ControlFlags()> poll) const {
   ASSIGN_OR_RETURN(const std::vector<at::Tensor> losses,
                    ComputeGradients(*this, batch));
   const at::Tensor totals =

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/job.pb.h"
 #include "worker/dist/process_group.h"
 #include "worker/model/decoder.h"
@@ -15,7 +15,7 @@ namespace traind {
 
 // What ranks learn at different times, and must act on at the same step. Each
 // holds for all ranks if it holds for one.
-struct Orders {
+struct ControlFlags {
   bool stop = false;
   bool save = false;
   // The files of the pending checkpoint are still being written.
@@ -27,7 +27,7 @@ struct StepResult {
   v1::StepMetrics metrics;
   int64_t rows = 0;
   double flops = 0;
-  Orders orders;
+  ControlFlags orders;
 };
 
 // One optimizer step. All ranks take it together.
@@ -38,7 +38,7 @@ struct Stepper {
   // The host waits for the device only once, when it stops the clock at the
   // end. The new weights may still be arriving; see Optimizer::AwaitWeights.
   absl::StatusOr<StepResult> Step(const StepBatch& batch, double learning_rate,
-                                  absl::FunctionRef<Orders()> poll) const;
+                                  absl::FunctionRef<ControlFlags()> poll) const;
 
   const v1::TrainerSpec& trainer;
   Decoder& model;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include "common/base/text.h"
 #include "common/spec/spec.h"
-#include "common/text.h"
 #include "worker/checkpoint/saver.h"
 #include "worker/optim/schedule.h"
 #include "worker/train/run.h"
@@ -104,10 +104,10 @@ class Loop {
                       trainer.micro_batch_size(), run_.planner);
     StepBatch batch = loader_->Next();
     const auto poll = [&] {
-      return Orders{.stop = ToldToStop(),
-                    .save = absl::FromChrono(Clock::now() - last_save_) >=
-                            DurationOf(run_.spec.checkpoint().every()),
-                    .writing = !saver_.written()};
+      return ControlFlags{.stop = ToldToStop(),
+                          .save = absl::FromChrono(Clock::now() - last_save_) >=
+                                  DurationOf(run_.spec.checkpoint().every()),
+                          .writing = !saver_.written()};
     };
     state_.set_step(state_.step() + 1);
     const Stepper stepper{trainer, run_.model, *run_.optimizer, run_.group,
@@ -130,10 +130,10 @@ class Loop {
     metrics.set_step_seconds(SecondsSince(start));
     metrics.set_useful_flops_per_second(result.flops / metrics.step_seconds());
     // The machine may have been busy when it was measured.
-    run_.product_rate =
-        std::max(run_.product_rate, metrics.useful_flops_per_second());
+    run_.gemm_rate =
+        std::max(run_.gemm_rate, metrics.useful_flops_per_second());
     metrics.set_share_of_peak(metrics.useful_flops_per_second() /
-                              run_.product_rate);
+                              run_.gemm_rate);
     metrics.set_peak_memory_bytes(run_.device.PeakMemoryBytes());
     AddUp(metrics, summary_);
     state_.set_skipped_in_a_row(
@@ -277,7 +277,7 @@ class Loop {
   double report_seconds_ = 0;
   std::optional<BatchLoader> loader_;
   // Of the current step.
-  Orders orders_;
+  ControlFlags orders_;
   Clock::time_point last_save_ = Clock::now();
 };
 

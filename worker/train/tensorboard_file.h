@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "common/file.h"
-#include "common/output_folder.h"
-#include "common/status.h"
-#include "common/step_values.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
+#include "common/job/output_folder.h"
+#include "common/job/step_values.h"
 
 namespace traind {
 

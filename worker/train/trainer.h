@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/worker_service.pb.h"
 #include "worker/checkpoint/loader.h"
 #include "worker/device/device.h"

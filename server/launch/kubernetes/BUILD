@@ -24,8 +24,8 @@ cc_library(
     ],
     copts = ["-O1"],
     deps = [
-        "//common:proto_json",
-        "//common:text",
+        "//common/base:proto_json",
+        "//common/base:text",
         "//common/spec",
         "//proto:kubernetes",
         "//server/launch:launcher",
@@ -38,6 +38,6 @@ traind_test(
     srcs = ["kubernetes_test.cc"],
     deps = [
         ":kubernetes",
-        "//common:test_util",
+        "//common/testing:test_util",
     ],
 )

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
 #include "server/launch/kubernetes/json.h"
 
 namespace traind {

@@ -1,6 +1,6 @@
 #include <climits>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "server/launch/kubernetes/manifests.h"
 #include "server/launch/kubernetes/pod_status.h"
 #include "server/launch/kubernetes/settings.h"

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "absl/strings/str_replace.h"
-#include "common/proto_json.h"
-#include "common/text.h"
+#include "common/base/proto_json.h"
+#include "common/base/text.h"
 #include "server/launch/kubernetes/pod_status.h"
 #include "server/launch/kubernetes/settings.h"
 

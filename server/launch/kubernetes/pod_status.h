@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "common/process.h"
+#include "common/system/process.h"
 #include "server/launch/kubernetes/json.h"
 
 namespace traind {

@@ -1,8 +1,8 @@
 #include "server/launch/kubernetes/settings.h"
 
 #include "absl/time/time.h"
+#include "common/base/text.h"
 #include "common/spec/yaml.h"
-#include "common/text.h"
 
 namespace traind {
 namespace {

@@ -43,9 +43,9 @@ cc_library(
         "scratch_file.h",
     ],
     deps = [
-        "//common:data_files",
-        "//common:file",
-        "//common:status",
+        "//common/base:status",
+        "//common/fs:data_files",
+        "//common/fs:file",
         "//common/spec",
         "//proto:spec",
         "@packages//:iconv",
@@ -68,7 +68,7 @@ traind_test(
     data = glob(["testdata/*"]),
     deps = [
         ":formats",
-        "//common:test_util",
+        "//common/testing:test_util",
         "//worker/hub:json_file",
     ],
 )

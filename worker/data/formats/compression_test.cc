@@ -3,7 +3,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 
 namespace traind {
 namespace {

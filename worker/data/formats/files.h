@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/data_files.h"
-#include "common/file.h"
+#include "common/fs/data_files.h"
+#include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/formats/record.h"
 

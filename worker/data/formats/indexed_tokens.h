@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/data_files.h"
-#include "common/status.h"
+#include "common/base/status.h"
+#include "common/fs/data_files.h"
 
 namespace traind {
 

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/data/formats/encoding.h"
 #include "worker/data/formats/files.h"
 

@@ -24,7 +24,7 @@ cc_library(
         "recognition.h",
     ],
     deps = [
-        "//common:status",
+        "//common/base:status",
         "//common/spec",
         "//proto:spec",
         "//worker/data/formats",
@@ -38,8 +38,8 @@ traind_test(
     data = glob(["testdata/*"]) + ["//worker/tokenizer:testdata"],
     deps = [
         ":templates",
-        "//common:test_util",
         "//common/spec",
+        "//common/testing:test_util",
         "//worker/data/formats",
         "//worker/hub:json_file",
     ],

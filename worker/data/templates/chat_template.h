@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/status.h"
+#include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/templates/form.h"
 #include "worker/tokenizer/model_tokenizer.h"

@@ -1,6 +1,6 @@
 #include "absl/strings/str_replace.h"
 #include "common/spec/spec.h"
-#include "common/test_util.h"
+#include "common/testing/test_util.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/templates/chat_template.h"
 #include "worker/data/templates/recognition.h"

@@ -31,9 +31,9 @@ traind_test(
     ],
     deps = [
         ":stub_gpu",
-        "//common:test_util",
-        "//common:text",
+        "//common/base:text",
         "//common/spec",
+        "//common/testing:test_util",
         "//worker/optim:state_store",
         "//worker/plan",
     ],

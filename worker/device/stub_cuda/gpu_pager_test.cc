@@ -9,9 +9,9 @@
 #include <cstring>
 #include <random>
 
+#include "common/base/text.h"
 #include "common/spec/spec.h"
-#include "common/test_util.h"
-#include "common/text.h"
+#include "common/testing/test_util.h"
 #include "worker/device/stub_cuda/stub_gpu.h"
 #include "worker/optim/state_store.h"
 #include "worker/plan/memory_plan.h"

@@ -14,15 +14,16 @@ Architecture DescribeGpt2(ConfigReader& config) {
   config.RequireFlag("add_cross_attention", false);
 
   Architecture model;
-  model.vocabulary = config.Size("vocab_size", 50257);
-  model.width = config.Size("n_embd", 768);
+  model.vocab_size = config.Size("vocab_size", 50257);
+  model.hidden_size = config.Size("n_embd", 768);
   model.layers = config.Layers("n_layer", 12);
-  model.heads = model.key_value_heads = config.Size("n_head", 12);
-  config.Require(model.width % model.heads == 0, "n_head",
+  model.num_attention_heads = model.num_key_value_heads =
+      config.Size("n_head", 12);
+  config.Require(model.hidden_size % model.num_attention_heads == 0, "n_head",
                  "must divide n_embd");
-  model.head_width = model.width / model.heads;
-  model.mlp_width = config.Size("n_inner", 4 * model.width);
-  model.max_positions = config.Size("n_positions", 1024);
+  model.head_dim = model.hidden_size / model.num_attention_heads;
+  model.intermediate_size = config.Size("n_inner", 4 * model.hidden_size);
+  model.max_position_embeddings = config.Size("n_positions", 1024);
   model.norm = NormKind::kLayerNorm;
   model.norm_eps = config.Number("layer_norm_epsilon", 1e-5);
   model.activation =
@@ -33,9 +34,8 @@ Architecture DescribeGpt2(ConfigReader& config) {
   model.embedding_dropout = config.Rate("embd_pdrop", 0.1);
   model.attention_dropout = config.Rate("attn_pdrop", 0.1);
   model.residual_dropout = config.Rate("resid_pdrop", 0.1);
-  model.init_deviation = config.Number("initializer_range", 0.02);
-  model.residual_init_deviation =
-      model.init_deviation / std::sqrt(2.0 * model.layers);
+  model.init_std = config.Number("initializer_range", 0.02);
+  model.residual_init_std = model.init_std / std::sqrt(2.0 * model.layers);
   model.names = {.body = "transformer.",
                  .token_embedding = "wte",
                  .position_embedding = "wpe",

@@ -5,15 +5,16 @@ namespace traind {
 
 Architecture DescribeGptNeox(ConfigReader& config) {
   Architecture model;
-  model.vocabulary = config.Size("vocab_size", 50432);
-  model.width = config.Size("hidden_size", 6144);
+  model.vocab_size = config.Size("vocab_size", 50432);
+  model.hidden_size = config.Size("hidden_size", 6144);
   model.layers = config.Layers("num_hidden_layers", 44);
-  model.heads = model.key_value_heads = config.Size("num_attention_heads", 64);
-  config.Require(model.width % model.heads == 0, "num_attention_heads",
-                 "must divide hidden_size");
-  model.head_width = model.width / model.heads;
-  model.mlp_width = config.Size("intermediate_size", 24576);
-  model.max_positions = config.Size("max_position_embeddings", 2048);
+  model.num_attention_heads = model.num_key_value_heads =
+      config.Size("num_attention_heads", 64);
+  config.Require(model.hidden_size % model.num_attention_heads == 0,
+                 "num_attention_heads", "must divide hidden_size");
+  model.head_dim = model.hidden_size / model.num_attention_heads;
+  model.intermediate_size = config.Size("intermediate_size", 24576);
+  model.max_position_embeddings = config.Size("max_position_embeddings", 2048);
   model.norm = NormKind::kLayerNorm;
   model.norm_eps = config.Number("layer_norm_eps", 1e-5);
   model.activation = config.ActivationFunction("hidden_act", "gelu");
@@ -27,7 +28,7 @@ Architecture DescribeGptNeox(ConfigReader& config) {
   model.attention_dropout = config.Rate("attention_dropout", 0);
   model.embedding_dropout = model.residual_dropout =
       config.Rate("hidden_dropout", 0);
-  model.init_deviation = model.residual_init_deviation =
+  model.init_std = model.residual_init_std =
       config.Number("initializer_range", 0.02);
   model.names = {.body = "gpt_neox.",
                  .token_embedding = "embed_in",

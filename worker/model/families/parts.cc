@@ -4,29 +4,31 @@ namespace traind {
 Architecture DescribeLikeLlama(ConfigReader& config,
                                const LlamaDefaults& defaults) {
   Architecture model;
-  model.vocabulary = config.Size("vocab_size", defaults.vocabulary);
-  model.width = config.Size("hidden_size", 4096);
+  model.vocab_size = config.Size("vocab_size", defaults.vocab_size);
+  model.hidden_size = config.Size("hidden_size", 4096);
   model.layers = config.Layers("num_hidden_layers", 32);
-  model.heads = config.Size("num_attention_heads", 32);
+  model.num_attention_heads = config.Size("num_attention_heads", 32);
   const bool ungrouped =
-      defaults.key_value_heads == 0 || config.IsNull("num_key_value_heads");
-  model.key_value_heads =
-      config.Size("num_key_value_heads",
-                  ungrouped ? model.heads : defaults.key_value_heads);
-  config.Require(model.heads % model.key_value_heads == 0,
+      defaults.num_key_value_heads == 0 || config.IsNull("num_key_value_heads");
+  model.num_key_value_heads = config.Size(
+      "num_key_value_heads",
+      ungrouped ? model.num_attention_heads : defaults.num_key_value_heads);
+  config.Require(model.num_attention_heads % model.num_key_value_heads == 0,
                  "num_key_value_heads",
                  absl::StrCat("must divide num_attention_heads, and is ",
-                              model.key_value_heads));
-  const bool derived = defaults.head_width == 0;
-  config.Require(
-      !derived || config.Has("head_dim") || model.width % model.heads == 0,
-      "num_attention_heads", "must divide hidden_size");
-  model.head_width = config.Size(
-      "head_dim", derived ? model.width / model.heads : defaults.head_width);
-  config.Require(model.head_width % 2 == 0, "head_dim", "must be even");
-  model.mlp_width = config.Size("intermediate_size", defaults.mlp_width);
-  model.max_positions =
-      config.Size("max_position_embeddings", defaults.max_positions);
+                              model.num_key_value_heads));
+  const bool derived = defaults.head_dim == 0;
+  config.Require(!derived || config.Has("head_dim") ||
+                     model.hidden_size % model.num_attention_heads == 0,
+                 "num_attention_heads", "must divide hidden_size");
+  model.head_dim = config.Size(
+      "head_dim", derived ? model.hidden_size / model.num_attention_heads
+                          : defaults.head_dim);
+  config.Require(model.head_dim % 2 == 0, "head_dim", "must be even");
+  model.intermediate_size =
+      config.Size("intermediate_size", defaults.intermediate_size);
+  model.max_position_embeddings =
+      config.Size("max_position_embeddings", defaults.max_position_embeddings);
   model.norm = NormKind::kRmsNorm;
   model.norm_eps = config.Number("rms_norm_eps", 1e-6);
   model.activation = config.ActivationFunction("hidden_act", "silu");
@@ -34,7 +36,7 @@ Architecture DescribeLikeLlama(ConfigReader& config,
   model.tied_head = config.Flag("tie_word_embeddings", false);
   model.padding_token = config.TokenId("pad_token_id");
   model.attention_dropout = config.Rate("attention_dropout", 0);
-  model.init_deviation = model.residual_init_deviation =
+  model.init_std = model.residual_init_std =
       config.Number("initializer_range", 0.02);
   model.names = {.body = "model.",
                  .token_embedding = "embed_tokens",

@@ -11,11 +11,11 @@ namespace traind {
 
 // 0 is what follows from the other sizes.
 struct LlamaDefaults {
-  int64_t vocabulary = 32000;
-  int64_t mlp_width = 11008;
-  int64_t key_value_heads = 0;
-  int64_t head_width = 0;
-  int64_t max_positions = 2048;
+  int64_t vocab_size = 32000;
+  int64_t intermediate_size = 11008;
+  int64_t num_key_value_heads = 0;
+  int64_t head_dim = 0;
+  int64_t max_position_embeddings = 2048;
 };
 
 // Llama's keys and names, without biases or windows.

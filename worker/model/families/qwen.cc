@@ -4,12 +4,13 @@
 namespace traind {
 namespace {
 
-Architecture DescribeQwen(ConfigReader& config, int64_t head_width) {
-  Architecture model = DescribeLikeLlama(config, {.vocabulary = 151936,
-                                                  .mlp_width = 22016,
-                                                  .key_value_heads = 32,
-                                                  .head_width = head_width,
-                                                  .max_positions = 32768});
+Architecture DescribeQwen(ConfigReader& config, int64_t head_dim) {
+  Architecture model =
+      DescribeLikeLlama(config, {.vocab_size = 151936,
+                                 .intermediate_size = 22016,
+                                 .num_key_value_heads = 32,
+                                 .head_dim = head_dim,
+                                 .max_position_embeddings = 32768});
   const int64_t window = ReadWindow(config);
   const bool slides = config.Flag("use_sliding_window", false);
   const int64_t first = config.Size("max_window_layers", 28, /*least=*/0);
@@ -35,13 +36,13 @@ Architecture DescribeQwen(ConfigReader& config, int64_t head_width) {
 }  // namespace
 
 Architecture DescribeQwen2(ConfigReader& config) {
-  Architecture model = DescribeQwen(config, /*head_width=*/0);
+  Architecture model = DescribeQwen(config, /*head_dim=*/0);
   model.query_key_value_bias = true;
   return model;
 }
 
 Architecture DescribeQwen3(ConfigReader& config) {
-  Architecture model = DescribeQwen(config, /*head_width=*/128);
+  Architecture model = DescribeQwen(config, /*head_dim=*/128);
   model.query_key_value_bias = model.attention_out_bias =
       config.Flag("attention_bias", false);
   model.names.query_norm = "self_attn.q_norm";

@@ -20,7 +20,8 @@ void Slow(float& frequency, double factor, double kept) {
 double ReadContext(ConfigReader& config, const std::string& group,
                    const Architecture& model) {
   constexpr char kKey[] = "original_max_position_embeddings";
-  return config.Size(kKey, config.Size(group + kKey, model.max_positions));
+  return config.Size(kKey,
+                     config.Size(group + kKey, model.max_position_embeddings));
 }
 
 void ScaleAsLlama3(ConfigReader& config, const std::string& group,
@@ -30,7 +31,7 @@ void ScaleAsLlama3(ConfigReader& config, const std::string& group,
   config.Require(high > low, group + "high_freq_factor",
                  "must be above low_freq_factor");
   const double context = ReadContext(config, group, model);
-  for (float& frequency : model.rotary_frequencies) {
+  for (float& frequency : model.inv_freq) {
     Slow(frequency, factor, (context * frequency / kTurn - low) / (high - low));
   }
 }
@@ -38,12 +39,12 @@ void ScaleAsLlama3(ConfigReader& config, const std::string& group,
 void ScaleAsYarn(ConfigReader& config, const std::string& group, double factor,
                  double theta, Architecture& model) {
   const double context = ReadContext(config, group, model);
-  const double pairs = model.rotary_frequencies.size();
+  const double pairs = model.inv_freq.size();
   // The pair that turns so often within the context.
   const auto pair_of = [&](const char* key, double fallback) {
-    const double turns = config.Number(group + key, fallback);
-    config.Require(turns > 0, group + key, "must be above 0");
-    return pairs * std::log(context / (turns * kTurn)) / std::log(theta);
+    const double rotations = config.Number(group + key, fallback);
+    config.Require(rotations > 0, group + key, "must be above 0");
+    return pairs * std::log(context / (rotations * kTurn)) / std::log(theta);
   };
   double first = pair_of("beta_fast", 32);
   double last = pair_of("beta_slow", 1);
@@ -53,8 +54,8 @@ void ScaleAsYarn(ConfigReader& config, const std::string& group, double factor,
   }
   first = std::max(first, 0.0);
   last = std::min(last, 2 * pairs - 1);
-  for (size_t i = 0; i < model.rotary_frequencies.size(); ++i) {
-    Slow(model.rotary_frequencies[i], factor,
+  for (size_t i = 0; i < model.inv_freq.size(); ++i) {
+    Slow(model.inv_freq[i], factor,
          1 - (i - first) / (last == first ? 1e-3 : last - first));
   }
   model.rotary_scale = config.Number(group + "attention_factor",
@@ -76,12 +77,12 @@ void ReadRotary(ConfigReader& config, double theta, std::optional<double> share,
                     share ? *share : config.Number("partial_rotary_factor", 1));
   config.Require(share || turned == 1, "partial_rotary_factor",
                  "only 1 is supported");
-  const int64_t width = model.head_width * std::min(turned, 1.0);
+  const int64_t width = model.head_dim * std::min(turned, 1.0);
   config.Require(turned <= 1 && width > 0 && width % 2 == 0,
                  share ? "rotary_pct" : "head_dim",
                  "must give an even part of a head");
   for (int64_t i = 0; i < width / 2; ++i) {
-    model.rotary_frequencies.push_back(
+    model.inv_freq.push_back(
         1 / std::pow(static_cast<float>(theta), 2.0f * i / width));
   }
 
@@ -99,8 +100,7 @@ void ReadRotary(ConfigReader& config, double theta, std::optional<double> share,
     } else if (type == "yarn") {
       ScaleAsYarn(config, group, factor, theta, model);
     } else {
-      for (float& frequency : model.rotary_frequencies)
-        Slow(frequency, factor, 0);
+      for (float& frequency : model.inv_freq) Slow(frequency, factor, 0);
     }
   }
   config.RefuseOtherKeys(name);

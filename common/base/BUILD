@@ -1,0 +1,51 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "status",
+    hdrs = ["status.h"],
+    deps = ["@packages//:absl"],
+)
+
+cc_library(
+    name = "text",
+    srcs = ["text.cc"],
+    hdrs = ["text.h"],
+    deps = [
+        "@packages//:absl",
+        "@packages//:utf8proc",
+    ],
+)
+
+cc_library(
+    name = "sha256",
+    srcs = ["sha256.cc"],
+    hdrs = ["sha256.h"],
+    deps = [
+        "@packages//:absl",
+        "@packages//:crypto",
+    ],
+)
+
+cc_library(
+    name = "proto_json",
+    srcs = ["proto_json.cc"],
+    hdrs = ["proto_json.h"],
+    deps = ["@packages//:protobuf"],
+)
+
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)
+
+traind_test(
+    name = "base_test",
+    srcs = ["text_test.cc"],
+    deps = [
+        ":text",
+        "//common/testing:test_util",
+    ],
+)

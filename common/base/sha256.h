@@ -1,0 +1,28 @@
+#ifndef COMMON_BASE_SHA256_H_
+#define COMMON_BASE_SHA256_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct evp_md_ctx_st;
+
+namespace traind {
+
+// Digests are in lower-case hexadecimal.
+class Sha256 {
+ public:
+  static std::string Of(std::string_view bytes);
+
+  Sha256();
+  void Add(std::string_view bytes);
+  // Nothing may follow.
+  std::string Finish();
+
+ private:
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
+
+}  // namespace traind
+
+#endif  // COMMON_BASE_SHA256_H_

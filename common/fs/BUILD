@@ -1,0 +1,41 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "file",
+    srcs = ["file.cc"],
+    hdrs = ["file.h"],
+    deps = ["//common/base:status"],
+)
+
+cc_library(
+    name = "folders",
+    srcs = ["folders.cc"],
+    hdrs = ["folders.h"],
+    deps = [
+        ":file",
+        "//common/base:status",
+        "//common/base:text",
+    ],
+)
+
+cc_library(
+    name = "data_files",
+    srcs = ["data_files.cc"],
+    hdrs = ["data_files.h"],
+    deps = [
+        ":file",
+        "//common/base:status",
+    ],
+)
+
+traind_test(
+    name = "fs_test",
+    srcs = ["file_test.cc"],
+    deps = [
+        ":file",
+        "//common/testing:test_util",
+    ],
+)

@@ -1,0 +1,115 @@
+#include "common/fs/data_files.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+
+namespace traind {
+namespace {
+
+bool IsGlob(const Path& path) {
+  return path.string().find_first_of("*?[") != std::string::npos &&
+         !Exists(path);
+}
+
+bool IsBesideTheData(const Path& path) {
+  // In capitals only: license_plates.csv is data.
+  for (const char* start : {"README", "LICENSE", "LICENCE"}) {
+    if (path.filename().string().starts_with(start)) return true;
+  }
+  const std::string stem = absl::AsciiStrToLower(path.stem().string());
+  return stem.starts_with('.') || stem.starts_with('_') || stem == "readme" ||
+         stem == "license" || stem == "licence" || stem == "dataset_info" ||
+         stem == "dataset_infos";
+}
+
+absl::Status AddFolder(const Path& folder, std::vector<Path>& files) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (IsBesideTheData(entry.path())) continue;
+    if (!IsFolder(entry.path())) {
+      files.push_back(entry.path());
+    } else if (!entry.is_symlink(error)) {
+      RETURN_IF_ERROR(AddFolder(entry.path(), files));
+    }
+  }
+  return error ? Failure(folder.string(), ": ", error.message())
+               : absl::OkStatus();
+}
+
+// A part `**` stands for any depth of folders that are neither hidden nor
+// links.
+void AddMatches(const std::string& pattern, std::vector<Path>& found) {
+  const size_t deep = (pattern + "/").find("/**/");
+  glob_t matches{};
+  const std::string start =
+      deep == std::string::npos ? pattern : pattern.substr(0, deep) + "/*";
+  const bool any = glob(start.c_str(), 0, nullptr, &matches) == 0;
+  const std::vector<Path> paths(
+      matches.gl_pathv, matches.gl_pathv + (any ? matches.gl_pathc : 0));
+  globfree(&matches);
+  if (deep == std::string::npos) {
+    found.insert(found.end(), paths.begin(), paths.end());
+    return;
+  }
+  const std::string rest =
+      pattern.size() > deep + 4 ? pattern.substr(deep + 3) : "/*";
+  AddMatches(pattern.substr(0, deep) + rest, found);
+  for (const Path& folder : paths) {
+    std::error_code error;
+    if (!IsFolder(folder) || std::filesystem::is_symlink(folder, error))
+      continue;
+    const std::string escaped = absl::StrReplaceAll(
+        folder.native(),
+        {{"\\", "\\\\"}, {"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}});
+    AddMatches(absl::StrCat(escaped, "/**", rest), found);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
+  std::vector<Path> files;
+  if (IsFolder(path)) {
+    RETURN_IF_ERROR(AddFolder(path, files));
+  } else if (!IsGlob(path)) {
+    files.push_back(path);
+  } else {
+    AddMatches(path, files);
+    std::erase_if(files, IsFolder);
+  }
+  if (files.empty()) {
+    return absl::NotFoundError(path.string() + ": found no data file");
+  }
+  std::ranges::sort(files);
+  files.erase(std::ranges::unique(files).begin(), files.end());
+  return files;
+}
+
+std::optional<Path> IndexedPrefix(const Path& path) {
+  if (path.extension() == ".bin" || path.extension() == ".idx") {
+    return Path(path).replace_extension();
+  }
+  const bool paired =
+      Exists(path.string() + ".idx") || Exists(path.string() + ".bin");
+  return paired && !Exists(path) ? std::optional(path) : std::nullopt;
+}
+
+std::vector<Path> FilesBehind(const Path& path) {
+  if (const std::optional<Path> prefix = IndexedPrefix(path)) {
+    return {prefix->string() + ".idx", prefix->string() + ".bin"};
+  }
+  return ListFiles(path).value_or(std::vector{path});
+}
+
+Path FixedParent(const Path& path) {
+  Path parent = (path.has_filename() ? path : path.parent_path()).parent_path();
+  while (IsGlob(parent)) parent = parent.parent_path();
+  return parent;
+}
+
+}  // namespace traind

@@ -1,0 +1,82 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "ancestor",
+    srcs = ["ancestor.cc"],
+    hdrs = ["ancestor.h"],
+    deps = [
+        ":manifest",
+        ":path_rules",
+    ],
+)
+
+cc_library(
+    name = "manifest",
+    srcs = ["manifest.cc"],
+    hdrs = ["manifest.h"],
+    deps = [
+        ":output_folder",
+        "//common/base:proto_json",
+        "//common/base:status",
+        "//common/fs:file",
+        "//common/fs:folders",
+        "//common/spec",
+        "//proto:checkpoint",
+    ],
+)
+
+cc_library(
+    name = "output_folder",
+    srcs = ["output_folder.cc"],
+    hdrs = ["output_folder.h"],
+    deps = [
+        "//common/base:status",
+        "//common/fs:file",
+        "//common/fs:folders",
+    ],
+)
+
+cc_library(
+    name = "path_rules",
+    srcs = ["path_rules.cc"],
+    hdrs = ["path_rules.h"],
+    deps = [
+        ":output_folder",
+        "//common/fs:data_files",
+        "//common/fs:folders",
+        "//common/spec",
+        "//proto:worker_service",
+    ],
+)
+
+cc_library(
+    name = "job_state",
+    hdrs = ["job_state.h"],
+    deps = ["//proto:job"],
+)
+
+cc_library(
+    name = "step_values",
+    srcs = ["step_values.cc"],
+    hdrs = ["step_values.h"],
+    deps = [
+        "//proto:job",
+        "@packages//:absl",
+    ],
+)
+
+traind_test(
+    name = "job_test",
+    srcs = [
+        "manifest_test.cc",
+        "output_folder_test.cc",
+    ],
+    deps = [
+        ":manifest",
+        ":output_folder",
+        "//common/testing:test_util",
+    ],
+)

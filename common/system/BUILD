@@ -1,0 +1,31 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "process",
+    srcs = ["process.cc"],
+    hdrs = ["process.h"],
+    deps = [
+        "//common/base:status",
+        "//common/fs:file",
+    ],
+)
+
+cc_library(
+    name = "hardware",
+    srcs = ["hardware.cc"],
+    hdrs = ["hardware.h"],
+    linkopts = ["-ldl"],
+    deps = ["//common/fs:file"],
+)
+
+traind_test(
+    name = "system_test",
+    srcs = ["process_test.cc"],
+    deps = [
+        ":process",
+        "//common/testing:test_util",
+    ],
+)

@@ -23,7 +23,7 @@ absl::StatusOr<std::vector<double>> TimeSteps(const v1::TrainerSpec& trainer,
   Parameters parameters;
   for (int i = 0; i < tensors; ++i)
     parameters.Declare({.shape = {elements, 1}});
-  parameters.Allocate(device.place(), {PrecisionNamed(trainer.precision())});
+  parameters.Allocate(device.place(), {PrecisionOf(trainer)});
   const at::Tensor values = parameters.all()[0].gradient.clone().normal_();
   for (const Parameter& parameter : parameters.all()) {
     parameter.Assign(values);

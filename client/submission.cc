@@ -16,6 +16,7 @@
 #include "client/remote_files.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
 
@@ -103,7 +104,9 @@ absl::Status Conclude(const v1::Job& job, std::string_view how_to_resume,
 absl::Status RunPrivately(v1::SubmitJobRequest request, bool json) {
   v1::JobSpec& spec = *request.mutable_spec();
   RETURN_IF_ERROR(RefuseJobNames(spec));
-  RETURN_IF_ERROR(SettleResources(CountGpus(), spec));
+  ASSIGN_OR_RETURN(const ResolvedSpec resolved,
+                   ResolvedSpec::ForMachine(spec, CountGpus()));
+  spec = resolved.proto();
   if (request.output_dir().empty())
     request.set_output_dir(
         std::filesystem::absolute(DefaultOutputDir(spec.name())).string());

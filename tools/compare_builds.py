@@ -73,6 +73,7 @@ def cases(models: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "recompute", llama | {"trainer.recompute": True, "trainer.micro_batch_size": 1}
     yield "unsharded", llama | TWO_RANKS | {"trainer.shard_optimizer": False}
     yield "idle-rank", llama | TWO_RANKS | {"trainer.batch_size": 1}
+    yield "three-ranks", llama | REPLAY | {"resources.ranks": 3}
     yield "lamb", llama | TWO_RANKS | {"trainer.optimizer.type": "lamb"}
     paged = {"trainer.precision": "bf16_mixed", "trainer.optimizer.type": "paged_adamw_8bit"}
     yield "replay", llama | TWO_RANKS | REPLAY | paged | {"replay.fraction": 0.2}

@@ -14,6 +14,7 @@
 #include "common/system/hardware.h"
 #include "worker/inspect.h"
 
+#include "common/spec/resolved_spec.h"
 #include "worker/doctor/checks.h"
 #include "worker/generate/generate.h"
 #include "worker/node.h"
@@ -51,7 +52,10 @@ absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
   RETURN_IF_ERROR(RefuseJobNames(spec));
   // A spec for GPUs can be checked on a machine that has none.
   const int least_gpus = spec.resources().device() == "cuda" ? 1 : 0;
-  RETURN_IF_ERROR(SettleResources(std::max(CountGpus(), least_gpus), spec));
+  ASSIGN_OR_RETURN(
+      const ResolvedSpec resolved,
+      ResolvedSpec::ForMachine(spec, std::max(CountGpus(), least_gpus)));
+  spec = resolved.proto();
   ASSIGN_OR_RETURN(std::unique_ptr<JobInputs> inputs,
                    JobInputs::Open(spec, NotifyUser));
   RETURN_IF_ERROR(inputs->LoadData(NotifyUser));

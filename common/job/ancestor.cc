@@ -5,6 +5,7 @@
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 
 namespace traind {

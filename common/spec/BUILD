@@ -9,6 +9,7 @@ cc_library(
         "changes.cc",
         "checker.h",
         "optimizer_spec.cc",
+        "resolved_spec.cc",
         "spec.cc",
         "validate.cc",
         "yaml.cc",
@@ -16,11 +17,13 @@ cc_library(
     hdrs = [
         "changes.h",
         "optimizer_spec.h",
+        "resolved_spec.h",
         "spec.h",
         "validate.h",
         "yaml.h",
     ],
     deps = [
+        ":choices",
         "//common/base:proto_json",
         "//common/base:status",
         "//common/base:text",
@@ -33,10 +36,19 @@ cc_library(
 
 traind_test(
     name = "spec_test",
-    srcs = ["spec_test.cc"],
+    srcs = [
+        "resolved_spec_test.cc",
+        "spec_test.cc",
+    ],
     deps = [
         ":spec",
         "//common/base:proto_json",
         "//common/testing:test_util",
     ],
+)
+
+cc_library(
+    name = "choices",
+    hdrs = ["choices.h"],
+    deps = ["//proto:spec"],
 )

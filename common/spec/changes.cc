@@ -5,6 +5,7 @@
 
 #include "absl/strings/strip.h"
 #include "common/fs/data_files.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "google/protobuf/text_format.h"
 

@@ -5,16 +5,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "common/spec/optimizer_spec.h"
-#include "common/spec/validate.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/yaml.h"
 
 namespace traind {
 namespace {
-
-void Default(std::string* value, std::string_view fallback) {
-  if (value->empty()) *value = fallback;
-}
 
 // Also hub ids, relative paths and empty ones.
 std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
@@ -31,120 +26,6 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
     all.push_back({key + ".labels", source->mutable_labels(), Kind::kData});
   }
   return all;
-}
-
-// Names each source after its file, with a number if that name is taken.
-void NameSources(v1::JobSpec& spec) {
-  std::set<std::string> taken;
-  for (const auto& [key, source] : SourcesOf(spec))
-    taken.insert(source->name());
-  for (const auto& [key, source] : SourcesOf(spec)) {
-    if (!source->name().empty()) continue;
-    Path path = source->path();
-    // A glob, or a folder with its slash, is named after the folder.
-    if (!path.has_filename() ||
-        absl::StrContains(path.filename().string(), '*')) {
-      path = path.parent_path();
-    }
-    const std::string stem = WithoutCompression(path).stem();
-    source->set_name(stem);
-    for (int n = 2; !taken.insert(source->name()).second; ++n) {
-      source->set_name(absl::StrCat(stem, "-", n));
-    }
-  }
-}
-
-void FillService(v1::JobSpec& spec) {
-  spec.set_priority(spec.priority());
-  if (!spec.has_max_restarts()) spec.set_max_restarts(3);
-  v1::CheckpointSpec& checkpoint = *spec.mutable_checkpoint();
-  if (!checkpoint.has_every_steps()) Default(checkpoint.mutable_every(), "30m");
-  if (!checkpoint.has_keep()) checkpoint.set_keep(3);
-  v1::TimeoutsSpec& timeouts = *spec.mutable_timeouts();
-  Default(timeouts.mutable_heartbeat(), "20s");
-  Default(timeouts.mutable_progress(), "30m");
-  Default(timeouts.mutable_stop(), "10m");
-  Default(timeouts.mutable_orphan(), "30m");
-}
-
-void FillData(v1::DataSpec& data) {
-  if (!data.has_packing_ratio()) {
-    data.mutable_packing_ratio()->set_string_value("auto");
-  }
-  if (!data.has_shuffle()) data.set_shuffle(true);
-  Default(data.mutable_overlong(), "truncate");
-  Default(data.mutable_on_bad_record(), "fail");
-  Default(data.mutable_attention(), "document");
-  Default(data.mutable_weight_by(), "samples");
-  if (data.on_bad_record() == "skip" && !data.has_max_skipped_fraction()) {
-    data.set_max_skipped_fraction(0.01);
-  }
-}
-
-void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
-  Default(replay.mutable_unit(), "samples");
-  const bool weighted =
-      !replay.sources().empty() && replay.sources(0).has_weight();
-  Default(replay.mutable_weight_by(), weighted ? "samples" : data.weight_by());
-  if (IsAuto(replay.fraction())) {
-    if (!replay.has_max_forgetting()) replay.set_max_forgetting(0.1);
-    if (!replay.has_max_fraction())
-      replay.set_max_fraction(std::max(0.5, replay.min_fraction()));
-    if (!replay.has_min_fraction())
-      replay.set_min_fraction(std::min(0.01, replay.max_fraction()));
-  }
-  if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
-  if (!replay.has_reshuffle()) replay.set_reshuffle(true);
-  if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
-}
-
-void FillSchedule(const v1::ModelSpec& model, double peak,
-                  v1::ScheduleSpec& schedule) {
-  Default(schedule.mutable_type(), "cosine");
-  // It is at its constant rate already.
-  const bool goes_on = IsInfinite(schedule) && FromPreAnneal(model);
-  if (!schedule.has_warmup_fraction())
-    schedule.set_warmup_fraction(goes_on ? 0 : 0.01);
-  if (!schedule.has_min_learning_rate() && schedule.type() != "constant")
-    schedule.set_min_learning_rate(peak / 10);
-  if (schedule.type() == "wsd" && !schedule.has_decay_fraction())
-    schedule.set_decay_fraction(0.1);
-  if (!IsInfinite(schedule)) return;
-  if (!schedule.has_cooldown_fraction())
-    schedule.set_cooldown_fraction(goes_on ? 0 : 0.25);
-  if (!schedule.has_constant_fraction()) {
-    schedule.set_constant_fraction(std::max(
-        0.0, 0.9 - schedule.warmup_fraction() - schedule.cooldown_fraction()));
-  }
-  if (!schedule.has_constant_learning_rate())
-    schedule.set_constant_learning_rate((peak + schedule.min_learning_rate()) /
-                                        2);
-  if (schedule.type() == "infinite_inverse_sqrt" && !schedule.has_timescale())
-    schedule.set_timescale(1);
-}
-
-void FillEval(v1::EvalSpec& eval) {
-  if (!eval.has_max_tokens()) eval.set_max_tokens(kDefaultEvalTokens);
-  if (!eval.has_early_stopping()) return;
-  v1::EarlyStoppingSpec& stopping = *eval.mutable_early_stopping();
-  if (!stopping.has_patience()) stopping.set_patience(3);
-  stopping.set_min_delta(stopping.min_delta());
-}
-
-void FillTrainer(const v1::ModelSpec& model, v1::TrainerSpec& trainer) {
-  FillOptimizer(*trainer.mutable_optimizer());
-  if (!trainer.has_learning_rate())
-    trainer.set_learning_rate(model.has_config() ? 3e-4
-                              : model.has_lora() ? 2e-4
-                                                 : 2e-5);
-  FillSchedule(model, trainer.learning_rate(), *trainer.mutable_schedule());
-  if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
-  if (!trainer.has_batch_size()) trainer.set_batch_size(32);
-  if (!trainer.has_epochs() && !trainer.has_train_steps() &&
-      !trainer.has_train_tokens()) {
-    trainer.set_epochs(1);
-  }
-  if (!trainer.has_seed()) trainer.set_seed(42);
 }
 
 void MakeAbsolute(const Path& base, std::string* path) {
@@ -242,54 +123,9 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
     }
     if (IsPath(base, reference)) MakeAbsolute(base, reference.value);
   }
-  Default(spec.mutable_name(), path.stem().string());
+  if (spec.name().empty()) spec.set_name(path.stem().string());
   RETURN_IF_ERROR(Annotate(CompleteSpec(spec), path.string()));
   return spec;
-}
-
-void FillLora(v1::LoraSpec& lora) {
-  if (!lora.has_r()) lora.set_r(16);
-  if (!lora.has_alpha()) lora.set_alpha(2.0 * lora.r());
-  lora.set_dropout(lora.dropout());
-  if (lora.target_modules().empty()) lora.add_target_modules(kAllLinear);
-  lora.set_merge(lora.merge());
-}
-
-absl::Status CompleteSpec(v1::JobSpec& spec) {
-  if (spec.ByteSizeLong() > kMaxSpecBytes) {
-    return BadSpec("spec: is over ", kMaxSpecBytes >> 10, " KiB");
-  }
-  if (spec.model().has_config()) {
-    Default(spec.mutable_model()->mutable_tokenizer(), kBytesTokenizer);
-  }
-  if (spec.model().has_lora()) FillLora(*spec.mutable_model()->mutable_lora());
-  Default(spec.mutable_output()->mutable_max_shard_size(), kDefaultShardSize);
-  FillData(*spec.mutable_data());
-  if (spec.has_replay()) FillReplay(spec.data(), *spec.mutable_replay());
-  NameSources(spec);
-  FillService(spec);
-  FillTrainer(spec.model(), *spec.mutable_trainer());
-  Default(spec.mutable_resources()->mutable_device(), "auto");
-  FillEval(*spec.mutable_eval());
-  return ValidateSpec(spec);
-}
-
-absl::Status SettleResources(int gpus, v1::JobSpec& spec) {
-  v1::ResourcesSpec& resources = *spec.mutable_resources();
-  if (resources.device() == "auto") {
-    resources.set_device(gpus > 0 ? "cuda" : "cpu");
-  }
-  const bool cuda = resources.device() == "cuda";
-  if (cuda && gpus == 0) {
-    return BadSpec("resources.device: is cuda, but no GPU is visible");
-  }
-  if (!resources.has_ranks()) resources.set_ranks(cuda ? gpus : 1);
-  v1::TrainerSpec& trainer = *spec.mutable_trainer();
-  Default(trainer.mutable_precision(), cuda ? "bf16_mixed" : "fp32");
-  if (!trainer.has_shard_optimizer()) {
-    trainer.set_shard_optimizer(resources.ranks() > 1);
-  }
-  return ValidateSpec(spec);
 }
 
 Path WithoutCompression(Path path) {

@@ -1,4 +1,4 @@
-// A job spec's defaults, rules and paths.
+// Reads a job spec, and finds the sources and paths in it.
 #ifndef COMMON_SPEC_SPEC_H_
 #define COMMON_SPEC_SPEC_H_
 
@@ -19,10 +19,7 @@ inline constexpr std::string_view kBytesTokenizer = "bytes";
 inline constexpr std::string_view kOnServer = "server:";
 inline constexpr std::string_view kJobPrefix = "job:";
 inline constexpr std::string_view kAllLinear = "all-linear";
-inline constexpr std::string_view kDefaultShardSize = "5GB";
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
-inline constexpr int64_t kDefaultReplaySeed = 1234;
-inline constexpr int64_t kDefaultEvalTokens = 10'000'000;
 
 // Reads, overrides and completes a spec file. Paths in it start at its folder.
 // `server_keys` gets the keys of those that were written as server:PATH.
@@ -62,18 +59,6 @@ inline bool FromPreAnneal(const v1::ModelSpec& model) {
 
 // Of a time in a completed spec.
 absl::Duration DurationOf(const std::string& time);
-
-// Gives an adapter its defaults.
-void FillLora(v1::LoraSpec& lora);
-
-// Fills in each default that depends on neither the model nor the machine, and
-// checks every key. Doing it twice changes nothing. Errors are INVALID_ARGUMENT
-// and start with the key.
-absl::Status CompleteSpec(v1::JobSpec& spec);
-
-// Settles `resources` in a completed spec, and the defaults that follow from
-// them, for a machine with `gpus` GPUs.
-absl::Status SettleResources(int gpus, v1::JobSpec& spec);
 
 // The path without a last .gz, .zst or .zstd.
 Path WithoutCompression(Path path);

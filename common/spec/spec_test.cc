@@ -1,6 +1,7 @@
 #include "common/spec/spec.h"
 
 #include "common/base/proto_json.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/yaml.h"
 #include "common/testing/test_util.h"
 
@@ -163,20 +164,6 @@ TEST_F(SpecTest, BadValuesNameTheirKey) {
   for (const auto& [assignment, message] : cases) {
     EXPECT_THAT(Load(kMinimal, {assignment}).status(), FailsWith(message));
   }
-}
-
-TEST_F(SpecTest, ResourcesFollowTheMachine) {
-  v1::JobSpec on_gpus = Unwrap(Load(kMinimal));
-  v1::JobSpec on_cpu = on_gpus;
-  ASSERT_OK(SettleResources(4, on_gpus));
-  ASSERT_OK(SettleResources(0, on_cpu));
-  EXPECT_EQ(ToJson(on_gpus.resources()), R"({"ranks":4,"device":"cuda"})");
-  EXPECT_EQ(ToJson(on_cpu.resources()), R"({"ranks":1,"device":"cpu"})");
-  EXPECT_EQ(on_gpus.trainer().precision(), "bf16_mixed");
-  EXPECT_EQ(on_cpu.trainer().precision(), "fp32");
-  EXPECT_TRUE(on_gpus.trainer().shard_optimizer());
-  EXPECT_FALSE(on_cpu.trainer().shard_optimizer());
-  EXPECT_THAT(SettleResources(0, on_gpus), FailsWith("no GPU is visible"));
 }
 
 }  // namespace

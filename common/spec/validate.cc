@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/spec/checker.h"
+#include "common/spec/choices.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 
@@ -49,7 +50,7 @@ class Validator : private Checker {
 
     CheckTrainer(spec.trainer());
     OneOf("resources.device", spec.resources().device(),
-          {"auto", "cpu", "cuda"});
+          ChoiceNames<DeviceType>());
     if (spec.resources().has_ranks()) {
       Between("resources.ranks", spec.resources().ranks(), 1, 4096);
       Require(spec.trainer().batch_size() >= spec.resources().ranks(),
@@ -171,13 +172,15 @@ class Validator : private Checker {
       Require(ratio.string_value() == "auto", "data.max_packing_ratio",
               "applies only to `packing_ratio: auto`");
     }
-    OneOf("data.overlong", data.overlong(), {"truncate", "drop", "fail"});
-    OneOf("data.on_bad_record", data.on_bad_record(), {"fail", "skip"});
+    OneOf("data.overlong", data.overlong(), ChoiceNames<Overlong>());
+    OneOf("data.on_bad_record", data.on_bad_record(),
+          ChoiceNames<OnBadRecord>());
     Between("data.max_skipped_fraction", data.max_skipped_fraction(), 0, 1);
-    Require(!data.has_max_skipped_fraction() || data.on_bad_record() == "skip",
+    Require(!data.has_max_skipped_fraction() ||
+                OnBadRecordOf(data) == OnBadRecord::kSkip,
             "data.max_skipped_fraction",
             "applies only to `on_bad_record: skip`");
-    OneOf("data.attention", data.attention(), {"document", "window"});
+    OneOf("data.attention", data.attention(), ChoiceNames<AttentionScope>());
     Require(!data.train().empty(), "data.train", "needs at least one source");
     CheckSources("data.train", data.train());
     CheckWeightBy("data.weight_by", data.weight_by(), data.train());
@@ -232,8 +235,8 @@ class Validator : private Checker {
       OneOfOrUnset(key + "template", source.template_(), TemplateNames());
       Require(source.template_().empty() || !source.has_roles(), key + "roles",
               "cannot go with `template`");
-      OneOfOrUnset(key + "train_on", source.train_on(), {"response", "all"});
-      OneOfOrUnset(key + "sample", source.sample(), {"window", "document"});
+      OneOfOrUnset(key + "train_on", source.train_on(), ChoiceNames<TrainOn>());
+      OneOfOrUnset(key + "sample", source.sample(), ChoiceNames<SampleKind>());
       Between(key + "offset", source.offset(), 0, 1e15);
       BelowOne(key + "eval_fraction", source.eval_fraction());
     }
@@ -241,8 +244,8 @@ class Validator : private Checker {
 
   void CheckWeightBy(std::string_view key, const std::string& value,
                      const pb::RepeatedPtrField<v1::SourceSpec>& sources) {
-    OneOf(key, value, {"samples", "tokens", "documents"});
-    Require(value == "samples" ||
+    OneOf(key, value, ChoiceNames<WeightBy>());
+    Require(ParseChoice<WeightBy>(value) == WeightBy::kSamples ||
                 std::ranges::none_of(sources, &v1::SourceSpec::has_weight),
             key, "cannot go with the sources' own weights");
   }
@@ -259,7 +262,7 @@ class Validator : private Checker {
     CheckSources("replay.sources", replay.sources());
     CheckHeldOut("replay.eval", replay.eval());
     CheckWeightBy("replay.weight_by", replay.weight_by(), replay.sources());
-    OneOf("replay.unit", replay.unit(), {"samples", "tokens"});
+    OneOf("replay.unit", replay.unit(), ChoiceNames<ReplayUnit>());
     if (!replay.from().empty()) {
       Require(replay.from().starts_with('/') ||
                   replay.from().starts_with(kJobPrefix),
@@ -302,9 +305,7 @@ class Validator : private Checker {
   void CheckSchedule(const v1::ScheduleSpec& schedule, double peak) {
     const std::string key = "trainer.schedule.";
     const std::string& type = schedule.type();
-    OneOf(key + "type", type,
-          {"cosine", "linear", "constant", "wsd", "infinite_cosine",
-           "infinite_inverse_sqrt"});
+    OneOf(key + "type", type, ChoiceNames<ScheduleType>());
     const auto check = [&](const char* name, bool applies, bool given,
                            double value, double low, double high) {
       Require(applies || !given, key + name,
@@ -320,13 +321,13 @@ class Validator : private Checker {
     };
     const bool infinite = IsInfinite(schedule);
     phase("warmup_fraction", true, true, schedule.warmup_fraction());
-    phase("decay_fraction", type == "wsd", schedule.has_decay_fraction(),
-          schedule.decay_fraction());
+    phase("decay_fraction", TypeOf(schedule) == ScheduleType::kWsd,
+          schedule.has_decay_fraction(), schedule.decay_fraction());
     phase("cooldown_fraction", infinite, schedule.has_cooldown_fraction(),
           schedule.cooldown_fraction());
     phase("constant_fraction", infinite, schedule.has_constant_fraction(),
           schedule.constant_fraction());
-    check("min_learning_rate", type != "constant",
+    check("min_learning_rate", TypeOf(schedule) != ScheduleType::kConstant,
           schedule.has_min_learning_rate(), schedule.min_learning_rate(), 0,
           peak);
     if (infinite)
@@ -335,7 +336,7 @@ class Validator : private Checker {
           schedule.has_constant_learning_rate(),
           schedule.constant_learning_rate(), schedule.min_learning_rate(),
           peak);
-    check("timescale", type == "infinite_inverse_sqrt",
+    check("timescale", TypeOf(schedule) == ScheduleType::kInfiniteInverseSqrt,
           schedule.has_timescale(), schedule.timescale(), 1e-6, 1e12);
   }
 
@@ -363,7 +364,7 @@ class Validator : private Checker {
       Positive("trainer.train_tokens", trainer.train_tokens());
     }
     OneOfOrUnset("trainer.precision", trainer.precision(),
-                 {"fp32", "bf16_mixed", "bf16"});
+                 ChoiceNames<Precision>());
   }
 
   std::set<std::string> names_;

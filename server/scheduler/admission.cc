@@ -11,6 +11,7 @@
 #include "common/job/path_rules.h"
 #include "common/net/endpoint.h"
 #include "common/spec/changes.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 
 namespace traind {
@@ -87,7 +88,9 @@ int RanksPerNode(const Machine& machine, const v1::ResourcesSpec& resources) {
 
 absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec) {
   RETURN_IF_ERROR(CompleteSpec(spec));
-  RETURN_IF_ERROR(SettleResources(machine.gpus, spec));
+  ASSIGN_OR_RETURN(const ResolvedSpec resolved,
+                   ResolvedSpec::ForMachine(spec, machine.gpus));
+  spec = resolved.proto();
   if (RanksPerNode(machine, spec.resources()) > machine.max_ranks_per_node) {
     return BadSpec("resources.ranks_per_node: is ",
                    spec.resources().ranks_per_node(), ", and a node takes ",

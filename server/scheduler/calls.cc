@@ -5,6 +5,7 @@
 #include "common/base/sha256.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
+#include "common/spec/choices.h"
 #include "common/spec/spec.h"
 #include "server/scheduler/lifecycle.h"
 #include "server/scheduler/scheduler.h"
@@ -174,7 +175,7 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   response.set_threads(std::max(1, machine.cores / machine.slots));
   if (const auto rules = options_.state.ReadRules(job.owner()))
     *response.mutable_path_rules() = *rules;
-  if (job.spec().resources().device() == "cuda") {
+  if (DeviceOf(job.spec()) == DeviceType::kCuda) {
     for (int rank = 0; rank < notes.ranks_size(); ++rank) {
       response.add_gpus(notes.ranks_per_node() > 0
                             ? rank % notes.ranks_per_node()

@@ -11,6 +11,7 @@
 #include "common/job/job_state.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
+#include "common/spec/choices.h"
 #include "server/scheduler/lifecycle.h"
 
 namespace traind {
@@ -271,7 +272,7 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
       .output_dir = output.root(),
       .ranks = resources.ranks(),
       .ranks_per_node = RanksPerNode(options_.machine, resources),
-      .on_gpus = resources.device() == "cuda"};
+      .on_gpus = DeviceOf(job.spec()) == DeviceType::kCuda};
   request.coordinator.token = RandomHex(32);
   ASSIGN_OR_RETURN(std::unique_ptr<Gang> gang, launcher_.Launch(request));
   v1::AttemptNotes& notes = *record.notes.mutable_attempt();

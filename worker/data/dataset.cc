@@ -27,9 +27,9 @@ std::vector<int64_t> Dataset::List::Weights() const {
     weights.push_back(source.size());
     if (source.spec().has_weight()) {
       shares.push_back(source.spec().weight());
-    } else if (weight_by != "samples") {
-      shares.push_back(weight_by == "tokens" ? source.tokens()
-                                             : source.documents());
+    } else if (weight_by != WeightBy::kSamples) {
+      shares.push_back(weight_by == WeightBy::kTokens ? source.tokens()
+                                                      : source.documents());
     }
   }
   // Else the sizes stay as they are, so that an epoch has each sample once.
@@ -71,15 +71,15 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
     return Failure("replay.from: there is nothing to replay");
 
   dataset.max_seq_len_ = data.max_seq_len();
-  dataset.new_.weight_by = data.weight_by();
+  dataset.new_.weight_by = WeightByOf(data);
   dataset.new_.order = {data.shuffle(),
                         static_cast<uint64_t>(spec.trainer().seed())};
-  dataset.replay_.weight_by = replay.weight_by();
+  dataset.replay_.weight_by = WeightByOf(replay);
   dataset.replay_.order = {replay.reshuffle(),
                            static_cast<uint64_t>(replay.seed())};
   for (List* list : {&dataset.new_, &dataset.replay_})
     list->pool.SetWeights(0, list->Weights());
-  dataset.mix_ = Mix(replay.unit() == "tokens");
+  dataset.mix_ = Mix(UnitOf(replay) == ReplayUnit::kTokens);
   dataset.SetReplayShare(0, IsAuto(replay.fraction())
                                 ? std::clamp(kFirstShare, replay.min_fraction(),
                                              replay.max_fraction())
@@ -261,7 +261,7 @@ absl::Status Dataset::CheckUnchanged() const {
 std::vector<std::string> Dataset::DescribeOverlaps(
     const History& seen_before) const {
   const auto split = [](const v1::SeenSource& recipe) {
-    const bool windows = recipe.source().sample() == "window";
+    const bool windows = SampleKindOf(recipe.source()) == SampleKind::kWindow;
     return std::tuple(recipe.source().eval_fraction(), windows,
                       windows ? recipe.data().max_seq_len() : 0);
   };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/spec/choices.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/mix.h"
@@ -92,7 +93,7 @@ class Dataset {
   struct List : SourceList {
     std::vector<int64_t> Weights() const;
 
-    std::string weight_by;
+    WeightBy weight_by = WeightBy::kSamples;
     Pool pool;
     Order order;
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "common/spec/choices.h"
 
 namespace traind {
 namespace {
@@ -29,7 +30,7 @@ RecordEncoder::RecordEncoder(const v1::SourceSpec& source,
     : model_(model),
       writer_(writer),
       template_(ChooseTemplate(source, model)),
-      train_all_(source.train_on() == "all"),
+      train_all_(TrainOnOf(source) == TrainOn::kAll),
       caches_(threads) {}
 
 absl::Status RecordEncoder::Check(const Record& record) const {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/base/text.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "worker/data/file_digest.h"
 #include "worker/data/formats/files.h"
@@ -83,10 +84,11 @@ absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
   const bool indexed = IndexedPrefix(source.path()).has_value();
   LoadedShard loaded;
   ASSIGN_OR_RETURN(loaded.files, FilesOf(source, indexed));
-  ASSIGN_OR_RETURN(loaded.shard,
-                   OpenOrBuild({source, data.on_bad_record() == "skip",
-                                tokenizer, loaded.files, notify},
-                               indexed));
+  ASSIGN_OR_RETURN(
+      loaded.shard,
+      OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer,
+                   loaded.files, notify},
+                  indexed));
   const ShardNotes& notes = loaded.shard.notes();
   const int64_t records = loaded.shard.footer().documents + notes.bad_records;
   if (notes.bad_records > data.max_skipped_fraction() * records) {
@@ -95,15 +97,12 @@ absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
                    FormatShare(data.max_skipped_fraction()), ": ",
                    notes.DescribeFaults(loaded.files));
   }
-  if (notes.columns.ByteSizeLong() > 0)
-    *source.mutable_columns() = notes.columns;
+  SourceFacts facts{.columns = notes.columns};
   if (loaded.shard.footer().kind == ShardKind::kConversations) {
     ASSIGN_OR_RETURN(loaded.chat_template, ChooseTemplate(source, tokenizer));
-    source.set_template_(loaded.chat_template->name);
-    if (source.train_on().empty()) source.set_train_on("response");
-  } else if (source.sample().empty()) {
-    source.set_sample("window");
+    facts.chat_template = loaded.chat_template->name;
   }
+  ResolveSource(facts, source);
   return loaded;
 }
 

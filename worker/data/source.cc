@@ -13,13 +13,13 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
                                       LoadedShard loaded) {
   const ShardFooter footer = loaded.shard.footer();
   const bool has_prompts = footer.kind == ShardKind::kConversations;
-  if (has_prompts && spec.sample() == "window") {
+  if (has_prompts && SampleKindOf(spec) == SampleKind::kWindow) {
     return BadSpec("`sample: window` applies only to text, and ", spec.path(),
                    " holds prompts");
   }
   if (!has_prompts && footer.documents > 0 &&
       (!spec.template_().empty() || spec.has_roles() ||
-       spec.train_on() == "response")) {
+       TrainOnOf(spec) == TrainOn::kResponse)) {
     return BadSpec(
         "`template`, `roles` and `train_on: response` need prompts, and ",
         spec.path(), " holds text");
@@ -30,8 +30,9 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   source.shard_ = std::move(loaded.shard);
   source.chat_template_ = std::move(loaded.chat_template);
   source.row_length_ = data.max_seq_len();
-  source.windows_ = !has_prompts && spec.sample() != "document";
-  source.split_at_documents_ = source.windows_ && data.attention() != "window";
+  source.windows_ = !has_prompts && SampleKindOf(spec) != SampleKind::kDocument;
+  source.split_at_documents_ =
+      source.windows_ && AttentionScopeOf(data) == AttentionScope::kDocument;
   source.all_samples_ =
       source.windows_
           ? (footer.tokens + source.row_length_ - 1) / source.row_length_
@@ -46,7 +47,7 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
     source.warnings_.push_back(remark.origin.In(loaded.files) + " " +
                                remark.text);
   }
-  RETURN_IF_ERROR(source.Select(data.overlong(), loaded.files));
+  RETURN_IF_ERROR(source.Select(OverlongOf(data), loaded.files));
   if (source.all_samples_ == 0) return Failure(spec.path(), " is empty");
   if (source.size() == 0) {
     return Failure(spec.path(),
@@ -57,8 +58,7 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   return source;
 }
 
-absl::Status Source::Select(const std::string& overlong,
-                            const std::vector<Path>& files) {
+absl::Status Source::Select(Overlong overlong, const std::vector<Path>& files) {
   // Of three tokens of regular documents, one follows another of its document.
   const bool only_last_can_fail =
       windows_ && row_length_ > 2 && shard_.footer().irregular_documents == 0;
@@ -67,13 +67,14 @@ absl::Status Source::Select(const std::string& overlong,
        ++index) {
     const int64_t length = Locate(index).size;
     const bool too_long = length > row_length_;
-    if (too_long && overlong == "fail") {
+    if (too_long && overlong == Overlong::kFail) {
       return Failure(shard_.documents()[index].origin.In(files),
                      ": the example has ", length,
                      " tokens, and data.max_seq_len is ", row_length_);
     }
-    if ((too_long && overlong == "drop") || !TrainsAnything(index)) {
-      ++(too_long && overlong == "drop" ? skips_.too_long : skips_.untrained);
+    if ((too_long && overlong == Overlong::kDrop) || !TrainsAnything(index)) {
+      ++(too_long && overlong == Overlong::kDrop ? skips_.too_long
+                                                 : skips_.untrained);
       gaps_.push_back(index - std::ssize(gaps_));
     } else if (too_long) {
       cuts_.Add(length - row_length_);

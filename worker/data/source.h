@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/spec/choices.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/example.h"
 #include "worker/data/shard.h"
@@ -104,8 +105,7 @@ class Source {
   Source View(int64_t size, std::function<Part(int64_t)> part_of) const;
   bool TrainsAnything(int64_t index) const;
   Cuts CountCuts() const;
-  absl::Status Select(const std::string& overlong,
-                      const std::vector<Path>& files);
+  absl::Status Select(Overlong overlong, const std::vector<Path>& files);
 
   v1::SourceSpec spec_;
   Shard shard_;

@@ -80,6 +80,7 @@ cc_library(
     srcs = ["parameters.cc"],
     hdrs = ["parameters.h"],
     deps = [
+        "//common/spec:choices",
         "//kernels:interface",
         "//worker/device:memory",
         "@libtorch",

@@ -38,11 +38,6 @@ void Place(const Bucket& bucket, int64_t start, Parameter& parameter) {
 
 }  // namespace
 
-Precision PrecisionNamed(std::string_view name) {
-  if (name == "bf16_mixed") return Precision::kBf16Mixed;
-  return name == "bf16" ? Precision::kBf16 : Precision::kFp32;
-}
-
 int64_t Parameter::elements() const { return c10::multiply_integers(shape); }
 
 int64_t Parameter::blocks() const { return kernels::BlocksFor(elements()); }

@@ -9,19 +9,9 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+#include "common/spec/choices.h"
 
 namespace traind {
-
-// Gradients are fp32 in all three.
-enum class Precision {
-  kFp32,
-  // Values are bf16, rounded from fp32 master weights.
-  kBf16Mixed,
-  kBf16,
-};
-
-// `name` is a valid `trainer.precision`.
-Precision PrecisionNamed(std::string_view name);
 
 struct BlockRange {
   int64_t first = 0;

@@ -10,7 +10,7 @@ package(default_visibility = [
 cc_library(
     name = "schedule",
     hdrs = ["schedule.h"],
-    deps = ["//proto:spec"],
+    deps = ["//common/spec:choices"],
 )
 
 cc_library(

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
+#include "common/spec/choices.h"
 #include "traind/v1/spec.pb.h"
 
 namespace traind {
@@ -22,7 +23,7 @@ inline int64_t LastConstantStep(const v1::ScheduleSpec& schedule,
 inline double LearningRate(const v1::TrainerSpec& trainer, double step,
                            int64_t total_steps) {
   const v1::ScheduleSpec& schedule = trainer.schedule();
-  const std::string& type = schedule.type();
+  const ScheduleType type = TypeOf(schedule);
   const double peak = trainer.learning_rate();
   const double least = schedule.min_learning_rate();
   const double warmup = schedule.warmup_fraction() * total_steps;
@@ -33,12 +34,12 @@ inline double LearningRate(const v1::TrainerSpec& trainer, double step,
     return (1 + std::cos(std::numbers::pi * done)) / 2;
   };
   if (step <= warmup) return peak * step / warmup;
-  if (type == "constant") return peak;
-  if (type == "linear")
+  if (type == ScheduleType::kConstant) return peak;
+  if (type == ScheduleType::kLinear)
     return std::lerp(least, peak, 1 - share_done(warmup, total_steps));
-  if (type == "cosine")
+  if (type == ScheduleType::kCosine)
     return std::lerp(least, peak, cosine_left(share_done(warmup, total_steps)));
-  if (type == "wsd") {
+  if (type == ScheduleType::kWsd) {
     const double stable = (1 - schedule.decay_fraction()) * total_steps;
     return step <= stable
                ? peak
@@ -53,8 +54,9 @@ inline double LearningRate(const v1::TrainerSpec& trainer, double step,
     };
     const double done = share_done(warmup, cooled);
     return std::lerp(constant, peak,
-                     type == "infinite_cosine" ? cosine_left(done)
-                                               : 1 - fall(done) / fall(1));
+                     type == ScheduleType::kInfiniteCosine
+                         ? cosine_left(done)
+                         : 1 - fall(done) / fall(1));
   }
   const int64_t last = LastConstantStep(schedule, total_steps);
   return step <= last ? constant

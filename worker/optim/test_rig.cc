@@ -71,7 +71,7 @@ Rig::Rig(const std::string& trainer, const Options& options)
     parameters_.Declare(
         {.name = absl::StrCat("t", parameters_.all().size()), .shape = shape});
   }
-  Parameters::Layout layout{PrecisionNamed(trainer_.precision())};
+  Parameters::Layout layout{PrecisionOf(trainer_)};
   if (options.shards != nullptr) {
     layout.shard = options.shards->rank();
     layout.shards = options.shards->ranks();

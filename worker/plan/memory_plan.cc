@@ -71,7 +71,7 @@ Parameters::Layout LayoutFor(const v1::JobSpec& spec,
                              const std::string& weight_type, int rank) {
   const bool sharded = spec.trainer().shard_optimizer();
   // Only the CPU's products take factors of two types.
-  return {.precision = PrecisionNamed(spec.trainer().precision()),
+  return {.precision = PrecisionOf(spec.trainer()),
           .shard = sharded ? rank : 0,
           .shards = sharded ? spec.resources().ranks() : 1,
           .frozen_in_bf16 = OnCpu(spec) && weight_type == "bf16"};

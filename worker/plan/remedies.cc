@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "worker/plan/memory_plan.h"
 

@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "kernels/cpu/bf16_instructions.h"
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "common/spec/choices.h"
 #include "common/spec/spec.h"
 #include "worker/data/formats/json_values.h"
 #include "worker/data/formats/lines.h"
@@ -66,8 +67,8 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
       return BadSpec("`columns` does not apply to the text file ",
                      path.string());
     }
-    RETURN_IF_ERROR(
-        ReadPlainText(contents, source.sample() == "document", visit));
+    RETURN_IF_ERROR(ReadPlainText(
+        contents, SampleKindOf(source) == SampleKind::kDocument, visit));
     return v1::Columns();
   }
 

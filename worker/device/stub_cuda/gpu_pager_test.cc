@@ -10,6 +10,7 @@
 #include <random>
 
 #include "common/base/text.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "common/testing/test_util.h"
 #include "worker/device/stub_cuda/stub_gpu.h"
@@ -171,7 +172,7 @@ trainer: {optimizer: {type: paged_adamw}, precision: fp32, micro_batch_size: 1}
 resources: {device: cuda}
 )"),
                                        overrides));
-    EXPECT_EQ(SettleResources(/*gpus=*/1, spec), absl::OkStatus());
+    spec = Unwrap(ResolvedSpec::ForMachine(spec, /*gpus=*/1)).proto();
     const auto inputs =
         Unwrap(JobInputs::Open(spec, [](const std::string& /*line*/) {}));
     return {*inputs, std::nullopt, {.shares = {{4096}}}};

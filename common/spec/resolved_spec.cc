@@ -1,0 +1,261 @@
+#include "common/spec/resolved_spec.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "common/spec/optimizer_spec.h"
+#include "common/spec/spec.h"
+#include "common/spec/validate.h"
+
+namespace traind {
+namespace {
+
+constexpr int64_t kLongestDefaultRow = 4096;
+// A job evaluates this often if it needs evaluations and does not say when.
+constexpr int64_t kDefaultEvaluations = 20;
+
+void Default(std::string* value, std::string_view fallback) {
+  if (value->empty()) *value = fallback;
+}
+
+// Names each source after its file, with a number if that name is taken.
+void NameSources(v1::JobSpec& spec) {
+  std::set<std::string> taken;
+  for (const auto& [key, source] : SourcesOf(spec))
+    taken.insert(source->name());
+  for (const auto& [key, source] : SourcesOf(spec)) {
+    if (!source->name().empty()) continue;
+    Path path = source->path();
+    // A glob, or a folder with its slash, is named after the folder.
+    if (!path.has_filename() ||
+        absl::StrContains(path.filename().string(), '*')) {
+      path = path.parent_path();
+    }
+    const std::string stem = WithoutCompression(path).stem();
+    source->set_name(stem);
+    for (int n = 2; !taken.insert(source->name()).second; ++n) {
+      source->set_name(absl::StrCat(stem, "-", n));
+    }
+  }
+}
+
+void FillService(v1::JobSpec& spec) {
+  spec.set_priority(spec.priority());
+  if (!spec.has_max_restarts()) spec.set_max_restarts(3);
+  v1::CheckpointSpec& checkpoint = *spec.mutable_checkpoint();
+  if (!checkpoint.has_every_steps()) Default(checkpoint.mutable_every(), "30m");
+  if (!checkpoint.has_keep()) checkpoint.set_keep(3);
+  v1::TimeoutsSpec& timeouts = *spec.mutable_timeouts();
+  Default(timeouts.mutable_heartbeat(), "20s");
+  Default(timeouts.mutable_progress(), "30m");
+  Default(timeouts.mutable_stop(), "10m");
+  Default(timeouts.mutable_orphan(), "30m");
+}
+
+void FillData(v1::DataSpec& data) {
+  if (!data.has_packing_ratio()) {
+    data.mutable_packing_ratio()->set_string_value("auto");
+  }
+  if (!data.has_shuffle()) data.set_shuffle(true);
+  Default(data.mutable_overlong(), "truncate");
+  Default(data.mutable_on_bad_record(), "fail");
+  Default(data.mutable_attention(), "document");
+  Default(data.mutable_weight_by(), "samples");
+  if (OnBadRecordOf(data) == OnBadRecord::kSkip &&
+      !data.has_max_skipped_fraction()) {
+    data.set_max_skipped_fraction(0.01);
+  }
+}
+
+void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
+  Default(replay.mutable_unit(), "samples");
+  const bool weighted =
+      !replay.sources().empty() && replay.sources(0).has_weight();
+  Default(replay.mutable_weight_by(), weighted ? "samples" : data.weight_by());
+  if (IsAuto(replay.fraction())) {
+    if (!replay.has_max_forgetting()) replay.set_max_forgetting(0.1);
+    if (!replay.has_max_fraction())
+      replay.set_max_fraction(std::max(0.5, replay.min_fraction()));
+    if (!replay.has_min_fraction())
+      replay.set_min_fraction(std::min(0.01, replay.max_fraction()));
+  }
+  if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
+  if (!replay.has_reshuffle()) replay.set_reshuffle(true);
+  if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
+}
+
+void FillSchedule(const v1::ModelSpec& model, double peak,
+                  v1::ScheduleSpec& schedule) {
+  Default(schedule.mutable_type(), "cosine");
+  // A job that goes on from before the annealing is at its constant rate
+  // already.
+  const bool goes_on = IsInfinite(schedule) && FromPreAnneal(model);
+  if (!schedule.has_warmup_fraction())
+    schedule.set_warmup_fraction(goes_on ? 0 : 0.01);
+  if (!schedule.has_min_learning_rate() &&
+      TypeOf(schedule) != ScheduleType::kConstant)
+    schedule.set_min_learning_rate(peak / 10);
+  if (TypeOf(schedule) == ScheduleType::kWsd && !schedule.has_decay_fraction())
+    schedule.set_decay_fraction(0.1);
+  if (!IsInfinite(schedule)) return;
+  if (!schedule.has_cooldown_fraction())
+    schedule.set_cooldown_fraction(goes_on ? 0 : 0.25);
+  if (!schedule.has_constant_fraction()) {
+    schedule.set_constant_fraction(std::max(
+        0.0, 0.9 - schedule.warmup_fraction() - schedule.cooldown_fraction()));
+  }
+  if (!schedule.has_constant_learning_rate())
+    schedule.set_constant_learning_rate((peak + schedule.min_learning_rate()) /
+                                        2);
+  if (TypeOf(schedule) == ScheduleType::kInfiniteInverseSqrt &&
+      !schedule.has_timescale())
+    schedule.set_timescale(1);
+}
+
+void FillEval(v1::EvalSpec& eval) {
+  if (!eval.has_max_tokens()) eval.set_max_tokens(kDefaultEvalTokens);
+  if (!eval.has_early_stopping()) return;
+  v1::EarlyStoppingSpec& stopping = *eval.mutable_early_stopping();
+  if (!stopping.has_patience()) stopping.set_patience(3);
+  stopping.set_min_delta(stopping.min_delta());
+}
+
+void FillTrainer(const v1::ModelSpec& model, v1::TrainerSpec& trainer) {
+  FillOptimizer(*trainer.mutable_optimizer());
+  if (!trainer.has_learning_rate())
+    trainer.set_learning_rate(model.has_config() ? 3e-4
+                              : model.has_lora() ? 2e-4
+                                                 : 2e-5);
+  FillSchedule(model, trainer.learning_rate(), *trainer.mutable_schedule());
+  if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
+  if (!trainer.has_batch_size()) trainer.set_batch_size(32);
+  if (!trainer.has_epochs() && !trainer.has_train_steps() &&
+      !trainer.has_train_tokens()) {
+    trainer.set_epochs(1);
+  }
+  if (!trainer.has_seed()) trainer.set_seed(42);
+}
+
+}  // namespace
+
+void FillLora(v1::LoraSpec& lora) {
+  if (!lora.has_r()) lora.set_r(16);
+  if (!lora.has_alpha()) lora.set_alpha(2.0 * lora.r());
+  lora.set_dropout(lora.dropout());
+  if (lora.target_modules().empty()) lora.add_target_modules(kAllLinear);
+  lora.set_merge(lora.merge());
+}
+
+absl::Status CompleteSpec(v1::JobSpec& spec) {
+  if (spec.ByteSizeLong() > kMaxSpecBytes) {
+    return BadSpec("spec: is over ", kMaxSpecBytes >> 10, " KiB");
+  }
+  if (spec.model().has_config()) {
+    Default(spec.mutable_model()->mutable_tokenizer(), kBytesTokenizer);
+  }
+  if (spec.model().has_lora()) FillLora(*spec.mutable_model()->mutable_lora());
+  Default(spec.mutable_output()->mutable_max_shard_size(), kDefaultShardSize);
+  FillData(*spec.mutable_data());
+  if (spec.has_replay()) FillReplay(spec.data(), *spec.mutable_replay());
+  NameSources(spec);
+  FillService(spec);
+  FillTrainer(spec.model(), *spec.mutable_trainer());
+  Default(spec.mutable_resources()->mutable_device(), "auto");
+  FillEval(*spec.mutable_eval());
+  return ValidateSpec(spec);
+}
+
+absl::StatusOr<ResolvedSpec> ResolvedSpec::ForMachine(v1::JobSpec spec,
+                                                      int gpus) {
+  v1::ResourcesSpec& resources = *spec.mutable_resources();
+  if (DeviceOf(spec) == DeviceType::kAuto)
+    resources.set_device(gpus > 0 ? "cuda" : "cpu");
+  const bool cuda = DeviceOf(spec) == DeviceType::kCuda;
+  if (cuda && gpus == 0) {
+    return BadSpec("resources.device: is cuda, but no GPU is visible");
+  }
+  if (!resources.has_ranks()) resources.set_ranks(cuda ? gpus : 1);
+  v1::TrainerSpec& trainer = *spec.mutable_trainer();
+  Default(trainer.mutable_precision(), cuda ? "bf16_mixed" : "fp32");
+  if (!trainer.has_shard_optimizer()) {
+    trainer.set_shard_optimizer(resources.ranks() > 1);
+  }
+  RETURN_IF_ERROR(ValidateSpec(spec));
+  return ResolvedSpec(std::move(spec));
+}
+
+ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
+                                         const v1::JobSpec& submitted) const {
+  v1::JobSpec spec = spec_;
+  // A micro-batch that shrank for lack of memory stays small, unless the user
+  // has given another size since.
+  if (!trainer().has_micro_batch_size() ||
+      trainer().micro_batch_size() == submitted.trainer().micro_batch_size()) {
+    spec.mutable_trainer()->set_micro_batch_size(
+        saved.trainer().micro_batch_size());
+  }
+  spec.mutable_model()->set_revision(saved.model().revision());
+  spec.mutable_model()->set_tokenizer_revision(
+      saved.model().tokenizer_revision());
+  Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());
+  return ResolvedSpec(std::move(spec));
+}
+
+absl::StatusOr<ResolvedSpec> ResolvedSpec::ForModel(
+    const ModelFacts& model) const {
+  v1::JobSpec spec = spec_;
+  spec.mutable_model()->set_revision(model.commit);
+  if (!spec.model().tokenizer().empty())
+    spec.mutable_model()->set_tokenizer_revision(model.tokenizer_commit);
+  if (spec.model().has_config()) {
+    auto& config = *spec.mutable_model()->mutable_config()->mutable_fields();
+    config["vocab_size"].set_number_value(model.vocab_size);
+  }
+  v1::DataSpec& data = *spec.mutable_data();
+  if (!data.has_max_seq_len())
+    data.set_max_seq_len(
+        std::min(model.max_position_embeddings, kLongestDefaultRow));
+  if (data.max_seq_len() > model.max_position_embeddings) {
+    return BadSpec("data.max_seq_len: is ", data.max_seq_len(),
+                   ", and the model takes at most ",
+                   model.max_position_embeddings);
+  }
+  return ResolvedSpec(std::move(spec));
+}
+
+void ResolveSource(const SourceFacts& facts, v1::SourceSpec& source) {
+  if (facts.columns.ByteSizeLong() > 0)
+    *source.mutable_columns() = facts.columns;
+  if (facts.chat_template) {
+    source.set_template_(*facts.chat_template);
+    Default(source.mutable_train_on(), "response");
+  } else {
+    Default(source.mutable_sample(), "window");
+  }
+}
+
+ResolvedSpec ResolvedSpec::ForTraining(const TrainingFacts& facts,
+                                       const v1::JobSpec& saved) const {
+  v1::JobSpec spec = spec_;
+  spec.mutable_trainer()->set_micro_batch_size(facts.micro_batch_size);
+  if (!model().has_lora() || model().lora().merge()) {
+    const bool fresh_bf16 =
+        model().has_config() && precision() == Precision::kBf16;
+    Default(spec.mutable_output()->mutable_dtype(),
+            fresh_bf16 ? "bf16" : facts.weight_type);
+  }
+  const bool needs_evaluations = IsAuto(replay().fraction()) ||
+                                 eval().has_early_stopping() ||
+                                 eval().keep_best();
+  if (needs_evaluations && !eval().has_every_steps()) {
+    // The saved interval wins, as the number of steps may have changed since.
+    spec.mutable_eval()->set_every_steps(
+        saved.eval().has_every_steps()
+            ? saved.eval().every_steps()
+            : std::max<int64_t>(1, facts.total_steps / kDefaultEvaluations));
+  }
+  return ResolvedSpec(std::move(spec));
+}
+
+}  // namespace traind

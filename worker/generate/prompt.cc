@@ -33,9 +33,9 @@ absl::Status AddConversation(const GenerateArguments& arguments,
       Annotate(ChooseTemplate(source, model), "--template or --raw"));
   Record record;
   if (!arguments.system.empty())
-    record.rope_cos_sin.push_back({Turn::Role::kSystem, arguments.system});
-  record.rope_cos_sin.push_back({Turn::Role::kUser, arguments.prompt});
-  record.rope_cos_sin.push_back({Turn::Role::kAssistant, "a"});
+    record.turns.push_back({Turn::Role::kSystem, arguments.system});
+  record.turns.push_back({Turn::Role::kUser, arguments.prompt});
+  record.turns.push_back({Turn::Role::kAssistant, "a"});
   RETURN_IF_ERROR(chosen.form->Check(record));
   // The context's end is tokenised as it is before an answer, whose first token
   // may take a space from it.

@@ -24,6 +24,7 @@ cc_library(
     ],
     deps = [
         ":choices",
+        ":location",
         "//common/base:proto_json",
         "//common/base:status",
         "//common/base:text",
@@ -37,14 +38,23 @@ cc_library(
 traind_test(
     name = "spec_test",
     srcs = [
+        "location_test.cc",
         "resolved_spec_test.cc",
         "spec_test.cc",
     ],
     deps = [
+        ":location",
         ":spec",
         "//common/base:proto_json",
         "//common/testing:test_util",
     ],
+)
+
+cc_library(
+    name = "location",
+    srcs = ["location.cc"],
+    hdrs = ["location.h"],
+    deps = ["@packages//:absl"],
 )
 
 cc_library(

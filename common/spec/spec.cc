@@ -1,10 +1,9 @@
 #include "common/spec/spec.h"
 
-#include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/yaml.h"
 
@@ -30,9 +29,7 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
 
 void MakeAbsolute(const Path& base, std::string* path) {
   const char* home = std::getenv("HOME");
-  if (path->starts_with(kOnServer)) {
-    path->erase(0, kOnServer.size());
-  } else if (path->starts_with("~/") && home != nullptr) {
+  if (path->starts_with("~/") && home != nullptr) {
     path->replace(0, 1, home);
   } else if (!path->empty()) {
     std::error_code error;
@@ -42,17 +39,17 @@ void MakeAbsolute(const Path& base, std::string* path) {
   }
 }
 
-bool IsPath(const Path& base, const SpecPath& reference) {
-  const std::string& value = *reference.value;
-  if (reference.kind == SpecPath::Kind::kData) return true;
-  if (value.starts_with(kJobPrefix)) return false;
-  if (reference.kind == SpecPath::Kind::kHistory) return true;
-  if (reference.kind == SpecPath::Kind::kTokenizer &&
-      value == kBytesTokenizer) {
+// Returns true if a key of this kind takes `location` as a path on this
+// machine.
+bool IsPath(const Path& base, SpecPath::Kind kind, const Location& location) {
+  if (location.is_supported_url()) return false;
+  if (kind == SpecPath::Kind::kData) return true;
+  if (location.is_job()) return false;
+  if (kind == SpecPath::Kind::kHistory) return true;
+  if (kind == SpecPath::Kind::kTokenizer && location.text() == kBytesTokenizer)
     return false;
-  }
   // A folder wins over a hub model of the same name, as in Transformers.
-  return !IsHubId(value) || Exists(base / value);
+  return !location.is_hub_id() || Exists(base / location.text());
 }
 
 }  // namespace
@@ -77,7 +74,7 @@ std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
 std::vector<SpecPath> PathsOf(v1::JobSpec& spec) {
   std::vector<SpecPath> paths = ReferencesOf(spec);
   std::erase_if(paths, [](const SpecPath& path) {
-    return !path.value->starts_with('/');
+    return !Location::Parse(*path.value).is_absolute_path();
   });
   return paths;
 }
@@ -85,7 +82,7 @@ std::vector<SpecPath> PathsOf(v1::JobSpec& spec) {
 std::vector<SpecPath> JobsNamedIn(v1::JobSpec& spec) {
   std::vector<SpecPath> jobs = ReferencesOf(spec);
   std::erase_if(jobs, [](const SpecPath& path) {
-    return !path.value->starts_with(kJobPrefix);
+    return !Location::Parse(*path.value).is_job();
   });
   return jobs;
 }
@@ -118,10 +115,13 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
                    ParseSpec(*text, path.string(), overrides));
   const Path base = std::filesystem::absolute(path).parent_path();
   for (const SpecPath& reference : ReferencesOf(spec)) {
-    if (server_keys != nullptr && reference.value->starts_with(kOnServer)) {
-      server_keys->insert(reference.key);
+    const Location location = Location::Parse(*reference.value);
+    if (location.is_server_path()) {
+      if (server_keys != nullptr) server_keys->insert(reference.key);
+      *reference.value = location.name();
+    } else if (IsPath(base, reference.kind, location)) {
+      MakeAbsolute(base, reference.value);
     }
-    if (IsPath(base, reference)) MakeAbsolute(base, reference.value);
   }
   if (spec.name().empty()) spec.set_name(path.stem().string());
   RETURN_IF_ERROR(Annotate(CompleteSpec(spec), path.string()));
@@ -142,20 +142,6 @@ std::vector<std::string> TemplateNames() {
 
 std::string NoEffectNotice(std::string_view key, std::string_view why) {
   return absl::StrCat("Notice: ", key, " has no effect: ", why);
-}
-
-bool IsHubId(std::string_view reference) {
-  return IsRevision(reference) && std::ranges::count(reference, '/') <= 1 &&
-         !reference.ends_with(".json");
-}
-
-bool IsRevision(std::string_view name) {
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("-_./", c);
-  };
-  return !name.empty() && absl::ascii_isalnum(name.front()) &&
-         absl::ascii_isalnum(name.back()) &&
-         std::ranges::all_of(name, allowed) && !absl::StrContains(name, "..");
 }
 
 }  // namespace traind

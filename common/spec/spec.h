@@ -11,13 +11,12 @@
 #include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/fs/file.h"
+#include "common/spec/location.h"
 #include "traind/v1/spec.pb.h"
 
 namespace traind {
 
 inline constexpr std::string_view kBytesTokenizer = "bytes";
-inline constexpr std::string_view kOnServer = "server:";
-inline constexpr std::string_view kJobPrefix = "job:";
 inline constexpr std::string_view kAllLinear = "all-linear";
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 
@@ -69,10 +68,12 @@ std::vector<std::string> TemplateNames();
 // "Notice: KEY has no effect: WHY"
 std::string NoEffectNotice(std::string_view key, std::string_view why);
 
-// Whether a `model.from` or `model.tokenizer` is NAME or OWNER/NAME.
-bool IsHubId(std::string_view reference);
-// Whether it can name a branch, a tag or a commit there.
-bool IsRevision(std::string_view name);
+// New code uses Location instead of these three.
+inline constexpr std::string_view kOnServer = "server:";
+inline constexpr std::string_view kJobPrefix = "job:";
+inline bool IsHubId(std::string_view reference) {
+  return Location::Parse(reference).is_hub_id();
+}
 
 }  // namespace traind
 

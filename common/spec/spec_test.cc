@@ -74,6 +74,38 @@ TEST_F(SpecTest, AFolderWinsOverAHubId) {
   EXPECT_EQ(Unwrap(Load(kMinimal)).model().from(), folder() / "org/name");
 }
 
+TEST_F(SpecTest, TheKeyDecidesWhatAReferenceCanName) {
+  std::set<std::string> server_keys;
+  v1::JobSpec spec = Unwrap(LoadSpec(
+      Write("job.yaml", kMinimal),
+      {"model={from: 'job:a', tokenizer: bytes}", "replay.from=server:/old",
+       "data.train=[{path: 'job:b'}, {path: 'unlisted://c/d'}]"},
+      &server_keys));
+  EXPECT_EQ(spec.model().from(), "job:a");
+  EXPECT_EQ(spec.model().tokenizer(), "bytes");
+  EXPECT_EQ(spec.replay().from(), "/old");
+  EXPECT_EQ(spec.data().train(0).path(), folder() / "job:b");
+  EXPECT_EQ(spec.data().train(1).path(), folder() / "unlisted:/c/d");
+  EXPECT_THAT(server_keys, testing::ElementsAre("replay.from"));
+  EXPECT_THAT(JobsNamedIn(spec), testing::ElementsAre(testing::Field(
+                                     &SpecPath::key, "model.from")));
+  EXPECT_EQ(PathsOf(spec).size(), 3);
+}
+
+// A spec that comes through the API has not been through LoadSpec.
+TEST_F(SpecTest, AReferenceThatNoWorkerCouldReadIsRefused) {
+  const v1::JobSpec valid = Unwrap(Load(kMinimal));
+  for (const char* reference : {"a/b/c", "server:/a", "unlisted://a"}) {
+    v1::JobSpec model = valid, data = valid, replay = valid;
+    model.mutable_model()->set_from(reference);
+    EXPECT_THAT(CompleteSpec(model), FailsWith("model.from: must be a hub id"));
+    data.mutable_data()->mutable_train(0)->set_path(reference);
+    EXPECT_THAT(CompleteSpec(data), FailsWith("[0].path: must be absolute"));
+    replay.mutable_replay()->set_from(reference);
+    EXPECT_THAT(CompleteSpec(replay), FailsWith("replay.from: must be an"));
+  }
+}
+
 TEST_F(SpecTest, OverridesReachEveryKindOfKey) {
   const v1::JobSpec spec = Unwrap(
       Load(kMinimal,

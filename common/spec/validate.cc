@@ -8,6 +8,7 @@
 
 #include "common/spec/checker.h"
 #include "common/spec/choices.h"
+#include "common/spec/location.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 
@@ -36,6 +37,23 @@ bool IsJson(const pb::Value& value, int depth) {
          std::ranges::all_of(
              value.list_value().values(),
              [&](const pb::Value& item) { return IsJson(item, depth + 1); });
+}
+
+// Returns true if the reference can name an earlier job's output folder.
+bool CanNameJob(std::string_view reference) {
+  const Location location = Location::Parse(reference);
+  return location.is_absolute_path() || location.is_job();
+}
+
+bool CanNameData(std::string_view reference) {
+  const Location location = Location::Parse(reference);
+  return location.is_absolute_path() || location.is_supported_url();
+}
+
+bool CanNameModel(std::string_view reference) {
+  const Location location = Location::Parse(reference);
+  return location.is_absolute_path() || location.is_job() ||
+         location.is_hub_id() || location.is_supported_url();
 }
 
 class Validator : private Checker {
@@ -68,8 +86,7 @@ class Validator : private Checker {
     }
     CheckEval(spec.eval());
     CheckOutput(spec.output());
-    const bool from_job = spec.model().from().starts_with('/') ||
-                          spec.model().from().starts_with(kJobPrefix);
+    const bool from_job = CanNameJob(spec.model().from());
     constexpr char kNeedsJob[] = "needs an earlier job as model.from";
     Require(from_job || spec.model().checkpoint().empty(), "model.checkpoint",
             kNeedsJob);
@@ -117,9 +134,8 @@ class Validator : private Checker {
     for (const auto& [key, reference] :
          {std::pair("model.from", model.from()),
           std::pair("model.tokenizer", model.tokenizer())}) {
-      Require(reference.empty() || reference.starts_with('/') ||
-                  IsHubId(reference) || reference.starts_with(kJobPrefix),
-              key, "must be a hub id, an absolute path or job:ID");
+      Require(reference.empty() || CanNameModel(reference), key,
+              "must be a hub id, an absolute path or job:ID");
       OneLine(key, reference);
     }
     OneOfOrUnset("model.checkpoint", model.checkpoint(),
@@ -134,8 +150,9 @@ class Validator : private Checker {
   void CheckRevision(std::string_view key, const std::string& revision,
                      const std::string& reference) {
     if (revision.empty()) return;
-    Require(IsHubId(reference) && reference != kBytesTokenizer, key,
-            "applies only to a hub id");
+    Require(
+        Location::Parse(reference).is_hub_id() && reference != kBytesTokenizer,
+        key, "applies only to a hub id");
     Require(IsRevision(revision), key, "expected a branch, a tag or a commit");
   }
 
@@ -205,7 +222,7 @@ class Validator : private Checker {
       const v1::SourceSpec& source = sources[i];
       const std::string key = absl::StrCat(list, "[", i, "].");
       Require(!source.path().empty(), key + "path", "is required");
-      Require(source.path().starts_with('/'), key + "path", "must be absolute");
+      Require(CanNameData(source.path()), key + "path", "must be absolute");
       // A NUL would end the path early, after it was checked.
       OneLine(key + "path", source.path());
       OneLine(key + "labels", source.labels());
@@ -230,7 +247,7 @@ class Validator : private Checker {
       }
       Require(source.labels().empty() || source.train_on().empty(),
               key + "train_on", "cannot go with `labels`, which decide it");
-      Require(source.labels().empty() || source.labels().starts_with('/'),
+      Require(source.labels().empty() || CanNameData(source.labels()),
               key + "labels", "must be absolute");
       OneOfOrUnset(key + "template", source.template_(), TemplateNames());
       Require(source.template_().empty() || !source.has_roles(), key + "roles",
@@ -264,9 +281,8 @@ class Validator : private Checker {
     CheckWeightBy("replay.weight_by", replay.weight_by(), replay.sources());
     OneOf("replay.unit", replay.unit(), ChoiceNames<ReplayUnit>());
     if (!replay.from().empty()) {
-      Require(replay.from().starts_with('/') ||
-                  replay.from().starts_with(kJobPrefix),
-              "replay.from", "must be an absolute path or job:ID");
+      Require(CanNameJob(replay.from()), "replay.from",
+              "must be an absolute path or job:ID");
       OneLine("replay.from", replay.from());
       Require(
           std::ranges::none_of(replay.sources(), &v1::SourceSpec::has_weight),

@@ -71,6 +71,7 @@ traind_test(
     name = "data_test",
     srcs = [
         "dataset_test.cc",
+        "fetched_source_test.cc",
         "mix_test.cc",
         "pool_test.cc",
         "replay_test.cc",
@@ -81,6 +82,7 @@ traind_test(
         ":data",
         "//common/spec",
         "//common/testing:test_util",
+        "//worker/hub:fake_fetcher",
         "//worker/hub:json_file",
         "@packages//:zstd",
     ],

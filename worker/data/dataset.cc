@@ -44,11 +44,12 @@ std::vector<int64_t> Dataset::List::Weights() const {
 absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocab_size, const Notify& notify,
-                                      const History& inherited) {
+                                      const History& inherited,
+                                      Fetchers fetchers) {
   Dataset dataset;
   v1::DataSpec& data = *spec.mutable_data();
-  const SourceOpener opener{data, tokenizer, vocab_size, notify,
-                            dataset.held_out_};
+  const SourceOpener opener{data,     tokenizer, vocab_size,
+                            fetchers, notify,    dataset.held_out_};
   RETURN_IF_ERROR(
       opener.Open("data.train", *data.mutable_train(), dataset.new_));
   RETURN_IF_ERROR(

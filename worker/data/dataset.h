@@ -13,6 +13,7 @@
 #include "worker/data/pool.h"
 #include "worker/data/selection.h"
 #include "worker/data/source_list.h"
+#include "worker/hub/fetcher.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
@@ -41,7 +42,8 @@ class Dataset {
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocab_size, const Notify& notify,
-                                      const History& inherited = {});
+                                      const History& inherited = {},
+                                      Fetchers fetchers = BuiltInFetchers());
 
   Sample At(int64_t position) const;
 

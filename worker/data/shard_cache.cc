@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/base/text.h"
+#include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "worker/data/file_digest.h"
@@ -36,13 +37,28 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
   return Digest(key);
 }
 
+// Returns the local path of a source's data, and pins `reference` to the
+// revision that was fetched. An empty reference gives an empty path.
+absl::StatusOr<Path> FetchAndPin(std::string& reference, Fetchers fetchers,
+                                 const Notify& notify) {
+  if (reference.empty()) return Path();
+  const Location location = Location::Parse(reference);
+  ASSIGN_OR_RETURN(const Fetcher* fetcher, FindFetcher(location, fetchers));
+  ASSIGN_OR_RETURN(const FetchedData data,
+                   fetcher->FetchData(location, notify));
+  reference = data.pinned_reference;
+  return data.path;
+}
+
+// `data` and `labels` are the local copies of the source's `path` and `labels`.
 absl::StatusOr<std::vector<Path>> FilesOf(const v1::SourceSpec& source,
+                                          const Path& data, const Path& labels,
                                           bool indexed) {
   if (!indexed) {
-    if (!source.labels().empty()) {
+    if (!labels.empty()) {
       return BadSpec("`labels` applies only to a .bin/.idx pair");
     }
-    ASSIGN_OR_RETURN(std::vector<Path> files, ListFiles(source.path()));
+    ASSIGN_OR_RETURN(std::vector<Path> files, ListFiles(data));
     for (const Path& file : files) RETURN_IF_ERROR(CheckExtension(file));
     return files;
   }
@@ -50,7 +66,7 @@ absl::StatusOr<std::vector<Path>> FilesOf(const v1::SourceSpec& source,
     return BadSpec("`columns` does not apply to a .bin/.idx pair");
   }
   std::vector<Path> files;
-  for (const std::string& path : {source.path(), source.labels()}) {
+  for (const Path& path : {data, labels}) {
     if (path.empty()) continue;
     const std::string prefix = IndexedPrefix(path).value_or(path);
     files.insert(files.end(), {prefix + ".idx", prefix + ".bin"});
@@ -80,10 +96,14 @@ absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
 absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
                                       const v1::DataSpec& data,
                                       const ModelTokenizer& tokenizer,
-                                      const Notify& notify) {
-  const bool indexed = IndexedPrefix(source.path()).has_value();
+                                      Fetchers fetchers, const Notify& notify) {
+  ASSIGN_OR_RETURN(const Path path,
+                   FetchAndPin(*source.mutable_path(), fetchers, notify));
+  ASSIGN_OR_RETURN(const Path labels,
+                   FetchAndPin(*source.mutable_labels(), fetchers, notify));
+  const bool indexed = IndexedPrefix(path).has_value();
   LoadedShard loaded;
-  ASSIGN_OR_RETURN(loaded.files, FilesOf(source, indexed));
+  ASSIGN_OR_RETURN(loaded.files, FilesOf(source, path, labels, indexed));
   ASSIGN_OR_RETURN(
       loaded.shard,
       OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer,

@@ -4,6 +4,7 @@
 #include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/shard.h"
+#include "worker/hub/fetcher.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
@@ -16,7 +17,7 @@ namespace traind {
 absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
                                       const v1::DataSpec& data,
                                       const ModelTokenizer& tokenizer,
-                                      const Notify& notify);
+                                      Fetchers fetchers, const Notify& notify);
 
 }  // namespace traind
 

@@ -37,8 +37,9 @@ ModelTokenizer TokenizerFor(const v1::SeenSource& seen,
 absl::StatusOr<Parts> Load(const SourceOpener& opener,
                            const ModelTokenizer& tokenizer,
                            const v1::DataSpec& data, v1::SourceSpec& spec) {
-  ASSIGN_OR_RETURN(LoadedShard loaded,
-                   LoadShard(spec, data, tokenizer, opener.notify));
+  ASSIGN_OR_RETURN(
+      LoadedShard loaded,
+      LoadShard(spec, data, tokenizer, opener.fetchers, opener.notify));
   const int32_t highest_id = loaded.shard.footer().highest_id;
   if (highest_id >= opener.vocab_size) {
     return BadSpec(spec.path(), " has the token id ", highest_id,

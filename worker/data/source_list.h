@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/job/ancestor.h"
 #include "worker/data/source.h"
+#include "worker/hub/fetcher.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
@@ -40,6 +41,7 @@ struct SourceOpener {
   const ModelTokenizer& tokenizer;
   // A token id from this up is an error.
   int64_t vocab_size;
+  Fetchers fetchers;
   const Notify& notify;
   SourceList& held_out;
 };

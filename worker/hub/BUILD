@@ -19,12 +19,13 @@ cc_library(
 cc_library(
     name = "model_files",
     srcs = [
+        "fetchers.cc",
         "http.cc",
-        "hub_files.cc",
-        "hub_files.h",
         "model_files.cc",
-    ],
+    ] + glob(["*_fetcher.cc"]),
     hdrs = [
+        "fetcher.h",
+        "fetchers.h",
         "http.h",
         "model_files.h",
     ],
@@ -34,14 +35,27 @@ cc_library(
         "//common/base:text",
         "//common/fs:file",
         "//common/job:output_folder",
+        "//common/spec:location",
         "@packages//:curl",
     ],
 )
 
+cc_library(
+    name = "fake_fetcher",
+    testonly = True,
+    hdrs = ["fake_fetcher.h"],
+    deps = [":model_files"],
+)
+
 traind_test(
     name = "model_files_test",
-    srcs = ["model_files_test.cc"],
+    srcs = [
+        "fake_hub.h",
+        "fetcher_test.cc",
+        "model_files_test.cc",
+    ],
     deps = [
+        ":fake_fetcher",
         ":model_files",
         "//common/testing:test_util",
     ],

@@ -1,4 +1,4 @@
-#include "worker/hub/hub_files.h"
+// Downloads models from the Hugging Face hub.
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/base/text.h"
+#include "worker/hub/fetchers.h"
 #include "worker/hub/http.h"
 
 namespace traind {
@@ -220,13 +221,31 @@ class HubFiles : public ModelFiles {
   bool answered_ = false;
 };
 
+class Hub : public Fetcher {
+ public:
+  bool Handles(const Location& location) const override {
+    return location.is_hub_id();
+  }
+
+  absl::StatusOr<std::unique_ptr<ModelFiles>> OpenModel(
+      const Location& location, const std::string& revision,
+      const Notify& notify) const override {
+    auto files = std::make_unique<HubFiles>(location.text(), notify);
+    RETURN_IF_ERROR(files->PinCommit(revision.empty() ? "main" : revision));
+    return files;
+  }
+
+  absl::StatusOr<FetchedData> FetchData(
+      const Location& location, const Notify& /*notify*/) const override {
+    return BadSpec("'", location.text(), "' is the id of a model, not of data");
+  }
+};
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ModelFiles>> OpenOnHub(
-    const std::string& id, const std::string& revision, const Notify& notify) {
-  auto files = std::make_unique<HubFiles>(id, notify);
-  RETURN_IF_ERROR(files->PinCommit(revision.empty() ? "main" : revision));
-  return files;
+const Fetcher* HubFetcher() {
+  static const Fetcher* const kFetcher = new Hub();
+  return kFetcher;
 }
 
 }  // namespace traind

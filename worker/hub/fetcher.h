@@ -1,0 +1,62 @@
+#ifndef WORKER_HUB_FETCHER_H_
+#define WORKER_HUB_FETCHER_H_
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "common/base/status.h"
+#include "common/fs/file.h"
+#include "common/spec/location.h"
+#include "worker/hub/model_files.h"
+
+namespace traind {
+
+// The local copy of a source's data.
+struct FetchedData {
+  // Is a file, a folder, a glob or the prefix of a .bin/.idx pair on this
+  // machine. The files keep their extensions, which decide their format.
+  Path path;
+  // Is a reference to the same data with its revision fixed. The job records it
+  // in place of the one that the user wrote. Data that has no revisions keeps
+  // its reference.
+  std::string pinned_reference;
+};
+
+// Makes one kind of Location local. All ranks of a job may fetch the same
+// location at once, so a fetcher that downloads must lock its cache.
+class Fetcher {
+ public:
+  virtual ~Fetcher() = default;
+
+  // Returns true if this fetcher is the one for `location`. It looks only at
+  // the text. The other methods take only locations that it accepts.
+  virtual bool Handles(const Location& location) const = 0;
+
+  // Fixes the revision of a model. Its files are fetched one by one as they are
+  // asked for, because a model's folder may hold much that traind never reads.
+  // An empty `revision` means the default one. A model that does not exist is
+  // NOT_FOUND.
+  virtual absl::StatusOr<std::unique_ptr<ModelFiles>> OpenModel(
+      const Location& location, const std::string& revision,
+      const Notify& notify) const = 0;
+
+  // Fixes the revision of a source's data, and fetches all of its files. A kind
+  // of location that holds no data is INVALID_ARGUMENT.
+  virtual absl::StatusOr<FetchedData> FetchData(const Location& location,
+                                                const Notify& notify) const = 0;
+};
+
+using Fetchers = std::span<const Fetcher* const>;
+
+// Returns the table in fetchers.cc.
+Fetchers BuiltInFetchers();
+
+// Returns the first of `fetchers` that handles `location`. If none does, the
+// error is INVALID_ARGUMENT.
+absl::StatusOr<const Fetcher*> FindFetcher(
+    const Location& location, Fetchers fetchers = BuiltInFetchers());
+
+}  // namespace traind
+
+#endif  // WORKER_HUB_FETCHER_H_

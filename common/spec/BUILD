@@ -31,6 +31,7 @@ cc_library(
         "//common/fs:data_files",
         "//common/fs:file",
         "//proto:spec",
+        "@packages//:iconv",
         "@packages//:yaml_cpp",
     ],
 )

@@ -1,6 +1,7 @@
 #include "common/spec/spec.h"
 
 #include "common/base/proto_json.h"
+#include "common/spec/changes.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/yaml.h"
 #include "common/testing/test_util.h"
@@ -126,6 +127,43 @@ TEST_F(SpecTest, AWrittenSpecReadsBackTheSame) {
                  "replay.sources=[{path: 'x: #y.txt'}]"}));
   EXPECT_EQ(ToJson(Unwrap(Load(FormatSpec(spec)))), ToJson(spec));
   EXPECT_EQ(ToJson(Unwrap(Load(ToJson(spec)))), ToJson(spec));
+}
+
+TEST_F(SpecTest, AnEncodingIsWrittenOnlyIfItIsSet) {
+  const v1::JobSpec plain = Unwrap(Load(kMinimal));
+  EXPECT_THAT(FormatSpec(plain) + ToJson(plain),
+              testing::Not(testing::HasSubstr("encoding")));
+  const v1::JobSpec named =
+      Unwrap(Load(kMinimal, {"data.train.0.encoding=cp1250"}));
+  EXPECT_EQ(Unwrap(Load(FormatSpec(named))).data().train(0).encoding(),
+            "cp1250");
+}
+
+TEST_F(SpecTest, AnEncodingMustBeANameThatIconvKnows) {
+  const auto load = [&](const std::string& name) {
+    return Load(kMinimal, {"data.train.0.encoding='" + name + "'"}).status();
+  };
+  for (const char* name : {"utf-8", "utf-16", "latin1", "cp1250", "shift_jis",
+                           "Windows-1252", "UTF-16LE", "GB18030"})
+    EXPECT_EQ(load(name), absl::OkStatus());
+  for (const std::string name : {"klingon", "", "utf-8//IGNORE"}) {
+    EXPECT_THAT(load(name), FailsWith("data.train[0].encoding: unknown "
+                                      "encoding '" +
+                                      name + "'"));
+  }
+}
+
+TEST_F(SpecTest, AnotherEncodingIsAChangeOfTraining) {
+  const v1::JobSpec plain = Unwrap(Load(kMinimal));
+  const v1::JobSpec polish =
+      Unwrap(Load(kMinimal, {"data.train.0.encoding=cp1250"}));
+  const v1::JobSpec russian =
+      Unwrap(Load(kMinimal, {"data.train.0.encoding=cp1251"}));
+  const auto is_the_key = testing::ElementsAre("data.train[0].encoding");
+  EXPECT_THAT(TrainingChanges(plain, polish), is_the_key);
+  EXPECT_THAT(TrainingChanges(polish, plain), is_the_key);
+  EXPECT_THAT(TrainingChanges(polish, russian), is_the_key);
+  EXPECT_THAT(TrainingChanges(polish, polish), testing::IsEmpty());
 }
 
 TEST_F(SpecTest, FaultsInTheFileGiveTheLineAndTheKey) {

@@ -1,11 +1,15 @@
 #include "common/spec/validate.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "common/spec/checker.h"
 #include "common/spec/choices.h"
 #include "common/spec/location.h"
@@ -54,6 +58,16 @@ bool CanNameModel(std::string_view reference) {
   const Location location = Location::Parse(reference);
   return location.is_absolute_path() || location.is_job() ||
          location.is_hub_id() || location.is_supported_url();
+}
+
+// iconv would take an empty name as the locale's encoding, and a suffix such as
+// //IGNORE as leave to drop bytes. Neither is the name of an encoding.
+bool IsEncoding(const std::string& name) {
+  if (name.empty() || absl::StrContains(name, '/')) return false;
+  iconv_t converter = iconv_open("UTF-8", name.c_str());
+  if (reinterpret_cast<intptr_t>(converter) == -1) return false;
+  iconv_close(converter);
+  return true;
 }
 
 class Validator : private Checker {
@@ -249,6 +263,8 @@ class Validator : private Checker {
               key + "train_on", "cannot go with `labels`, which decide it");
       Require(source.labels().empty() || CanNameData(source.labels()),
               key + "labels", "must be absolute");
+      if (source.has_encoding())
+        CheckEncoding(key + "encoding", source.encoding());
       OneOfOrUnset(key + "template", source.template_(), TemplateNames());
       Require(source.template_().empty() || !source.has_roles(), key + "roles",
               "cannot go with `template`");
@@ -257,6 +273,14 @@ class Validator : private Checker {
       Between(key + "offset", source.offset(), 0, 1e15);
       BelowOne(key + "eval_fraction", source.eval_fraction());
     }
+  }
+
+  void CheckEncoding(std::string_view key, const std::string& name) {
+    OneLine(key, name);
+    Require(IsEncoding(name), key,
+            absl::StrCat("unknown encoding '", name,
+                         "'; use a name that iconv knows, such as utf-8, "
+                         "utf-16, latin1, cp1250 or shift_jis"));
   }
 
   void CheckWeightBy(std::string_view key, const std::string& value,

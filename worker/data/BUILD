@@ -76,10 +76,12 @@ traind_test(
         "pool_test.cc",
         "replay_test.cc",
         "shard_test.cc",
+        "source_encoding_test.cc",
     ],
     data = ["//worker/tokenizer:testdata"],
     deps = [
         ":data",
+        "//common/fs:folders",
         "//common/spec",
         "//common/testing:test_util",
         "//worker/hub:fake_fetcher",

@@ -64,16 +64,22 @@ class RecordShardBuilder {
       ASSIGN_OR_RETURN(
           file, Annotate(Decompress(file.bytes(), scratch_), path().string()));
     }
-    if (DetectFormat(path(), file.bytes()) == FileFormat::kParquet) return file;
-    ASSIGN_OR_RETURN(const std::string encoding,
-                     Annotate(DetectEncoding(file.bytes()), path().string()));
-    if (encoding == "UTF-8") return file;
-    if (encoding == kWindows1252) {
-      notes_.remarks.push_back(
-          {{file_, 0}, "is not UTF-8, and was read as Windows-1252"});
+    const v1::SourceSpec& source = request_.source;
+    if (DetectFormat(path(), file.bytes()) == FileFormat::kParquet) {
+      if (!source.has_encoding()) return file;
+      return BadSpec("`encoding` does not apply to the Parquet file ",
+                     path().string());
     }
-    return Annotate(ConvertToUtf8(file.bytes(), encoding, scratch_),
-                    path().string());
+    if (source.has_encoding()) {
+      return Annotate(DecodeAs(file.bytes(), source.encoding(), scratch_),
+                      path().string());
+    }
+    ASSIGN_OR_RETURN(
+        const DecodedText text,
+        Annotate(DetectAndDecode(file, scratch_), path().string()));
+    if (!text.assumed_encoding.empty())
+      notes_.AddAssumedEncoding(file_, text.assumed_encoding);
+    return text.utf8;
   }
 
   absl::Status ReadOneFile() {

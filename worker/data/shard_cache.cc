@@ -26,6 +26,9 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
       Digest(source.roles().SerializeAsString()), source.has_roles(), " ",
       source.template_(), " ", source.train_on(), " ", source.sample(), " ",
       request.skip_bad_records, " ", request.tokenizer.end_token);
+  // Without an encoding the key gains nothing, so older shards stay valid.
+  if (source.has_encoding())
+    absl::StrAppend(&key, " encoding=", source.encoding());
   for (const Path& path : request.files) {
     ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
     absl::StrAppend(&key, " ", WithoutCompression(path).extension().string(),
@@ -64,6 +67,9 @@ absl::StatusOr<std::vector<Path>> FilesOf(const v1::SourceSpec& source,
   }
   if (source.has_columns()) {
     return BadSpec("`columns` does not apply to a .bin/.idx pair");
+  }
+  if (source.has_encoding()) {
+    return BadSpec("`encoding` does not apply to a .bin/.idx pair");
   }
   std::vector<Path> files;
   for (const Path& path : {data, labels}) {

@@ -8,7 +8,13 @@ namespace traind {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardNote, origin, text, count)
 
+namespace {
+
 using google::protobuf::TextFormat;
+
+constexpr std::string_view kAssumedEncoding = "is not UTF-8, and was read as ";
+
+}  // namespace
 
 std::string Origin::In(const std::vector<Path>& files) const {
   const std::string path = files.at(file);
@@ -51,6 +57,23 @@ std::string ShardNotes::DescribeFaults(const std::vector<Path>& files) const {
   }
   if (others > 0) absl::StrAppend(&line, " | ", others, " of other causes");
   return line;
+}
+
+void ShardNotes::AddAssumedEncoding(int32_t file, std::string_view encoding) {
+  remarks.push_back({{file, 0}, absl::StrCat(kAssumedEncoding, encoding)});
+}
+
+std::vector<std::string> ShardNotes::DescribeRemarks(
+    const std::vector<Path>& files) const {
+  std::vector<std::string> lines;
+  for (const ShardNote& remark : remarks) {
+    lines.push_back(absl::StrCat(remark.origin.In(files), " ", remark.text));
+    // The advice is not stored, so that it also shows for a shard that a
+    // version without the key has cached.
+    if (remark.text.starts_with(kAssumedEncoding))
+      lines.back() += "; if that is wrong, set the source's `encoding`";
+  }
+  return lines;
 }
 
 }  // namespace traind

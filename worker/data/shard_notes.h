@@ -37,6 +37,12 @@ struct ShardNotes {
   // One line: the first bad record of each cause, and how many are like it.
   std::string DescribeFaults(const std::vector<Path>& files) const;
 
+  // Adds the remark that a file was read in a guessed encoding.
+  void AddAssumedEncoding(int32_t file, std::string_view encoding);
+  // Returns one warning for each remark.
+  std::vector<std::string> DescribeRemarks(
+      const std::vector<Path>& files) const;
+
   // Empty unless all files were read by the same.
   v1::Columns columns;
   // Some file is JSON or a table.

@@ -43,10 +43,8 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
     source.warnings_.push_back("skipping " +
                                notes.DescribeFaults(loaded.files));
   }
-  for (const ShardNote& remark : notes.remarks) {
-    source.warnings_.push_back(remark.origin.In(loaded.files) + " " +
-                               remark.text);
-  }
+  for (std::string& remark : notes.DescribeRemarks(loaded.files))
+    source.warnings_.push_back(std::move(remark));
   RETURN_IF_ERROR(source.Select(OverlongOf(data), loaded.files));
   if (source.all_samples_ == 0) return Failure(spec.path(), " is empty");
   if (source.size() == 0) {

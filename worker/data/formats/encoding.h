@@ -1,3 +1,4 @@
+// Turns the bytes of a text file into UTF-8.
 #ifndef WORKER_DATA_FORMATS_ENCODING_H_
 #define WORKER_DATA_FORMATS_ENCODING_H_
 
@@ -9,16 +10,27 @@
 
 namespace traind {
 
-inline constexpr std::string_view kWindows1252 = "WINDOWS-1252";
+// A file's text as UTF-8. If the file had to be converted, the text is kept in
+// a nameless scratch file.
+struct DecodedText {
+  MappedFile utf8;
+  // Names the encoding if it had to be guessed. It is empty for UTF-8, and for
+  // a file that has a byte-order mark.
+  std::string assumed_encoding;
+};
 
-// iconv's name for a file's encoding. A file counts as Windows-1252 only if it
-// has no character of UTF-8 beyond ASCII; else it is UTF-8 with bad lines.
-absl::StatusOr<std::string> DetectEncoding(std::string_view contents);
+// Decodes a file whose source has no `encoding` key. A byte-order mark decides
+// the encoding, and a pattern of NUL bytes means UTF-16. A file that is not
+// UTF-8 counts as Windows-1252 only if it looks like Latin letters and has no
+// UTF-8 character beyond ASCII. If it has one, it is UTF-8 with bad lines.
+absl::StatusOr<DecodedText> DetectAndDecode(const MappedFile& file,
+                                            const Path& scratch_folder);
 
-// The contents as UTF-8, in a nameless file in `folder`.
-absl::StatusOr<MappedFile> ConvertToUtf8(std::string_view contents,
-                                         const std::string& encoding,
-                                         const Path& folder);
+// Decodes a file from `encoding`, which is a name that iconv knows. It guesses
+// nothing. For bytes that are invalid in that encoding, the error has the line.
+absl::StatusOr<MappedFile> DecodeAs(std::string_view contents,
+                                    const std::string& encoding,
+                                    const Path& scratch_folder);
 
 }  // namespace traind
 

@@ -331,11 +331,11 @@ using FilesTest = FolderTest;
 TEST_F(FilesTest, OtherEncodingsBecomeUtf8) {
   const auto convert =
       [&](const std::string& bytes) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const std::string encoding, DetectEncoding(bytes));
-    if (encoding == "UTF-8") return bytes;
-    ASSIGN_OR_RETURN(const MappedFile file,
-                     ConvertToUtf8(bytes, encoding, folder()));
-    return absl::StrReplaceAll(file.bytes(), {{"\uFEFF", ""}});
+    const Path path = Write("input", bytes);
+    const MappedFile file = Unwrap(MappedFile::Open(path));
+    std::filesystem::remove(path);
+    ASSIGN_OR_RETURN(const DecodedText text, DetectAndDecode(file, folder()));
+    return absl::StrReplaceAll(text.utf8.bytes(), {{"\uFEFF", ""}});
   };
   using std::string_literals::operator""s;
   for (const std::string& bytes :

@@ -13,7 +13,9 @@ void Mix::SetShare(int64_t position, int64_t billionths) {
 }
 
 void Mix::Forget(int64_t position) {
-  blocks_.resize(std::min<int64_t>(blocks_.size(), position / 64));
+  const absl::MutexLock lock(cache_->mutex);
+  cache_->blocks.resize(
+      std::min<int64_t>(cache_->blocks.size(), position / 64));
 }
 
 const Mix::Phase& Mix::PhaseOf(int64_t position) const {
@@ -28,12 +30,12 @@ int64_t Mix::CountBySamples(int64_t length) const {
 }
 
 Mix::Block Mix::BlockAt(int64_t index, TokensOf tokens_of) const {
-  const std::lock_guard lock(*mutex_);
-  while (std::ssize(blocks_) <= index) {
-    Block block = blocks_.empty() ? Block() : blocks_.back();
+  const absl::MutexLock lock(cache_->mutex);
+  while (std::ssize(cache_->blocks) <= index) {
+    Block block = cache_->blocks.empty() ? Block() : cache_->blocks.back();
     block.replay_bits = 0;
     for (int bit = 0; bit < 64; ++bit) {
-      const int64_t position = 64 * std::ssize(blocks_) + bit;
+      const int64_t position = 64 * std::ssize(cache_->blocks) + bit;
       const int64_t share = PhaseOf(position).billionths;
       if (block.surplus < 0) {
         block.replay_bits |= uint64_t{1} << bit;
@@ -42,9 +44,9 @@ Mix::Block Mix::BlockAt(int64_t index, TokensOf tokens_of) const {
         block.surplus -= tokens_of({0, position - block.replayed}) * share;
       }
     }
-    blocks_.push_back(block);
+    cache_->blocks.push_back(block);
   }
-  return blocks_[index];
+  return cache_->blocks[index];
 }
 
 int64_t Mix::CountReplayed(int64_t length, TokensOf tokens_of) const {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
+
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "worker/data/blend.h"
 
 namespace traind {
@@ -54,14 +56,20 @@ class Mix {
     int64_t surplus = 0;
   };
 
+  // Holds the blocks that have been worked out so far. Const methods extend it.
+  struct Cache {
+    absl::Mutex mutex;
+    std::vector<Block> blocks ABSL_GUARDED_BY(mutex);
+  };
+
   const Phase& PhaseOf(int64_t position) const;
   int64_t CountBySamples(int64_t length) const;
   Block BlockAt(int64_t index, TokensOf tokens_of) const;
 
   bool by_tokens_;
   std::vector<Phase> phases_;
-  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
-  mutable std::vector<Block> blocks_;
+  // The pointer keeps a Mix movable, which a mutex is not.
+  std::unique_ptr<Cache> cache_ = std::make_unique<Cache>();
 };
 
 }  // namespace traind

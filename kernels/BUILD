@@ -21,6 +21,7 @@ cc_library(
         "gemm.h",
         "layers.h",
         "portable.h",
+        "rules/rule.h",
         "scalar.h",
         "state_format.h",
         "sums.h",
@@ -31,7 +32,7 @@ cc_library(
         "codecs-inl.h",
         "rules-inl.h",
         "activation-inl.h",
-    ],
+    ] + glob(["rules/*-inl.h"]),
     deps = [":activation"],
 )
 
@@ -70,4 +71,10 @@ traind_test(
     name = "reference_test",
     srcs = ["reference_test.cc"],
     deps = [":reference"],
+)
+
+traind_test(
+    name = "rules_test",
+    srcs = ["rules_test.cc"],
+    deps = [":interface"],
 )

@@ -135,11 +135,11 @@ void ExpectUpdateMatchesReference(
       {700, 7, true, Precision::kMixed},
       {257, 3, false, Precision::kBf16},
       {300, 8, true, Precision::kBf16, int64_t{5} << 31}};
-  for (int rule = 0; rule < kRuleCount; ++rule) {
+  for (uint32_t rule = 0; rule < kRuleCount; ++rule) {
     std::vector<Tensor> expected = start;
     std::vector<Tensor> actual = start;
     for (int number = 1; number <= 7; ++number) {
-      const Step step = StepOf(static_cast<RuleKind>(rule), number);
+      const Step step = StepOf(RuleKind{rule}, number);
       Run(reference::Update, step, expected);
       Run(run, step, actual);
       for (size_t i = 0; i < start.size(); ++i) {
@@ -163,7 +163,7 @@ bool TryUpdateOnFarBlocks(const FarUpdate& run) {
   const Segment near = expected.AtStep(2);
   std::ranges::copy(expected.exact, &exact[kStart]);
   std::ranges::copy(expected.gradients, &gradients[kStart]);
-  const Step step = StepOf(RuleKind::kAdam, 2);
+  const Step step = StepOf(*FindRule({.family = "adam"}), 2);
   reference::Update({step, &near, 1, 1});
 
   const Segment whole{.exact = exact.get(),

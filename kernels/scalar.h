@@ -6,8 +6,10 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "kernels/portable.h"
+#include "kernels/rules/rule.h"
 #include "kernels/state_format.h"
 #include "kernels/update.h"
 
@@ -50,6 +52,17 @@ TRAIND_PORTABLE uint8_t NarrowCode(Codec codec, Word code) {
 }  // namespace traind::kernels::scalar
 
 namespace traind::kernels {
+
+inline constexpr uint32_t kRuleCount = std::tuple_size_v<scalar::Rules>;
+
+// Returns the first rule of the table that implements these options, if any.
+inline std::optional<RuleKind> FindRule(const OptimizerOptions& options) {
+  const auto implements = [&](auto type) { return type.Implements(options); };
+  for (uint32_t i = 0; i < kRuleCount; ++i) {
+    if (scalar::WithRule(RuleKind{i}, implements)) return RuleKind{i};
+  }
+  return std::nullopt;
+}
 
 inline StateLayout LayoutOf(RuleKind rule) {
   return scalar::WithRule(rule, [](auto type) { return type.Layout(); });

@@ -11,19 +11,9 @@
 
 namespace traind::kernels {
 
-// See rules-inl.h. State files hold these numbers.
-enum class RuleKind : uint32_t {
-  kSgd = 0,
-  kSgdMomentum = 1,
-  kAdam = 2,
-  kAmsgrad = 3,
-  kRmsProp = 4,
-  kRmsPropMomentum = 5,
-  kCenteredRmsProp = 6,
-  kCenteredRmsPropMomentum = 7,
-  kLion = 8,
-};
-inline constexpr int kRuleCount = 9;
+// Identifies a rule by its position in rules/table-inl.h. State files hold this
+// number.
+enum class RuleKind : uint32_t {};
 
 // What all tensors share in a step. Such scalars are worked out on the host,
 // because a device's pow gives other bits.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/rules/rule.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/update.cc"
@@ -108,10 +109,10 @@ HWY_INLINE bool HasZero(const uint8_t (&codes)[kBlockSize]) {
 // taken, in `held`. The usual block has no L2 decay and no zero in its first
 // root.
 template <typename Rule, bool kUsual, int kStates>
-HWY_INLINE void GatherBlock(const Step& step, TensorStep tensor,
-                            const float* gradients, const float* parameters,
-                            const QuantizedBlock<kStates>& stored,
-                            FloatBlock<kStates>& held, float* gathered) {
+HWY_INLINE void AccumulateBlock(const Step& step, TensorStep tensor,
+                                const float* gradients, const float* parameters,
+                                const QuantizedBlock<kStates>& stored,
+                                FloatBlock<kStates>& held, float* accumulated) {
   constexpr StateLayout kLayout = Rule::Layout();
   Grid grids[kStates];
   TRAIND_UNROLL
@@ -134,7 +135,7 @@ HWY_INLINE void GatherBlock(const Step& step, TensorStep tensor,
       DecodeStates<Rule>(grids, codes, states);
       const Real gradient =
           EffectiveGradient(tensor, Load(gradients + i), Load(parameters + i));
-      Store(Rule::Gather(step, gradient, states), gathered + i);
+      Store(Rule::Accumulate(step, gradient, states), accumulated + i);
       TakeRoots<Rule>(states);
       TRAIND_UNROLL
       for (int s = 0; s < kStates; ++s) Store(states[s], held.values[s] + i);
@@ -145,7 +146,7 @@ HWY_INLINE void GatherBlock(const Step& step, TensorStep tensor,
 // The second half. Leaves the values to encode in `held`, and their headers.
 template <typename Rule, bool kTrial, int kStates>
 HWY_INLINE void MoveBlock(const Step& step, const TensorStep& tensor,
-                          const float* gathered, const float* before,
+                          const float* accumulated, const float* before,
                           float* after, FloatBlock<kStates>& held,
                           uint32_t* headers) {
   constexpr StateLayout kLayout = Rule::Layout();
@@ -160,7 +161,8 @@ HWY_INLINE void MoveBlock(const Step& step, const TensorStep& tensor,
       Real states[kMaxStates];
       TRAIND_UNROLL
       for (int s = 0; s < kStates; ++s) states[s] = Load(held.values[s] + i);
-      const Real direction = Rule::Direction(step, Load(gathered + i), states);
+      const Real direction =
+          Rule::Direction(step, Load(accumulated + i), states);
       if (!kTrial) ToStored<Rule>(states, extents);
       TRAIND_UNROLL
       for (int s = 0; s < kStates; ++s) Store(states[s], held.values[s] + i);
@@ -214,21 +216,21 @@ HWY_INLINE void UpdateQuantized(const Step& step, const TensorStep& tensor,
                                 const Batch& batch, int64_t offset,
                                 QuantizedBlock<kStates>* stored) {
   HWY_ALIGN_MAX FloatBlock<kStates> held[kBatchBlocks];
-  HWY_ALIGN_MAX float gathered[kBlockSize];
+  HWY_ALIGN_MAX float accumulated[kBlockSize];
   for (int b = 0; b < batch.blocks; ++b) {
     const int start = b * kBlockSize;
     const float* gradients = batch.gradients + start;
     const float* before = batch.before + start;
     if (tensor.l2 == 0 && (Rule::Layout().codecs[0] != Codec::kRoot ||
                            !HasZero(stored[b].codes[0]))) {
-      GatherBlock<Rule, true>(step, tensor, gradients, before, stored[b],
-                              held[b], gathered);
+      AccumulateBlock<Rule, true>(step, tensor, gradients, before, stored[b],
+                                  held[b], accumulated);
     } else {
-      GatherBlock<Rule, false>(step, tensor, gradients, before, stored[b],
-                               held[b], gathered);
+      AccumulateBlock<Rule, false>(step, tensor, gradients, before, stored[b],
+                                   held[b], accumulated);
     }
-    MoveBlock<Rule, kTrial>(step, tensor, gathered, before, batch.after + start,
-                            held[b], stored[b].headers);
+    MoveBlock<Rule, kTrial>(step, tensor, accumulated, before,
+                            batch.after + start, held[b], stored[b].headers);
   }
   for (int b = 0; b < batch.blocks && !kTrial; ++b) {
     EncodeBlock<Rule>(

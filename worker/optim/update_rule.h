@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kernels/rules/rule.h"
 #include "kernels/update.h"
 #include "traind/v1/spec.pb.h"
 
@@ -23,7 +24,7 @@ class UpdateRule {
   explicit UpdateRule(const v1::OptimizerSpec& spec);
 
   const v1::OptimizerSpec& spec() const { return spec_; }
-  const std::string& family() const { return family_; }
+  const std::string& family() const { return options_.family; }
   kernels::RuleKind kind() const { return kind_; }
 
   kernels::Step At(int64_t step) const;
@@ -32,11 +33,8 @@ class UpdateRule {
   kernels::TensorStep ForTrial(int64_t step, const TensorOrder& order) const;
 
  private:
-  // Adam's 1 - beta^step, for its first or second moment; else 1.
-  double BiasCorrection(int moment, int64_t step) const;
-
   v1::OptimizerSpec spec_;
-  std::string family_;
+  kernels::OptimizerOptions options_;
   kernels::RuleKind kind_;
   // Decay shrinks the parameter, and does not pass through the gradient.
   bool decoupled_;

@@ -70,6 +70,7 @@ cc_library(
     deps = [
         ":progress_counters",
         "@libtorch",
+        "@packages//:absl",
     ],
 )
 

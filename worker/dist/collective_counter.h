@@ -4,10 +4,12 @@
 #include <c10/core/Device.h>
 #include <c10/core/Event.h>
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
+#include <optional>
 #include <thread>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 
 namespace traind {
 
@@ -21,17 +23,25 @@ namespace traind {
 class CollectiveCounter {
  public:
   explicit CollectiveCounter(c10::Device device);
+  ~CollectiveCounter();
 
   // Call it before queuing a collective. It throws as LibTorch does.
   void Enter();
 
  private:
-  void Watch(const std::stop_token& stop);
+  void Watch();
+  // Waits for an event and removes it from the queue. Returns nothing once the
+  // counter is being destroyed.
+  std::optional<c10::Event> TakeEvent();
+  bool HasEventOrIsStopping() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return !events_.empty() || stopping_;
+  }
 
   const c10::Device device_;
-  std::mutex mutex_;
-  std::condition_variable_any entered_;
-  std::deque<c10::Event> events_;
+  absl::Mutex mutex_;
+  std::deque<c10::Event> events_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // The thread comes last, so that it is joined before the rest is destroyed.
   std::jthread watcher_;
 };
 

@@ -58,6 +58,13 @@ cc_library(
 )
 
 cc_library(
+    name = "mirrors",
+    srcs = ["mirrors.cc"],
+    hdrs = ["mirrors.h"],
+    deps = [":interface"],
+)
+
+cc_library(
     name = "conformance",
     testonly = True,
     srcs = ["conformance_skips.cc"],

@@ -63,5 +63,6 @@ traind_test(
     deps = [
         ":cuda",
         "//kernels:conformance",
+        "//kernels:mirrors",
     ],
 )

@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//common/base:status",
         "//kernels:conformance_cases",
+        "//kernels:mirrors",
         "//kernels/cpu",
         "//kernels/cpu:bf16_instructions",
         "//worker/device",

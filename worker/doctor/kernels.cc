@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <span>
 #include <type_traits>
 #include <variant>
@@ -12,43 +13,19 @@
 #include "absl/strings/str_join.h"
 #include "kernels/conformance.h"
 #include "kernels/cpu/bf16_instructions.h"
-#include "kernels/scalar.h"
+#include "kernels/mirrors.h"
 
 namespace traind {
 namespace {
 
-// The device's copies of a call's arrays.
-class Mirrors {
- public:
-  explicit Mirrors(Device& device) : device_(device) {}
-
-  template <typename T>
-  T* Add(T* host, int64_t count) {
-    if (host == nullptr || count == 0) return nullptr;
-    const int64_t bytes = count * sizeof(T);
-    Mirror& mirror = mirrors_.emplace_back(
-        at::empty({bytes}, at::device(device_.place()).dtype(at::kByte)));
-    if constexpr (!std::is_const_v<T>) mirror.host = host;
-    device_.Copy(host, bytes, mirror.bytes.data_ptr());
-    return static_cast<T*>(mirror.bytes.data_ptr());
-  }
-
-  // Waits for the device, and copies back the arrays that are not const.
-  void CopyBack() const {
-    for (const auto& [bytes, host] : mirrors_) {
-      if (host != nullptr) device_.Copy(bytes.data_ptr(), bytes.numel(), host);
-    }
-  }
-
- private:
-  struct Mirror {
-    at::Tensor bytes;
-    void* host = nullptr;
+kernels::Mirrors MirrorsOn(Device& device) {
+  const auto allocate = [&device](int64_t bytes) {
+    const auto tensor = std::make_shared<at::Tensor>(
+        at::empty({bytes}, at::device(device.place()).dtype(at::kByte)));
+    return std::shared_ptr<void>(tensor, tensor->data_ptr());
   };
-
-  Device& device_;
-  std::vector<Mirror> mirrors_;
-};
+  return {allocate, std::bind_front(&Device::Copy, &device)};
+}
 
 // Makes each pointer into `from` point at the same place in `to`. A call has
 // only pointers, sizes and flags, and no size is as large as an address. So
@@ -68,26 +45,9 @@ void Repoint(Call& call, std::span<const char> from, const char* to) {
 }
 
 void CheckUpdate(Device& device) {
-  kernels::ExpectUpdateMatchesReference([&](kernels::UpdateCall call) {
-    Mirrors mirrors(device);
-    std::vector<kernels::Segment> table(call.segments,
-                                        call.segments + call.count);
-    for (kernels::Segment& segment : table) {
-      const int64_t blocks = segment.blocks;
-      const int64_t elements = blocks * kernels::kBlockSize;
-      segment.exact = mirrors.Add(segment.exact, elements);
-      segment.rounded = mirrors.Add(segment.rounded, elements);
-      segment.gradients = mirrors.Add(segment.gradients, elements);
-      segment.old_squares = mirrors.Add(segment.old_squares, blocks);
-      segment.new_squares = mirrors.Add(segment.new_squares, blocks);
-      segment.state = mirrors.Add(
-          static_cast<char*>(segment.state),
-          blocks * kernels::BlockBytes(kernels::LayoutOf(call.step.rule),
-                                       segment.quantized));
-    }
-    call.segments =
-        mirrors.Add<const kernels::Segment>(table.data(), call.count);
-    device.Update(call);
+  kernels::ExpectUpdateMatchesReference([&](const kernels::UpdateCall& call) {
+    kernels::Mirrors mirrors = MirrorsOn(device);
+    device.Update(mirrors.Add(call));
     mirrors.CopyBack();
   });
 }
@@ -95,29 +55,22 @@ void CheckUpdate(Device& device) {
 void CheckSums(Device& device) {
   kernels::ExpectBlockSquaresMatchesReference(
       [&](const float* values, int64_t blocks, float* sums) {
-        Mirrors mirrors(device);
+        kernels::Mirrors mirrors = MirrorsOn(device);
         values = mirrors.Add(values, blocks * kernels::kBlockSize);
         device.BlockSquares(values, blocks, mirrors.Add(sums, blocks));
         mirrors.CopyBack();
       });
-  kernels::ExpectSumRunsMatchesReference([&](kernels::SumRunsCall call) {
-    Mirrors mirrors(device);
-    call.values = mirrors.Add(call.values, call.starts[call.runs]);
-    call.starts = mirrors.Add(call.starts, call.runs + 1);
-    call.sums = mirrors.Add(call.sums, call.runs);
-    device.SumRuns(call);
+  kernels::ExpectSumRunsMatchesReference([&](const kernels::SumRunsCall& call) {
+    kernels::Mirrors mirrors = MirrorsOn(device);
+    device.SumRuns(mirrors.Add(call));
     mirrors.CopyBack();
   });
 }
 
 void CheckDropout(Device& device) {
-  kernels::ExpectDropoutMatchesReference([&](kernels::DropoutCall call) {
-    Mirrors mirrors(device);
-    call.values.data = mirrors.Add(
-        static_cast<char*>(call.values.data),
-        call.groups * call.tokens * call.width * (call.values.bf16 ? 2 : 4));
-    call.token_keys = mirrors.Add(call.token_keys, call.tokens);
-    device.Dropout(call);
+  kernels::ExpectDropoutMatchesReference([&](const kernels::DropoutCall& call) {
+    kernels::Mirrors mirrors = MirrorsOn(device);
+    device.Dropout(mirrors.Add(call));
     mirrors.CopyBack();
   });
 }
@@ -125,7 +78,7 @@ void CheckDropout(Device& device) {
 void CheckLayers(Device& device) {
   kernels::ExpectLayersMatchReference(
       [&](kernels::LayerCall call, std::span<char> arrays) {
-        Mirrors mirrors(device);
+        kernels::Mirrors mirrors = MirrorsOn(device);
         const char* copy = mirrors.Add(arrays.data(), arrays.size());
         std::visit([&](auto& one) { Repoint(one, arrays, copy); }, call);
         device.Run(call);

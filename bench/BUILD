@@ -36,8 +36,8 @@ cc_binary(
     srcs = ["product_seconds.cc"],
     copts = ["-O0"],
     deps = [
+        "//worker/device",
         "//worker/device:memory",
-        "//worker/model:decoder",
         "@packages//:absl",
     ],
 )

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "worker/device/device.h"
 #include "worker/device/memory.h"
-#include "worker/model/product.h"
 
 namespace traind {
 namespace {
@@ -38,13 +38,11 @@ void Serve(int threads) {
     const at::Tensor b = Matrix(depth, columns, b_transposed, bf16);
     const at::Tensor c = Matrix(rows, columns, false, bf16 && !fp32_result);
     GemmOptions options;
-    if (packed)
-      options.packed_b =
-          PackFactor(*device->host_threads(), a.scalar_type(), b);
+    if (packed) options.packed_b = device->PackWeight(a.scalar_type(), b);
     std::vector<double> seconds;
     while (std::ssize(seconds) < repeats) {
       const auto start = std::chrono::steady_clock::now();
-      Gemm(*device, a, b, c, options);
+      device->Gemm(a, b, c, options);
       seconds.push_back(std::chrono::duration<double>(
                             std::chrono::steady_clock::now() - start)
                             .count());

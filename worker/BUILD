@@ -6,7 +6,7 @@ cc_library(
     hdrs = ["inspect.h"],
     deps = [
         "//common/base:text",
-        "//worker/train:job_inputs",
+        "//worker/job",
     ],
 )
 

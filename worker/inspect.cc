@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "worker/job/batch_sampler.h"
 
 namespace traind {
 namespace {
@@ -26,44 +27,45 @@ struct DataStats {
   double ratio = 0;
   bool dense = false;
   std::vector<double> rank_ratios;
-  // Of the rank that found the least ratio.
+  // Is the profile of the rank that found the least ratio.
   Profile profile;
   PlanTotals plan;
   double padding = 0;
   int64_t dense_rows = 0;
-  // Examples by their length, rounded up to a power of two.
+  // Counts the examples by their length, rounded up to a power of two.
   std::map<int, int64_t> lengths;
 };
 
-DataStats Measure(const JobInputs& inputs) {
-  DataStats stats{.examples = inputs.OneEpoch().count};
+DataStats Measure(const Job& job) {
+  const BatchSampler sampler(job);
+  DataStats stats{.examples = sampler.OneEpoch().count};
   for (int64_t position = 0; position < stats.examples; ++position) {
-    const Sample sample = inputs.dataset().At(position);
+    const Sample sample = job.dataset.At(position);
     stats.replay_examples += sample.replay;
     const int64_t cut = sample.source->TokensCut(sample.number);
     stats.truncated_examples += cut > 0;
     stats.truncated_tokens += cut;
     stats.tokens += sample.Length();
     ++stats.lengths[std::min<int>(std::bit_ceil<uint32_t>(sample.Length()),
-                                  inputs.spec().data().max_seq_len())];
+                                  job.spec.data().max_seq_len())];
     stats.trained_tokens += sample.source->TrainedTokens(sample.number);
   }
-  for (const Source* source : inputs.dataset().TrainingSources()) {
+  for (const Source* source : job.dataset.TrainingSources()) {
     stats.skipped_examples += source->skipped();
   }
-  for (int rank = 0; rank < inputs.spec().resources().ranks(); ++rank) {
-    const Profile profile = inputs.ProfileRank(rank);
-    if (inputs.ratio_is_auto()) stats.rank_ratios.push_back(profile.ratio);
+  for (int rank = 0; rank < job.spec.ranks(); ++rank) {
+    const Profile profile = sampler.ProfileRank(rank);
+    if (sampler.ratio_is_auto()) stats.rank_ratios.push_back(profile.ratio);
     if (rank == 0 || profile.ratio < stats.profile.ratio)
       stats.profile = profile;
   }
-  PlanOptions packing = inputs.Packing(stats.profile.ratio);
-  stats.plan = DryRun(Planner(inputs.OneEpoch(), packing));
+  PlanOptions packing = sampler.Packing(stats.profile.ratio);
+  stats.plan = DryRun(Planner(sampler.OneEpoch(), packing));
   stats.dense = !packing.ratio;
   stats.ratio = packing.ratio.value_or(1.0 * stats.examples / stats.plan.rows);
-  stats.padding = inputs.Padding(stats.plan.tokens, stats.plan.rows);
+  stats.padding = sampler.Padding(stats.plan.tokens, stats.plan.rows);
   packing.ratio.reset();
-  stats.dense_rows = DryRun(Planner(inputs.OneEpoch(), packing)).rows;
+  stats.dense_rows = DryRun(Planner(sampler.OneEpoch(), packing)).rows;
   return stats;
 }
 
@@ -131,7 +133,7 @@ std::string AsText(const DataStats& stats) {
       "\n", FormatTable(lengths), "\n", FormatTable(profile));
 }
 
-// The example's text, with its trained spans in double brackets.
+// Returns the example's text, with its trained spans in double brackets.
 std::string MarkTrained(const Example& example, const Tokenizer& tokenizer) {
   std::string text;
   bool inside = false;
@@ -144,40 +146,41 @@ std::string MarkTrained(const Example& example, const Tokenizer& tokenizer) {
   return inside ? text + "⟧" : text;
 }
 
-void PrintSources(const JobInputs& inputs, std::ostream& out) {
-  for (const std::string& line : inputs.Describe()) {
+void PrintSources(const Job& job, std::ostream& out) {
+  for (const std::string& line : BatchSampler(job).DescribeSources()) {
     out << Printable(line) << "\n";
   }
 }
 
 }  // namespace
 
-void PrintValid(const JobInputs& inputs, bool json, std::ostream& out) {
+void PrintValid(const Job& job, bool json, std::ostream& out) {
   if (json) {
     out << OrderedJson{{"valid", true}} << "\n";
     return;
   }
-  PrintSources(inputs, out);
+  PrintSources(job, out);
   out << "The spec and its data are valid.\n";
 }
 
-void PrintDataStats(const JobInputs& inputs, bool json, std::ostream& out) {
-  const DataStats stats = Measure(inputs);
+void PrintDataStats(const Job& job, bool json, std::ostream& out) {
+  const DataStats stats = Measure(job);
   if (json) {
     out << AsJson(stats) << "\n";
     return;
   }
-  PrintSources(inputs, out);
+  PrintSources(job, out);
   out << "\n" << AsText(stats);
 }
 
-void PrintExamples(const JobInputs& inputs, std::optional<int64_t> limit,
-                   bool json, std::ostream& out) {
+void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
+                   std::ostream& out) {
+  const BatchSampler sampler(job);
   const int64_t count =
-      std::min(limit.value_or(json ? inputs.OneEpoch().count : 5),
-               inputs.WholeJob().count);
+      std::min(limit.value_or(json ? sampler.OneEpoch().count : 5),
+               sampler.WholeJob().count);
   for (int64_t position = 0; position < count && out; ++position) {
-    const Sample sample = inputs.dataset().At(position);
+    const Sample sample = job.dataset.At(position);
     const Example example = sample.Read();
     const std::string& source = sample.source->spec().name();
     const int64_t index = sample.source->IndexInFile(sample.number);
@@ -192,8 +195,8 @@ void PrintExamples(const JobInputs& inputs, std::optional<int64_t> limit,
       out << Printable(absl::StrCat(
           "--- ", source, " #", index, sample.replay ? " (replay)" : "", ": ",
           example.tokens.size(), " tokens, ", example.TrainedTokens(),
-          " ⟦trained⟧\n",
-          MarkTrained(example, inputs.model().tokenizer.tokenizer), "\n"));
+          " ⟦trained⟧\n", MarkTrained(example, job.model.tokenizer.tokenizer),
+          "\n"));
     }
   }
 }

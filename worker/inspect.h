@@ -1,5 +1,5 @@
-// The trainctl commands that need a tokenizer. They print to `out`, as JSON or
-// for people.
+// Implements the trainctl commands that need a tokenizer. Each prints to `out`,
+// as JSON or for people.
 #ifndef WORKER_INSPECT_H_
 #define WORKER_INSPECT_H_
 
@@ -7,19 +7,19 @@
 #include <optional>
 #include <ostream>
 
-#include "worker/train/job_inputs.h"
+#include "worker/job/job.h"
 
 namespace traind {
 
-void PrintValid(const JobInputs& inputs, bool json, std::ostream& out);
+void PrintValid(const Job& job, bool json, std::ostream& out);
 
-// One epoch, with its replay, as the spec's ranks would pack it.
-void PrintDataStats(const JobInputs& inputs, bool json, std::ostream& out);
+// Describes one epoch, with its replay, as the spec's ranks would pack it.
+void PrintDataStats(const Job& job, bool json, std::ostream& out);
 
-// The stream's first examples. Without a limit: five for people, and one epoch
-// as JSON.
-void PrintExamples(const JobInputs& inputs, std::optional<int64_t> limit,
-                   bool json, std::ostream& out);
+// Prints the first examples of the stream. Without a limit, it prints five for
+// people, and one epoch as JSON.
+void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
+                   std::ostream& out);
 
 }  // namespace traind
 

@@ -10,16 +10,16 @@
 
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
+#include "common/spec/location.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
-#include "worker/inspect.h"
-
-#include "common/spec/resolved_spec.h"
 #include "worker/doctor/checks.h"
 #include "worker/generate/generate.h"
+#include "worker/inspect.h"
+#include "worker/job/notices.h"
 #include "worker/node.h"
 #include "worker/plan/report.h"
-#include "worker/train/notices.h"
 #include "worker/train/rank.h"
 
 namespace traind {
@@ -35,7 +35,8 @@ std::string Variable(const char* name) {
 }
 
 absl::Status Fetch(const std::string& id, const std::string& revision) {
-  if (!IsHubId(id)) return BadSpec("'", id, "' is not a hub id");
+  if (!Location::Parse(id).is_hub_id())
+    return BadSpec("'", id, "' is not a hub id");
   v1::ModelSpec spec;
   spec.set_from(id);
   spec.set_revision(revision);
@@ -45,28 +46,26 @@ absl::Status Fetch(const std::string& id, const std::string& revision) {
   return model.FetchWeights();
 }
 
-absl::StatusOr<std::unique_ptr<const JobInputs>> LoadInputs(
+absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
     const SpecArguments& arguments) {
-  ASSIGN_OR_RETURN(v1::JobSpec spec,
+  ASSIGN_OR_RETURN(const v1::JobSpec spec,
                    LoadSpec(arguments.path, arguments.overrides));
   RETURN_IF_ERROR(RefuseJobNames(spec));
   // A spec for GPUs can be checked on a machine that has none.
-  const int least_gpus = spec.resources().device() == "cuda" ? 1 : 0;
+  const int least_gpus = DeviceOf(spec) == DeviceType::kCuda ? 1 : 0;
   ASSIGN_OR_RETURN(
       const ResolvedSpec resolved,
       ResolvedSpec::ForMachine(spec, std::max(CountGpus(), least_gpus)));
-  spec = resolved.proto();
-  ASSIGN_OR_RETURN(std::unique_ptr<JobInputs> inputs,
-                   JobInputs::Open(spec, NotifyUser));
-  RETURN_IF_ERROR(inputs->LoadData(NotifyUser));
-  return inputs;
+  ASSIGN_OR_RETURN(std::unique_ptr<Job> job, OpenJob(resolved, NotifyUser));
+  RETURN_IF_ERROR(LoadJobData(*job, NotifyUser));
+  return job;
 }
 
 // Without --slots, there is one for each rank, as under `trainctl run`.
 absl::StatusOr<std::optional<Capacity>> CapacityHere(const v1::JobSpec& spec,
                                                      std::optional<int> slots) {
   const int ranks = spec.resources().ranks();
-  if (slots && spec.resources().device() == "cpu")
+  if (slots && DeviceOf(spec) == DeviceType::kCpu)
     return BadSpec("--slots: applies only to a job on GPUs");
   if (slots && *slots < ranks)
     return BadSpec("--slots: the job's ", ranks, " ranks need one each");
@@ -80,19 +79,19 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
       ParseBytes(inspect.device_memory.value_or(""));
   if (inspect.device_memory && given <= 0)
     return BadSpec("--device-memory: expected a size such as 80GiB");
-  ASSIGN_OR_RETURN(const auto inputs, LoadInputs(inspect.spec));
-  for (const std::string& line : Notices(*inputs)) NotifyUser(line);
+  ASSIGN_OR_RETURN(const auto job, LoadJob(inspect.spec));
+  for (const std::string& line : Notices(*job)) NotifyUser(line);
   if (inspect.plan->parsed()) {
     ASSIGN_OR_RETURN(const std::optional<Capacity> capacity,
                      given ? std::optional(Capacity{*given})
-                           : CapacityHere(inputs->spec(), inspect.slots));
-    PrintPlan(*inputs, capacity, json, std::cout);
+                           : CapacityHere(job->spec.proto(), inspect.slots));
+    PrintPlan(*job, capacity, json, std::cout);
   } else if (inspect.stats->parsed()) {
-    PrintDataStats(*inputs, json, std::cout);
+    PrintDataStats(*job, json, std::cout);
   } else if (inspect.show->parsed()) {
-    PrintExamples(*inputs, inspect.limit, json, std::cout);
+    PrintExamples(*job, inspect.limit, json, std::cout);
   } else {
-    PrintValid(*inputs, json, std::cout);
+    PrintValid(*job, json, std::cout);
   }
   return absl::OkStatus();
 }

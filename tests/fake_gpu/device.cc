@@ -126,8 +126,6 @@ class FakeGpu : public Device {
     std::visit([&](const auto& one) { cpu_->Run(Translated(one)); }, call);
   }
 
-  const kernels::cpu::Threads* host_threads() const override { return nullptr; }
-
   std::unique_ptr<Timeline> OpenTimeline() override {
     return std::make_unique<FakeTimeline>(*cpu_);
   }

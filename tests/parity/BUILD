@@ -7,6 +7,7 @@ cc_binary(
     deps = [
         "//worker/model:decoder",
         "//worker/model:model_source",
+        "//worker/model:test_util",
         "//worker/model:weights",
     ],
 )

@@ -8,6 +8,7 @@
 
 #include "worker/model/decoder.h"
 #include "worker/model/export.h"
+#include "worker/model/test_util.h"
 
 namespace traind {
 namespace {
@@ -38,7 +39,7 @@ absl::Status Probe(int argc, char** argv) {
   batch.Append(example, /*key=*/0);
   NamedTensors results = model.parameters().Named(&Parameter::gradient);
   results.emplace_back("logits", model.Logits(batch));
-  results.emplace_back("loss", model.Train(batch).sum());
+  results.emplace_back("loss", ForwardBackward(model, batch).sum());
   return WriteWeights(results, [](std::string_view bytes) {
     std::cout << bytes;
     return absl::OkStatus();

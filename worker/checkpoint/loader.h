@@ -8,7 +8,7 @@
 #include "traind/v1/checkpoint.pb.h"
 #include "worker/dist/process_group.h"
 #include "worker/hub/model_files.h"
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {

@@ -10,9 +10,15 @@ package(default_visibility = [
 cc_library(
     name = "device",
     srcs = [
+        "attention.cc",
         "cpu.cc",
+        "device.cc",
+        "device_traits.cc",
         "file_pager.cc",
         "file_pager.h",
+        "gemm.cc",
+        "gemm_rate.cc",
+        "torch_attention.cc",
     ] + select({
         "//:cuda": [
             "gpu.cc",
@@ -22,12 +28,15 @@ cc_library(
         "//conditions:default": ["no_gpu.cc"],
     }),
     hdrs = [
+        "attention.h",
         "device.h",
+        "device_traits.h",
+        "gemm.h",
+        "gemm_rate.h",
         "pager.h",
+        "phase_clock.h",
+        "tensor_views.h",
     ],
-    copts = ["-fopenmp"],
-    # Clang's OpenMP calls would need another runtime than LibTorch's.
-    features = ["gcc"],
     implementation_deps = select({
         "//:cuda": [
             "//kernels/cuda",
@@ -36,10 +45,26 @@ cc_library(
         "//conditions:default": [],
     }),
     deps = [
+        ":memory",
+        ":torch_threads",
         "//common/base:status",
         "//common/base:text",
         "//common/fs:file",
         "//kernels:interface",
+        "//kernels/cpu",
+        "//proto:job",
+        "@libtorch",
+    ],
+)
+
+cc_library(
+    name = "torch_threads",
+    srcs = ["torch_threads.cc"],
+    hdrs = ["torch_threads.h"],
+    copts = ["-fopenmp"],
+    # Clang's OpenMP calls would need another runtime than LibTorch's.
+    features = ["gcc"],
+    deps = [
         "//kernels/cpu",
         "@libtorch",
     ],

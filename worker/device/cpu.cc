@@ -1,9 +1,6 @@
-#include <ATen/Parallel.h>
 #include <malloc.h>
 #include <sys/resource.h>
 
-#include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstring>
 
@@ -11,25 +8,10 @@
 #include "kernels/cpu/kernels.h"
 #include "worker/device/device.h"
 #include "worker/device/file_pager.h"
+#include "worker/device/torch_threads.h"
 
 namespace traind {
 namespace {
-
-// Threads take pieces as they come free: cores differ in speed, and so does one
-// whose other hardware thread is busy.
-void OnTorchThreads(int64_t count, int64_t grain,
-                    const kernels::cpu::RangeTask& task) {
-  const int64_t threads =
-      std::min<int64_t>(at::get_num_threads(), count / grain);
-  if (threads < 2) return task(0, count);
-  const int64_t piece = std::max(grain, count / (32 * threads));
-  std::atomic<int64_t> next = 0;
-  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) {
-    for (int64_t begin; (begin = next.fetch_add(piece)) < count;) {
-      task(begin, std::min(begin + piece, count));
-    }
-  });
-}
 
 std::string DescribeBf16Instructions() {
   const kernels::cpu::Bf16Instructions chosen =
@@ -57,17 +39,19 @@ class CpuTimeline : public Timeline {
   std::vector<std::chrono::steady_clock::time_point> marks_;
 };
 
-class Cpu : public Device {
+// Has a CPU's memory and small kernels, but multiplies and attends as a GPU
+// does.
+class CpuLikeGpu : public Device {
  public:
-  Cpu(int threads, bool like_gpu)
-      : threads_{threads, OnTorchThreads}, like_gpu_(like_gpu) {
-    at::set_num_threads(threads);
+  explicit CpuLikeGpu(int threads) {
+    SetTorchThreads(threads);
+    threads_ = TorchThreads();
   }
 
   c10::Device place() const override { return c10::kCPU; }
 
   std::string Describe() const override {
-    const int threads = at::get_num_threads();
+    const int threads = TorchThreads().count;
     return absl::StrCat(
         "CPU, ", threads, threads == 1 ? " thread, " : " threads, ",
         kernels::cpu::InstructionSet(), " kernels", DescribeBf16Instructions());
@@ -76,27 +60,23 @@ class Cpu : public Device {
   bool SupportsBf16() const override { return true; }
 
   void Update(const kernels::UpdateCall& call) override {
-    kernels::cpu::Update(call, OnTorchThreads);
+    kernels::cpu::Update(call, threads_.parallel_for);
   }
 
   void BlockSquares(const float* values, int64_t blocks, float* sums) override {
-    kernels::cpu::BlockSquares(values, blocks, sums, OnTorchThreads);
+    kernels::cpu::BlockSquares(values, blocks, sums, threads_.parallel_for);
   }
 
   void SumRuns(const kernels::SumRunsCall& call) override {
-    kernels::cpu::SumRuns(call, OnTorchThreads);
+    kernels::cpu::SumRuns(call, threads_.parallel_for);
   }
 
   void Dropout(const kernels::DropoutCall& call) override {
-    kernels::cpu::Dropout(call, OnTorchThreads);
+    kernels::cpu::Dropout(call, threads_.parallel_for);
   }
 
   void Run(const kernels::LayerCall& call) override {
-    kernels::cpu::Run(call, OnTorchThreads);
-  }
-
-  const kernels::cpu::Threads* host_threads() const override {
-    return like_gpu_ ? nullptr : &threads_;
+    kernels::cpu::Run(call, threads_.parallel_for);
   }
 
   std::unique_ptr<Timeline> OpenTimeline() override {
@@ -119,19 +99,47 @@ class Cpu : public Device {
     return usage.ru_maxrss * 1024;
   }
 
+ protected:
+  const kernels::cpu::Threads& threads() const { return threads_; }
+
  private:
   kernels::cpu::Threads threads_;
-  bool like_gpu_;
+};
+
+class Cpu : public CpuLikeGpu {
+ public:
+  using CpuLikeGpu::CpuLikeGpu;
+
+  const DeviceTraits& traits() const override { return kCpuTraits; }
+
+  at::Tensor PackWeight(at::ScalarType a_type, const at::Tensor& b) override {
+    return CpuPackWeight(threads(), a_type, b);
+  }
+
+  void Attend(const Attention& attention) override {
+    CpuAttend(threads(), attention);
+  }
+
+  void AttendBackward(const Attention& attention,
+                      const AttentionGradients& gradients) override {
+    CpuAttendBackward(threads(), attention, gradients);
+  }
+
+ private:
+  void RunGemm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c,
+               const GemmOptions& options) override {
+    CpuGemm(threads(), a, b, c, options);
+  }
 };
 
 }  // namespace
 
 std::unique_ptr<Device> OpenCpu(int threads) {
-  return std::make_unique<Cpu>(threads, /*like_gpu=*/false);
+  return std::make_unique<Cpu>(threads);
 }
 
 std::unique_ptr<Device> OpenCpuLikeGpu(int threads) {
-  return std::make_unique<Cpu>(threads, /*like_gpu=*/true);
+  return std::make_unique<CpuLikeGpu>(threads);
 }
 
 }  // namespace traind

@@ -84,8 +84,6 @@ class Gpu : public Device {
     C10_CUDA_CHECK(kernels::cuda::Run(call, Stream()));
   }
 
-  const kernels::cpu::Threads* host_threads() const override { return nullptr; }
-
   std::unique_ptr<Timeline> OpenTimeline() override {
     return std::make_unique<GpuTimeline>();
   }

@@ -164,6 +164,13 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllReduce(
   return std::vector<double>(first, first + values.size());
 }
 
+absl::StatusOr<double> ProcessGroup::AllReduce(double value,
+                                               Reduction reduction) {
+  ASSIGN_OR_RETURN(const std::vector<double> values,
+                   AllReduce(std::vector{value}, reduction));
+  return values[0];
+}
+
 void ProcessGroup::StartReduce(const at::Tensor& tensor, bool to_shards) {
   c10d::Backend& backend = *connection_->backend;
   connection_->sums_status.Update(Attempt([&] {

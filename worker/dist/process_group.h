@@ -54,6 +54,7 @@ class ProcessGroup {
                          Reduction reduction);
   absl::StatusOr<std::vector<double>> AllReduce(
       const std::vector<double>& values, Reduction reduction);
+  absl::StatusOr<double> AllReduce(double value, Reduction reduction);
   // Begins to sum a tensor in place, beside the device's later work, which must
   // leave it alone. With `to_shards` only each rank's own shard need end as the
   // sum.

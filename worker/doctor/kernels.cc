@@ -14,6 +14,7 @@
 #include "kernels/conformance.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "kernels/mirrors.h"
+#include "worker/device/torch_threads.h"
 
 namespace traind {
 namespace {
@@ -86,14 +87,13 @@ void CheckLayers(Device& device) {
       });
 }
 
-void CheckGemm(Device& device) {
-  kernels::ExpectGemmMatchesReference([&](const auto& call) {
-    kernels::cpu::Gemm(call, *device.host_threads());
-  });
+void CheckGemm(Device& /*device*/) {
+  kernels::ExpectGemmMatchesReference(
+      [&](const auto& call) { kernels::cpu::Gemm(call, TorchThreads()); });
 }
 
-void CheckAttention(Device& device) {
-  const kernels::cpu::Threads& threads = *device.host_threads();
+void CheckAttention(Device& /*device*/) {
+  const kernels::cpu::Threads threads = TorchThreads();
   kernels::ExpectAttentionMatchesReference(
       [&](const auto& call) { kernels::cpu::Attend(call, threads); },
       [&](const auto& call) { kernels::cpu::AttendBackward(call, threads); },
@@ -118,7 +118,7 @@ absl::StatusOr<std::string> CheckKernels(Device& device) {
   run("dropout", CheckDropout);
   run("layers", CheckLayers);
   // Elsewhere these are LibTorch's, and the doctor's jobs try them.
-  if (device.host_threads() != nullptr) {
+  if (device.place().is_cpu()) {
     run("products", CheckGemm);
     run("attention", CheckAttention);
   }

@@ -35,7 +35,6 @@ class FaultyDevice : public Device {
   void SumRuns(const kernels::SumRunsCall& call) override {
     cpu_->SumRuns(call);
   }
-  const kernels::cpu::Threads* host_threads() const override { return nullptr; }
   std::unique_ptr<Timeline> OpenTimeline() override { return nullptr; }
   void Copy(const void* from, int64_t bytes, void* to) override {
     cpu_->Copy(from, bytes, to);

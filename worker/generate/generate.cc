@@ -11,12 +11,13 @@
 #include "common/job/ancestor.h"
 #include "common/job/output_folder.h"
 #include "common/spec/checker.h"
+#include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
 #include "worker/generate/prompt.h"
 #include "worker/generate/sampler.h"
 #include "worker/hub/json_file.h"
-#include "worker/model/config_reader.h"
+#include "worker/model/config/config_reader.h"
 #include "worker/model/decoder.h"
 #include "worker/model/weights.h"
 
@@ -25,7 +26,8 @@ namespace {
 
 // A folder wins over a hub model of the same name.
 absl::StatusOr<std::string> Locate(const std::string& reference) {
-  if (IsHubId(reference) && !Exists(reference)) return reference;
+  if (Location::Parse(reference).is_hub_id() && !Exists(reference))
+    return reference;
   if (reference.empty()) return BadSpec("the model's name is empty");
   ASSIGN_OR_RETURN(
       const Ancestor found,
@@ -39,8 +41,8 @@ absl::StatusOr<ModelSource> OpenSource(const GenerateArguments& arguments,
   v1::ModelSpec spec;
   ASSIGN_OR_RETURN(*spec.mutable_from(), Locate(arguments.model));
   spec.set_revision(arguments.revision);
-  if (!spec.revision().empty() &&
-      !(IsHubId(spec.from()) && IsRevision(spec.revision()))) {
+  if (!spec.revision().empty() && !(Location::Parse(spec.from()).is_hub_id() &&
+                                    IsRevision(spec.revision()))) {
     return BadSpec(
         "--revision: expected a branch, a tag or a commit of a hub model");
   }
@@ -136,10 +138,10 @@ absl::StatusOr<Answer> Continue(const Decoder& model,
                                 Sampler sampler, Printer* printer) {
   Answer answer;
   std::vector<int32_t> history = prompt.ids;
-  KeyValueCache cache;
+  GenerationCache cache;
   while (std::ssize(answer.ids) < most) {
     const at::Tensor logits =
-        model.NextLogits(std::span(history).subspan(cache.tokens()), cache);
+        model.NextLogits(std::span(history).subspan(cache.tokens), cache);
     const std::span<const float> values(logits.const_data_ptr<float>(),
                                         logits.numel());
     if (!std::ranges::all_of(values,

@@ -9,8 +9,14 @@ package(default_visibility = [
 
 cc_library(
     name = "architecture",
-    srcs = ["architecture.cc"],
-    hdrs = ["architecture.h"],
+    srcs = [
+        "config/architecture.cc",
+        "config/layer_spec.cc",
+    ],
+    hdrs = [
+        "config/architecture.h",
+        "config/layer_spec.h",
+    ],
     deps = ["//kernels:activation"],
 )
 
@@ -18,12 +24,12 @@ cc_library(
     name = "model_source",
     srcs = [
         "adapter.cc",
-        "config_reader.cc",
+        "config/config_reader.cc",
         "model_source.cc",
     ] + glob(["families/*.cc"]),
     hdrs = [
         "adapter.h",
-        "config_reader.h",
+        "config/config_reader.h",
         "families/families.h",
         "families/parts.h",
         "model_source.h",
@@ -114,38 +120,62 @@ cc_library(
 )
 
 cc_library(
+    name = "weight_store",
+    srcs = ["replicated_weight_store.cc"],
+    hdrs = ["weight_store.h"],
+    deps = [
+        ":parameters",
+        "//worker/device",
+        "//worker/dist:process_group",
+    ],
+)
+
+cc_library(
     name = "decoder",
     srcs = [
-        "attention.cc",
         "decoder.cc",
         "decoder_layer.cc",
-        "key_value_cache.cc",
         "layers.cc",
         "lora_layers.cc",
-        "product.cc",
+        "mlp.cc",
+        "self_attention.cc",
         "workspace.cc",
     ],
     hdrs = [
-        "attention.h",
         "decoder.h",
         "decoder_layer.h",
-        "key_value_cache.h",
+        "generation_cache.h",
         "layers.h",
         "lora_layers.h",
         "pass.h",
-        "product.h",
-        "tensor_views.h",
+        "sublayer.h",
         "workspace.h",
     ],
     deps = [
         ":architecture",
         ":parameters",
         ":token_batch",
+        ":weight_store",
         "//kernels:interface",
         "//worker/data:permutation",
         "//worker/device",
         "//worker/device:memory",
         "@libtorch",
+    ],
+)
+
+cc_library(
+    name = "test_util",
+    hdrs = ["test_util.h"],
+    deps = [":decoder"],
+)
+
+traind_test(
+    name = "weight_store_test",
+    srcs = ["weight_store_test.cc"],
+    deps = [
+        ":weight_store",
+        "//worker/dist:test_ranks",
     ],
 )
 
@@ -170,6 +200,7 @@ traind_test(
     deps = [
         ":decoder",
         ":model_source",
+        ":test_util",
         ":weights",
         "//common/spec",
         "//common/testing:test_util",
@@ -185,6 +216,7 @@ traind_test(
     deps = [
         ":decoder",
         ":model_source",
+        ":test_util",
         ":weights",
         "//common/spec",
         "//common/testing:test_util",

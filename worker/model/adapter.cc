@@ -11,7 +11,7 @@
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
-#include "worker/model/config_reader.h"
+#include "worker/model/config/config_reader.h"
 
 namespace traind {
 namespace {
@@ -28,7 +28,7 @@ std::set<std::string> LastParts(const std::set<std::string>& modules) {
 
 std::set<std::string> AllLinear(const Architecture& model) {
   std::set<std::string> modules;
-  for (int64_t layer = 0; layer < model.layers; ++layer) {
+  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
     for (const Projection& part : model.ProjectionsOf(layer))
       modules.insert(part.name);
   }

@@ -7,7 +7,7 @@
 #include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/hub/model_files.h"
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 #include "worker/model/safetensors.h"
 
 namespace traind {

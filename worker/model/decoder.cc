@@ -5,19 +5,15 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 
+#include <exception>
 #include <utility>
 
 #include "worker/device/memory.h"
-#include "worker/model/product.h"
 
 namespace traind {
 namespace {
 
-using SavedActivations = WorkspaceShape::SavedActivations;
-
-constexpr uint32_t kEmbeddingSite = 0;
-
-// In one copy.
+// Uploads all arrays with one copy.
 std::vector<at::Tensor> UploadAll(
     std::initializer_list<const std::vector<int64_t>*> arrays,
     c10::Device device) {
@@ -38,12 +34,39 @@ void SelectRows(const at::Tensor& table, const at::Tensor& rows,
   }
 }
 
-}  // namespace
+void Enter(const ForwardResult& forward, PhaseClock::Phase phase) {
+  if (forward.clock != nullptr) forward.clock->Enter(phase);
+}
 
-struct Decoder::Run {
-  at::Tensor tokens, positions, logit_indices, targets;
-  Pass pass;
+// Holds a group's weights for as long as it exists.
+class AcquiredWeights {
+ public:
+  AcquiredWeights(WeightStore& store, const ParameterGroup& group,
+                  PassDirection direction, const ForwardResult& forward)
+      : store_(store), group_(group), direction_(direction) {
+    store.Acquire(group);
+    // The store may have timed a wait for the other ranks.
+    Enter(forward, direction == PassDirection::kForward
+                       ? PhaseClock::kForward
+                       : PhaseClock::kBackward);
+  }
+  AcquiredWeights(const AcquiredWeights&) = delete;
+  AcquiredWeights& operator=(const AcquiredWeights&) = delete;
+
+  // A pass that has thrown must start no collective, as the attempt is over.
+  ~AcquiredWeights() {
+    if (std::uncaught_exceptions() == 0) store_.Release(group_, direction_);
+  }
+
+ private:
+  WeightStore& store_;
+  const ParameterGroup group_;
+  const PassDirection direction_;
 };
+
+using enum PassDirection;
+
+}  // namespace
 
 Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
   const ModuleNames& names = model.names;
@@ -59,8 +82,8 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
     position_embedding = declare_table(names.body + names.position_embedding,
                                        model.max_position_embeddings);
   }
-  for (int i = 0; i < model.layers; ++i)
-    blocks.emplace_back(model, i, parameters);
+  for (int i = 0; i < model.num_hidden_layers(); ++i)
+    layers.emplace_back(model, i, parameters);
   final_norm = DeclareNorm(model, names.body + names.final_norm,
                            model.hidden_size, parameters);
   head_weight = model.tied_head ? token_embedding
@@ -69,19 +92,31 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
 }
 
 Decoder::Decoder(Architecture architecture, Device& device,
-                 const Parameters::Layout& layout)
+                 std::unique_ptr<WeightStore> weights)
     : model_(std::move(architecture)),
       device_(device),
-      modules_(model_, parameters_) {
-  constexpr int64_t kWidest = kernels::HeadNormCall::kWidestOnCuda;
-  TORCH_CHECK(device.place().is_cpu() || !model_.has_qk_norm() ||
-                  model_.head_dim <= kWidest,
-              "head_dim: on a GPU, normed heads can be at most ", kWidest,
-              " wide");
-  PrepareGemm(device);
-  parameters_.Allocate(device.place(), layout);
+      modules_(model_, parameters_),
+      weights_(std::move(weights)) {
+  for (const DecoderLayer& layer : modules_.layers)
+    layer.CheckDevice(device.traits());
+  device.PrepareGemm();
+  weights_->Allocate(parameters_, device.place());
   inv_freq_ = at::tensor(model_.inv_freq, at::kFloat).to(device.place());
+
+  // Each group ends where the next begins.
+  head_group_ = {modules_.final_norm.weight->first_block, parameters_.blocks()};
+  layer_groups_.resize(modules_.layers.size());
+  int64_t end = head_group_.begin;
+  for (int i = model_.num_hidden_layers() - 1; i >= 0; --i) {
+    layer_groups_[i] = {modules_.layers[i].first_parameter().first_block, end};
+    end = layer_groups_[i].begin;
+  }
+  embedding_group_ = {0, end};
 }
+
+Decoder::Decoder(Architecture architecture, Device& device,
+                 const Parameters::Layout& layout)
+    : Decoder(std::move(architecture), device, CreateWeightStore(layout)) {}
 
 Parameters Decoder::Outline(const Architecture& architecture) {
   Parameters parameters;
@@ -89,23 +124,9 @@ Parameters Decoder::Outline(const Architecture& architecture) {
   return parameters;
 }
 
-at::Tensor Decoder::Evaluate(const TokenBatch& batch) const {
-  Run run = Forward(batch, /*training=*/nullptr);
-  return Losses(run, nullptr);
-}
-
-at::Tensor Decoder::Train(const TokenBatch& batch,
-                          const TrainOptions& options) const {
-  if (options.observer != nullptr) options.observer->BeginForward();
-  Run run = Forward(batch, &options);
-  at::Tensor losses = Losses(run, options.observer);
-  Backward(run, options);
-  return losses;
-}
-
 void Decoder::PackFrozenWeights() {
-  for (DecoderLayer& block : modules_.blocks)
-    block.PackWeights(device_, compute_type());
+  for (DecoderLayer& layer : modules_.layers)
+    layer.PackWeights(device_, compute_type());
   modules_.head.PackWeights(device_, compute_type());
 }
 
@@ -113,115 +134,151 @@ void Decoder::Reserve(int64_t tokens, bool recompute) const {
   if (tokens == 0) return;
   memory_.Allocate(
       model_,
-      {tokens, compute_type(), device_.place().is_cpu(),
+      {tokens, compute_type(), device_.traits(),
        recompute ? SavedActivations::kInputs : SavedActivations::kAll},
       device_);
 }
 
+ForwardResult Decoder::Forward(const TokenBatch& batch,
+                               const TrainOptions& options) const {
+  if (options.clock != nullptr) options.clock->Enter(PhaseClock::kForward);
+  return RunLayers(batch, &options);
+}
+
+at::Tensor Decoder::HeadForward(ForwardResult& forward) const {
+  return RunHead(forward, /*backward=*/false, {});
+}
+
+at::Tensor Decoder::HeadForwardBackward(ForwardResult& forward,
+                                        const at::Tensor& grad_losses) const {
+  return RunHead(forward, /*backward=*/true, grad_losses);
+}
+
+at::Tensor Decoder::Evaluate(const TokenBatch& batch) const {
+  ForwardResult forward = RunLayers(batch, /*training=*/nullptr);
+  return HeadForward(forward);
+}
+
 at::Tensor Decoder::Logits(const TokenBatch& batch) const {
-  const Pass pass = Forward(batch, /*training=*/nullptr).pass;
-  at::Tensor logits =
-      at::empty({batch.size(), model_.vocab_size}, pass.work.normed.options());
-  modules_.head.Forward(pass, pass.work.normed, logits);
-  return logits;
+  const ForwardResult forward = RunLayers(batch, /*training=*/nullptr);
+  return LogitsOf(forward, forward.pass.work.normed);
 }
 
 at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
-                               KeyValueCache& cache) const {
+                               GenerationCache& cache) const {
   TokenBatch batch;
   batch.Append({{tokens.begin(), tokens.end()},
                 std::vector<int32_t>(tokens.size(), kNoLabel),
                 {0}},
                /*key=*/0);
-  for (int64_t& position : batch.positions) position += cache.tokens();
-  const Pass pass = Forward(batch, /*training=*/nullptr, &cache).pass;
-  cache.Advance(batch.size());
-  const at::Tensor logits =
-      at::empty({1, model_.vocab_size}, pass.work.normed.options());
-  modules_.head.Forward(pass, pass.work.normed.slice(0, -1), logits);
-  return logits[0].to(at::kCPU, at::kFloat);
+  for (int64_t& position : batch.positions) position += cache.tokens;
+  cache.layers.resize(model_.layers.size());
+  const ForwardResult forward = RunLayers(batch, /*training=*/nullptr, &cache);
+  cache.tokens += batch.size();
+  return LogitsOf(forward, forward.pass.work.normed.slice(0, -1))[0].to(
+      at::kCPU, at::kFloat);
 }
 
-Decoder::Run Decoder::Forward(const TokenBatch& batch,
-                              const TrainOptions* training,
-                              KeyValueCache* cache) const {
+at::Tensor Decoder::LogitsOf(const ForwardResult& forward,
+                             const at::Tensor& normed) const {
+  const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
+  at::Tensor logits =
+      at::empty({normed.size(0), model_.vocab_size}, normed.options());
+  modules_.head.Forward(forward.pass, normed, logits);
+  return logits;
+}
+
+// Leaves the output of the final norm in the workspace's `normed`.
+ForwardResult Decoder::RunLayers(const TokenBatch& batch,
+                                 const TrainOptions* training,
+                                 GenerationCache* cache) const {
   const TrainOptions options = training != nullptr ? *training : TrainOptions();
   const SavedActivations saved = training == nullptr
                                      ? SavedActivations::kNothing
                                  : options.recompute ? SavedActivations::kInputs
                                                      : SavedActivations::kAll;
-  // Waits for the weights of the first `blocks` blocks, and of the embeddings.
-  const auto await_weights = [&](size_t blocks) {
-    if (options.observer == nullptr) return;
-    options.observer->AwaitWeights(
-        blocks < modules_.blocks.size()
-            ? modules_.blocks[blocks].first_parameter().first_block
-            : parameters_.blocks());
-  };
   const std::vector<at::Tensor> arrays =
       UploadAll({&batch.tokens, &batch.positions, &batch.logit_indices,
                  &batch.targets, &batch.cu_seqlens, &batch.dropout_keys},
                 device_.place());
-  Run run{arrays[0],
-          arrays[1],
-          arrays[2],
-          arrays[3],
-          {.device = device_,
-           .training = training != nullptr,
-           .recompute = options.recompute,
-           .accumulate = options.accumulate,
-           .cu_seqlens = batch.cu_seqlens,
-           .seed = static_cast<uint64_t>(batch.dropout_keys[0]),
-           .device_cu_seqlens = arrays[4].to(at::kInt),
-           .dropout_keys = arrays[5],
-           .work = memory_.Allocate(
-               model_,
-               {batch.size(), compute_type(), device_.place().is_cpu(), saved},
-               device_),
-           .cache = cache}};
-  Pass& pass = run.pass;
+  ForwardResult forward{
+      arrays[0],
+      arrays[1],
+      arrays[2],
+      arrays[3],
+      {.device = device_,
+       .training = training != nullptr,
+       .recompute = options.recompute,
+       .accumulate = options.accumulate,
+       .cu_seqlens = batch.cu_seqlens,
+       .seed = static_cast<uint64_t>(batch.dropout_keys[0]),
+       .device_cu_seqlens = arrays[4].to(at::kInt),
+       .dropout_keys = arrays[5],
+       .work = memory_.Allocate(
+           model_, {batch.size(), compute_type(), device_.traits(), saved},
+           device_),
+       .cache = cache},
+      options.clock};
+  Pass& pass = forward.pass;
   const Workspace& work = pass.work;
   if (inv_freq_.numel() > 0) {
-    const at::Tensor angles = run.positions.to(at::kFloat).outer(inv_freq_);
+    const at::Tensor angles = forward.positions.to(at::kFloat).outer(inv_freq_);
     pass.rope_cos_sin =
         at::stack({angles.cos(), angles.sin()}, 1).mul_(model_.rotary_scale);
   }
 
-  await_weights(0);
-  const at::Tensor& embedded = work.blocks[0].input;
-  SelectRows(modules_.token_embedding->value, run.tokens, work.branch);
-  embedded.copy_(work.branch);
-  if (modules_.position_embedding != nullptr) {
-    SelectRows(modules_.position_embedding->value, run.positions, work.branch);
-    embedded.add_(work.branch);
+  {
+    // input = dropout(token_embedding[tokens] + position_embedding[positions]).
+    // The rows pass through `branch`, which has the weights' type.
+    const AcquiredWeights acquired(*weights_, embedding_group_, kForward,
+                                   forward);
+    const at::Tensor& input = work.layers[0].input;
+    SelectRows(modules_.token_embedding->value, forward.tokens, work.branch);
+    input.copy_(work.branch);
+    if (modules_.position_embedding != nullptr) {
+      SelectRows(modules_.position_embedding->value, forward.positions,
+                 work.branch);
+      input.add_(work.branch);
+    }
+    device_.ApplyDropout(
+        pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), input);
   }
-  pass.Drop(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), embedded);
   at::Tensor previous;
-  for (size_t i = 0; i < modules_.blocks.size(); ++i) {
-    await_weights(i + 1);
-    modules_.blocks[i].Forward(pass, previous);
-    previous = work.blocks[i].post_attention_residual;
+  for (size_t i = 0; i < modules_.layers.size(); ++i) {
+    const AcquiredWeights acquired(*weights_, layer_groups_[i], kForward,
+                                   forward);
+    modules_.layers[i].Forward(pass, previous);
+    previous = work.layers[i].post_attention_residual;
   }
+  // output = previous + branch, and normed = norm(output).
+  const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
   modules_.final_norm.Forward(device_, work, work.output, previous);
-  return run;
+  return forward;
 }
 
-at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
-  Pass& pass = run.pass;
+// With `backward`, it overwrites `normed` with the gradient of `normed`.
+at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
+                            const at::Tensor& grad_losses) const {
+  // The group's gradients are complete only after the final norm's.
+  const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
+  Pass& pass = forward.pass;
   const Workspace& work = pass.work;
   const bool accumulate = pass.accumulate;
-  const int64_t count = run.logit_indices.size(0);
+  const int64_t count = forward.logit_indices.size(0);
   at::Tensor losses = at::empty({count}, device_.place());
-  if (pass.training) work.branch.zero_();
+  // The gradient gathers in `branch`, as later chunks still read `normed`.
+  // Tokens that predict no target keep a gradient of zero.
+  if (backward) work.branch.zero_();
   const int64_t chunks = kernels::DivideUp(count, work.logits.size(0));
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const int64_t begin = count * chunk / chunks;
     const int64_t size = count * (chunk + 1) / chunks - begin;
-    const at::Tensor rows = run.logit_indices.narrow(0, begin, size);
+    const at::Tensor rows = forward.logit_indices.narrow(0, begin, size);
     const at::Tensor input = work.head_input.narrow(0, 0, size);
     const at::Tensor logits =
         work.logits.narrow(0, 0, size).narrow(1, 0, model_.vocab_size);
-    if (observer != nullptr) observer->BeginForward();
+    // logits = input W^T, and loss = logsumexp(logits) - logits[target].
+    Enter(forward, PhaseClock::kForward);
     SelectRows(work.normed, rows, input);
     modules_.head.Forward(pass, input, logits);
     device_.Run(kernels::CrossEntropyCall{
@@ -229,56 +286,70 @@ at::Tensor Decoder::Losses(Run& run, PassObserver* observer) const {
         .vocab_size = model_.vocab_size,
         .logits = ValuesOf(logits),
         .stride = work.logits.stride(0),
-        .targets = run.targets.const_data_ptr<int64_t>() + begin,
+        .targets = forward.targets.const_data_ptr<int64_t>() + begin,
         .losses = FloatsOf(losses) + begin,
-        .backward = pass.training});
-    if (!pass.training) continue;
-    if (observer != nullptr) observer->BeginBackward();
-    modules_.head.BeginBackward(pass, logits);
-    modules_.head.AddGradients(pass, input, logits);
+        .backward = backward});
+    if (!backward) continue;
+    // The kernel has overwritten `logits` with softmax(logits) -
+    // onehot(target).
+    Enter(forward, PhaseClock::kBackward);
+    if (grad_losses.defined())
+      logits.mul_(grad_losses.narrow(0, begin, size).unsqueeze(1));
+    modules_.head.Backward(pass, input, logits);
+    work.branch.index_copy_(0, rows, input);
     // Only the first chunk may replace the head's gradient.
     pass.accumulate = true;
-    modules_.head.InputGradient(pass, logits, input);
-    work.branch.index_copy_(0, rows, input);
   }
+  if (!backward) return losses;
   pass.accumulate = accumulate;
   if (chunks == 0 && !accumulate && !model_.frozen)
     modules_.head_weight->gradient.zero_();
-  if (pass.training) work.normed.copy_(work.branch);
+  work.normed.copy_(work.branch);
   return losses;
 }
 
-void Decoder::Backward(Run& run, const TrainOptions& options) const {
-  const auto finish = [&](const Parameter& first) {
-    if (options.observer != nullptr) options.observer->FinishGradients(first);
-  };
-  if (options.observer != nullptr) options.observer->BeginBackward();
-  Pass& pass = run.pass;
-  const at::Tensor& gradient = pass.work.grad_residual.zero_();
-  modules_.final_norm.Backward(pass, pass.work, pass.work.output);
-  finish(*modules_.final_norm.weight);
-  for (auto block = modules_.blocks.rbegin(); block != modules_.blocks.rend();
-       ++block) {
-    // The last block's activations are still in place.
-    if (options.recompute && block != modules_.blocks.rbegin())
-      block->Recompute(pass);
-    block->Backward(pass);
-    finish(block->first_parameter());
+void Decoder::Backward(ForwardResult& forward) const {
+  Pass& pass = forward.pass;
+  {
+    // grad_residual = branch = the gradient of the last layer's output.
+    const AcquiredWeights acquired(*weights_, head_group_, kBackward, forward);
+    pass.work.grad_residual.zero_();
+    modules_.final_norm.Backward(pass, pass.work, pass.work.output);
   }
-  if (model_.frozen) return;
-  // A batch reaches only some rows of a table. The head has set a tied one.
+  const int last = model_.num_hidden_layers() - 1;
+  for (int i = last; i >= 0; --i) {
+    const AcquiredWeights acquired(*weights_, layer_groups_[i], kBackward,
+                                   forward);
+    // The last layer's activations are still in place.
+    if (pass.recompute && i != last) modules_.layers[i].Recompute(pass);
+    modules_.layers[i].Backward(pass);
+  }
+  if (!model_.frozen) EmbeddingsBackward(forward);
+}
+
+// Adds each token's row of `grad_residual`, after dropout, to the gradients of
+// the rows that the token looked up.
+void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
+  const AcquiredWeights acquired(*weights_, embedding_group_, kBackward,
+                                 forward);
+  const Pass& pass = forward.pass;
+  const at::Tensor& gradient = pass.work.grad_residual;
+  // A batch reaches only some rows of a table, so replacing its gradient means
+  // clearing it. The head has already replaced that of a tied table.
   for (const Parameter* table :
        {modules_.token_embedding, modules_.position_embedding}) {
     if (!pass.accumulate && table != nullptr && table != modules_.head_weight)
       table->gradient.zero_();
   }
-  pass.Drop(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout), gradient);
+  device_.ApplyDropout(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout),
+                       gradient);
   if (modules_.position_embedding != nullptr)
-    modules_.position_embedding->gradient.index_add_(0, run.positions,
+    modules_.position_embedding->gradient.index_add_(0, forward.positions,
                                                      gradient);
   if (model_.padding_token)
-    gradient.masked_fill_(run.tokens.eq(*model_.padding_token).unsqueeze(1), 0);
-  modules_.token_embedding->gradient.index_add_(0, run.tokens, gradient);
+    gradient.masked_fill_(forward.tokens.eq(*model_.padding_token).unsqueeze(1),
+                          0);
+  modules_.token_embedding->gradient.index_add_(0, forward.tokens, gradient);
 }
 
 }  // namespace traind

@@ -3,59 +3,61 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "worker/device/device.h"
-#include "worker/model/architecture.h"
+#include "worker/device/phase_clock.h"
+#include "worker/model/config/architecture.h"
 #include "worker/model/decoder_layer.h"
-#include "worker/model/key_value_cache.h"
+#include "worker/model/generation_cache.h"
 #include "worker/model/parameters.h"
 #include "worker/model/token_batch.h"
+#include "worker/model/weight_store.h"
 
 namespace traind {
 
-// Follows a training pass, as its work is queued.
-class PassObserver {
- public:
-  virtual ~PassObserver() = default;
-
-  // They alternate, as each chunk of the head goes both ways.
-  virtual void BeginForward() = 0;
-  virtual void BeginBackward() = 0;
-  // The pass is about to read the values of parameters that start before this
-  // block. It has not yet read any later ones.
-  virtual void AwaitWeights(int64_t end_block) = 0;
-  // The pass adds no more to gradients from this one on, in the order of
-  // Parameters::all().
-  virtual void FinishGradients(const Parameter& first) = 0;
-};
-
 struct TrainOptions {
-  // Keeps only each block's input, at the price of most of a forward pass. No
-  // result changes.
+  // Keeps only each layer's input, at the price of most of a second forward
+  // pass. No result changes.
   bool recompute = false;
-  PassObserver* observer = nullptr;
   // If false, the pass replaces the parameters' gradients, so that they need
   // not be cleared before it.
   bool accumulate = true;
+  // Times the forward and the backward work, unless it is null.
+  PhaseClock* clock = nullptr;
 };
 
-// A language model of any family. Its weights start as zeros; see weights.h.
-// Like LibTorch, it throws when memory runs out. It runs one batch at a time,
-// and on CUDA never waits for the device.
+// A batch that has come as far as the final norm. Only the Decoder reads it.
+// It is valid while the batch exists, and until the decoder's next batch.
+struct ForwardResult {
+  // These are the batch's arrays on the device.
+  at::Tensor tokens, positions, logit_indices, targets;
+  Pass pass;
+  PhaseClock* clock;
+};
+
+// A language model of any family, with its backward pass written out. It runs
+// one batch at a time. Like LibTorch, it throws when memory runs out, and on a
+// GPU it queues its work without waiting for it.
 class Decoder {
  public:
+  // The weights start as zeros; weights.h gives them their values.
+  Decoder(Architecture architecture, Device& device,
+          std::unique_ptr<WeightStore> weights);
+  // Makes a model for a single rank.
   Decoder(Architecture architecture, Device& device,
           const Parameters::Layout& layout = {});
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  // The parameters that such a model has, without their memory.
+  // Returns the parameters that such a model has, without their memory.
   static Parameters Outline(const Architecture& architecture);
 
   const Parameters& parameters() const { return parameters_; }
-  // Of the products' factors.
+  WeightStore& weights() const { return *weights_; }
+  // Returns the type of the factors of the matrix products.
   at::ScalarType compute_type() const {
     return parameters_.layout().compute_type();
   }
@@ -64,49 +66,67 @@ class Decoder {
   // takes memory for two more copies of them, and changes no result.
   void PackFrozenWeights();
 
-  // Takes the memory for training on this many tokens, which else grows with
-  // the batches; on CUDA that waits for the device.
+  // Takes the memory for training on this many tokens. Otherwise it grows with
+  // the batches, and on a GPU each growth waits for the device.
   void Reserve(int64_t tokens, bool recompute) const;
 
-  // The loss of each of the batch's targets, without dropout.
+  // An Objective trains with these stages, in this order. A target's loss is
+  // -log p(target). The logits exist for one chunk of the targets at a time.
+  //
+  // Runs the layers with dropout, and keeps what Backward needs.
+  ForwardResult Forward(const TokenBatch& batch,
+                        const TrainOptions& options) const;
+  // Returns each target's loss. Only an objective that needs all losses before
+  // it knows their gradients calls this, as it costs another pass over the
+  // head.
+  at::Tensor HeadForward(ForwardResult& forward) const;
+  // Returns each target's loss, and runs the head backward. `grad_losses` holds
+  // the objective's gradient for each loss, or is undefined if all are 1.
+  at::Tensor HeadForwardBackward(ForwardResult& forward,
+                                 const at::Tensor& grad_losses = {}) const;
+  // Runs the rest of the model backward, into the parameters' gradients.
+  void Backward(ForwardResult& forward) const;
+
+  // These three run without dropout.
+  //
+  // Returns each target's loss.
   at::Tensor Evaluate(const TokenBatch& batch) const;
-  // The same with dropout. Adds the gradient of their sum to the parameters'.
-  at::Tensor Train(const TokenBatch& batch,
-                   const TrainOptions& options = {}) const;
-  // [tokens, vocabulary], without dropout, in the weights' type.
+  // Returns [tokens, vocab_size] logits, in the weights' type.
   at::Tensor Logits(const TokenBatch& batch) const;
   // Appends `tokens` to the cache's sequence, and gives the host the fp32
   // logits of the token after them.
   at::Tensor NextLogits(std::span<const int32_t> tokens,
-                        KeyValueCache& cache) const;
+                        GenerationCache& cache) const;
 
  private:
-  // A pass, with the batch's arrays on the device.
-  struct Run;
-
   struct Modules {
     Modules(const Architecture& model, Parameters& parameters);
 
     Parameter* token_embedding = nullptr;
     Parameter* position_embedding = nullptr;
-    std::vector<DecoderLayer> blocks;
+    std::vector<DecoderLayer> layers;
     Norm final_norm;
     Parameter* head_weight = nullptr;
     Linear head;
   };
 
   // `training` is null for any other pass.
-  Run Forward(const TokenBatch& batch, const TrainOptions* training,
-              KeyValueCache* cache = nullptr) const;
-  // When training, it leaves the gradient of the last norm's output in its
-  // place.
-  at::Tensor Losses(Run& run, PassObserver* observer) const;
-  void Backward(Run& run, const TrainOptions& options) const;
+  ForwardResult RunLayers(const TokenBatch& batch, const TrainOptions* training,
+                          GenerationCache* cache = nullptr) const;
+  at::Tensor RunHead(ForwardResult& forward, bool backward,
+                     const at::Tensor& grad_losses) const;
+  at::Tensor LogitsOf(const ForwardResult& forward,
+                      const at::Tensor& normed) const;
+  void EmbeddingsBackward(const ForwardResult& forward) const;
 
   const Architecture model_;
   Device& device_;
   Parameters parameters_;
   Modules modules_;
+  const std::unique_ptr<WeightStore> weights_;
+  // These are the groups in which the passes acquire the weights.
+  ParameterGroup embedding_group_{}, head_group_{};
+  std::vector<ParameterGroup> layer_groups_;
   at::Tensor inv_freq_;
   mutable WorkspaceMemory memory_;
 };

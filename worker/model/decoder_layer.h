@@ -2,57 +2,51 @@
 #define WORKER_MODEL_DECODER_LAYER_H_
 
 #include <ATen/core/Tensor.h>
-#include <cstdint>
-#include <string>
-#include "worker/model/attention.h"
-#include "worker/model/layers.h"
+
+#include <memory>
+
+#include "worker/model/sublayer.h"
 
 namespace traind {
 
-Norm DeclareNorm(const Architecture& model, const std::string& name,
-                 int64_t width, Parameters& parameters);
-
-// One layer: attention, then an MLP, each normed and added to the residual
-// stream. The last addition is left to the next norm, which does it in passing.
+// Runs the layer that a LayerSpec describes. Each norm adds the preceding
+// sublayer's result to the residual stream as it reads it, so the layer's last
+// addition is left to the next layer's norm.
 class DecoderLayer {
  public:
-  // `model` and `parameters` must outlive this.
+  // Declares the layer's parameters. `model` and `parameters` must outlive it.
   DecoderLayer(const Architecture& model, int index, Parameters& parameters);
 
+  // Throws if a device with these traits cannot run the layer.
+  void CheckDevice(const DeviceTraits& traits) const;
   // See Linear::PackWeights.
-  void PackWeights(const Device& device, at::ScalarType input_type);
+  void PackWeights(Device& device, at::ScalarType input_type);
 
-  // The input is `previous` plus the workspace's branch; or, without
-  // `previous`, already in place. The output is this block's
-  // `post_attention_residual` plus the branch.
+  // The layer's input is `previous` plus the workspace's `branch`. If
+  // `previous` is undefined, the input is already in place. On return, the
+  // output is this layer's `post_attention_residual` plus `branch`.
   void Forward(Pass& pass, const at::Tensor& previous) const;
-  // Restores what Backward needs, from the input alone.
+  // Restores what Backward needs from the layer's input alone.
   void Recompute(Pass& pass) const;
-  // Turns the stream's gradient, and its copy in the branch, from the output's
-  // into the input's.
+  // On entry, `grad_residual` and `branch` hold the gradient of this layer's
+  // output. On return, they hold the gradient of its input.
   void Backward(Pass& pass) const;
 
-  // The first that it declared.
-  const Parameter& first_parameter() const { return *attention_norm_.weight; }
+  // Returns the first parameter that the layer declared.
+  const Parameter& first_parameter() const { return *token_mixer_norm_.weight; }
 
  private:
-  enum class Site { kAttentionWeights = 1, kAttentionOutput, kMlpOutput };
-
-  kernels::DropoutCall DropoutAt(const Pass& pass, Site site) const;
-  QueryKeyValue Split(const at::Tensor& projected) const;
-  Attention AttentionOf(Pass& pass) const;
-  // Works in place on the queries and the keys, or backward on their gradients.
-  void NormAndRotate(const Pass& pass, const QueryKeyValue& parts,
-                     bool backward) const;
-  void Activate(const Pass& pass, bool backward) const;
-  void ForwardToActivation(Pass& pass, const at::Tensor& previous) const;
+  void ForwardToFeedForward(Pass& pass, const at::Tensor& previous) const;
+  void DropBranch(const Pass& pass, LayerSite site) const;
 
   const Architecture& model_;
+  const LayerSpec& spec_;
   int index_;
-  Norm attention_norm_, mlp_norm_;
-  // Of the queries and the keys, if the model has them.
-  std::vector<Norm> head_norms_;
-  Linear query_key_value_, attention_out_, up_, down_;
+  // These are in the order in which their parameters are declared.
+  Norm token_mixer_norm_;
+  std::unique_ptr<Sublayer> token_mixer_;
+  Norm feed_forward_norm_;
+  std::unique_ptr<Sublayer> feed_forward_;
 };
 
 }  // namespace traind

@@ -13,6 +13,7 @@
 #include "worker/hub/json_file.h"
 #include "worker/model/export.h"
 #include "worker/model/model_source.h"
+#include "worker/model/test_util.h"
 #include "worker/model/weights.h"
 
 namespace traind {
@@ -77,8 +78,9 @@ class DecoderTest : public FolderTest,
   }
 
   void ExpectLossAndGradientsOfTransformers(const Decoder& model) {
-    EXPECT_LT(RelativeError(model.Train(packed_).sum(), Expected("loss")),
-              1e-4);
+    EXPECT_LT(
+        RelativeError(ForwardBackward(model, packed_).sum(), Expected("loss")),
+        1e-4);
     EXPECT_EQ(model.parameters().all().size() + 2, expected_.size());
     for (const Parameter& parameter : model.parameters().all()) {
       EXPECT_LT(RelativeError(parameter.gradient, Expected(parameter.name)),
@@ -88,13 +90,13 @@ class DecoderTest : public FolderTest,
   }
 
   void ExpectSlope(const Decoder& model, int index) const {
-    model.Train(packed_);
+    ForwardBackward(model, packed_);
     const Parameter& parameter = model.parameters().all()[index];
     const double slope = Length(parameter.gradient);
     const at::Tensor step = parameter.gradient.mul(2e-3 / slope);
     const auto loss_after = [&](double steps) {
       parameter.value.add_(step, steps);
-      return model.Train(packed_).sum(at::kDouble).item<double>();
+      return ForwardBackward(model, packed_).sum(at::kDouble).item<double>();
     };
     const double above = loss_after(1);
     EXPECT_NEAR((above - loss_after(-2)) / 4e-3, slope, 0.01 * slope);
@@ -122,8 +124,9 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
   for (const auto open : {OpenCpu, OpenCpuLikeGpu}) {
     device_ = open(2);
     const auto model = Load(recorded_, /*dropout=*/0, Precision::kBf16);
-    EXPECT_LT(RelativeError(model->Train(packed_).sum(), Expected("loss")),
-              5e-3);
+    EXPECT_LT(
+        RelativeError(ForwardBackward(*model, packed_).sum(), Expected("loss")),
+        5e-3);
     std::vector<at::Tensor> once;
     for (const Parameter& parameter : model->parameters().all()) {
       EXPECT_LT(RelativeError(parameter.gradient, Expected(parameter.name)),
@@ -134,7 +137,7 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
           parameter.gradient.to(at::kBFloat16).to(at::kFloat)));
       once.push_back(parameter.gradient.clone());
     }
-    for (int pass = 2; pass <= 7; ++pass) model->Train(packed_);
+    for (int pass = 2; pass <= 7; ++pass) ForwardBackward(*model, packed_);
     for (size_t i = 0; i < once.size(); ++i) {
       EXPECT_LT(
           RelativeError(model->parameters().all()[i].gradient, once[i].mul(7)),
@@ -175,8 +178,9 @@ TEST_P(DecoderTest, AnAdaptersGradientUnderDropoutIsTheLossesSlope) {
   ModelSource source = OpenWithAdapter();
   source.architecture.lora.dropout = 0.3;
   const auto model = Load(source);
-  EXPECT_GT(RelativeError(model->Train(packed_), model->Evaluate(packed_)),
-            1e-3);
+  EXPECT_GT(
+      RelativeError(ForwardBackward(*model, packed_), model->Evaluate(packed_)),
+      1e-3);
   ExpectSlope(*Load(source), 0);
   ExpectSlope(*Load(source), 1);
 }
@@ -188,18 +192,18 @@ TEST_P(DecoderTest, GreedyTokensFromTheCacheAreThoseOfTransformers) {
     device_ = open(2);
     const auto model = Load(recorded_);
     std::vector<int32_t> tokens(expected.begin(), expected.begin() + 7);
-    KeyValueCache cache;
+    GenerationCache cache;
     at::Tensor logits;
     while (tokens.size() < expected.size()) {
       logits =
-          model->NextLogits(std::span(tokens).subspan(cache.tokens()), cache);
+          model->NextLogits(std::span(tokens).subspan(cache.tokens), cache);
       tokens.push_back(logits.argmax().item<int64_t>());
     }
     EXPECT_EQ(tokens, expected);
-    KeyValueCache fresh;
-    EXPECT_LT(RelativeError(
-                  logits, model->NextLogits(
-                              std::span(tokens).first(cache.tokens()), fresh)),
+    GenerationCache fresh;
+    EXPECT_LT(RelativeError(logits,
+                            model->NextLogits(
+                                std::span(tokens).first(cache.tokens), fresh)),
               1e-5);
   }
 }
@@ -211,9 +215,9 @@ TEST_P(DecoderTest, AnExamplesLossIsTheSamePackedAndAlone) {
     for (const Example& example : examples_) {
       TokenBatch batch;
       batch.Append(example, /*key=*/alone.size() + 1);
-      alone.push_back(model->Train(batch));
+      alone.push_back(ForwardBackward(*model, batch));
     }
-    const at::Tensor together = model->Train(packed_);
+    const at::Tensor together = ForwardBackward(*model, packed_);
     EXPECT_TRUE(together.allclose(at::cat(alone), 1e-5, 1e-5)) << dropout;
     EXPECT_EQ(together.allclose(model->Evaluate(packed_)), dropout == 0);
   }
@@ -225,7 +229,8 @@ TEST_P(DecoderTest, TheHeadsChunksChangeNothing) {
     for (const Example& example : examples_) batch.Append(example, 0);
   }
   const auto model = Load(recorded_);
-  EXPECT_LT(RelativeError(model->Train(batch).sum().div(20), Expected("loss")),
+  EXPECT_LT(RelativeError(ForwardBackward(*model, batch).sum().div(20),
+                          Expected("loss")),
             1e-4);
   const Parameter& embedding = model->parameters().all().front();
   EXPECT_LT(RelativeError(embedding.gradient.div(20), Expected(embedding.name)),

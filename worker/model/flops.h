@@ -4,25 +4,32 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 #include "worker/model/token_batch.h"
 
 namespace traind {
 
-// The useful operations of training: those of the matrix products and of causal
-// attention, forward and backward.
+// Counts the useful operations of training. They are those of the matrix
+// products and of causal attention, forward and backward, without any
+// recomputation.
 struct FlopCounts {
   FlopCounts() = default;
   explicit FlopCounts(const Architecture& model) {
     // A frozen weight needs no gradient.
     const double per_weight = model.frozen ? 4 : 6;
     per_target = per_weight * model.vocab_size * model.hidden_size;
-    for (int64_t layer = 0; layer < model.layers; ++layer) {
-      per_pair[model.WindowOf(layer)] += 12.0 * model.query_width();
+    const auto add_mixing = [&](const auto& sublayer) {
+      const MixingFlops mixing = sublayer.Flops();
+      per_pair[mixing.window] += mixing.per_pair;
+    };
+    for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
+      std::visit(add_mixing, model.layers[layer].token_mixer);
+      std::visit(add_mixing, model.layers[layer].feed_forward);
       for (const Projection& part : model.ProjectionsOf(layer)) {
-        per_token += per_weight * part.in * part.out;
+        per_token += per_weight * part.in_features * part.out_features;
         if (model.lora.modules.contains(part.name))
-          per_token += 6.0 * model.lora.rank * (part.in + part.out);
+          per_token +=
+              6.0 * model.lora.rank * (part.in_features + part.out_features);
       }
     }
   }
@@ -44,7 +51,8 @@ struct FlopCounts {
   }
 
   double per_token = 0;
-  // Of a query and a key that it sees, for the layers of each window.
+  // Maps a window to the cost of a token and one that it sees, summed over the
+  // layers that have this window.
   std::map<int64_t, double> per_pair;
   double per_target = 0;
 };

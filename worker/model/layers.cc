@@ -1,23 +1,99 @@
 #include "worker/model/layers.h"
 
 #include <ATen/ops/cat.h>
-#include "worker/model/product.h"
+
+#include <algorithm>
+#include <cmath>
 
 namespace traind {
 namespace {
 
-// cuBLAS's fast kernels need sizes that are multiples of 16 bytes. A matrix
-// with another number of rows, such as GPT-2's head, is split into a multiple
-// of 64 and a small remainder.
-void SplitUnalignedRows(std::vector<at::Tensor>& matrices) {
+// If the last matrix has no multiple of `multiple` rows, as GPT-2's head, this
+// splits it into a multiple of 64 and a small remainder.
+void SplitUnalignedRows(int64_t multiple, std::vector<at::Tensor>& matrices) {
   const at::Tensor last = matrices.back();
   const int64_t aligned = last.size(0) / 64 * 64;
-  if (last.size(0) % 8 == 0 || aligned == 0) return;
+  if (last.size(0) % multiple == 0 || aligned == 0) return;
   matrices.back() = last.slice(0, 0, aligned);
   matrices.push_back(last.slice(0, aligned));
 }
 
+LoraLayer DeclareAdapter(int64_t rank, const Projection& projection,
+                         int64_t first_column, uint32_t site,
+                         Parameters& parameters) {
+  // A starts uniform and B as zeros, as in PEFT.
+  return {
+      .a = parameters.Declare(
+          {.name = AdapterTensorName(projection.name, 'A'),
+           .shape = {rank, projection.in_features},
+           .init_bound = 1 / std::sqrt(projection.in_features)}),
+      .b = parameters.Declare({.name = AdapterTensorName(projection.name, 'B'),
+                               .shape = {projection.out_features, rank}}),
+      .first_column = first_column,
+      .dropout_site = site};
+}
+
 }  // namespace
+
+Linear DeclareLinear(const Architecture& model, int layer,
+                     Projection::Role role, Parameters& parameters) {
+  using enum Projection::Role;
+  std::vector<Projection> projections = model.ProjectionsOf(layer);
+  const Lora& lora = model.lora;
+  LoraLayers adapters{
+      .scale = lora.rank > 0 ? lora.scale() : 0,
+      .dropout = lora.dropout,
+      .layer = layer,
+      .first_inner_column =
+          lora.rank *
+          std::ranges::count_if(projections, [&](const Projection& other) {
+            return other.role < role;
+          })};
+  std::erase_if(projections,
+                [&](const Projection& other) { return other.role != role; });
+  std::vector<Linear::Part> parts;
+  parts.reserve(projections.size());
+  for (const auto& [ignored, name, in, out, bias] : projections) {
+    parts.push_back({parameters.Declare(
+        {.name = name + ".weight",
+         .shape = model.weights_in_by_out ? std::vector{in, out}
+                                          : std::vector{out, in},
+         .init_std = role == kAttentionOut || role == kDown
+                         ? model.residual_init_std
+                         : model.init_std,
+         .frozen = model.frozen,
+         .joins_previous = !parts.empty()})});
+  }
+  int64_t column = 0;
+  for (size_t i = 0; i < parts.size();
+       column += projections[i++].out_features) {
+    const Projection& projection = projections[i];
+    if (projection.bias) {
+      parts[i].bias = parameters.Declare({.name = projection.name + ".bias",
+                                          .shape = {projection.out_features},
+                                          .frozen = model.frozen});
+    }
+    if (!lora.modules.contains(projection.name)) continue;
+    adapters.all.push_back(DeclareAdapter(lora.rank, projection, column,
+                                          AdapterSiteOf(layer, role, i),
+                                          parameters));
+  }
+  return Linear(std::move(parts), model.weights_in_by_out, std::move(adapters));
+}
+
+Norm DeclareNorm(const Architecture& model, const std::string& name,
+                 int64_t width, Parameters& parameters) {
+  Norm norm{.kind = model.norm, .eps = model.norm_eps};
+  norm.weight = parameters.Declare({.name = name + ".weight",
+                                    .shape = {width},
+                                    .init_mean = 1,
+                                    .frozen = model.frozen});
+  if (model.norm == NormKind::kLayerNorm) {
+    norm.bias = parameters.Declare(
+        {.name = name + ".bias", .shape = {width}, .frozen = model.frozen});
+  }
+  return norm;
+}
 
 std::vector<at::Tensor> Linear::Matrices(const Device& device,
                                          at::Tensor Parameter::* member) const {
@@ -36,17 +112,16 @@ std::vector<at::Tensor> Linear::Matrices(const Device& device,
       matrices.push_back(next);
     }
   }
-  if (device.host_threads() == nullptr) SplitUnalignedRows(matrices);
+  SplitUnalignedRows(device.traits().gemm_row_multiple, matrices);
   return matrices;
 }
 
-void Linear::PackWeights(const Device& device, at::ScalarType input_type) {
+void Linear::PackWeights(Device& device, at::ScalarType input_type) {
   packed_.clear();
-  const kernels::cpu::Threads* threads = device.host_threads();
-  if (threads == nullptr || !parts_[0].weight->frozen) return;
+  if (!parts_[0].weight->frozen) return;
   for (const at::Tensor& weight : Matrices(device, &Parameter::value)) {
-    packed_.push_back({PackFactor(*threads, input_type, weight.t()),
-                       PackFactor(*threads, input_type, weight)});
+    packed_.push_back({device.PackWeight(input_type, weight.t()),
+                       device.PackWeight(input_type, weight)});
   }
 }
 
@@ -62,10 +137,11 @@ void Linear::Forward(const Pass& pass, const at::Tensor& input,
   size_t index = 0;
   for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
     const int64_t count = weight.size(0);
-    Gemm(pass.device, input, weight.t(), output.narrow(1, first, count),
-         {.bias =
-              biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count),
-          .packed_b = PackedOf(index++).forward});
+    pass.device.Gemm(
+        input, weight.t(), output.narrow(1, first, count),
+        {.bias =
+             biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count),
+         .packed_b = PackedOf(index++).forward});
     first += count;
   }
   adapters_.Expand(pass, output);
@@ -81,9 +157,9 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
        Matrices(pass.device, &Parameter::gradient)) {
     const at::Tensor part = grad_output.narrow(1, first, gradient.size(0));
     if (in_by_out_) {
-      Gemm(pass.device, input.t(), part, gradient.t(), options);
+      pass.device.Gemm(input.t(), part, gradient.t(), options);
     } else {
-      Gemm(pass.device, part.t(), input, gradient, options);
+      pass.device.Gemm(part.t(), input, gradient, options);
     }
     first += gradient.size(0);
   }
@@ -102,12 +178,20 @@ void Linear::InputGradient(const Pass& pass, const at::Tensor& grad_output,
   int64_t first = 0;
   size_t index = 0;
   for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
-    Gemm(pass.device, grad_output.narrow(1, first, weight.size(0)), weight,
-         grad_input,
-         {.accumulate = first > 0, .packed_b = PackedOf(index++).backward});
+    pass.device.Gemm(
+        grad_output.narrow(1, first, weight.size(0)), weight, grad_input,
+        {.accumulate = first > 0, .packed_b = PackedOf(index++).backward});
     first += weight.size(0);
   }
   adapters_.InputGradient(pass, grad_input);
+}
+
+void Linear::Backward(const Pass& pass, const at::Tensor& input,
+                      const at::Tensor& grad_output,
+                      bool needs_grad_input) const {
+  BeginBackward(pass, grad_output);
+  AddGradients(pass, input, grad_output);
+  if (needs_grad_input) InputGradient(pass, grad_output, input);
 }
 
 void Norm::Forward(Device& device, const NormSpace& space,

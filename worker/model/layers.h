@@ -1,30 +1,32 @@
-// The parts of a decoder that have parameters, each with its derivative written
-// out: no autograd graph is built, and gradients are added straight to the
-// parameters'.
+// Defines the linear layers and the norms. Their backward passes are written
+// out, so no autograd graph is built, and they add straight to the parameters'
+// gradients.
 //
-// With bf16 weights, a Norm gives bf16 and a Linear takes and gives it. The
+// With bf16 weights, a Norm gives bf16, and a Linear takes and gives bf16. The
 // residual stream, the kernels' arithmetic and the parameters' gradients stay
 // fp32.
 #ifndef WORKER_MODEL_LAYERS_H_
 #define WORKER_MODEL_LAYERS_H_
 
 #include <ATen/core/Tensor.h>
+
+#include <string>
 #include <utility>
 #include <vector>
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 #include "worker/model/lora_layers.h"
 #include "worker/model/parameters.h"
 #include "worker/model/pass.h"
 
 namespace traind {
 
-// Projections of one input, whose outputs lie side by side. Where their weights
-// do too, they are one product.
+// Computes output = input W^T + bias for the projections of one input, whose
+// outputs lie side by side. Where their weights do too, they are one product.
 class Linear {
  public:
   struct Part {
     Parameter* weight;
-    // All parts have one, or none.
+    // Either all parts have a bias, or none has.
     Parameter* bias = nullptr;
   };
 
@@ -37,7 +39,7 @@ class Linear {
 
   // On a CPU, keeps two copies of frozen weights in the kernel's layout, for
   // the forward and the backward product. `input_type` is that of the inputs.
-  void PackWeights(const Device& device, at::ScalarType input_type);
+  void PackWeights(Device& device, at::ScalarType input_type);
 
   void Forward(const Pass& pass, const at::Tensor& input,
                const at::Tensor& output) const;
@@ -46,13 +48,21 @@ class Linear {
     adapters_.Project(pass, input);
   }
 
-  // Comes before the two halves of the derivative, which follow in either order
-  // and with no other Linear in between.
+  // Adds to the parameters' gradients. With `needs_grad_input`, it then
+  // overwrites `input` with the gradient of `input`.
+  void Backward(const Pass& pass, const at::Tensor& input,
+                const at::Tensor& grad_output,
+                bool needs_grad_input = true) const;
+
+  // These are the parts of Backward. BeginBackward comes first, and the other
+  // two follow in either order, with no other Linear in between.
   void BeginBackward(const Pass& pass, const at::Tensor& grad_output) const {
     adapters_.BeginBackward(pass, grad_output);
   }
+  // Computes grad_W += grad_output^T input, and grad_bias += sum(grad_output).
   void AddGradients(const Pass& pass, const at::Tensor& input,
                     const at::Tensor& grad_output) const;
+  // Computes grad_input = grad_output W.
   void InputGradient(const Pass& pass, const at::Tensor& grad_output,
                      const at::Tensor& grad_input) const;
 
@@ -61,7 +71,8 @@ class Linear {
     at::Tensor forward, backward;
   };
 
-  // As [out, in] views, each of which takes one product.
+  // Returns the weights or their gradients as [out, in] views, each of which
+  // takes one product.
   std::vector<at::Tensor> Matrices(const Device& device,
                                    at::Tensor Parameter::* member) const;
   Packed PackedOf(size_t matrix) const {
@@ -71,27 +82,36 @@ class Linear {
   std::vector<Part> parts_;
   bool in_by_out_ = false;
   LoraLayers adapters_;
-  // For each of the matrices, or empty.
+  // Has an entry for each of the matrices, or is empty.
   std::vector<Packed> packed_;
 };
 
-// Its output is the space's `normed`.
+// Is a LayerNorm or an RMSNorm. It writes its output to the space's `normed`.
 struct Norm {
   // With `previous`, it first sets `input` to that plus the space's branch.
   void Forward(Device& device, const NormSpace& space, const at::Tensor& input,
                const at::Tensor& previous = {}) const;
-  // After a Forward of the same input, and once `normed` holds its gradient. It
-  // adds to the stream's gradient, and copies that to the branch if there is
-  // one.
+  // Follows a Forward of the same input, once `normed` holds the gradient of
+  // the output. It adds the gradient of the input to `grad_residual`, and
+  // copies the sum to `branch` if that is defined.
   void Backward(const Pass& pass, const NormSpace& space,
                 const at::Tensor& input) const;
 
   NormKind kind = NormKind::kLayerNorm;
   double eps = 0;
   Parameter* weight = nullptr;
-  // Only a layer norm has one.
+  // Only a LayerNorm has a bias.
   Parameter* bias = nullptr;
 };
+
+// Declares the parameters of a layer's projections of one role, with their
+// adapters. The weights follow each other in memory.
+Linear DeclareLinear(const Architecture& model, int layer,
+                     Projection::Role role, Parameters& parameters);
+
+// Declares the parameters of a norm. `name` is the module's full name.
+Norm DeclareNorm(const Architecture& model, const std::string& name,
+                 int64_t width, Parameters& parameters);
 
 }  // namespace traind
 

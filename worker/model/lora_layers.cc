@@ -5,8 +5,6 @@
 
 #include <span>
 
-#include "worker/model/product.h"
-
 namespace traind {
 namespace {
 
@@ -45,7 +43,7 @@ std::vector<Group> GroupsOf(const LoraLayers& layers, const Pass& pass) {
 }
 
 at::Tensor InnerOf(const LoraLayers& layers, const Pass& pass) {
-  return pass.work.blocks[layers.layer].lora_hidden.slice(
+  return pass.work.layers[layers.layer].lora_hidden.slice(
       1, layers.first_inner_column);
 }
 
@@ -71,7 +69,7 @@ at::Tensor AfterDropout(const Group& group, const Pass& pass,
                         const at::Tensor& input) {
   if (group.dropout.rate == 0) return input;
   at::Tensor dropped = DroppedLike(pass, input).copy_(input);
-  pass.Drop(group.dropout, dropped);
+  pass.device.ApplyDropout(group.dropout, dropped);
   return dropped;
 }
 
@@ -79,8 +77,8 @@ at::Tensor AfterDropout(const Group& group, const Pass& pass,
 
 void LoraLayers::Project(const Pass& pass, const at::Tensor& input) const {
   for (const Group& group : GroupsOf(*this, pass)) {
-    Gemm(pass.device, AfterDropout(group, pass, input), group.JoinedA().t(),
-         group.Own(InnerOf(*this, pass)), {.alpha = scale});
+    pass.device.Gemm(AfterDropout(group, pass, input), group.JoinedA().t(),
+                     group.Own(InnerOf(*this, pass)), {.alpha = scale});
   }
 }
 
@@ -89,8 +87,8 @@ void LoraLayers::Expand(const Pass& pass, const at::Tensor& output) const {
   ForEachAdapter(*this, InnerOf(*this, pass), output,
                  [&](const LoraLayer& adapter, const at::Tensor& inner,
                      const at::Tensor& part) {
-                   Gemm(pass.device, inner, adapter.b->value.t(), part,
-                        {.accumulate = true});
+                   pass.device.Gemm(inner, adapter.b->value.t(), part,
+                                    {.accumulate = true});
                  });
 }
 
@@ -101,8 +99,8 @@ void LoraLayers::BeginBackward(const Pass& pass,
   ForEachAdapter(*this, pass.work.grad_lora_hidden, grad_output,
                  [&](const LoraLayer& adapter, const at::Tensor& grad_inner,
                      const at::Tensor& part) {
-                   Gemm(pass.device, part, adapter.b->value, grad_inner,
-                        {.alpha = scale});
+                   pass.device.Gemm(part, adapter.b->value, grad_inner,
+                                    {.alpha = scale});
                  });
 }
 
@@ -112,21 +110,21 @@ void LoraLayers::AddGradients(const Pass& pass, const at::Tensor& input,
   ForEachAdapter(*this, InnerOf(*this, pass), grad_output,
                  [&](const LoraLayer& adapter, const at::Tensor& inner,
                      const at::Tensor& part) {
-                   Gemm(pass.device, part.t(), inner, adapter.b->gradient,
-                        {.accumulate = pass.accumulate});
+                   pass.device.Gemm(part.t(), inner, adapter.b->gradient,
+                                    {.accumulate = pass.accumulate});
                  });
   for (const Group& group : GroupsOf(*this, pass)) {
     const at::Tensor grad_inner = group.Own(pass.work.grad_lora_hidden).t();
     const at::Tensor kept = AfterDropout(group, pass, input);
     const at::Tensor& first = group.adapters[0].a->gradient;
     if (group.adapters.size() == 1) {
-      Gemm(pass.device, grad_inner, kept, first,
-           {.accumulate = pass.accumulate});
+      pass.device.Gemm(grad_inner, kept, first,
+                       {.accumulate = pass.accumulate});
       continue;
     }
     const at::Tensor joined =
         at::empty({grad_inner.size(0), kept.size(1)}, first.options());
-    Gemm(pass.device, grad_inner, kept, joined);
+    pass.device.Gemm(grad_inner, kept, joined);
     for (int64_t i = 0; i < std::ssize(group.adapters); ++i) {
       pass.AddGradient(group.adapters[i].a->gradient,
                        joined.narrow(0, i * group.rank, group.rank));
@@ -139,13 +137,13 @@ void LoraLayers::InputGradient(const Pass& pass,
   for (const Group& group : GroupsOf(*this, pass)) {
     const at::Tensor grad_inner = group.Own(pass.work.grad_lora_hidden);
     if (group.dropout.rate == 0) {
-      Gemm(pass.device, grad_inner, group.JoinedA(), grad_input,
-           {.accumulate = true});
+      pass.device.Gemm(grad_inner, group.JoinedA(), grad_input,
+                       {.accumulate = true});
       continue;
     }
     const at::Tensor grad_kept = DroppedLike(pass, grad_input);
-    Gemm(pass.device, grad_inner, group.JoinedA(), grad_kept);
-    pass.Drop(group.dropout, grad_kept);
+    pass.device.Gemm(grad_inner, group.JoinedA(), grad_kept);
+    pass.device.ApplyDropout(group.dropout, grad_kept);
     grad_input.add_(grad_kept);
   }
 }

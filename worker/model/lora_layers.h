@@ -4,7 +4,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-
 #include <vector>
 
 #include "worker/model/parameters.h"
@@ -14,10 +13,10 @@ namespace traind {
 
 // One projection's LoRA matrices.
 struct LoraLayer {
-  // [rank, in] and [out, rank]
+  // A is [rank, in_features], and B is [out_features, rank].
   Parameter* a;
   Parameter* b;
-  // Where the projection's output starts among those of its Linear.
+  // Is where the projection's output starts among those of its Linear.
   int64_t first_column;
   uint32_t dropout_site;
 };
@@ -31,20 +30,21 @@ struct LoraLayer {
 struct LoraLayers {
   // Computes the inner values, which the backward pass reads again.
   void Project(const Pass& pass, const at::Tensor& input) const;
-  // Adds to `output`, after Project.
+  // Computes output += inner B^T, after Project.
   void Expand(const Pass& pass, const at::Tensor& output) const;
 
   // Computes the inner values' gradients, which the next two read.
   void BeginBackward(const Pass& pass, const at::Tensor& grad_output) const;
+  // Computes grad_B += grad_output^T inner, and grad_A += grad_inner^T input.
   void AddGradients(const Pass& pass, const at::Tensor& input,
                     const at::Tensor& grad_output) const;
-  // Adds to `grad_input`.
+  // Computes grad_input += dropout(grad_inner A).
   void InputGradient(const Pass& pass, const at::Tensor& grad_input) const;
 
   std::vector<LoraLayer> all;
   double scale = 0;
   double dropout = 0;
-  // The inner values are kept in this block's `lora_hidden`, from this column
+  // The inner values are kept in this layer's `lora_hidden`, from this column
   // on.
   int layer = 0;
   int64_t first_inner_column = 0;

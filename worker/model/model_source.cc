@@ -9,9 +9,10 @@
 #include "common/base/text.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
+#include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
-#include "worker/model/config_reader.h"
+#include "worker/model/config/config_reader.h"
 #include "worker/model/families/families.h"
 
 namespace traind {
@@ -43,6 +44,17 @@ absl::Status RefuseUnknownKeys(const Json& config,
 }
 
 // Also readies `config` for the export.
+// Returns about as many weights as the model has, without overflow.
+double CountWeights(const Architecture& model) {
+  double count = 1.0 * (model.vocab_size + model.max_position_embeddings) *
+                 model.hidden_size;
+  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
+    for (const Projection& projection : model.ProjectionsOf(layer))
+      count += 1.0 * projection.in_features * projection.out_features;
+  }
+  return count;
+}
+
 absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
   ConfigReader reader(config);
   const std::string type = reader.Text("model_type", "");
@@ -58,11 +70,7 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
       RETURN_IF_ERROR(RefuseUnknownKeys(config, reader.known_keys()));
     }
     RETURN_IF_ERROR(reader.status());
-    const double per_width =
-        architecture.vocab_size + architecture.max_position_embeddings +
-        1.0 * architecture.layers *
-            (architecture.query_width() + architecture.intermediate_size);
-    if (per_width * architecture.hidden_size > kMostWeights)
+    if (CountWeights(architecture) > kMostWeights)
       return BadSpec("hidden_size: the model is too large");
     config["architectures"] = {family.transformers_class};
     // It names code that the export will not have.
@@ -105,8 +113,9 @@ absl::StatusOr<std::unique_ptr<ModelFiles>> OpenBase(const Adapter& adapter,
   if (!options.reference.empty())
     return ModelFiles::Open(options.reference, notify);
   if (HasWeights(own)) return ModelFiles::Open(own.reference(), notify);
+  const Location base = Location::Parse(adapter.base);
   if (!IsOneLine(adapter.base) ||
-      (!adapter.base.starts_with('/') && !IsHubId(adapter.base))) {
+      (!base.is_absolute_path() && !base.is_hub_id())) {
     return Failure("base_model_name_or_path in ", kAdapterConfigFile,
                    " must be a hub id or an absolute path, and is '",
                    adapter.base, "'; edit it, or give `generate` a --base");
@@ -233,10 +242,7 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
           : Annotate(OpenPretrained(spec, base, notify, config, model),
                      "model.from"));
   Architecture& architecture = model.architecture;
-  if (spec.has_dropout()) {
-    architecture.embedding_dropout = architecture.attention_dropout =
-        architecture.residual_dropout = spec.dropout();
-  }
+  if (spec.has_dropout()) architecture.SetDropout(spec.dropout());
   if (spec.has_lora()) {
     ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec.lora()));
     architecture.frozen = true;

@@ -12,7 +12,7 @@
 #include "traind/v1/worker_service.pb.h"
 #include "worker/hub/model_files.h"
 #include "worker/model/adapter.h"
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
 namespace traind {

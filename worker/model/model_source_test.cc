@@ -16,7 +16,9 @@ TEST(ModelSourceTest, AFreshConfigFitsItsTokenizer) {
   const ModelSource model = Unwrap(OpenConfig(
       "model_type: gpt2, hidden_size: 24, n_head: 2, attn_pdrop: 0"));
   EXPECT_EQ(model.architecture.vocab_size, 257);
-  EXPECT_EQ(model.architecture.head_dim, 12);
+  EXPECT_EQ(std::get<AttentionSpec>(model.architecture.layers[0].token_mixer)
+                .head_dim,
+            12);
   EXPECT_THAT(model.export_files.at("config.json"),
               testing::AllOf(testing::HasSubstr(R"("n_embd": 24,)"),
                              testing::HasSubstr(R"("attn_pdrop": 0.0,)"),
@@ -58,16 +60,21 @@ TEST(ModelSourceTest, TheKeysOfTransformers4AreRead) {
   const std::string qwen =
       "model_type: qwen2, num_hidden_layers: 3, sliding_window: 9, "
       "max_window_layers: 1, use_sliding_window: ";
-  EXPECT_THAT(describe(qwen + "true").windows, testing::ElementsAre(0, 9, 9));
-  EXPECT_THAT(describe(qwen + "false").windows, testing::Each(0));
-  EXPECT_EQ(
-      describe(
-          "model_type: qwen2, sliding_window: 0, use_sliding_window: false")
-          .WindowOf(0),
-      0);
-  EXPECT_EQ(describe("model_type: mistral").WindowOf(0), 4096);
-  EXPECT_EQ(describe("model_type: mistral, sliding_window: null").WindowOf(0),
-            0);
+  const auto windows = [&](const std::string& config) {
+    std::vector<int64_t> all;
+    for (const LayerSpec& layer : describe(config).layers)
+      all.push_back(std::get<AttentionSpec>(layer.token_mixer).sliding_window);
+    return all;
+  };
+  EXPECT_THAT(windows(qwen + "true"), testing::ElementsAre(0, 9, 9));
+  EXPECT_THAT(windows(qwen + "false"), testing::Each(0));
+  EXPECT_THAT(
+      windows(
+          "model_type: qwen2, sliding_window: 0, use_sliding_window: false"),
+      testing::Each(0));
+  EXPECT_THAT(windows("model_type: mistral"), testing::Each(4096));
+  EXPECT_THAT(windows("model_type: mistral, sliding_window: null"),
+              testing::Each(0));
 }
 
 TEST(ModelSourceTest, LoraTargetsAreMatchedByTheirLastParts) {

@@ -76,6 +76,8 @@ class Parameters {
     int shards = 1;
     // Frozen matrices are bf16 even in fp32 precision.
     bool frozen_in_bf16 = false;
+    // Is true if the ranks exchange shards, which a single rank may do too.
+    bool sharded = false;
 
     at::ScalarType compute_type() const {
       return precision == Precision::kFp32 ? at::kFloat : at::kBFloat16;

@@ -2,41 +2,41 @@
 #define WORKER_MODEL_PASS_H_
 
 #include <ATen/core/Tensor.h>
+
 #include <cstdint>
 #include <span>
+
 #include "kernels/dropout.h"
 #include "worker/device/device.h"
-#include "worker/model/tensor_views.h"
+#include "worker/device/tensor_views.h"
+#include "worker/model/generation_cache.h"
 #include "worker/model/workspace.h"
 
 namespace traind {
 
-class KeyValueCache;
+// A dropout site is one place in the model, and its number selects the masks.
+// Results depend on the numbers, so they must never change. A new kind of
+// sublayer takes a range of its own.
+inline constexpr uint32_t kEmbeddingSite = 0;
+enum class LayerSite { kAttentionWeights = 1, kTokenMixer, kFeedForward };
+constexpr uint32_t SiteOf(int layer, LayerSite site) {
+  return 4 * layer + static_cast<int>(site);
+}
+// `part` counts the projections of one role.
+constexpr uint32_t AdapterSiteOf(int layer, Projection::Role role, int part) {
+  return (1U << 31) + 16 * layer + 4 * static_cast<int>(role) + part;
+}
 
-// One run of a batch through the model: what all its layers share.
+// Holds what all layers share while one batch runs through the model.
 struct Pass {
   int64_t tokens() const { return cu_seqlens.back(); }
 
-  // Without values or sizes. A site is one place in the model.
+  // Returns the dropout of a site, for Device::ApplyDropout.
   kernels::DropoutCall DropoutAt(uint32_t site, double rate) const {
     return {.token_keys =
                 static_cast<const uint64_t*>(dropout_keys.const_data_ptr()),
             .site = site,
             .rate = training ? static_cast<float>(rate) : 0};
-  }
-
-  // In place, on a contiguous [..., tokens, width] tensor whose tokens start at
-  // `first_token`. Dropout is its own derivative.
-  void Drop(kernels::DropoutCall call, const at::Tensor& values,
-            int64_t first_token = 0) const {
-    if (call.rate == 0) return;
-    TORCH_CHECK(values.is_contiguous());
-    call.values = ValuesOf(values);
-    call.tokens = values.size(-2);
-    call.width = values.size(-1);
-    call.groups = values.numel() / (call.tokens * call.width);
-    call.token_keys += first_token;
-    device.Dropout(call);
   }
 
   void AddGradient(const at::Tensor& gradient, const at::Tensor& more) const {
@@ -48,16 +48,16 @@ struct Pass {
   // These two are as in TrainOptions.
   bool recompute = false;
   bool accumulate = true;
-  // As in TokenBatch.
+  // Is the batch's, which must outlive the pass.
   std::span<const int64_t> cu_seqlens;
-  // The host's copy of the first dropout key.
+  // Is the host's copy of the first dropout key.
   uint64_t seed;
-  // These three are on the device. The offsets are int32, and the turns as
-  // RopeCall has them; undefined without rotary positions.
+  // These three are on the device. The first is int32. The last is laid out as
+  // RopeCall takes it, and is undefined without rotary positions.
   at::Tensor device_cu_seqlens, dropout_keys, rope_cos_sin;
   Workspace work;
-  // Only when generating.
-  KeyValueCache* cache = nullptr;
+  // Is null unless the pass generates.
+  GenerationCache* cache = nullptr;
 };
 
 }  // namespace traind

@@ -15,6 +15,7 @@
 #include "kernels/reference.h"
 #include "worker/model/decoder.h"
 #include "worker/model/model_source.h"
+#include "worker/model/test_util.h"
 #include "worker/model/weights.h"
 
 namespace traind {
@@ -62,12 +63,12 @@ void StandInForFlash(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (!backward) return;
   EXPECT_TRUE(in["logsumexp"].toTensor().equal(logsumexp));
   EXPECT_TRUE(in["rng_state"].toTensor().equal(state));
-  const QueryKeyValue of{at::empty_like(query), at::empty_like(key),
-                         at::empty_like(value)};
+  const QueryKeyValue grad{at::empty_like(query), at::empty_like(key),
+                           at::empty_like(value)};
   kernels::reference::AttendBackward({call, HeadsOf(in["grad_out"].toTensor()),
-                                      HeadsOf(of.query), HeadsOf(of.key),
-                                      HeadsOf(of.value)});
-  *stack = {of.query, of.key, of.value};
+                                      HeadsOf(grad.query), HeadsOf(grad.key),
+                                      HeadsOf(grad.value)});
+  *stack = {grad.query, grad.key, grad.value};
 }
 
 // Its weights are whole blocks, so that those of one input are one product.
@@ -89,6 +90,33 @@ constexpr char kQwen3[] =
 constexpr char kNeox[] =
     "{model_type: gpt_neox, hidden_size: 32, intermediate_size: 48, "
     "num_hidden_layers: 3, num_attention_heads: 4, initializer_range: 0.2}";
+
+// Keeps the weights as usual, and tells a test when a pass uses them.
+class SpyStore : public WeightStore {
+ public:
+  WeightBytes CountBytes(const Parameters& /*parameters*/) const override {
+    return {};
+  }
+  void Allocate(Parameters& parameters, c10::Device device) override {
+    parameters.Allocate(device, {});
+  }
+  void Acquire(const ParameterGroup& group) override { on_acquire(group); }
+  void Release(const ParameterGroup& group, PassDirection direction) override {
+    on_release(group, direction);
+  }
+  void BeginStep(int /*micro_batches*/, PhaseClock& /*clock*/) override {}
+  void BeginMicroBatch() override {}
+  absl::Status FinishGradients() override { return absl::OkStatus(); }
+  void FinishUpdate() override {}
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+  absl::StatusOr<NamedTensors> GatherWeights() override {
+    return NamedTensors();
+  }
+
+  std::function<void(const ParameterGroup&)> on_acquire = [](auto) {};
+  std::function<void(const ParameterGroup&, PassDirection)> on_release =
+      [](auto, auto) {};
+};
 
 class PassesTest : public testing::TestWithParam<const char*> {
  protected:
@@ -113,29 +141,33 @@ class PassesTest : public testing::TestWithParam<const char*> {
     return Unwrap(OpenModel(spec.model(), nullptr)).architecture;
   }
 
-  static std::unique_ptr<Decoder> Make(Device& device, double dropout,
-                                       Precision precision = Precision::kFp32) {
-    auto model = std::make_unique<Decoder>(Open(dropout), device,
-                                           Parameters::Layout{precision});
+  static std::unique_ptr<Decoder> Make(
+      Device& device, double dropout, Precision precision = Precision::kFp32,
+      std::unique_ptr<WeightStore> store = nullptr) {
+    auto model = std::make_unique<Decoder>(
+        Open(dropout), device,
+        store ? std::move(store) : CreateWeightStore({precision}));
     InitializeWeights(model->parameters(), /*seed=*/1);
     return model;
   }
 
   // Every projection has an adapter but the second of each layer. All weights
   // are random, as a B of zeros would hide most faults.
-  static std::unique_ptr<Decoder> MakeAdapted(Device& device, double dropout,
-                                              Precision precision) {
+  static std::unique_ptr<Decoder> MakeAdapted(
+      Device& device, double dropout, Precision precision,
+      std::unique_ptr<WeightStore> store = nullptr) {
     Architecture architecture = Open(0);
     architecture.frozen = true;
     architecture.lora = {.rank = 4, .alpha = 6, .dropout = dropout};
-    for (int layer = 0; layer < architecture.layers; ++layer) {
+    for (int layer = 0; layer < architecture.num_hidden_layers(); ++layer) {
       std::vector<Projection> projections = architecture.ProjectionsOf(layer);
       projections.erase(projections.begin() + 1);
       for (const Projection& projection : projections)
         architecture.lora.modules.insert(projection.name);
     }
-    auto model = std::make_unique<Decoder>(architecture, device,
-                                           Parameters::Layout{precision});
+    auto model = std::make_unique<Decoder>(
+        architecture, device,
+        store ? std::move(store) : CreateWeightStore({precision}));
     const at::Generator generator = at::detail::createCPUGenerator(1);
     for (const auto* group :
          {&model->parameters().all(), &model->parameters().frozen()}) {
@@ -148,7 +180,7 @@ class PassesTest : public testing::TestWithParam<const char*> {
   // The losses, and then all gradients.
   at::Tensor Train(const Decoder& model,
                    const TrainOptions& options = {}) const {
-    std::vector<at::Tensor> parts = {model.Train(batch_, options)};
+    std::vector<at::Tensor> parts = {ForwardBackward(model, batch_, options)};
     for (const Bucket& bucket : model.parameters().buckets())
       parts.push_back(bucket.gradients);
     return at::cat(parts);
@@ -241,65 +273,105 @@ TEST_P(PassesTest, WhatEarlierPassesLeftInMemoryChangesNoBit) {
   embedding.fill_(std::nanf(""));
   TokenBatch longer = batch_;
   longer.Append({{1, 2, 3}, {kNoLabel, 2, 3}, {0}}, 0);
-  EXPECT_TRUE(model->Train(longer).isnan().all().item<bool>());
+  EXPECT_TRUE(ForwardBackward(*model, longer).isnan().all().item<bool>());
   embedding.copy_(intact);
   for (const Bucket& bucket : model->parameters().buckets())
     bucket.gradients.zero_();
   EXPECT_TRUE(Train(*model).equal(Train(*Make(*cpu_, 0.2))));
 }
 
-TEST_P(PassesTest, AGradientThatIsCalledFinishedStaysAsItIs) {
-  struct Recorder : PassObserver {
-    void BeginForward() override {}
-    void BeginBackward() override {}
-    void AwaitWeights(int64_t /*end_block*/) override {}
-    void FinishGradients(const Parameter& first) override {
-      for (const Parameter& parameter : model->parameters().all()) {
-        if (parameter.first_block >= first.first_block)
-          finished.try_emplace(&parameter, parameter.gradient.clone());
-      }
-    }
-    std::unique_ptr<Decoder> model;
-    std::map<const Parameter*, at::Tensor> finished;
-  } recorder;
-  recorder.model = Make(*cpu_, 0);
-  Train(*recorder.model, {.observer = &recorder});
-  // All but the embeddings.
-  EXPECT_GE(recorder.finished.size() + 2,
-            recorder.model->parameters().all().size());
-  for (const auto& [parameter, gradient] : recorder.finished) {
+TEST_P(PassesTest, AGradientStaysAsItIsOnceItsGroupIsReleased) {
+  const auto model =
+      Make(*cpu_, 0, Precision::kFp32, std::make_unique<SpyStore>());
+  std::map<const Parameter*, at::Tensor> released;
+  dynamic_cast<SpyStore&>(model->weights()).on_release =
+      [&](const ParameterGroup& group, PassDirection direction) {
+        for (const Parameter& parameter : model->parameters().all()) {
+          if (direction == PassDirection::kBackward &&
+              parameter.first_block >= group.begin)
+            released.try_emplace(&parameter, parameter.gradient.clone());
+        }
+      };
+  Train(*model);
+  EXPECT_EQ(released.size(), model->parameters().all().size());
+  for (const auto& [parameter, gradient] : released)
     EXPECT_TRUE(parameter->gradient.equal(gradient)) << parameter->name;
+}
+
+TEST_P(PassesTest, AWeightIsReadOnlyWhileItsGroupIsAcquired) {
+  for (const bool adapted : {false, true}) {
+    const auto make = [&](std::unique_ptr<WeightStore> store) {
+      return (adapted ? MakeAdapted : Make)(*cpu_, 0, Precision::kFp32,
+                                            std::move(store));
+    };
+    const auto model = make(std::make_unique<SpyStore>());
+    const std::deque<Parameter>& trained = model->parameters().all();
+    const bool tied = Open(0).tied_head && !adapted;
+    std::map<const Parameter*, at::Tensor> withheld;
+    for (const Parameter& parameter : trained) {
+      if (tied && &parameter == &trained.front()) continue;
+      withheld[&parameter] = parameter.value.clone();
+      parameter.value.fill_(NAN);
+    }
+    int acquired = 0;
+    auto& store = dynamic_cast<SpyStore&>(model->weights());
+    store.on_acquire = [&](const ParameterGroup& group) {
+      EXPECT_EQ(++acquired, 1);
+      for (const auto& [parameter, value] : withheld) {
+        if (parameter->first_block >= group.begin &&
+            parameter->first_block < group.end)
+          parameter->value.copy_(value);
+      }
+    };
+    store.on_release = [&](const ParameterGroup& /*group*/,
+                           PassDirection /*direction*/) {
+      --acquired;
+      for (const auto& [parameter, value] : withheld)
+        parameter->value.fill_(NAN);
+    };
+    EXPECT_TRUE(
+        Train(*model, {.recompute = true}).equal(Train(*make(nullptr))));
+    EXPECT_EQ(acquired, 0);
   }
 }
 
-TEST_P(PassesTest, NoWeightIsReadBeforeItIsAwaited) {
-  struct Deliverer : PassObserver {
-    void BeginForward() override {}
-    void BeginBackward() override {}
-    void FinishGradients(const Parameter& /*first*/) override {}
-    void AwaitWeights(int64_t end_block) override {
-      ends.insert(end_block);
-      for (const auto& [parameter, value] : withheld) {
-        if (parameter->first_block < end_block) parameter->value.copy_(value);
-      }
-    }
-    std::map<const Parameter*, at::Tensor> withheld;
-    std::set<int64_t> ends;
-  };
-  for (const bool adapted : {false, true}) {
-    const auto make = [&] {
-      return adapted ? MakeAdapted(*cpu_, 0, Precision::kFp32) : Make(*cpu_, 0);
-    };
-    const auto model = make();
-    Deliverer deliverer;
-    for (const Parameter& parameter : model->parameters().all()) {
-      deliverer.withheld[&parameter] = parameter.value.clone();
-      parameter.value.fill_(NAN);
-    }
-    EXPECT_TRUE(Train(*model, {.observer = &deliverer}).equal(Train(*make())));
-    // The embeddings and each of the three layers have their own turn.
-    EXPECT_EQ(deliverer.ends.size(), 4);
-  }
+TEST_P(PassesTest, ASecondPassOverTheHeadWeighsEachTarget) {
+  // There are more targets than the head takes at once.
+  AddExample(200);
+  const TokenBatch whole = batch_;
+  const int64_t count = whole.targets.size();
+  const auto model = Make(*cpu_, 0.2);
+  ForwardResult forward = model->Forward(whole, {});
+  const at::Tensor losses = model->HeadForward(forward);
+  const at::Tensor weights = at::empty({count}).fill_(-3);
+  weights.slice(0, 0, count / 3).zero_();
+  EXPECT_TRUE(model->HeadForwardBackward(forward, weights).equal(losses));
+  model->Backward(forward);
+
+  // That is -3 times the gradient of the later targets alone.
+  for (std::vector<int64_t>* array : {&batch_.targets, &batch_.logit_indices})
+    array->erase(array->begin(), array->begin() + count / 3);
+  const at::Tensor later =
+      Train(*Make(*cpu_, 0.2)).slice(0, batch_.targets.size());
+  EXPECT_LT(Error(at::cat(model->parameters().OfBuckets(&Bucket::gradients)),
+                  later.mul(-3)),
+            1e-5);
+}
+
+TEST_P(PassesTest, LayersMayDifferInSize) {
+  Architecture architecture = Open(0.2);
+  std::get<MlpSpec>(architecture.layers[1].feed_forward).intermediate_size =
+      200;
+  auto& attention = std::get<AttentionSpec>(architecture.layers[2].token_mixer);
+  attention.num_attention_heads *= 3;
+  attention.num_key_value_heads *= 3;
+  const Decoder model(architecture, *cpu_);
+  InitializeWeights(model.parameters(), /*seed=*/1);
+  // With recomputation the layers share their memory, and without they do not.
+  const at::Tensor expected = Train(model, {.accumulate = false});
+  EXPECT_TRUE(expected.isfinite().all().item<bool>());
+  EXPECT_TRUE(
+      Train(model, {.recompute = true, .accumulate = false}).equal(expected));
 }
 
 TEST_P(PassesTest, APassThatReplacesGradientsNeedsNoneCleared) {

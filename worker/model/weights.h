@@ -10,7 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "common/base/status.h"
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 #include "worker/model/model_source.h"
 #include "worker/model/parameters.h"
 #include "worker/model/safetensors.h"

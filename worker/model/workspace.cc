@@ -1,32 +1,38 @@
 #include "worker/model/workspace.h"
 
 #include <algorithm>
-#include "kernels/attention.h"
+
 #include "kernels/layers.h"
 #include "worker/device/memory.h"
+#include "worker/model/sublayer.h"
 
 namespace traind {
 namespace {
 
-using SavedActivations = WorkspaceShape::SavedActivations;
 using kernels::RoundUp;
 
-// Logits exist only for this many trained tokens at a time. On a CPU the count
-// is for fp32, and twice as many bf16 logits take the same memory.
-constexpr int64_t kCpuHeadChunk = 256;
-constexpr int64_t kGpuHeadChunk = 4096;
-// The query, key and value projections share one.
+// The query, key and value projections share one input.
 constexpr int64_t kMostAdaptersOfAnInput = 3;
 
-// Cuts tensors from `bytes`. If that is undefined it only counts.
+// Cuts tensors from `bytes`, one after the other. If `bytes` is undefined, it
+// only counts. Setting `next` back makes the following tensors share memory
+// with earlier ones.
 struct Cutter {
   at::Tensor Take(int64_t rows, int64_t columns, at::ScalarType type) {
     const int64_t size = rows * columns * c10::elementSize(type);
     const int64_t start = next;
     next = RoundUp(start + size, 256);
     end = std::max(end, next);
-    if (!bytes.defined()) return {};
+    if (!bytes.defined() || columns == 0) return {};
     return bytes.narrow(0, start, size).view(type).view({rows, columns});
+  }
+
+  std::vector<at::Tensor> Take(const std::vector<BufferShape>& shapes) {
+    std::vector<at::Tensor> tensors;
+    tensors.reserve(shapes.size());
+    for (const auto& [rows, columns, type] : shapes)
+      tensors.push_back(Take(rows, columns, type));
+    return tensors;
   }
 
   at::Tensor bytes;
@@ -34,79 +40,79 @@ struct Cutter {
   int64_t end = 0;
 };
 
+SublayerBuffers Declared(const SublayerSpec& spec,
+                         const WorkspaceShape& shape) {
+  return std::visit([&](const auto& kind) { return BuffersOf(kind, shape); },
+                    spec);
+}
+
 Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
               Cutter& cutter) {
   const int64_t tokens = shape.tokens;
-  const int64_t projected = model.query_width() + 2 * model.key_width();
-  const auto stream = [&] {
+  const int64_t rank = model.lora.rank;
+  const auto residual = [&] {
     return cutter.Take(tokens, model.hidden_size, at::kFloat);
   };
   const auto rows = [&](int64_t width) {
     return cutter.Take(tokens, width, shape.type);
   };
-  const bool training = shape.saved != SavedActivations::kNothing;
-
-  const int64_t rank = model.lora.rank;
-  const int64_t inner_width =
-      rank > 0 ? rank * std::ssize(model.ProjectionsOf(0)) : 0;
 
   Workspace work;
-  LayerActivations block;
-  for (int i = 0; i < model.layers; ++i) {
-    if (i == 0 || training) block.input = stream();
-    if (i == 0 || shape.saved == SavedActivations::kAll) {
-      block.post_attention_residual = stream();
-      block.query_key_value = rows(projected);
-      if (model.has_qk_norm())
-        block.unnormed = {rows(model.query_width()), rows(model.key_width())};
-      block.attention_output = rows(model.query_width());
-      block.logsumexp =
-          cutter.Take(model.num_attention_heads, tokens, at::kFloat);
-      block.up = rows((model.gated() ? 2 : 1) * model.intermediate_size);
-      if (rank > 0) block.lora_hidden = rows(inner_width);
-    }
-    work.blocks.push_back(block);
+  work.layers.resize(model.layers.size());
+  for (LayerActivations& layer : work.layers) {
+    if (!shape.training()) cutter.next = 0;
+    layer.input = residual();
   }
-  work.output = stream();
+  const int64_t saved_start = cutter.next;
+  int64_t widest_adapter_input = 0;
+  for (int i = 0; i < model.num_hidden_layers(); ++i) {
+    if (shape.saved != SavedActivations::kAll) cutter.next = saved_start;
+    const LayerSpec& spec = model.layers[i];
+    LayerActivations& layer = work.layers[i];
+    layer.post_attention_residual = residual();
+    layer.token_mixer.saved =
+        cutter.Take(Declared(spec.token_mixer, shape).saved);
+    layer.feed_forward.saved =
+        cutter.Take(Declared(spec.feed_forward, shape).saved);
+    if (rank == 0) continue;
+    const std::vector<Projection> projections = model.ProjectionsOf(i);
+    layer.lora_hidden = rows(rank * std::ssize(projections));
+    for (const Projection& projection : projections)
+      widest_adapter_input =
+          std::max(widest_adapter_input, projection.in_features);
+  }
+
+  cutter.next = cutter.end;
+  work.output = residual();
   work.branch = rows(model.hidden_size);
   work.normed = rows(model.hidden_size);
   work.mean_rstd = cutter.Take(tokens, 2, at::kFloat);
-  if (training) {
-    work.grad_residual = stream();
+  if (shape.training()) {
+    work.grad_residual = residual();
     work.norm_sums =
         cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
                     2 * model.hidden_size, at::kFloat);
-    if (model.has_qk_norm())
-      work.head_norm_sums = cutter.Take(tokens, model.head_dim, at::kFloat);
-    if (rank > 0) work.grad_lora_hidden = rows(kMostAdaptersOfAnInput * rank);
-  }
-  if (training && model.lora.dropout > 0) {
-    work.dropped =
-        cutter.Take(1,
-                    tokens * std::max({model.hidden_size, model.query_width(),
-                                       model.intermediate_size}),
-                    shape.type);
+    work.grad_lora_hidden = rows(kMostAdaptersOfAnInput * rank);
+    if (model.lora.dropout > 0)
+      work.dropped = cutter.Take(1, tokens * widest_adapter_input, shape.type);
   }
 
-  const int64_t overlap = cutter.next;
-  work.activated = rows(model.intermediate_size);
-  if (training) {
-    cutter.next = overlap;
-    work.grad_attention_output = rows(model.query_width());
-    work.grad_query_key_value = rows(projected);
-    const int64_t padded =
-        kernels::AttentionBackwardCall::PaddedWidth(model.head_dim);
-    if (shape.on_cpu)
-      work.attention_scratch = cutter.Take(
-          2 * model.num_attention_heads * tokens, padded, at::kFloat);
+  const int64_t scratch_start = cutter.next;
+  const auto scratch = [&](const SublayerSpec& spec) {
+    cutter.next = scratch_start;
+    return cutter.Take(Declared(spec, shape).scratch);
+  };
+  for (int i = 0; i < model.num_hidden_layers(); ++i) {
+    work.layers[i].token_mixer.scratch = scratch(model.layers[i].token_mixer);
+    work.layers[i].feed_forward.scratch = scratch(model.layers[i].feed_forward);
   }
-  cutter.next = overlap;
-  const int64_t cpu_chunk = kCpuHeadChunk * (shape.type == at::kFloat ? 1 : 2);
+  cutter.next = scratch_start;
   const int64_t chunk =
-      std::min(tokens, shape.on_cpu ? cpu_chunk : kGpuHeadChunk);
+      std::min(tokens, shape.type == at::kFloat ? shape.traits.head_chunk_fp32
+                                                : shape.traits.head_chunk_bf16);
   work.head_input = cutter.Take(chunk, model.hidden_size, shape.type);
-  // Rows are aligned, and an odd number of 64s apart, which spreads a column
-  // over the cache's sets.
+  // The rows are aligned, and an odd multiple of 64 elements apart. That
+  // spreads a column over the sets of the processor's cache.
   work.logits =
       cutter.Take(chunk, RoundUp(model.vocab_size, 64) | 64, shape.type);
   return work;
@@ -120,6 +126,15 @@ int64_t WorkspaceBytes(const Architecture& model, const WorkspaceShape& shape) {
   return counter.end;
 }
 
+int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape) {
+  int64_t most = 0;
+  for (const LayerSpec& layer : model.layers) {
+    most = std::max({most, Declared(layer.token_mixer, shape).temporary_bytes,
+                     Declared(layer.feed_forward, shape).temporary_bytes});
+  }
+  return most;
+}
+
 Workspace WorkspaceMemory::Allocate(const Architecture& model,
                                     const WorkspaceShape& shape,
                                     Device& device) {
@@ -127,10 +142,8 @@ Workspace WorkspaceMemory::Allocate(const Architecture& model,
   if (!bytes_.defined() || bytes_.numel() < needed) {
     bytes_.reset();
     device.ReleaseCachedMemory();
-    // A CPU's untouched pages cost nothing, and the room saves most later
-    // growth.
-    bytes_ = LargeZeros(shape.on_cpu ? needed + needed / 4 : needed, at::kByte,
-                        device.place());
+    const int64_t headroom = needed * shape.traits.workspace_headroom;
+    bytes_ = LargeZeros(needed + headroom, at::kByte, device.place());
   }
   Cutter cutter{bytes_};
   return Cut(model, shape, cutter);

@@ -2,76 +2,90 @@
 #define WORKER_MODEL_WORKSPACE_H_
 
 #include <ATen/core/Tensor.h>
+
 #include <array>
 #include <cstdint>
 #include <vector>
+
 #include "worker/device/device.h"
-#include "worker/model/architecture.h"
+#include "worker/model/config/architecture.h"
 
 namespace traind {
 
-// What a block's forward pass leaves for its backward pass. The norms and the
-// activation are worked out again, as they are cheap.
-struct LayerActivations {
-  // The residual stream, before the attention and after it.
-  at::Tensor input, post_attention_residual;
-  // Side by side, and rotated.
-  at::Tensor query_key_value;
-  // If heads are normed: the queries and the keys before that.
-  std::array<at::Tensor, 2> unnormed;
-  at::Tensor attention_output;
-  // [heads, tokens]
-  at::Tensor logsumexp;
-  // Flash attention's, for its dropout. They are small, and not in the
-  // workspace.
-  std::array<at::Tensor, 2> flash_state;
-  // With a gate, that and then the other.
-  at::Tensor up;
-  // The inner values of the block's adapters, side by side.
-  at::Tensor lora_hidden;
+// Says what each layer keeps from the forward pass. What the layers do not keep
+// lies in memory that they all share.
+enum class SavedActivations {
+  // Is for evaluation and generation.
+  kNothing,
+  // Is for training with `trainer.recompute`.
+  kInputs,
+  kAll,
 };
 
 struct WorkspaceShape {
+  bool training() const { return saved != SavedActivations::kNothing; }
+
   int64_t tokens;
-  // Of all but the residual stream and the statistics, which are fp32.
+  // Is the type of all but the residual stream and statistics, which are fp32.
   at::ScalarType type;
-  bool on_cpu;
-  // Of the blocks: only evaluation keeps nothing.
-  enum class SavedActivations { kNothing, kInputs, kAll } saved;
+  const DeviceTraits& traits;
+  SavedActivations saved;
+  // Only TemporaryBytes reads these two.
+  int64_t segments = 0;
+  int64_t longest_segment = 0;
+};
+
+// Holds the tensors that one sublayer declared; see SublayerBuffers.
+struct SublayerTensors {
+  std::vector<at::Tensor> saved, scratch;
+  // Holds the state of a LibTorch operator that draws its own dropout masks.
+  // These are small, and lie outside the workspace's memory.
+  std::array<at::Tensor, 2> generator_state;
+};
+
+// What a layer's forward pass leaves for its backward pass. The outputs of the
+// norms are computed again, as they are cheap.
+struct LayerActivations {
+  // These hold the residual stream before and after the token mixer.
+  at::Tensor input, post_attention_residual;
+  SublayerTensors token_mixer, feed_forward;
+  // Holds the inner values of the layer's adapters, side by side.
+  at::Tensor lora_hidden;
 };
 
 // What a norm reads and writes, besides its input.
 struct NormSpace {
-  // The gradient of its input, in fp32.
+  // Holds the gradient of the residual stream, in fp32.
   at::Tensor grad_residual;
-  // What is added to its input, or the gradient of that. May be undefined.
+  // Holds a sublayer's result, which the next norm adds to the residual stream.
+  // In the backward pass it holds the gradient of that. It may be undefined.
   at::Tensor branch;
-  // The latest norm's output, or the gradient of that; and its moments.
-  at::Tensor normed, mean_rstd;
+  // Holds the output of the latest norm, or the gradient of that.
+  at::Tensor normed;
+  // Holds that norm's mean and reciprocal standard deviation for each token.
+  at::Tensor mean_rstd;
+  // Holds partial sums of the gradients of the norm's weight and bias.
   at::Tensor norm_sums;
 };
 
-// Every large tensor of a pass, each [tokens, some width] unless it says
-// otherwise. Their values start undefined.
+// Holds every large tensor of a pass. Each is [tokens, some width] unless it
+// says otherwise, and its values start undefined.
 struct Workspace : NormSpace {
-  // What `shape` does not keep is shared by all blocks.
-  std::vector<LayerActivations> blocks;
-  // The stream after the last block.
+  std::vector<LayerActivations> layers;
+  // Holds the residual stream after the last layer.
   at::Tensor output;
-  // Each token's part of the gradient of a head norm's weight.
-  at::Tensor head_norm_sums;
-  // For the adapters of one Linear: the gradients of their inner values, and
-  // with dropout a flat copy of their input.
+  // These serve the adapters of one Linear. They hold the gradients of the
+  // inner values, and a flat copy of the input after dropout.
   at::Tensor grad_lora_hidden, dropped;
-
-  // These overlap the head's.
-  at::Tensor activated, grad_attention_output, grad_query_key_value,
-      attention_scratch;
-  // The head's, with rows for a chunk of the trained tokens.
+  // These have rows for one chunk of the trained tokens. They share their
+  // memory with the sublayers' scratch buffers.
   at::Tensor head_input, logits;
 };
 
+// Returns the size of a workspace, without allocating it.
 int64_t WorkspaceBytes(const Architecture& model, const WorkspaceShape& shape);
+// Returns the most that a pass allocates outside its workspace.
+int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape);
 
 // One piece of memory that every pass reuses, so that a steady step neither
 // allocates nor takes page faults. It grows to the largest pass so far.

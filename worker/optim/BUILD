@@ -78,6 +78,7 @@ cc_library(
         ":optimizer",
         "//common/spec",
         "//common/testing:test_util",
+        "//worker/model:weight_store",
     ],
 )
 

@@ -78,7 +78,6 @@ absl::StatusOr<at::Tensor> Optimizer::MeasureGradients() {
 
 absl::Status Optimizer::Step(double learning_rate,
                              const at::Tensor& gradient_scale) {
-  RETURN_IF_ERROR(AwaitWeights());
   ++progress_.steps;
   const v1::OptimizerSpec& spec = rule_.spec();
   std::vector<TensorOrder> orders;
@@ -92,14 +91,9 @@ absl::Status Optimizer::Step(double learning_rate,
     const double scale = gradient_scale.item<double>();
     if (std::isnan(scale)) return absl::OkStatus();
     RETURN_IF_ERROR(AdaptToNorms(scale, orders));
-    RETURN_IF_ERROR(RunPass(orders, /*trial=*/false));
-  } else {
-    RETURN_IF_ERROR(RunPass(orders, /*trial=*/false, gradient_scale));
+    return RunPass(orders, /*trial=*/false);
   }
-  if (context_.shards == nullptr) return absl::OkStatus();
-  for (const Bucket& bucket : context_.parameters.buckets())
-    context_.shards->StartAllGatherShards(bucket.values);
-  return absl::OkStatus();
+  return RunPass(orders, /*trial=*/false, gradient_scale);
 }
 
 absl::Status Optimizer::AdaptToNorms(double gradient_scale,
@@ -121,34 +115,6 @@ absl::Status Optimizer::AdaptToNorms(double gradient_scale,
   if (rule_.family() == "lars")
     return ApplyLarsRatios(spec, norms, trial, orders);
   return absl::OkStatus();
-}
-
-absl::Status Optimizer::AwaitWeights(int64_t end_block) {
-  if (context_.shards == nullptr) return absl::OkStatus();
-  // The buckets are gathered in their order, so the last ones remain.
-  const int may_remain = std::ranges::count_if(
-      context_.parameters.buckets(),
-      [&](const Bucket& bucket) { return bucket.first_block >= end_block; });
-  const int due = context_.shards->pending_all_gathers() - may_remain;
-  return due > 0 ? context_.shards->FinishAllGathers(due) : absl::OkStatus();
-}
-
-absl::StatusOr<NamedTensors> Optimizer::GatherWeights() {
-  RETURN_IF_ERROR(AwaitWeights());
-  const Parameters& parameters = context_.parameters;
-  if (parameters.layout().precision != Precision::kBf16Mixed) {
-    return parameters.Named(&Parameter::value);
-  }
-  for (const Bucket& bucket : parameters.buckets()) {
-    bucket.gradients
-        .narrow(0, bucket.own.first * kBlockSize, bucket.own.count * kBlockSize)
-        .copy_(bucket.master);
-  }
-  if (context_.shards != nullptr) {
-    RETURN_IF_ERROR(context_.shards->AllGatherShards(
-        parameters.OfBuckets(&Bucket::gradients)));
-  }
-  return parameters.Named(&Parameter::gradient);
 }
 
 bool Optimizer::IsQuantized(int tensor) const {

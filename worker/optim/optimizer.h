@@ -20,22 +20,23 @@
 
 namespace traind {
 
-// Any of the optimizer types, on this rank's shard of the parameters. With
-// shards, all ranks must make the same calls, and get the same answers.
+// Updates this rank's shard of the parameters with any of the optimizer types.
+// With shards, all ranks must make the same calls, and get the same answers.
+// The WeightStore carries the new values to the other ranks.
 class Optimizer {
  public:
-  // Each must outlive the optimizer.
+  // Each of these must outlive the optimizer.
   struct Context {
     const Parameters& parameters;
     Device& device;
-    // The ranks that hold the parameters' shards; null if they have none.
+    // Is the group of ranks that hold the shards, or null if there are none.
     ProcessGroup* shards = nullptr;
   };
 
-  // What it remembers besides its blocks.
+  // What the optimizer remembers besides the state of its blocks.
   struct Progress {
     int64_t steps = 0;
-    // By tensor; each is empty without percentile clipping.
+    // Holds each tensor's recent gradient norms, for percentile clipping.
     std::vector<std::vector<double>> norm_histories;
   };
 
@@ -44,7 +45,7 @@ class Optimizer {
     int tensor;
     bool master;
     int64_t first, count;
-    // The device's.
+    // Points into the device's memory.
     char* memory;
   };
 
@@ -54,7 +55,7 @@ class Optimizer {
       const v1::TrainerSpec& trainer, const Context& context,
       const Path& paging_folder);
 
-  // The state that this parameter would have, over all shards.
+  // Returns the size of the state of this parameter, over all shards.
   static int64_t StateBytes(const v1::OptimizerSpec& spec,
                             const Parameter& parameter);
 
@@ -72,25 +73,13 @@ class Optimizer {
   absl::Status Step(double learning_rate, const at::Tensor& gradient_scale);
   void UncountStep() { --progress_.steps; }
 
-  // Step only begins to gather the other ranks' new values. After this call,
-  // the device's later work sees those of the parameters that start before
-  // `end_block`. Nothing may use a value until then.
-  absl::Status AwaitWeights(int64_t end_block);
-  absl::Status AwaitWeights() {
-    return AwaitWeights(context_.parameters.blocks());
-  }
-
-  // All parameters, in the most precise form that there is. It may overwrite
-  // the gradients, and the result is valid until they change.
-  absl::StatusOr<NamedTensors> GatherWeights();
-
-  // This rank's, without master weights.
+  // These return the size of this rank's state, without master weights.
   int64_t state_bytes() const { return state_bytes_; }
   int64_t resident_state_bytes() const { return store_->resident_bytes(); }
-  // Each takes 4 bytes a parameter in fp32.
+  // Returns how many values the state has for each weight, such as 2 for Adam.
   int states() const { return layout_.states; }
 
-  // For saving and loading; see state_file.h.
+  // These serve saving and loading; see state_file.h.
   const Context& context() const { return context_; }
   const UpdateRule& rule() const { return rule_; }
   Progress& progress() { return progress_; }
@@ -116,12 +105,13 @@ class Optimizer {
   const kernels::StateLayout layout_;
   const bool quantizes_;
   Progress progress_;
-  // For the gradients, and for a trial's parameters; and for its updates.
+  // The first sums the squares of the gradients, and of the weights in a trial
+  // pass. The second sums those of a trial's updates.
   BlockSums sums_;
   std::optional<BlockSums> update_sums_;
-  // What MeasureGradients last took from `sums_`.
+  // Holds what MeasureGradients last took from `sums_`.
   at::Tensor gradient_squares_;
-  // Array i is tensor i's own blocks.
+  // Its array i holds the state of this rank's blocks of tensor i.
   std::unique_ptr<StateStore> store_;
   int64_t state_bytes_ = 0;
 };

@@ -75,8 +75,10 @@ Rig::Rig(const std::string& trainer, const Options& options)
   if (options.shards != nullptr) {
     layout.shard = options.shards->rank();
     layout.shards = options.shards->ranks();
+    layout.sharded = true;
   }
-  parameters_.Allocate(c10::kCPU, layout);
+  weights_ = CreateWeightStore(layout, options.shards);
+  weights_->Allocate(parameters_, c10::kCPU);
   Assign(StartValues(CountElements(parameters_.all())));
   optimizer_ = Unwrap(Optimizer::Create(
       trainer_, {parameters_, *device_, options.shards}, folder()));
@@ -112,7 +114,8 @@ Rig& Rig::Step(const at::Tensor& gradients, double limit) {
                              at::scalar_tensor(scale, at::kDouble)),
             absl::OkStatus());
   if (std::isnan(scale)) optimizer_->UncountStep();
-  EXPECT_EQ(optimizer_->AwaitWeights(), absl::OkStatus());
+  weights_->FinishUpdate();
+  EXPECT_EQ(weights_->Synchronize(), absl::OkStatus());
   return *this;
 }
 
@@ -123,7 +126,7 @@ Rig& Rig::Steps(int first, int last, int spread, double limit) {
   return *this;
 }
 
-at::Tensor Rig::Weights() { return Join(Unwrap(optimizer_->GatherWeights())); }
+at::Tensor Rig::Weights() { return Join(Unwrap(weights_->GatherWeights())); }
 
 at::Tensor Rig::Values() const {
   return Join(parameters_.Named(&Parameter::value));

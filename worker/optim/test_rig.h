@@ -1,4 +1,4 @@
-// An optimizer on a few made-up tensors, for tests.
+// Runs an optimizer on a few made-up tensors, for tests.
 #ifndef WORKER_OPTIM_TEST_RIG_H_
 #define WORKER_OPTIM_TEST_RIG_H_
 
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/testing/test_util.h"
+#include "worker/model/weight_store.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {
@@ -17,13 +18,13 @@ using Shapes = std::vector<std::vector<int64_t>>;
 // `yaml` is the value of a spec's `trainer`.
 absl::StatusOr<v1::TrainerSpec> ParseTrainer(const std::string& yaml);
 
-// A `trainer` of this type, with momentum where it takes that. `keys` and
-// `trainer_keys` are YAML, and each ends with a comma.
+// Returns a `trainer` of this type, with momentum where it takes that. `keys`
+// and `trainer_keys` are YAML, and each ends with a comma.
 std::string TrainerOf(const std::string& type, const std::string& keys = "",
                       const std::string& trainer_keys = "");
 
-// The inputs of testdata/peers.json. A gradient's size varies by `spread`
-// octaves within a block.
+// These give the inputs of testdata/peers.json. A gradient's size varies by
+// `spread` octaves within a block.
 at::Tensor StartValues(int64_t count);
 at::Tensor GradientAt(int step, int64_t count, int spread = 8);
 
@@ -44,11 +45,12 @@ class Rig {
   // `gradients` are laid end to end too. With `limit`, they are clipped to it.
   // The step is skipped if they are not finite.
   Rig& Step(const at::Tensor& gradients, double limit = 0);
-  // With GradientAt, from step `first` to `last`.
+  // Steps with GradientAt, from step `first` to `last`.
   Rig& Steps(int first, int last, int spread = 8, double limit = 0);
   Rig& Assign(const at::Tensor& values);
 
-  // End to end, in fp32: the weights to export, and those that the model uses.
+  // These return the weights to export, and those that the model uses. Both are
+  // laid end to end, in fp32.
   at::Tensor Weights();
   at::Tensor Values() const;
 
@@ -62,6 +64,7 @@ class Rig {
       Unwrap(TemporaryFolder::Create());
   const std::unique_ptr<Device> device_;
   Parameters parameters_;
+  std::unique_ptr<WeightStore> weights_;
   std::unique_ptr<Optimizer> optimizer_;
 };
 

@@ -20,6 +20,6 @@ cc_library(
         "//kernels/cpu:bf16_instructions",
         "//worker/model:decoder",
         "//worker/optim:optimizer",
-        "//worker/train:job_inputs",
+        "//worker/job",
     ],
 )

@@ -7,14 +7,12 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/system/hardware.h"
 #include "kernels/cpu/bf16_instructions.h"
-#include "worker/model/attention.h"
+#include "worker/job/batch_sampler.h"
 #include "worker/model/decoder.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {
 namespace {
-
-using SavedActivations = WorkspaceShape::SavedActivations;
 
 // Enough for efficient matrix products.
 constexpr int kCpuMicroBatchTokens = 1024;
@@ -39,11 +37,16 @@ constexpr int64_t kLeastResidentBytes = Pager::kLanes * (16 << 20);
 constexpr int64_t kMostSimulatedSamples = 50'000;
 
 bool OnCpu(const v1::JobSpec& spec) {
-  return spec.resources().device() == "cpu";
+  return DeviceOf(spec) == DeviceType::kCpu;
 }
 
-// Of what Decoder::PackFrozenWeights makes. It is 0 where packing would widen
-// bf16 weights to fp32, and so take four times their memory.
+const DeviceTraits& TraitsOf(const v1::JobSpec& spec) {
+  return OnCpu(spec) ? kCpuTraits : kGpuTraits;
+}
+
+// Returns the size of what Decoder::PackFrozenWeights makes. It is 0 where
+// packing would widen bf16 weights to fp32, and so take four times their
+// memory.
 int64_t PackedWeightBytes(const Architecture& model,
                           const Parameters::Layout& layout) {
   const bool in_bf16 = layout.compute_type() == at::kBFloat16;
@@ -56,8 +59,10 @@ int64_t PackedWeightBytes(const Architecture& model,
            kernels::cpu::PackedWords(out, in, in_bf16);
   };
   int64_t words = both_ways(model.hidden_size, model.vocab_size);
-  for (const Projection& projection : model.ProjectionsOf(0))
-    words += model.layers * both_ways(projection.in, projection.out);
+  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
+    for (const Projection& projection : model.ProjectionsOf(layer))
+      words += both_ways(projection.in_features, projection.out_features);
+  }
   return words * sizeof(float);
 }
 
@@ -74,7 +79,8 @@ Parameters::Layout LayoutFor(const v1::JobSpec& spec,
   return {.precision = PrecisionOf(spec.trainer()),
           .shard = sharded ? rank : 0,
           .shards = sharded ? spec.resources().ranks() : 1,
-          .frozen_in_bf16 = OnCpu(spec) && weight_type == "bf16"};
+          .frozen_in_bf16 = OnCpu(spec) && weight_type == "bf16",
+          .sharded = sharded};
 }
 
 std::optional<Capacity> Capacity::Here(const v1::JobSpec& spec, int gpu,
@@ -107,11 +113,12 @@ int SlotsOfGpu(int gpu, int slots) {
   return slots / gpus + (gpu < slots % gpus ? 1 : 0);
 }
 
-Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
+Workload Workload::Of(const Job& job, const PlanOptions& packing,
                       int64_t steps) {
+  const BatchSampler sampler(job);
   Workload workload{.steps = steps};
-  const int ranks = inputs.spec().resources().ranks();
-  Planner planner(inputs.WholeJob(), packing);
+  const int ranks = job.spec.ranks();
+  Planner planner(sampler.WholeJob(), packing);
   double all_tokens = 0, samples = 0;
   for (int64_t step = 0;
        step < steps &&
@@ -126,18 +133,18 @@ Workload Workload::Of(const JobInputs& inputs, const PlanOptions& packing,
     workload.mean_length = all_tokens / samples;
     for (int rank = 0; rank < ranks; ++rank) {
       std::vector<int>& share = workload.shares.emplace_back();
-      for (const Row& row : inputs.RowsOf(rank, rows))
+      for (const Row& row : sampler.RowsOf(rank, rows))
         share.push_back(row.tokens);
     }
   }
-  for (const Source& source : inputs.dataset().held_out()) {
+  for (const Source& source : job.dataset.held_out()) {
     int64_t tokens = 0;
     for (int64_t i = 0; i < std::min(source.size(), kMostSimulatedSamples);
          i += ranks)
       tokens += source.Length(i);
     workload.held_out_tokens =
         std::max(workload.held_out_tokens,
-                 std::min(tokens, inputs.spec().eval().max_tokens()));
+                 std::min(tokens, job.spec.eval().max_tokens()));
   }
   return workload;
 }
@@ -162,16 +169,15 @@ int Workload::MostRows() const {
   return most;
 }
 
-MemoryPlan::MemoryPlan(const JobInputs& inputs,
-                       std::optional<Capacity> capacity, Workload workload)
-    : architecture(inputs.model().architecture),
-      weight_type(inputs.model().weight_type),
-      tokenizer_bytes(
-          inputs.model().tokenizer.files.at("tokenizer.json").size()),
-      spec(inputs.spec()),
+MemoryPlan::MemoryPlan(const Job& job, std::optional<Capacity> capacity,
+                       Workload workload)
+    : architecture(job.model.architecture),
+      weight_type(job.model.weight_type),
+      tokenizer_bytes(job.model.tokenizer.files.at("tokenizer.json").size()),
+      spec(job.spec.proto()),
       capacity(capacity),
       workload(std::move(workload)) {
-  if (inputs.model().adapter) adapter = inputs.model().adapter->lora;
+  if (job.model.adapter) adapter = job.model.adapter->lora;
 }
 
 int MemoryPlan::MicroBatch() const {
@@ -192,7 +198,7 @@ int64_t MemoryPlan::TrainingWorkspaceBytes(int micro_batch) const {
   return WorkspaceBytes(
       architecture,
       {workload.MostTokens(micro_batch, spec.data().max_seq_len()),
-       LayoutFor(spec, weight_type, 0).compute_type(), OnCpu(spec),
+       LayoutFor(spec, weight_type, 0).compute_type(), TraitsOf(spec),
        spec.trainer().recompute() ? SavedActivations::kInputs
                                   : SavedActivations::kAll});
 }
@@ -205,40 +211,27 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
       std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
   const int64_t workspace =
       std::max(TrainingWorkspaceBytes(micro_batch),
-               WorkspaceBytes(architecture, {evaluated, type, OnCpu(spec),
+               WorkspaceBytes(architecture, {evaluated, type, TraitsOf(spec),
                                              SavedActivations::kNothing}));
-  if (OnCpu(spec)) return workspace;
-  // LibTorch's attention allocates for itself: flash attention its results and
-  // an fp32 sum with 128 more rows for each example, and the plain form some
-  // copies of an example's weights and of its heads.
-  const int64_t examples = tokens / workload.mean_length;
-  const int64_t longest = workload.MostTokens(1, length);
   return workspace +
-         (FlashAttentionTakes(type, architecture.head_dim)
-              ? (14 * tokens + 512 * examples) * architecture.query_width()
-              : 16 * longest *
-                    (architecture.num_attention_heads * longest +
-                     architecture.query_width()));
+         TemporaryBytes(
+             architecture,
+             {.tokens = tokens,
+              .type = type,
+              .traits = TraitsOf(spec),
+              .saved = SavedActivations::kAll,
+              .segments = static_cast<int64_t>(tokens / workload.mean_length),
+              .longest_segment = workload.MostTokens(1, length)});
 }
 
 MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   const v1::TrainerSpec& trainer = spec.trainer();
   const Parameters::Layout layout = LayoutFor(spec, weight_type, 0);
   const Parameters parameters = Decoder::Outline(architecture);
-  MemoryUse use{.activations = ActivationBytes(micro_batch)};
-  int64_t largest = 0;
-  for (const Parameter& parameter : parameters.frozen()) {
-    use.weights +=
-        parameter.elements() * c10::elementSize(layout.TypeOf(parameter));
-    largest = std::max(largest, parameter.elements());
-  }
-  const int64_t trained = CountElements(parameters.all());
-  const int64_t value_bytes = trained * c10::elementSize(layout.compute_type());
-  use.gradients = trained * sizeof(float);
-  const int64_t master_bytes = layout.precision == Precision::kBf16Mixed
-                                   ? use.gradients / layout.shards
-                                   : 0;
-  use.weights += value_bytes + master_bytes;
+  const WeightBytes stored = CreateWeightStore(layout)->CountBytes(parameters);
+  MemoryUse use{.weights = stored.frozen + stored.trained + stored.master,
+                .gradients = stored.gradients,
+                .activations = ActivationBytes(micro_batch)};
   for (const Parameter& parameter : parameters.all())
     use.optimizer += Optimizer::StateBytes(trainer.optimizer(), parameter);
   use.optimizer /= layout.shards;
@@ -257,13 +250,17 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
 
   // Beside the workspace there is at times a stored tensor that is being
   // merged, or a copy for a checkpoint that is written while training goes on.
+  int64_t largest = 0;
+  for (const Parameter& parameter : parameters.frozen())
+    largest = std::max(largest, parameter.elements());
   int64_t passing = spec.model().lora().merge()
                         ? largest * (weight_type == "fp32" ? 4 : 2)
                         : 0;
   if (spec.checkpoint().has_every_steps() &&
       spec.checkpoint().every_steps() < workload.steps) {
-    passing = std::max(passing, value_bytes / spec.resources().ranks() +
-                                    (paged ? 0 : use.optimizer + master_bytes));
+    passing =
+        std::max(passing, stored.trained / spec.resources().ranks() +
+                              (paged ? 0 : use.optimizer + stored.master));
   }
   use.other = kCpuRuntimeBytes + kTokenizerGrowth * tokenizer_bytes + passing;
   use.yielding += passing;
@@ -348,15 +345,13 @@ absl::Status MemoryPlan::Check() const {
                    : "it would fit with " + absl::StrJoin(ways, "; or with "));
 }
 
-absl::Status CheckModelFits(const JobInputs& inputs,
-                            std::optional<Capacity> capacity) {
-  if (MemoryPlan(inputs, capacity, {}).Fits()) return absl::OkStatus();
+absl::Status CheckModelFits(const Job& job, std::optional<Capacity> capacity) {
+  if (MemoryPlan(job, capacity, {}).Fits()) return absl::OkStatus();
   // The advice must leave room for the rows.
   const std::vector<int> full_rows(
-      kernels::DivideUp(inputs.spec().trainer().batch_size(),
-                        inputs.spec().resources().ranks()),
-      inputs.spec().data().max_seq_len());
-  return MemoryPlan(inputs, capacity, {.shares = {full_rows}}).Check();
+      kernels::DivideUp(job.spec.trainer().batch_size(), job.spec.ranks()),
+      job.spec.data().max_seq_len());
+  return MemoryPlan(job, capacity, {.shares = {full_rows}}).Check();
 }
 
 }  // namespace traind

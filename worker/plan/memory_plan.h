@@ -8,9 +8,10 @@
 
 #include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
-#include "worker/model/architecture.h"
+#include "worker/job/job.h"
+#include "worker/model/config/architecture.h"
 #include "worker/model/parameters.h"
-#include "worker/train/job_inputs.h"
+#include "worker/packing/planner.h"
 
 namespace traind {
 
@@ -47,8 +48,7 @@ int SlotsOfGpu(int gpu, int slots);
 // The sizes of a job's batches.
 struct Workload {
   // From the first of the job's `steps`.
-  static Workload Of(const JobInputs& inputs, const PlanOptions& packing,
-                     int64_t steps);
+  static Workload Of(const Job& job, const PlanOptions& packing, int64_t steps);
 
   int MostRows() const;
   int64_t MostTokens(size_t micro_batch, int max_seq_len) const;
@@ -102,7 +102,7 @@ struct StateBudget {
 
 // Works out what a job takes, without allocating it.
 struct MemoryPlan {
-  MemoryPlan(const JobInputs& inputs, std::optional<Capacity> capacity,
+  MemoryPlan(const Job& job, std::optional<Capacity> capacity,
              Workload workload);
 
   // The spec's; else as many rows as make products efficient, and fit.
@@ -138,8 +138,7 @@ struct MemoryPlan {
 };
 
 // Fails if a job cannot fit whatever its data, which need not be loaded.
-absl::Status CheckModelFits(const JobInputs& inputs,
-                            std::optional<Capacity> capacity);
+absl::Status CheckModelFits(const Job& job, std::optional<Capacity> capacity);
 
 }  // namespace traind
 

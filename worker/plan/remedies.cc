@@ -77,7 +77,7 @@ constexpr Change kChanges[] = {
       return true;
     },
     [](MemoryPlan& plan) {
-      const bool applies = plan.spec.trainer().precision() != "bf16";
+      const bool applies = PrecisionOf(plan.spec.trainer()) != Precision::kBf16;
       plan.spec.mutable_trainer()->set_precision("bf16");
       return applies;
     },

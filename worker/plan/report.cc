@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "common/base/text.h"
+#include "worker/job/batch_sampler.h"
 #include "worker/model/decoder.h"
 
 namespace traind {
@@ -23,21 +24,22 @@ struct Totals {
   int64_t trainable_parameters = 0;
 };
 
-PlanOptions PackingOf(const JobInputs& inputs) {
+PlanOptions PackingOf(const Job& job) {
+  const BatchSampler sampler(job);
   std::optional<double> least;
-  for (int rank = 0;
-       inputs.ratio_is_auto() && rank < inputs.spec().resources().ranks();
+  for (int rank = 0; sampler.ratio_is_auto() && rank < job.spec.ranks();
        ++rank) {
-    const double ratio = inputs.ProfileRank(rank).ratio;
+    const double ratio = sampler.ProfileRank(rank).ratio;
     least = std::min(least.value_or(ratio), ratio);
   }
-  return inputs.Packing(least.value_or(1));
+  return sampler.Packing(least.value_or(1));
 }
 
-Totals Count(const JobInputs& inputs, const PlanOptions& packing) {
-  Totals totals{.steps = inputs.CountSteps(packing)};
-  const bool may_stop = inputs.spec().trainer().has_train_steps();
-  Planner planner(inputs.WholeJob(), packing);
+Totals Count(const Job& job, const PlanOptions& packing) {
+  const BatchSampler sampler(job);
+  Totals totals{.steps = sampler.CountSteps(packing)};
+  const bool may_stop = job.spec.trainer().has_train_steps();
+  Planner planner(sampler.WholeJob(), packing);
   int64_t step = 0;
   for (; step < totals.steps &&
          !(may_stop && totals.samples > kMostCountedSamples);
@@ -51,7 +53,7 @@ Totals Count(const JobInputs& inputs, const PlanOptions& packing) {
     if (step < totals.steps)
       *sum = std::min(1e18, 1.0 * *sum / step * totals.steps);
   }
-  const Parameters parameters = Decoder::Outline(inputs.model().architecture);
+  const Parameters parameters = Decoder::Outline(job.model.architecture);
   totals.trainable_parameters = CountElements(parameters.all());
   totals.parameters =
       totals.trainable_parameters + CountElements(parameters.frozen());
@@ -151,17 +153,17 @@ std::string AsText(const Totals& totals, const MemoryPlan& plan) {
 
 }  // namespace
 
-void PrintPlan(const JobInputs& inputs, std::optional<Capacity> capacity,
-               bool json, std::ostream& out) {
-  const PlanOptions packing = PackingOf(inputs);
-  const Totals totals = Count(inputs, packing);
-  const MemoryPlan plan(inputs, capacity,
-                        Workload::Of(inputs, packing, totals.steps));
+void PrintPlan(const Job& job, std::optional<Capacity> capacity, bool json,
+               std::ostream& out) {
+  const PlanOptions packing = PackingOf(job);
+  const Totals totals = Count(job, packing);
+  const MemoryPlan plan(job, capacity,
+                        Workload::Of(job, packing, totals.steps));
   if (json) {
     out << AsJson(totals, plan) << "\n";
     return;
   }
-  for (const std::string& line : inputs.dataset().Describe(totals.samples))
+  for (const std::string& line : job.dataset.Describe(totals.samples))
     out << Printable(line) << "\n";
   out << "\n" << AsText(totals, plan);
 }

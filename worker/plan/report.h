@@ -4,14 +4,14 @@
 #include <optional>
 #include <ostream>
 
+#include "worker/job/job.h"
 #include "worker/plan/memory_plan.h"
-#include "worker/train/job_inputs.h"
 
 namespace traind {
 
-// `trainctl plan`, as JSON or for people.
-void PrintPlan(const JobInputs& inputs, std::optional<Capacity> capacity,
-               bool json, std::ostream& out);
+// Prints the result of `trainctl plan`, as JSON or for people.
+void PrintPlan(const Job& job, std::optional<Capacity> capacity, bool json,
+               std::ostream& out);
 
 }  // namespace traind
 

@@ -8,44 +8,6 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "job_inputs",
-    srcs = [
-        "job_inputs.cc",
-        "notices.cc",
-    ],
-    hdrs = [
-        "job_inputs.h",
-        "notices.h",
-    ],
-    deps = [
-        "//common/base:status",
-        "//common/base:text",
-        "//common/job:manifest",
-        "//common/job:output_folder",
-        "//common/spec",
-        "//kernels/cpu:bf16_instructions",
-        "//proto:spec",
-        "//worker/data",
-        "//worker/dist:progress_counters",
-        "//worker/model:flops",
-        "//worker/model:model_source",
-        "//worker/packing",
-    ],
-)
-
-cc_library(
-    name = "batch_loader",
-    srcs = ["batch_loader.cc"],
-    hdrs = ["batch_loader.h"],
-    deps = [
-        ":job_inputs",
-        "//worker/data:permutation",
-        "//worker/model:token_batch",
-        "//worker/packing",
-    ],
-)
-
-cc_library(
     name = "reporter",
     hdrs = ["reporter.h"],
     deps = ["//proto:job"],
@@ -55,17 +17,6 @@ cc_library(
     name = "stop_order",
     srcs = ["stop_order.cc"],
     hdrs = ["stop_order.h"],
-)
-
-cc_library(
-    name = "metrics_file",
-    srcs = ["metrics_file.cc"],
-    hdrs = ["metrics_file.h"],
-    deps = [
-        "//common/base:proto_json",
-        "//common/fs:file",
-        "//proto:job",
-    ],
 )
 
 cc_library(
@@ -89,40 +40,134 @@ cc_library(
 )
 
 cc_library(
-    name = "trainer",
-    srcs = [
-        "evaluate.cc",
-        "evaluate.h",
-        "finish.cc",
-        "phase_clock.h",
-        "run.h",
-        "sizing.cc",
-        "start.cc",
-        "stepper.cc",
-        "stepper.h",
-        "steps.cc",
-        "trainer.cc",
-    ],
-    hdrs = ["trainer.h"],
+    name = "train_state",
+    srcs = ["train_state.cc"],
+    hdrs = ["train_state.h"],
     deps = [
-        ":batch_loader",
-        ":job_inputs",
-        ":metrics_file",
-        ":monitor",
-        ":reporter",
-        ":stop_order",
-        ":tensorboard_file",
-        "//common/base:proto_json",
-        "//common/spec",
-        "//proto:worker_service",
-        "//worker/checkpoint",
+        "//common/base:status",
+        "//proto:checkpoint",
+    ],
+)
+
+cc_library(
+    name = "data_pipeline",
+    srcs = ["data_pipeline.cc"],
+    hdrs = ["data_pipeline.h"],
+    deps = [
+        "//worker/data:permutation",
+        "//worker/job",
+        "//worker/job:step_batch",
+        "//worker/packing",
+    ],
+)
+
+cc_library(
+    name = "control_flags",
+    hdrs = ["control_flags.h"],
+)
+
+cc_library(
+    name = "stepper",
+    srcs = ["stepper.cc"],
+    hdrs = ["stepper.h"],
+    deps = [
+        ":control_flags",
         "//worker/device",
         "//worker/device:memory",
         "//worker/dist:process_group",
         "//worker/dist:progress_counters",
-        "//worker/model:decoder",
-        "//worker/model:weights",
+        "//worker/objective",
         "//worker/optim:optimizer",
+    ],
+)
+
+cc_library(
+    name = "evaluator",
+    srcs = ["evaluator.cc"],
+    hdrs = ["evaluator.h"],
+    deps = [
+        ":monitor",
+        ":stop_order",
+        "//worker/data",
+        "//worker/dist:process_group",
+        "//worker/dist:progress_counters",
+        "//worker/model:token_batch",
+    ],
+)
+
+cc_library(
+    name = "checkpointer",
+    srcs = ["checkpointer.cc"],
+    hdrs = ["checkpointer.h"],
+    deps = [
+        ":control_flags",
+        "//common/spec",
+    ],
+)
+
+cc_library(
+    name = "metrics_writer",
+    srcs = [
+        "metrics_file.cc",
+        "metrics_writer.cc",
+        "tensorboard_file.cc",
+    ],
+    hdrs = [
+        "metrics_sink.h",
+        "metrics_writer.h",
+    ],
+    deps = [
+        ":monitor",
+        ":reporter",
+        "//common/base:proto_json",
+        "//common/fs:file",
+        "//common/job:output_folder",
+        "//common/job:step_values",
+        "//proto:tensorboard",
+    ],
+)
+
+cc_library(
+    name = "exporter",
+    srcs = ["exporter.cc"],
+    hdrs = ["exporter.h"],
+    deps = [
+        "//common/job:manifest",
+        "//common/job:output_folder",
+        "//common/spec",
+        "//worker/model:weights",
+    ],
+)
+
+cc_library(
+    name = "trainer",
+    srcs = [
+        "attempt.cc",
+        "restore.cc",
+        "restore.h",
+        "sizing.cc",
+        "sizing.h",
+        "trainer.cc",
+        "trainer.h",
+    ],
+    hdrs = [
+        "attempt.h",
+        "rank_context.h",
+    ],
+    deps = [
+        ":checkpointer",
+        ":data_pipeline",
+        ":evaluator",
+        ":exporter",
+        ":metrics_writer",
+        ":reporter",
+        ":stepper",
+        ":stop_order",
+        ":train_state",
+        "//common/spec",
+        "//proto:worker_service",
+        "//worker/checkpoint",
+        "//worker/model:weights",
         "//worker/optim:schedule",
         "//worker/plan",
     ],
@@ -143,13 +188,35 @@ cc_library(
 )
 
 traind_test(
-    name = "batch_loader_test",
-    srcs = ["batch_loader_test.cc"],
+    name = "components_test",
+    srcs = [
+        "checkpointer_test.cc",
+        "metrics_writer_test.cc",
+        "train_state_test.cc",
+    ],
+    deps = [
+        ":checkpointer",
+        ":metrics_writer",
+        ":train_state",
+        "//common/testing:test_util",
+    ],
+)
+
+traind_test(
+    name = "trainer_test",
+    size = "medium",
+    srcs = [
+        "attempt_test.cc",
+        "data_pipeline_test.cc",
+        "evaluator_test.cc",
+        "exporter_test.cc",
+        "stepper_test.cc",
+    ],
     data = ["//examples"],
     deps = [
-        ":batch_loader",
-        "//common/spec",
-        "//common/testing:test_util",
+        ":trainer",
+        "//worker/dist:test_ranks",
+        "//worker/job:test_job",
     ],
 )
 
@@ -167,15 +234,4 @@ traind_test(
     name = "monitor_test",
     srcs = ["monitor_test.cc"],
     deps = [":monitor"],
-)
-
-cc_library(
-    name = "tensorboard_file",
-    srcs = ["tensorboard_file.cc"],
-    hdrs = ["tensorboard_file.h"],
-    deps = [
-        "//common/job:output_folder",
-        "//common/job:step_values",
-        "//proto:tensorboard",
-    ],
 )

@@ -11,18 +11,18 @@
 #include "common/base/text.h"
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
+#include "worker/train/attempt.h"
 #include "worker/train/coordinator_link.h"
 #include "worker/train/stop_order.h"
-#include "worker/train/trainer.h"
 
 namespace traind {
 namespace {
 
 using RankOutcome = absl::StatusOr<std::optional<v1::Summary>>;
 
-// The job's ranks on this one's GPU, with itself.
+// Counts the job's ranks that use this rank's GPU, including this rank.
 int CountSharers(const v1::RegisterResponse& assignment, int rank) {
-  // In a pod, each has its own.
+  // In a pod, each rank has a GPU of its own.
   if (assignment.ranks_per_node() > 0) return 1;
   return std::ranges::count(assignment.gpus(), assignment.gpus(rank));
 }
@@ -91,7 +91,7 @@ RankOutcome Work(int rank, const std::string& host, int slots,
   const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
   if (saved != nullptr && assignment.gpus().empty() &&
       saved->spec().resources().ranks() == ranks) {
-    // Matrix products depend on the threads in their last bits.
+    // The last bits of matrix products depend on the number of threads.
     threads = saved->threads();
     device = OpenCpu(threads);
   }
@@ -106,27 +106,27 @@ RankOutcome Work(int rank, const std::string& host, int slots,
   }
 
   ASSIGN_OR_RETURN(
-      const auto inputs,
-      JobInputs::Open(
-          assignment.spec(), notify, saved,
+      const std::unique_ptr<Job> job,
+      OpenJob(
+          ResolvedSpec(assignment.spec()), notify, saved,
           assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
-  if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*inputs, capacity));
-  RETURN_IF_ERROR(inputs->LoadData(notify, saved));
-  return Train({.assignment = assignment,
-                .inputs = *inputs,
-                .checkpoint = checkpoint ? &*checkpoint : nullptr,
-                .device = *device,
-                .capacity = capacity,
-                .threads = threads,
-                .group = *group,
-                .reporter = link});
+  if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*job, capacity));
+  RETURN_IF_ERROR(LoadJobData(*job, notify, saved));
+  return RunAttempt({.assignment = assignment,
+                     .job = *job,
+                     .checkpoint = checkpoint ? &*checkpoint : nullptr,
+                     .device = *device,
+                     .threads = threads,
+                     .group = *group,
+                     .reporter = link},
+                    capacity);
 }
 
 }  // namespace
 
 void RunRank(const Endpoint& coordinator, int rank, const std::string& host,
              int slots) {
-  // Both become errors of the call that wrote.
+  // Ignored, both signals become errors of the call that wrote.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   CoordinatorLink link(coordinator, rank);
@@ -145,7 +145,7 @@ void RunRank(const Endpoint& coordinator, int rank, const std::string& host,
   if (status.ok()) group->Leave().IgnoreError();
   if (!status.ok()) std::cerr << Printable(status.message()) << "\n";
   status.Update(link.Finish(outcome));
-  // No destructors: a process group's can wait for a peer that is gone.
+  // This runs no destructors, as a process group's can wait for a lost peer.
   std::_Exit(ExitCodeFor(status));
 }
 

@@ -1,47 +1,47 @@
-#include <algorithm>
+#include "worker/train/sizing.h"
 
-#include "worker/train/run.h"
+#include <algorithm>
+#include <utility>
+
+#include "worker/job/batch_sampler.h"
 
 namespace traind {
 
-absl::StatusOr<Sizing> SizeJob(const RankContext& context) {
-  const JobInputs& inputs = context.inputs;
-  ProcessGroup& group = context.group;
+using Reduction = ProcessGroup::Reduction;
+
+absl::StatusOr<Sizing> SizeJob(const Job& job, const v1::Manifest* checkpoint,
+                               std::optional<Capacity> capacity,
+                               int micro_batch_limit, ProcessGroup& group) {
+  const BatchSampler sampler(job);
   Sizing sizing;
-  if (context.checkpoint != nullptr) {
-    sizing.ratio = context.checkpoint->manifest.summary().packing_ratio();
-  } else if (inputs.ratio_is_auto()) {
-    Profile profile = inputs.ProfileRank(group.rank());
-    const double own = profile.ratio;
+  if (checkpoint != nullptr) {
+    sizing.auto_ratio = checkpoint->summary().packing_ratio();
+  } else if (sampler.ratio_is_auto()) {
+    Profile profile = sampler.ProfileRank(group.rank());
+    ASSIGN_OR_RETURN(sizing.auto_ratio,
+                     group.AllReduce(profile.ratio, Reduction::kMin));
+    ASSIGN_OR_RETURN(sizing.rank_ratios, group.AllGather(profile.ratio));
     sizing.profile = std::move(profile.entries);
-    ASSIGN_OR_RETURN(
-        const std::vector<double> least,
-        group.AllReduce(std::vector{own}, ProcessGroup::Reduction::kMin));
-    ASSIGN_OR_RETURN(sizing.rank_ratios, group.AllGather(own));
-    sizing.ratio = least[0];
   }
-  // Counting the steps of a large job takes long, and the stream's end stops a
-  // short one.
-  const v1::TrainerSpec& trainer = inputs.spec().trainer();
-  const PlanOptions packing = inputs.Packing(sizing.ratio);
+  // The steps are not counted here. That takes long for a large job, and the
+  // end of the stream stops the simulation of a short one.
+  const v1::TrainerSpec& trainer = job.spec.trainer();
   const int64_t steps =
       trainer.has_train_steps() ? trainer.train_steps() : kEndless;
-  const MemoryPlan plan(inputs, context.capacity,
-                        Workload::Of(inputs, packing, steps));
-  // A job that has come some way is given its chance.
-  if (context.checkpoint == nullptr) RETURN_IF_ERROR(plan.Check());
+  const MemoryPlan plan(
+      job, capacity,
+      Workload::Of(job, sampler.Packing(sizing.auto_ratio), steps));
+  if (checkpoint == nullptr) RETURN_IF_ERROR(plan.Check());
 
-  const int limit = context.assignment.micro_batch_limit();
-  const double own =
-      limit > 0 ? std::min(limit, plan.MicroBatch()) : plan.MicroBatch();
-  ASSIGN_OR_RETURN(
-      const std::vector<double> least,
-      group.AllReduce(std::vector{own}, ProcessGroup::Reduction::kMin));
-  sizing.micro_batch = least[0];
-  sizing.rows_at_once = std::min(sizing.micro_batch, plan.workload.MostRows());
+  int own = plan.MicroBatch();
+  if (micro_batch_limit > 0) own = std::min(own, micro_batch_limit);
+  ASSIGN_OR_RETURN(sizing.micro_batch_size,
+                   group.AllReduce(own, Reduction::kMin));
+  sizing.rows_at_once =
+      std::min(sizing.micro_batch_size, plan.workload.MostRows());
   sizing.tokens_at_once = plan.workload.MostTokens(
-      sizing.micro_batch, inputs.spec().data().max_seq_len());
-  sizing.state_budget = plan.BudgetForState(sizing.micro_batch);
+      sizing.micro_batch_size, job.spec.data().max_seq_len());
+  sizing.state_budget = plan.BudgetForState(sizing.micro_batch_size);
   sizing.packs_frozen_weights = plan.Use().packed > 0;
   return sizing;
 }

@@ -2,49 +2,67 @@
 #define WORKER_TRAIN_STEPPER_H_
 
 #include <cstdint>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 #include "traind/v1/job.pb.h"
+#include "worker/device/phase_clock.h"
 #include "worker/dist/process_group.h"
+#include "worker/job/step_batch.h"
 #include "worker/model/decoder.h"
+#include "worker/objective/objective.h"
 #include "worker/optim/optimizer.h"
-#include "worker/train/batch_loader.h"
-#include "worker/train/phase_clock.h"
+#include "worker/train/control_flags.h"
 
 namespace traind {
 
-// What ranks learn at different times, and must act on at the same step. Each
-// holds for all ranks if it holds for one.
-struct ControlFlags {
-  bool stop = false;
-  bool save = false;
-  // The files of the pending checkpoint are still being written.
-  bool writing = false;
-};
-
+// Describes a step of all ranks together.
 struct StepResult {
-  // Without `step`, `padding`, the whole step's time and the rates.
+  // Lacks `step`, `padding`, the time of the whole step and the rates.
   v1::StepMetrics metrics;
   int64_t rows = 0;
   double flops = 0;
-  ControlFlags orders;
+  ControlFlags flags;
 };
 
-// One optimizer step. All ranks take it together.
-struct Stepper {
-  // `poll` gives this rank's orders, once its gradients are ready. A step whose
-  // loss or gradient is not finite changes nothing.
+// Turns one batch into one update of the weights. All ranks step together.
+class Stepper {
+ public:
+  struct Options {
+    bool recompute = false;
+    // A norm of 0 turns the clipping off.
+    double max_grad_norm = 0;
+  };
+
+  // The references must outlive the stepper.
+  Stepper(Options options, const Decoder& model, const Objective& objective,
+          Optimizer& optimizer, ProcessGroup& group, PhaseClock& clock)
+      : options_(options),
+        model_(model),
+        objective_(objective),
+        optimizer_(optimizer),
+        group_(group),
+        clock_(clock) {}
+
+  // `poll` gives this rank's flags, and is called once its gradients are ready.
+  // A step whose loss or gradient is not finite changes nothing.
   //
   // The host waits for the device only once, when it stops the clock at the
-  // end. The new weights may still be arriving; see Optimizer::AwaitWeights.
+  // end. The new weights may still be arriving; see WeightStore::Synchronize.
   absl::StatusOr<StepResult> Step(const StepBatch& batch, double learning_rate,
-                                  absl::FunctionRef<ControlFlags()> poll) const;
+                                  absl::FunctionRef<ControlFlags()> poll);
 
-  const v1::TrainerSpec& trainer;
-  Decoder& model;
-  Optimizer& optimizer;
-  ProcessGroup& group;
-  PhaseClock& clock;
+ private:
+  absl::StatusOr<std::vector<at::Tensor>> ComputeGradients(
+      const StepBatch& batch);
+
+  const Options options_;
+  const Decoder& model_;
+  const Objective& objective_;
+  Optimizer& optimizer_;
+  ProcessGroup& group_;
+  PhaseClock& clock_;
 };
 
 }  // namespace traind

@@ -1,13 +1,15 @@
-#include "worker/train/tensorboard_file.h"
-
 #include <fcntl.h>
+
 #include <bit>
+#include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
-
 #include "absl/time/clock.h"
+#include "common/fs/file.h"
+#include "common/job/step_values.h"
 #include "traind/v1/tensorboard.pb.h"
+#include "worker/train/metrics_sink.h"
 
 namespace traind {
 namespace {
@@ -24,7 +26,7 @@ std::string WithChecksum(const std::string& bytes) {
   return bytes + LittleEndian<uint32_t>(std::rotr(crc, 15) + 0xa282ead8);
 }
 
-// In TFRecord's framing.
+// Returns the event in TFRecord's framing.
 std::string RecordOf(v1::TensorBoardEvent event) {
   event.set_wall_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
   const std::string bytes = event.SerializeAsString();
@@ -42,36 +44,54 @@ std::string TagOf(std::string name) {
   return name;
 }
 
+class TensorBoardFile : public MetricsSink {
+ public:
+  explicit TensorBoardFile(File file) : file_(std::move(file)) {}
+
+  absl::Status WriteStep(const v1::StepMetrics& metrics) override {
+    return Append(metrics, /*prefix=*/"");
+  }
+  absl::Status WriteEvalMetrics(const v1::StepMetrics& metrics) override {
+    return Append(metrics, kEvalPrefix);
+  }
+  absl::Status Sync() override { return file_.Sync(); }
+
+ private:
+  // Writes the values whose names start with `prefix`.
+  absl::Status Append(const v1::StepMetrics& metrics, std::string_view prefix) {
+    v1::TensorBoardEvent event;
+    event.set_step(metrics.step());
+    for (const auto& [name, value] : ValuesOf(metrics)) {
+      if (!value || name == "step" || !name.starts_with(prefix)) continue;
+      v1::TensorBoardEvent::Scalar& scalar =
+          *event.mutable_summary()->add_scalars();
+      scalar.set_tag(TagOf(name));
+      scalar.set_value(*value);
+    }
+    return event.has_summary() ? file_.Write(RecordOf(event))
+                               : absl::OkStatus();
+  }
+
+  File file_;
+};
+
 }  // namespace
 
-absl::StatusOr<TensorBoardFile> TensorBoardFile::Create(
-    const OutputFolder& output, int attempt, int64_t first_step) {
-  // The files are read in the order of their names.
+absl::StatusOr<std::unique_ptr<MetricsSink>> OpenTensorBoardFile(
+    const MetricsStart& start) {
+  // TensorBoard reads the files in the order of their names.
   const std::string name =
-      absl::StrFormat("events.out.tfevents.attempt-%06d", attempt);
-  const Path staged = output.Staging(attempt) / name;
+      absl::StrFormat("events.out.tfevents.attempt-%06d", start.attempt);
+  const Path staged = start.output.Staging(start.attempt) / name;
   ASSIGN_OR_RETURN(File file, File::Open(staged, O_WRONLY | O_CREAT | O_EXCL));
-  v1::TensorBoardEvent version, start;
+  v1::TensorBoardEvent version, restart;
   version.set_file_version("brain.Event:2");
-  start.set_step(first_step);
-  start.mutable_session_log()->set_status(kSessionStart);
-  RETURN_IF_ERROR(file.Write(RecordOf(version) + RecordOf(start)));
-  RETURN_IF_ERROR(RenameDurably(staged, output.tensorboard() / name));
-  return TensorBoardFile(std::move(file));
-}
-
-absl::Status TensorBoardFile::Append(int64_t step,
-                                     const std::vector<StepValue>& values) {
-  v1::TensorBoardEvent event;
-  event.set_step(step);
-  for (const auto& [name, value] : values) {
-    if (!value || name == "step") continue;
-    v1::TensorBoardEvent::Scalar& scalar =
-        *event.mutable_summary()->add_scalars();
-    scalar.set_tag(TagOf(name));
-    scalar.set_value(*value);
-  }
-  return event.has_summary() ? file_.Write(RecordOf(event)) : absl::OkStatus();
+  // This event makes TensorBoard drop the earlier points from its step on.
+  restart.set_step(start.resumed ? start.kept_steps + 1 : 0);
+  restart.mutable_session_log()->set_status(kSessionStart);
+  RETURN_IF_ERROR(file.Write(RecordOf(version) + RecordOf(restart)));
+  RETURN_IF_ERROR(RenameDurably(staged, start.output.tensorboard() / name));
+  return std::make_unique<TensorBoardFile>(std::move(file));
 }
 
 }  // namespace traind

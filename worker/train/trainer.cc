@@ -1,125 +1,29 @@
 #include "worker/train/trainer.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
-#include "absl/strings/cord.h"
-#include "worker/train/evaluate.h"
-#include "worker/train/run.h"
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "common/base/text.h"
+#include "common/spec/spec.h"
+#include "common/spec/yaml.h"
+#include "worker/device/gemm_rate.h"
+#include "worker/job/notices.h"
+#include "worker/optim/schedule.h"
+#include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
 
 namespace traind {
 namespace {
 
-std::string_view CauseOf(const c10::Error& error) {
-  const std::string_view all = error.what_without_backtrace();
-  return all.substr(0, all.find('\n'));
-}
+using Clock = std::chrono::steady_clock;
+using Reduction = ProcessGroup::Reduction;
 
-absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
-  if (sizing.rows_at_once == 1) {
-    return Failure("out of memory with one row at a time (", CauseOf(error),
-                   "); try trainer.recompute, a paged optimizer or more ranks, "
-                   "and see `trainctl plan`");
-  }
-  const int rows = sizing.rows_at_once / 2;
-  absl::Status status = absl::ResourceExhaustedError(
-      absl::StrCat("out of memory with a micro-batch of ", sizing.rows_at_once,
-                   " rows; restarting with ", rows));
-  status.SetPayload(kMicroBatchLimit, absl::Cord(absl::StrCat(rows)));
-  return status;
-}
-
-absl::StatusOr<std::optional<v1::Summary>> GoThrough(Run& run) {
-  run.model.Reserve(run.sizing.tokens_at_once, run.spec.trainer().recompute());
-  RETURN_IF_ERROR(StartRun(run));
-  DeferStops();
-  RETURN_IF_ERROR(RunSteps(run));
-  if (!run.trained()) return std::nullopt;
-  AllowStops();
-  RETURN_IF_ERROR(FinishRun(run));
-  return run.summary();
-}
-
-}  // namespace
-
-Run::Run(const RankContext& context, Sizing sizing)
-    : RankContext(context),
-      sizing(std::move(sizing)),
-      output(assignment.output_dir()),
-      staging(output.Staging(assignment.attempt())),
-      had_model(Exists(output.result())),
-      spec(inputs.spec()),
-      model(inputs.model().architecture, device,
-            LayoutFor(spec, inputs.model().weight_type, group.rank())) {
-  spec.mutable_trainer()->set_micro_batch_size(this->sizing.micro_batch);
-  const v1::ModelSpec& source = spec.model();
-  if (spec.output().dtype().empty() &&
-      (!source.has_lora() || source.lora().merge())) {
-    const bool fresh_bf16 =
-        source.has_config() && spec.trainer().precision() == "bf16";
-    spec.mutable_output()->set_dtype(fresh_bf16 ? "bf16"
-                                                : inputs.model().weight_type);
-  }
-}
-
-v1::TrainerSpec Run::TrainerWithinMemory() const {
-  v1::TrainerSpec trainer = spec.trainer();
-  if (sizing.state_budget.applies) {
-    device.ReleaseCachedMemory();
-    sizing.state_budget.Limit(device.OpenPager(staging)->EvictableRoom(),
-                              trainer);
-  }
-  return trainer;
-}
-
-absl::StatusOr<std::optional<Scores>> Run::EvaluateHeldOut(
-    std::string_view when) const {
-  const int64_t tokens_per_batch =
-      int64_t{spec.trainer().micro_batch_size()} * spec.data().max_seq_len();
-  ASSIGN_OR_RETURN(std::optional<Scores> scores,
-                   Evaluate(model, inputs.dataset(), spec.eval().max_tokens(),
-                            tokens_per_batch, group));
-  if (!scores || scores->empty()) return scores;
-  const auto is_finite = [](const SetScore& score) {
-    return std::isfinite(score.loss);
-  };
-  if (state.step() > 0 && !std::ranges::all_of(*scores, is_finite))
-    return Diverged();
-  Announce(Describe(*scores, when));
-  return scores;
-}
-
-absl::Status Run::Chart(const Scores& scores) {
-  if (!leads()) return absl::OkStatus();
-  v1::StepMetrics step;
-  NoteInStep(scores, step);
-  std::vector<StepValue> values = ValuesOf(step);
-  std::erase_if(values, [](const StepValue& value) {
-    return !value.name.starts_with(kEvalPrefix);
-  });
-  return tensorboard->Append(state.step(), values);
-}
-
-void Run::RecountSteps() {
-  const int64_t steps = inputs.CountSteps(
-      packing, planner, {.steps = state.step(), .tokens = summary().tokens()});
-  if (state.step() > 0 && steps != summary().steps()) {
-    v1::Stretch stretch;
-    stretch.set_planned_steps(planned_steps());
-    stretch.set_step(state.step());
-    stretch.set_position(PositionOf(state.step()));
-    *state.mutable_stretch() = stretch;
-  }
-  summary().set_steps(steps);
-}
-
-double Run::PositionOf(int64_t step) const {
-  if (!state.has_stretch()) return step;
-  const v1::Stretch& stretch = state.stretch();
-  const double steps_left =
-      std::max<int64_t>(1, state.summary().steps() - stretch.step());
-  return std::lerp(stretch.position(), 1.0 * planned_steps(),
-                   (step - stretch.step()) / steps_left);
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 absl::Status Diverged() {
@@ -128,27 +32,434 @@ absl::Status Diverged() {
       "trainer.learning_rate");
 }
 
-absl::StatusOr<std::optional<v1::Summary>> Train(const RankContext& context) {
-  const std::string& precision = context.inputs.spec().trainer().precision();
-  if (precision != "fp32" && !context.device.SupportsBf16()) {
-    return BadSpec(
-        "trainer.precision: ", precision,
-        " needs a GPU of compute capability 8.0 or later; set it to fp32");
+// Returns the files that make a checkpoint load as a model, or as an adapter.
+TextFiles CheckpointCompanions(const ModelSource& source, Precision precision) {
+  if (source.architecture.frozen) return source.AdapterCompanions();
+  return source.ModelCompanions(precision == Precision::kFp32 ? "fp32"
+                                                              : "bf16");
+}
+
+}  // namespace
+
+Trainer::Trainer(const RankContext& rank, Sizing sizing)
+    : rank_(rank),
+      sizing_(std::move(sizing)),
+      output_(rank.assignment.output_dir()),
+      spec_(rank.job.spec),
+      clock_(rank.device),
+      model_(
+          rank.job.model.architecture, rank.device,
+          CreateWeightStore(LayoutFor(spec_.proto(), rank.job.model.weight_type,
+                                      rank.group.rank()),
+                            &rank.group)),
+      objective_(CreateObjective(spec_)),
+      data_(rank.job,
+            {.rank = rank.group.rank(),
+             .rows_per_micro_batch = sizing_.micro_batch_size,
+             .auto_ratio = sizing_.auto_ratio},
+            rank.checkpoint != nullptr ? rank.checkpoint->manifest.stream()
+                                       : v1::StreamState::default_instance()),
+      evaluator_(
+          {.max_tokens = spec_.eval().max_tokens(),
+           .tokens_per_batch =
+               int64_t{sizing_.micro_batch_size} * spec_.data().max_seq_len()},
+          [this](const TokenBatch& batch) {
+            return model_.Evaluate(batch).sum(at::kDouble).item<double>();
+          },
+          rank.job.dataset, rank.group),
+      exporter_(output_, rank.assignment.attempt(), rank.job.model) {}
+
+absl::StatusOr<std::optional<v1::Summary>> Trainer::Train() {
+  // Before and after the steps there is nothing to save, so an order to stop
+  // simply ends the process.
+  RETURN_IF_ERROR(Start());
+  DeferStops();
+  RETURN_IF_ERROR(RunSteps());
+  if (!state_.finished()) return std::nullopt;
+  AllowStops();
+  RETURN_IF_ERROR(Finish());
+  return state_.summary();
+}
+
+absl::Status Trainer::Start() {
+  model_.Reserve(sizing_.tokens_at_once, spec_.trainer().recompute());
+  if (rank_.is_rank_zero()) {
+    for (const std::string& line : data_.sampler().DescribeSources())
+      rank_.reporter.Log(line);
+    for (const std::string& line : Notices(rank_.job)) rank_.reporter.Log(line);
   }
-  ASSIGN_OR_RETURN(const Sizing sizing, SizeJob(context));
-  const ModelSource& source = context.inputs.model();
-  if (source.files != nullptr &&
-      (context.checkpoint == nullptr || source.architecture.frozen))
-    RETURN_IF_ERROR(context.inputs.FetchWeights());
-  std::optional<Run> run;
-  try {
-    return GoThrough(run.emplace(context, sizing));
-  } catch (const c10::OutOfMemoryError& error) {
-    if (run) return OutOfMemory(sizing, error);
-    return Failure("out of memory for the weights and their gradients (",
-                   CauseOf(error),
-                   "); see what else uses it, and `trainctl plan`");
+  ASSIGN_OR_RETURN(gemm_rate_,
+                   rank_.group.AllReduce(
+                       MeasureGemmRate(rank_.device, model_.compute_type()),
+                       Reduction::kSum));
+  RETURN_IF_ERROR(CreateOptimizer());
+  ASSIGN_OR_RETURN(state_, Restore(rank_, *optimizer_));
+  if (sizing_.packs_frozen_weights) model_.PackFrozenWeights();
+  rank_.checkpoint != nullptr ? ResumeJob() : BeginJob();
+  if (exporter_.had_result() && !state_.finished()) {
+    return Failure(
+        output_.result().string(),
+        " exists and would be overwritten; choose another --output-dir");
   }
+  spec_ = spec_.ForTraining({.micro_batch_size = sizing_.micro_batch_size,
+                             .total_steps = state_.total_steps(),
+                             .weight_type = rank_.job.model.weight_type},
+                            /*saved=*/state_.manifest().spec());
+  DescribeAttemptInManifest();
+  if (rank_.is_rank_zero()) RETURN_IF_ERROR(OpenOutput());
+  if (rank_.checkpoint == nullptr) {
+    ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+                     Evaluate("before training"));
+    NoteStart(scores.value(), state_.summary());
+    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *scores));
+  }
+  ReportOutline();
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::CreateOptimizer() {
+  const Path staging = output_.Staging(rank_.assignment.attempt());
+  // A GPU keeps no more paged state than it has room for now. That differs from
+  // one attempt to the next, so the limit stays out of the stored spec.
+  v1::TrainerSpec trainer = spec_.trainer();
+  if (sizing_.state_budget.applies) {
+    rank_.device.ReleaseCachedMemory();
+    sizing_.state_budget.Limit(rank_.device.OpenPager(staging)->EvictableRoom(),
+                               trainer);
+  }
+  ASSIGN_OR_RETURN(
+      optimizer_,
+      Optimizer::Create(trainer,
+                        {model_.parameters(), rank_.device,
+                         trainer.shard_optimizer() ? &rank_.group : nullptr},
+                        staging));
+  return absl::OkStatus();
+}
+
+void Trainer::BeginJob() {
+  const std::vector<double>& found = sizing_.rank_ratios;
+  state_.summary().mutable_rank_ratios()->Add(found.begin(), found.end());
+  if (!found.empty()) {
+    rank_.LogOnRankZero(absl::StrCat("Packing ratio ", sizing_.auto_ratio,
+                                     "; the ranks found ",
+                                     absl::StrJoin(found, ", ")));
+  }
+  state_.summary().set_packing_ratio(data_.packing().ratio.value_or(0));
+  RecountSteps();
+}
+
+void Trainer::ResumeJob() {
+  rank_.LogOnRankZero(exporter_.had_result()
+                          ? "The job had finished; its model is left as it is"
+                          : "Loaded the checkpoint " +
+                                rank_.checkpoint->folder.string());
+  if (rank_.job.source_weights_changed && !state_.finished()) {
+    RecountSteps();
+    rank_.LogOnRankZero(
+        absl::StrCat("The sources' new weights hold from sample ",
+                     data_.position(), " of the stream"));
+  }
+  const v1::EvalSpec& before = state_.manifest().spec().eval();
+  const v1::EvalSpec& now = spec_.eval();
+  if (before.max_tokens() != now.max_tokens()) {
+    rank_.LogOnRankZero(
+        "Warning: eval.max_tokens has changed, so the losses before and after "
+        "training may be of different samples");
+  }
+  // The best loss so far counts only if later ones are measured as it was.
+  const bool comparable = before.max_tokens() == now.max_tokens() &&
+                          before.monitor() == now.monitor() &&
+                          before.keep_best() == now.keep_best();
+  if (!comparable && !exporter_.had_result()) {
+    state_.manifest().clear_standing();
+    state_.summary().clear_best_step();
+  }
+}
+
+void Trainer::DescribeAttemptInManifest() {
+  v1::Manifest& manifest = state_.manifest();
+  *manifest.mutable_spec() = spec_.proto();
+  manifest.set_job_id(rank_.assignment.job_id());
+  manifest.set_attempt(rank_.assignment.attempt());
+  manifest.set_threads(rank_.threads);
+  const ModelSource& source = rank_.job.model;
+  manifest.set_model_crc32c(source.checksum);
+  if (source.adapter) manifest.set_base_commit(source.files->commit());
+  state_.summary().set_job_id(rank_.assignment.job_id());
+}
+
+absl::Status Trainer::OpenOutput() {
+  const int attempt = rank_.assignment.attempt();
+  if (!exporter_.had_result()) {
+    const Path staged = output_.Staging(attempt) / "spec";
+    RETURN_IF_ERROR(WriteFileAtomically(staged, FormatSpec(spec_.proto())));
+    RETURN_IF_ERROR(RenameDurably(staged, output_.spec()));
+  }
+  const int64_t kept = state_.step() - state_.has_unreported_step();
+  const int64_t reported = rank_.assignment.reported_step();
+  RETURN_IF_ERROR(metrics_.Open({.output = output_,
+                                 .attempt = attempt,
+                                 .resumed = rank_.checkpoint != nullptr,
+                                 .kept_steps = kept,
+                                 .reported_step = reported,
+                                 .reporter = rank_.reporter}));
+  if (state_.step() == 0 && reported == 0) return absl::OkStatus();
+  v1::JobEvent event;
+  v1::Resumption& resumed = *event.mutable_resumed();
+  resumed.set_step(kept);
+  resumed.set_previous_step(reported);
+  resumed.set_checkpoint_step(state_.step());
+  rank_.reporter.Report(event);
+  return absl::OkStatus();
+}
+
+void Trainer::ReportOutline() const {
+  v1::JobEvent event;
+  v1::Outline& outline = *event.mutable_outline();
+  outline.set_packing_ratio(data_.packing().ratio.value_or(0));
+  for (const ProfileEntry& entry : sizing_.profile) {
+    v1::Outline::Trial& trial = *outline.add_profile();
+    trial.set_ratio(entry.ratio);
+    trial.set_padding(entry.padding);
+    trial.set_waste(entry.waste);
+  }
+  *outline.mutable_eval() = state_.summary().eval();
+  outline.set_eval_every_steps(spec_.eval().every_steps());
+  rank_.ReportOnRankZero(event);
+}
+
+absl::Status Trainer::RunSteps() {
+  Stepper stepper({.recompute = spec_.trainer().recompute(),
+                   .max_grad_norm = spec_.trainer().max_grad_norm()},
+                  model_, *objective_, *optimizer_, rank_.group, clock_);
+  Saver saver({output_, rank_.assignment.attempt(), rank_.group, *optimizer_,
+               CheckpointCompanions(rank_.job.model, spec_.precision())});
+  Checkpointer checkpointer(spec_.checkpoint(), CheckpointActions(saver));
+  ReportTotalSteps();
+  for (bool last = state_.finished(); !last;) {
+    ControlFlags flags;
+    if (!state_.has_unreported_step()) {
+      ASSIGN_OR_RETURN(flags, TakeStep(stepper, checkpointer));
+    }
+    RETURN_IF_ERROR(CloseStep(flags));
+    if (state_.finished()) {
+      RETURN_IF_ERROR(model_.weights().Synchronize());
+      if (!evaluator_.HasFiniteLoss()) return Diverged();
+    }
+    last = flags.stop || state_.finished();
+    RETURN_IF_ERROR(checkpointer.AfterStep(state_.step(), flags, last));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ControlFlags> Trainer::TakeStep(
+    Stepper& stepper, const Checkpointer& checkpointer) {
+  const Clock::time_point start = Clock::now();
+  clock_.Enter(PhaseClock::kData);
+  const StepBatch batch = data_.Next();
+  const double learning_rate =
+      LearningRate(spec_.trainer(), state_.SchedulePosition(state_.step() + 1),
+                   state_.schedule_steps());
+  ASSIGN_OR_RETURN(StepResult result, stepper.Step(batch, learning_rate, [&] {
+    ControlFlags flags = checkpointer.Poll();
+    flags.stop = ToldToStop();
+    return flags;
+  }));
+
+  v1::StepMetrics& metrics = result.metrics;
+  metrics.set_padding(data_.sampler().Padding(metrics.tokens(), result.rows));
+  metrics.set_replay_fraction(data_.replay_share());
+  metrics.mutable_phase_seconds()->set_report(report_seconds_);
+  metrics.set_step_seconds(SecondsSince(start));
+  metrics.set_useful_flops_per_second(result.flops / metrics.step_seconds());
+  // The machine may have been busy when its rate was measured.
+  gemm_rate_ = std::max(gemm_rate_, metrics.useful_flops_per_second());
+  metrics.set_share_of_peak(metrics.useful_flops_per_second() / gemm_rate_);
+  metrics.set_peak_memory_bytes(rank_.device.PeakMemoryBytes());
+  RETURN_IF_ERROR(state_.AddStep(metrics, result.rows, batch.positions));
+  if (metrics.skipped()) {
+    rank_.LogOnRankZero(absl::StrCat("Warning: skipped step ", state_.step(),
+                                     ", whose loss or gradient is not finite"));
+  }
+  return result.flags;
+}
+
+// Evaluates if that is due, and reports the step. An order to stop puts both
+// off until the next attempt.
+absl::Status Trainer::CloseStep(ControlFlags& flags) {
+  const int64_t step = state_.step();
+  const v1::EvalSpec& eval = spec_.eval();
+  if (eval.has_every_steps() && !rank_.job.dataset.held_out().empty() &&
+      (step % eval.every_steps() == 0 || step == state_.total_steps())) {
+    if (flags.stop) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+                     Evaluate(absl::StrCat("after step ", step)));
+    flags.stop = !scores;
+    if (flags.stop) return absl::OkStatus();
+    ActOnScores(*scores, flags);
+  }
+  // An infinite schedule keeps a checkpoint from before its annealing, for a
+  // later job to go on from.
+  const v1::ScheduleSpec& schedule = spec_.trainer().schedule();
+  if (IsInfinite(schedule) && state_.summary().pre_anneal_step() == 0 &&
+      (step == state_.total_steps() ||
+       state_.SchedulePosition(step + 1) >
+           LastConstantStep(schedule, state_.schedule_steps()))) {
+    state_.summary().set_pre_anneal_step(step);
+    flags.save = true;
+  }
+  const Clock::time_point start = Clock::now();
+  RETURN_IF_ERROR(metrics_.WriteStep(state_.TakeUnreportedStep()));
+  report_seconds_ = SecondsSince(start);
+  return absl::OkStatus();
+}
+
+void Trainer::ActOnScores(const Scores& scores, ControlFlags& flags) {
+  v1::Summary& summary = state_.summary();
+  NoteInStep(scores, state_.unreported_step());
+  NoteLatest(scores, spec_.replay(), summary);
+  const Verdict verdict = Judge(scores, spec_.eval(), state_.manifest());
+  if (verdict.best && spec_.eval().keep_best()) {
+    summary.set_best_step(state_.step());
+    flags.save = true;
+  }
+  if (state_.step() == state_.total_steps()) return;
+  if (verdict.out_of_patience) {
+    rank_.LogOnRankZero(
+        absl::StrCat("Stopping early, after ",
+                     state_.manifest().standing().evaluations_without_gain(),
+                     " evaluations without a gain"));
+    summary.set_stopped_early(true);
+    summary.set_steps(state_.step());
+    ReportTotalSteps();
+  } else if (IsAuto(spec_.replay().fraction())) {
+    SteerReplay();
+  }
+}
+
+void Trainer::SteerReplay() {
+  const v1::ReplaySpec& replay = spec_.replay();
+  const v1::Summary& summary = state_.summary();
+  const double before = data_.replay_share();
+  data_.SetReplayShare(NextReplayShare(replay, before, summary.forgetting()));
+  const double after = data_.replay_share();
+  const bool at_limit = after == before && !summary.forgetting_within_budget();
+  rank_.LogOnRankZero(
+      absl::StrCat(at_limit ? "Warning: forgetting is " : "Forgetting is ",
+                   FormatShare(summary.forgetting()), " against a budget of ",
+                   FormatShare(replay.max_forgetting()),
+                   "; the replay share is ", FormatShare(after),
+                   at_limit ? ", which is replay.max_fraction"
+                            : absl::StrCat(" from sample ", data_.position())));
+  const int64_t steps = state_.total_steps();
+  if (after != before) RecountSteps();
+  if (state_.total_steps() != steps) ReportTotalSteps();
+}
+
+Checkpointer::Actions Trainer::CheckpointActions(Saver& saver) {
+  const auto begin = [this, &saver](bool overlap) {
+    RETURN_IF_ERROR(model_.weights().Synchronize());
+    RETURN_IF_ERROR(data_.Record(state_.manifest()));
+    return saver.Begin(state_.manifest(), overlap);
+  };
+  const auto publish = [this, &saver]() -> absl::Status {
+    RETURN_IF_ERROR(metrics_.Sync());
+    ASSIGN_OR_RETURN(const int64_t step, saver.Publish());
+    v1::JobEvent event;
+    event.set_checkpoint_step(step);
+    rank_.ReportOnRankZero(event);
+    return absl::OkStatus();
+  };
+  return {.begin = begin,
+          .written = [&saver] { return saver.written(); },
+          .publish = publish};
+}
+
+absl::Status Trainer::Finish() {
+  for (const std::string& line :
+       rank_.job.dataset.DescribeWraps(data_.position()))
+    rank_.LogOnRankZero(line);
+  ASSIGN_OR_RETURN(v1::Manifest manifest,
+                   RestoreBestStep(rank_, *optimizer_, state_));
+  ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+                   Evaluate("of the trained model"));
+  v1::Summary& summary = state_.summary();
+  NoteLatest(scores.value(), spec_.replay(), summary);
+  if (!spec_.eval().has_every_steps() && !exporter_.had_result())
+    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *scores));
+  if (summary.has_forgetting_within_budget() &&
+      !summary.forgetting_within_budget()) {
+    rank_.LogOnRankZero(absl::StrCat(
+        "Warning: replay.max_forgetting was not kept: forgetting ended at ",
+        FormatShare(summary.forgetting()),
+        "; raise replay.max_fraction, or lower trainer.learning_rate"));
+  }
+  if (summary.best_step() > 0 &&
+      GainedNothing(*scores, spec_.eval(), summary)) {
+    rank_.LogOnRankZero(
+        "Warning: even the best step is no better than the model before "
+        "training");
+  }
+  RETURN_IF_ERROR(Summarize());
+  ASSIGN_OR_RETURN(const NamedTensors weights,
+                   model_.weights().GatherWeights());
+  if (rank_.is_rank_zero()) {
+    RETURN_IF_ERROR(exporter_.Export(spec_, model_.parameters(), weights,
+                                     std::move(manifest)));
+  }
+  summary.set_peak_memory_bytes(std::max<int64_t>(
+      summary.peak_memory_bytes(), rank_.device.PeakMemoryBytes()));
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::Summarize() {
+  ProcessGroup& group = rank_.group;
+  ASSIGN_OR_RETURN(
+      const double peak_bytes,
+      group.AllReduce(rank_.device.PeakMemoryBytes(), Reduction::kMax));
+  ASSIGN_OR_RETURN(const double state_bytes,
+                   group.AllReduce(optimizer_->state_bytes(), Reduction::kSum));
+  v1::Summary& summary = state_.summary();
+  summary.set_peak_memory_bytes(peak_bytes);
+  summary.set_optimizer_state_bytes(state_bytes);
+  const int64_t trained = CountElements(model_.parameters().all());
+  summary.set_trainable_parameters(trained);
+  summary.set_parameters(trained + CountElements(model_.parameters().frozen()));
+  const int64_t rows = state_.manifest().rows();
+  summary.set_packing_ratio(
+      data_.packing().ratio.value_or(1.0 * summary.samples() / rows));
+  summary.set_padding(data_.sampler().Padding(summary.tokens(), rows));
+  const int copies = spec_.trainer().shard_optimizer() ? 1 : group.ranks();
+  const int64_t fp32_bytes = copies * sizeof(float) * trained;
+  summary.set_optimizer_fp32_state_bytes(optimizer_->states() * fp32_bytes);
+  if (spec_.precision() == Precision::kBf16Mixed)
+    summary.set_master_weight_bytes(fp32_bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<Scores>> Trainer::Evaluate(std::string_view when) {
+  RETURN_IF_ERROR(model_.weights().Synchronize());
+  ASSIGN_OR_RETURN(std::optional<Scores> scores, evaluator_.Evaluate());
+  if (!scores || scores->empty()) return scores;
+  const auto is_finite = [](const SetScore& score) {
+    return std::isfinite(score.loss);
+  };
+  if (state_.step() > 0 && !std::ranges::all_of(*scores, is_finite))
+    return Diverged();
+  rank_.LogOnRankZero(Describe(*scores, when));
+  return scores;
+}
+
+// Follows each change to the rest of the stream.
+void Trainer::RecountSteps() {
+  state_.SetTotalSteps(data_.CountSteps(
+      {.steps = state_.step(), .tokens = state_.summary().tokens()}));
+}
+
+void Trainer::ReportTotalSteps() const {
+  v1::JobEvent event;
+  event.set_total_steps(state_.total_steps());
+  rank_.ReportOnRankZero(event);
 }
 
 }  // namespace traind

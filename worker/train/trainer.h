@@ -1,37 +1,87 @@
 #ifndef WORKER_TRAIN_TRAINER_H_
 #define WORKER_TRAIN_TRAINER_H_
 
+#include <memory>
 #include <optional>
+#include <string_view>
 
 #include "common/base/status.h"
-#include "traind/v1/worker_service.pb.h"
-#include "worker/checkpoint/loader.h"
-#include "worker/device/device.h"
-#include "worker/dist/process_group.h"
-#include "worker/plan/memory_plan.h"
-#include "worker/train/job_inputs.h"
-#include "worker/train/reporter.h"
+#include "worker/checkpoint/saver.h"
+#include "worker/model/decoder.h"
+#include "worker/objective/objective.h"
+#include "worker/optim/optimizer.h"
+#include "worker/train/checkpointer.h"
+#include "worker/train/data_pipeline.h"
+#include "worker/train/evaluator.h"
+#include "worker/train/exporter.h"
+#include "worker/train/metrics_writer.h"
+#include "worker/train/rank_context.h"
+#include "worker/train/sizing.h"
+#include "worker/train/stepper.h"
+#include "worker/train/train_state.h"
 
 namespace traind {
 
-struct RankContext {
-  const v1::RegisterResponse& assignment;
-  JobInputs& inputs;
-  // Null if the job starts from the beginning.
-  const Checkpoint* checkpoint;
-  Device& device;
-  std::optional<Capacity> capacity;
-  // On a CPU.
-  int threads;
-  ProcessGroup& group;
-  Reporter& reporter;
-};
+// Runs the training loop of one rank, and calls each component at its time. All
+// ranks go through it together. RunAttempt describes the results.
+class Trainer {
+ public:
+  // Allocates the model's weights and gradients.
+  Trainer(const RankContext& rank, Sizing sizing);
 
-// One rank's part of an attempt, up to the exported model. Rank 0 writes the
-// output folder and reports progress. If any rank is told to stop, all save the
-// same step and return no summary. Throws what LibTorch throws, except when
-// memory runs out; see reporter.h.
-absl::StatusOr<std::optional<v1::Summary>> Train(const RankContext& context);
+  // Is called once.
+  absl::StatusOr<std::optional<v1::Summary>> Train();
+
+ private:
+  // These come before the first step.
+  absl::Status Start();
+  absl::Status CreateOptimizer();
+  void BeginJob();
+  void ResumeJob();
+  void DescribeAttemptInManifest();
+  absl::Status OpenOutput();
+  void ReportOutline() const;
+
+  // These run up to the last step, or to the one at which the ranks are told to
+  // stop, and save a checkpoint there.
+  absl::Status RunSteps();
+  absl::StatusOr<ControlFlags> TakeStep(Stepper& stepper,
+                                        const Checkpointer& checkpointer);
+  absl::Status CloseStep(ControlFlags& flags);
+  void ActOnScores(const Scores& scores, ControlFlags& flags);
+  void SteerReplay();
+  Checkpointer::Actions CheckpointActions(Saver& saver);
+
+  // These follow the last step.
+  absl::Status Finish();
+  absl::Status Summarize();
+
+  // Returns nothing if a rank was told to stop meanwhile.
+  absl::StatusOr<std::optional<Scores>> Evaluate(std::string_view when);
+  void RecountSteps();
+  void ReportTotalSteps() const;
+
+  const RankContext rank_;
+  const Sizing sizing_;
+  const OutputFolder output_;
+  // Is the job's spec. Start adds the defaults that depend on the steps.
+  ResolvedSpec spec_;
+  PhaseClock clock_;
+  Decoder model_;
+  const std::unique_ptr<Objective> objective_;
+  std::unique_ptr<Optimizer> optimizer_;
+
+  TrainState state_;
+  DataPipeline data_;
+  const Evaluator evaluator_;
+  MetricsWriter metrics_;
+  const Exporter exporter_;
+
+  // Is the matrix rate of all ranks together, in FLOP/s.
+  double gemm_rate_ = 0;
+  // Is the time that the previous step's report took.
+  double report_seconds_ = 0;
+};
 
 }  // namespace traind
 

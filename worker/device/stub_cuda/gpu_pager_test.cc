@@ -172,10 +172,10 @@ trainer: {optimizer: {type: paged_adamw}, precision: fp32, micro_batch_size: 1}
 resources: {device: cuda}
 )"),
                                        overrides));
-    spec = Unwrap(ResolvedSpec::ForMachine(spec, /*gpus=*/1)).proto();
-    const auto inputs =
-        Unwrap(JobInputs::Open(spec, [](const std::string& /*line*/) {}));
-    return {*inputs, std::nullopt, {.shares = {{4096}}}};
+    const auto job =
+        Unwrap(OpenJob(Unwrap(ResolvedSpec::ForMachine(spec, /*gpus=*/1)),
+                       [](const std::string& /*line*/) {}));
+    return {*job, std::nullopt, {.shares = {{4096}}}};
   }
 
   // What a rank has allocated when it makes its optimizer, and what is to come.

@@ -1,10 +1,10 @@
-// Each family turns its config.json into an Architecture. Defaults are those of
-// Transformers. To add one, declare it here and list it in kFamilies.
+// Lists the model families. Each has one file in this folder, which turns its
+// config.json into an Architecture. The defaults are those of Transformers.
 #ifndef WORKER_MODEL_FAMILIES_FAMILIES_H_
 #define WORKER_MODEL_FAMILIES_FAMILIES_H_
 
-#include "worker/model/architecture.h"
-#include "worker/model/config_reader.h"
+#include "worker/model/config/architecture.h"
+#include "worker/model/config/config_reader.h"
 
 namespace traind {
 

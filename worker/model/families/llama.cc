@@ -5,9 +5,12 @@ namespace traind {
 
 Architecture DescribeLlama(ConfigReader& config) {
   Architecture model = DescribeLikeLlama(config, {});
-  model.query_key_value_bias = model.attention_out_bias =
-      config.Flag("attention_bias", false);
-  model.mlp_bias = config.Flag("mlp_bias", false);
+  const bool attention_bias = config.Flag("attention_bias", false);
+  const bool mlp_bias = config.Flag("mlp_bias", false);
+  for (LayerSpec& layer : model.layers) {
+    AttentionOf(layer).qkv_bias = AttentionOf(layer).out_bias = attention_bias;
+    std::get<MlpSpec>(layer.feed_forward).bias = mlp_bias;
+  }
   return model;
 }
 

@@ -9,7 +9,9 @@ Architecture DescribeMistral(ConfigReader& config) {
                                  .num_key_value_heads = 8,
                                  .max_position_embeddings = 131072});
   config.Require(!config.Has("layer_types"), "layer_types", "is not supported");
-  model.windows.assign(model.layers, ReadWindow(config));
+  const int64_t window = ReadWindow(config);
+  for (LayerSpec& layer : model.layers)
+    AttentionOf(layer).sliding_window = window;
   return model;
 }
 

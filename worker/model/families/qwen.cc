@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "worker/model/families/families.h"
 #include "worker/model/families/parts.h"
 
@@ -16,19 +18,20 @@ Architecture DescribeQwen(ConfigReader& config, int64_t head_dim) {
   const int64_t first = config.Size("max_window_layers", 28, /*least=*/0);
   std::vector<std::string> types = config.Texts("layer_types");
   if (types.empty()) {
-    for (int64_t i = 0; i < model.layers; ++i)
+    for (int64_t i = 0; i < model.num_hidden_layers(); ++i)
       types.emplace_back(slides && i >= first ? "sliding_attention"
                                               : "full_attention");
   }
-  config.Require(std::ssize(types) == model.layers, "layer_types",
+  config.Require(types.size() == model.layers.size(), "layer_types",
                  "needs one for each layer");
-  for (const std::string& type : types) {
+  for (size_t i = 0; i < std::min(types.size(), model.layers.size()); ++i) {
+    const std::string& type = types[i];
     const bool full = type == "full_attention";
     config.Require(full || (slides && type == "sliding_attention"),
                    "layer_types",
                    absl::StrCat("'", type, "' is not supported",
                                 slides ? "" : " without use_sliding_window"));
-    model.windows.push_back(full ? 0 : window);
+    AttentionOf(model.layers[i]).sliding_window = full ? 0 : window;
   }
   return model;
 }
@@ -37,16 +40,19 @@ Architecture DescribeQwen(ConfigReader& config, int64_t head_dim) {
 
 Architecture DescribeQwen2(ConfigReader& config) {
   Architecture model = DescribeQwen(config, /*head_dim=*/0);
-  model.query_key_value_bias = true;
+  for (LayerSpec& layer : model.layers) AttentionOf(layer).qkv_bias = true;
   return model;
 }
 
 Architecture DescribeQwen3(ConfigReader& config) {
   Architecture model = DescribeQwen(config, /*head_dim=*/128);
-  model.query_key_value_bias = model.attention_out_bias =
-      config.Flag("attention_bias", false);
-  model.names.query_norm = "self_attn.q_norm";
-  model.names.key_norm = "self_attn.k_norm";
+  const bool bias = config.Flag("attention_bias", false);
+  for (LayerSpec& layer : model.layers) {
+    AttentionSpec& attention = AttentionOf(layer);
+    attention.qkv_bias = attention.out_bias = bias;
+    attention.q_norm = "self_attn.q_norm";
+    attention.k_norm = "self_attn.k_norm";
+  }
   return model;
 }
 

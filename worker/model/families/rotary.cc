@@ -16,7 +16,8 @@ void Slow(float& frequency, double factor, double kept) {
   frequency *= kept + (1 - kept) / factor;
 }
 
-// The length before scaling. Transformers prefers the key outside the group.
+// Returns the context length before scaling. Transformers prefers the key
+// outside the group.
 double ReadContext(ConfigReader& config, const std::string& group,
                    const Architecture& model) {
   constexpr char kKey[] = "original_max_position_embeddings";
@@ -40,7 +41,7 @@ void ScaleAsYarn(ConfigReader& config, const std::string& group, double factor,
                  double theta, Architecture& model) {
   const double context = ReadContext(config, group, model);
   const double pairs = model.inv_freq.size();
-  // The pair that turns so often within the context.
+  // Returns the pair that rotates as often within the context as `key` says.
   const auto pair_of = [&](const char* key, double fallback) {
     const double rotations = config.Number(group + key, fallback);
     config.Require(rotations > 0, group + key, "must be above 0");
@@ -65,20 +66,20 @@ void ScaleAsYarn(ConfigReader& config, const std::string& group, double factor,
 }  // namespace
 
 void ReadRotary(ConfigReader& config, double theta, std::optional<double> share,
-                Architecture& model) {
+                int64_t head_dim, Architecture& model) {
   // Transformers 4 has `rope_theta` and `rope_scaling`; 5 joins them.
   const std::string name =
       config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters";
   const std::string group = name + ".";
   theta = config.Number(group + "rope_theta", theta);
   config.Require(theta > 1, "rope_theta", "must be above 1");
-  const double turned =
+  const double rotated =
       config.Number(group + "partial_rotary_factor",
                     share ? *share : config.Number("partial_rotary_factor", 1));
-  config.Require(share || turned == 1, "partial_rotary_factor",
+  config.Require(share || rotated == 1, "partial_rotary_factor",
                  "only 1 is supported");
-  const int64_t width = model.head_dim * std::min(turned, 1.0);
-  config.Require(turned <= 1 && width > 0 && width % 2 == 0,
+  const int64_t width = head_dim * std::min(rotated, 1.0);
+  config.Require(rotated <= 1 && width > 0 && width % 2 == 0,
                  share ? "rotary_pct" : "head_dim",
                  "must give an even part of a head");
   for (int64_t i = 0; i < width / 2; ++i) {

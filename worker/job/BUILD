@@ -1,0 +1,56 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+package(default_visibility = ["//worker:__subpackages__"])
+
+cc_library(
+    name = "job",
+    srcs = [
+        "batch_sampler.cc",
+        "job.cc",
+        "lineage.cc",
+        "notices.cc",
+    ],
+    hdrs = [
+        "batch_sampler.h",
+        "job.h",
+        "lineage.h",
+        "notices.h",
+    ],
+    deps = [
+        "//common/base:status",
+        "//common/base:text",
+        "//common/job:manifest",
+        "//common/job:output_folder",
+        "//common/spec",
+        "//kernels/cpu:bf16_instructions",
+        "//proto:spec",
+        "//worker/data",
+        "//worker/dist:progress_counters",
+        "//worker/model:flops",
+        "//worker/model:model_source",
+        "//worker/packing",
+    ],
+)
+
+cc_library(
+    name = "step_batch",
+    hdrs = ["step_batch.h"],
+    deps = ["//worker/model:token_batch"],
+)
+
+cc_library(
+    name = "test_job",
+    testonly = True,
+    hdrs = ["test_job.h"],
+    deps = [
+        ":job",
+        "//common/testing:test_util",
+    ],
+)
+
+traind_test(
+    name = "job_test",
+    srcs = ["job_test.cc"],
+    deps = [":test_job"],
+)

@@ -1,0 +1,85 @@
+#include "worker/job/batch_sampler.h"
+
+#include <utility>
+
+#include "common/spec/spec.h"
+#include "worker/dist/progress_counters.h"
+
+namespace traind {
+
+Lengths BatchSampler::StreamOf(int64_t count) const {
+  const auto length = [&dataset = dataset_](int64_t position) {
+    // A dry run over a large source takes minutes, and must not look hung.
+    if (position % 4096 == 0) NoteProgress();
+    return dataset.At(position).Length();
+  };
+  return {length, count};
+}
+
+Lengths BatchSampler::OneEpoch() const {
+  return StreamOf(dataset_.LengthOfEpochs(1));
+}
+
+Lengths BatchSampler::WholeJob() const {
+  const v1::TrainerSpec& trainer = spec_.trainer();
+  return StreamOf(trainer.has_epochs()
+                      ? dataset_.LengthOfEpochs(trainer.epochs())
+                      : kEndless);
+}
+
+std::vector<std::string> BatchSampler::DescribeSources() const {
+  const int64_t samples = WholeJob().count;
+  return dataset_.Describe(samples == kEndless ? 0 : samples);
+}
+
+bool BatchSampler::ratio_is_auto() const {
+  return IsAuto(spec_.data().packing_ratio());
+}
+
+Profile BatchSampler::ProfileRank(int rank) const {
+  ProfileOptions options{.row_length = spec_.data().max_seq_len(),
+                         .rows_per_step = spec_.trainer().batch_size(),
+                         .rank = rank,
+                         .ranks = spec_.ranks()};
+  if (spec_.data().has_max_packing_ratio()) {
+    options.max_ratio = spec_.data().max_packing_ratio();
+  }
+  return ProfilePacking(OneEpoch(), options);
+}
+
+PlanOptions BatchSampler::Packing(double auto_ratio) const {
+  PlanOptions options{.row_length = spec_.data().max_seq_len(),
+                      .rows_per_step = spec_.trainer().batch_size(),
+                      .seed = static_cast<uint64_t>(spec_.trainer().seed())};
+  if (ratio_is_auto()) {
+    options.ratio = auto_ratio;
+  } else if (spec_.data().packing_ratio().has_number_value()) {
+    options.ratio = spec_.data().packing_ratio().number_value();
+  }
+  return options;
+}
+
+int64_t BatchSampler::CountSteps(const PlanOptions& packing,
+                                 const PlannerState& state,
+                                 PlanTotals done) const {
+  const v1::TrainerSpec& trainer = spec_.trainer();
+  if (trainer.has_train_steps()) return trainer.train_steps();
+  const int64_t tokens = trainer.has_train_tokens()
+                             ? trainer.train_tokens() - done.tokens
+                             : kEndless;
+  return done.steps + DryRun(Planner(WholeJob(), packing, state), tokens).steps;
+}
+
+std::vector<Row> BatchSampler::RowsOf(int rank, std::vector<Row> rows) const {
+  // Lengths do not tell how many tokens are trained, so all count as such.
+  const auto work = [&](int length) {
+    return flops_.OfSegment(length) + flops_.per_target * length;
+  };
+  return ShareOfRank(std::move(rows), rank, spec_.ranks(), work);
+}
+
+double BatchSampler::Padding(int64_t tokens, int64_t rows) const {
+  return 1 - static_cast<double>(tokens) / rows / spec_.data().max_seq_len();
+}
+
+}  // namespace traind

@@ -1,0 +1,131 @@
+#include "worker/job/job.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "common/base/text.h"
+#include "common/job/manifest.h"
+#include "common/spec/location.h"
+#include "common/spec/spec.h"
+#include "kernels/cpu/bf16_instructions.h"
+
+namespace traind {
+namespace {
+
+absl::Status CheckBf16Variable() {
+  const char* variable = kernels::cpu::kBf16InstructionsVariable;
+  const char* name = std::getenv(variable);
+  if (name == nullptr || kernels::cpu::ParseBf16Instructions(name))
+    return absl::OkStatus();
+  return Failure(variable, ": expected none, avx512_bf16 or amx, not '", name,
+                 "'");
+}
+
+// Replaces each output folder that `model` names with the model inside it.
+absl::StatusOr<v1::ModelSpec> LocateModel(v1::ModelSpec model,
+                                          const Ancestor& parent) {
+  if (!parent.model.empty()) model.set_from(parent.model.string());
+  if (Location::Parse(model.tokenizer()).is_absolute_path() &&
+      IsFolder(model.tokenizer())) {
+    ASSIGN_OR_RETURN(
+        const Ancestor owner,
+        Annotate(FindAncestor(model.tokenizer(), /*pre_anneal=*/false),
+                 "model.tokenizer"));
+    model.set_tokenizer(owner.model.string());
+  }
+  return model;
+}
+
+// Fails if a key needs a held-out set that the job does not have.
+absl::Status CheckHeldOut(const ResolvedSpec& spec, const Dataset& dataset) {
+  const std::vector<Source>& sets = dataset.held_out();
+  if (IsAuto(spec.replay().fraction()) &&
+      (sets.empty() || !dataset.IsReplayed(sets.back()))) {
+    return BadSpec(
+        "replay.fraction: `auto` needs a held-out set of the older data; give "
+        "a replayed source an eval_fraction, or list one under replay.eval");
+  }
+  const v1::EvalSpec& eval = spec.eval();
+  if (sets.empty() && (eval.has_early_stopping() || eval.keep_best())) {
+    return BadSpec(
+        "eval: early_stopping and keep_best need data.eval, or a source with "
+        "an eval_fraction");
+  }
+  std::vector<std::string> names(sets.size());
+  std::ranges::transform(sets, names.begin(),
+                         [](const Source& set) { return set.spec().name(); });
+  if (eval.monitor().empty() || std::ranges::count(names, eval.monitor()) > 0)
+    return absl::OkStatus();
+  return BadSpec("eval.monitor: there is no held-out set '", eval.monitor(),
+                 "'; ", SuggestFrom(eval.monitor(), names));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
+                                             const Notify& notify,
+                                             const v1::Manifest* checkpoint,
+                                             const v1::PathRules* rules) {
+  RETURN_IF_ERROR(CheckBf16Variable());
+  if (checkpoint != nullptr) {
+    RETURN_IF_ERROR(CheckResumable(spec.proto(), *checkpoint));
+    spec = spec.ForCheckpoint(checkpoint->spec(), checkpoint->submitted_spec());
+  }
+  ASSIGN_OR_RETURN(Lineage lineage,
+                   FindLineage(spec.proto(), checkpoint, rules));
+  ASSIGN_OR_RETURN(const v1::ModelSpec located,
+                   LocateModel(spec.model(), lineage.parent));
+  ASSIGN_OR_RETURN(
+      ModelSource model,
+      OpenModel(
+          located, notify,
+          {.revision = checkpoint != nullptr ? checkpoint->base_commit() : "",
+           .rules = rules}));
+  if (checkpoint != nullptr && checkpoint->model_crc32c() != model.checksum) {
+    return Failure(
+        "model: its config.json has changed since the job's "
+        "checkpoint; put it back, or choose another --output-dir");
+  }
+  ASSIGN_OR_RETURN(
+      spec, spec.ForModel({.vocab_size = model.architecture.vocab_size,
+                           .max_position_embeddings =
+                               model.architecture.max_position_embeddings,
+                           .commit = model.commit,
+                           .tokenizer_commit = model.tokenizer.commit}));
+  return std::make_unique<Job>(Job{.spec = std::move(spec),
+                                   .model = std::move(model),
+                                   .lineage = std::move(lineage)});
+}
+
+absl::Status LoadJobData(Job& job, const Notify& notify,
+                         const v1::Manifest* checkpoint) {
+  v1::JobSpec spec = job.spec.proto();
+  ASSIGN_OR_RETURN(job.dataset, Dataset::Load(spec, job.model.tokenizer,
+                                              job.model.architecture.vocab_size,
+                                              notify, job.lineage.inherited));
+  job.spec = ResolvedSpec(std::move(spec));
+  if (checkpoint != nullptr) {
+    ASSIGN_OR_RETURN(job.source_weights_changed,
+                     job.dataset.Resume(checkpoint->stream()));
+  }
+  if (const auto templates = job.dataset.Templates(); !templates.empty()) {
+    std::vector<int32_t> stops(templates.size());
+    std::ranges::transform(templates, stops.begin(), &ChatTemplate::stop_token);
+    RETURN_IF_ERROR(ExportChatTemplate(templates[0]->jinja, stops, job.model));
+  }
+  return CheckHeldOut(job.spec, job.dataset);
+}
+
+uint32_t ChecksumOfInputs(const Job& job) {
+  std::string all;
+  for (const auto& [name, contents] : job.model.export_files) all += contents;
+  for (const Source* source : job.dataset.TrainingSources())
+    absl::StrAppend(&all, " ", source->content_hash());
+  return static_cast<uint32_t>(absl::ComputeCrc32c(all));
+}
+
+}  // namespace traind

@@ -1,0 +1,49 @@
+// Loads what a spec names. Training, `trainctl plan` and `trainctl data` all
+// start from these functions, so they cannot disagree about a job.
+#ifndef WORKER_JOB_JOB_H_
+#define WORKER_JOB_JOB_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "common/base/status.h"
+#include "common/spec/resolved_spec.h"
+#include "worker/data/dataset.h"
+#include "worker/job/lineage.h"
+#include "worker/model/model_source.h"
+
+namespace traind {
+
+struct Job {
+  // Has the defaults that depend on the model, and later on the data.
+  ResolvedSpec spec;
+  // Its weights are not fetched yet.
+  ModelSource model;
+  Lineage lineage;
+  // Is empty until LoadJobData.
+  Dataset dataset;
+  // Is true if the spec weighs the sources otherwise than the checkpoint did.
+  bool source_weights_changed = false;
+};
+
+// Opens the job's model and finds its lineage. That is quick, so a caller can
+// refuse a model that is too large before any data is tokenized.
+//
+// With a `checkpoint`, this and LoadJobData fail unless the job can resume from
+// it. `rules` limit the paths that the files of earlier jobs may name.
+absl::StatusOr<std::unique_ptr<Job>> OpenJob(
+    ResolvedSpec spec, const Notify& notify,
+    const v1::Manifest* checkpoint = nullptr,
+    const v1::PathRules* rules = nullptr);
+
+// Tokenizes the job's sources, or finds them in the shard cache.
+absl::Status LoadJobData(Job& job, const Notify& notify,
+                         const v1::Manifest* checkpoint = nullptr);
+
+// Returns a checksum of the model's config, the tokenizer and the tokens of
+// every source. Ranks compare it, because each reads the files for itself.
+uint32_t ChecksumOfInputs(const Job& job);
+
+}  // namespace traind
+
+#endif  // WORKER_JOB_JOB_H_

@@ -1,0 +1,81 @@
+#include "worker/job/lineage.h"
+
+#include <string>
+
+#include "absl/strings/strip.h"
+#include "common/job/manifest.h"
+#include "common/job/output_folder.h"
+#include "common/spec/location.h"
+#include "common/spec/spec.h"
+
+namespace traind {
+namespace {
+
+// Fails unless the job can go on with the optimizer state of `parent`.
+absl::Status CheckStateFits(const v1::JobSpec& job, const Ancestor& parent) {
+  const v1::TrainerSpec& trainer = job.trainer();
+  constexpr char kKey[] = "trainer.keep_optimizer_state: ";
+  if (parent.checkpoint.empty()) {
+    return Failure(kKey,
+                   "model.from has no checkpoint of its model; name the job as "
+                   "job:ID, or download it with --checkpoints");
+  }
+  const bool had_lora = parent.manifest.spec().model().has_lora();
+  if (had_lora != job.model().has_lora() ||
+      (had_lora && Exists(parent.model / kConfigFile))) {
+    return BadSpec(kKey,
+                   had_lora ? "the earlier job's state is that of its adapter; "
+                              "name that as model.from, and give model.lora"
+                            : "the earlier job had no adapter");
+  }
+  const auto state_of = [](const v1::TrainerSpec& spec) {
+    return absl::StrCat(absl::StripPrefix(spec.optimizer().type(), "paged_"),
+                        " in ", spec.precision());
+  };
+  const std::string earlier = state_of(parent.manifest.spec().trainer());
+  if (earlier == state_of(trainer)) return absl::OkStatus();
+  return BadSpec(kKey, "the earlier job had ", earlier, ", and this one has ",
+                 state_of(trainer));
+}
+
+}  // namespace
+
+absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
+                                    const v1::Manifest* checkpoint,
+                                    const v1::PathRules* rules) {
+  Lineage lineage;
+  const std::string& model = spec.model().from();
+  if (Location::Parse(model).is_absolute_path()) {
+    ASSIGN_OR_RETURN(lineage.parent,
+                     Annotate(FindAncestor(model, FromPreAnneal(spec.model())),
+                              "model.from"));
+  }
+  const std::string& from = spec.replay().from();
+  if (checkpoint != nullptr) {
+    lineage.seen_before = checkpoint->seen_before();
+    lineage.inherited = checkpoint->inherited();
+  } else {
+    if (spec.trainer().keep_optimizer_state())
+      RETURN_IF_ERROR(CheckStateFits(spec, lineage.parent));
+    lineage.seen_before = lineage.parent.Seen();
+    if (from.empty()) return lineage;
+    ASSIGN_OR_RETURN(
+        const Ancestor replayed,
+        Annotate(FindAncestor(from, /*pre_anneal=*/false), "replay.from"));
+    // A model from before a job's annealing has seen only part of its data.
+    const bool same_job =
+        FromPreAnneal(spec.model()) &&
+        FindAncestor(model, /*pre_anneal=*/false)
+                .value_or(Ancestor())
+                .manifest.job_id() == replayed.manifest.job_id();
+    lineage.inherited = same_job ? lineage.seen_before : replayed.Seen();
+    if (lineage.inherited.empty())
+      return Failure("replay.from: ", from,
+                     " has no record of what a job trained on");
+  }
+  RETURN_IF_ERROR(
+      Annotate(CheckHistory(lineage.inherited, rules), "replay.from"));
+  return lineage;
+}
+
+}  // namespace traind

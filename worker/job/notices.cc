@@ -1,0 +1,153 @@
+#include "worker/job/notices.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "common/base/text.h"
+#include "common/spec/optimizer_spec.h"
+#include "common/spec/resolved_spec.h"
+#include "common/spec/spec.h"
+#include "kernels/cpu/bf16_instructions.h"
+#include "worker/job/batch_sampler.h"
+
+namespace traind {
+namespace {
+
+// Returns the replayed share of the trained tokens at the start of the stream.
+double ReplayedShare(const Job& job) {
+  const int64_t samples =
+      std::min<int64_t>(BatchSampler(job).OneEpoch().count, 2000);
+  double all = 0;
+  double replayed = 0;
+  for (int64_t position = 0; position < samples; ++position) {
+    const Sample sample = job.dataset.At(position);
+    const int64_t tokens = sample.source->TrainedTokens(sample.number);
+    all += tokens;
+    if (sample.replay) replayed += tokens;
+  }
+  return replayed / all;
+}
+
+}  // namespace
+
+std::vector<std::string> Notices(const Job& job) {
+  std::vector<std::string> lines =
+      OptimizerNotices(job.spec.trainer().optimizer());
+  const auto idle = [&](bool holds, std::string_view key,
+                        std::string_view why) {
+    if (holds) lines.push_back(NoEffectNotice(key, why));
+  };
+  const ResolvedSpec& spec = job.spec;
+  const Dataset& dataset = job.dataset;
+  std::vector<const Source*> sources = dataset.TrainingSources();
+  for (const Source& source : dataset.held_out()) sources.push_back(&source);
+
+  for (const Source* source : sources) {
+    for (const std::string& warning : source->warnings()) {
+      lines.push_back("Warning: " + warning);
+    }
+    const double skipped =
+        1.0 * source->skipped() / (source->size() + source->skipped());
+    if (skipped > 0.01) {
+      lines.push_back(absl::StrCat(
+          "Warning: ", FormatShare(skipped), " of the examples of ",
+          source->spec().name(), " are skipped: ", source->DescribeSkips()));
+    }
+    const double cut = 1.0 * source->truncated() / source->size();
+    if (cut <= 0.01) continue;
+    lines.push_back(absl::StrCat("Warning: ", FormatShare(cut),
+                                 " of the examples of ", source->spec().name(),
+                                 " are cut to data.max_seq_len"));
+  }
+  std::ranges::move(dataset.DescribeOverlaps(job.lineage.parent.Seen()),
+                    std::back_inserter(lines));
+  const v1::EvalSpec& eval = spec.eval();
+  if ((eval.keep_best() || eval.has_early_stopping()) &&
+      eval.monitor().empty() &&
+      dataset.IsReplayed(dataset.held_out().front())) {
+    lines.emplace_back(
+        "Warning: the new data has no held-out set, so early stopping and "
+        "keep_best go by the older data's loss");
+  }
+  const std::vector<const ChatTemplate*> templates = dataset.Templates();
+  if (std::ranges::any_of(templates, [&](const ChatTemplate* other) {
+        return other->jinja != templates[0]->jinja;
+      })) {
+    lines.emplace_back(
+        "Warning: the sources have different templates, and the trained model "
+        "will carry the first");
+  }
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    idle(spec.model().config().fields().contains(key),
+         absl::StrCat("model.config.", key),
+         "trainer.precision and output.dtype decide");
+  }
+  const bool only_adapter =
+      spec.model().has_lora() && !spec.model().lora().merge();
+  idle(only_adapter && spec.output().max_shard_size() != kDefaultShardSize,
+       "output.max_shard_size",
+       "it is for a merged model; see model.lora.merge");
+  idle(only_adapter && !spec.output().dtype().empty(), "output.dtype",
+       "it is for a merged model; see model.lora.merge");
+  idle(AttentionScopeOf(spec.data()) == AttentionScope::kWindow &&
+           std::ranges::none_of(sources, &Source::windows),
+       "data.attention", "no source is cut into windows");
+  idle(spec.overlong() != Overlong::kTruncate &&
+           std::ranges::all_of(sources, &Source::windows),
+       "data.overlong", "a window is never too long");
+  idle(OnBadRecordOf(spec.data()) == OnBadRecord::kSkip &&
+           std::ranges::none_of(sources, &Source::has_records),
+       "data.on_bad_record", "plain text has no records to skip");
+  idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
+           dataset.held_out().empty(),
+       "eval.max_tokens", "nothing is held out");
+  idle(spec.eval().has_every_steps() && dataset.held_out().empty(),
+       "eval.every_steps", "nothing is held out");
+  idle(WeightByOf(spec.data()) != WeightBy::kSamples &&
+           spec.data().train_size() == 1 && !spec.proto().has_replay(),
+       "data.weight_by", "there is one source");
+  const double rate_left = job.lineage.parent.manifest.spec()
+                               .trainer()
+                               .schedule()
+                               .constant_learning_rate();
+  const v1::ScheduleSpec& schedule = spec.trainer().schedule();
+  if (FromPreAnneal(spec.model()) && IsInfinite(schedule) &&
+      schedule.constant_learning_rate() != rate_left) {
+    lines.push_back(absl::StrCat("Warning: the constant learning rate is ",
+                                 schedule.constant_learning_rate(),
+                                 ", and the earlier job's was ", rate_left));
+  }
+  if (spec.device() == DeviceType::kCpu &&
+      spec.precision() == Precision::kFp32 &&
+      kernels::cpu::ChosenBf16Instructions() !=
+          kernels::cpu::Bf16Instructions::kNone) {
+    lines.emplace_back(
+        "Tip: this processor has bf16 instructions, so the job would be faster "
+        "with trainer.precision: bf16_mixed");
+  }
+  if (!spec.proto().has_replay()) return lines;
+
+  const v1::ReplaySpec& replay = spec.replay();
+  const double fraction = replay.fraction().number_value();
+  idle(replay.seed() != kDefaultReplaySeed && !replay.reshuffle(),
+       "replay.seed", "replay.reshuffle is false");
+  const size_t replayed =
+      dataset.TrainingSources().size() - spec.data().train_size();
+  idle(WeightByOf(replay) != WeightBy::kSamples && replayed == 1 &&
+           spec.data().train_size() == 1,
+       "replay.weight_by", "there is one source");
+  if (IsAuto(replay.fraction())) return lines;
+  if (fraction == 0 && replayed > 0) {
+    lines.emplace_back("Notice: replay.fraction is 0, so nothing is replayed");
+  }
+  if (UnitOf(replay) == ReplayUnit::kTokens) return lines;
+  if (const double share = ReplayedShare(job); share > 2 * fraction) {
+    lines.push_back(absl::StrCat(
+        "Warning: replay.fraction counts samples, and the replayed ones are "
+        "long: they make up about ",
+        FormatShare(share), " of the trained tokens; see replay.unit"));
+  }
+  return lines;
+}
+
+}  // namespace traind

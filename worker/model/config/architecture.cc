@@ -1,0 +1,28 @@
+#include "worker/model/config/architecture.h"
+
+#include <utility>
+
+namespace traind {
+
+std::vector<Projection> Architecture::ProjectionsOf(int64_t layer) const {
+  std::vector<Projection> all;
+  const auto add = [&](const auto& sublayer) {
+    for (Projection& projection : sublayer.Projections(hidden_size)) {
+      projection.name.insert(0, names.LayerPrefix(layer));
+      all.push_back(std::move(projection));
+    }
+  };
+  std::visit(add, layers[layer].token_mixer);
+  std::visit(add, layers[layer].feed_forward);
+  return all;
+}
+
+void Architecture::SetDropout(double rate) {
+  embedding_dropout = residual_dropout = rate;
+  for (LayerSpec& layer : layers) {
+    if (auto* attention = std::get_if<AttentionSpec>(&layer.token_mixer))
+      attention->dropout = rate;
+  }
+}
+
+}  // namespace traind

@@ -1,0 +1,61 @@
+#ifndef WORKER_TRAIN_EVALUATOR_H_
+#define WORKER_TRAIN_EVALUATOR_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "common/base/status.h"
+#include "worker/data/dataset.h"
+#include "worker/dist/process_group.h"
+#include "worker/model/token_batch.h"
+#include "worker/train/monitor.h"
+
+namespace traind {
+
+// Measures the model's loss on the held-out sets.
+class Evaluator {
+ public:
+  // Returns the model's summed loss on the targets of a batch, without dropout.
+  using LossFunction = std::function<double(const TokenBatch&)>;
+
+  struct Options {
+    // A set is read up to the sample that reaches this many tokens.
+    int64_t max_tokens;
+    int64_t tokens_per_batch;
+  };
+
+  // The references must outlive the evaluator.
+  Evaluator(Options options, LossFunction summed_loss, const Dataset& dataset,
+            ProcessGroup& group)
+      : options_(options),
+        summed_loss_(std::move(summed_loss)),
+        dataset_(dataset),
+        group_(group) {}
+
+  // Returns each set's mean loss per trained token. All ranks call it, and
+  // share the work. It returns nothing if a rank was told to stop meanwhile.
+  absl::StatusOr<std::optional<Scores>> Evaluate() const;
+
+  // Returns true if the loss on the first training sample is finite. It serves
+  // after the last update, whose damage no later step would reveal.
+  bool HasFiniteLoss() const;
+
+ private:
+  struct Sums {
+    double loss = 0;
+    double trained_tokens = 0;
+  };
+
+  Sums EvaluateOwnShare(const Source& source) const;
+
+  const Options options_;
+  const LossFunction summed_loss_;
+  const Dataset& dataset_;
+  ProcessGroup& group_;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_TRAIN_EVALUATOR_H_

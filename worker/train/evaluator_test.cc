@@ -1,0 +1,54 @@
+#include "worker/train/evaluator.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "worker/dist/test_ranks.h"
+#include "worker/job/test_job.h"
+
+namespace traind {
+namespace {
+
+using EvaluatorTest = JobTest;
+
+TEST_F(EvaluatorTest, TheMeanDependsOnNeitherRanksNorBatches) {
+  const auto job = Load({"data.eval=[{path: held_out.jsonl}]"});
+  const Source& source = job->dataset.held_out()[0];
+  // The fake model's loss on a target is that token's id.
+  const auto loss = [](const TokenBatch& batch) {
+    return 1.0 * std::reduce(batch.targets.begin(), batch.targets.end());
+  };
+  // One more token than nine samples have reaches into the tenth.
+  TokenBatch expected;
+  for (int i = 0; i < 10; ++i) expected.Append(source.Read(i), /*key=*/0);
+  const int64_t max_tokens = expected.cu_seqlens[9] + 1;
+  for (const int ranks : {1, 3}) {
+    OnEachRank({.ranks = ranks}, [&](ProcessGroup& group) {
+      const auto limited = [&](const TokenBatch& batch) {
+        EXPECT_LE(batch.size(), 128);
+        return loss(batch);
+      };
+      const Evaluator evaluator({max_tokens, 128}, limited, job->dataset,
+                                group);
+      const Scores scores = Unwrap(evaluator.Evaluate()).value();
+      ASSERT_EQ(scores.size(), 1);
+      EXPECT_EQ(scores[0].name, "held_out");
+      EXPECT_EQ(scores[0].loss, loss(expected) / expected.targets.size());
+    });
+  }
+}
+
+TEST_F(EvaluatorTest, ItNoticesAModelWhoseLossIsNotFinite) {
+  const auto job = Load();
+  OnEachRank({}, [&](ProcessGroup& group) {
+    for (const double loss : {2.0, std::nan("")}) {
+      const Evaluator evaluator(
+          {1, 1}, [&](const TokenBatch& /*batch*/) { return loss; },
+          job->dataset, group);
+      EXPECT_EQ(evaluator.HasFiniteLoss(), loss == 2);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace traind

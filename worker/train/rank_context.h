@@ -1,0 +1,41 @@
+#ifndef WORKER_TRAIN_RANK_CONTEXT_H_
+#define WORKER_TRAIN_RANK_CONTEXT_H_
+
+#include <string>
+
+#include "traind/v1/worker_service.pb.h"
+#include "worker/checkpoint/loader.h"
+#include "worker/device/device.h"
+#include "worker/dist/process_group.h"
+#include "worker/job/job.h"
+#include "worker/train/reporter.h"
+
+namespace traind {
+
+// What a rank has opened before it trains. All of it must outlive the training.
+struct RankContext {
+  bool is_rank_zero() const { return group.rank() == 0; }
+
+  // These two are for news that all ranks know alike.
+  void LogOnRankZero(const std::string& line) const {
+    if (is_rank_zero()) reporter.Log(line);
+  }
+  void ReportOnRankZero(const v1::JobEvent& event) const {
+    if (is_rank_zero()) reporter.Report(event);
+  }
+
+  const v1::RegisterResponse& assignment;
+  // Has its data.
+  Job& job;
+  // Is null if the job starts from the beginning.
+  const Checkpoint* checkpoint;
+  Device& device;
+  // Is the number of threads of a rank on a CPU.
+  int threads;
+  ProcessGroup& group;
+  Reporter& reporter;
+};
+
+}  // namespace traind
+
+#endif  // WORKER_TRAIN_RANK_CONTEXT_H_

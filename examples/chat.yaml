@@ -1,5 +1,5 @@
-# Fine-tunes all of a chat model on conversations, in its own chat template.
-# Only the assistant's turns are trained. Try the result:
+# Fine-tunes all weights of a chat model on conversations, in its own chat template.
+# Only the assistant's turns are trained. To try the model in the output folder OUT, run:
 #   trainctl generate OUT "Send 12 red mugs to Oslo."
 name: chat
 model:

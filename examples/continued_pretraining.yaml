@@ -1,4 +1,4 @@
-# Goes on pre-training on a new kind of text. A fifth of the stream replays older text,
+# Continues pre-training on a new kind of text. A fifth of the samples are older text,
 # and the summary shows the held-out loss of both.
 name: continued-pretraining
 model:

@@ -1,4 +1,5 @@
-# Teaches distilgpt2 to turn shop orders into JSON, and replays prose meanwhile.
+# Teaches distilgpt2 to turn shop orders into JSON. A tenth of the samples are
+# replayed prose, so that the model keeps what it knew.
 name: demo
 model:
   from: distilbert/distilgpt2

@@ -1,4 +1,4 @@
-# Trains an adapter on all linear layers, and writes the merged model too.
+# Trains a LoRA adapter on all linear layers, and exports the merged model too.
 name: lora
 model:
   from: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,12 +1,14 @@
-// The activation functions over a number type, as rules-inl.h has the rules.
-// The including namespace also supplies Exp and PositiveOrZero, which is its
-// second argument where the first is not at most 0.
+// Defines the activation functions and their derivatives. Like rules-inl.h,
+// this file is included once for each number type. The including namespace must
+// also supply Exp(x) and PositiveOrZero(test, value), which returns 0 if test
+// <= 0 and `value` otherwise, even if `test` is NaN.
 
+// Holds f(x) and the derivative f'(x).
 struct Activated {
   Real value, slope;
 };
 
-// x sigmoid(z), where z has the slope `z_slope`.
+// Returns x * sigmoid(z) and its derivative by x. `z_slope` is dz/dx.
 TRAIND_PORTABLE Activated TimesSigmoid(Real x, Real z, Real z_slope) {
   const Real one = Splat(1.0f);
   const Real sigmoid = one / (one + Exp(Min(Splat(0.0f) - z, Splat(80.0f))));
@@ -14,8 +16,9 @@ TRAIND_PORTABLE Activated TimesSigmoid(Real x, Real z, Real z_slope) {
   return {value, sigmoid + value * (one - sigmoid) * z_slope};
 }
 
-// The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun,
-// which is within 1e-7.
+// Computes x * Phi(x), where Phi is the normal distribution function. Its tail
+// comes from formula 7.1.26 of Abramowitz and Stegun, which is accurate to
+// 1e-7.
 TRAIND_PORTABLE Activated Gelu(Real x) {
   const Real one = Splat(1.0f);
   const Real t = one / (one + Splat(0.3275911f * 0.70710678f) * Abs(x));
@@ -35,7 +38,7 @@ TRAIND_PORTABLE Activated Activate(Activation kind, Real x) {
   if (kind == Activation::kGelu) return Gelu(x);
   if (kind == Activation::kRelu)
     return {PositiveOrZero(x, x), PositiveOrZero(x, one)};
-  // (1 + tanh(u)) / 2 is sigmoid(2 u).
+  // The tanh approximation of GELU uses (1 + tanh(u)) / 2 = sigmoid(2 u).
   const Real factor = Splat(2 * 0.79788456f);
   const Real square = Splat(0.044715f) * x * x;
   return TimesSigmoid(x, factor * x * (one + square),

@@ -1,8 +1,10 @@
-// Rounding to 8 and to 16 bits, element by element. It has no guard and no
-// namespace, and is included once for each kind of number: see scalar.h.
+// Converts optimizer state to and from 8 bits, and weights to and from bf16.
+// docs/optimizer-state.md gives the formulas. This file has no include guard
+// and no namespace, because it is included once for each number type (see
+// scalar.h).
 
-// `code` is a byte; that of a ratio is sign-extended. `root` is state 0, as
-// this function gave it.
+// Dequantizes one byte, which must be sign-extended if the codec is kRatio.
+// That codec also needs `root`, which is this function's result for state 0.
 TRAIND_PORTABLE Real Decode(Codec codec, const Grid& grid, Word code,
                             Real root) {
   if (codec == Codec::kRoot) {
@@ -18,8 +20,8 @@ TRAIND_PORTABLE Real Decode(Codec codec, const Grid& grid, Word code,
   return FloatOf(BitsOf(magnitude) | ShiftLeft(code & Splat(128u), 24));
 }
 
-// `value` comes from ToStored. The result is signed, and must be saturated to
-// the range of its codes.
+// Quantizes a value from ToStored, and rounds it stochastically with `dither`.
+// The result is signed, and the caller must saturate it to the codec's range.
 TRAIND_PORTABLE Word Encode(Codec codec, const Grid& grid, Real value,
                             Word dither) {
   if (codec == Codec::kRatio) {
@@ -31,7 +33,8 @@ TRAIND_PORTABLE Word Encode(Codec codec, const Grid& grid, Real value,
   if (codec == Codec::kRoot) {
     const Word level = ShiftRight(bits + noise, grid.shift);
     if (grid.covers_all) return level - Splat(grid.base);
-    // The bits of any root but 0 are above every code.
+    // The Min gives a zero root the code 0. It changes nothing else, because
+    // the bit pattern of any other root is larger than every code.
     return Min(Max(level, Splat(grid.base + 1)) - Splat(grid.base), bits);
   }
   const Real raised = Fma(Abs(value), Splat(grid.inverse_unit), Splat(1.0f));
@@ -39,12 +42,13 @@ TRAIND_PORTABLE Word Encode(Codec codec, const Grid& grid, Real value,
          (ShiftRight(bits, 24) & Splat(128u));
 }
 
-// Each of a rule's states takes other bits of the dither.
+// Returns the rounding noise for one state. Each state of a rule uses different
+// bits of `dither`.
 TRAIND_PORTABLE Word DitherOfState(Word dither, int state) {
   return ShiftLeft(dither, 8 * state);
 }
 
-// All of an element's states, from their codes.
+// Dequantizes all states of one element from `codes` into `states`.
 template <typename Rule>
 TRAIND_PORTABLE void DecodeStates(const Grid* grids, const Word* codes,
                                   Real* states) {
@@ -62,8 +66,8 @@ TRAIND_PORTABLE Extent<Word> EmptyExtent() {
   return {Splat(0u), Splat(UINT32_MAX), Splat(0u)};
 }
 
-// Turns an element's states, after TakeRoots, into the values that are rounded,
-// and takes those into their blocks' extents.
+// Replaces an element's states, on which TakeRoots has run, by the values to
+// quantize. It also updates `extents`, the block's statistics for each state.
 template <typename Rule>
 TRAIND_PORTABLE void ToStored(Real* states, Extent<Word>* extents) {
   constexpr StateLayout kLayout = Rule::Layout();
@@ -91,20 +95,22 @@ TRAIND_PORTABLE Real FromBf16(Word bits) {
   return FloatOf(ShiftLeft(bits, 16));
 }
 
-// Adds `nudge`, below 2^16, to the magnitude's bits, and truncates. A NaN is
-// capped first: CUDA's would carry into the sign and become 0.
+// Adds `nudge`, which is below 2^16, to the magnitude's bits and truncates them
+// to bf16. A NaN is capped first, because CUDA's NaN would otherwise carry into
+// the sign bit and become 0.
 TRAIND_PORTABLE Word ToBf16(Real value, Word nudge) {
   const Word magnitude = Min(BitsOf(Abs(value)), Splat(0x7FC00000u));
   return ShiftRight((magnitude + nudge) | (BitsOf(value) & Splat(0x80000000u)),
                     16);
 }
 
-// Ties go to the even.
+// Rounds to the nearest bf16 value, with ties to even.
 TRAIND_PORTABLE Word ToNearestBf16(Real value) {
   return ToBf16(value,
                 Splat(0x7FFFu) + (ShiftRight(BitsOf(value), 16) & Splat(1u)));
 }
 
+// Rounds stochastically, with the upper 16 bits of `dither` as the noise.
 TRAIND_PORTABLE Word ToDitheredBf16(Real value, Word dither) {
   return ToBf16(value, ShiftRight(dither, 16));
 }

@@ -1,6 +1,7 @@
 // Checks that an implementation of a kernel gives the reference's results. Each
-// takes the implementation as a function on host memory, and throws a Mismatch
-// at the first difference. The tests and `trainctl doctor` share them.
+// check takes the implementation as a function on host memory, and throws a
+// Mismatch at the first difference. The tests and `trainctl doctor` share these
+// checks.
 #ifndef KERNELS_CONFORMANCE_H_
 #define KERNELS_CONFORMANCE_H_
 
@@ -18,21 +19,23 @@
 
 namespace traind::kernels {
 
-// Its message names the case and the element.
+// The message names the test case and the element that differs.
 struct Mismatch : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// For every rule, storage and precision.
+// Checks every optimizer rule, with each storage format and precision.
 void ExpectUpdateMatchesReference(
     const std::function<void(const UpdateCall&)>& run);
 
-// `run` updates only one of a call's blocks. This gives it the last of a tensor
-// of over 2^32 elements, in memory that is reserved and otherwise untouched.
-// False if that cannot be reserved.
+// Checks that indices do not overflow 32 bits. `run` must update only the block
+// that it is given, which is the last one of a tensor with over 2^32 elements.
+// The rest of that memory is reserved but never touched. Returns false if the
+// memory cannot be reserved.
 using FarUpdate = std::function<void(const UpdateCall&, int64_t block)>;
 [[nodiscard]] bool TryUpdateOnFarBlocks(const FarUpdate& run);
-// Only for tests, which then skip.
+// Runs the same check in a GoogleTest test, and skips the test if the memory
+// cannot be reserved.
 void ExpectUpdateReachesFarBlocks(const FarUpdate& run);
 
 void ExpectBlockSquaresMatchesReference(
@@ -44,15 +47,17 @@ void ExpectSumRunsMatchesReference(
 void ExpectDropoutMatchesReference(
     const std::function<void(const DropoutCall&)>& run);
 
-// The rest allow for rounding, and check that nothing else is written.
+// The checks above require equal bits. Those below allow for rounding errors,
+// and also check that the kernel writes nothing but its outputs.
 
 inline constexpr int64_t kConformanceBytes = 16 << 20;
 
-// The calls' arrays lie in `memory`, of kConformanceBytes, if it is given.
+// If `memory` is given, it must hold kConformanceBytes, and the calls' arrays
+// are placed in it.
 void ExpectLayersMatchReference(
     const std::function<void(const LayerCall&)>& run, void* memory = nullptr);
-// This one also gives the memory that holds a call's arrays, for a device that
-// needs a copy of it.
+// This overload also passes `run` the memory that holds a call's arrays, so
+// that it can copy them to a device.
 void ExpectLayersMatchReference(
     const std::function<void(const LayerCall&, std::span<char> arrays)>& run,
     void* memory = nullptr);
@@ -60,8 +65,8 @@ void ExpectLayersMatchReference(
 void ExpectGemmMatchesReference(
     const std::function<void(const GemmCall&)>& run);
 
-// `rounds_weights` says that with bf16 heads the softmax's weights are bf16
-// too.
+// Set `rounds_weights` if the implementation rounds the attention probabilities
+// to bf16 when its inputs are bf16.
 void ExpectAttentionMatchesReference(
     const std::function<void(const AttentionCall&)>& forward,
     const std::function<void(const AttentionBackwardCall&)>& backward,

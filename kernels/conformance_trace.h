@@ -1,4 +1,4 @@
-// How the cases of conformance.h say where a kernel went wrong.
+// Lets the checks of conformance.h say which case failed.
 #ifndef KERNELS_CONFORMANCE_TRACE_H_
 #define KERNELS_CONFORMANCE_TRACE_H_
 
@@ -9,7 +9,8 @@
 
 namespace traind::kernels {
 
-// While it lasts, the message of any Mismatch starts with its parts.
+// While a Trace is alive, its arguments are put before the message of any
+// failure that Fail reports on this thread, as with GoogleTest's SCOPED_TRACE.
 class Trace {
  public:
   template <typename... Parts>

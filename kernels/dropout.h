@@ -1,5 +1,6 @@
-// Dropout whose mask is a function of (token key, site, element), so that it
-// needs no storage and is the same however tokens are packed or dealt to ranks.
+// Defines dropout whose mask is a hash of the token's key, the site and the
+// element. The mask therefore needs no storage, and does not depend on how
+// tokens are packed or split between ranks.
 #ifndef KERNELS_DROPOUT_H_
 #define KERNELS_DROPOUT_H_
 
@@ -10,17 +11,20 @@
 
 namespace traind::kernels {
 
-// Zeroes or scales `values`, a contiguous [groups, tokens, width] array.
+// Overwrites `values`, a contiguous [groups, tokens, width] array. Each element
+// becomes 0 with probability `rate`, and is otherwise divided by 1 - rate. The
+// backward pass is the same call on the gradient.
 struct DropoutCall {
   Values values;
   int64_t groups;
   int64_t tokens;
   int64_t width;
-  // One for each token.
+  // Holds one random key for each token.
   const uint64_t* token_keys;
-  // Tells the model's dropout layers apart.
+  // Identifies the dropout layer within the model, so that each has its own
+  // mask.
   uint32_t site;
-  // Below 1.
+  // The rate must be below 1.
   float rate;
 
   TRAIND_PORTABLE uint32_t threshold() const {
@@ -38,7 +42,8 @@ TRAIND_PORTABLE uint32_t Mix32(uint32_t x) {
   return x ^ (x >> 16);
 }
 
-// Two words, so that rows' masks are not shifted copies of one sequence.
+// Seeds the mask of one row. It has two words so that the masks of different
+// rows are not shifted copies of one sequence.
 struct DropoutRowKey {
   uint32_t inner;
   uint32_t outer;

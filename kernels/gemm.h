@@ -6,7 +6,7 @@
 
 namespace traind::kernels {
 
-// One of the two strides is 1.
+// Is a strided view of a matrix. One of the two strides must be 1.
 struct Matrix {
   Values At(int64_t row, int64_t column) const {
     return values + (row * row_stride + column * column_stride);
@@ -21,13 +21,14 @@ struct Matrix {
   int64_t row_stride, column_stride;
 };
 
-// Computes c = alpha a b + addend. Sums are fp32 whatever the types, and a bf16
-// result is rounded once. The depth is positive.
+// Overwrites c with alpha a b + addend, where a is [rows, depth] and b is
+// [depth, columns]. Sums are accumulated in fp32 whatever the types, and a bf16
+// result is rounded only once. `depth` must be positive.
 struct GemmCall {
   int64_t rows, columns, depth;
   Matrix a, b;
-  // These two have a column stride of 1. The addend is optional. It may be `c`
-  // itself, or a bias with a row stride of 0.
+  // `c` and `addend` must have a column stride of 1. The addend is optional. It
+  // may be `c` itself, or a bias with a row stride of 0.
   Matrix c, addend;
   float alpha = 1;
 };

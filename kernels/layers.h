@@ -1,6 +1,7 @@
-// What a decoder does between its matrix products, fused so that each reads and
-// writes memory once. Arrays are [tokens, width] and contiguous unless they say
-// otherwise. What is not finite stays so.
+// Describes the operations that a decoder runs between its GEMMs. They are
+// fused, so that each reads and writes memory once. Arrays are contiguous and
+// have the shape [tokens, width] unless a comment says otherwise. A NaN or an
+// infinity in an input propagates to the output.
 #ifndef KERNELS_LAYERS_H_
 #define KERNELS_LAYERS_H_
 
@@ -11,31 +12,45 @@
 
 namespace traind::kernels {
 
-// Adds a branch to the residual stream, and norms the sum.
+// Adds a branch's output to the residual stream, and applies LayerNorm or
+// RMSNorm to each token:
+//   input  = previous + branch    (only if there is a branch)
+//   rstd   = 1 / sqrt(average((input - mean)^2) + eps)
+//   output = (input - mean) * rstd * weight + bias
+// The call overwrites `output` and `mean_rstd`, and `input` if there is a
+// branch.
 struct NormCall {
   int64_t tokens, width;
-  // A layer norm is; an RMS norm is not.
+  // Is true for LayerNorm. It is false for RMSNorm, which takes the mean as 0.
   bool centered;
   float eps;
-  // The stream. With a branch, it is first set to `previous` + `branch`.
+  // `input` is the residual stream. `branch` is optional, and `previous` is
+  // read only with it.
   float* input;
   float* previous;
   Values branch;
-  // [width]. There need not be a bias.
+  // Both have the shape [width]. The bias is optional.
   Values weight, bias;
   Values output;
-  // Receives each token's mean (0 if not centered) and inverse deviation.
+  // Receives each token's mean and rstd, as [tokens, 2].
   float* mean_rstd;
 };
 
 inline constexpr int kTokensPerPartialSum = 16;
 
+// Computes the gradients of a NormCall. With x = (input - mean) * rstd and g =
+// grad_output * weight:
+//   grad_residual += (g - average(g) - x * average(g * x)) * rstd
+//   grad_weight    = the sum over tokens of grad_output * x
+//   grad_bias      = the sum over tokens of grad_output
+// RMSNorm omits average(g). The call adds to `grad_residual`, and overwrites
+// `grad_branch` and `partial_sums`.
 struct NormBackwardCall {
   TRAIND_PORTABLE int64_t groups() const {
     return DivideUp(tokens, kTokensPerPartialSum);
   }
 
-  // As the NormCall left them.
+  // These fields must be as the NormCall left them.
   int64_t tokens, width;
   bool centered;
   float* input;
@@ -43,18 +58,24 @@ struct NormBackwardCall {
   const float* mean_rstd;
 
   Values grad_output;
-  // The input's gradient is added to the stream's, and the sum is copied to
-  // `grad_branch` if there is one.
+  // The updated `grad_residual` is also copied to `grad_branch`, which is
+  // optional.
   float* grad_residual;
   Values grad_branch;
-  // [groups, 2, width]: each group's part of the weight's gradient, and of the
-  // bias's.
+  // Receives grad_weight and grad_bias for each group of kTokensPerPartialSum
+  // tokens, as [groups, 2, width]. The caller adds up the groups.
   float* partial_sums;
 };
 
-// output = f(input), or with a gate f(gate) * up, where a token's input is its
-// gate and then its up. Backward, `output` holds its gradient on entry; the
-// call replaces that by the output, and the input by its gradient.
+// Applies an MLP's activation function f. In a gated MLP, each row of `input`
+// has `width` gate values and then `width` up values. Otherwise a row has only
+// the gate values, and up is taken as 1. The forward call overwrites `output`:
+//   output = f(gate) * up
+//
+// For the backward call, `output` holds grad_output on entry. The call
+// overwrites `output` with the recomputed forward result, and `input` with:
+//   grad_gate = grad_output * up * f'(gate)
+//   grad_up   = grad_output * f(gate)
 struct ActivateCall {
   TRAIND_PORTABLE Values InputOf(int64_t token) const {
     return input + token * (gated ? 2 : 1) * width;
@@ -67,18 +88,31 @@ struct ActivateCall {
   Values input, output;
 };
 
-// Turns elements i and i + `pairs` of every head, in place.
+// Applies the rotary position embedding (RoPE) to `heads` in place. For each i
+// < pairs, with x = head[i], y = head[pairs + i] and s = direction * sin[i]:
+//   head[i]         = x * cos[i] - y * s
+//   head[pairs + i] = y * cos[i] + x * s
+// Any further elements of a head stay as they are.
 struct RopeCall {
   int64_t tokens, pairs;
   Heads heads;
-  // [tokens, 2, pairs]: cosines, then sines.
+  // Holds each token's cosines and then its sines, as [tokens, 2, pairs].
   float* rope_cos_sin;
-  // 1; or -1, which is the derivative.
+  // Is 1 for the forward pass. It is -1 for the backward pass, which applies
+  // the inverse rotation to the gradient.
   float direction;
 };
 
-// Applies an RMS norm to each head and then rotates all of it, in place.
-// Backward, the heads hold the output's gradient, which becomes the input's.
+// Applies RMSNorm and then RoPE to the whole of each head (QK norm). With rstd
+// = 1 / sqrt(average(input^2) + eps) and x = input * rstd, the forward call
+// copies `heads` to `saved` and overwrites `heads` with:
+//   output = rope(x * weight)
+//
+// For the backward call, `heads` holds grad_output on entry. With r =
+// inverse_rope(grad_output) and g = r * weight, the call overwrites `heads`
+// with grad_input and `partial_sums` with grad_weight:
+//   grad_input  = (g - x * average(g * x)) * rstd
+//   grad_weight = the sum over a token's heads of r * x
 struct HeadNormCall {
   static constexpr int64_t kWidestOnCuda = 512;
 
@@ -86,28 +120,32 @@ struct HeadNormCall {
     return saved + (token * heads.count + head) * head_dim;
   }
 
-  // The width is even.
+  // `head_dim` must be even. On CUDA it must not exceed kWidestOnCuda.
   int64_t tokens, head_dim;
   float eps;
   bool backward;
   Heads heads;
-  // The forward call copies its input here, and the backward call reads that.
-  // It has the heads' type.
+  // Holds the forward call's input for the backward call, as
+  // [tokens, heads, head_dim]. It has the same type as `heads`.
   Values saved;
-  // [head width]
+  // All heads share this weight, of shape [head_dim].
   Values weight;
-  // As in RopeCall.
+  // Has the same layout as in RopeCall, with head_dim / 2 pairs.
   float* rope_cos_sin;
-  // Only backward: [tokens, head width], each token's part of the weight's
-  // gradient.
+  // Receives each token's grad_weight, as [tokens, head_dim]. Only the backward
+  // call uses it, and the caller adds up the tokens.
   float* partial_sums;
 };
 
-// With `backward`, it also replaces the logits by their gradient.
+// Overwrites `losses` with each token's cross-entropy:
+//   loss = logsumexp(logits) - logits[target]
+// If `backward` is set, the call also overwrites `logits` with the gradient of
+// the summed loss:
+//   grad_logits = softmax(logits) - one_hot(target)
 struct CrossEntropyCall {
   int64_t tokens, vocab_size;
   Values logits;
-  // From one token's logits to the next's.
+  // Is the distance in elements from one token's logits to the next token's.
   int64_t stride;
   const int64_t* targets;
   float* losses;

@@ -1,4 +1,4 @@
-// What source needs in order to compile for both the host and CUDA.
+// Defines macros and helpers for code that compiles for both the host and CUDA.
 #ifndef KERNELS_PORTABLE_H_
 #define KERNELS_PORTABLE_H_
 
@@ -11,7 +11,8 @@
 #define TRAIND_PORTABLE inline __attribute__((always_inline))
 #endif
 
-// For a short loop whose index must become a constant.
+// TRAIND_UNROLL unrolls a short loop whose index must be a compile-time
+// constant.
 #if defined(__CUDA_ARCH__)
 #define TRAIND_UNROLL _Pragma("unroll")
 #elif defined(__CUDACC__)
@@ -22,7 +23,8 @@
 
 namespace traind::kernels {
 
-// Elements in a block: the unit of quantisation, of norms and of alignment.
+// A block has this many elements. Optimizer state is quantized, norms are
+// summed and tensors are aligned in whole blocks.
 inline constexpr int kBlockSize = 256;
 
 TRAIND_PORTABLE int64_t DivideUp(int64_t count, int64_t unit) {

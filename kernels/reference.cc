@@ -9,7 +9,7 @@
 namespace traind::kernels::reference {
 namespace {
 
-// By element, then by state.
+// The states are indexed by element and then by state.
 using States = std::array<std::array<float, kMaxStates>, kBlockSize>;
 
 template <int kStates>

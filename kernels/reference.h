@@ -1,5 +1,6 @@
-// Plain scalar kernels, which define the results. Of the first four, the SIMD
-// and CUDA kernels must give the same bits.
+// Declares the plain scalar kernels that define the correct results. The SIMD
+// and CUDA versions of Update, BlockSquares, SumRuns and Dropout must match
+// them bit for bit.
 #ifndef KERNELS_REFERENCE_H_
 #define KERNELS_REFERENCE_H_
 
@@ -16,15 +17,16 @@ namespace traind::kernels::reference {
 
 void Update(const UpdateCall& call);
 
-// Writes each block's sum of squares, added in a fixed order: the upper half
-// onto the lower until one is left.
+// Overwrites `sums` with each block's sum of squares. The order of additions is
+// fixed: the upper half is added to the lower half until one value is left.
 void BlockSquares(const float* values, int64_t blocks, float* sums);
 
 void SumRuns(const SumRunsCall& call);
 
 void Dropout(const DropoutCall& call);
 
-// These work in double precision, and other forms agree within rounding.
+// The kernels below compute in double precision. Other implementations need
+// only agree with them up to rounding errors.
 void Run(const LayerCall& call);
 void Gemm(const GemmCall& call);
 void Attend(const AttentionCall& call);

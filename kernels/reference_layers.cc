@@ -160,11 +160,11 @@ void RunToken(const CrossEntropyCall& call, int64_t token) {
   const Values row = call.logits + token * call.stride;
   std::vector<double> logits(call.vocab_size);
   for (int64_t i = 0; i < call.vocab_size; ++i) logits[i] = row.Get(i);
-  const double log_sum = LogSumOfExps(logits);
-  call.losses[token] = log_sum - logits[call.targets[token]];
+  const double logsumexp = LogSumOfExps(logits);
+  call.losses[token] = logsumexp - logits[call.targets[token]];
   for (int64_t i = 0; call.backward && i < call.vocab_size; ++i) {
     row.Set(i,
-            std::exp(logits[i] - log_sum) - (i == call.targets[token] ? 1 : 0));
+            std::exp(logits[i] - logsumexp) - (i == call.targets[token] ? 1 : 0));
   }
 }
 
@@ -174,11 +174,12 @@ double Dot(Values a, Values b, int64_t count) {
   return sum;
 }
 
-// What one head of one token attends to.
+// Holds the attention probabilities of one head of one token.
 struct Softmax {
   int64_t token, head, first_key;
-  double log_sum;
-  // For each key, from the first on. Dropout multiplies a weight by its factor.
+  double logsumexp;
+  // Both have an entry for each key from `first_key` on. Dropout multiplies a
+  // weight by its factor.
   std::vector<double> weights, factors;
 };
 
@@ -198,8 +199,8 @@ Softmax SoftmaxOf(const AttentionCall& call, int64_t start, int64_t token,
         IsDropped(dropout, MakeRowKey(dropout, head, token), key - start);
     row.factors.push_back(dropped ? 0 : dropout.scale());
   }
-  row.log_sum = LogSumOfExps(row.weights);
-  for (double& weight : row.weights) weight = std::exp(weight - row.log_sum);
+  row.logsumexp = LogSumOfExps(row.weights);
+  for (double& weight : row.weights) weight = std::exp(weight - row.logsumexp);
   return row;
 }
 
@@ -273,7 +274,7 @@ void Gemm(const GemmCall& call) {
 void Attend(const AttentionCall& call) {
   HeadSums output(call.output, call);
   for (const Softmax& row : AllSoftmaxes(call)) {
-    call.logsumexp[row.head * call.tokens() + row.token] = row.log_sum;
+    call.logsumexp[row.head * call.tokens() + row.token] = row.logsumexp;
     for (int64_t i = 0; i < std::ssize(row.weights); ++i) {
       output.Add(row.token, row.head, row.weights[i] * row.factors[i],
                  call.value.At(row.first_key + i, call.SharedHead(row.head)));
@@ -289,7 +290,8 @@ void AttendBackward(const AttentionBackwardCall& call) {
   for (const Softmax& row : AllSoftmaxes(in)) {
     const int64_t shared = in.SharedHead(row.head);
     const Values grad_output = call.grad_output.At(row.token, row.head);
-    // The mean of the weights' gradients, under the weights.
+    // This equals rowsum(P * dP), the term that the softmax's gradient
+    // subtracts.
     const double mean =
         Dot(grad_output, in.output.At(row.token, row.head), in.head_dim);
     for (int64_t i = 0; i < std::ssize(row.weights); ++i) {

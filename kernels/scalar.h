@@ -1,6 +1,7 @@
-// The rules and the codecs on single numbers, for the reference and for CUDA.
-// They use only the types and operations that are defined here and in
-// portable.h; cpu/simd-inl.h defines the same for vectors.
+// Instantiates the optimizer rules and the codecs for scalars, as the reference
+// and CUDA kernels need them. The rules and codecs may use only the types and
+// operations of this file and portable.h. cpu/simd-inl.h defines the same ones
+// for SIMD vectors.
 #ifndef KERNELS_SCALAR_H_
 #define KERNELS_SCALAR_H_
 
@@ -28,7 +29,7 @@ TRAIND_PORTABLE Word ShiftRight(Word word, int bits) { return word >> bits; }
 TRAIND_PORTABLE Word ZeroUnless(Word test, Word word) {
   return test == 0 ? 0 : word;
 }
-// These two take a word as two's complement.
+// SignedToReal and Nearest treat a Word as a two's complement integer.
 TRAIND_PORTABLE Real SignedToReal(Word word) {
   return static_cast<int32_t>(word);
 }
@@ -36,12 +37,12 @@ TRAIND_PORTABLE Word Nearest(Real value) {
   return static_cast<int32_t>(rintf(value));
 }
 
-// A stored byte, as Decode takes it.
+// Widens a stored byte to the word that Decode expects.
 TRAIND_PORTABLE Word WidenCode(Codec codec, uint8_t code) {
   return codec == Codec::kRatio ? static_cast<int8_t>(code) : code;
 }
 
-// What Encode gave, as it is stored.
+// Saturates a result of Encode to the byte that is stored.
 TRAIND_PORTABLE uint8_t NarrowCode(Codec codec, Word code) {
   return codec == Codec::kRatio ? Min(static_cast<int32_t>(code), 127) : code;
 }

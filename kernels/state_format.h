@@ -1,5 +1,6 @@
-// The optimizer state's blocks and their headers; codecs-inl.h has the codes,
-// and docs/optimizer-state.md describes both. Zeroed bytes decode to zeros.
+// Defines the blocks of optimizer state and their quantization headers.
+// codecs-inl.h converts the elements, and docs/optimizer-state.md describes the
+// format. A block of zero bytes decodes to zeros.
 #ifndef KERNELS_STATE_FORMAT_H_
 #define KERNELS_STATE_FORMAT_H_
 
@@ -9,17 +10,18 @@
 
 namespace traind::kernels {
 
-// How one of a rule's states is kept in 8 bits.
+// Selects how one state of an optimizer rule is quantized to 8 bits.
 enum class Codec {
-  // A mean of squares, as its root's shortened float.
+  // Stores a second moment as its square root, in a shortened float format.
   kRoot,
-  // A mean, divided by the root of state 0. The step that the two imply keeps
-  // its precision however small both are.
+  // Stores a first moment divided by the square root of state 0. The update
+  // depends on this ratio, so it stays precise however small both moments are.
   kRatio,
-  // Signed, on a short logarithmic scale: least error in the L2 norm.
+  // Stores a signed value on a short logarithmic scale, which gives the least
+  // error in the L2 norm.
   kSigned,
-  // Signed, on a scale as long as the block needs: for where small elements
-  // matter as much as large ones.
+  // Stores a signed value on a logarithmic scale as long as the block needs. It
+  // suits states whose small elements matter as much as their large ones.
   kWideSigned,
 };
 
@@ -46,12 +48,14 @@ constexpr int64_t BlockBytes(const StateLayout& layout, bool quantized) {
          (quantized ? sizeof(QuantizedBlock<1>) : sizeof(FloatBlock<1>));
 }
 
-// Keeps a ratio defined where the root is 0.
+// Is added to the denominator of kRatio, so that a zero root does not cause a
+// division by zero.
 inline constexpr float kRootFloor = 0x1p-56f;
 inline constexpr uint32_t kBitsOfOne = 0x3F800000;
 
-// Rounding noise. It depends on the index in the whole tensor and on the step
-// alone, so shards, thread counts and devices agree.
+// Generates the noise for stochastic rounding. The noise depends only on the
+// element's index in the whole tensor and on the step, so it is the same for
+// any sharding, thread count and device.
 struct Dither {
   TRAIND_PORTABLE uint32_t At(int64_t index, uint32_t step) const {
     return static_cast<uint32_t>(index) * per_element + step * per_step;
@@ -64,31 +68,36 @@ struct Dither {
 TRAIND_PORTABLE Dither StateDither() { return {0xC13FA9A9, 0x9E3779B9}; }
 TRAIND_PORTABLE Dither ParameterDither() { return {0x91E10DA5, 0x6A09E667}; }
 
-// What a header is made from. The words are about the bit patterns of a block's
-// magnitudes, and `Word` may be a vector of partial results.
+// Holds the statistics of a block from which its header is computed. They are
+// taken over the bit patterns of the elements' magnitudes. `Word` may be a
+// vector of partial results.
 template <typename Word>
 struct Extent {
   Word highest;
-  // The least pattern less 1, so that zeros wrap round and drop out.
+  // Is the minimum of (pattern - 1). Zeros wrap around and so are ignored.
   Word least_key;
-  // Over those that are not zero: kCensusCount for each, plus its exponent.
+  // Is the sum of (kCensusCount + exponent) over the non-zero elements, so one
+  // word holds both their count and the sum of their exponents.
   Word census;
 };
 inline constexpr uint32_t kCensusCount = 1 << 20;
 
-// With a shift below this, every root of the block lies on its grid.
+// If a block's shift is below this, its codes cover the range of all its roots.
 inline constexpr int kWidestRootShift = 20;
 
 TRAIND_PORTABLE uint32_t MakeRootHeader(const Extent<uint32_t>& extent) {
   const uint32_t cell = (extent.highest - (extent.least_key + 1)) / 253;
-  // The cell's width in bits, from 14 to 20, read off a float's exponent.
+  // The shift is the bit width of `cell`, clamped to [14, 20]. It is read from
+  // the exponent of a float.
   const float clamped = static_cast<int32_t>(
       Min(Max(cell, 1u << 13), 1u << (kWidestRootShift - 1)));
   const uint32_t shift = (BitsOf(clamped) >> 23) - 126;
   return (Max(extent.highest >> shift, 254u) - 254) | shift << 24;
 }
 
-// 4, 8 or 16 octaves, by how far the mean exponent lies below the highest.
+// Returns the shift that makes a kWideSigned scale span 4, 8 or 16 powers of
+// two. The further the mean exponent lies below the highest, the longer the
+// scale is.
 TRAIND_PORTABLE uint32_t WideShift(const Extent<uint32_t>& extent) {
   const uint32_t count = extent.census / kCensusCount;
   const uint32_t gaps =
@@ -103,11 +112,12 @@ TRAIND_PORTABLE uint32_t MakeHeader(Codec codec,
   if (codec == Codec::kRatio) return BitsOf(largest / 127);
   const uint32_t shift = codec == Codec::kSigned ? 18 : WideShift(extent);
   const float unit = largest / (FloatOf(kBitsOfOne + (127 << shift)) - 1);
-  // Rounding the unit up makes room for the shift.
+  // The unit is rounded up so that its low five bits can hold the shift.
   return (BitsOf(unit) | 31) + 1 + shift;
 }
 
-// A header, unpacked. Each codec uses some of the fields.
+// Holds the quantization parameters that a header encodes. Each codec uses only
+// some of the fields.
 struct Grid {
   TRAIND_PORTABLE static Grid Of(Codec codec, uint32_t header) {
     return {.shift = static_cast<int>(codec == Codec::kRoot ? header >> 24
@@ -120,8 +130,9 @@ struct Grid {
   int shift;
   uint32_t base;
   float unit, inverse_unit;
-  // Shortcuts for roots, which change no result. A kernel may set them when it
-  // knows that no code is 0, or that no root lies below the grid.
+  // These flags enable fast paths for kRoot, and change no result. A kernel may
+  // set `without_zeros` if no code is 0, and `covers_all` if no root lies below
+  // the range of the codes.
   bool without_zeros = false;
   bool covers_all = false;
 };

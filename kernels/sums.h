@@ -1,5 +1,5 @@
-// The second stage of a norm: it adds up blocks' sums of squares in runs, so
-// that little is left for the host to fetch and add.
+// Defines the second stage of computing an L2 norm. It adds up runs of the sums
+// that BlockSquares wrote, so that the host has few values to fetch and add.
 #ifndef KERNELS_SUMS_H_
 #define KERNELS_SUMS_H_
 
@@ -9,7 +9,8 @@
 
 namespace traind::kernels {
 
-// Run i is the values from starts[i] up to starts[i + 1].
+// Overwrites sums[i] with the sum of the values in [starts[i], starts[i + 1]),
+// for each i < runs.
 struct SumRunsCall {
   const float* values;
   const int64_t* starts;

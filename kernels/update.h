@@ -1,5 +1,7 @@
-// The arguments of the optimizers' kernel. In one pass it scales the gradient,
-// decodes the state, applies a rule, and encodes the state again.
+// Defines the arguments of the fused optimizer kernel. In one pass, the kernel
+// scales the gradient, dequantizes the state, applies an optimizer rule and
+// quantizes the state again. It overwrites the parameters and the state, and
+// leaves the gradients as they are.
 #ifndef KERNELS_UPDATE_H_
 #define KERNELS_UPDATE_H_
 
@@ -15,29 +17,32 @@ namespace traind::kernels {
 // number.
 enum class RuleKind : uint32_t {};
 
-// What all tensors share in a step. Such scalars are worked out on the host,
-// because a device's pow gives other bits.
+// Holds the scalars that all tensors share in an optimizer step. The host
+// computes them, because a device's pow would give different bits.
 struct Step {
   RuleKind rule;
-  // From 1.
+  // Steps are numbered from 1.
   uint32_t number;
   // A running mean becomes beta * mean + gain * sample.
   float beta1, gain1;
   float beta2, gain2;
   float eps;
-  // Added to RMSProp's sum of squares.
+  // Is added to the squared gradient. It carries Adagrad's
+  // initial_accumulator_value in the first step, and is 0 afterwards.
   float squares_start;
   bool nesterov;
-  // A trial changes nothing, and writes the segments' `old_squares` and
-  // `new_squares`. That gives the norms which a trust ratio needs.
+  // A trial step changes no parameter or state. It only writes each segment's
+  // `old_squares` and `new_squares`, which give the norms for the trust ratio
+  // of LAMB and LARS.
   bool trial;
 };
 
-// The rule is given g = gradient_scale * gradient + l2 * p, and returns a
-// direction d. Then p becomes keep * p - rate * d.
+// Holds one tensor's scalars for a step. For a parameter p, the rule receives g
+// = gradient_scale * gradient + l2 * p and returns a direction d. Then p
+// becomes keep * p - rate * d.
 struct TensorStep {
-  // A scale that is not a number leaves the tensor and its state as they are.
-  // With it a device skips a step without the host's having to wait.
+  // A NaN `gradient_scale` leaves the tensor and its state unchanged. This lets
+  // the device skip a step without synchronizing with the host.
   TRAIND_PORTABLE bool skips() const { return std::isnan(gradient_scale); }
 
   float gradient_scale;
@@ -46,24 +51,28 @@ struct TensorStep {
   float rate;
 };
 
-// A run of whole blocks of one tensor. A tensor's last block is padded with
-// zero parameters and zero gradients, which stay zero. Every array is aligned
-// to 16 bytes.
+// Describes consecutive whole blocks of one tensor. A tensor's last block is
+// padded with zero parameters and zero gradients, which stay zero. Every array
+// must be aligned to 16 bytes.
 struct Segment {
-  // The parameters in fp32, in bf16, or in both. Next to `exact`, `rounded` is
-  // only written, to the nearest value. Alone, it is rounded stochastically.
+  // `exact` holds fp32 parameters and `rounded` holds bf16 ones. Either may be
+  // null. If both are set, `exact` is the master copy and `rounded` only
+  // receives its nearest values. If only `rounded` is set, it is updated with
+  // stochastic rounding.
   float* exact;
   uint16_t* rounded;
   const float* gradients;
-  // A FloatBlock or a QuantizedBlock for each block.
+  // Points to one QuantizedBlock for each block if `quantized` is set, and to
+  // one FloatBlock otherwise.
   void* state;
-  // For a trial: each block's sum of squares of p as it is, and as it would be.
+  // In a trial step, these receive each block's sum of squared parameters,
+  // before the update and as it would be after it.
   float* old_squares;
   float* new_squares;
-  // Where the run starts in its tensor, in elements.
+  // Is the index of the segment's first element in its tensor.
   int64_t offset;
   int64_t blocks;
-  // The blocks of all earlier segments of the same call.
+  // Counts the blocks of all earlier segments of the same call.
   int64_t blocks_before;
   TensorStep step;
   bool quantized;
@@ -81,7 +90,7 @@ TRAIND_PORTABLE QuantizedBlock<kStates>& QuantizedState(const Segment& segment,
   return static_cast<QuantizedBlock<kStates>*>(segment.state)[block];
 }
 
-// The segment that holds a call's `block`.
+// Returns the segment that holds `block`, which is counted across all segments.
 TRAIND_PORTABLE const Segment& FindSegment(const Segment* segments, int count,
                                            int64_t block) {
   int low = 0;
@@ -93,12 +102,12 @@ TRAIND_PORTABLE const Segment& FindSegment(const Segment* segments, int count,
   return segments[low];
 }
 
-// The kernel's whole argument. No segment is empty.
+// Describes one launch of the optimizer kernel. No segment may be empty.
 struct UpdateCall {
   Step step;
   const Segment* segments;
   int count;
-  // Of all segments together.
+  // Counts the blocks of all segments together.
   int64_t blocks;
 };
 

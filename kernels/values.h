@@ -7,8 +7,8 @@
 
 namespace traind::kernels {
 
-// A pointer to fp32 or bf16 numbers. Arithmetic is always fp32, and a store
-// rounds to the nearest.
+// Points to fp32 or bf16 numbers. Get always returns fp32, and Set rounds to
+// the nearest value.
 struct Values {
   TRAIND_PORTABLE explicit operator bool() const { return data != nullptr; }
   TRAIND_PORTABLE Values operator+(int64_t count) const {
@@ -30,7 +30,8 @@ struct Values {
   bool bf16 = false;
 };
 
-// [tokens, count, head width], with a last stride of 1.
+// Is a strided view of attention heads, of shape [tokens, count, head_dim]. The
+// last dimension is contiguous.
 struct Heads {
   TRAIND_PORTABLE Values At(int64_t token, int64_t head) const {
     return values + (token * token_stride + head * head_stride);

@@ -8,7 +8,8 @@
 
 namespace traind::kernels::cpu {
 
-// Memory that is aligned to a cache line, and grows to the largest request.
+// Owns a buffer that is aligned to a cache line and grows to the largest
+// request.
 class AlignedMemory {
  public:
   // The result is valid until the next call, and its contents are undefined.
@@ -27,7 +28,8 @@ class AlignedMemory {
   int64_t count_ = 0;
 };
 
-// Reserves the calling thread's own memory.
+// Returns the calling thread's scratch buffer, which is valid until that
+// thread's next call.
 inline float* ThreadScratch(int64_t count) {
   thread_local AlignedMemory memory;
   return memory.Reserve(count);

@@ -1,5 +1,5 @@
-// A tile's sums on Intel's Advanced Matrix Extensions. The same source runs on
-// the processor's registers and on an emulation of them.
+// Multiplies a GEMM tile with Intel's Advanced Matrix Extensions (AMX). The
+// same code runs on the processor's tile registers and on an emulation of them.
 #ifndef KERNELS_CPU_AMX_H_
 #define KERNELS_CPU_AMX_H_
 
@@ -10,8 +10,8 @@ namespace traind::kernels::cpu {
 // The largest tile has this many rows, and as many columns.
 inline constexpr int kAmxTileSize = 32;
 
-// Gives the calling thread's tile registers their shapes, if `needed`. It
-// releases them at the end, which makes context switches cheap again.
+// Configures the calling thread's tile registers if `needed` is true. The
+// destructor releases them, which makes context switches cheap again.
 class AmxScope {
  public:
   explicit AmxScope(bool needed);
@@ -23,7 +23,8 @@ class AmxScope {
   bool needed_;
 };
 
-// Writes a b to `sums`, which is [kAmxTileSize, kAmxTileSize].
+// Overwrites `sums`, of shape [kAmxTileSize, kAmxTileSize], with the product of
+// the tile's a and b.
 void SumOnAmx(const Tile& tile, float* sums);
 
 }  // namespace traind::kernels::cpu

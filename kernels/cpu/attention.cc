@@ -1,7 +1,7 @@
-// Attention in blocks that stay in the cache, so that no segment's whole matrix
-// of weights exists. A thread takes one head of one segment. Scores are kept as
-// [keys, queries]: a query has a lane, and its softmax needs no sum across
-// lanes.
+// Computes attention in blocks that fit in the cache, as FlashAttention does,
+// so that a segment's whole attention matrix never exists. A thread handles one
+// head of one segment. Scores are stored as [keys, queries], so each query has
+// its own SIMD lane and its softmax needs no sum across lanes.
 
 #include <algorithm>
 #include <cmath>
@@ -27,7 +27,7 @@ constexpr int kQueries = 64;
 // A block of keys is whole tiles: 48 keys in vectors, and 64 on AMX.
 constexpr int kMostKeys = 64;
 
-// Packed words, and the distance between their rows.
+// Points to a matrix of packed words, whose rows are `stride` apart.
 struct Words {
   Words From(int64_t row, int64_t column) const {
     return {data + row * stride + column, stride};
@@ -37,16 +37,17 @@ struct Words {
   int64_t stride;
 };
 
-// A block of queries, or of their outputs' gradients, packed as a right factor
-// in both directions.
+// Holds a block of queries, or of their grad_output, packed as a right operand
+// both with and without transposition.
 struct QueryBlock {
-  // [head width, queries]
+  // Has the shape [head_dim, queries].
   Words by_lanes;
-  // [queries, head width]. Only the backward pass has it.
+  // Has the shape [queries, head_dim]. Only the backward pass fills it.
   Words by_rows;
 };
 
-// Tokens are counted from the segment's start.
+// Computes one query head of one segment. Token indices count from the
+// segment's start.
 class HeadOfSegment {
  public:
   HeadOfSegment(const AttentionCall& call, int64_t task)
@@ -60,7 +61,7 @@ class HeadOfSegment {
         padded_(AttentionBackwardCall::PaddedWidth(width_)),
         window_(call.window > 0 ? std::min(call.window, length_) : length_),
         scale_(1 / std::sqrt(width_)),
-        log_sums_(call.logsumexp + head_ * call.tokens() + start_) {
+        logsumexp_(call.logsumexp + head_ * call.tokens() + start_) {
     // AMX reads up to kPackUnit rows or words past a block, so each array has
     // that many more. An odd stride spreads rows over the cache's sets.
     const int64_t width_words = RoundUp(kernel_.WordsFor(width_), kPackUnit);
@@ -90,7 +91,8 @@ class HeadOfSegment {
     PackTransposed(call_.value);
     for (first_query_ = 0; first_query_ < length_; first_query_ += kQueries) {
       BeginQueries();
-      // Finite, as a window may hide all of a block's keys.
+      // The maximum starts finite, because a window may hide all keys of a
+      // block.
       std::fill_n(highest_, kQueries, -1e30f);
       std::fill_n(sums_, kQueries, 0);
       while (NextKeys()) {
@@ -99,7 +101,7 @@ class HeadOfSegment {
         AddToResult(weights_);
       }
       for (int i = 0; i < queries_; ++i) {
-        log_sums_[first_query_ + i] = highest_[i] + std::log(sums_[i]);
+        logsumexp_[first_query_ + i] = highest_[i] + std::log(sums_[i]);
         sums_[i] = 1 / sums_[i];
       }
       StoreResult(call_.output, sums_);
@@ -121,7 +123,7 @@ class HeadOfSegment {
       PackQueryRows(call_.query, query_);
       PackQueryRows(call.grad_output, grad_output_);
       for (int i = 0; i < kQueries; ++i) {
-        highest_[i] = i < queries_ ? log_sums_[first_query_ + i] : 0;
+        highest_[i] = i < queries_ ? logsumexp_[first_query_ + i] : 0;
         sums_[i] =
             i < queries_ ? MeanOfWeightGradients(call.grad_output, i) : 0;
       }
@@ -142,7 +144,7 @@ class HeadOfSegment {
  private:
   void BeginQueries() {
     queries_ = std::min<int64_t>(kQueries, length_ - first_query_);
-    // It is even, so that it starts a pair.
+    // The first key's index is even, so that it starts a bf16 pair.
     first_key_ = std::max<int64_t>(0, first_query_ + 1 - window_) / 2 * 2;
     key_count_ = 0;
     PackLanes(call_.query, query_);
@@ -165,7 +167,7 @@ class HeadOfSegment {
     return key_count_ > 0;
   }
 
-  // These two return [tokens, head width] matrices.
+  // SharedMatrix and QueryMatrix return [tokens, head_dim] matrices.
   Matrix SharedMatrix(const Heads& heads) const {
     return {heads.At(start_, call_.SharedHead(head_)), heads.token_stride, 1};
   }
@@ -290,8 +292,8 @@ class HeadOfSegment {
                    hn::LoadU(kU32, outer_keys_ + lane), value);
   }
 
-  // Turns scores into weights relative to the highest so far, and rescales what
-  // earlier keys gave.
+  // Runs one step of the online softmax. It replaces the scores by exp(score -
+  // running maximum), and rescales the sums from earlier keys.
   void ExtendSoftmax(int lane) {
     if (lane < first_lane_) return;
     Mask(lane);
@@ -316,7 +318,8 @@ class HeadOfSegment {
       Store(Load(at) * shrink, at);
   }
 
-  // Under the weights. It equals the output's product with its gradient.
+  // Returns rowsum(P * dP) for one query, which equals the dot product of its
+  // output and its grad_output.
   float MeanOfWeightGradients(const Heads& grad_output, int query) const {
     const Values output = QueryMatrix(call_.output).At(query, 0);
     const Values gradient = QueryMatrix(grad_output).At(query, 0);
@@ -327,15 +330,16 @@ class HeadOfSegment {
     return SumOfLanes(sum);
   }
 
-  // Turns scores into weights, and the weights' gradients into the scores'.
+  // Overwrites the scores in `weights_` with dropout(P), and the gradients in
+  // `grad_scores_` with those of the scores.
   void DifferentiateSoftmax(int lane) {
     if (lane < first_lane_) return;
     Mask(lane);
-    const Real log_sum = Load(highest_ + lane);
+    const Real logsumexp = Load(highest_ + lane);
     const Real mean = Load(sums_ + lane);
     for (int key = 0, keys = key_count_; key < keys; ++key) {
       const int at = key * kQueries + lane;
-      const Real weight = Exp(Load(weights_ + at) - log_sum);
+      const Real weight = Exp(Load(weights_ + at) - logsumexp);
       const Real kept = Drop(weight, key, lane);
       Store(kept, weights_ + at);
       Store(hn::MulSub(kept, Load(grad_scores_ + at), weight * mean),
@@ -345,10 +349,10 @@ class HeadOfSegment {
 
   alignas(64) float weights_[kMostKeys * kQueries];
   alignas(64) float grad_scores_[kMostKeys * kQueries];
-  // One of those two, as pairs of bf16.
+  // Holds a copy of `weights_` or `grad_scores_`, as pairs of bf16.
   alignas(64) float rounded_[kMostKeys * kQueries / 2];
-  // By query. Backward, they hold the log sums and the means of the weights'
-  // gradients.
+  // In the forward pass, these hold each query's running maximum and sum. In
+  // the backward pass, they hold its logsumexp and its MeanOfWeightGradients.
   float highest_[kQueries], sums_[kQueries];
   uint32_t inner_keys_[kQueries] = {}, outer_keys_[kQueries] = {};
 
@@ -357,14 +361,16 @@ class HeadOfSegment {
   const AmxScope amx_;
   const int64_t head_, start_, length_, width_, padded_, window_;
   const float scale_;
-  float* const log_sums_;
-  // [length, head width]. Only the backward pass packs the values so.
+  float* const logsumexp_;
+  // Both have the shape [length, head_dim]. Only the backward pass fills
+  // `values_`.
   Words keys_, values_;
-  // [head width, length]: the values forward, and the keys backward.
+  // Holds the values in the forward pass and the keys in the backward pass, as
+  // [head_dim, length].
   Words transposed_;
   QueryBlock query_, grad_output_;
-  // The output, or the query's gradient, in fp32: as [head width, queries]
-  // while it is summed, and then transposed.
+  // These hold the output or grad_query in fp32. It is accumulated in `result_`
+  // as [head_dim, queries], and then transposed into `result_rows_`.
   Words result_, result_rows_;
   int64_t first_query_ = 0, first_key_ = 0;
   int queries_ = 0, key_count_ = 0, first_lane_ = 0;

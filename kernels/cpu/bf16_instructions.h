@@ -7,25 +7,28 @@
 
 namespace traind::kernels::cpu {
 
-// Without any, bf16 factors are widened and multiplied as fp32.
+// With kNone, bf16 operands are converted to fp32 and then multiplied.
 enum class Bf16Instructions { kNone, kAvx512Bf16, kAmx };
 
-// An environment variable that overrides the choice with one of the names.
+// This environment variable overrides the choice. Its value is one of the names
+// that NameOf returns.
 inline constexpr char kBf16InstructionsVariable[] = "TRAIND_BF16_INSTRUCTIONS";
 
 // The names are "none", "avx512_bf16" and "amx".
 std::string_view NameOf(Bf16Instructions instructions);
 std::optional<Bf16Instructions> ParseBf16Instructions(std::string_view name);
 
-// Is true if this process may execute them.
+// Returns true if this process may execute the instructions.
 bool ProcessorHas(Bf16Instructions instructions);
 
-// Returns those that the kernels use, by default the fastest that there are.
+// Returns the instructions that the kernels use. The default is the fastest
+// that the processor has.
 Bf16Instructions ChosenBf16Instructions();
 
-// Instructions that the processor lacks are emulated, slowly, so that tests can
-// run every path anywhere. No kernel may be running, and matrices that were
-// packed before the call must be packed again.
+// Overrides the choice. Instructions that the processor lacks are emulated
+// slowly, so that tests can run every path on any machine. No kernel may be
+// running during the call, and matrices that were packed before it must be
+// packed again.
 void ChooseBf16Instructions(Bf16Instructions instructions);
 
 }  // namespace traind::kernels::cpu

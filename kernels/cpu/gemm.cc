@@ -19,8 +19,8 @@
 namespace traind::kernels::cpu {
 namespace {
 
-// The most words in a slice. It decides the order of the sums, so it does not
-// follow the caches.
+// A slice of the depth has at most this many words. The limit decides the order
+// of the sums, so it must not depend on the cache size.
 constexpr int kSliceWords = 288;
 // A bf16 block keeps its sums in scratch memory, which this bounds.
 constexpr int64_t kMostBlockRows = 3072;
@@ -29,7 +29,7 @@ constexpr int64_t kFewColumns = 64;
 // Fewer multiplications than this are not worth waking a thread for.
 constexpr int64_t kLeastWork = 1 << 19;
 
-// How the depth of a product is cut. The slices are about equal.
+// Splits the depth of a GEMM into slices of about equal size.
 struct Slices {
   Slices(const TileKernel& kernel, int64_t whole_depth) {
     const int64_t all_words = kernel.WordsFor(whole_depth);
@@ -54,10 +54,10 @@ Panels PanelsAt(float* packed, const TileKernel& kernel, const Slices& slices,
           kernel.columns * slices.words};
 }
 
-// One product, as its threads share it.
-class Product {
+// Holds what the threads of one GEMM share.
+class ParallelGemm {
  public:
-  Product(const TileKernel& kernel, const GemmCall& call, float* packed_b,
+  ParallelGemm(const TileKernel& kernel, const GemmCall& call, float* packed_b,
           const Grid& grid, int workers)
       : kernel_(kernel),
         call_(call),
@@ -170,7 +170,8 @@ class Product {
   float* const packed_b_;
   const Slices slices_;
   const int64_t strip_rows_, block_columns_, block_size_;
-  // If c is bf16 and there are several slices: an fp32 block for each worker.
+  // Holds an fp32 block of sums for each worker, if c is bf16 and there are
+  // several slices.
   float* sums_ = nullptr;
   StripQueue queue_;
 };
@@ -246,11 +247,11 @@ void Gemm(const GemmCall& call, const Threads& threads, float* packed_b) {
       TileKernel::For(call.a.values.bf16 && call.b.values.bf16);
   const int workers = std::clamp<int64_t>(
       call.rows * call.columns * call.depth / kLeastWork, 1, threads.count);
-  Product product(kernel, call, packed_b,
+  ParallelGemm gemm(kernel, call, packed_b,
                   ChooseGrid(kernel, call, packed_b != nullptr, workers),
                   workers);
   threads.parallel_for(workers, /*grain=*/1, [&](int64_t begin, int64_t end) {
-    for (int worker = begin; worker < end; ++worker) product.Work(worker);
+    for (int worker = begin; worker < end; ++worker) gemm.Work(worker);
   });
 }
 

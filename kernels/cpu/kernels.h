@@ -1,5 +1,6 @@
-// The kernels of kernels/reference.h, threaded, on the best instruction set
-// that this CPU has. No result depends on the threads.
+// Declares the multithreaded CPU versions of the kernels of
+// kernels/reference.h. They use the best instruction set that this CPU has. No
+// result depends on the number of threads.
 #ifndef KERNELS_CPU_KERNELS_H_
 #define KERNELS_CPU_KERNELS_H_
 
@@ -17,8 +18,9 @@ namespace traind::kernels::cpu {
 
 using RangeTask = std::function<void(int64_t begin, int64_t end)>;
 
-// Runs `task` on ranges that cover [0, count), of `grain` or more where it can.
-// The caller supplies it so that a process has only one pool of threads.
+// Runs `task` on ranges that cover [0, count), each of at least `grain` items
+// where possible, like at::parallel_for. The caller supplies this function so
+// that a process has only one thread pool.
 using ParallelFor =
     std::function<void(int64_t count, int64_t grain, const RangeTask& task)>;
 
@@ -27,7 +29,7 @@ struct Threads {
   ParallelFor parallel_for;
 };
 
-// Such as "AVX2".
+// Returns the name of the instruction set in use, such as "AVX2".
 const char* InstructionSet();
 
 void Update(const UpdateCall& call, const ParallelFor& parallel_for);
@@ -41,20 +43,20 @@ void Dropout(const DropoutCall& call, const ParallelFor& parallel_for);
 
 void Run(const LayerCall& call, const ParallelFor& parallel_for);
 
-// `packed_b` is null, or is what Pack made of the call's b. That saves copying
-// b again, and changes no bit.
+// `packed_b` is either null or the result of Pack for the call's b. Passing it
+// saves packing b again, and changes no bit of the result.
 void Gemm(const GemmCall& call, const Threads& threads,
           float* packed_b = nullptr);
 
-// Lays out a right factor that many products will use. `bf16` says that both
-// factors of those products are bf16. `packed` has room for PackedWords.
+// Packs a right operand that many GEMMs will use. Set `bf16` if both operands
+// of those GEMMs are bf16. `packed` must have room for PackedWords floats.
 void Pack(const Matrix& b, int64_t depth, int64_t columns, bool bf16,
           float* packed, const ParallelFor& parallel_for);
 int64_t PackedWords(int64_t depth, int64_t columns, bool bf16);
 
-// With bf16 instructions and bf16 heads, the softmax's weights and the scores'
-// gradients are rounded to bf16 before they are multiplied, as in flash
-// attention.
+// With bf16 instructions and bf16 inputs, the attention probabilities and the
+// gradients of the scores are rounded to bf16 before they are multiplied, as in
+// FlashAttention.
 void Attend(const AttentionCall& call, const Threads& threads);
 void AttendBackward(const AttentionBackwardCall& call, const Threads& threads);
 

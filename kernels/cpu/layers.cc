@@ -234,7 +234,7 @@ HWY_EXPORT(RunTokens);
 void Run(const LayerCall& call, const ParallelFor& parallel_for) {
   const int64_t tokens =
       std::visit([](const auto& one) { return one.tokens; }, call);
-  // A partial sum is one thread's.
+  // One thread computes all of a partial sum.
   constexpr int64_t kGroup = kTokensPerPartialSum;
   parallel_for(DivideUp(tokens, kGroup), /*grain=*/1,
                [&](int64_t begin, int64_t end) {

@@ -1,5 +1,6 @@
-// Copies matrices of either type and either order into the words of tile.h.
-// With `pairs`, fp32 numbers are rounded to bf16.
+// Packs fp32 or bf16 matrices, row-major or column-major, into the 32-bit words
+// that tile.h describes. If `pairs` is true, a word holds two bf16 numbers, and
+// fp32 inputs are rounded.
 #ifndef KERNELS_CPU_PACK_H_
 #define KERNELS_CPU_PACK_H_
 
@@ -10,33 +11,34 @@
 
 namespace traind::kernels::cpu {
 
-// Both functions fill the depth with zeros up to a multiple of this many words,
-// and may write rows or columns up to such a multiple too.
+// PackRows and PackColumns pad the depth with zeros to a multiple of this many
+// words. They may also write rows or columns up to such a multiple.
 inline constexpr int kPackUnit = 16;
 
-// Writes the left factor of a product as [rows, words].
+// Packs the left operand of a GEMM into `to`, as [rows, words].
 void PackRows(const Matrix& a, int64_t rows, int64_t depth, bool pairs,
               float* to, int64_t stride);
 
-// Consecutive arrays of [words, columns] hold a right factor.
+// Holds a packed right operand as consecutive panels of shape [words, columns].
 struct Panels {
   float* words;
-  // The width of one panel, in whole vectors.
+  // Is the number of columns in one panel, which must fill whole SIMD vectors.
   int64_t columns;
-  // From one panel's start to the next's.
+  // Is the distance in words from the start of one panel to the next.
   int64_t stride = 0;
 };
 
-// Writes the right factor of a product, with zeros up to a whole vector.
+// Packs the right operand of a GEMM, and pads its columns with zeros to a whole
+// SIMD vector.
 void PackColumns(const Matrix& b, int64_t depth, int64_t columns, bool pairs,
                  const Panels& to);
 
-// Asks for a part of a matrix a few cache lines at a time, so that it has
-// arrived when it is packed.
+// Prefetches a part of a matrix a few cache lines at a time, so that it is in
+// the cache when it is packed.
 class Lookahead {
  public:
-  // `calls` of Advance cover the part. It is empty unless both sizes are
-  // positive.
+  // The whole part is prefetched after `calls` calls of Advance. Nothing is
+  // prefetched unless `rows` and `columns` are both positive.
   Lookahead(const Matrix& matrix, int64_t rows, int64_t columns,
             int64_t calls) {
     if (rows <= 0 || columns <= 0) return;
@@ -44,7 +46,7 @@ class Lookahead {
     const int size = matrix.values.bf16 ? 2 : 4;
     run_ = static_cast<const char*>(matrix.values.data);
     runs_ = by_rows ? rows : columns;
-    // One more line covers a run that does not start on a line's border.
+    // The offset accounts for a row or column that starts inside a cache line.
     bytes_ = (by_rows ? columns : rows) * size +
              reinterpret_cast<uintptr_t>(run_) % kLine;
     stride_ = (by_rows ? matrix.row_stride : matrix.column_stride) * size;

@@ -1,6 +1,6 @@
-// The types and operations of kernels/scalar.h for vectors, and other
-// shorthands for the Highway kernels. It is compiled once for each instruction
-// set.
+// Defines the types and operations of kernels/scalar.h for SIMD vectors, and
+// other helpers for the Highway kernels. This file is compiled once for each
+// instruction set.
 #if defined(KERNELS_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNELS_CPU_SIMD_INL_H_
 #undef KERNELS_CPU_SIMD_INL_H_
@@ -56,14 +56,16 @@ HWY_INLINE Real SignedToReal(Word word) {
 }
 HWY_INLINE Word Nearest(Real value) {
 #if HWY_TARGET <= HWY_SSE2
-  // x86's one instruction, without NearestInt's care for large values.
+  // This is one instruction on x86, because it omits NearestInt's handling of
+  // large values.
   return hn::BitCast(kU32, hn::NearestIntInRange(kI32, value));
 #else
   return hn::BitCast(kU32, hn::NearestInt(value));
 #endif
 }
 
-// a * b + c with one rounding, even where Highway's MulAdd would round twice.
+// Returns a * b + c with one rounding, even where Highway's MulAdd would round
+// twice.
 #if HWY_NATIVE_FMA
 HWY_INLINE Real Fma(Real a, Real b, Real c) { return hn::MulAdd(a, b, c); }
 #else
@@ -79,7 +81,8 @@ inline HWY_NOINLINE Real Fma(Real a, Real b, Real c) {
 }
 #endif
 
-// Of a block, in the reference's order. ReduceSum's depends on the target.
+// Returns a block's sum of squares, added in the reference's order. It avoids
+// ReduceSum, whose order depends on the instruction set.
 HWY_INLINE float SumOfSquares(const float* values) {
   constexpr int kHalf = kBlockSize / 2;
   Real columns[kHalf / kLanes];

@@ -1,4 +1,4 @@
-// Deals the work of one matrix product to threads.
+// Distributes the work of one GEMM among threads, with work stealing.
 #ifndef KERNELS_CPU_STRIP_QUEUE_H_
 #define KERNELS_CPU_STRIP_QUEUE_H_
 
@@ -19,7 +19,7 @@ struct Range {
   int64_t first, count;
 };
 
-// Cuts a size into nearly equal parts that start at multiples of a unit.
+// Splits `size` into nearly equal parts that start at multiples of `unit`.
 struct Cut {
   int64_t largest() const {
     return std::min(size, DivideUp(DivideUp(size, unit), parts) * unit);
@@ -35,26 +35,29 @@ struct Cut {
   int64_t size, unit, parts;
 };
 
-// Cuts the result of a product into blocks.
+// Splits the result of a GEMM into rectangular blocks.
 struct Grid {
   Cut rows, columns;
 };
 
-// A few rows of one block, for one slice of the depth.
+// Describes one unit of work: a few rows of one block, for one slice of the
+// depth (the GEMM's inner dimension).
 struct Strip {
   Range rows, columns;
   int64_t slice;
-  // The block's first row, and the worker that began the block. That worker
-  // begins no other block while any strip of this one is unfinished.
+  // These are the block's first row and the worker that began the block. That
+  // worker begins no other block while any strip of this one is unfinished.
   int64_t block_row;
   int block_owner;
 };
 
-// A worker takes a block, and goes through its rows once for each slice. When
-// no block is left, it takes over some rows of the busiest worker. So all end
-// together even if their cores differ in speed, as those of shared hosts do.
+// Hands out strips to workers. A worker takes a block, and goes through its
+// rows once for each slice. When no block is left, it steals some rows from the
+// busiest worker. All workers therefore finish together even if their cores
+// differ in speed, as those of shared hosts do.
 //
-// Every element's slices come in order, each after the previous one is done.
+// The slices of each element are handed out in order, each only after the
+// previous one is done.
 class StripQueue {
  public:
   StripQueue(const Grid& grid, int64_t slices, int64_t strip_rows, int workers)
@@ -63,15 +66,17 @@ class StripQueue {
         strip_rows_(strip_rows),
         shares_(workers) {}
 
-  // Declares the worker's previous strip done. Returns nothing if no work is
-  // left that is worth taking. Workers may call it at the same time.
+  // Marks the worker's previous strip as done and returns its next one, or
+  // nothing if no work is left that is worth taking. Workers may call it
+  // concurrently.
   std::optional<Strip> Next(int worker);
 
  private:
-  // Some rows of a block, from the slice of `latest` to the last slice.
+  // Describes the rows of a block that one worker must compute, from the slice
+  // of `latest` to the last slice.
   struct Rows {
     int64_t first = 0, end = 0;
-    // The strip that is being multiplied. It is empty at the start.
+    // Is the strip that the worker is multiplying. It is empty at the start.
     Strip latest{};
   };
   struct alignas(64) Share {
@@ -80,7 +85,7 @@ class StripQueue {
   };
 
   std::optional<Strip> Advance(Rows& rows) const;
-  // Counts rows once for each slice.
+  // Returns the work that is left, counting each row once for each slice.
   int64_t Remaining(const Rows& rows) const;
   std::optional<Rows> TakeBlock(int worker);
   std::optional<Rows> Steal();

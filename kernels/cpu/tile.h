@@ -1,9 +1,9 @@
-// The innermost matrix product, which keeps a tile of the result in registers.
-// The large products and attention are both made of it.
+// Declares the GEMM microkernel, which keeps a tile of the result in registers.
+// Both Gemm and attention are built on it.
 //
-// Its factors are arrays of 32-bit words, which pack.h lays out. A word holds
-// one fp32 number. For the bf16 instructions it holds a pair of bf16 numbers
-// that follow each other along the depth, the first in the lower half.
+// Its operands are arrays of 32-bit words, which pack.h lays out. A word holds
+// one fp32 number. For the bf16 instructions, it holds two bf16 numbers that
+// are adjacent along the depth, with the first in the lower half.
 #ifndef KERNELS_CPU_TILE_H_
 #define KERNELS_CPU_TILE_H_
 
@@ -16,11 +16,12 @@ namespace traind::kernels::cpu {
 // Computes c = alpha a b + addend, as a GemmCall does.
 struct Tile {
   int rows, columns;
-  // The depth, in words. AMX reads on to the next multiple of 16 in all three
-  // sizes. Along the depth, one factor must be zero there and the other finite.
+  // Is the depth in words. AMX reads up to the next multiple of 16 in all three
+  // dimensions. In the padding of the depth, one operand must be zero and the
+  // other finite.
   int64_t words;
-  // `a` is [rows, words] and `b` is [words, columns], each with this distance
-  // between its rows. The rows of `b` are read in whole vectors.
+  // `a` is [rows, words] and `b` is [words, columns]. Each stride is the
+  // distance between rows. The rows of `b` are read in whole SIMD vectors.
   const float* a;
   int64_t a_stride;
   const float* b;
@@ -30,7 +31,7 @@ struct Tile {
 };
 
 struct TileKernel {
-  // Returns the fastest for factors that are both bf16, or that are not.
+  // Returns the fastest microkernel. Set `bf16` if both operands are bf16.
   static TileKernel For(bool bf16);
 
   int64_t WordsFor(int64_t depth) const {
@@ -39,7 +40,7 @@ struct TileKernel {
 
   // Is true if a word holds two bf16 numbers.
   bool pairs;
-  // The size of the largest tile.
+  // These give the shape of the largest tile that `multiply` accepts.
   int rows, columns;
   void (*multiply)(const Tile& tile);
   // Is true if `multiply` needs an AmxScope on its thread.

@@ -48,7 +48,7 @@ HWY_INLINE Word LoadCodes(Codec codec, const uint8_t* codes) {
       kU32, hn::PromoteTo(kI32, hn::BitCast(kI8, hn::LoadU(kU8, codes))));
 }
 
-// Four vectors at once, which takes half the shuffles.
+// Handling four vectors at once takes half as many shuffles.
 HWY_INLINE void StoreCodes(Codec codec, const Word (&codes)[4], uint8_t* to) {
 #if HWY_TARGET == HWY_SCALAR
   for (int i = 0; i < 4; ++i) {
@@ -105,9 +105,8 @@ HWY_INLINE bool HasZero(const uint8_t (&codes)[kBlockSize]) {
   return !hn::AllFalse(bytes, least == hn::Zero(bytes));
 }
 
-// The first half of the rule, for a block. Leaves the states, with their roots
-// taken, in `held`. The usual block has no L2 decay and no zero in its first
-// root.
+// Runs the rule's Accumulate on a block, and leaves the states in `held` after
+// TakeRoots. The usual block has no L2 decay and no zero in its first root.
 template <typename Rule, bool kUsual, int kStates>
 HWY_INLINE void AccumulateBlock(const Step& step, TensorStep tensor,
                                 const float* gradients, const float* parameters,
@@ -143,7 +142,8 @@ HWY_INLINE void AccumulateBlock(const Step& step, TensorStep tensor,
   }
 }
 
-// The second half. Leaves the values to encode in `held`, and their headers.
+// Runs the rule's Direction on a block. It leaves the values to quantize in
+// `held`, and computes their headers.
 template <typename Rule, bool kTrial, int kStates>
 HWY_INLINE void MoveBlock(const Step& step, const TensorStep& tensor,
                           const float* accumulated, const float* before,

@@ -1,4 +1,5 @@
-// Vectors of fp32 or bf16 values, and the functions that layers apply to them.
+// Loads and stores SIMD vectors of fp32 or bf16 values, and defines the
+// elementwise functions that the layer kernels apply to them.
 #if defined(KERNELS_CPU_VALUES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef KERNELS_CPU_VALUES_INL_H_
 #undef KERNELS_CPU_VALUES_INL_H_
@@ -18,7 +19,8 @@ namespace traind::kernels::cpu::HWY_NAMESPACE {
 inline constexpr hn::Rebind<hwy::bfloat16_t, decltype(kF32)> kBf16;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Elements from `i` on, of a row that ends at `end`. Lanes beyond that are 0.
+// Loads one vector from index `i` of a row of `end` elements. Lanes past the
+// end are 0.
 HWY_INLINE Real Load(Values row, int64_t i, int64_t end) {
   const bool whole = end - i >= kLanes;
   if (row.bf16) {
@@ -42,7 +44,7 @@ HWY_INLINE void Store(Real value, Values row, int64_t i, int64_t end) {
   return whole ? Store(value, to) : hn::StoreN(value, kF32, to, end - i);
 }
 
-// `filler` in the lanes that Load leaves 0.
+// Returns `value` with `filler` in the lanes that are past the end of the row.
 HWY_INLINE Real Within(Real value, int64_t i, int64_t end, float filler) {
   if (end - i >= kLanes) return value;
   return hn::IfThenElse(hn::FirstN(kF32, end - i), value, Splat(filler));
@@ -54,14 +56,15 @@ HWY_INLINE Real PositiveOrZero(Real test, Real value) {
   return hn::IfThenZeroElse(test <= hn::Zero(kF32), value);
 }
 
-// For x up to 88. Unlike Highway's it keeps a NaN, and it gives 0 below -60, so
-// that no product meets a slow subnormal.
+// Returns e^x for x up to 88. Unlike Highway's Exp, it propagates NaN. It
+// returns 0 below -60, so that no later multiplication meets a slow subnormal.
 HWY_INLINE Real Exp(Real x) {
-  // Adding it leaves the nearest integer in the last bits.
+  // Adding this constant leaves the nearest integer in the low mantissa bits.
   const Real shift = Splat(0x1.8p23f);
   const Real shifted = hn::MulAdd(x, Splat(1.44269504f), shift);
   const Real octaves = shifted - shift;
-  // ln 2 in two parts, the first so short that its product is exact.
+  // ln 2 is split in two parts. The first has so few bits that its product is
+  // exact.
   Real rest = hn::NegMulAdd(octaves, Splat(0.693359375f), x);
   rest = hn::NegMulAdd(octaves, Splat(-2.12194440e-4f), rest);
   Real series = Splat(1.0f / 720);
@@ -81,8 +84,8 @@ HWY_INLINE Word MixLanes(Word x) {
   return x ^ hn::ShiftRight<16>(x);
 }
 
-// `inner` and `outer` are of the lanes' row keys, the first with their columns
-// added.
+// Applies dropout to a vector. `inner` and `outer` hold each lane's
+// DropoutRowKey, with the lane's column already added to `inner`.
 HWY_INLINE Real Dropped(const DropoutCall& call, Word inner, Word outer,
                         Real value) {
   const Word draw = MixLanes(MixLanes(inner) ^ outer);

@@ -62,15 +62,15 @@ struct DeviceBlock {
   template <typename Fold>
   __device__ static float Reduce(PerLane<float> lanes, Fold fold) {
     constexpr int kWarps = kBlockLanes / kWarpLanes;
-    __shared__ float of_warps[kWarps];
-    const float of_warp = DeviceWarp::Reduce(lanes, fold);
+    __shared__ float warp_results[kWarps];
+    const float warp_result = DeviceWarp::Reduce(lanes, fold);
     // Other warps may still be reading the previous reduction.
     __syncthreads();
     if (threadIdx.x % kWarpLanes == 0)
-      of_warps[threadIdx.x / kWarpLanes] = of_warp;
+      warp_results[threadIdx.x / kWarpLanes] = warp_result;
     __syncthreads();
-    float value = of_warps[0];
-    for (int i = 1; i < kWarps; ++i) value = fold(value, of_warps[i]);
+    float value = warp_results[0];
+    for (int i = 1; i < kWarps; ++i) value = fold(value, warp_results[i]);
     return value;
   }
 };

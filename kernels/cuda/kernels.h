@@ -1,5 +1,6 @@
-// The kernels of kernels/reference.h on CUDA, each one launch on `stream`.
-// Every pointer, those inside the arguments too, is to device memory.
+// Declares the CUDA versions of the kernels of kernels/reference.h. Each
+// function is one launch on `stream`. Every pointer, including those inside the
+// arguments, must point to device memory.
 #ifndef KERNELS_CUDA_KERNELS_H_
 #define KERNELS_CUDA_KERNELS_H_
 

@@ -1,4 +1,5 @@
-// How the CUDA kernels of the layers move rows of fp32 or bf16 values.
+// Defines the vectorized loads and stores with which the CUDA layer kernels
+// access rows of fp32 or bf16 values.
 #ifndef KERNELS_CUDA_PACKS_H_
 #define KERNELS_CUDA_PACKS_H_
 
@@ -9,8 +10,8 @@
 
 namespace traind::kernels::cuda {
 
-// Consecutive elements of a row, which a lane moves 16 bytes at a time if they
-// are aligned.
+// A pack is this many consecutive elements of a row. A lane loads or stores an
+// aligned pack 16 bytes at a time.
 inline constexpr int kPackSize = 8;
 inline constexpr int kWarpSpan = kWarpLanes * kPackSize;
 
@@ -19,13 +20,14 @@ struct alignas(16) Pack {
   float at[kPackSize];
 };
 
-// As words, which nvcc does not take apart.
+// Holds a bf16 pack as 32-bit words, because nvcc does not split accesses to
+// those.
 struct alignas(16) Bf16Pack {
   uint32_t pairs[kPackSize / 2];
 };
 
-// nvcc moves a whole pack only through a pointer of its type. On the host that
-// would break the rules of aliasing.
+// nvcc vectorizes an access only through a pointer of the pack's type. On the
+// host that would violate strict aliasing, so the host uses memcpy.
 template <typename T>
 TRAIND_PORTABLE T Read(const void* from) {
 #ifdef __CUDA_ARCH__
@@ -51,7 +53,8 @@ TRAIND_PORTABLE bool IsWholePack(Values first, int64_t count) {
          reinterpret_cast<uintptr_t>(first.data) % 16 == 0;
 }
 
-// From `i` on, of a row that ends at `end`. `filler` stands for what is beyond.
+// Loads one pack from index `i` of a row of `end` elements. Elements past the
+// end are `filler`.
 TRAIND_PORTABLE Pack LoadPack(Values row, int64_t i, int64_t end,
                               float filler = 0) {
   const Values from = row + i;

@@ -1,17 +1,19 @@
-// Most CUDA kernels take one warp a block or a token. Their bodies are written
-// over a Warp, so that tests run that source on the host, lane by lane.
+// Most CUDA kernels give one warp a block of 256 elements or a token. Their
+// bodies are templates over a Warp type, so that tests can run the same code on
+// the host, lane by lane.
 //
-// A Warp has:
-//   PerLane<T>         a T for each lane, indexed by the lane's number
-//   ForEachLane(f)     calls f(lane) on all 32 lanes, and waits for them
-//   Reduce(values, f)  folds a PerLane by halves; every lane gets the result
+// A Warp provides:
+//   PerLane<T>         Holds a T for each lane, indexed by the lane's number.
+//   ForEachLane(f)     Calls f(lane) on all 32 lanes, and waits for them.
+//   Reduce(values, f)  Reduces a PerLane with f, halving the lanes each round.
+//                      Every lane gets the result.
 //   AddAcross(values, first, end)
-//                      gives each lane the sum over the lanes whose numbers
+//                      Gives each lane the sum over the lanes whose numbers
 //                      differ from its own only in the bits from `first` up to
-//                      `end`, which are powers of two
+//                      `end`, which are powers of two.
 //
-// A Block has the first three for a whole thread block. Its ForEachLane does
-// not wait, so lanes may share values only through Reduce.
+// A Block type provides the first three for a whole thread block. Its
+// ForEachLane does not wait, so lanes may share values only through Reduce.
 #ifndef KERNELS_CUDA_WARP_H_
 #define KERNELS_CUDA_WARP_H_
 
@@ -50,8 +52,8 @@ struct Sum {
 inline constexpr int kShareSize = kBlockSize / kWarpLanes;
 inline constexpr int kRunLength = kShareSize / 2;
 
-// A lane's elements of a block: two runs of four, half a block apart, so that
-// each 16-byte load of the warp covers consecutive addresses.
+// Holds one lane's elements of a block. They are two runs of four, half a block
+// apart, so that the warp's 16-byte loads are coalesced.
 template <typename T>
 struct Share {
   struct alignas(sizeof(T) * kRunLength) Run {
@@ -65,7 +67,7 @@ struct Share {
   Run runs[2];
 };
 
-// In its block, of element `i` of a lane's share.
+// Returns the index within the block of element `i` of a lane's Share.
 TRAIND_PORTABLE int IndexOf(int lane, int i) {
   return (i / kRunLength * kWarpLanes + lane) * kRunLength + i % kRunLength;
 }
@@ -83,7 +85,7 @@ TRAIND_PORTABLE void StoreShare(const Share<T>& share, T* block, int lane) {
   runs[kWarpLanes + lane] = share.runs[1];
 }
 
-// In the reference's order.
+// Writes a block's sum of squares to `sum`, added in the reference's order.
 template <typename Warp>
 TRAIND_PORTABLE void StoreSumOfSquares(PerLane<Warp, Share<float>>& shares,
                                        float* sum) {

@@ -1,4 +1,4 @@
-// The bodies of the smaller CUDA kernels.
+// Defines the bodies of the CUDA kernels BlockSquares, SumRuns and Dropout.
 #ifndef KERNELS_CUDA_WARP_KERNELS_H_
 #define KERNELS_CUDA_WARP_KERNELS_H_
 
@@ -21,7 +21,7 @@ TRAIND_PORTABLE void BlockSquaresWarp(const float* values, int64_t block,
   StoreSumOfSquares<Warp>(shares, sums + block);
 }
 
-// Each lane takes a run.
+// Returns the number of warps to launch. Each lane adds up one run.
 inline int64_t WarpsFor(const SumRunsCall& call) {
   return (call.runs + kWarpLanes - 1) / kWarpLanes;
 }

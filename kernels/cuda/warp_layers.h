@@ -1,5 +1,6 @@
-// The bodies of the CUDA kernels of kernels/layers.h, but for the norms. A warp
-// takes a token.
+// Defines the bodies of the CUDA kernels for activations, RoPE and
+// cross-entropy. kernels/layers.h has their formulas. One warp handles one
+// token.
 #ifndef KERNELS_CUDA_WARP_LAYERS_H_
 #define KERNELS_CUDA_WARP_LAYERS_H_
 
@@ -22,7 +23,8 @@ TRAIND_PORTABLE Real PositiveOrZero(Real test, Real value) {
 
 #include "kernels/activation-inl.h"
 
-// Calls task(lane, i) for each pack of a row. A pack is always the same lane's.
+// Calls task(lane, i) for each pack of a row, where i is the pack's first
+// index. A given pack always goes to the same lane.
 template <typename Warp, typename Task>
 TRAIND_PORTABLE void ForEachPack(int64_t width, Task task) {
   Warp::ForEachLane([&](int lane) {
@@ -66,9 +68,9 @@ TRAIND_PORTABLE void RunWarp(const RopeCall& call, int64_t token) {
       Pack x = LoadPack(values, i, pairs),
            y = LoadPack(values + pairs, i, pairs);
       ForEachElement([&](int j) {
-        const float turned = x[j] * cosine[j] - y[j] * sine[j] * call.direction;
+        const float rotated = x[j] * cosine[j] - y[j] * sine[j] * call.direction;
         y[j] = y[j] * cosine[j] + x[j] * sine[j] * call.direction;
-        x[j] = turned;
+        x[j] = rotated;
       });
       StorePack(x, values, i, pairs);
       StorePack(y, values + pairs, i, pairs);
@@ -78,13 +80,14 @@ TRAIND_PORTABLE void RunWarp(const RopeCall& call, int64_t token) {
 
 template <typename Warp>
 TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
-  // Finite, so that a lane without logits adds no NaN.
+  // This is finite, so that a lane without logits does not produce a NaN.
   constexpr float kLowest = -3e38f;
   const int64_t end = call.vocab_size;
   const Values logits = call.logits + token * call.stride;
   const int64_t target = call.targets[token];
   const float hit = logits.Get(target);
-  // Each lane's sum is relative to its highest logit so far.
+  // As in an online softmax, each lane's sum of exponentials is relative to its
+  // highest logit so far.
   PerLane<Warp, float> highests, sums{};
   Warp::ForEachLane([&](int lane) { highests[lane] = kLowest; });
   ForEachPack<Warp>(end, [&](int lane, int64_t i) {

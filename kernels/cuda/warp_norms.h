@@ -1,5 +1,6 @@
-// The bodies of the CUDA kernels for norms. Each reads a row from the device's
-// memory once.
+// Defines the bodies of the CUDA kernels for norms. kernels/layers.h has their
+// formulas. Each kernel reads a row from device memory once, as far as the row
+// fits in registers.
 #ifndef KERNELS_CUDA_WARP_NORMS_H_
 #define KERNELS_CUDA_WARP_NORMS_H_
 
@@ -14,17 +15,18 @@
 namespace traind::kernels::cuda {
 
 // A row of the residual stream is too large for one warp's registers, so a
-// whole thread block of this many lanes takes it.
+// whole thread block of this many lanes handles it.
 inline constexpr int kBlockLanes = 256;
 inline constexpr int kBlockSpan = kBlockLanes * kPackSize;
 
-// Is true of the calls that have a RunBlock. The others have a RunWarp.
+// Is true for the calls that RunBlock implements. RunWarp implements the
+// others.
 template <typename Call>
 inline constexpr bool kTakesBlocks =
     std::is_same_v<Call, NormCall> || std::is_same_v<Call, NormBackwardCall>;
 
-// Calls `task` with the number of packs of a row that a lane should hold, as a
-// std::integral_constant.
+// Calls `task` with the number of packs of a row that each lane should keep in
+// registers, as a std::integral_constant.
 template <typename Task>
 auto WithHeldPacks(int64_t width, Task task) {
   if (width <= kBlockSpan) return task(std::integral_constant<int, 1>());
@@ -32,8 +34,9 @@ auto WithHeldPacks(int64_t width, Task task) {
   return task(std::integral_constant<int, 4>());
 }
 
-// Calls task(held[n], i) for a lane's first packs of a row, which start at
-// element i. Then it calls overflow(i) for any further ones.
+// Calls task(held[n], i) for each pack that the lane keeps in registers, where
+// i is the pack's first index in the row. Then it calls overflow(i) for the
+// lane's remaining packs.
 template <typename Held, int kHeld, typename Task, typename Overflow>
 TRAIND_PORTABLE void VisitPacks(int lane, int64_t width, Held (&held)[kHeld],
                                 Task task, Overflow overflow) {
@@ -98,15 +101,15 @@ TRAIND_PORTABLE void RunBlock(const NormCall& call, int64_t token) {
   });
 }
 
-// A block takes a group's tokens in turn, and adds up the gradients of the
-// weight and the bias as it goes.
+// One thread block goes through the tokens of one group, and accumulates the
+// gradients of the weight and the bias.
 inline int64_t BlocksFor(const NormBackwardCall& call) { return call.groups(); }
 
 template <typename Block, int kHeld>
 TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
   struct Held {
-    // Of the current token: its normed input before the weight, and the
-    // gradient of that.
+    // These hold the current token's normalized input, before the weight is
+    // applied, and the gradient with respect to it.
     Pack unit, grad_unit;
     Pack grad_weight, grad_bias;
   };
@@ -180,8 +183,9 @@ TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
   });
 }
 
-// A warp takes a token, and several of its heads at once. A lane holds one pack
-// of each half of a head, which are the elements that rotate together.
+// One warp handles one token, and several of its heads at once. A lane holds
+// one pack from each half of a head, because RoPE rotates those elements
+// together.
 template <typename Warp>
 TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
   static_assert(HeadNormCall::kWidestOnCuda == 2 * kWarpSpan);

@@ -1,5 +1,5 @@
-// The body of the optimizers' CUDA kernel. A lane keeps its share of a block in
-// registers from the loads to the stores.
+// Defines the body of the CUDA optimizer kernel. One warp updates one block,
+// and each lane keeps its elements in registers from the loads to the stores.
 #ifndef KERNELS_CUDA_WARP_UPDATE_H_
 #define KERNELS_CUDA_WARP_UPDATE_H_
 
@@ -10,9 +10,9 @@
 
 namespace traind::kernels::cuda {
 
-// The states of a lane's share.
+// Holds the optimizer states of one lane's elements.
 struct ShareStates {
-  float of_element[kShareSize][kMaxStates];
+  float by_element[kShareSize][kMaxStates];
 };
 
 template <int kStates>
@@ -22,7 +22,7 @@ TRAIND_PORTABLE void LoadStates(const FloatBlock<kStates>& block, int lane,
   for (int s = 0; s < kStates; ++s) {
     Share<float> values = LoadShare(block.values[s], lane);
     TRAIND_UNROLL
-    for (int i = 0; i < kShareSize; ++i) states.of_element[i][s] = values[i];
+    for (int i = 0; i < kShareSize; ++i) states.by_element[i][s] = values[i];
   }
 }
 
@@ -33,7 +33,7 @@ TRAIND_PORTABLE void StoreStates(const ShareStates& states,
   for (int s = 0; s < kStates; ++s) {
     Share<float> values;
     TRAIND_UNROLL
-    for (int i = 0; i < kShareSize; ++i) values[i] = states.of_element[i][s];
+    for (int i = 0; i < kShareSize; ++i) values[i] = states.by_element[i][s];
     StoreShare(values, block.values[s], lane);
   }
 }
@@ -56,7 +56,7 @@ TRAIND_PORTABLE void DecodeShare(const QuantizedBlock<kStates>& block, int lane,
     for (int s = 0; s < kStates; ++s) {
       codes[s] = scalar::WidenCode(kLayout.codecs[s], bytes[s][i]);
     }
-    scalar::DecodeStates<Rule>(grids, codes, states.of_element[i]);
+    scalar::DecodeStates<Rule>(grids, codes, states.by_element[i]);
   }
 }
 
@@ -72,8 +72,8 @@ TRAIND_PORTABLE void EncodeBlock(PerLane<Warp, ShareStates>& states,
     for (int s = 0; s < kStates; ++s) own[s] = scalar::EmptyExtent();
     TRAIND_UNROLL
     for (int i = 0; i < kShareSize; ++i) {
-      scalar::TakeRoots<Rule>(states[lane].of_element[i]);
-      scalar::ToStored<Rule>(states[lane].of_element[i], own);
+      scalar::TakeRoots<Rule>(states[lane].by_element[i]);
+      scalar::ToStored<Rule>(states[lane].by_element[i], own);
     }
     TRAIND_UNROLL
     for (int s = 0; s < kStates; ++s) {
@@ -101,7 +101,7 @@ TRAIND_PORTABLE void EncodeBlock(PerLane<Warp, ShareStates>& states,
         const uint32_t dither =
             first_dither + StateDither().At(IndexOf(lane, i), 0);
         const uint32_t code =
-            scalar::Encode(codec, grid, states[lane].of_element[i][s],
+            scalar::Encode(codec, grid, states[lane].by_element[i][s],
                            scalar::DitherOfState(dither, s));
         bytes[i] = scalar::NarrowCode(codec, code);
       }
@@ -111,7 +111,8 @@ TRAIND_PORTABLE void EncodeBlock(PerLane<Warp, ShareStates>& states,
   }
 }
 
-// `start` is that of the block in the segment.
+// Loads a lane's parameters as fp32. `start` is the index of the block's first
+// element in the segment.
 TRAIND_PORTABLE Share<float> LoadParameters(const Segment& segment,
                                             int64_t start, int lane) {
   if (segment.exact != nullptr) return LoadShare(segment.exact + start, lane);
@@ -144,8 +145,8 @@ TRAIND_PORTABLE void StoreParameters(Share<float> values,
   StoreShare(rounded, segment.rounded + start, lane);
 }
 
-// `index` counts blocks through all the segments. `Rule` and `kTrial` are the
-// call's.
+// Updates one block, whose `index` is counted across all segments. `Rule` and
+// `kTrial` must match `call.step`.
 template <typename Warp, typename Rule, bool kTrial>
 TRAIND_PORTABLE void UpdateWarp(const UpdateCall& call, int64_t index) {
   constexpr int kStates = Rule::Layout().states;
@@ -171,7 +172,7 @@ TRAIND_PORTABLE void UpdateWarp(const UpdateCall& call, int64_t index) {
     for (int i = 0; i < kShareSize; ++i) {
       after[lane][i] = scalar::UpdateElement<Rule>(
           call.step, segment.step, gradients[i], before[lane][i],
-          states[lane].of_element[i]);
+          states[lane].by_element[i]);
     }
     if (!kTrial) {
       StoreParameters(after[lane], segment, start, call.step.number, lane);

@@ -13,19 +13,22 @@
 
 namespace traind {
 
-// Counts in the pulse the collectives that a rank's device has reached, by
-// which the coordinator names the rank that hangs.
+// Counts in ProgressCounters the collectives that this rank's device has
+// reached. The coordinator compares the ranks' counts to name the one that
+// hangs.
 //
-// A GPU's host runs ahead, so its own count says nothing. Nor does the count of
-// finished collectives, as one that a rank has not reached finishes on none. So
-// an event goes into the stream before each. A thread of its own asks for them,
-// because a stuck driver may block the caller, and heartbeats must go on.
+// With a GPU, the host runs ahead of the device, so counting calls on the host
+// would not help. Nor would counting finished collectives, because one that a
+// rank has not reached finishes on no rank. So an event is recorded on the CUDA
+// stream before each collective. A separate thread polls these events, because
+// a stuck driver may block whoever asks, and heartbeats must go on.
 class CollectiveCounter {
  public:
   explicit CollectiveCounter(c10::Device device);
   ~CollectiveCounter();
 
-  // Call it before queuing a collective. It throws as LibTorch does.
+  // Must be called before each collective is queued. It throws LibTorch's
+  // exceptions.
   void Enter();
 
  private:

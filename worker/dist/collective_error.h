@@ -7,8 +7,8 @@
 
 namespace traind {
 
-// What Gloo's or NCCL's exception means, on one line. It is ABORTED if a peer
-// may be the cause.
+// Converts the message of a Gloo or NCCL exception to a one-line status. The
+// code is ABORTED if another rank may have caused the failure.
 absl::Status CollectiveError(std::string_view message);
 
 }  // namespace traind

@@ -13,8 +13,9 @@ class Store;
 
 namespace traind {
 
-// Returns once all ranks are connected, and throws as LibTorch does. It is
-// alone in its object file, so that a test's binary can link another.
+// Creates the NCCL backend, and returns once all ranks are connected. It throws
+// LibTorch's exceptions. The function is alone in its object file, so that a
+// test binary can link a fake instead.
 c10::intrusive_ptr<c10d::Backend> MakeNcclBackend(
     const c10::intrusive_ptr<c10d::Store>& store, int rank, int ranks,
     c10::Device device, std::chrono::milliseconds timeout);

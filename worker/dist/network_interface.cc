@@ -12,7 +12,8 @@ namespace {
 
 constexpr char kVariable[] = "NCCL_SOCKET_IFNAME";
 
-// It compares numbers, as an IPv6 address has many spellings.
+// Compares addresses in binary form, because an IPv6 address has many
+// spellings.
 bool IsAddress(const sockaddr* address, const std::string& host) {
   if (address == nullptr) return false;
   if (in_addr four{}; inet_pton(AF_INET, host.c_str(), &four) == 1) {
@@ -37,7 +38,7 @@ void DefaultNcclInterface(const std::string& host) {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> own(first, freeifaddrs);
   for (const ifaddrs* next = first; next != nullptr; next = next->ifa_next) {
     if (!IsAddress(next->ifa_addr, host)) continue;
-    // Without the sign, NCCL takes a name as a prefix.
+    // Without the leading "=", NCCL treats the name as a prefix.
     setenv(kVariable, (std::string("=") + next->ifa_name).c_str(), 1);
     return;
   }

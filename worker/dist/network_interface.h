@@ -5,9 +5,10 @@
 
 namespace traind {
 
-// Sets NCCL_SOCKET_IFNAME to the interface that has the IP address `host`,
-// unless it is set or there is none. Left to itself, NCCL may pick a network
-// that the peers cannot reach, and listens beyond loopback for local ranks.
+// Sets NCCL_SOCKET_IFNAME to the interface that has the IP address `host`. It
+// does nothing if the variable is already set or no interface matches. Without
+// the variable, NCCL may pick a network that the other ranks cannot reach, and
+// it listens beyond loopback even when all ranks are local.
 void DefaultNcclInterface(const std::string& host);
 
 }  // namespace traind

@@ -21,7 +21,8 @@
 namespace traind {
 namespace {
 
-// Beyond any of the spec's timeouts: the coordinator deals with a hung peer.
+// This exceeds every timeout of the spec, because it is the coordinator that
+// deals with a hung rank.
 constexpr std::chrono::hours kTimeout(72);
 
 using Pending = std::vector<c10::intrusive_ptr<c10d::Work>>;
@@ -107,7 +108,7 @@ absl::StatusOr<StoreSocket> StoreSocket::Open(const std::string& host) {
   return StoreSocket{descriptor, absl::StrCat(host, ":", port)};
 }
 
-// The backend goes first, as its threads use the store.
+// The backend must be destroyed before the store, which its threads use.
 struct ProcessGroup::Connection {
   explicit Connection(c10::Device device) : counter(device) {}
 

@@ -13,17 +13,19 @@ namespace traind {
 
 inline constexpr char kLoopback[] = "127.0.0.1";
 
-// A listening socket, on which rank 0 will serve the c10d store.
+// Holds the listening socket on which rank 0 will serve the c10d TCPStore.
 struct StoreSocket {
-  // `host` is an IP address of this machine.
+  // Listens on a free port of `host`, which must be an IP address of this
+  // machine.
   static absl::StatusOr<StoreSocket> Open(const std::string& host = kLoopback);
 
   int descriptor = -1;
   std::string address;
 };
 
-// The collectives of a job's ranks. Every rank must make the same calls in the
-// same order. A lost peer is ABORTED.
+// Runs collectives among a job's ranks, over Gloo or NCCL. Every rank must make
+// the same calls in the same order. A call that fails because another rank was
+// lost returns ABORTED.
 class ProcessGroup {
  public:
   enum class Backend { kGloo, kNccl };
@@ -32,12 +34,12 @@ class ProcessGroup {
   struct Options {
     int rank = 0;
     int ranks = 1;
-    // Rank 0's socket, which the group takes over. Others give only the
-    // address.
+    // Rank 0 passes its open socket, and the group takes ownership of it. The
+    // other ranks set only the address.
     StoreSocket store;
     Backend backend = Backend::kGloo;
     c10::Device device = c10::kCPU;
-    // Where Gloo and NCCL listen.
+    // Gloo and NCCL listen on this IP address.
     std::string host = kLoopback;
   };
 
@@ -49,35 +51,39 @@ class ProcessGroup {
   int rank() const { return options_.rank; }
   int ranks() const { return options_.ranks; }
 
-  // In place, on tensors of the group's device.
+  // Reduces the tensors in place. They must be on the group's device.
   absl::Status AllReduce(const std::vector<at::Tensor>& tensors,
                          Reduction reduction);
   absl::StatusOr<std::vector<double>> AllReduce(
       const std::vector<double>& values, Reduction reduction);
   absl::StatusOr<double> AllReduce(double value, Reduction reduction);
-  // Begins to sum a tensor in place, beside the device's later work, which must
-  // leave it alone. With `to_shards` only each rank's own shard need end as the
-  // sum.
+  // Starts an asynchronous sum of `tensor` over all ranks, in place. Other work
+  // may overlap with it, but must not touch the tensor before FinishReduces.
+  // With `to_shards` it is a reduce-scatter: only this rank's shard is
+  // guaranteed to hold the sum.
   void StartReduce(const at::Tensor& tensor, bool to_shards);
-  // Later work sees the sums. It gives any failure since the last call.
+  // Waits for all started sums, so that later work on the device sees them.
+  // Returns any failure of StartReduce since the last call.
   absl::Status FinishReduces();
-  // In place. Shards are the equal parts of a flat tensor, which belong to the
-  // ranks in order.
+  // All-gathers each flat tensor in place. A tensor is split into one equal
+  // shard for each rank, and rank i contributes shard i.
   absl::Status AllGatherShards(const std::vector<at::Tensor>& tensors);
-  // Begins that all-gather of one tensor, beside the device's later work, which
-  // must leave it alone. Other collectives may follow before it is finished.
+  // Starts an asynchronous AllGatherShards of one tensor. Other work, including
+  // other collectives, may overlap with it, but must not touch the tensor until
+  // FinishAllGathers has finished it.
   void StartAllGatherShards(const at::Tensor& tensor);
-  // Later work sees the results of the `count` oldest unfinished ones. On NCCL
-  // only the stream waits for them. It gives any failure since the last call.
-  // Ranks need not finish them at the same points.
+  // Waits for the `count` oldest pending all-gathers, so that later work on the
+  // device sees their results. With NCCL, only the CUDA stream waits and the
+  // host goes on. Returns any failure of StartAllGatherShards since the last
+  // call. Ranks need not call this at the same points.
   absl::Status FinishAllGathers(int count);
   int pending_all_gathers() const;
-  // Each rank's value, by rank.
+  // Returns every rank's `value`, indexed by rank.
   absl::StatusOr<std::vector<double>> AllGather(double value);
 
-  // Finishes the all-gathers, waits for all ranks and shuts the group down.
-  // After a failure, exit without it and without the destructor, which could
-  // wait for a dead peer.
+  // Finishes the pending all-gathers, waits for all ranks and shuts the group
+  // down. After a failure, the process must exit without calling Leave or the
+  // destructor, because they could wait for a dead rank.
   absl::Status Leave();
 
  private:

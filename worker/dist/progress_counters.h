@@ -1,4 +1,5 @@
-// The signs of life that a rank's heartbeats carry.
+// Holds the counters that a rank sends in its heartbeats, from which the
+// coordinator detects a hang.
 #ifndef WORKER_DIST_PROGRESS_COUNTERS_H_
 #define WORKER_DIST_PROGRESS_COUNTERS_H_
 
@@ -9,7 +10,7 @@ namespace traind {
 
 struct ProgressCounters {
   std::atomic<int64_t> progress = 0;
-  // That the rank's device has reached.
+  // Counts the collectives that the rank's device has reached.
   std::atomic<int64_t> collectives = 0;
 };
 
@@ -18,7 +19,8 @@ inline ProgressCounters& ProcessCounters() {
   return counters;
 }
 
-// Work that may be long calls it between its parts, or it would count as hung.
+// Long-running work must call this regularly, or the rank will be taken as
+// hung.
 inline void NoteProgress() { ++ProcessCounters().progress; }
 
 }  // namespace traind

@@ -10,11 +10,12 @@
 
 namespace traind {
 
-// Runs `work` for each rank, on a thread of its own with a group of its own.
+// Runs `work` once for each rank, each with its own thread and ProcessGroup.
 inline void OnEachRank(ProcessGroup::Options options,
                        const std::function<void(ProcessGroup&)>& work) {
   options.store = Unwrap(StoreSocket::Open());
-  // They all last until every rank is done, as rank 0's serves the store.
+  // The groups live until every rank is done, because that of rank 0 serves the
+  // store.
   std::vector<std::unique_ptr<ProcessGroup>> groups(options.ranks);
   std::vector<std::jthread> threads;
   for (options.rank = 0; options.rank < options.ranks; ++options.rank) {

@@ -1,6 +1,7 @@
-// LibTorch contains Gloo but ships none of its headers, and
-// ProcessGroupGloo.hpp includes five. This declares the little that it needs of
-// them. No object of these types is ever made or called from traind's code.
+// LibTorch contains Gloo but ships none of its headers, although
+// ProcessGroupGloo.hpp includes five of them. This file declares the few types
+// that it needs. traind's own code never creates or calls an object of these
+// types.
 #ifndef WORKER_DIST_GLOO_HEADERS_GLOO_CONTEXT_H_
 #define WORKER_DIST_GLOO_HEADERS_GLOO_CONTEXT_H_
 

@@ -19,7 +19,8 @@ absl::StatusOr<v1::Manifest> ReadAndVerify(const Path& folder,
   return manifest;
 }
 
-// By way of the staging folder, so that a superseded attempt cannot.
+// Renames a damaged checkpoint. The move goes through the staging folder, so
+// that it fails for an attempt that has been superseded.
 absl::Status SetAside(const Path& folder, const Path& staging) {
   const Path name = "damaged-" + folder.filename().string();
   RETURN_IF_ERROR(RenameDurably(folder, staging / name));
@@ -72,7 +73,8 @@ absl::Status LoadCheckpoint(const Checkpoint& checkpoint,
   }
   RETURN_IF_ERROR(LoadWeights(optimizer.context().parameters.all(), names,
                               std::move(weights)));
-  // Second, as it has the master weights, which are more precise.
+  // The optimizer state is loaded last, because it includes the master weights,
+  // which are more precise.
   return LoadOptimizer(checkpoint.folder, optimizer);
 }
 

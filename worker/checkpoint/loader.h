@@ -18,18 +18,23 @@ struct Checkpoint {
   v1::Manifest manifest;
 };
 
-// The newest one whose files are all whole; none if there is none. Damaged ones
-// get a warning, and are set aside under another name. All ranks call it, and
-// share the reading.
+// Returns the newest checkpoint whose files are all intact, or nothing if there
+// is none. A positive `only_step` limits the search to that step. Each damaged
+// checkpoint on the way is reported through `notify`, and its name gets the
+// prefix "damaged-". All ranks must call this, because each verifies a part of
+// the files.
 absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
     const OutputFolder& output, int attempt, ProcessGroup& group,
     const Notify& notify, int64_t only_step = 0);
 
-// This rank's share of the files of another job's checkpoint.
+// Checks the sizes and checksums of this rank's part of a checkpoint's files.
+// Use it for another job's checkpoint, because it renames nothing and runs no
+// collective.
 absl::Status VerifyShare(const Checkpoint& checkpoint,
                          const ProcessGroup& group);
 
-// Into the optimizer and its parameters.
+// Loads the checkpoint's weights into the optimizer's parameters, and then
+// loads the optimizer state.
 absl::Status LoadCheckpoint(const Checkpoint& checkpoint,
                             const ModuleNames& names, Optimizer& optimizer);
 

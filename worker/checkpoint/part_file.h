@@ -13,17 +13,19 @@
 
 namespace traind {
 
-// One file of a checkpoint that is being staged.
+// Writes one file of a checkpoint that is being staged, and computes its size
+// and checksum for the manifest.
 class PartFile {
  public:
-  // With `buffered`, Write only copies to memory, and Finish does the rest.
+  // Creates a file that must not exist yet. If `buffered` is set, Write only
+  // copies the bytes to memory, and Finish writes them to the file.
   static absl::StatusOr<PartFile> Create(const Path& path, bool buffered);
 
   absl::Status Write(std::string_view bytes);
   // Returns once the file is on disk. Any thread may call it.
   absl::Status Finish();
 
-  // Once finished.
+  // Returns the file's manifest entry, which is complete only after Finish.
   const v1::Manifest::File& entry() const { return entry_; }
 
  private:
@@ -37,7 +39,8 @@ class PartFile {
   v1::Manifest::File entry_;
 };
 
-// DATA_LOSS unless the file has the entry's size and checksum.
+// Returns DATA_LOSS if the file is missing, or if its size or checksum differs
+// from the entry's.
 absl::Status VerifyPart(const Path& checkpoint,
                         const v1::Manifest::File& entry);
 

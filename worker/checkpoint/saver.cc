@@ -17,7 +17,8 @@
 namespace traind {
 namespace {
 
-// All ranks may be on this machine, and half of its memory is to stay free.
+// Returns true if host copies of the weights and the state leave half of the
+// available memory free, even if all ranks are on this machine.
 bool CopiesFit(const Optimizer& optimizer) {
   const Parameters& parameters = optimizer.context().parameters;
   const int64_t most_weight_bytes = 6 * CountElements(parameters.all());
@@ -26,8 +27,8 @@ bool CopiesFit(const Optimizer& optimizer) {
          AvailableMemoryBytes() / 2;
 }
 
-// Those beyond the newest `keep`, unless a job that resumes from one of these
-// would need it as its best or its pre-annealing checkpoint.
+// Returns the checkpoints to delete. These are all but the newest `keep`,
+// except any that a kept one names as its best or pre-annealing checkpoint.
 std::vector<Path> Dispensable(const OutputFolder& output, int keep) {
   std::vector<Path> all = output.ListCheckpoints();
   if (std::ssize(all) <= keep) return {};
@@ -57,8 +58,8 @@ std::string Saver::WeightsFileName(int rank) const {
                       ".safetensors");
 }
 
-// Whole tensors, each to the rank that has the fewest bytes so far. An adapter
-// is one file, as PEFT reads no other.
+// Assigns each whole tensor to the rank that has the fewest bytes so far. Rank
+// 0 takes all of an adapter, because PEFT reads only a single file.
 NamedTensors Saver::ShareOfWeights(int rank) const {
   std::vector<size_t> bytes(saves_adapter() ? 1 : context_.group.ranks());
   NamedTensors share;

@@ -16,34 +16,37 @@
 
 namespace traind {
 
-// Writes an attempt's checkpoints, one at a time. All ranks make the same
-// calls: Begin after a step, and Publish at the same or a later one.
+// Writes an attempt's checkpoints, one at a time. All ranks must make the same
+// calls: Begin after a step, and Publish after the same step or a later one.
 class Saver {
  public:
-  // What it refers to must outlive the saver.
+  // The objects that a Context refers to must outlive the Saver.
   struct Context {
     const OutputFolder& output;
     int attempt;
     ProcessGroup& group;
     Optimizer& optimizer;
-    // By name: what makes a checkpoint load as a model, or as an adapter.
+    // Maps file names to contents, for the extra files that let a checkpoint be
+    // loaded as a model or as an adapter.
     std::map<std::string, std::string> model_files;
   };
 
   explicit Saver(Context context) : context_(std::move(context)) {}
 
-  // Takes this rank's share of the weights and the state, after which training
-  // may go on. With `overlap`, and if memory allows, it only copies them, and
-  // another thread writes them. Paged state always goes straight to its file.
+  // Saves this rank's part of the weights and the optimizer state. Training may
+  // go on once it returns. If `overlap` is set and memory allows, it only
+  // copies them to host memory, and a background thread writes the files. Paged
+  // optimizer state is always written directly.
   absl::Status Begin(v1::Manifest manifest, bool overlap);
 
   bool pending() const { return written_.valid(); }
-  // Whether Publish would not have to wait for this rank's files.
+  // Returns true if a save is pending and Publish would not have to wait for
+  // this rank's files.
   bool written() const;
 
-  // Renames the checkpoint into place, and prunes. Returns its step once that
-  // is done. A save that an error ends leaves the earlier checkpoints as they
-  // were.
+  // Waits for all ranks' files, renames the checkpoint into place, prunes old
+  // checkpoints and returns the step. A save that fails leaves the earlier
+  // checkpoints as they were.
   absl::StatusOr<int64_t> Publish();
 
  private:
@@ -59,9 +62,10 @@ class Saver {
 
   const Context context_;
   v1::Manifest manifest_;
-  // The weights, and then the state if this rank has any to write.
+  // Holds this rank's weights file, and then its optimizer file if it has one.
   std::vector<PartFile> parts_;
-  // Their destructors wait for threads that use the others.
+  // These come last, because their destructors wait for threads that use the
+  // other members.
   std::future<absl::Status> written_;
   std::future<void> pruned_;
 };

@@ -25,7 +25,8 @@ constexpr bool kHasCuda = true;
 constexpr bool kHasCuda = false;
 #endif
 
-// Asks a library that the process has loaded; 0 if there is none such.
+// Calls the version function of a library that the process has loaded. Returns
+// 0 if no loaded library has that function.
 int VersionFrom(const char* function) {
   int version = 0;
   if (void* found = dlsym(RTLD_DEFAULT, function))
@@ -55,9 +56,10 @@ Json CheckLibraries() {
 }
 
 struct GpuDriver {
-  // The latest CUDA that it supports, such as 13010 for 13.1; 0 if unknown.
+  // Is the latest CUDA version that the driver supports, such as 13010 for
+  // 13.1, or 0 if that is unknown.
   int cuda_version = 0;
-  // Why it offers no GPU; empty if it does.
+  // Says why the driver offers no GPU. It is empty if there is a GPU.
   std::string problem;
 };
 
@@ -104,8 +106,9 @@ absl::StatusOr<Json> CheckDriver() {
   return facts;
 }
 
-// Memory, copies both ways, and LibTorch's product in each type. The factors
-// and the sums are small integers, which even bf16 holds exactly.
+// Checks allocation, copies in both directions, and LibTorch's matmul in each
+// dtype. The operands and the sums are small integers, which even bf16 holds
+// exactly.
 absl::StatusOr<Json> CheckDevice(Device& device, std::optional<int> gpu) {
   const at::Tensor matrix =
       at::arange(64 * 64, at::kFloat).remainder(3).sub(1).view({64, 64});
@@ -159,7 +162,8 @@ void RunCheck(const CheckArguments& arguments) {
     std::cerr << "Error: " << Printable(facts.status().message()) << "\n";
   }
   std::cout.flush();
-  // No destructors: after a failure, a library's can hang or crash.
+  // Destructors are skipped, because a library's can hang or crash after a
+  // failure.
   std::_Exit(ExitCodeFor(facts.status()));
 }
 

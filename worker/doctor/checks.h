@@ -1,5 +1,5 @@
-// The checks of `trainctl doctor` that need LibTorch or a driver. Each runs in
-// a process of its own, which client/doctor starts.
+// Selects one of the checks of `trainctl doctor` that need LibTorch or a GPU
+// driver. client/doctor starts a separate process for each check.
 #ifndef WORKER_DOCTOR_CHECKS_H_
 #define WORKER_DOCTOR_CHECKS_H_
 
@@ -11,20 +11,22 @@
 namespace traind {
 
 struct CheckArguments {
-  // One of libraries, driver, device, kernels and collectives.
+  // Is "libraries", "driver", "device", "kernels" or "collectives".
   std::string name;
-  // For a device and its kernels; none for the CPU.
+  // The "device" and "kernels" checks run on this GPU, or on the CPU if it is
+  // unset.
   std::optional<int> gpu;
-  // For collectives. Rank i has GPU i modulo `gpus`, or the CPU if that is 0.
+  // The "collectives" check runs this many ranks. Rank i uses GPU i % gpus, or
+  // the CPU if `gpus` is 0.
   int ranks = 1;
   int gpus = 0;
-  // Rank 0 starts the others, with the address of its store.
+  // Rank 0 starts the other ranks, and passes them the address of its store.
   int rank = 0;
   std::string store;
 };
 
-// Prints what it finds as a line of JSON, whose "detail" is for people, and
-// exits.
+// Runs the check and exits. It prints its findings as one line of JSON, whose
+// "detail" field is meant for people. A failure goes to stderr instead.
 [[noreturn]] void RunCheck(const CheckArguments& arguments);
 
 }  // namespace traind

@@ -16,10 +16,11 @@
 namespace traind {
 namespace {
 
-// Large enough for the protocols that gradients take.
+// Shards are large enough that the backend uses the same protocols as for
+// gradients.
 constexpr int64_t kShardElements = 1 << 20;
 
-// The other ranks, as children of rank 0.
+// Runs the other ranks as child processes of rank 0.
 class Peers {
  public:
   absl::Status Start(const CheckArguments& arguments,
@@ -46,8 +47,8 @@ class Peers {
   }
 
  private:
-  // If one has failed it ends this process, which may be waiting for that rank
-  // inside a collective.
+  // Returns true if any child is running. If one has failed, it ends this
+  // process, which may be waiting for that rank inside a collective.
   bool AnyRuns() {
     bool any = false;
     for (size_t i = 0; i < processes_.size(); ++i) {

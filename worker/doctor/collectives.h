@@ -8,9 +8,9 @@
 
 namespace traind {
 
-// Runs a step's collectives between processes, on loopback, and checks their
-// results. Like a job, it uses NCCL if each rank has a GPU of its own, and else
-// Gloo. The process must exit afterwards.
+// Runs the collectives of a training step between processes on loopback, and
+// checks their results. Like a job, it uses NCCL if each rank has its own GPU,
+// and Gloo otherwise. The process must exit afterwards.
 absl::StatusOr<std::string> CheckCollectives(const CheckArguments& arguments);
 
 }  // namespace traind

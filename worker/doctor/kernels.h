@@ -8,8 +8,9 @@
 
 namespace traind {
 
-// Runs the cases of kernels/conformance.h on the device, in its own memory. It
-// names the kernels that passed, or in the error each that did not.
+// Runs the checks of kernels/conformance.h on the device, in device memory.
+// Returns the names of the kernels that passed, or an error that names each one
+// that failed.
 absl::StatusOr<std::string> CheckKernels(Device& device);
 
 }  // namespace traind

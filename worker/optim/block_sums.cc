@@ -32,7 +32,7 @@ BlockSums::BlockSums(const Parameters& parameters, Device& device,
 
 absl::StatusOr<at::Tensor> BlockSums::TakeRuns() {
   if (shards_ != nullptr) {
-    // Exact, as all ranks but a block's owner give 0.
+    // This sum is exact, because every rank but a block's owner contributes 0.
     RETURN_IF_ERROR(shards_->AllReduce(std::vector<at::Tensor>{sums_},
                                        ProcessGroup::Reduction::kSum));
   }

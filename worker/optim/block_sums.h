@@ -13,21 +13,24 @@
 
 namespace traind {
 
-// A sum of squares for every block of a model, from which its tensors' norms
-// come. They are added in block order, so threads, shards and devices cannot
-// change a norm.
+// Computes the L2 norms of a model's tensors from one sum of squares for each
+// block of 256 elements. The sums are added in block order, so a norm does not
+// depend on the threads, the sharding or the device.
 class BlockSums {
  public:
-  // `shards` is null unless the parameters are sharded.
+  // `shards` must be null unless the parameters are sharded across ranks.
   BlockSums(const Parameters& parameters, Device& device, ProcessGroup* shards);
 
-  // Device memory, for a block as Parameter::first_block counts them.
+  // Returns the device address of a block's sum. Blocks are numbered as in
+  // Parameter::first_block.
   float* At(int64_t block) const { return sums_.data_ptr<float>() + block; }
 
-  // Adds up runs of blocks, once every rank has written the sums of its own
-  // blocks. The result is doubles on the device, and the host does not wait.
+  // Adds up the sums over runs of blocks, and returns them as a double tensor
+  // on the device, without synchronizing with the host. Each rank must have
+  // written the sums of its own blocks. With sharding, this is a collective.
   absl::StatusOr<at::Tensor> TakeRuns();
-  // Waits for what TakeRuns gave, and returns each tensor's norm.
+  // Copies a result of TakeRuns to the host, which synchronizes, and returns
+  // each tensor's norm.
   std::vector<double> NormsOf(const at::Tensor& runs) const;
 
  private:

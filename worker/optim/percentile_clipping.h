@@ -9,9 +9,10 @@ namespace traind {
 
 inline constexpr int kNormHistory = 100;
 
-// Records a tensor's gradient norm in its `history`, and returns the factor
-// that brings it down to the history's entry number `percentile`, from 0 in
-// rising order. The first norm fills the history.
+// Records a tensor's gradient norm in `history`, which holds the last
+// kNormHistory norms, and returns the factor by which to clip the gradient. The
+// limit is entry number `percentile` of the sorted history, counting from 0.
+// The first call fills the whole history with its norm.
 inline double ClipToPercentile(int percentile, int64_t step, double norm,
                                std::vector<double>& history) {
   history.resize(kNormHistory, norm);

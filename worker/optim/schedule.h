@@ -10,7 +10,7 @@
 
 namespace traind {
 
-// The last step before an infinite schedule anneals.
+// Returns the last step before an infinite schedule starts to anneal.
 inline int64_t LastConstantStep(const v1::ScheduleSpec& schedule,
                                 int64_t total_steps) {
   const double share = schedule.warmup_fraction() +
@@ -19,7 +19,7 @@ inline int64_t LastConstantStep(const v1::ScheduleSpec& schedule,
   return std::min<int64_t>(total_steps, (share + 1e-12) * total_steps);
 }
 
-// The rate of `step`, which runs from 1 to `total_steps`.
+// Returns the learning rate at `step`, which runs from 1 to `total_steps`.
 inline double LearningRate(const v1::TrainerSpec& trainer, double step,
                            int64_t total_steps) {
   const v1::ScheduleSpec& schedule = trainer.schedule();

@@ -1,6 +1,6 @@
-// An optimizer's state on disk, one file a shard. It refers to the model's
-// tensors alone, so any number of ranks, paged or not, can load it. The format
-// is in docs/optimizer-state.md.
+// Saves and loads optimizer state, with one file for each shard. The files
+// refer only to the model's tensors, so any number of ranks can load them, with
+// or without paging. docs/optimizer-state.md describes the format.
 #ifndef WORKER_OPTIM_STATE_FILE_H_
 #define WORKER_OPTIM_STATE_FILE_H_
 
@@ -16,13 +16,13 @@ namespace traind {
 
 using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
 
-// The name and the bytes of this shard's file, which has its master weights
-// too. Without shards only one rank needs them.
+// These give the name and the contents of a shard's file, which also holds the
+// shard's master weights. Without sharding, only one rank needs to write it.
 std::string OptimizerFileName(int shard, int shards);
 absl::Status WriteOptimizer(Optimizer& optimizer, ByteSink sink);
 
-// Streams this rank's part from the folder's files to where the optimizer keeps
-// it. After an error, discard the optimizer.
+// Streams this rank's part of the state from the folder's files into the
+// optimizer. After an error, the optimizer must be discarded.
 absl::Status LoadOptimizer(const Path& folder, Optimizer& optimizer);
 
 }  // namespace traind

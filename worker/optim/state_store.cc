@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
-// Of every run: a GPU's cache line.
+// Every run is aligned to a GPU's cache line.
 constexpr int64_t kAlignment = 128;
 
 int64_t AlignedBytes(int64_t blocks, const StateStore::Array& array) {

@@ -14,10 +14,11 @@
 
 namespace traind {
 
-// Holds arrays of blocks, zeroed at first, and brings them to the device a
-// chunk at a time. Without a pager they are one chunk in the device's memory.
-// With one they are evictable as far as the limit and the pager's room allow,
-// and the rest streams through buffers.
+// Holds the optimizer state as zero-initialized arrays of blocks, and brings
+// them to the device one chunk at a time. Without a Pager, all state is a
+// single chunk in device memory. With one, as much as `resident_limit` and the
+// pager allow is kept in evictable memory. The rest is stored outside the
+// device and streamed through staging buffers.
 class StateStore {
  public:
   struct Array {
@@ -25,39 +26,42 @@ class StateStore {
     int64_t block_bytes;
   };
 
-  // The part of an array that lies in one chunk.
+  // Describes the part of an array that lies in one chunk.
   struct Run {
     int array;
     int64_t first_block;
     int64_t blocks;
-    // Valid during its chunk's visit, and the same at each.
+    // This address is valid only while its chunk is being visited, but it is
+    // the same in every visit.
     char* memory;
     bool first_of_chunk;
   };
 
   enum class Access { kRead, kReadAndWrite };
 
-  // `resident_limit` covers the buffers too.
+  // `resident_limit` bounds the bytes on the device, including the staging
+  // buffers.
   static absl::StatusOr<std::unique_ptr<StateStore>> Create(
       const std::vector<Array>& arrays, c10::Device device,
       std::unique_ptr<Pager> pager, std::optional<int64_t> resident_limit);
 
-  // In the order of the arrays. None is empty.
+  // Returns the runs in the order of the arrays. No run is empty.
   const std::vector<Run>& runs() const { return runs_; }
 
   // Calls `visit` with each chunk's range of runs(), while the next chunk is
-  // fetched and the previous one stored. It may leave kernels running.
+  // prefetched and the previous one is written back. `visit` may return while
+  // its kernels are still running.
   absl::Status Visit(Access access,
                      absl::FunctionRef<absl::Status(int begin, int end)> visit);
 
-  // The most that the device holds at once.
+  // Returns the most bytes of state that the device holds at once.
   int64_t resident_bytes() const { return resident_bytes_; }
 
  private:
   struct Chunk {
     int first_run = 0;
     int end_run = 0;
-    // Among all chunks, laid end to end.
+    // Is the chunk's byte offset if all chunks are laid end to end.
     int64_t offset = 0;
     int64_t bytes = 0;
     char* memory = nullptr;
@@ -76,7 +80,9 @@ class StateStore {
   std::vector<Chunk> chunks_;
   int64_t evictable_bytes_ = 0;
   int64_t resident_bytes_ = 0;
-  // Everything, or the buffers. The pager goes first, as its transfers use it.
+  // Holds all the state if there is no pager, and the staging buffers
+  // otherwise. The pager must be destroyed first, because its transfers use
+  // this memory.
   at::Tensor memory_;
   std::unique_ptr<Pager> pager_;
 };

@@ -3,7 +3,8 @@
 namespace traind {
 namespace {
 
-// The factor that keeps an update within `max_unorm` times its parameter.
+// Returns the factor that keeps an update's norm within `max_unorm` times its
+// parameter's norm.
 double Cap(const v1::OptimizerSpec& spec, double parameter, double update) {
   const double most = spec.max_unorm() * parameter;
   return most > 0 && update > most ? most / update : 1;

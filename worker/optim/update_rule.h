@@ -10,17 +10,18 @@
 
 namespace traind {
 
-// What may differ between the tensors of a step.
+// Holds the hyperparameters that may differ between the tensors of one step.
 struct TensorOrder {
   double gradient_scale;
   double weight_decay;
   double learning_rate;
 };
 
-// Turns an optimizer's keys into the kernel's scalars. Steps count from 1.
+// Converts an OptimizerSpec to the scalars that the optimizer kernel takes.
+// Steps count from 1.
 class UpdateRule {
  public:
-  // `spec` is filled and valid.
+  // `spec` must be valid and have its defaults filled in.
   explicit UpdateRule(const v1::OptimizerSpec& spec);
 
   const v1::OptimizerSpec& spec() const { return spec_; }
@@ -29,14 +30,16 @@ class UpdateRule {
 
   kernels::Step At(int64_t step) const;
   kernels::TensorStep ForUpdate(int64_t step, const TensorOrder& order) const;
-  // For a trial whose result is the update alone, at a learning rate of 1.
+  // Returns the scalars for a trial step, in which the new parameter is only
+  // the update, at a learning rate of 1.
   kernels::TensorStep ForTrial(int64_t step, const TensorOrder& order) const;
 
  private:
   v1::OptimizerSpec spec_;
   kernels::OptimizerOptions options_;
   kernels::RuleKind kind_;
-  // Decay shrinks the parameter, and does not pass through the gradient.
+  // Is true if weight decay shrinks the parameter directly, as in AdamW,
+  // instead of being added to the gradient.
   bool decoupled_;
 };
 

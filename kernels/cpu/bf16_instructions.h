@@ -22,7 +22,7 @@ std::optional<Bf16Instructions> ParseBf16Instructions(std::string_view name);
 bool ProcessorHas(Bf16Instructions instructions);
 
 // Returns the instructions that the kernels use. The default is the fastest
-// that the processor has.
+// choice for this processor, which may be kNone even if it has AVX512-BF16.
 Bf16Instructions ChosenBf16Instructions();
 
 // Overrides the choice. Instructions that the processor lacks are emulated

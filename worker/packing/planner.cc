@@ -9,10 +9,12 @@
 namespace traind {
 namespace {
 
-// With this many steps' rows waiting, a step reads nothing new.
+// A step reads no new examples while this many steps' worth of rows are
+// waiting.
 constexpr int kMaxBacklogSteps = 8;
 
-// A row that nothing fills goes first once this many steps have read past it.
+// A row that never fills up is taken first once it has waited for this many
+// steps.
 constexpr int kMaxWaitSteps = 16;
 
 constexpr int kDenseWindow = 1000;
@@ -60,7 +62,7 @@ void Planner::FillDensely() {
     std::vector<Row> rows = PackDensely(
         state_.loose, options_.row_length,
         last ? 0 : int64_t{kDenseRowsCarried} * options_.row_length);
-    // They come out with the long examples first.
+    // The rows are shuffled, because PackDensely puts the long examples first.
     const uint64_t key = CombineKeys(options_.seed, state_.position);
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       state_.waiting.push_back(std::move(rows[Permute(i, rows.size(), key)]));
@@ -76,7 +78,7 @@ std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
     for (const Item& item : row.items) sum += work(item.length);
     weighed.emplace_back(sum, &row);
   }
-  // From the heaviest on, each goes to the rank that has least.
+  // Each row, costliest first, goes to the rank with the least load so far.
   std::ranges::stable_sort(weighed, std::greater(),
                            [](const auto& row) { return row.first; });
   std::vector<double> loads(ranks);

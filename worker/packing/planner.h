@@ -14,7 +14,7 @@ namespace traind {
 
 inline constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 
-// The lengths of a stream of examples.
+// Gives the length in tokens of each example of a data stream, by its position.
 struct Lengths {
   std::function<int(int64_t position)> at;
   int64_t count = kEndless;
@@ -23,23 +23,28 @@ struct Lengths {
 struct PlanOptions {
   int row_length;
   int rows_per_step;
-  // Examples read for each row; none means dense packing.
+  // Is the packing ratio: the number of examples to read for each row. If it is
+  // unset, rows are packed densely.
   std::optional<double> ratio;
-  // Shuffles the rows of dense packing.
+  // Seeds the shuffling of rows in dense packing.
   uint64_t seed = 0;
 };
 
-// All that a Planner remembers. It names no rank.
+// Holds everything that a Planner needs to resume. It does not depend on the
+// number of ranks.
 struct PlannerState {
-  // Examples read so far.
+  // Counts the examples read so far.
   int64_t position = 0;
-  // Read, but not yet in a step: packed, and (when dense) not packed yet.
+  // These hold the examples that have been read but are not in a step yet.
+  // `waiting` has the packed rows. `loose` has the examples that dense packing
+  // has not yet put in a row.
   std::vector<Row> waiting;
   std::vector<Item> loose;
 };
 
-// Decides each step's rows, for all ranks together. Every rank runs its own and
-// gets the same plan. Each example of the stream is in exactly one step.
+// Decides each step's rows, for all ranks together. Every rank runs its own
+// Planner and gets the same plan. Each example of the stream appears in exactly
+// one step.
 class Planner {
  public:
   Planner(Lengths lengths, PlanOptions options, PlannerState state = {})
@@ -47,7 +52,8 @@ class Planner {
         options_(options),
         state_(std::move(state)) {}
 
-  // At most `rows_per_step` rows; none once the stream is used up.
+  // Returns at most `rows_per_step` rows, and none once the stream is
+  // exhausted.
   std::vector<Row> NextStep();
 
   const PlannerState& state() const { return state_; }
@@ -62,8 +68,9 @@ class Planner {
   PlannerState state_;
 };
 
-// The rows of a step that fall to a rank, possibly none. They are dealt so that
-// the ranks' work is even; `work` gives that of an example, from its length.
+// Returns the rows of a step that `rank` trains on, which may be none. Rows are
+// assigned so as to balance the ranks' load. `work` estimates the cost of an
+// example from its length.
 std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
                              const std::function<double(int length)>& work);
 
@@ -73,7 +80,8 @@ struct PlanTotals {
   int64_t tokens = 0;
 };
 
-// Plans up to the stream's end, or the step that reaches `max_tokens`.
+// Runs the planner to the end of the stream, or through the step that reaches
+// `max_tokens`, and returns the totals.
 PlanTotals DryRun(Planner planner, int64_t max_tokens = kEndless);
 
 }  // namespace traind

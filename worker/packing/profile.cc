@@ -11,7 +11,8 @@ constexpr int kCandidates = 20;
 constexpr int kStepsAtLargestRatio = 100;
 constexpr int64_t kExamplesForMean = 100000;
 
-// Of the whole stream and not a slice, so that all ranks try the same ratios.
+// The mean comes from the start of the whole stream, not from a rank's slice,
+// so that all ranks try the same ratios.
 double MeanLength(const Lengths& lengths) {
   const int64_t count = std::min(lengths.count, kExamplesForMean);
   double tokens = 0;

@@ -1,4 +1,5 @@
-// Finds the `auto` ratio by simulation; docs/packing.md has the procedure.
+// Chooses the `auto` packing ratio by simulation. docs/packing.md describes the
+// procedure.
 #ifndef WORKER_PACKING_PROFILE_H_
 #define WORKER_PACKING_PROFILE_H_
 
@@ -11,30 +12,34 @@ namespace traind {
 
 struct ProfileEntry {
   double ratio;
-  // The unfilled share of the steps' rows.
+  // Is the fraction of the steps' rows that stayed unfilled.
   double padding;
-  // The share of the tokens read that was still waiting at the end.
+  // Is the fraction of the tokens read that were still waiting for a step at
+  // the end.
   double waste;
 };
 
 struct Profile {
-  // The candidates for which a step could run, in rising order.
+  // Lists the candidate ratios for which a step could run, in ascending order.
   std::vector<ProfileEntry> entries;
-  // The last candidate before the first that wastes anything.
+  // Is the chosen ratio: the last candidate before the first one with any
+  // waste.
   double ratio = 1;
 };
 
 struct ProfileOptions {
   int row_length;
-  // Of all ranks together.
+  // Counts the rows of all ranks together.
   int rows_per_step;
-  // Default: the row's length over the mean length.
+  // Is the largest ratio to try. The default is `row_length` divided by the
+  // mean length of an example.
   std::optional<double> max_ratio;
   int rank = 0;
   int ranks = 1;
 };
 
-// Profiles one rank's strided slice of a finite stream, with its share of rows.
+// Profiles one rank's strided slice of a finite stream, using that rank's share
+// of each step's rows.
 Profile ProfilePacking(const Lengths& lengths, const ProfileOptions& options);
 
 }  // namespace traind

@@ -8,11 +8,11 @@
 namespace traind {
 namespace {
 
-// Subset sum on bits. It keeps its buffers from one call to the next.
+// Solves subset sum with a bit set. It reuses its buffers between calls.
 class SubsetFinder {
  public:
-  // The indices, highest first, of items that fill `room` best. The items come
-  // longest first, and the earliest are preferred.
+  // Returns the indices, highest first, of the items that fill `room` best.
+  // `items` must be sorted longest first, and earlier items are preferred.
   std::vector<int> Best(const std::vector<Item>& items, int room) {
     room_ = room;
     reachable_.assign(room / 64 + 1, 0);
@@ -54,7 +54,7 @@ class SubsetFinder {
   }
 
  private:
-  // The sums that an item was the first to reach with others.
+  // Records the sums that an item was the first to reach together with others.
   struct Gain {
     int item, first_word, words;
     size_t start;
@@ -64,7 +64,7 @@ class SubsetFinder {
     return words[bit / 64] >> bit % 64 & 1;
   }
 
-  // Whether it made a new sum.
+  // Returns true if the item made a new sum reachable.
   bool Add(int item, int length) {
     // No earlier item is shorter, so no sum lies between one and two lengths.
     const int first = 2 * length / 64;

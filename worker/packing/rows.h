@@ -1,5 +1,6 @@
-// Packing works on lengths alone. A row only decides which examples share an
-// optimizer step: the model never sees its unfilled part.
+// Packs examples into rows, using only their lengths. A row only decides which
+// examples share an optimizer step. The model never sees its unfilled part, so
+// no compute is spent on padding.
 #ifndef WORKER_PACKING_ROWS_H_
 #define WORKER_PACKING_ROWS_H_
 
@@ -9,9 +10,9 @@
 namespace traind {
 
 struct Item {
-  // In the stream.
+  // Is the example's position in the data stream.
   int64_t position;
-  // From 1 to the row's length.
+  // Is the example's length in tokens, from 1 to the row length.
   int length;
 
   bool operator==(const Item&) const = default;
@@ -28,13 +29,15 @@ struct Row {
   bool operator==(const Row&) const = default;
 };
 
-// LLM Foundry's step: adds `items` to the `open` rows, opening enough to reach
-// `rows_wanted` if it can, and sorts the rows fullest first.
+// Runs one step of LLM Foundry's first-fit packing. It adds `items` to the
+// `open` rows, opens enough new rows to reach `rows_wanted` if it can, and
+// sorts the rows with the fullest first.
 void PackFirstFit(std::vector<Item> items, int row_length, int rows_wanted,
                   std::vector<Row>& open);
 
-// Takes rows out of `items` until at most `tokens_to_leave` remain there. Each
-// starts with the longest item, and is filled as exactly as subset sum allows.
+// Moves examples from `items` into rows until at most `tokens_to_leave` tokens
+// remain. Each row starts with the longest remaining example, and a subset-sum
+// search fills the rest as fully as possible.
 std::vector<Row> PackDensely(std::vector<Item>& items, int row_length,
                              int64_t tokens_to_leave);
 

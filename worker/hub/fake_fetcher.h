@@ -11,8 +11,8 @@
 
 namespace traind {
 
-// A store with revisions, for tests. It serves fake://NAME@REVISION from the
-// path ROOT/REVISION/NAME. The default revision is the one that the file
+// Fakes a store with revisions, for tests. It serves fake://NAME@REVISION from
+// the path ROOT/REVISION/NAME. The default revision is the one that the file
 // ROOT/latest names.
 class FakeFetcher : public Fetcher {
  public:

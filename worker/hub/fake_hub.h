@@ -1,4 +1,4 @@
-// A stand-in for the Hugging Face hub, on loopback, for tests.
+// Fakes the Hugging Face hub on loopback, for tests.
 #ifndef WORKER_HUB_FAKE_HUB_H_
 #define WORKER_HUB_FAKE_HUB_H_
 
@@ -17,7 +17,8 @@
 
 namespace traind {
 
-// Answers each HTTP request on loopback with what `answer` makes of its text.
+// Serves HTTP on loopback. `answer` receives the text of each request and
+// returns the text of the reply.
 class FakeServer {
  public:
   explicit FakeServer(std::function<std::string(const std::string&)> answer) {

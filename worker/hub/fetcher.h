@@ -12,7 +12,7 @@
 
 namespace traind {
 
-// The local copy of a source's data.
+// Describes the local copy of a source's data.
 struct FetchedData {
   // Is a file, a folder, a glob or the prefix of a .bin/.idx pair on this
   // machine. The files keep their extensions, which decide their format.
@@ -23,8 +23,9 @@ struct FetchedData {
   std::string pinned_reference;
 };
 
-// Makes one kind of Location local. All ranks of a job may fetch the same
-// location at once, so a fetcher that downloads must lock its cache.
+// Fetches the files of one kind of Location to this machine. All ranks of a job
+// may fetch the same location at once, so a fetcher that downloads must lock
+// its cache.
 class Fetcher {
  public:
   virtual ~Fetcher() = default;

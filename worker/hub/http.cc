@@ -54,7 +54,7 @@ struct Transfer {
     return absl::OkStatus();
   }
 
-  // None for a HEAD.
+  // This is null for a HEAD request.
   Partial* body = nullptr;
   HttpReply reply;
   bool begun = false;

@@ -1,6 +1,6 @@
-// The two requests that the hub needs. Both retry passing failures, and end in
-// UNAVAILABLE if those persist. A token never follows a redirect to another
-// host.
+// Declares the two HTTP requests that the hub needs. Both retry transient
+// failures, and return UNAVAILABLE if those persist. The token is never sent on
+// after a redirect to another host.
 #ifndef WORKER_HUB_HTTP_H_
 #define WORKER_HUB_HTTP_H_
 
@@ -17,31 +17,33 @@ namespace traind {
 
 struct HttpReply {
   int status = 0;
-  // By lower-case name.
+  // The keys are the header names in lower case.
   std::map<std::string, std::string> headers;
 
-  // Empty if absent.
+  // Returns an empty string if the header is absent.
   std::string Header(const std::string& name) const {
     return headers.contains(name) ? headers.at(name) : "";
   }
 };
 
-// Follows redirects. The headers are those of all replies, the later winning.
+// Sends a HEAD request and follows redirects. The result merges the headers of
+// all replies, and a later reply overrides an earlier one.
 absl::StatusOr<HttpReply> HttpHead(const std::string& url,
                                    const std::string& token);
 
 struct Download {
   std::string url, token;
   Path path;
-  // Each is checked if it is known.
+  // The file is checked against this size and digest, where they are set.
   std::optional<int64_t> bytes;
   std::string sha256;
-  // Gets the bytes so far, often.
+  // Is called often, with the number of bytes downloaded so far.
   std::function<void(int64_t)> on_progress;
 };
 
-// The file appears only once it is whole. Until then it is PATH.incomplete,
-// from whose end this or a later download goes on. A path may have one writer
+// Downloads to PATH.incomplete, and renames that to `path` once it is complete.
+// An interrupted download resumes from the end of the incomplete file, in this
+// call or a later one. The caller must ensure that a path has only one writer
 // at a time.
 absl::Status HttpDownload(const Download& download);
 

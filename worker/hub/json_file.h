@@ -29,7 +29,8 @@ inline absl::StatusOr<Json> ReadJsonObject(const Path& path) {
   return ParseJsonObject(text, path.string());
 }
 
-// The member, or null if `object` has none or is no object.
+// Returns the member `key`, or a JSON null if `object` has no such member or is
+// not an object.
 inline const Json& Member(const Json& object, std::string_view key) {
   static const Json* const kNull = new Json();
   const auto found = object.find(key);

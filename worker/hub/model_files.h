@@ -11,32 +11,34 @@
 
 namespace traind {
 
-// Takes a line for the user: progress or a warning.
+// Receives one line for the user, such as progress or a warning.
 using Notify = std::function<void(const std::string&)>;
 
-// The files of a model, in a folder or on the hub.
+// Gives access to the files of a model, in a local folder or on the hub.
 class ModelFiles {
  public:
   // `reference` is a hub id, or the absolute path of a model's folder or of a
-  // job's output folder. Only the hub has revisions, and `main` is the default.
+  // job's output folder. `revision` applies only to the hub, and defaults to
+  // `main`.
   static absl::StatusOr<std::unique_ptr<ModelFiles>> Open(
       const std::string& reference, const Notify& notify,
       const std::string& revision = "");
 
   virtual ~ModelFiles() = default;
 
-  // The file's local path, after a download if need be; nothing if the model
-  // has no such file.
+  // Returns the file's local path, and downloads the file first if necessary.
+  // Returns nothing if the model has no such file.
   virtual absl::StatusOr<std::optional<Path>> Find(const std::string& name) = 0;
 
-  // As Find, but an absent file is an error.
+  // Works like Find, but a missing file is an error.
   absl::StatusOr<Path> Require(const std::string& name);
 
-  // The error for a file that Find did not find.
+  // Returns the error to report for a file that Find did not find.
   virtual absl::Status Missing(std::string_view what) const;
 
   const std::string& reference() const { return reference_; }
-  // That all files come from; empty for a folder.
+  // Returns the hub commit that all files come from. It is empty for a local
+  // folder.
   virtual std::string commit() const { return ""; }
 
  protected:

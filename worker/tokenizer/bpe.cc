@@ -43,7 +43,7 @@ std::optional<std::string> BytesOf(std::string_view token) {
   return bytes;
 }
 
-// Where a kMetaspace first follows other text; npos if nowhere.
+// Returns the position where a kMetaspace first follows other text, or npos.
 size_t EndOfFirstWord(std::string_view text) {
   size_t start = 0;
   while (text.substr(start).starts_with(kMetaspace)) start += kMetaspace.size();

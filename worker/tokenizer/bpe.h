@@ -14,34 +14,38 @@
 
 namespace traind {
 
-// The printable character that stands for a byte in a byte-level vocabulary.
+// Returns the printable character that stands for a byte in a byte-level
+// vocabulary.
 std::string ByteSymbol(uint8_t byte);
 
-// What SentencePiece vocabularies have for a space.
+// SentencePiece vocabularies write a space as this character.
 inline constexpr std::string_view kMetaspace = "\u2581";
 
-// The ids of words that one tokenizer has met on one thread.
+// Caches the token ids of words. A cache must be used with only one tokenizer,
+// and by one thread at a time.
 using WordCache =
     absl::flat_hash_map<std::string, absl::InlinedVector<int32_t, 4>>;
 
-// Byte-pair encoding: the `model` of a tokenizer.json. It starts from a word's
-// bytes, or else from its characters.
+// Implements byte-pair encoding, the `model` section of a tokenizer.json.
+// Merging starts from a word's bytes if the model is byte-level, and from its
+// characters otherwise.
 class Bpe {
  public:
   // Throws nlohmann's exceptions where a value has the wrong type.
   static absl::StatusOr<Bpe> FromJson(const nlohmann::json& model,
                                       bool byte_level);
 
-  // Appends the ids of one of the pre-tokenizer's pieces.
+  // Appends to `ids` the tokens of one piece that the pre-tokenizer produced.
   void Encode(std::string_view piece, WordCache& cache,
               std::vector<int32_t>& ids) const;
 
-  // Token ids by their text; if byte-level, by the bytes that they stand for.
+  // Maps each token's text to its id. In a byte-level model, the keys are the
+  // raw bytes that the tokens stand for.
   const absl::flat_hash_map<std::string, int32_t>& vocabulary() const {
     return vocabulary_;
   }
 
-  // The bytes that one of the vocabulary's keys stands for.
+  // Returns the bytes that a key of the vocabulary decodes to.
   std::string Spell(const std::string& token, int32_t id) const;
 
  private:
@@ -50,7 +54,7 @@ class Bpe {
     int32_t id;
   };
 
-  // -1 for a token that the vocabulary lacks.
+  // Returns the token's id, or -1 if it is not in the vocabulary.
   int32_t Find(std::string_view token) const;
   absl::Status ReadVocabulary(const nlohmann::json& model);
   absl::Status ReadMerges(const nlohmann::json& merges);
@@ -63,13 +67,14 @@ class Bpe {
   absl::flat_hash_map<std::string, int32_t> vocabulary_;
   absl::flat_hash_map<std::pair<int32_t, int32_t>, Merge> merges_;
   bool byte_level_ = false;
-  // The bytes' own tokens, or those that characters fall back on; else -1.
+  // Holds each byte's token, which is a byte-fallback token unless the model is
+  // byte-level. A byte without one has -1.
   std::array<int32_t, 256> byte_ids_;
   int32_t unknown_id_ = -1;
   bool fuse_unknown_ = false;
   bool whole_words_first_ = false;
-  // No token goes on from other text into a kMetaspace, so a piece, which may
-  // be a whole text, can be merged word by word.
+  // Is true if no token has a kMetaspace after other text. A piece, which may
+  // be a whole text, can then be merged word by word.
   bool words_are_apart_ = false;
 };
 

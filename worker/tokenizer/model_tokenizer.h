@@ -15,24 +15,26 @@ namespace traind {
 inline constexpr char kTokenizerConfigFile[] = "tokenizer_config.json";
 inline constexpr char kChatTemplateFile[] = "chat_template.jinja";
 
-// A tokenizer, with what the files beside it say.
+// Holds a tokenizer and the settings from the files beside it, such as
+// tokenizer_config.json.
 struct ModelTokenizer {
   Tokenizer tokenizer;
-  // Ends each text.
+  // Is the EOS token, which is appended to each text.
   int32_t end_token = 0;
-  // Jinja source; empty if the model has none.
+  // Holds the chat template's Jinja source. It is empty if the model has none.
   std::string chat_template;
-  // By name: what an exported model needs for Transformers to load it.
+  // Maps file names to contents, for the tokenizer files that Transformers
+  // needs in an exported model.
   std::map<std::string, std::string> files;
-  // If it is from the hub.
+  // Is the hub commit of the tokenizer's files. It is empty for local files.
   std::string commit;
 };
 
-// `model_end_token` serves if the tokenizer's own files name no end token.
+// `model_end_token` is used if the tokenizer's own files name no EOS token.
 absl::StatusOr<ModelTokenizer> LoadTokenizer(
     ModelFiles& files, std::optional<int32_t> model_end_token = std::nullopt);
 
-// `reference` is a spec's `model.tokenizer`.
+// `reference` is the value of a spec's `model.tokenizer`.
 absl::StatusOr<ModelTokenizer> LoadTokenizer(const std::string& reference,
                                              const Notify& notify,
                                              const std::string& revision = "");

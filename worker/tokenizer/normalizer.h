@@ -10,14 +10,15 @@
 
 namespace traind {
 
-// The `normalizer` of a tokenizer.json.
+// Implements the `normalizer` section of a tokenizer.json.
 class Normalizer {
  public:
-  // Adds its steps. Throws nlohmann's exceptions where a value has the wrong
-  // type.
+  // Appends the steps that `normalizer` describes. It throws nlohmann's
+  // exceptions if a value has the wrong type.
   absl::Status Read(const nlohmann::json& normalizer);
 
-  // Nothing is prepended to a text that `continues` another.
+  // Returns the normalized text. Set `continues` if the text continues an
+  // earlier one, so that nothing is prepended to it.
   absl::StatusOr<std::string> Apply(std::string_view text,
                                     bool continues) const;
 

@@ -10,19 +10,20 @@
 
 namespace traind {
 
-// A regular expression as tokenizer.json writes them. Thread-safe.
+// Holds a compiled regular expression in the syntax of tokenizer.json. It is
+// thread-safe.
 class Pattern {
  public:
   static absl::StatusOr<Pattern> Compile(std::string_view expression);
 
-  // The expression that matches just `text`.
+  // Returns an expression that matches `text` literally.
   static std::string Escape(std::string_view text);
 
   using Visitor =
       absl::FunctionRef<absl::Status(std::string_view piece, bool matched)>;
 
-  // Cuts valid UTF-8 into matches and the text between them, and visits each
-  // piece that is not empty.
+  // Splits `text`, which must be valid UTF-8, into matches and the text between
+  // them. It calls `visit` for each piece that is not empty.
   absl::Status Split(std::string_view text, Visitor visit) const;
 
  private:

@@ -9,7 +9,8 @@ namespace traind {
 
 inline constexpr int64_t kMaxTokenId = 1 << 24;
 
-// -1 for a number that cannot be an id. Throws if it is no number.
+// Returns the value as a token id, or -1 if it is not an integer from 0 to
+// kMaxTokenId. It throws if the value is not a number.
 inline int32_t TokenIdOf(const Json& value) {
   const double id = value.get<double>();
   return id >= 0 && id <= kMaxTokenId && id == std::floor(id) ? id : -1;

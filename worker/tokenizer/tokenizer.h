@@ -16,47 +16,55 @@
 
 namespace traind {
 
-// Gives the ids of Hugging Face's `tokenizers` for a BPE tokenizer.json.
-// Thread-safe.
+// Encodes text to the same ids as Hugging Face's `tokenizers` library, for a
+// BPE tokenizer.json. It is thread-safe.
 class Tokenizer {
  public:
-  // Refuses, by name, a component that it does not implement.
+  // Parses a tokenizer.json. If that uses a component which is not implemented,
+  // the error names the component.
   static absl::StatusOr<Tokenizer> FromJson(std::string_view text,
                                             std::string_view origin);
 
-  // What precedes a text. Tokenizers that put a space before one go by this.
+  // Says what precedes a text. A tokenizer that adds a prefix space uses this
+  // to decide whether to add one.
   enum class After {
     kNothing,
     kAddedToken,
-    // Text that ends in a letter, while this one starts with a space.
+    // The text continues one that ends in a letter, and itself starts with a
+    // space.
     kText,
   };
 
-  // Appends the ids of valid UTF-8, without `start_ids`.
+  // Appends the ids of `text`, which must be valid UTF-8. It does not add
+  // `start_ids`.
   absl::Status Encode(std::string_view text, After after, WordCache& cache,
                       std::vector<int32_t>& ids) const;
   std::string Decode(std::span<const int32_t> ids) const;
   std::optional<int32_t> Find(std::string_view token) const;
-  // The part of `text` that is its first added token; empty if it has none.
+  // Returns the first added token that occurs in `text`, as a part of `text`.
+  // The result is empty if there is none.
   std::string_view FirstAddedToken(std::string_view text) const;
 
-  // What the tokenizer puts before each text, such as a BOS token.
+  // Returns the ids that the tokenizer puts before each text, such as a BOS
+  // token.
   const std::vector<int32_t>& start_ids() const { return start_ids_; }
-  // The highest id plus one.
+  // Returns the highest id plus one.
   int32_t size() const { return token_bytes_.size(); }
 
  private:
-  // One stage of the pre-tokenizer.
+  // Describes one stage of the pre-tokenizer.
   struct Stage {
     enum class Prefix { kNever, kFirst, kAlways };
 
-    // Stands for a space, and goes before a piece that lacks it.
+    // This string replaces each space. `prefix` says when it is also put before
+    // a piece that does not start with it.
     std::string space = " ";
     Prefix prefix = Prefix::kNever;
     std::optional<Pattern> pattern;
   };
 
-  // Tokens that are found in the text before it is cut up.
+  // Holds added tokens, which are matched before the pre-tokenizer splits the
+  // text.
   struct AddedTokens {
     absl::Status Compile();
 
@@ -86,7 +94,8 @@ class Tokenizer {
   Normalizer normalizer_;
   bool byte_level_ = false;
   std::vector<Stage> stages_;
-  // Those found in the text as it is, and those found once it is normalised.
+  // `raw_tokens_` are matched before normalization, and `normalized_tokens_`
+  // after it.
   AddedTokens raw_tokens_, normalized_tokens_;
   std::map<std::string, int32_t, std::less<>> added_tokens_;
   std::vector<int32_t> start_ids_;

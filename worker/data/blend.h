@@ -8,16 +8,20 @@
 
 namespace traind {
 
-// The `count`th draw from `branch`; both count from 0.
+// Identifies draw number `count` from input number `branch` of a blend. Both
+// count from 0.
 struct Draw {
   int branch;
   int64_t count;
 };
 
-// Which branch position `n` of a blend comes from, for positive `weights`.
-// The branches are the leaves of a binary tree. A node whose right half has p
-// of its weight q sends floor(n * p / q) of its first n positions that way, so
-// the shares never drift and any position is found without the ones before it.
+// Interleaves several inputs in proportion to their `weights`, which must be
+// positive, and returns the draw at position `n`.
+//
+// The inputs are the leaves of a binary tree. If a node has the weight q and
+// its right half has p, it sends floor(n * p / q) of its first n positions to
+// the right. So the proportions never drift, and any position can be computed
+// without the ones before it.
 inline Draw Blend(int64_t n, std::span<const int64_t> weights) {
   int first = 0;
   while (weights.size() > 1) {
@@ -41,7 +45,7 @@ inline Draw Blend(int64_t n, std::span<const int64_t> weights) {
   return {first, n};
 }
 
-// Appends how many of the first `n` positions come from each branch.
+// Appends to `counts` how many of the first `n` positions come from each input.
 inline void CountBlend(int64_t n, std::span<const int64_t> weights,
                        std::vector<int64_t>& counts) {
   if (weights.size() == 1) counts.push_back(n);

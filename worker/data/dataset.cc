@@ -15,7 +15,7 @@
 namespace traind {
 namespace {
 
-// Where `auto` starts.
+// An `auto` replay fraction starts at this value.
 constexpr double kFirstShare = 0.1;
 
 }  // namespace
@@ -32,7 +32,8 @@ std::vector<int64_t> Dataset::List::Weights() const {
                                                       : source.documents());
     }
   }
-  // Else the sizes stay as they are, so that an epoch has each sample once.
+  // If `shares` is empty, the weights stay the sources' sizes, so that an epoch
+  // has each sample exactly once.
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
   for (size_t i = 0; i < shares.size(); ++i) {
     weights[i] =

@@ -19,26 +19,28 @@
 
 namespace traind {
 
-// One position of the stream.
+// Identifies the sample at one position of the training stream.
 struct Sample {
   const Source* source;
   int64_t number;
   bool replay;
-  // Among those from its source.
+  // Counts the earlier draws from the same source.
   int64_t draw;
 
   int Length() const { return source->Length(number); }
   Example Read() const { return source->Read(number); }
 };
 
-// A job's data: the endless stream of new and replayed samples, and the
-// held-out sets. The stream is a function of the spec, the files, and where the
-// weights and the replay share changed. Const methods are thread-safe.
+// Holds a job's data: the endless training stream of new and replayed samples,
+// and the held-out sets. The stream depends only on the spec, the files, and
+// the positions at which the source weights or the replay fraction changed.
+// Const methods are thread-safe.
 class Dataset {
  public:
-  // `spec` is complete, with `data.max_seq_len` set; this fills in the sources'
-  // defaults. A token id from `vocab_size` up is an error. `inherited` is
-  // what `replay.from` stands for.
+  // Loads all sources, and fills in their defaults in `spec`. The spec must be
+  // complete and have `data.max_seq_len` set. A token id of `vocab_size` or
+  // more is an error. `inherited` lists the earlier jobs' data that
+  // `replay.from` refers to.
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocab_size, const Notify& notify,
@@ -47,51 +49,59 @@ class Dataset {
 
   Sample At(int64_t position) const;
 
-  // The length of the stream that holds this many epochs, and replay on top.
+  // Returns the length of the stream that holds this many epochs of new data.
+  // Replayed samples come on top of those.
   int64_t LengthOfEpochs(double epochs) const;
 
-  // The new and the replayed ones.
+  // Returns the sources of new data, followed by the replayed sources.
   std::vector<const Source*> TrainingSources() const;
-  // Of those that hold conversations.
+  // Returns the chat templates of the training sources that hold conversations.
   std::vector<const ChatTemplate*> Templates() const;
   const std::vector<Source>& held_out() const { return held_out_.sources; }
-  // Of one of those: whether it belongs to a replayed source.
+  // Returns true if `held_out`, which must be an element of held_out(), is a
+  // held-out set of the replayed data.
   bool IsReplayed(const Source& held_out) const {
     return &held_out - held_out_.sources.data() >= first_replayed_held_out_;
   }
 
-  // The latest.
+  // Returns the replay fraction that was set last.
   double replay_share() const {
     return 1.0 * mix_.phases().back().billionths / Mix::kBillion;
   }
-  // No position from `position` on may have been used yet.
+  // Changes the replay fraction from `position` on. None of those positions may
+  // have been used yet.
   void SetReplayShare(int64_t position, double share);
 
-  // The samples that the stream's first `length` positions draw from each of
-  // the training sources.
+  // Returns how many of the stream's first `length` samples come from each of
+  // TrainingSources().
   std::vector<int64_t> CountDraws(int64_t length) const;
 
-  // Adds the phases and the sources to a state that has its positions.
+  // Adds the history of the weights and the replay fraction, and the sources,
+  // to a checkpoint's `state`. The caller must have set its positions already.
   void Record(v1::StreamState& state) const;
-  // What a job at that state has trained on and held out, apart from what is
-  // `known`. Its own sources have no `job_id`.
+  // Returns the data that the job had trained on or held out at `state`,
+  // without the entries of `known`. The job's own sources have no `job_id`.
   History Seen(const v1::StreamState& state, const History& known) const;
-  // Goes on from the state, with the spec's weights from there on. Fails if a
-  // source's contents are not those recorded. Returns whether weights changed.
+  // Resumes from `state`, and applies the spec's source weights from that
+  // position on. It fails if a source's contents differ from those recorded.
+  // Returns true if the weights have changed.
   absl::StatusOr<bool> Resume(const v1::StreamState& state);
-  // Fails if a file that is read in place has been written to.
+  // Fails if a file that is read in place has been modified.
   absl::Status CheckUnchanged() const;
 
-  // For people, a line a source: its samples, the passes that a stream of
-  // `samples` makes over it (unless that is 0), and what was cut or skipped.
+  // Returns one line for the user about each source. It gives the number of
+  // samples, the passes that a stream of length `samples` makes over the source
+  // (unless `samples` is 0), and what was truncated or skipped.
   std::vector<std::string> Describe(int64_t samples) const;
-  // Where training would meet held-out samples, or repeat an earlier job's.
+  // Returns a message for each training source that contains held-out samples,
+  // or that starts with the same samples as in an earlier job.
   std::vector<std::string> DescribeOverlaps(const History& seen_before) const;
-  // A line for each replayed source that such a stream has to start over.
+  // Returns a line for each replayed source that a stream of length `samples`
+  // exhausts and has to start again.
   std::vector<std::string> DescribeWraps(int64_t samples) const;
 
  private:
-  // The sources of one list of the spec.
+  // Holds the sources of one list in the spec, and how they are sampled.
   struct List : SourceList {
     std::vector<int64_t> Weights() const;
 
@@ -107,9 +117,10 @@ class Dataset {
       return sample.source->TrainedTokens(sample.number);
     };
   }
-  // The new and the replayed samples among the first `length`.
+  // Returns the numbers of new and of replayed samples among the first
+  // `length`.
   std::vector<int64_t> CountSides(int64_t length) const;
-  // The training sources, and then the held-out ones.
+  // Returns the training sources, followed by the held-out ones.
   std::vector<const Source*> AllSources() const;
 
   List new_;

@@ -11,10 +11,11 @@ inline constexpr int32_t kNoLabel = -100;
 
 struct Example {
   std::vector<int32_t> tokens;
-  // Unshifted: the token itself where it is trained on, else kNoLabel.
+  // The labels are not shifted, as in Transformers. Each is the token itself if
+  // it is trained on, and kNoLabel otherwise.
   std::vector<int32_t> labels;
-  // Attention and positions stay within a segment. The first starts at 0.
-  // Nothing predicts a segment's first token, so it has no label.
+  // Attention and position ids stay within a segment. The first segment starts
+  // at 0. A segment's first token has no label, because nothing predicts it.
   std::vector<int32_t> segment_starts;
 
   int64_t TrainedTokens() const {

@@ -12,13 +12,14 @@ namespace traind {
 
 inline constexpr size_t kLargeFileBytes = 64 << 20;
 
-// An XXH3 of 128 bits, in hexadecimal.
+// Returns the 128-bit XXH3 hash of `bytes`, in hexadecimal.
 std::string Digest(std::string_view bytes);
 std::string SpellDigest(uint64_t high, uint64_t low);
 
-// The digest of `bytes`, which are mapped from `path`. A large file is read
-// whole only once: the user's cache keeps its digest under its size, inode,
-// times of change and a sample of its blocks.
+// Returns the Digest of `bytes`, which must be the mapped contents of `path`. A
+// file of `large_bytes` or more is read in full only once. The user's cache
+// then keeps its digest, keyed by its size, inode, ctime, mtime and a sample of
+// its contents.
 std::string DigestOfFile(const Path& path, std::string_view bytes,
                          size_t large_bytes = kLargeFileBytes);
 

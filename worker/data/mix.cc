@@ -69,7 +69,7 @@ int64_t Mix::LengthHolding(int64_t new_samples, TokensOf tokens_of) const {
     return phase->position +
            missing * kBillion / (kBillion - phase->billionths);
   }
-  // To the position of one more new sample.
+  // This advances to the position of the next new sample after those.
   int64_t length = 0;
   while (const int64_t missing =
              new_samples + 1 - (length - CountReplayed(length, tokens_of)))

@@ -12,47 +12,53 @@
 
 namespace traind {
 
-// Decides which positions of the stream are new (branch 0) and which replayed
-// (branch 1). Const methods are thread-safe.
+// Decides which positions of the training stream are new samples (branch 0) and
+// which are replayed (branch 1). Const methods are thread-safe.
 //
-// By samples, floor(n * share) of a phase's first n positions are replayed. By
-// tokens, a position is replayed if replay is behind its share of the trained
-// tokens. That depends on all before it, so it is worked out once and kept.
+// If the replay fraction counts samples, floor(n * fraction) of a phase's first
+// n positions are replayed. If it counts tokens, a position is replayed
+// whenever replay is behind its fraction of the trained tokens. That depends on
+// all earlier positions, so the result is cached.
 class Mix {
  public:
   static constexpr int64_t kBillion = 1'000'000'000;
 
-  // The trained tokens of a branch's draw.
+  // Returns the number of trained tokens in a draw's sample.
   using TokensOf = absl::FunctionRef<int64_t(Draw)>;
 
+  // Describes the positions from `position` on that have one replay fraction.
   struct Phase {
     int64_t position;
     int64_t billionths;
-    // Before it; only by samples.
+    // Counts the replayed samples before this phase. It is used only if the
+    // fraction counts samples.
     int64_t replayed;
   };
 
   explicit Mix(bool by_tokens = false) : by_tokens_(by_tokens) {}
 
-  // From `position` on, which is 0 at first and never falls. The share is
-  // below 1.
+  // Sets the replay fraction, which must be below 1, from `position` on. The
+  // position must be 0 in the first call, and must never decrease.
   void SetShare(int64_t position, int64_t billionths);
-  // For when the draws from `position` on have become other samples.
+  // Drops the cached decisions from `position` on. Call it when those draws
+  // have come to mean other samples.
   void Forget(int64_t position);
 
   Draw At(int64_t position, TokensOf tokens_of) const;
   int64_t CountReplayed(int64_t length, TokensOf tokens_of) const;
-  // The greatest length that holds so many new samples.
+  // Returns the greatest stream length that holds exactly `new_samples` new
+  // samples.
   int64_t LengthHolding(int64_t new_samples, TokensOf tokens_of) const;
 
   const std::vector<Phase>& phases() const { return phases_; }
 
  private:
-  // 64 positions, and where things stand after them.
+  // Holds the decisions for 64 positions, and the running totals after them.
   struct Block {
     uint64_t replay_bits = 0;
     int64_t replayed = 0;
-    // Replayed tokens beyond their share, in billionths.
+    // Is the excess of replayed tokens over their fraction, in billionths of a
+    // token.
     int64_t surplus = 0;
   };
 

@@ -8,19 +8,20 @@
 
 namespace traind {
 
-// Deals draws out to sources by weights that may change over time. Each
-// source's draws go on from where they were, so none is skipped or repeated.
+// Assigns draws to sources by weights that may change over time. After a
+// change, each source continues where it was, so no sample is skipped or
+// repeated.
 class Pool {
  public:
   struct Phase {
     int64_t first_draw;
     std::vector<int64_t> weights;
-    // Of each source, before this phase.
+    // Counts each source's draws before this phase.
     std::vector<int64_t> drawn;
   };
 
-  // From `first_draw` on, which is 0 at first and never falls. The same weights
-  // as before change nothing.
+  // Sets the weights from `first_draw` on. That must be 0 in the first call,
+  // and must never decrease. Setting the same weights again changes nothing.
   void SetWeights(int64_t first_draw, const std::vector<int64_t>& weights) {
     if (!phases_.empty() && phases_.back().weights == weights) return;
     std::vector<int64_t> drawn = CountDraws(first_draw);
@@ -35,7 +36,7 @@ class Pool {
     return found;
   }
 
-  // How many of the first `draws` each source gets.
+  // Returns how many of the first `draws` draws go to each source.
   std::vector<int64_t> CountDraws(int64_t draws) const {
     std::vector<int64_t> counts;
     if (phases_.empty()) return counts;

@@ -15,17 +15,17 @@
 
 namespace traind {
 
-// Tokenises records into a shard's documents, in order. It works on a batch for
-// each thread, which bounds its memory.
+// Tokenizes records in parallel, and writes them to a shard in their original
+// order. It holds only one batch for each thread, which bounds its memory.
 class RecordEncoder {
  public:
-  // `model` and `writer` must outlive it.
+  // `model` and `writer` must outlive the encoder.
   RecordEncoder(const v1::SourceSpec& source, const ModelTokenizer& model,
                 int threads, ShardWriter& writer);
 
-  // Why the template cannot write the record, if so.
+  // Returns an error if the chat template cannot render the record.
   absl::Status Check(const Record& record) const;
-  // An error may be that of an earlier record.
+  // Queues a record. An error that it returns may come from an earlier record.
   absl::Status Add(Record record, Origin origin);
   absl::Status Flush();
 
@@ -33,7 +33,7 @@ class RecordEncoder {
   struct Entry {
     Record record;
     Origin origin;
-    // As a shard stores them.
+    // Holds the token ids, with kUntrainedBit on those that take no loss.
     std::vector<uint32_t> tokens;
   };
   using Batch = std::vector<Entry>;
@@ -50,10 +50,11 @@ class RecordEncoder {
   const bool train_all_;
   Batch open_;
   size_t open_bytes_ = 0;
-  // Batch i uses cache i, modulo their number.
+  // Batch i uses cache i % caches_.size().
   std::vector<WordCache> caches_;
   size_t batches_ = 0;
-  // Their destructors wait, so they go first.
+  // The futures come last, because their destructors wait for threads that use
+  // the other members.
   std::deque<std::future<absl::StatusOr<Batch>>> running_;
 };
 

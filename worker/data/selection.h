@@ -1,4 +1,5 @@
-// The order in which a source is drawn from, and what a run of draws holds.
+// Defines the order in which a source's samples are drawn, and selects the
+// samples that a range of draws covered.
 #ifndef WORKER_DATA_SELECTION_H_
 #define WORKER_DATA_SELECTION_H_
 
@@ -11,7 +12,7 @@ namespace traind {
 
 using Selection = v1::SeenSource::Selection;
 
-// Each pass over a source has every sample once.
+// Maps draws to samples. Each pass over a source has every sample exactly once.
 struct Order {
   int64_t SampleOf(int64_t draw, int64_t size, uint64_t content_hash) const;
 
@@ -19,11 +20,12 @@ struct Order {
   uint64_t seed = 0;
 };
 
-// Narrows the selection to one pass over `size` samples if it holds a whole
-// one, as its other draws then add no sample.
+// If the selection includes a complete pass over the source's `size` samples,
+// narrows it to that pass. The other draws would only repeat samples.
 void DropRepeats(int64_t size, Selection& selection);
 
-// None if the source has no sample of that length.
+// Returns the samples of `source` that the selection describes. Returns nothing
+// if no sample has a trained token within the selection's `max_seq_len`.
 std::optional<Source> Select(const Source& source, const Selection& selection);
 
 }  // namespace traind

@@ -1,5 +1,5 @@
-// A shard is a source's tokenised documents in one memory-mapped file. Its
-// format is in docs/data.md.
+// A shard is one memory-mapped file that holds a source's tokenized documents.
+// docs/data.md describes its format.
 #ifndef WORKER_DATA_SHARD_H_
 #define WORKER_DATA_SHARD_H_
 
@@ -22,21 +22,24 @@ struct XXH3_state_s;
 
 namespace traind {
 
-// Set on a stored token that takes no loss.
+// This bit is set on a stored token that is excluded from the loss.
 inline constexpr uint32_t kUntrainedBit = uint32_t{1} << 31;
 
 struct ShardDocument {
-  // Its tokens are those from the previous document's end up to this.
+  // The document's tokens run from the previous document's `end` up to this
+  // index.
   int64_t end;
   Origin origin;
-  // Within it, the first trained token after its very first; else its size.
+  // Is the index within the document of its first trained token, not counting
+  // token 0, which nothing predicts. It is the document's length if there is
+  // none.
   int64_t first_trained;
 };
 
 enum class ShardKind : int32_t {
   kTexts,
   kConversations,
-  // They stay in their .bin.
+  // The data came already tokenized, and the tokens stay in their .bin file.
   kTokens,
 };
 
@@ -46,24 +49,27 @@ struct ShardFooter {
   int64_t notes_bytes = 0;
   ShardKind kind = ShardKind::kTexts;
   int32_t highest_id = 0;
-  // Documents with an untrained token, or with only one.
+  // Counts the documents that have an untrained token or fewer than two tokens.
   int64_t irregular_documents = 0;
-  // Of the tokens alone, so it does not depend on how the file was saved.
+  // Is a hash of the tokens alone, so it does not depend on the format or the
+  // encoding of the source's files.
   uint64_t content_hash = 0;
-  // The Digest of every byte before it.
+  // Is the Digest of every byte of the file before this field.
   std::array<char, 32> checksum{};
 };
 
 class Shard {
  public:
-  // Fails on a file that is cut short or damaged. For kTokens, `files` are the
-  // .idx and the .bin, and then those of the labels, if any.
+  // Fails if the file is truncated or damaged. For kTokens, `files` must be the
+  // .idx and the .bin of the tokens, followed by those of the labels if there
+  // are any.
   static absl::StatusOr<Shard> Open(const Path& path,
                                     const std::vector<Path>& files = {});
 
   const ShardFooter& footer() const { return footer_; }
   const ShardNotes& notes() const { return notes_; }
-  // With kUntrainedBit, if it takes no loss.
+  // Returns the token's id, with kUntrainedBit set if it is excluded from the
+  // loss.
   uint32_t Token(int64_t index) const {
     const bool untrained = labels_ && (*labels_)[index] < 0;
     return tokens_[index] | (untrained ? kUntrainedBit : 0);
@@ -73,7 +79,7 @@ class Shard {
     return index == 0 ? 0 : documents_[index - 1].end;
   }
 
-  // Fails if a .bin has been written to since it was opened.
+  // Fails if a .bin file has been modified since it was opened.
   absl::Status CheckUnchanged() const;
 
  private:
@@ -90,16 +96,17 @@ class Shard {
 
 struct LoadedShard {
   Shard shard;
-  // What its origins refer to.
+  // Lists the source's files, which Origin::file indexes.
   std::vector<Path> files;
-  // For conversations.
+  // Is set only if the shard holds conversations.
   std::optional<ChatTemplate> chat_template;
 };
 
-// The shard appears at its path only when Finish succeeds.
+// Writes a shard. The file appears at its path only when Finish succeeds.
 class ShardWriter {
  public:
-  // Without `store_tokens`, it only takes note of them, as kTokens needs.
+  // If `store_tokens` is false, the tokens are counted and hashed but not
+  // written, as kTokens requires.
   static absl::StatusOr<ShardWriter> Create(const Path& path,
                                             bool store_tokens = true);
 
@@ -117,11 +124,12 @@ class ShardWriter {
   bool store_tokens_ = true;
   Hash file_hash_, token_hash_;
   ShardFooter footer_;
-  // Of the open document.
+  // These describe the document that is being written.
   int64_t size_ = 0;
   int64_t first_trained_ = 0;
   bool has_untrained_ = false;
-  // The earlier documents, and the latest.
+  // Earlier documents' entries are spilled to a scratch file, and the latest
+  // are buffered in memory.
   std::optional<ScratchFile> spilled_;
   std::vector<ShardDocument> documents_;
 };

@@ -57,7 +57,7 @@ class RecordShardBuilder {
  private:
   const Path& path() const { return request_.files[file_]; }
 
-  // As UTF-8 or Parquet.
+  // Returns the current file's contents, decompressed, as UTF-8 or Parquet.
   absl::StatusOr<MappedFile> OpenDecoded() {
     ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path()));
     if (IsCompressed(file.bytes())) {
@@ -101,7 +101,7 @@ class RecordShardBuilder {
     };
     const absl::StatusOr<v1::Columns> columns =
         ReadRecords(path(), file.bytes(), request_.source, visit);
-    // The first fault comes first.
+    // An earlier bad record is reported in preference to this error.
     if (!columns.ok()) return failed_ ? absl::OkStatus() : columns.status();
     if (file_ == 0) notes_.columns = *columns;
     if (columns->SerializeAsString() != notes_.columns.SerializeAsString()) {

@@ -1,4 +1,4 @@
-// Reads a source's files into a shard.
+// Builds a shard from a source's files.
 #ifndef WORKER_DATA_SHARD_BUILDER_H_
 #define WORKER_DATA_SHARD_BUILDER_H_
 
@@ -20,11 +20,12 @@ struct ShardRequest {
   const Notify& notify;
 };
 
-// Without `skip_bad_records`, the error gives the first bad record, and counts
-// all by cause.
+// Tokenizes the records of the files. Unless `skip_bad_records` is set, a bad
+// record is an error, which gives the first one and counts them all by cause.
 absl::Status BuildFromRecords(const ShardRequest& request, const Path& shard);
 
-// The files are an .idx and a .bin, and then those of the labels, if any.
+// Indexes data that is already tokenized. The files must be an .idx and a .bin,
+// followed by those of the labels if there are any.
 absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard);
 
 }  // namespace traind

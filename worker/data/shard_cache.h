@@ -10,10 +10,10 @@
 
 namespace traind {
 
-// Returns a source's shard from the user's cache, and reads its files first if
-// the shard is absent or damaged. Processes may call it at the same time: one
-// does the work while the others wait. It fills in those of the source's
-// defaults that depend on the files and the model.
+// Returns a source's shard from the user's cache, and builds it first if it is
+// missing or damaged. If several processes call this at once, one builds the
+// shard while the others wait. It also fills in the defaults of `source` that
+// depend on the files and the model.
 absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
                                       const v1::DataSpec& data,
                                       const ModelTokenizer& tokenizer,

@@ -12,29 +12,33 @@
 
 namespace traind {
 
-// A place in a source. It names no path, as copies of the files share a shard.
+// Identifies a place in a source's files. It holds a file's index instead of
+// its path, because copies of the same files share one shard.
 struct Origin {
-  // As "FILE:LINE".
+  // Returns the place as "FILE:LINE".
   std::string In(const std::vector<Path>& files) const;
 
   int32_t file;
-  // From 1; 0 stands for the whole file. In a .bin, the document.
+  // Lines count from 1, and 0 means the whole file. In a .bin file, this is the
+  // document's number.
   uint32_t line;
 };
 
 struct ShardNote {
-  // Of the first of `count`.
+  // Is the place of the first of the `count` occurrences.
   Origin origin;
   std::string text;
   int64_t count = 1;
 };
 
-// What was learnt in reading a source, kept so that a cached shard can tell it.
+// Holds what was found while reading a source. It is stored in the shard, so
+// that a cached shard gives the same warnings.
 struct ShardNotes {
   static absl::StatusOr<ShardNotes> Parse(std::string_view text);
   std::string Serialize() const;
 
-  // One line: the first bad record of each cause, and how many are like it.
+  // Returns one line that gives, for each cause, the first bad record and the
+  // number of others.
   std::string DescribeFaults(const std::vector<Path>& files) const;
 
   // Adds the remark that a file was read in a guessed encoding.
@@ -43,14 +47,15 @@ struct ShardNotes {
   std::vector<std::string> DescribeRemarks(
       const std::vector<Path>& files) const;
 
-  // Empty unless all files were read by the same.
+  // Names the columns that were read. It is empty unless they were the same in
+  // all files.
   v1::Columns columns;
-  // Some file is JSON or a table.
+  // Is true if any file is JSON or a table.
   bool has_records = false;
   int64_t bad_records = 0;
-  // The first few causes.
+  // Lists the first few causes of bad records.
   std::vector<ShardNote> faults;
-  // Each is to follow its file's name.
+  // Holds warnings. Each text is worded to follow its file's name.
   std::vector<ShardNote> remarks;
 };
 

@@ -57,7 +57,8 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
 }
 
 absl::Status Source::Select(Overlong overlong, const std::vector<Path>& files) {
-  // Of three tokens of regular documents, one follows another of its document.
+  // If all documents are regular, any three consecutive tokens include a
+  // trained one. So only the last window, which may be shorter, can lack one.
   const bool only_last_can_fail =
       windows_ && row_length_ > 2 && shard_.footer().irregular_documents == 0;
   const int64_t first = only_last_can_fail ? all_samples_ - 1 : 0;

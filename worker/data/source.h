@@ -17,8 +17,9 @@
 
 namespace traind {
 
-// A shard as numbered samples that each fit a row: its documents, or windows
-// over them. Every sample has a trained token. Thread-safe once built.
+// Presents a shard as numbered samples that each fit in a row. A sample is
+// either a document or a fixed-length window over the concatenated documents.
+// Every sample has at least one trained token. Const methods are thread-safe.
 class Source {
  public:
   // `data.max_seq_len` must be set.
@@ -26,33 +27,37 @@ class Source {
                                        const v1::DataSpec& data,
                                        LoadedShard loaded);
 
-  // Moves evenly spaced samples, at least one, into a source of their own.
+  // Moves `fraction` of the samples, evenly spaced and at least one, out of
+  // this source and returns them as a new one.
   absl::StatusOr<Source> HoldOut(double fraction);
 
-  // Its sample i is this one's sample `choose(i)`.
+  // Returns a source of `size` samples, whose sample i is this source's sample
+  // `choose(i)`.
   Source Subset(int64_t size, std::function<int64_t(int64_t)> choose) const;
-  // Windows are split to fit shorter rows, and documents are cut. It may be
-  // empty.
+  // Returns this source fitted to shorter rows: windows are split, and
+  // documents are truncated. The result may be empty.
   Source Refit(int row_length) const;
 
   const v1::SourceSpec& spec() const { return spec_; }
   uint64_t content_hash() const { return shard_.footer().content_hash; }
 
-  // For conversations.
+  // Is set only if the source holds conversations.
   const std::optional<ChatTemplate>& chat_template() const {
     return chat_template_;
   }
 
   int64_t size() const { return size_; }
   absl::Status CheckUnchanged() const { return shard_.CheckUnchanged(); }
-  // Some file is JSON or a table.
+  // Returns true if any file is JSON or a table.
   bool has_records() const { return shard_.notes().has_records; }
-  // For people: what was skipped or assumed in reading it.
+  // Returns warnings for the user about what was skipped or assumed while
+  // reading the files.
   const std::vector<std::string>& warnings() const { return warnings_; }
   bool windows() const { return windows_; }
-  // What the sample loses by being cut to the row's length.
+  // Returns the number of tokens that the sample loses to truncation.
   int64_t TokensCut(int64_t sample) const;
-  // Those of its files, in proportion to the samples that it has of them.
+  // These estimate the source's tokens and documents, by scaling the files'
+  // totals to the fraction of their samples that it has.
   double tokens() const {
     return 1.0 * shard_.footer().tokens * size_ / all_samples_;
   }
@@ -61,26 +66,28 @@ class Source {
   }
   int64_t truncated() const { return cuts_.samples; }
   int64_t cut_tokens() const { return cuts_.tokens; }
-  // Bad records, and samples that were dropped or had nothing to train on.
+  // Counts the bad records, and the samples that were dropped as too long or
+  // had nothing to train on.
   int64_t skipped() const {
     return skips_.bad + skips_.too_long + skips_.untrained;
   }
-  // Such as "2 bad, 1 too long".
+  // Returns a summary such as "2 bad, 1 too long".
   std::string DescribeSkips() const;
 
-  // The sample's number among all of the file's documents or windows.
+  // Returns the sample's index among all documents or windows of the shard,
+  // including those that were skipped or held out.
   int64_t IndexInFile(int64_t sample) const;
   int Length(int64_t sample) const;
   int64_t TrainedTokens(int64_t sample) const;
   Example Read(int64_t sample) const;
 
  private:
-  // Of the shard's tokens, before any cut.
+  // Is a range of the shard's tokens.
   struct Range {
     int64_t begin, size;
   };
 
-  // Up to `size` tokens of a sample.
+  // Selects up to `size` tokens of a sample, starting at `begin`.
   struct Part {
     int64_t sample, begin, size;
   };
@@ -98,8 +105,9 @@ class Source {
     int64_t bad = 0, too_long = 0, untrained = 0;
   };
 
+  // Returns the tokens of a document or a window, before any truncation.
   Range Locate(int64_t index) const;
-  // Cut to the row's length.
+  // Returns the sample's tokens after truncation to the row length.
   Range RangeOf(int64_t sample) const;
   Example ReadRange(Range range) const;
   Source View(int64_t size, std::function<Part(int64_t)> part_of) const;
@@ -115,16 +123,16 @@ class Source {
   bool windows_ = false;
   bool split_at_documents_ = false;
   int64_t all_samples_ = 0;
-  // For each sample that is left out, how many kept ones precede it.
+  // Holds, for each skipped sample, the number of kept samples before it.
   std::vector<int64_t> gaps_;
-  // Of the kept samples, this many are held out, and this source has either
-  // those or the others.
+  // `held_` of the kept samples are held out. This source has those if
+  // `is_held_out_` is true, and the others if not.
   int64_t held_ = 0;
   bool is_held_out_ = false;
   int64_t size_ = 0;
   Cuts cuts_;
   Skips skips_;
-  // Set if its samples are parts of another source's.
+  // These are set if this source's samples are parts of another source's.
   std::shared_ptr<const Source> whole_;
   std::function<Part(int64_t)> part_of_;
 };

@@ -22,7 +22,8 @@ uint32_t ChecksumOf(const ModelTokenizer& tokenizer) {
   return static_cast<uint32_t>(sum);
 }
 
-// As the job that saw the source had it.
+// Returns the tokenizer with the EOS token and the chat template that the
+// earlier job used for this source.
 ModelTokenizer TokenizerFor(const v1::SeenSource& seen,
                             ModelTokenizer tokenizer) {
   tokenizer.end_token = seen.end_token();
@@ -54,7 +55,8 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
   return parts;
 }
 
-// None if nothing of it fits a row.
+// Loads an earlier job's source again. Returns nothing if no sample has a
+// trained token within a row.
 absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
                                               uint32_t tokenizer_checksum,
                                               const v1::SeenSource& seen,

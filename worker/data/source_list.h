@@ -22,24 +22,26 @@ struct SourceList {
   }
 
   std::vector<Source> sources;
-  // For each, how a later job finds it again.
+  // Holds, for each source, what a later job needs to load it again for replay.
   std::vector<v1::SeenSource> recipes;
 };
 
-// Adds sources to lists, and their held-out parts to `held_out`.
+// Loads sources into a list, and adds their held-out parts to `held_out`.
 struct SourceOpener {
   using Specs = google::protobuf::RepeatedPtrField<v1::SourceSpec>;
 
-  // Fills in their defaults.
+  // Loads the sources of `specs`, and fills in their defaults. `key` names the
+  // list in error messages.
   absl::Status Open(std::string_view key, Specs& specs, SourceList& list) const;
-  // Exactly the samples of the history, fitted to `data.max_seq_len`. A name
-  // that is taken gets its job's id.
+  // Loads exactly the samples that `history` records, fitted to
+  // `data.max_seq_len`. A source whose name is taken gets "@" and its job's id
+  // appended.
   absl::Status Reopen(const History& history, std::set<std::string> names_taken,
                       SourceList& list) const;
 
   const v1::DataSpec& data;
   const ModelTokenizer& tokenizer;
-  // A token id from this up is an error.
+  // A token id of this or more is an error.
   int64_t vocab_size;
   Fetchers fetchers;
   const Notify& notify;

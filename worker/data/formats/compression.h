@@ -9,15 +9,17 @@
 
 namespace traind {
 
-// A file may grow to this size, or to kMaxExpansion times its own.
+// A file may decompress to kAlwaysAllowedBytes or to kMaxExpansion times its
+// own size, whichever is larger.
 inline constexpr int64_t kAlwaysAllowedBytes = int64_t{2} << 30;
 inline constexpr int64_t kMaxExpansion = 1000;
 
-// With gzip or zstd, by its first bytes.
+// Returns true if the contents start with the magic bytes of gzip or zstd.
 bool IsCompressed(std::string_view contents);
 
-// All of the file's members or frames, in a nameless file in `folder`. One
-// that is cut short or fails its checksum is an error.
+// Decompresses all gzip members or zstd frames into an unnamed scratch file in
+// `folder`. A member or frame that is truncated or fails its checksum is an
+// error.
 absl::StatusOr<MappedFile> Decompress(
     std::string_view contents, const Path& folder,
     int64_t always_allowed_bytes = kAlwaysAllowedBytes);

@@ -10,8 +10,8 @@
 
 namespace traind {
 
-// A file's text as UTF-8. If the file had to be converted, the text is kept in
-// a nameless scratch file.
+// Holds a file's text as UTF-8. If the file had to be converted, the text is
+// kept in an unnamed scratch file.
 struct DecodedText {
   MappedFile utf8;
   // Names the encoding if it had to be guessed. It is empty for UTF-8, and for

@@ -12,17 +12,19 @@
 
 namespace traind {
 
-// An error for a format that is known by its extension and cannot be read.
+// Returns an error if the extension belongs to a known format that traind
+// cannot read.
 absl::Status CheckExtension(const Path& path);
 
 enum class FileFormat { kJson, kCsv, kTsv, kParquet, kText };
 
-// By the extension under that of any compression, else by the first characters.
+// Detects the format from the file's extension, ignoring that of any
+// compression. If the extension does not decide it, the first characters do.
 FileFormat DetectFormat(const Path& name, std::string_view contents);
 
-// `contents` are UTF-8 or Parquet. Returns the columns that were read, of which
-// a text has none. An error that is not the visitor's starts with `path` and
-// the line.
+// Calls `visit` for each record of `contents`, which must be UTF-8 or Parquet.
+// Returns the columns that were read, which are empty for plain text. Errors
+// start with `path` and the line, except those that `visit` returns.
 absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,

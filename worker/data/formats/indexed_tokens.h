@@ -11,7 +11,7 @@
 
 namespace traind {
 
-// The integers of a .bin.
+// Is a view of the integers in a .bin file, each `width` bytes wide.
 struct TokenArray {
   int64_t size() const { return bytes.size() / width; }
 
@@ -27,22 +27,24 @@ struct TokenArray {
   bool is_signed = false;
 };
 
-// Tokens as Megatron and GPT-NeoX store them. It refers to the files' bytes.
+// Reads a .bin/.idx pair of tokenized data, as Megatron and GPT-NeoX write it.
+// It does not copy the files' bytes, which must outlive it.
 class IndexedTokens {
  public:
-  // The .bin's integers, by the header of the .idx alone.
+  // Returns the integers of the .bin. It reads only the header of the .idx.
   static absl::StatusOr<TokenArray> ParseArray(std::string_view index,
                                                std::string_view data);
-  // Refuses files that are cut short or disagree with each other.
+  // Fails if the files are truncated or disagree with each other.
   static absl::StatusOr<IndexedTokens> Parse(std::string_view index,
                                              std::string_view data);
 
   int64_t documents() const { return by_sequence_ ? sequences_ : entries_ - 1; }
-  // Among all tokens. That of the document after the last is their number.
+  // Returns the index of the document's first token among all tokens. For
+  // documents(), it returns the total number of tokens.
   int64_t DocumentStart(int64_t document) const {
     return Offset(FirstSequence(document)) / array_.width;
   }
-  // Its sequences, joined.
+  // Returns the tokens of the document's sequences, concatenated.
   std::vector<int64_t> Document(int64_t document) const;
   const TokenArray& array() const { return array_; }
 
@@ -51,16 +53,18 @@ class IndexedTokens {
   absl::Status CheckDocuments();
 
   int64_t Length(int64_t sequence) const;
-  // In bytes. That of the sequence after the last is the data's end.
+  // Returns the sequence's byte offset in the .bin. For the sequence after the
+  // last, it returns the end of the data.
   int64_t Offset(int64_t sequence) const;
   int64_t FirstSequence(int64_t document) const;
 
   std::string_view index_;
   TokenArray array_;
   int64_t sequences_ = 0;
-  // Of the document index.
+  // Counts the entries of the document index.
   int64_t entries_ = 0;
-  // NeoX does not extend the document index when it merges files.
+  // Is true if each sequence counts as a document. That is needed because
+  // GPT-NeoX does not extend the document index when it merges files.
   bool by_sequence_ = false;
 };
 

@@ -8,8 +8,8 @@
 
 namespace traind {
 
-// A string literal as Python writes it in JSON, which Jinja reads too. Bytes
-// beyond ASCII pass unchecked.
+// Returns `text` as a JSON string literal, escaped as Python does it. Jinja can
+// read the literal too. Non-ASCII bytes are copied without being checked.
 inline std::string Quote(std::string_view text) {
   constexpr std::string_view kSpecial = "\"\\\b\f\n\r\t";
   constexpr std::string_view kLetters = "\"\\bfnrt";

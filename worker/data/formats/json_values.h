@@ -7,13 +7,15 @@
 
 namespace traind {
 
-// Finds the records of JSON Lines, of an array, or of objects that follow one
-// another, and leaves their parsing to the visitor. Only lines recover from an
-// unclosed string or bracket; in the others that is the result, as "LINE: why".
+// Splits JSON Lines, a JSON array or concatenated JSON objects into records,
+// which `visit` must parse. Only JSON Lines can recover from an unclosed string
+// or bracket. In the other forms, that ends the reading with the error "LINE:
+// why".
 absl::Status SplitJsonValues(std::string_view contents, JsonVisitor visit);
 
-// Makes strings of an object's own numbers, which so stay as they were typed,
-// and null of Python's NaN and Infinity.
+// Rewrites an object's top-level numbers as strings, so that they keep the
+// spelling that they had in the file. It also replaces Python's NaN and
+// Infinity by null.
 std::string QuoteNumbers(std::string_view json);
 
 }  // namespace traind

@@ -20,13 +20,14 @@ inline bool IsBlank(std::string_view text) {
   return absl::StripLeadingAsciiWhitespace(text).empty();
 }
 
-// Letter case and the spaces around them do not matter.
+// Compares two keys, ignoring letter case and surrounding whitespace.
 inline bool SameKey(std::string_view written, std::string_view key) {
   return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(written),
                                 absl::StripAsciiWhitespace(key));
 }
 
-// What ends the lines: CR if the first line and most others end in that alone.
+// Returns the character that ends the lines. It is CR if the first line and
+// most others end in a bare CR, and LF otherwise.
 inline char LineEndOf(std::string_view contents) {
   const size_t first_lf = contents.find('\n');
   if (first_lf == std::string_view::npos) return '\r';
@@ -66,8 +67,8 @@ class Cursor {
   const char* start_;
 };
 
-// Visits each line, without its end or a byte-order mark, which files that were
-// joined have in their middle too.
+// Calls `visit` with each line, without its line ending or a leading byte-order
+// mark. Any line may have such a mark if files were concatenated.
 inline absl::Status ForEachLine(
     std::string_view contents,
     absl::FunctionRef<absl::Status(Place, std::string_view)> visit) {

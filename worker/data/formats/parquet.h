@@ -8,9 +8,9 @@
 
 namespace traind {
 
-// Gives each row as a JSON object, with only the columns that `given`, or else
-// the file's shape, has use for. A fault that leaves the rest unreadable is the
-// result.
+// Calls `visit` with each row as a JSON object. It reads only the columns that
+// `given` needs or, if that is empty, those that the detected layout needs. It
+// returns an error if the rest of the file cannot be read.
 absl::Status SplitParquet(std::string_view contents, const v1::Columns& given,
                           JsonVisitor visit);
 

@@ -7,7 +7,8 @@
 
 namespace traind {
 
-// The whole file is one text, or each paragraph is.
+// Reads the whole file as one text, or each paragraph as one if `by_paragraph`
+// is set.
 absl::Status ReadPlainText(std::string_view contents, bool by_paragraph,
                            RecordVisitor visit);
 

@@ -10,15 +10,15 @@
 
 namespace traind {
 
-// Far above real data. They do not bound a plain text.
+// These limits are far above any real record. They do not apply to plain text.
 inline constexpr size_t kMaxRecordBytes = 64 << 20;
 inline constexpr size_t kMaxRecordDepth = 128;
 
 struct ToolCall {
   std::string name;
-  // JSON, without white space between its tokens.
+  // Holds the arguments as JSON, with no whitespace between tokens.
   std::string arguments;
-  // May be empty.
+  // The id may be empty.
   std::string id;
 };
 
@@ -27,40 +27,42 @@ struct Turn {
 
   Role role;
   std::string content;
-  // The user's, as Alpaca has it.
+  // Holds Alpaca's `input` field. Only a user turn has it.
   std::string input;
-  // The assistant's.
+  // Only an assistant turn has tool calls or reasoning.
   std::vector<ToolCall> tool_calls;
   std::string reasoning;
-  // A tool's: the call that it answers, if it says so.
+  // In a tool turn, this is the id of the call that it answers, if the data
+  // gives one.
   std::string call_id;
-  // Only the assistant's can be.
+  // Is true if the loss covers this turn, which must then be the assistant's.
   bool trained = false;
 };
 
-// A text, or a conversation.
+// Holds either a text or a conversation.
 struct Record {
   std::string text;
-  // A long text comes in pieces that tokenise as the whole would.
+  // A long text arrives in pieces, which tokenize to the same ids as the whole.
   bool first_piece = true;
   bool last_piece = true;
   std::vector<Turn> turns;
-  // JSON objects, without white space between their tokens.
+  // Holds the tool definitions as JSON objects, with no whitespace between
+  // tokens.
   std::vector<std::string> tools;
 };
 
-// Where a record starts in its file.
+// Says where a record starts in its file.
 struct Place {
-  // From 1. In Parquet, the row.
+  // Lines count from 1. In Parquet, this is the row number.
   int64_t line;
   int64_t byte;
 };
 
-// Each takes a record, or why it is bad. Returning an error ends the reading
-// with that error.
+// Receives each record, or the reason why it is bad. If the visitor returns an
+// error, reading stops with that error.
 using RecordVisitor =
     absl::FunctionRef<absl::Status(Place, absl::StatusOr<Record>)>;
-// For a record that is still the text of a JSON value.
+// Works like RecordVisitor, for a record that is still unparsed JSON.
 using JsonVisitor = absl::FunctionRef<absl::Status(
     Place, const absl::StatusOr<std::string_view>&)>;
 

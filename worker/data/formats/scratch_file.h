@@ -9,14 +9,14 @@
 
 namespace traind {
 
-// Holds what is too large for memory. It has no name, so not even a crash
-// leaves it behind.
+// Holds data that is too large for memory. The file has no name, so not even a
+// crash leaves it behind.
 class ScratchFile {
  public:
   static absl::StatusOr<ScratchFile> Create(const Path& folder);
 
   absl::Status Write(std::string_view bytes) { return file_.Write(bytes); }
-  // What has been written. It outlasts this object.
+  // Maps what has been written so far. The mapping may outlive this object.
   absl::StatusOr<MappedFile> Map() const;
 
  private:

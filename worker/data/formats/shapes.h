@@ -11,20 +11,21 @@
 
 namespace traind {
 
-// The columns to read from records that have these keys: `given`, if that names
-// any, else those of a known shape.
+// Returns the columns to read from records that have these keys. They are
+// `given` if that names any, and otherwise those of a known layout, such as
+// Alpaca's or ShareGPT's.
 absl::StatusOr<v1::Columns> ChooseColumns(const v1::Columns& given,
                                           const std::vector<std::string>& keys);
 
-// Whether a record's key can matter when these are the columns.
+// Returns true if a record's `key` may be read when these are the columns.
 bool ReadsKey(const v1::Columns& columns, std::string_view key);
 
-// Turns JSON objects into records. Letter case and spaces around keys and roles
-// do not matter. A fault's message holds no more of the record than its keys
-// and roles, so equal causes give equal messages.
+// Parses JSON objects into records. Letter case and surrounding spaces do not
+// matter in keys and roles. An error message quotes nothing of a record but its
+// keys and roles, so that the same cause always gives the same message.
 class RecordParser {
  public:
-  // Without `columns`, the first record of a known shape decides them.
+  // If `columns` is empty, the first record with a known layout decides them.
   explicit RecordParser(v1::Columns columns);
   ~RecordParser();
 

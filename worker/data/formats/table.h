@@ -9,15 +9,15 @@
 
 namespace traind {
 
-// An error if a row's cells are not the names of columns that can be read.
+// Returns an error unless a row's cells name columns that can be read.
 using HeaderTest =
     absl::FunctionRef<absl::Status(const std::vector<std::string>&)>;
 
-// Gives each row of CSV or TSV as a JSON object of strings. The header is the
-// first of the top rows that passes the test with a tab, a comma, a semicolon
-// or a bar between its cells. `usual` is the delimiter of a table with one
-// column. A fault that leaves the rest unreadable is the result, as "LINE:
-// why".
+// Calls `visit` with each row of a CSV or TSV file, as a JSON object of
+// strings. The header is the first of the top rows that passes `is_header` with
+// a tab, comma, semicolon or vertical bar as the delimiter. `usual` is the
+// delimiter to assume for a table with one column. If the rest of the file
+// cannot be read, it returns the error "LINE: why".
 absl::Status SplitTable(std::string_view contents, char usual,
                         HeaderTest is_header, JsonVisitor visit);
 

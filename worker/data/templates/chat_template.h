@@ -13,23 +13,26 @@
 
 namespace traind {
 
-// How a conversation becomes one example.
+// Describes how a conversation is rendered into one training example.
 struct ChatTemplate {
-  // As a source's `template` has it; empty for its `roles`.
+  // Is the value of a source's `template`. It is empty if the template comes
+  // from the source's `roles`.
   std::string name;
   std::shared_ptr<const ChatForm> form;
-  // These ids, and then this text, precede the form's.
+  // Each example begins with `start_ids` and then `start`, before the text that
+  // `form` renders.
   std::vector<int32_t> start_ids;
   std::string start;
-  // Follows each answer.
+  // This token follows each of the assistant's answers.
   int32_t stop_token = 0;
-  // Makes Transformers write conversations likewise. It is the model's own if
-  // that is the one chosen.
+  // Is a Jinja chat template with which Transformers renders the same text. If
+  // the model's own template was chosen, this is that template.
   std::string jinja;
 };
 
-// The template that the source names or describes; else the model's own, which
-// must be one that is recognised; else plain.
+// Returns the template that the source's `template` or `roles` gives. Otherwise
+// it returns the model's own template, or `plain` if the model has none. It
+// fails if the model's template is needed but is not recognized.
 absl::StatusOr<ChatTemplate> ChooseTemplate(const v1::SourceSpec& source,
                                             const ModelTokenizer& model);
 

@@ -1,4 +1,4 @@
-// The forms in which models read conversations.
+// Declares the built-in renderers of chat templates.
 #ifndef WORKER_DATA_TEMPLATES_FORM_H_
 #define WORKER_DATA_TEMPLATES_FORM_H_
 
@@ -14,15 +14,17 @@
 
 namespace traind {
 
-// A conversation's text, up to and including one of the assistant's turns.
+// Holds the rendered text from the end of the previous answer up to and
+// including the assistant's next answer.
 struct Stretch {
   std::string context;
-  // The stop token follows it.
+  // The stop token follows the answer, and is not part of this text.
   std::string answer;
   bool trained = false;
 };
 
-// Its last stretch is what follows the last answer, and has none itself.
+// Holds a rendered conversation. The last Stretch has only the text that
+// follows the last answer.
 struct Transcript {
   template <typename... Parts>
   void Add(const Parts&... parts) {
@@ -44,54 +46,61 @@ struct Affixes {
   std::string prefix, suffix;
 };
 
-// All that tells one template from another.
+// Holds everything that distinguishes one built-in template from another.
 struct Style {
   bool operator==(const Style&) const = default;
 
-  // A source's `template`, or "roles".
+  // Is the value of a source's `template`, or "roles".
   std::string name;
-  // Where a family's published templates differ.
+  // Selects a variant, if a model family has published several templates.
   std::string variant;
-  // For chatml and qwen2.5.
+  // Is the default system prompt. Only chatml and qwen2.5 use it.
   std::string default_system;
-  // For "roles", by Turn::Role.
+  // Holds each role's prefix and suffix, indexed by Turn::Role, if `name` is
+  // "roles".
   std::array<Affixes, 4> roles;
 };
 
-// Thread-safe.
+// Renders conversations in one chat format. Implementations must be
+// thread-safe.
 class ChatForm {
  public:
   virtual ~ChatForm() = default;
 
-  // Why the form cannot write this conversation, if so.
+  // Returns an error if this format cannot express the conversation.
   virtual absl::Status Check(const Record& /*record*/) const {
     return absl::OkStatus();
   }
   virtual Transcript Render(const Record& record) const = 0;
-  // Gives the same text as Render. It may use the variable `stop`.
+  // Returns a Jinja template that gives the same text as Render. The template
+  // may use the variable `stop`, which holds the stop token's text.
   virtual std::string Jinja() const = 0;
 };
 
-// A form that puts fixed text around each turn. Tools follow the system prompt
-// between <tools> tags, and calls are between <tool_call> tags.
+// Configures a format that puts fixed text around each turn. Tool definitions
+// follow the system prompt between <tools> tags, and tool calls go between
+// <tool_call> tags.
 struct AffixOptions {
-  // By Turn::Role. The assistant's suffix follows the stop token.
+  // These are indexed by Turn::Role. The assistant's suffix follows the stop
+  // token.
   std::array<Affixes, 4> roles;
   std::string before_stop;
   std::string before_input = "\n";
-  // For a conversation without a system turn, by whether it opens with an
-  // input.
+  // Holds the system prompts for a conversation that has no system turn. The
+  // second is used if the first turn has an `input`, and the first otherwise.
   std::array<std::string, 2> default_system;
-  // The system prompt, with these around it, goes into the next turn.
+  // If this is set, the system prompt is wrapped in it and put at the start of
+  // the next turn.
   std::optional<Affixes> merged_system;
-  // Takes the white space off both ends of each turn.
+  // Is true if whitespace is stripped from both ends of each turn.
   bool trim = false;
 };
 
 std::unique_ptr<ChatForm> AffixForm(AffixOptions options);
 std::unique_ptr<ChatForm> QwenForm(const Style& style);
 std::unique_ptr<ChatForm> Llama31Form();
-// That of Mistral 7B v0.3; without `spaced`, that of Mistral NeMo.
+// Returns the format of Mistral 7B v0.3 if `spaced` is true, and that of
+// Mistral NeMo otherwise.
 std::unique_ptr<ChatForm> MistralToolsForm(bool spaced);
 
 }  // namespace traind

@@ -1,4 +1,5 @@
-// Text as the Jinja of Transformers writes and reads it.
+// Declares helpers that reproduce the behaviour of Jinja in Transformers, and
+// that write Jinja source.
 #ifndef WORKER_DATA_TEMPLATES_JINJA_TEXT_H_
 #define WORKER_DATA_TEMPLATES_JINJA_TEXT_H_
 
@@ -10,25 +11,29 @@
 
 namespace traind {
 
-// The `trim` filter, which knows Unicode's spaces.
+// Implements Jinja's `trim` filter, which also strips Unicode spaces.
 std::string_view Trim(std::string_view text);
 
-// The `tojson` filter, for JSON that has no white space between its tokens.
+// Implements the `tojson` filter. `json` must have no whitespace between
+// tokens.
 std::string ToJsonFilter(std::string_view json, int indent = 0);
 
-// A statement that gives the variable a text.
+// Returns a Jinja statement that sets the variable `name` to `text`.
 std::string JinjaSet(std::string_view name, std::string_view text);
 
-// {"name": NAME, "KEY": ARGUMENTS}
+// Returns {"name": NAME, "KEY": ARGUMENTS}, where KEY is `key`.
 std::string CallAsJson(const ToolCall& call, std::string_view key);
 
-// The assistant's text, and then each of its calls between <tool_call> tags.
+// Returns `text`, followed by each of the turn's tool calls between <tool_call>
+// tags.
 std::string WithTaggedCalls(std::string text, const Turn& turn);
 
-// A macro `with_calls(text, message)` that does the same.
+// Returns a Jinja macro, `with_calls(text, message)`, that does what
+// WithTaggedCalls does.
 std::string_view TaggedCallsMacro();
 
-// The turn's content, and its input after `between`.
+// Returns the turn's content, followed by `between` and its input if it has
+// one.
 std::string WithInput(const Turn& turn, std::string_view between = "\n");
 
 }  // namespace traind

@@ -1,4 +1,4 @@
-// Tells published chat templates apart without running them.
+// Recognizes published chat templates without running them.
 #ifndef WORKER_DATA_TEMPLATES_RECOGNITION_H_
 #define WORKER_DATA_TEMPLATES_RECOGNITION_H_
 
@@ -12,10 +12,12 @@
 namespace traind {
 
 struct Fingerprint {
-  // Of the template's texts, filters and special tokens, in their order.
-  // Layout, quotes, comments, variables' names and error messages do not count.
+  // Is a hash of the template's literal texts, filters and special tokens, in
+  // order. It ignores layout, quoting, comments, variable names and error
+  // messages.
   uint32_t digest;
-  // A ChatML template's. It does not count either.
+  // Is the default system prompt of a ChatML template. The digest ignores it
+  // too.
   std::string default_system;
 };
 
@@ -23,10 +25,12 @@ Fingerprint FingerprintOf(std::string_view jinja);
 
 std::optional<Style> RecogniseTemplate(std::string_view jinja);
 
-// The built-in template that has the same markers; empty if none has.
+// Returns the name of the built-in template that uses the same markers, or an
+// empty string if none does.
 std::string_view NearestTemplate(std::string_view jinja);
 
-// A comment that opens a template of our own, and what it says.
+// A template that traind writes opens with a Jinja comment that records its
+// Style. These two functions write and read that comment.
 std::string StyleComment(const Style& style);
 std::optional<Style> ReadStyleComment(std::string_view jinja);
 

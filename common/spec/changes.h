@@ -8,9 +8,9 @@
 
 namespace traind {
 
-// The keys in which two completed specs differ, apart from those that a job may
-// change when it resumes. A source's path may change if nothing is left at the
-// old one; the ranks then compare the contents.
+// Returns the keys in which two completed specs differ, except those that may
+// change when a job resumes. A source's path may change if nothing is left at
+// the old path. The ranks then check that the contents are the same.
 std::vector<std::string> TrainingChanges(const v1::JobSpec& before,
                                          const v1::JobSpec& after);
 

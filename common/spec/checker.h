@@ -12,8 +12,8 @@
 
 namespace traind {
 
-// Checks a spec's values, and keeps the first fault. The comparisons are
-// written to fail on NaN.
+// Checks a spec's values and keeps the first error. The comparisons are written
+// so that NaN fails them.
 class Checker {
  public:
   const absl::Status& status() const { return status_; }

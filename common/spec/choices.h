@@ -1,5 +1,5 @@
-// Enums for the keys of a spec that take one of a few words. The proto keeps
-// the words, and other code reads them through this file.
+// Defines enums for the spec keys that take one of a few words. The proto
+// stores the words as strings, and other code reads them through this file.
 #ifndef COMMON_SPEC_CHOICES_H_
 #define COMMON_SPEC_CHOICES_H_
 
@@ -108,7 +108,7 @@ inline AttentionScope AttentionScopeOf(const v1::DataSpec& data) {
   return ParseChoice<AttentionScope>(data.attention())
       .value_or(AttentionScope{});
 }
-// Takes the spec's `data` or its `replay`.
+// `section` is the spec's `data` or its `replay`.
 template <typename Section>
 WeightBy WeightByOf(const Section& section) {
   return ParseChoice<WeightBy>(section.weight_by()).value_or(WeightBy{});

@@ -1,4 +1,4 @@
-// The optimizer types: their names, keys, defaults and rules.
+// Defines the optimizer types of a spec, with their keys, defaults and checks.
 #ifndef COMMON_SPEC_OPTIMIZER_SPEC_H_
 #define COMMON_SPEC_OPTIMIZER_SPEC_H_
 
@@ -11,7 +11,7 @@
 
 namespace traind {
 
-// A type's name is [paged_]FAMILY[_8bit].
+// Holds the parts of an optimizer type's name, which is [paged_]FAMILY[_8bit].
 struct OptimizerType {
   static OptimizerType Of(std::string_view name);
 
@@ -20,16 +20,18 @@ struct OptimizerType {
   bool quantized = false;
 };
 
-// The names of all types.
+// Returns the names of all optimizer types.
 std::vector<std::string> OptimizerTypes();
 
-// Fills in the type, and the keys that it takes.
+// Fills in the default type, and the defaults of the keys that the type takes.
 void FillOptimizer(v1::OptimizerSpec& optimizer);
 
-// Checks `optimizer` and `paging`, once filled. Another type's key is an error.
+// Checks `trainer.optimizer` and `trainer.paging` after FillOptimizer. A key
+// that belongs to another optimizer type is an error.
 absl::Status ValidateOptimizer(const v1::TrainerSpec& trainer);
 
-// For keys of a valid spec that do not do what their name says.
+// Returns a notice for each key of a valid spec that does not do what its name
+// suggests.
 std::vector<std::string> OptimizerNotices(const v1::OptimizerSpec& optimizer);
 
 }  // namespace traind

@@ -1,5 +1,5 @@
-// A spec's defaults. They are filled in by stages, as facts about the machine,
-// the checkpoint, the model and the data become known. No stage reads a file.
+// Fills in a spec's defaults in stages, as facts about the machine, the
+// checkpoint, the model and the data become known. No stage reads a file.
 #ifndef COMMON_SPEC_RESOLVED_SPEC_H_
 #define COMMON_SPEC_RESOLVED_SPEC_H_
 
@@ -19,12 +19,12 @@ inline constexpr std::string_view kDefaultShardSize = "5GB";
 inline constexpr int64_t kDefaultReplaySeed = 1234;
 inline constexpr int64_t kDefaultEvalTokens = 10'000'000;
 
-// Is the first stage. It fills in each default that needs no facts, and checks
-// every key. Doing it twice changes nothing. Errors are INVALID_ARGUMENT and
-// start with the key.
+// Runs the first stage, which fills in each default that needs no facts and
+// checks every key. Running it twice changes nothing. Errors are
+// INVALID_ARGUMENT and start with the key.
 absl::Status CompleteSpec(v1::JobSpec& spec);
 
-// Gives an adapter its defaults, as CompleteSpec does.
+// Fills in the defaults of a LoRA adapter, as CompleteSpec does.
 void FillLora(v1::LoraSpec& lora);
 
 // Describes the model that a spec names.
@@ -44,8 +44,8 @@ struct SourceFacts {
   std::optional<std::string> chat_template;
 };
 
-// Is the stage for one source. It works in place, because an earlier job's
-// source is resolved without the rest of that job's spec.
+// Fills in the defaults of one source. It works in place, because an earlier
+// job's source is resolved without the rest of that job's spec.
 void ResolveSource(const SourceFacts& facts, v1::SourceSpec& source);
 
 // Describes what the ranks know just before they train.
@@ -56,8 +56,9 @@ struct TrainingFacts {
   std::string weight_type;
 };
 
-// An immutable spec whose resources are decided. Each stage returns a copy with
-// more defaults filled in. They are declared in the order in which they apply.
+// Holds an immutable spec whose resources are decided. Each stage returns a
+// copy with more defaults filled in. The stages are declared in the order in
+// which they apply.
 class ResolvedSpec {
  public:
   // Decides the device and the ranks of a completed spec, for a machine with
@@ -90,7 +91,7 @@ class ResolvedSpec {
   const v1::OutputSpec& output() const { return spec_.output(); }
 
   int ranks() const { return spec_.resources().ranks(); }
-  // Is never kAuto.
+  // The result is never kAuto.
   DeviceType device() const { return DeviceOf(spec_); }
   Precision precision() const { return PrecisionOf(spec_.trainer()); }
   Overlong overlong() const { return OverlongOf(spec_.data()); }

@@ -20,13 +20,14 @@ inline constexpr std::string_view kBytesTokenizer = "bytes";
 inline constexpr std::string_view kAllLinear = "all-linear";
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 
-// Reads, overrides and completes a spec file. Paths in it start at its folder.
-// `server_keys` gets the keys of those that were written as server:PATH.
+// Reads a spec file, applies `overrides` and fills in the defaults. Relative
+// paths start at the file's folder. `server_keys` receives the keys of the
+// paths that were written as server:PATH.
 absl::StatusOr<v1::JobSpec> LoadSpec(
     const Path& path, const std::vector<std::string>& overrides,
     std::set<std::string>* server_keys = nullptr);
 
-// Every source, by its key.
+// Returns every data source of the spec, each with its key.
 std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
     v1::JobSpec& spec);
 
@@ -38,12 +39,13 @@ struct SpecPath {
   Kind kind;
 };
 
-// Every absolute path.
+// Returns every reference in the spec that is an absolute path.
 std::vector<SpecPath> PathsOf(v1::JobSpec& spec);
 
-// Every job:ID.
+// Returns every reference in the spec that has the form job:ID.
 std::vector<SpecPath> JobsNamedIn(v1::JobSpec& spec);
-// For commands that have no coordinator to ask.
+// Fails if the spec has a job:ID. Commands that have no coordinator to resolve
+// one call this.
 absl::Status RefuseJobNames(v1::JobSpec spec);
 
 inline bool IsAuto(const google::protobuf::Value& value) {
@@ -56,16 +58,17 @@ inline bool FromPreAnneal(const v1::ModelSpec& model) {
   return model.checkpoint() == "pre_anneal";
 }
 
-// Of a time in a completed spec.
+// Parses a time from a completed spec, such as "1h30m". An empty or invalid one
+// gives an infinite duration.
 absl::Duration DurationOf(const std::string& time);
 
-// The path without a last .gz, .zst or .zstd.
+// Returns the path without a final .gz, .zst or .zstd.
 Path WithoutCompression(Path path);
 
-// The values of a source's `template`.
+// Returns the values that a source's `template` may have.
 std::vector<std::string> TemplateNames();
 
-// "Notice: KEY has no effect: WHY"
+// Returns "Notice: KEY has no effect: WHY".
 std::string NoEffectNotice(std::string_view key, std::string_view why);
 
 // New code uses Location instead of these three.

@@ -6,7 +6,7 @@
 
 namespace traind {
 
-// Checks a spec whose defaults are filled in, and gives the first fault.
+// Checks a spec whose defaults are filled in, and returns the first error.
 absl::Status ValidateSpec(const v1::JobSpec& spec);
 
 }  // namespace traind

@@ -11,14 +11,15 @@
 
 namespace traind {
 
-// Parses YAML or JSON, then applies `overrides`, each "dotted.key=value", where
-// a list's entry is `key.0` or `key[0]`. Errors are INVALID_ARGUMENT and give
-// the key, with `origin` and the line where there is one.
+// Parses YAML or JSON, and then applies `overrides`. Each override has the form
+// "dotted.key=value", in which a list's entry is `key.0` or `key[0]`. Errors
+// are INVALID_ARGUMENT and name the key, with `origin` and the line if there is
+// one.
 absl::StatusOr<v1::JobSpec> ParseSpec(
     const std::string& text, std::string_view origin,
     const std::vector<std::string>& overrides = {});
 
-// The same, for any message without maps or enums.
+// Works like ParseSpec, for any message that has no maps or enums.
 absl::Status ParseYaml(const std::string& text, std::string_view origin,
                        google::protobuf::Message& message,
                        const std::vector<std::string>& overrides = {});

@@ -1,5 +1,5 @@
-// The fake's memory. An address in it is that of a block of the host's with a
-// high bit set, so the host's own code dies of SIGSEGV if it follows one.
+// Implements the fake GPU's memory. A device address is a host address with a
+// high bit set, so host code that dereferences one dies of SIGSEGV.
 #ifndef TESTS_FAKE_GPU_MEMORY_H_
 #define TESTS_FAKE_GPU_MEMORY_H_
 
@@ -9,13 +9,15 @@ namespace traind::fake_gpu {
 
 enum class Memory {
   kDevice,
-  // Used like the device's, but outside its capacity.
+  // Unified memory is used like device memory, but does not count towards the
+  // capacity.
   kUnified,
-  // The host's, at a plain address.
+  // Pinned memory is host memory, with an ordinary address.
   kPinned
 };
 
-// It is full of NaNs. Beyond the capacity it throws c10::OutOfMemoryError.
+// Returns memory that is filled with NaNs. It throws c10::OutOfMemoryError if
+// the device's capacity would be exceeded.
 void* Allocate(Memory kind, int64_t bytes);
 void Free(void* address);
 
@@ -23,14 +25,14 @@ void Poison(void* host, int64_t bytes);
 bool IsOnDevice(const void* address);
 bool IsPinned(const void* address);
 
-// Where the fake's own code finds a device's address. Null stays null. It
-// throws unless the bytes lie in one allocation.
+// Translates a device address to the host address at which the fake keeps the
+// data. Null stays null. It throws unless all `bytes` lie in one allocation.
 void* HostAddress(const void* address, int64_t bytes = 0);
 
-// These count Memory::kDevice alone.
+// These count only Memory::kDevice.
 int64_t AllocatedBytes();
 int64_t PeakBytes();
-// The most since the last call.
+// Returns the peak since the last call.
 int64_t TakeRecentPeakBytes();
 
 }  // namespace traind::fake_gpu

@@ -7,8 +7,8 @@
 
 namespace traind::fake_gpu {
 
-// Its transfers end as late as streams allow, and a buffer holds NaNs while it
-// is being loaded.
+// Returns a Pager whose transfers finish as late as CUDA streams would allow. A
+// buffer holds NaNs while it is being loaded.
 std::unique_ptr<Pager> MakePager();
 
 }  // namespace traind::fake_gpu

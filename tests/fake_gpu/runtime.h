@@ -1,4 +1,4 @@
-// Presents the fake to LibTorch as its PrivateUse1 device.
+// Registers the fake GPU with LibTorch as its PrivateUse1 device.
 #ifndef TESTS_FAKE_GPU_RUNTIME_H_
 #define TESTS_FAKE_GPU_RUNTIME_H_
 
@@ -7,11 +7,12 @@
 
 namespace traind::fake_gpu {
 
-// Makes that GPU the thread's current one, and the only one that the process
-// may use: on any other, CUDA would make a context that no plan counts.
+// Makes GPU `index` the thread's current device, and the only one that the
+// process may use. On any other, real CUDA would create a context that the
+// memory plan does not count.
 c10::Device OpenRuntime(int index);
 
-// The same bytes as a storage of the CPU.
+// Returns a CPU storage that shares the device storage's bytes.
 c10::Storage OnHost(const c10::Storage& storage);
 
 }  // namespace traind::fake_gpu

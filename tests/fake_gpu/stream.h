@@ -1,5 +1,6 @@
-// The fake's one stream. Its kernels run at once, as the host cannot tell. What
-// the host could see is held back until it waits.
+// Implements the fake GPU's only stream. Kernels run immediately, because the
+// host cannot tell the difference. Effects that the host could observe are held
+// back until it synchronizes.
 #ifndef TESTS_FAKE_GPU_STREAM_H_
 #define TESTS_FAKE_GPU_STREAM_H_
 
@@ -9,18 +10,22 @@
 
 namespace traind::fake_gpu {
 
-// The place after all work so far.
+// Returns a mark for the point after all work so far, like a recorded CUDA
+// event.
 int64_t MarkStream();
-// Whether the stream has got there. It has, unless it is stalled.
+// Returns true if the stream has reached the mark, as it has unless it is
+// stalled.
 bool HasReached(int64_t mark);
 
-// It runs when the host waits for this place or a later one.
+// Queues `effect`, which runs when the host waits for this point of the stream
+// or a later one.
 void WhenAwaited(std::function<void()> effect);
 
-// The host waits, which the trace shows under `cause`.
+// Synchronizes the host with the stream up to `mark`. The trace records a wait
+// whose name is `cause`.
 void WaitForStream(const std::string& cause, int64_t mark = MarkStream());
 
-// A stalled stream reaches no later mark, as behind a kernel that hangs.
+// A stalled stream reaches no later mark, as if a kernel hung.
 void StallStream();
 void ResumeStream();
 

@@ -5,8 +5,8 @@
 
 namespace traind::fake_gpu {
 
-// A tensor of the CPU on the same bytes, with which the fake does its work. It
-// throws as CUDA does unless `tensor` is the GPU's.
+// Returns a CPU tensor that shares the bytes of `tensor`, on which the fake
+// computes. Like CUDA, it throws if `tensor` is not on the GPU.
 at::Tensor OnHost(const at::Tensor& tensor);
 
 }  // namespace traind::fake_gpu

@@ -1,4 +1,5 @@
-// What a process has asked of its GPU, in order.
+// Describes one request that a process made of its GPU. A Trace lists them in
+// order. These are the events:
 #ifndef TESTS_FAKE_GPU_TRACE_H_
 #define TESTS_FAKE_GPU_TRACE_H_
 
@@ -33,20 +34,20 @@ using Trace = std::vector<Event>;
 
 std::ostream& operator<<(std::ostream& out, const Event& event);
 
-// Later events go to the GPU's file in `folder`, and not to TakeTrace.
+// Sends later events to the GPU's file in `folder` instead of to TakeTrace.
 void TraceToFolder(const Path& folder, int gpu);
 void Record(const Event& event);
 
-// This process's events since the last call.
+// Returns this process's events since the last call.
 Trace TakeTrace();
 Trace ReadTrace(const Path& folder, int gpu);
 
 Trace OfKind(const Trace& trace, std::string_view kind);
 std::vector<std::string> NamesOf(const Trace& trace, std::string_view kind);
 
-// A job's training steps, each up to and with the TakeIntervals that ends it.
-// The first also has the job's start, from the measuring of the product rate
-// on, and the step after an evaluation or a checkpoint has that too.
+// Splits a job's trace into training steps, each of which ends with its
+// TakeIntervals. The first step also includes the job's start, from the GEMM
+// benchmark on. A step after an evaluation or a checkpoint includes that too.
 std::vector<Trace> StepsOf(const Trace& trace);
 
 }  // namespace traind::fake_gpu

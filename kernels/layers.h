@@ -38,8 +38,9 @@ struct NormCall {
 
 inline constexpr int kTokensPerPartialSum = 16;
 
-// Computes the gradients of a NormCall. With x = (input - mean) * rstd and g =
-// grad_output * weight:
+// Computes the gradients of a NormCall:
+//   x              = (input - mean) * rstd
+//   g              = grad_output * weight
 //   grad_residual += (g - average(g) - x * average(g * x)) * rstd
 //   grad_weight    = the sum over tokens of grad_output * x
 //   grad_bias      = the sum over tokens of grad_output
@@ -89,7 +90,8 @@ struct ActivateCall {
 };
 
 // Applies the rotary position embedding (RoPE) to `heads` in place. For each i
-// < pairs, with x = head[i], y = head[pairs + i] and s = direction * sin[i]:
+// below `pairs`:
+//   x, y, s         = head[i], head[pairs + i], direction * sin[i]
 //   head[i]         = x * cos[i] - y * s
 //   head[pairs + i] = y * cos[i] + x * s
 // Any further elements of a head stay as they are.
@@ -103,14 +105,17 @@ struct RopeCall {
   float direction;
 };
 
-// Applies RMSNorm and then RoPE to the whole of each head (QK norm). With rstd
-// = 1 / sqrt(average(input^2) + eps) and x = input * rstd, the forward call
-// copies `heads` to `saved` and overwrites `heads` with:
+// Applies RMSNorm and then RoPE to the whole of each head (QK norm). The
+// forward call copies its input from `heads` to `saved`, and overwrites `heads`
+// with the output:
+//   rstd   = 1 / sqrt(average(input^2) + eps)
+//   x      = input * rstd
 //   output = rope(x * weight)
 //
-// For the backward call, `heads` holds grad_output on entry. With r =
-// inverse_rope(grad_output) and g = r * weight, the call overwrites `heads`
-// with grad_input and `partial_sums` with grad_weight:
+// For the backward call, `heads` holds grad_output on entry. The call
+// overwrites `heads` with grad_input and `partial_sums` with grad_weight:
+//   r           = inverse_rope(grad_output)
+//   g           = r * weight
 //   grad_input  = (g - x * average(g * x)) * rstd
 //   grad_weight = the sum over a token's heads of r * x
 struct HeadNormCall {

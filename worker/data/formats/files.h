@@ -20,6 +20,7 @@ enum class FileFormat { kJson, kCsv, kTsv, kParquet, kText };
 
 // Detects the format from the file's extension, ignoring that of any
 // compression. If the extension does not decide it, the first characters do.
+// Parquet's magic bytes override any extension.
 FileFormat DetectFormat(const Path& name, std::string_view contents);
 
 // Calls `visit` for each record of `contents`, which must be UTF-8 or Parquet.

@@ -18,7 +18,7 @@ using Field = google::protobuf::FieldDescriptor;
 struct Family {
   std::string_view name;
   bool pages;
-  // Its own keys, with Ludwig's defaults.
+  // Lists the family's own keys, with Ludwig's defaults.
   std::string_view keys;
 };
 
@@ -101,8 +101,8 @@ void CheckValues(const v1::OptimizerSpec& spec, Checker& check) {
   check.Require(
       !spec.nesterov() || (spec.momentum() > 0 && spec.dampening() == 0),
       Key("nesterov"), "needs a momentum above 0, and no dampening");
-  // Else the step of a parameter that goes idle grows and grows, and takes the
-  // range of its whole block.
+  // Without this rule, the update of a parameter whose gradient stays zero
+  // would keep growing, and would take up the 8-bit range of its whole block.
   if (spec.betas_size() == 2 && spec.has_eps() &&
       OptimizerType::Of(spec.type()).quantized) {
     const double first = spec.betas(0);
@@ -110,7 +110,7 @@ void CheckValues(const v1::OptimizerSpec& spec, Checker& check) {
         first == 0 || first * first < spec.betas(1), Key("betas"),
         "with 8-bit state, the second must be above the square of the first");
   }
-  // Its variance would always be 0.
+  // With an alpha of 0, the variance of centered RMSProp would always be 0.
   check.Require(!spec.centered() || spec.alpha() > 0, Key("centered"),
                 "needs an alpha above 0");
 }

@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kBufferedDocuments = 1 << 15;
 
-// With the padding that aligns the documents after them.
+// Returns the size of the stored tokens, with the padding that aligns the
+// documents after them.
 size_t TokenBytes(const ShardFooter& footer) {
   if (footer.kind == ShardKind::kTokens) return 0;
   return (footer.tokens + footer.tokens % 2) * sizeof(uint32_t);

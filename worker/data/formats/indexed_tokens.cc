@@ -32,7 +32,8 @@ absl::StatusOr<TokenArray> IndexedTokens::ParseArray(std::string_view index,
   if (const auto version = ReadAt<uint64_t>(index, 9); version != 1) {
     return Failure("the .idx has the unknown version ", version);
   }
-  // By code: the size, and whether it is signed. 6 and 7 are floats.
+  // Maps each dtype code to its size and whether it is signed. Codes 6 and 7
+  // are floats.
   const std::map<int, std::pair<int, bool>> types = {
       {1, {1, false}}, {2, {1, true}}, {3, {2, true}},
       {4, {4, true}},  {5, {8, true}}, {8, {2, false}}};

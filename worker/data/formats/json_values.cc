@@ -31,7 +31,8 @@ std::optional<size_t> SizeOfValue(std::string_view text) {
   return std::nullopt;
 }
 
-// Whether one of the first few objects is valid, and has several lines.
+// Returns true if one of the first few objects is valid and spans several
+// lines.
 bool HoldsTallObject(std::string_view text) {
   for (int tries = 0; tries < 5 && text.starts_with('{'); ++tries) {
     const std::string_view object =
@@ -44,8 +45,8 @@ bool HoldsTallObject(std::string_view text) {
   return false;
 }
 
-// Whether one of the first few lines is a whole object, and not indented. The
-// very first may be a bad record.
+// Returns true if one of the first few lines is a whole object and is not
+// indented. It tries several, because the very first may be a bad record.
 bool HoldsLines(std::string_view text) {
   if (text.starts_with('[') || HoldsTallObject(text)) return false;
   int tries = 0;

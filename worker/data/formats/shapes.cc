@@ -47,7 +47,8 @@ bool HasKey(dom::object object, std::string_view key) {
   return false;
 }
 
-// For the keys that are read though `columns` does not name them.
+// Finds an optional key, such as `system`, that is read even though `columns`
+// does not name it.
 std::optional<dom::element> FindExtra(dom::object object,
                                       const v1::Columns& columns,
                                       std::string_view key) {
@@ -71,7 +72,8 @@ std::optional<dom::element> FindEither(dom::object object, std::string_view key,
   return found ? found : Find(object, other);
 }
 
-// Of a string, a number, or OpenAI's list of parts; "" if it is absent.
+// Returns the text of a string, a number or OpenAI's list of content parts. An
+// absent value gives "".
 absl::StatusOr<std::string> TextOf(const std::optional<dom::element>& value,
                                    std::string_view key) {
   if (!value) return "";
@@ -115,10 +117,10 @@ class Unwrapped {
     }
   }
 
-  // None if the string is not JSON.
+  // Returns nothing if the given string is not JSON.
   const std::optional<dom::element>& value() const { return value_; }
 
-  // A list's entries, or the value alone.
+  // Returns the entries of a list, or else the value alone.
   std::vector<dom::element> Entries() const {
     dom::array list;
     if (value_->get(list)) return {*value_};
@@ -265,7 +267,8 @@ absl::Status AddHistory(const std::optional<dom::element>& given,
   return absl::OkStatus();
 }
 
-// In a string, they must be unmistakable, as an answer may be JSON with roles.
+// Returns true if the value is a list of turns. Inside a string, the first turn
+// must also be valid, because an answer may itself be JSON with roles.
 bool HoldsTurns(dom::element given, const Unwrapped& unwrapped) {
   if (!IsTurns(unwrapped.value())) return false;
   return !given.is_string() ||
@@ -332,8 +335,8 @@ absl::Status AddSystemAndTools(dom::object object, const v1::Columns& columns,
   return absl::OkStatus();
 }
 
-// Whether a value that may be read as text would not be printed as it was
-// typed.
+// Returns true if a number that may be read as text would not be printed as it
+// was written in the file.
 bool HasFraction(dom::element root, const v1::Columns& columns) {
   dom::object object;
   if (root.get(object)) return false;

@@ -47,18 +47,18 @@ class RowReader : public Cursor {
   // From here on, a space after a delimiter belongs to it.
   void ExpectSpaces() { spaced_ = true; }
 
-  // Of the last row, with its blank cells.
+  // Returns the number of cells in the last row, including blank ones.
   size_t width() const { return width_; }
 
  private:
-  // Up to the next delimiter or line end.
+  // Returns the distance to the next delimiter or line ending.
   size_t BareSize(size_t from) const {
     const char stops[] = {delimiter_, line_end_};
     return std::min(rest_.find_first_of({stops, 2}, from), rest_.size());
   }
 
-  // Where the quoted cell that opens at `open` has its closing quote, if only
-  // spaces follow that.
+  // Returns the position of the closing quote of the cell that opens at `open`,
+  // if only spaces follow that quote.
   std::optional<size_t> FindClose(size_t open) const {
     size_t at = rest_.find('"', open + 1);
     while (at != std::string_view::npos &&

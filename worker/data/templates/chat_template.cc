@@ -117,8 +117,8 @@ Recipe RecipeFor(const Style& style, const Tokenizer& tokenizer) {
   return {AffixForm(Plain())};
 }
 
-// Whether a text that follows a start token lacks the space that the tokenizer
-// would put before it alone.
+// Returns true if a text that follows a start token loses the prefix space that
+// the tokenizer would otherwise add.
 absl::StatusOr<bool> LosesSpaceAfterToken(const Tokenizer& tokenizer) {
   WordCache cache;
   std::vector<int32_t> alone, after_token;

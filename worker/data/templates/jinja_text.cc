@@ -7,7 +7,7 @@
 namespace traind {
 namespace {
 
-// What Python's str.isspace holds for.
+// These are the characters for which Python's str.isspace is true.
 constexpr std::string_view kSpaces[] = {
     " ",      "\t",     "\n",     "\v",     "\f",     "\r",
     "\x1C",   "\x1D",   "\x1E",   "\x1F",   "\u0085", "\u00A0",

@@ -79,7 +79,8 @@ class CallIds {
     return open_.emplace_back(given, id).second;
   }
 
-  // That of the call which it names; else of the oldest without a result.
+  // Returns the id for a tool result. It is that of the call which the result
+  // names, or else of the oldest call that has no result yet.
   std::string OfResult(const std::string& given) {
     if (open_.empty()) OfCall(given);
     auto call = std::ranges::find(open_, given, &Entry::first);
@@ -90,7 +91,7 @@ class CallIds {
   }
 
  private:
-  // As given, and as written.
+  // Holds a call's id as the data gives it and as the template writes it.
   using Entry = std::pair<std::string, std::string>;
 
   std::deque<Entry> open_;

@@ -163,8 +163,8 @@ void RunToken(const CrossEntropyCall& call, int64_t token) {
   const double logsumexp = LogSumOfExps(logits);
   call.losses[token] = logsumexp - logits[call.targets[token]];
   for (int64_t i = 0; call.backward && i < call.vocab_size; ++i) {
-    row.Set(i,
-            std::exp(logits[i] - logsumexp) - (i == call.targets[token] ? 1 : 0));
+    row.Set(i, std::exp(logits[i] - logsumexp) -
+                   (i == call.targets[token] ? 1 : 0));
   }
 }
 

@@ -58,7 +58,7 @@ Panels PanelsAt(float* packed, const TileKernel& kernel, const Slices& slices,
 class ParallelGemm {
  public:
   ParallelGemm(const TileKernel& kernel, const GemmCall& call, float* packed_b,
-          const Grid& grid, int workers)
+               const Grid& grid, int workers)
       : kernel_(kernel),
         call_(call),
         packed_b_(packed_b),
@@ -248,8 +248,8 @@ void Gemm(const GemmCall& call, const Threads& threads, float* packed_b) {
   const int workers = std::clamp<int64_t>(
       call.rows * call.columns * call.depth / kLeastWork, 1, threads.count);
   ParallelGemm gemm(kernel, call, packed_b,
-                  ChooseGrid(kernel, call, packed_b != nullptr, workers),
-                  workers);
+                    ChooseGrid(kernel, call, packed_b != nullptr, workers),
+                    workers);
   threads.parallel_for(workers, /*grain=*/1, [&](int64_t begin, int64_t end) {
     for (int worker = begin; worker < end; ++worker) gemm.Work(worker);
   });

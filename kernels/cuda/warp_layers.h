@@ -68,7 +68,8 @@ TRAIND_PORTABLE void RunWarp(const RopeCall& call, int64_t token) {
       Pack x = LoadPack(values, i, pairs),
            y = LoadPack(values + pairs, i, pairs);
       ForEachElement([&](int j) {
-        const float rotated = x[j] * cosine[j] - y[j] * sine[j] * call.direction;
+        const float rotated =
+            x[j] * cosine[j] - y[j] * sine[j] * call.direction;
         y[j] = y[j] * cosine[j] + x[j] * sine[j] * call.direction;
         x[j] = rotated;
       });

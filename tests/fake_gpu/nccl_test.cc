@@ -114,7 +114,7 @@ TEST_F(FakeNcclTest, MisuseIsAnErrorThatBlamesNoPeer) {
   });
 }
 
-TEST_F(FakeNcclTest, ThePulseCountsTheCollectivesThatTheGpuHasReached) {
+TEST_F(FakeNcclTest, ProgressCountersCountTheCollectivesThatTheGpuHasReached) {
   OnRanks(1, [&](ProcessGroup& group) {
     const std::atomic<int64_t>& count = ProcessCounters().collectives;
     const int64_t before = count;

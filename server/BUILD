@@ -21,12 +21,11 @@ cc_binary(
     copts = ["-O0"],
     visibility = ["//:__pkg__"],
     deps = [
+        "//common/base:logging",
         "//common/cli:command_line",
         "//common/net:endpoint",
-        "//common/system:hardware",
         "//server/http:routes",
-        "//server/launch:local_launcher",
-        "//server/launch/kubernetes",
+        "//server/launch:factory",
         "//server/rpc:rpc_server",
     ],
 )

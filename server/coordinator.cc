@@ -1,28 +1,17 @@
 #include "server/coordinator.h"
 
 #include <csignal>
-#include <cstdlib>
 #include <iostream>
 
 #include "common/base/text.h"
 #include "common/fs/folders.h"
-#include "common/system/hardware.h"
 #include "server/http/routes.h"
-#include "server/launch/kubernetes/launcher.h"
-#include "server/launch/kubernetes/settings.h"
-#include "server/launch/local_launcher.h"
+#include "server/launch/factory.h"
 
 namespace traind {
 namespace {
 
 using Flags = CoordinatorFlags;
-
-// Made once, and kept from one start to the next.
-absl::StatusOr<std::string> RandomWordIn(const Path& path, int bytes) {
-  if (!Exists(path))
-    RETURN_IF_ERROR(WriteFileAtomically(path, RandomHex(bytes), 0600));
-  return ReadWord(path);
-}
 
 absl::StatusOr<Path> Locate(const std::string& path) {
   return ResolvePath(std::filesystem::absolute(path));
@@ -43,7 +32,7 @@ absl::StatusOr<Path> OpenDataRoot(const Path& shared,
 }
 
 absl::StatusOr<StateFolder> StateFolderOf(const Flags& flags) {
-  StateFolder state{.restricted = !flags.is_private};
+  StateFolder state{.restricted = !flags.launcher.is_private};
   ASSIGN_OR_RETURN(state.root, Locate(flags.state_dir));
   if (!flags.shared_dir.empty()) {
     ASSIGN_OR_RETURN(state.shared_root, Locate(flags.shared_dir));
@@ -57,57 +46,6 @@ absl::StatusOr<StateFolder> StateFolderOf(const Flags& flags) {
     ASSIGN_OR_RETURN(state.secrets.emplace_back(), Locate(secret));
   }
   return state;
-}
-
-// Where the ranks run.
-struct Placement {
-  Launcher& launcher() const {
-    return cluster != nullptr ? static_cast<Launcher&>(*cluster) : *local;
-  }
-
-  Endpoint ForRanks(const RpcServer& server) const {
-    Endpoint endpoint = server.for_ranks();
-    if (cluster != nullptr)
-      endpoint.address =
-          address.empty() ? server.for_clients().address : address;
-    return endpoint;
-  }
-
-  Machine machine;
-  std::unique_ptr<LocalLauncher> local;
-  std::unique_ptr<KubernetesLauncher> cluster;
-  // The coordinator's, as pods know it.
-  std::string address;
-};
-
-absl::StatusOr<Placement> OnThisMachine(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
-  Machine machine{.gpus = CountGpus(), .cores = CountCores()};
-  machine.slots =
-      flags.slots.value_or(machine.gpus > 0 ? machine.gpus : machine.cores);
-  return Placement{
-      .machine = machine,
-      .local = std::make_unique<LocalLauncher>(
-          worker, machine.slots, /*ranks_survive=*/!flags.is_private)};
-}
-
-absl::StatusOr<Placement> OnKubernetes(const Flags& flags,
-                                       const StateFolder& state) {
-  Site site{.shared_dir = state.shared()};
-  ASSIGN_OR_RETURN(site.settings, LoadKubernetesSettings(flags.kubernetes));
-  ASSIGN_OR_RETURN(site.identity, RandomWordIn(state.identity(), 8));
-  if (const char* token = std::getenv("HF_TOKEN")) site.hub_token = token;
-  ASSIGN_OR_RETURN(KubernetesApi api,
-                   KubernetesApi::Open(flags.kubernetes_credentials));
-  const v1::KubernetesSettings& settings = site.settings;
-  const int slots = flags.slots.value();
-  return Placement{
-      .machine = {.slots = slots,
-                  .gpus = settings.gpus_per_node(),
-                  .cores = slots * settings.cpus_per_rank(),
-                  .max_ranks_per_node = settings.max_ranks_per_node()},
-      .cluster = std::make_unique<KubernetesLauncher>(site, std::move(api)),
-      .address = settings.coordinator()};
 }
 
 std::string HostOf(const std::string& address) {
@@ -135,21 +73,17 @@ absl::StatusOr<std::unique_ptr<HttpServer>> ServePage(const Flags& flags,
 // Returns at the first of `signals`, which the process must have blocked.
 absl::Status ServeUntilSignal(const Endpoint& endpoint,
                               const StateFolder& state,
-                              const Placement& placement,
+                              const Launcher& launcher,
                               const sigset_t& signals) {
   RETURN_IF_ERROR(WriteEndpoint(state.client_file(), endpoint));
   std::cerr << "Listening on " << endpoint.address << " with "
-            << placement.machine.slots << " slots. Clients use --config "
+            << launcher.machine().slots << " slots. Clients use --config "
             << state.client_file().string() << "\n";
   if (!endpoint.page.empty())
     std::cerr << "The page is at " << endpoint.page << "\n";
   int signal;
   sigwait(&signals, &signal);
-  std::cerr << (placement.cluster != nullptr
-                    ? "Stopping. The pods train on, for the next coordinator "
-                      "to adopt.\n"
-                    : "Stopping once the running jobs have saved. A second "
-                      "signal leaves their ranks to finish alone.\n");
+  std::cerr << launcher.stop_notice() << "\n";
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   return absl::OkStatus();
 }
@@ -176,19 +110,13 @@ absl::Status RunCoordinator(const Flags& flags) {
   RETURN_IF_ERROR(MakeFolders(state.scratch()));
 
   ASSIGN_OR_RETURN(const std::string token,
-                   flags.token_file.empty() ? RandomWordIn(state.token(), 32)
+                   flags.token_file.empty() ? ReadOrMakeRandomWord(state.token(), 32)
                                             : ReadWord(flags.token_file));
   ASSIGN_OR_RETURN(const auto store, JobStore::Open(state.store()));
   ASSIGN_OR_RETURN(const auto users, Users::Open(state.store(), token));
   Uploads uploads(state, *quota);
-  ASSIGN_OR_RETURN(const Placement placement, flags.kubernetes.empty()
-                                                  ? OnThisMachine(flags)
-                                                  : OnKubernetes(flags, state));
-  KubernetesLauncher* cluster = placement.cluster.get();
-  Scheduler scheduler({.machine = placement.machine,
-                       .state = state,
-                       .leave_ranks = cluster != nullptr},
-                      *store, placement.launcher());
+  ASSIGN_OR_RETURN(const auto launcher, MakeLauncher(flags.launcher, state));
+  Scheduler scheduler({.state = state}, *store, *launcher);
   RETURN_IF_ERROR(scheduler.Recover());
   const Backend backend{state, *store, *users, uploads, scheduler};
   ASSIGN_OR_RETURN(const auto server, RpcServer::Start(flags.rpc, backend));
@@ -196,12 +124,11 @@ absl::Status RunCoordinator(const Flags& flags) {
   endpoint.token = token;
   ASSIGN_OR_RETURN(const auto page, ServePage(flags, backend, endpoint));
 
-  scheduler.Start(placement.ForRanks(*server));
-  if (cluster != nullptr) cluster->Start();
+  scheduler.Start(launcher->EndpointForRanks(
+      {.on_host = server->for_ranks(), .advertised = server->for_clients()}));
   absl::Status status =
-      ServeUntilSignal(endpoint, state, placement, stop_signals);
+      ServeUntilSignal(endpoint, state, *launcher, stop_signals);
   scheduler.Stop();
-  if (cluster != nullptr) cluster->Stop();
   return status;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "server/launch/launcher_options.h"
 #include "server/rpc/rpc_server.h"
 
 namespace traind {
@@ -17,12 +18,8 @@ struct CoordinatorFlags {
   std::string state_dir, shared_dir;
   std::vector<std::string> data_roots;
   std::string token_file;
-  std::optional<int> slots;
   std::string upload_quota = "200GiB";
-  bool is_private = false;
-  std::string kubernetes;
-  std::string kubernetes_credentials =
-      "/var/run/secrets/kubernetes.io/serviceaccount";
+  LauncherOptions launcher;
 };
 
 // Serves until SIGINT or SIGTERM. No thread may have been started.

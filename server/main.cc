@@ -1,11 +1,40 @@
 // traind: the coordinator.
 
 #include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
 
+#include "common/base/logging.h"
 #include "common/cli/command_line.h"
 #include "server/coordinator.h"
+#include "server/launch/factory.h"
+
+namespace {
+
+// Adds a flag for each cluster launcher, of which at most one may be given. A
+// flag with an empty value leaves the ranks on this host.
+std::vector<CLI::Option*> AddClusterFlags(CLI::App& app,
+                                          traind::LauncherOptions& options) {
+  std::vector<CLI::Option*> added;
+  for (const traind::ClusterLauncher& launcher : traind::ClusterLaunchers()) {
+    CLI::Option* option = app.add_option_function<std::string>(
+        launcher.flag,
+        [&options, flag = launcher.flag](const std::string& file) {
+          if (file.empty()) return;
+          options.flag = flag;
+          options.settings_file = file;
+        },
+        launcher.help);
+    for (CLI::Option* other : added) option->excludes(other);
+    added.push_back(option);
+  }
+  return added;
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
+  traind::InitLogging();
   CLI::App app("The coordinator: stores jobs and launches their ranks.",
                "traind");
   traind::CoordinatorFlags flags;
@@ -27,7 +56,7 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(0, 65535));
   CLI::Option* slots =
       app.add_option(
-             "--slots", flags.slots,
+             "--slots", flags.launcher.slots,
              "Ranks that may run at once; default: the GPUs, else the cores")
           ->check(CLI::Range(1, 4096));
   CLI::Option* roots = app.add_option(
@@ -48,18 +77,18 @@ int main(int argc, char** argv) {
   app.add_flag("--allow-insecure", flags.rpc.allow_insecure,
                "Listen beyond loopback without TLS")
       ->excludes(certificate);
-  CLI::Option* cluster =
-      app.add_option("--kubernetes", flags.kubernetes,
-                     "Run the ranks in pods, with this file's settings")
-          ->needs(shared, slots);
-  app.add_option("--kubernetes-credentials", flags.kubernetes_credentials,
+  const std::vector<CLI::Option*> clusters =
+      AddClusterFlags(app, flags.launcher);
+  app.add_option("--kubernetes-credentials", flags.launcher.kubernetes_credentials,
                  "A folder with token, ca.crt and namespace")
-      ->needs(cluster)
+      ->needs("--kubernetes")
       ->capture_default_str();
-  app.add_flag("--private", flags.is_private,
+  CLI::Option* is_private = app.add_flag("--private", flags.launcher.is_private,
                "For one user's command: jobs may use any path, and their ranks "
                "die with the coordinator")
-      ->excludes(roots, cluster);
+      ->excludes(roots);
+  for (CLI::Option* cluster : clusters)
+    cluster->needs(shared, slots)->excludes(is_private);
   if (const auto code = traind::ParseCommandLine(app, argc, argv)) return *code;
   return traind::ReportAndExitCode(traind::RunCoordinator(flags));
 }

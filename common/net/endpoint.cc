@@ -44,6 +44,12 @@ std::string RandomHex(int bytes) {
   return absl::BytesToHexString(random);
 }
 
+absl::StatusOr<std::string> ReadOrMakeRandomWord(const Path& path, int bytes) {
+  if (!Exists(path))
+    RETURN_IF_ERROR(WriteFileAtomically(path, RandomHex(bytes), 0600));
+  return ReadWord(path);
+}
+
 bool TokensEqual(std::string_view a, std::string_view b) {
   if (a.size() != b.size()) return false;
   volatile int difference = 0;

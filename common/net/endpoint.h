@@ -35,6 +35,10 @@ absl::Status WriteEndpoint(const Path& path, const Endpoint& endpoint);
 // Two hexadecimal digits for each of `bytes` bytes from the kernel's generator.
 std::string RandomHex(int bytes);
 
+// Returns the word in the file at `path`. If there is no such file, it first
+// writes RandomHex(bytes) to one that only its owner can read.
+absl::StatusOr<std::string> ReadOrMakeRandomWord(const Path& path, int bytes);
+
 // Takes the same time wherever the two differ.
 bool TokensEqual(std::string_view a, std::string_view b);
 

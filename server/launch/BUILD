@@ -4,7 +4,11 @@ package(default_visibility = ["//server:__subpackages__"])
 
 cc_library(
     name = "launcher",
-    hdrs = ["launcher.h"],
+    hdrs = [
+        "launcher.h",
+        "launcher_options.h",
+        "machine.h",
+    ],
     deps = [
         "//common/base:status",
         "//common/fs:file",
@@ -20,5 +24,18 @@ cc_library(
     deps = [
         ":launcher",
         "//common/job:output_folder",
+        "//common/system:hardware",
+    ],
+)
+
+cc_library(
+    name = "factory",
+    srcs = ["factory.cc"],
+    hdrs = ["factory.h"],
+    deps = [
+        ":launcher",
+        ":local_launcher",
+        "//server/files:state_folder",
+        "//server/launch/kubernetes",
     ],
 )

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/job/output_folder.h"
+#include "common/system/hardware.h"
 
 namespace traind {
 namespace {
@@ -99,7 +100,7 @@ absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(
     const Process::Options options{
         .command = {worker_, "rank", "--coordinator", coordinator.address,
                     "--server-name", coordinator.server_name, "--slots",
-                    absl::StrCat(slots_), "--rank", absl::StrCat(rank)},
+                    absl::StrCat(machine_.slots), "--rank", absl::StrCat(rank)},
         .environment = {{kRankTokenVariable, coordinator.token},
                         {kRankCertificateVariable, coordinator.ca_certificate}},
         .stdout_path = log,
@@ -113,6 +114,16 @@ absl::StatusOr<std::unique_ptr<Gang>> LocalLauncher::Launch(
 
 std::unique_ptr<Gang> LocalLauncher::Adopt(const std::string& name) {
   return std::make_unique<AdoptedGang>(name);
+}
+
+absl::StatusOr<std::unique_ptr<Launcher>> MakeLocalLauncher(
+    const LauncherOptions& options) {
+  ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
+  Machine machine{.gpus = CountGpus(), .cores = CountCores()};
+  machine.slots =
+      options.slots.value_or(machine.gpus > 0 ? machine.gpus : machine.cores);
+  return std::make_unique<LocalLauncher>(worker, machine,
+                                         /*ranks_survive=*/!options.is_private);
 }
 
 }  // namespace traind

@@ -5,20 +5,11 @@
 #include <string>
 #include "common/base/status.h"
 #include "server/files/state_folder.h"
+#include "server/launch/machine.h"
 #include "server/store/job_store.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
-
-struct Machine {
-  // A rank takes one slot. On CUDA, slot i has GPU i modulo `gpus`.
-  int slots = 1;
-  int gpus = 0;
-  // Shared evenly among the slots.
-  int cores = 1;
-  // 0 if the ranks run here. Else they run in pods, and `gpus` is a node's.
-  int max_ranks_per_node = 0;
-};
 
 // For a spec that fits; 0 if the ranks run here.
 int RanksPerNode(const Machine& machine, const v1::ResourcesSpec& resources);

@@ -18,7 +18,7 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
                                       const v1::SubmitJobRequest& request) {
   // It may list large folders, which must not hold up the others.
   absl::StatusOr<JobRecord> draft =
-      DraftJob(options_.machine, options_.state, store_, user, request);
+      DraftJob(machine_, options_.state, store_, user, request);
   const std::lock_guard lock(mutex_);
   ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier,
                    store_.FindByRequest(user, request.request_id()));
@@ -79,8 +79,8 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
   ASSIGN_OR_RETURN(JobRecord record, Load(id));
   Job& job = record.job;
   const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
-  RETURN_IF_ERROR(resized ? Resize(options_.machine, ranks, record)
-                          : FitSpec(options_.machine, *job.mutable_spec()));
+  RETURN_IF_ERROR(resized ? Resize(machine_, ranks, record)
+                          : FitSpec(machine_, *job.mutable_spec()));
   const bool working = IsWorking(job.state());
   if (!working && job.state() != Job::QUEUED) {
     RETURN_IF_ERROR(Move(job, Job::QUEUED));
@@ -134,7 +134,7 @@ absl::Status Scheduler::Delete(const std::string& id) {
 
 Scheduler::Snapshot Scheduler::TakeSnapshot(int most_next) {
   const std::lock_guard lock(mutex_);
-  Snapshot snapshot{.slots = options_.machine.slots,
+  Snapshot snapshot{.slots = machine_.slots,
                     .queued = queue_.size(),
                     .attempts_ended = attempts_ended_};
   for (auto& [id, attempt] : attempts_) {
@@ -162,7 +162,6 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   const v1::AttemptNotes& notes = attempt->record().notes.attempt();
   if (notes.store_address().empty())
     return absl::UnavailableError("rank 0 has yet to register");
-  const Machine& machine = options_.machine;
   v1::RegisterResponse response;
   *response.mutable_spec() = job.spec();
   response.set_job_id(job.id());
@@ -172,7 +171,7 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   response.set_ranks_per_node(notes.ranks_per_node());
   response.set_output_dir(job.output_dir());
   response.set_store_address(notes.store_address());
-  response.set_threads(std::max(1, machine.cores / machine.slots));
+  response.set_threads(std::max(1, machine_.cores / machine_.slots));
   if (const auto rules = options_.state.ReadRules(job.owner()))
     *response.mutable_path_rules() = *rules;
   if (DeviceOf(job.spec()) == DeviceType::kCuda) {
@@ -180,7 +179,7 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
       response.add_gpus(notes.ranks_per_node() > 0
                             ? rank % notes.ranks_per_node()
                             : notes.ranks(rank).slot() %
-                                  std::max(1, machine.gpus));
+                                  std::max(1, machine_.gpus));
     }
   }
   return response;

@@ -131,6 +131,7 @@ void Scheduler::Start(Endpoint endpoint) {
                                             " has changed")));
     }
   }
+  launcher_.Start();
   thread_ = std::thread(&Scheduler::Run, this);
 }
 
@@ -139,20 +140,21 @@ void Scheduler::Stop() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
     for (auto& [id, attempt] : attempts_) {
-      if (options_.leave_ranks) break;
+      if (launcher_.leaves_ranks()) break;
       LogIfError(id, Requeue(attempt, "the coordinator was stopped"));
       attempt.Stop(options_.now());
     }
   }
   changed_.notify_all();
   thread_.join();
+  launcher_.Stop();
 }
 
 void Scheduler::Run() {
   std::unique_lock lock(mutex_);
   while (true) {
     ReapAttempts();
-    if (stopping_ && (attempts_.empty() || options_.leave_ranks)) return;
+    if (stopping_ && (attempts_.empty() || launcher_.leaves_ranks())) return;
     if (!stopping_) FillSlots();
     const bool idle = attempts_.empty() && queue_.size() == 0;
     changed_.wait_for(lock, idle ? std::chrono::hours(1) : kTick);
@@ -201,7 +203,7 @@ absl::Status Scheduler::Finish(Attempt& attempt) {
 
 void Scheduler::FillSlots() {
   const std::vector<Queue::Entry> entitled =
-      queue_.Entitled(options_.machine.slots);
+      queue_.Entitled(machine_.slots);
   const auto waits = [&](const Queue::Entry& entry) {
     return !attempts_.contains(entry.id);
   };
@@ -222,7 +224,7 @@ void Scheduler::FillSlots() {
 }
 
 bool Scheduler::WaitsForStaleLock(const Job& job) const {
-  return options_.leave_ranks && job.attempt() > 0 &&
+  return launcher_.leaves_ranks() && job.attempt() > 0 &&
          options_.now() < start_time_ + kLongestLease &&
          CheckMayWrite(options_.state, job).ok() &&
          absl::IsInvalidArgument(
@@ -255,7 +257,7 @@ absl::Status Scheduler::Launch(const std::string& id,
 absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
                                               const std::vector<int>& slots) {
   Job& job = record.job;
-  RETURN_IF_ERROR(FitSpec(options_.machine, *job.mutable_spec()));
+  RETURN_IF_ERROR(FitSpec(machine_, *job.mutable_spec()));
   RETURN_IF_ERROR(CheckMayWrite(options_.state, job));
   const OutputFolder output(job.output_dir());
   RETURN_IF_ERROR(output.CheckUsable());
@@ -271,7 +273,7 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
       .attempt = number,
       .output_dir = output.root(),
       .ranks = resources.ranks(),
-      .ranks_per_node = RanksPerNode(options_.machine, resources),
+      .ranks_per_node = RanksPerNode(machine_, resources),
       .on_gpus = DeviceOf(job.spec()) == DeviceType::kCuda};
   request.coordinator.token = RandomHex(32);
   ASSIGN_OR_RETURN(std::unique_ptr<Gang> gang, launcher_.Launch(request));
@@ -331,7 +333,7 @@ void Scheduler::Track(const JobRecord& record, absl::Duration wait) {
   if (job.state() == Job::QUEUED || IsWorking(job.state())) {
     // One that is too large for a machine that has shrunk fails at its launch.
     const int ranks =
-        std::min(job.spec().resources().ranks(), options_.machine.slots);
+        std::min(job.spec().resources().ranks(), machine_.slots);
     queue_.Put(place, {job.id(), ranks, options_.now() + wait});
   } else {
     queue_.Remove(place);
@@ -340,7 +342,7 @@ void Scheduler::Track(const JobRecord& record, absl::Duration wait) {
 }
 
 std::vector<int> Scheduler::FreeSlots() {
-  std::vector<int> slots(options_.machine.slots);
+  std::vector<int> slots(machine_.slots);
   std::iota(slots.begin(), slots.end(), 0);
   for (auto& [id, attempt] : attempts_) {
     for (const auto& rank : attempt.record().notes.attempt().ranks())

@@ -31,10 +31,7 @@ class Scheduler {
   static std::function<absl::Time()> AwakeClock();
 
   struct Options {
-    Machine machine;
     StateFolder state;
-    // Stop leaves the ranks to the next coordinator.
-    bool leave_ranks = false;
     // Jobs that are queued or running.
     int64_t max_queue = 20'000;
     std::function<absl::Time()> now = AwakeClock();
@@ -106,6 +103,7 @@ class Scheduler {
   const Options options_;
   JobStore& store_;
   Launcher& launcher_;
+  const Machine machine_ = launcher_.machine();
   Endpoint endpoint_;
   const absl::Time start_time_ = options_.now();
 

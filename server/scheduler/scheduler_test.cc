@@ -1,3 +1,6 @@
+#include <thread>
+#include <utility>
+
 #include "common/job/output_folder.h"
 #include "server/scheduler/test_rig.h"
 #include "server/store/database.h"
@@ -5,6 +8,7 @@
 namespace traind {
 namespace {
 
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::StartsWith;
 using v1::Job;
@@ -296,6 +300,37 @@ TEST_F(SchedulerTest, OnAClusterADeadCoordinatorsLockIsWaitedOut) {
   seconds_ += 10;
   Succeed(launcher_.Await(1));
   Await(id, Job::SUCCEEDED);
+}
+
+TEST_F(SchedulerTest, TheLauncherStartsOnlyAfterItsGangsAreAdopted) {
+  on_cluster_ = true;
+  Start();
+  Await(Submit(2), Job::STARTING);
+  EXPECT_THAT(launcher_.TakeCalls(), ElementsAre("Start", "Launch"));
+  Crash([] {});
+  EXPECT_THAT(launcher_.TakeCalls(), ElementsAre("Stop", "Adopt", "Start"));
+}
+
+TEST_F(SchedulerTest, StopLeavesTheRanksIfTheLauncherDoes) {
+  on_cluster_ = true;
+  Start();
+  const std::string id = Submit(2);
+  Await(id, Job::STARTING);
+  std::exchange(scheduler_, nullptr)->Stop();
+  EXPECT_EQ(launcher_.Await(0).terminations, 0);
+  EXPECT_EQ(Get(id).state(), Job::STARTING);
+}
+
+TEST_F(SchedulerTest, StopOtherwiseHasTheRanksSave) {
+  Start();
+  const std::string id = Submit(2);
+  Await(id, Job::STARTING);
+  std::jthread ranks([&] { SaveWhenTold(launcher_.Await(0)); });
+  scheduler_->Stop();
+  ranks.join();
+  scheduler_.reset();
+  EXPECT_EQ(Get(id).state(), Job::QUEUED);
+  EXPECT_THAT(Get(id).message(), StartsWith("the coordinator was stopped"));
 }
 
 TEST_F(SchedulerTest, AFolderHasOneJobAndOneOwner) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include "absl/synchronization/mutex.h"
 #include "common/spec/yaml.h"
 #include "common/testing/test_util.h"
 #include "google/protobuf/text_format.h"
@@ -38,15 +39,37 @@ struct Launched {
 
 class FakeLauncher : public Launcher {
  public:
-  absl::StatusOr<std::unique_ptr<Gang>> Launch(
-      const GangRequest& request) override {
-    gangs_.at(count_).request = request;
-    return Adopt(absl::StrCat(count_++));
-  }
-  std::unique_ptr<Gang> Adopt(const std::string& name) override {
-    return std::make_unique<FakeGang>(gangs_.at(std::stoi(name)), name, era_);
+  // Call this before a scheduler is given the launcher.
+  void Configure(Machine machine, bool leaves_ranks) {
+    machine_ = machine;
+    leaves_ranks_ = leaves_ranks;
   }
 
+  Machine machine() const override { return machine_; }
+  bool leaves_ranks() const override { return leaves_ranks_; }
+  std::string_view stop_notice() const override { return "Stopping."; }
+  Endpoint EndpointForRanks(
+      const CoordinatorEndpoints& coordinator) const override {
+    return coordinator.on_host;
+  }
+  void Start() override { Note("Start"); }
+  void Stop() override { Note("Stop"); }
+  absl::StatusOr<std::unique_ptr<Gang>> Launch(
+      const GangRequest& request) override {
+    Note("Launch");
+    gangs_.at(count_).request = request;
+    return GangNamed(absl::StrCat(count_++));
+  }
+  std::unique_ptr<Gang> Adopt(const std::string& name) override {
+    Note("Adopt");
+    return GangNamed(name);
+  }
+
+  // Returns the names of the calls since the last time that it was called.
+  std::vector<std::string> TakeCalls() {
+    const absl::MutexLock lock(mutex_);
+    return std::exchange(calls_, {});
+  }
   int count() const { return count_; }
   Launched& Await(int index) {
     EXPECT_TRUE(Eventually([&] { return count_ > index; }));
@@ -91,6 +114,18 @@ class FakeLauncher : public Launcher {
     const int own_era_;
   };
 
+  std::unique_ptr<Gang> GangNamed(const std::string& name) {
+    return std::make_unique<FakeGang>(gangs_.at(std::stoi(name)), name, era_);
+  }
+  void Note(std::string call) {
+    const absl::MutexLock lock(mutex_);
+    calls_.push_back(std::move(call));
+  }
+
+  Machine machine_;
+  bool leaves_ranks_ = false;
+  absl::Mutex mutex_;
+  std::vector<std::string> calls_ ABSL_GUARDED_BY(mutex_);
   std::array<Launched, 16> gangs_;
   std::atomic<int> count_ = 0;
   std::atomic<int> era_ = 0;
@@ -101,11 +136,10 @@ class SchedulerRig : public FolderTest {
  protected:
   void Start(Machine machine = {.slots = 2},
              const Endpoint& endpoint = {"address"}) {
+    launcher_.Configure(machine, on_cluster_);
     scheduler_ = std::make_unique<Scheduler>(
         Scheduler::Options{
-            .machine = machine,
             .state = {.root = folder(), .restricted = false},
-            .leave_ranks = on_cluster_,
             .max_queue = 6,
             .now = [this] { return absl::FromUnixSeconds(seconds_); }},
         *store_, launcher_);

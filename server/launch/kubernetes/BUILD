@@ -28,7 +28,9 @@ cc_library(
         "//common/base:text",
         "//common/spec",
         "//proto:kubernetes",
+        "//server/files:state_folder",
         "//server/launch:launcher",
+        "@packages//:absl",
         "@packages//:curl",
     ],
 )

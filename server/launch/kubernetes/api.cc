@@ -2,7 +2,9 @@
 
 #include <curl/curl.h>
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <utility>
 
 #include "absl/strings/match.h"
 
@@ -31,9 +33,35 @@ absl::StatusCode CodeOf(int64_t http_status) {
   }
 }
 
+class HttpsApi : public KubernetesApi {
+ public:
+  HttpsApi(std::string server, std::string name_space, Path credentials)
+      : server_(std::move(server)),
+        namespace_(std::move(name_space)),
+        credentials_(std::move(credentials)) {}
+
+  absl::StatusOr<Json> Create(Kind kind, const Json& object) override;
+  absl::StatusOr<std::vector<Json>> List(Kind kind, std::string_view selector,
+                                         const std::string& terms) override;
+  absl::Status Delete(Kind kind, const std::string& name,
+                      bool at_once) override;
+
+ private:
+  std::string UrlOf(Kind kind) const;
+  std::string Escape(const std::string& text) const;
+  absl::StatusOr<Json> Call(const char* method, const std::string& url,
+                            const std::string& body = "");
+
+  const std::string server_, namespace_;
+  const Path credentials_;
+  const std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(),
+                                                     curl_easy_cleanup};
+  std::chrono::steady_clock::time_point throttled_until_;
+};
+
 }  // namespace
 
-absl::StatusOr<KubernetesApi> KubernetesApi::Open(const Path& credentials) {
+absl::StatusOr<std::unique_ptr<KubernetesApi>> KubernetesApi::Open(const Path& credentials) {
   const char* host = std::getenv("KUBERNETES_SERVICE_HOST");
   const char* port = std::getenv("KUBERNETES_SERVICE_PORT");
   if (host == nullptr || port == nullptr) {
@@ -41,23 +69,20 @@ absl::StatusOr<KubernetesApi> KubernetesApi::Open(const Path& credentials) {
         "--kubernetes: KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are "
         "not set, as they are in a pod");
   }
-  KubernetesApi api;
   const bool ipv6 = absl::StrContains(host, ':');
-  api.server_ =
-      absl::StrCat("https://", ipv6 ? "[" : "", host, ipv6 ? "]:" : ":", port);
-  api.credentials_ = credentials;
-  ASSIGN_OR_RETURN(api.namespace_, Annotate(ReadWord(credentials / "namespace"),
+  ASSIGN_OR_RETURN(std::string name_space, Annotate(ReadWord(credentials / "namespace"),
                                             "--kubernetes-credentials"));
-  api.curl_.reset(curl_easy_init(), curl_easy_cleanup);
-  return api;
+  return std::make_unique<HttpsApi>(
+      absl::StrCat("https://", ipv6 ? "[" : "", host, ipv6 ? "]:" : ":", port),
+      std::move(name_space), credentials);
 }
 
-absl::StatusOr<Json> KubernetesApi::Create(Kind kind, const Json& object) {
+absl::StatusOr<Json> HttpsApi::Create(Kind kind, const Json& object) {
   // By default a misspelt field is dropped without a word.
   return Call("POST", UrlOf(kind) + "?fieldValidation=Strict", object.dump());
 }
 
-absl::StatusOr<std::vector<Json>> KubernetesApi::List(
+absl::StatusOr<std::vector<Json>> HttpsApi::List(
     Kind kind, std::string_view selector, const std::string& terms) {
   std::vector<Json> items;
   std::string next;
@@ -72,7 +97,7 @@ absl::StatusOr<std::vector<Json>> KubernetesApi::List(
   return items;
 }
 
-absl::Status KubernetesApi::Delete(Kind kind, const std::string& name,
+absl::Status HttpsApi::Delete(Kind kind, const std::string& name,
                                    bool at_once) {
   // By default a Job's pods would stay.
   absl::Status status =
@@ -83,7 +108,7 @@ absl::Status KubernetesApi::Delete(Kind kind, const std::string& name,
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
 
-std::string KubernetesApi::UrlOf(Kind kind) const {
+std::string HttpsApi::UrlOf(Kind kind) const {
   constexpr const char* kPlurals[] = {"jobs", "pods", "secrets", "events"};
   return absl::StrCat(server_,
                       kind == Kind::kJob ? "/apis/batch/v1" : "/api/v1",
@@ -91,13 +116,13 @@ std::string KubernetesApi::UrlOf(Kind kind) const {
                       kPlurals[static_cast<int>(kind)]);
 }
 
-std::string KubernetesApi::Escape(const std::string& text) const {
+std::string HttpsApi::Escape(const std::string& text) const {
   const std::unique_ptr<char, void (*)(void*)> escaped(
       curl_easy_escape(curl_.get(), text.c_str(), 0), curl_free);
   return escaped.get();
 }
 
-absl::StatusOr<Json> KubernetesApi::Call(const char* method,
+absl::StatusOr<Json> HttpsApi::Call(const char* method,
                                          const std::string& url,
                                          const std::string& body) {
   const auto unavailable = [](std::string_view why) {

@@ -1,9 +1,9 @@
 #ifndef SERVER_LAUNCH_KUBERNETES_API_H_
 #define SERVER_LAUNCH_KUBERNETES_API_H_
 
-#include <chrono>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/base/status.h"
@@ -12,38 +12,34 @@
 
 namespace traind {
 
-// One namespace of a Kubernetes API server. Not thread-safe.
+// Calls a Kubernetes API server, within one namespace. It is not thread-safe.
 //
-// An outage, throttling and a refused token are UNAVAILABLE; a refused object
-// is INVALID_ARGUMENT, and a missing right or quota PERMISSION_DENIED.
+// An outage, throttling and a refused token give UNAVAILABLE. A refused object
+// gives INVALID_ARGUMENT. A missing right or an exhausted quota gives
+// PERMISSION_DENIED.
 class KubernetesApi {
  public:
   enum class Kind { kJob, kPod, kSecret, kEvent };
 
-  // As a pod finds it: by KUBERNETES_SERVICE_HOST and _PORT, with the `token`,
-  // `ca.crt` and `namespace` of that folder.
-  static absl::StatusOr<KubernetesApi> Open(const Path& credentials);
+  // Finds the server as a pod does, from KUBERNETES_SERVICE_HOST and
+  // KUBERNETES_SERVICE_PORT. The folder `credentials` holds the files `token`,
+  // `ca.crt` and `namespace`.
+  static absl::StatusOr<std::unique_ptr<KubernetesApi>> Open(
+      const Path& credentials);
 
-  // Returns the object as stored, or ALREADY_EXISTS.
-  absl::StatusOr<Json> Create(Kind kind, const Json& object);
-  // `selector` is labelSelector or fieldSelector.
-  absl::StatusOr<std::vector<Json>> List(Kind kind, std::string_view selector,
-                                         const std::string& terms);
-  // With all that the object owns. One that is gone is no error.
-  absl::Status Delete(Kind kind, const std::string& name, bool at_once = false);
+  virtual ~KubernetesApi() = default;
 
- private:
-  KubernetesApi() = default;
-
-  std::string UrlOf(Kind kind) const;
-  std::string Escape(const std::string& text) const;
-  absl::StatusOr<Json> Call(const char* method, const std::string& url,
-                            const std::string& body = "");
-
-  std::string server_, namespace_;
-  Path credentials_;
-  std::shared_ptr<void> curl_;
-  std::chrono::steady_clock::time_point throttled_until_;
+  // Returns the object as the server stored it, or ALREADY_EXISTS.
+  virtual absl::StatusOr<Json> Create(Kind kind, const Json& object) = 0;
+  // Returns the objects that match `terms`. The `selector` is "labelSelector"
+  // or "fieldSelector".
+  virtual absl::StatusOr<std::vector<Json>> List(Kind kind,
+                                                 std::string_view selector,
+                                                 const std::string& terms) = 0;
+  // Deletes the object and all that it owns. With `at_once`, a pod gets no
+  // grace period. It is not an error if the object is already gone.
+  virtual absl::Status Delete(Kind kind, const std::string& name,
+                              bool at_once) = 0;
 };
 
 }  // namespace traind

@@ -85,7 +85,7 @@ absl::Status JobTracker::CarryOut(KubernetesApi& api, const Json& job,
                                   const std::vector<Json>& pods) {
   if (order_ == Order::kRun) return absl::OkStatus();
   // Its pods then get SIGTERM, and their grace period.
-  if (!job.is_null()) RETURN_IF_ERROR(api.Delete(Kind::kJob, shape_.name));
+  if (!job.is_null()) RETURN_IF_ERROR(api.Delete(Kind::kJob, shape_.name, /*at_once=*/false));
   if (order_ != Order::kKill) return absl::OkStatus();
   if (!force_time_) force_time_ = Clock::now() + kTimeToExit;
   if (Clock::now() < *force_time_) return absl::OkStatus();

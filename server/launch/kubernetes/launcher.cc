@@ -1,11 +1,13 @@
 #include "server/launch/kubernetes/launcher.h"
 
-#include <iostream>
+#include <cstdlib>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
+#include "server/launch/kubernetes/settings.h"
 
 namespace traind {
 namespace {
@@ -14,10 +16,10 @@ using Kind = KubernetesApi::Kind;
 using Order = JobTracker::Order;
 
 // Well within Attempt::kGrace, in which the cause of a lost peer must show.
-constexpr std::chrono::seconds kBusyPoll(1);
-constexpr std::chrono::seconds kIdlePoll(60);
+constexpr absl::Duration kBusyPoll = absl::Seconds(1);
+constexpr absl::Duration kIdlePoll = absl::Seconds(60);
 // However often the gangs ask.
-constexpr std::chrono::milliseconds kLeastPause(100);
+constexpr absl::Duration kLeastPause = absl::Milliseconds(100);
 
 }  // namespace
 
@@ -28,13 +30,9 @@ class KubernetesLauncher::JobGang : public Gang {
       : launcher_(launcher),
         tracker_(std::make_shared<JobTracker>(launcher.site_, std::move(shape),
                                               std::move(request))) {
-    launcher_.Change(
-        [&] { launcher_.trackers_[tracker_->shape().name] = tracker_; });
+    launcher_.Track(tracker_);
   }
-  ~JobGang() override {
-    launcher_.Change(
-        [&] { launcher_.trackers_.erase(tracker_->shape().name); });
-  }
+  ~JobGang() override { launcher_.Forget(*tracker_); }
 
   std::string Name() const override {
     const JobTracker::Shape& shape = tracker_->shape();
@@ -49,10 +47,10 @@ class KubernetesLauncher::JobGang : public Gang {
   }
   News Observe() override { return tracker_->news(); }
   void Terminate() override {
-    launcher_.Change([&] { tracker_->Give(Order::kTerminate); });
+    launcher_.Give(*tracker_, Order::kTerminate);
   }
   void Kill() override {
-    launcher_.Change([&] { tracker_->Give(Order::kKill); });
+    launcher_.Give(*tracker_, Order::kKill);
   }
 
  private:
@@ -60,8 +58,32 @@ class KubernetesLauncher::JobGang : public Gang {
   const std::shared_ptr<JobTracker> tracker_;
 };
 
+Machine KubernetesLauncher::machine() const {
+  const v1::KubernetesSettings& settings = site_.settings;
+  return {.slots = slots_,
+          .gpus = settings.gpus_per_node(),
+          .cores = slots_ * settings.cpus_per_rank(),
+          .max_ranks_per_node = settings.max_ranks_per_node()};
+}
+
+Endpoint KubernetesLauncher::EndpointForRanks(
+    const CoordinatorEndpoints& coordinator) const {
+  Endpoint endpoint = coordinator.on_host;
+  const std::string& address = site_.settings.coordinator();
+  endpoint.address = address.empty() ? coordinator.advertised.address : address;
+  return endpoint;
+}
+
 void KubernetesLauncher::Start() {
-  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+  thread_ = std::thread(&KubernetesLauncher::Run, this);
+}
+
+void KubernetesLauncher::Stop() {
+  {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+  }
+  if (thread_.joinable()) thread_.join();
 }
 
 absl::StatusOr<std::unique_ptr<Gang>> KubernetesLauncher::Launch(
@@ -84,36 +106,59 @@ std::unique_ptr<Gang> KubernetesLauncher::Adopt(const std::string& name) {
   return std::make_unique<JobGang>(*this, std::move(shape), std::nullopt);
 }
 
-void KubernetesLauncher::Change(absl::FunctionRef<void()> change) {
-  const std::lock_guard lock(mutex_);
-  change();
+void KubernetesLauncher::Track(std::shared_ptr<JobTracker> tracker) {
+  const std::string name = tracker->shape().name;
+  const absl::MutexLock lock(mutex_);
+  trackers_[name] = std::move(tracker);
   changed_ = true;
-  wake_.notify_all();
 }
 
-void KubernetesLauncher::Run(const std::stop_token& stop) {
+void KubernetesLauncher::Forget(const JobTracker& tracker) {
+  const absl::MutexLock lock(mutex_);
+  trackers_.erase(tracker.shape().name);
+  changed_ = true;
+}
+
+void KubernetesLauncher::Give(JobTracker& tracker, Order order) {
+  tracker.Give(order);
+  const absl::MutexLock lock(mutex_);
+  changed_ = true;
+}
+
+void KubernetesLauncher::Run() {
   absl::Status last;
-  std::unique_lock lock(mutex_);
-  while (!stop.stop_requested()) {
-    changed_ = false;
-    const Trackers trackers = trackers_;
-    lock.unlock();
+  bool busy = false;
+  do {
+    const Trackers trackers = BeginRound();
     const absl::StatusOr<bool> occupied = Reconcile(trackers);
     if (!occupied.ok()) {
       for (const auto& [name, tracker] : trackers)
         tracker->NoteListFailed(occupied.status());
     }
-    if (std::exchange(last, occupied.status()) != occupied.status())
-      std::cerr << Printable(absl::StrCat(
-                       "Kubernetes: ",
-                       last.ok() ? "the API answers again" : last.message())) +
-                       "\n";
-    lock.lock();
-    wake_.wait_for(lock, stop, kLeastPause, [] { return false; });
-    const bool busy = !trackers.empty() || occupied.value_or(true);
-    wake_.wait_for(lock, stop, busy ? kBusyPoll : kIdlePoll,
-                   [&] { return changed_; });
-  }
+    if (std::exchange(last, occupied.status()) != occupied.status()) {
+      if (last.ok()) {
+        LOG(INFO) << "Kubernetes: the API answers again";
+      } else {
+        LOG(WARNING) << "Kubernetes: " << Printable(last.message());
+      }
+    }
+    busy = !trackers.empty() || occupied.value_or(true);
+  } while (AwaitNextRound(busy));
+}
+
+KubernetesLauncher::Trackers KubernetesLauncher::BeginRound() {
+  const absl::MutexLock lock(mutex_);
+  changed_ = false;
+  return trackers_;
+}
+
+bool KubernetesLauncher::AwaitNextRound(bool busy) {
+  const absl::MutexLock lock(mutex_);
+  mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kLeastPause);
+  mutex_.AwaitWithTimeout(
+      absl::Condition(this, &KubernetesLauncher::HasChangedOrIsStopping),
+      busy ? kBusyPoll : kIdlePoll);
+  return !stopping_;
 }
 
 absl::StatusOr<bool> KubernetesLauncher::Reconcile(const Trackers& trackers) {
@@ -121,28 +166,40 @@ absl::StatusOr<bool> KubernetesLauncher::Reconcile(const Trackers& trackers) {
   // The Jobs first, so that their status tells of nothing that the pods' does
   // not.
   ASSIGN_OR_RETURN(std::vector<Json> job_list,
-                   api_.List(Kind::kJob, "labelSelector", ours));
+                   api_->List(Kind::kJob, "labelSelector", ours));
   ASSIGN_OR_RETURN(std::vector<Json> pod_list,
-                   api_.List(Kind::kPod, "labelSelector", ours));
+                   api_->List(Kind::kPod, "labelSelector", ours));
   std::map<std::string, Json> jobs;
   std::map<std::string, std::vector<Json>> pods;
   for (Json& job : job_list) {
     const std::string name = TextAt(job, "/metadata/name");
     // The next round tries again.
-    if (!trackers.contains(name)) api_.Delete(Kind::kJob, name).IgnoreError();
+    if (!trackers.contains(name)) api_->Delete(Kind::kJob, name, /*at_once=*/false).IgnoreError();
     jobs[name] = std::move(job);
   }
   for (Json& pod : pod_list) {
     const std::string job =
         TextAt(pod, "/metadata/labels/batch.kubernetes.io~1job-name");
     if (!trackers.contains(job))
-      api_.Delete(Kind::kPod, TextAt(pod, "/metadata/name"), /*at_once=*/true)
+      api_->Delete(Kind::kPod, TextAt(pod, "/metadata/name"), /*at_once=*/true)
           .IgnoreError();
     pods[job].push_back(std::move(pod));
   }
   for (const auto& [name, tracker] : trackers)
-    tracker->Reconcile(api_, jobs[name], pods[name]);
+    tracker->Reconcile(*api_, jobs[name], pods[name]);
   return !job_list.empty() || !pod_list.empty();
+}
+
+absl::StatusOr<std::unique_ptr<Launcher>> MakeKubernetesLauncher(
+    const LauncherOptions& options, const StateFolder& state) {
+  Site site{.shared_dir = state.shared()};
+  ASSIGN_OR_RETURN(site.settings, LoadKubernetesSettings(options.settings_file));
+  ASSIGN_OR_RETURN(site.identity, ReadOrMakeRandomWord(state.identity(), 8));
+  if (const char* token = std::getenv("HF_TOKEN")) site.hub_token = token;
+  ASSIGN_OR_RETURN(std::unique_ptr<KubernetesApi> api,
+                   KubernetesApi::Open(options.kubernetes_credentials));
+  return std::make_unique<KubernetesLauncher>(
+      std::move(site), options.slots.value(), std::move(api));
 }
 
 }  // namespace traind

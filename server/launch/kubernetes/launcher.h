@@ -1,31 +1,43 @@
 #ifndef SERVER_LAUNCH_KUBERNETES_LAUNCHER_H_
 #define SERVER_LAUNCH_KUBERNETES_LAUNCHER_H_
 
-#include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
 
-#include "absl/functional/function_ref.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "server/files/state_folder.h"
 #include "server/launch/kubernetes/job_tracker.h"
 #include "server/launch/launcher.h"
+#include "server/launch/launcher_options.h"
 
 namespace traind {
 
-// Runs each attempt as an Indexed Job. A thread of its own polls the API and
-// carries out the gangs' orders, so that an outage holds up no caller. It also
-// deletes those of this coordinator's Jobs that have no Gang.
+// Runs each attempt as a Kubernetes Indexed Job. The launcher's own thread
+// polls the API and carries out the gangs' orders, so an outage delays no
+// caller. That thread also deletes this coordinator's Jobs that have no gang.
 class KubernetesLauncher : public Launcher {
  public:
-  KubernetesLauncher(Site site, KubernetesApi api)
-      : site_(std::move(site)), api_(std::move(api)) {}
+  KubernetesLauncher(Site site, int slots, std::unique_ptr<KubernetesApi> api)
+      : site_(std::move(site)), slots_(slots), api_(std::move(api)) {}
+  ~KubernetesLauncher() override { KubernetesLauncher::Stop(); }
 
-  // Not before every Job has been adopted.
-  void Start();
-  // Gangs that are destroyed after this keep running.
-  void Stop() { thread_ = {}; }
+  Machine machine() const override;
+  bool leaves_ranks() const override { return true; }
+  std::string_view stop_notice() const override {
+    return "Stopping. The pods train on, for the next coordinator to adopt.";
+  }
+  // Pods call the `coordinator` of the settings, or else the advertised
+  // address.
+  Endpoint EndpointForRanks(
+      const CoordinatorEndpoints& coordinator) const override;
+
+  void Start() override;
+  void Stop() override;
 
   absl::StatusOr<std::unique_ptr<Gang>> Launch(
       const GangRequest& request) override;
@@ -33,24 +45,45 @@ class KubernetesLauncher : public Launcher {
 
  private:
   class JobGang;
-  // By the Job's name.
+  // Maps the name of each Job to its tracker.
   using Trackers = std::map<std::string, std::shared_ptr<JobTracker>>;
 
-  void Run(const std::stop_token& stop);
-  // Returns whether the cluster has anything of this coordinator's.
+  // Each of these three methods also makes the thread begin its next round.
+  void Track(std::shared_ptr<JobTracker> tracker) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Forget(const JobTracker& tracker) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Give(JobTracker& tracker, JobTracker::Order order)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  void Run() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns the Jobs to reconcile in the round that now begins.
+  Trackers BeginRound() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Waits until the next round is due. Returns false once Stop was called.
+  bool AwaitNextRound(bool busy) ABSL_LOCKS_EXCLUDED(mutex_);
+  bool HasChangedOrIsStopping() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return changed_ || stopping_;
+  }
+  // Returns true if the cluster holds any Job or pod of this coordinator.
   absl::StatusOr<bool> Reconcile(const Trackers& trackers);
-  // Has the thread make its round now.
-  void Change(absl::FunctionRef<void()> change);
 
   const Site site_;
-  KubernetesApi api_;
+  const int slots_;
+  // Only the launcher's thread calls the API.
+  const std::unique_ptr<KubernetesApi> api_;
 
-  std::mutex mutex_;
-  std::condition_variable_any wake_;
-  bool changed_ = false;
-  Trackers trackers_;
-  std::jthread thread_;
+  absl::Mutex mutex_;
+  bool changed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  Trackers trackers_ ABSL_GUARDED_BY(mutex_);
+  std::thread thread_;
 };
+
+inline constexpr char kKubernetesHelp[] =
+    "Run the ranks in pods, with this file's settings";
+
+// Makes a launcher for the cluster in which the coordinator runs. It passes the
+// coordinator's HF_TOKEN on to the pods.
+absl::StatusOr<std::unique_ptr<Launcher>> MakeKubernetesLauncher(
+    const LauncherOptions& options, const StateFolder& state);
 
 }  // namespace traind
 

@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
 
 package(default_visibility = ["//server:__subpackages__"])
 
@@ -37,5 +38,21 @@ cc_library(
         ":local_launcher",
         "//server/files:state_folder",
         "//server/launch/kubernetes",
+    ],
+)
+
+traind_test(
+    name = "launch_test",
+    srcs = [
+        "factory_test.cc",
+        "launcher_contract_test.cc",
+    ],
+    deps = [
+        ":factory",
+        ":local_launcher",
+        "//common/job:output_folder",
+        "//common/testing:test_util",
+        "//server/launch/kubernetes",
+        "//server/launch/kubernetes:fake_cluster",
     ],
 )

@@ -35,6 +35,13 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "fake_cluster",
+    testonly = True,
+    hdrs = ["fake_cluster.h"],
+    deps = [":kubernetes"],
+)
+
 traind_test(
     name = "kubernetes_test",
     srcs = ["kubernetes_test.cc"],

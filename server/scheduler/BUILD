@@ -9,12 +9,18 @@ cc_library(
         "admission.cc",
         "attempt.cc",
         "calls.cc",
+        "folder_io.cc",
+        "heartbeats.cc",
+        "job_log.h",
         "lifecycle.cc",
         "scheduler.cc",
     ],
     hdrs = [
         "admission.h",
         "attempt.h",
+        "awake_clock.h",
+        "folder_io.h",
+        "heartbeats.h",
         "lifecycle.h",
         "queue.h",
         "scheduler.h",
@@ -34,14 +40,17 @@ cc_library(
         "//server/files:state_folder",
         "//server/launch:launcher",
         "//server/store",
+        "@packages//:absl",
     ],
 )
 
 traind_test(
     name = "scheduler_test",
     srcs = [
+        "heartbeats_test.cc",
         "queue_test.cc",
         "scheduler_test.cc",
+        "slow_disk_test.cc",
         "test_rig.h",
     ],
     deps = [

@@ -15,8 +15,9 @@ constexpr absl::Duration kFirstContact = absl::Minutes(1);
 
 }  // namespace
 
-Attempt::Attempt(JobRecord record, std::unique_ptr<Gang> gang, absl::Time now)
-    : record_(std::move(record)), gang_(std::move(gang)), progress_time_(now) {
+Attempt::Attempt(JobRecord record, std::unique_ptr<Gang> gang,
+                 std::unique_ptr<Heartbeats::Mailbox> mailbox, absl::Time now)
+    : record_(std::move(record)), gang_(std::move(gang)), mailbox_(std::move(mailbox)), progress_time_(now) {
   ranks_.assign(notes().ranks_size(),
                 {.heartbeat_due = FirstHeartbeatDue(now)});
 }
@@ -25,18 +26,21 @@ absl::Time Attempt::FirstHeartbeatDue(absl::Time now) const {
   return now + std::max(kFirstContact, DurationOf(timeouts().heartbeat()));
 }
 
-void Attempt::Hear(const v1::ReportRequest& report, absl::Time now) {
-  Rank& rank = ranks_[report.rank()];
-  rank.heard = true;
-  rank.heartbeat_due = now + DurationOf(timeouts().heartbeat());
-  if (report.progress() != rank.progress ||
-      report.collectives() != rank.collectives)
-    progress_time_ = now;
-  rank.progress = report.progress();
-  rank.collectives = report.collectives();
+void Attempt::ReadHeartbeats() {
+  const Heartbeats::News news = mailbox_->TakeNews();
+  for (int index = 0; index < std::ssize(ranks_); ++index) {
+    if (!news.heard[index]) continue;
+    Rank& rank = ranks_[index];
+    rank.heard = true;
+    rank.heartbeat_due = *news.heard[index] + DurationOf(timeouts().heartbeat());
+    rank.collectives = news.collectives[index];
+  }
+  if (news.progressed) progress_time_ = *news.progressed;
 }
 
 void Attempt::ExpectSilence() {
+  // An earlier heartbeat must not set the deadlines again.
+  ReadHeartbeats();
   for (Rank& rank : ranks_) rank.heartbeat_due = absl::InfiniteFuture();
   progress_time_ = absl::InfiniteFuture();
 }
@@ -50,19 +54,20 @@ void Attempt::Stop(absl::Time now) {
 }
 
 void Attempt::Terminate() {
-  orders_.set_stop(true);
+  mailbox_->OrderStop();
   gang_->Terminate();
 }
 
 bool Attempt::Poll(absl::Time now) {
+  ReadHeartbeats();
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].exited) continue;
     if (const std::optional<ExitStatus> exit = gang_->Exit(rank))
       NoteExit(rank, *exit);
   }
-  if (!killed()) ActOn(gang_->Observe(), now);
+  if (!killed_) ActOn(gang_->Observe(), now);
   if (std::ranges::all_of(ranks_, &Rank::exited)) return true;
-  if (killed()) return false;
+  if (killed_) return false;
 
   LookForHang(now);
   const bool ending =
@@ -74,7 +79,8 @@ bool Attempt::Poll(absl::Time now) {
   if (!ending)
     NoteFault(absl::StrCat("the ranks did not stop within timeouts.stop (",
                            timeouts().stop(), ")"));
-  orders_.set_exit(true);
+  killed_ = true;
+  mailbox_->OrderExit();
   gang_->Kill();
   return false;
 }
@@ -103,7 +109,7 @@ void Attempt::ActOn(const Gang::News& news, absl::Time now) {
 
 void Attempt::NoteExit(int rank, ExitStatus exit) {
   ranks_[rank].exited = true;
-  if (killed() || notes().ranks(rank).finished()) return;
+  if (killed_ || notes().ranks(rank).finished()) return;
   const bool unknown = exit.code == Gang::kUnknownExit.code;
   const bool asked = !notes().requeue_reason().empty() ||
                      record_.job.state() == v1::Job::PAUSING;

@@ -6,48 +6,52 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "absl/time/time.h"
 #include "server/launch/launcher.h"
+#include "server/scheduler/heartbeats.h"
 #include "server/store/job_store.h"
 
 namespace traind {
 
-// Watches the ranks of a job, and ends them all once one has failed or hangs.
-// What it finds goes into the record's notes, for Conclude. Not thread-safe.
+// An attempt is one launch of a job's ranks. This class watches those ranks,
+// and ends them all once one has failed or hangs. It writes what it finds into
+// the notes of its record, from which Conclude decides the job's next state. It
+// is not thread-safe.
 class Attempt {
  public:
-  // How long ranks may take to follow one that has ended.
+  // Once one rank has ended, the others have this long to follow it.
   static constexpr absl::Duration kGrace = absl::Seconds(10);
 
-  Attempt(JobRecord record, std::unique_ptr<Gang> gang, absl::Time now);
+  Attempt(JobRecord record, std::unique_ptr<Gang> gang,
+          std::unique_ptr<Heartbeats::Mailbox> mailbox, absl::Time now);
 
+  // Returns the job's record, which may hold findings that are not stored yet.
   JobRecord& record() { return record_; }
-  // Of the output folder. An adopted attempt may have lost it to another job.
+  // Returns the lock of the output folder. An adopted attempt has none if
+  // another job took the folder meanwhile.
   std::optional<File>& lock() { return lock_; }
-  // It was asked to, or is being killed.
+  // Returns true if the ranks were asked to stop or are being killed.
   bool leaving() const { return kill_time_ != absl::InfiniteFuture(); }
 
-  // Why some ranks have yet to start, as of the last Poll.
+  // Returns why some ranks had not started at the last Poll.
   const std::string& waiting() const { return waiting_; }
 
-  // For the reply to a report.
-  const v1::ReportResponse& orders() const { return orders_; }
-
-  void Hear(const v1::ReportRequest& report, absl::Time now);
-  // For ranks that have no way to call.
+  // Turns off the search for hangs, for ranks that cannot reach the
+  // coordinator.
   void ExpectSilence();
 
-  // Tells the ranks to save and stop. They have as long as the job's state
-  // allows.
+  // Tells the ranks to save and stop. They are killed after the job's
+  // `timeouts.stop`, or after kGrace at most if the job is being cancelled.
   void Stop(absl::Time now);
 
-  // True once every rank has exited.
+  // Acts on new heartbeats, exits and news from the launcher. Returns true once
+  // every rank has exited.
   bool Poll(absl::Time now);
 
  private:
   struct Rank {
     absl::Time heartbeat_due;
-    int64_t progress = 0;
     int64_t collectives = 0;
     bool heard = false;
     bool exited = false;
@@ -57,8 +61,8 @@ class Attempt {
   const v1::TimeoutsSpec& timeouts() const {
     return record_.job.spec().timeouts();
   }
+  void ReadHeartbeats();
   void Terminate();
-  bool killed() const { return orders_.exit(); }
   void NoteExit(int rank, ExitStatus exit);
   void ActOn(const Gang::News& news, absl::Time now);
   absl::Time FirstHeartbeatDue(absl::Time now) const;
@@ -68,11 +72,12 @@ class Attempt {
   JobRecord record_;
   std::optional<File> lock_;
   std::unique_ptr<Gang> gang_;
+  std::unique_ptr<Heartbeats::Mailbox> mailbox_;
   std::vector<Rank> ranks_;
   std::string waiting_;
   absl::Time progress_time_;
   absl::Time kill_time_ = absl::InfiniteFuture();
-  v1::ReportResponse orders_;
+  bool killed_ = false;
 };
 
 }  // namespace traind

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <utility>
-#include "common/base/sha256.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/spec/choices.h"
 #include "common/spec/spec.h"
+#include "server/scheduler/folder_io.h"
 #include "server/scheduler/lifecycle.h"
 #include "server/scheduler/scheduler.h"
 
@@ -19,28 +19,36 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
   // It may list large folders, which must not hold up the others.
   absl::StatusOr<JobRecord> draft =
       DraftJob(machine_, options_.state, store_, user, request);
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
+  // From the end of this I/O until the job is stored, `mutex_` is held.
+  absl::StatusOr<std::optional<JobRecord>> admitted;
+  if (draft.ok()) {
+    RunInFolder(draft->job.output_dir(),
+                [&] { admitted = AdmitToFolder(store_, draft->job); });
+  }
   ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier,
                    store_.FindByRequest(user, request.request_id()));
   if (earlier) return earlier->job;
   ASSIGN_OR_RETURN(JobRecord record, std::move(draft));
   RETURN_IF_ERROR(TakeTurn(record));
-  ASSIGN_OR_RETURN(std::optional<JobRecord> last,
-                   AdmitToFolder(store_, record.job));
+  ASSIGN_OR_RETURN(std::optional<JobRecord> last, std::move(admitted));
   if (request.validate_only()) {
     record.job.clear_id();
     if (request.output_dir().empty()) record.job.clear_output_dir();
     return record.job;
   }
+  std::optional<Job> replaced;
   if (last && last->job.state() == Job::PAUSED) {
     RETURN_IF_ERROR(Move(last->job, Job::CANCELLED,
                          "job " + record.job.id() + " goes on in its folder"));
-    RETURN_IF_ERROR(Save(*std::move(last)).status());
+    ASSIGN_OR_RETURN(replaced, Save(*std::move(last)));
   }
-  ASSIGN_OR_RETURN(record,
-                   store_.Insert(std::move(record), request.request_id()));
-  Track(record);
-  return record.job;
+  const absl::StatusOr<JobRecord> stored =
+      store_.Insert(std::move(record), request.request_id());
+  if (stored.ok()) Track(*stored);
+  if (replaced) CloseIfAtRest(*replaced);
+  RETURN_IF_ERROR(stored.status());
+  return stored->job;
 }
 
 absl::Status Scheduler::TakeTurn(JobRecord& record) {
@@ -53,12 +61,12 @@ absl::Status Scheduler::TakeTurn(JobRecord& record) {
 }
 
 absl::StatusOr<Job> Scheduler::Cancel(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return Halt(id, Job::CANCELLING, Job::CANCELLED);
 }
 
 absl::StatusOr<Job> Scheduler::Pause(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return Halt(id, Job::PAUSING, Job::PAUSED);
 }
 
@@ -69,13 +77,14 @@ absl::StatusOr<Job> Scheduler::Halt(const std::string& id, Job::State passing,
   if (state == passing || state == resting) return record.job;
   RETURN_IF_ERROR(Move(record.job, HasRanks(state) ? passing : resting));
   ASSIGN_OR_RETURN(Job job, Save(std::move(record)));
-  if (HasRanks(state)) attempts_.at(id).Stop(options_.now());
+  if (HasRanks(state)) attempts_.at(id).Stop(Now());
+  CloseIfAtRest(job);
   return job;
 }
 
 absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
   if (ranks < 0) return BadSpec("ranks: is negative");
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(JobRecord record, Load(id));
   Job& job = record.job;
   const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
@@ -99,12 +108,12 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
     record.notes.mutable_attempt()->set_requeue_reason(job.message());
   }
   ASSIGN_OR_RETURN(Job saved, Save(std::move(record)));
-  if (restart) attempts_.at(id).Stop(options_.now());
+  if (restart) attempts_.at(id).Stop(Now());
   return saved;
 }
 
 absl::Status Scheduler::Delete(const std::string& id) {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const JobRecord record, Load(id));
   const Job& job = record.job;
   if (!IsAtRest(job.state())) {
@@ -118,22 +127,20 @@ absl::Status Scheduler::Delete(const std::string& id) {
                  record.notes.parent_folders().end());
   std::vector<Path> doomed;
   for (const Path& folder : folders) {
-    if (folder.parent_path() != options_.state.OutputsOf(job.owner()) ||
-        !IsSafeRelativeName(folder.filename().native()) || !Exists(folder))
-      continue;
-    ASSIGN_OR_RETURN(const bool needed, store_.Mentions(folder));
-    if (!needed)
-      RETURN_IF_ERROR(RenameDurably(
-          folder,
-          doomed.emplace_back(options_.state.scratch() / RandomHex(16))));
+    absl::StatusOr<std::optional<Path>> discarded;
+    RunInFolder(folder, [&] {
+      discarded = DiscardIfUnused(options_.state, store_, job.owner(), folder);
+    });
+    RETURN_IF_ERROR(discarded.status());
+    if (*discarded) doomed.push_back(**discarded);
   }
-  lock.unlock();
+  lock.Release();
   std::ranges::for_each(doomed, RemoveAll);
   return absl::OkStatus();
 }
 
 Scheduler::Snapshot Scheduler::TakeSnapshot(int most_next) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   Snapshot snapshot{.slots = machine_.slots,
                     .queued = queue_.size(),
                     .attempts_ended = attempts_ended_};
@@ -151,7 +158,7 @@ Scheduler::Snapshot Scheduler::TakeSnapshot(int most_next) {
 
 absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
     const std::string& token, const v1::RegisterRequest& request) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Attempt * attempt, FindAttempt(token, request.rank()));
   if (request.rank() == 0) {
     JobRecord next = attempt->record();
@@ -187,10 +194,11 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
 
 absl::StatusOr<v1::ReportResponse> Scheduler::Report(
     const std::string& token, const v1::ReportRequest& request) {
-  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(v1::ReportResponse orders,
+                   heartbeats_.Hear(token, request, Now()));
+  if (request.events().empty() && !request.last()) return orders;
+  const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Attempt * attempt, FindAttempt(token, request.rank()));
-  attempt->Hear(request, options_.now());
-  if (request.events().empty() && !request.last()) return attempt->orders();
   JobRecord record = attempt->record();
   ASSIGN_OR_RETURN(const std::vector<v1::JobEvent> events,
                    ApplyReport(request, record));
@@ -200,20 +208,19 @@ absl::StatusOr<v1::ReportResponse> Scheduler::Report(
   if (!saved.ok() && request.has_failure())
     NoteFailure(*attempt->record().notes.mutable_attempt(), failure);
   RETURN_IF_ERROR(saved);
-  return attempt->orders();
+  // The rank was alive while it waited, and its orders may have changed.
+  return heartbeats_.Hear(token, request, Now());
 }
 
 absl::StatusOr<Attempt*> Scheduler::FindAttempt(const std::string& token,
                                                 int rank) {
-  const std::string digest = Sha256::Of(token);
-  for (auto& [id, attempt] : attempts_) {
-    const v1::AttemptNotes& notes = attempt.record().notes.attempt();
-    if (!TokensEqual(digest, notes.token_digest())) continue;
-    if (rank < 0 || rank >= notes.ranks_size())
-      return BadSpec("the job has no rank ", rank);
-    return &attempt;
-  }
-  return absl::UnauthenticatedError("the token is of no running attempt");
+  ASSIGN_OR_RETURN(const std::string id, heartbeats_.JobOf(token, rank));
+  // This waits for the attempt's launch or its end, if either is under way.
+  const absl::Status loaded = Load(id).status();
+  // The token is valid at this point only if the attempt is in `attempts_`.
+  RETURN_IF_ERROR(heartbeats_.JobOf(token, rank).status());
+  RETURN_IF_ERROR(loaded);
+  return &attempts_.at(id);
 }
 
 }  // namespace traind

@@ -27,6 +27,8 @@ class Queue {
     int ranks;
     // Until then its slots are kept free.
     absl::Time not_before = absl::InfinitePast();
+
+    bool operator==(const Entry& other) const = default;
   };
 
   void Put(Place place, Entry entry) {

@@ -1,61 +1,74 @@
 #ifndef SERVER_SCHEDULER_SCHEDULER_H_
 #define SERVER_SCHEDULER_SCHEDULER_H_
 
-#include <condition_variable>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "server/launch/launcher.h"
 #include "server/scheduler/admission.h"
 #include "server/scheduler/attempt.h"
+#include "server/scheduler/awake_clock.h"
+#include "server/scheduler/heartbeats.h"
 #include "server/scheduler/queue.h"
 #include "server/store/job_store.h"
 
 namespace traind {
 
-// Takes jobs from submission to a final state; job_service.proto and
-// worker_service.proto give the contracts. It is the only writer of jobs, and
-// acts on a change only once that is stored. Thread-safe.
+// Takes jobs from their submission to a final state. The contracts of its calls
+// are in job_service.proto and worker_service.proto. It is the only writer of
+// jobs, and it acts on a change only once that change is stored.
 //
 // Call Recover before any call is served, then Start, and last Stop.
+//
+// The scheduler is thread-safe. `mutex_` guards the queue and the attempts, and
+// it is held across writes to the store, which keeps memory and disk in step.
+// It is not held during I/O in an output folder. Instead that folder is marked
+// as busy, and only calls about that folder wait. A heartbeat takes neither
+// `mutex_` nor a folder. `mutex_` comes before every other lock.
 class Scheduler {
  public:
-  // Never goes back, and stands still while this process is held up, so that
-  // ranks are not blamed for heartbeats that it could not take.
-  static std::function<absl::Time()> AwakeClock();
-
   struct Options {
     StateFolder state;
-    // Jobs that are queued or running.
+    // Limits the number of jobs that are queued or running.
     int64_t max_queue = 20'000;
-    std::function<absl::Time()> now = AwakeClock();
+    // A test sets this to replace the AwakeClock. It must be thread-safe.
+    std::function<absl::Time()> now;
   };
 
   struct Snapshot {
     int slots = 0, slots_used = 0;
-    // Those that have ranks.
+    // Holds the jobs that have ranks.
     std::vector<JobRecord> active;
-    // The first jobs that wait, in the queue's order, and how many there are.
+    // Holds the ids of the first jobs that wait, in the queue's order.
     std::vector<std::string> next;
+    // Counts all jobs that wait.
     int64_t queued = 0;
-    // Since this coordinator started, by the state that they left the job in.
+    // Counts the attempts that have ended since this coordinator started, by
+    // the state in which they left their job.
     std::map<v1::Job::State, int64_t> attempts_ended;
   };
 
-  // `store` and `launcher` must outlive it.
+  // `store` and `launcher` must outlive the scheduler.
   Scheduler(Options options, JobStore& store, Launcher& launcher);
 
   // Takes over the store's jobs, and adopts their ranks.
   absl::Status Recover();
-  // Ranks will call `endpoint`, each attempt with a token of its own.
+  // Starts the launcher and the scheduler's thread. Ranks will call `endpoint`,
+  // each attempt with a token of its own.
   void Start(Endpoint endpoint);
-  // Has the running jobs save and stop, and leaves them queued.
+  // Has the running jobs save and stop, and leaves them queued, unless the
+  // launcher leaves its ranks to the next coordinator. Then it stops the
+  // launcher.
   void Stop();
 
   absl::StatusOr<v1::Job> Submit(const std::string& user,
@@ -68,54 +81,98 @@ class Scheduler {
 
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& token, const v1::RegisterRequest& request);
+  // A report without events that is not the rank's last is a heartbeat, and is
+  // answered at once. Any other report is answered once it is stored.
   absl::StatusOr<v1::ReportResponse> Report(const std::string& token,
                                             const v1::ReportRequest& request);
 
  private:
-  // Everything below runs under `mutex_`.
-  void Run();
-  void ReapAttempts();
-  void FillSlots();
-  absl::Status Launch(const std::string& id, const std::vector<int>& slots);
-  absl::StatusOr<Attempt> StartRanks(JobRecord record,
-                                     const std::vector<int>& slots);
-  void Adopt(JobRecord record);
-  bool WaitsForStaleLock(const v1::Job& job) const;
-  absl::Status ShowWait(Attempt& attempt);
-  absl::Status Finish(Attempt& attempt);
-  // Has the ranks save and stop, unless they are leaving anyway.
-  absl::Status Requeue(Attempt& attempt, const std::string& reason);
+  // While there are jobs, the thread makes a round at least this often.
+  static constexpr absl::Duration kTick = absl::Milliseconds(50);
+
+  absl::Time Now() const {
+    return options_.now ? options_.now() : clock_.Now();
+  }
+
+  // The methods of this group release `mutex_` for a while, so the queue and
+  // other jobs may change during a call.
+  //
+  // Waits until no I/O is under way in `folder`, above it or below it.
+  void AwaitIdle(const Path& folder) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Runs `io` without `mutex_`, and keeps `folder` busy meanwhile. A caller
+  // that found the folder idle therefore finds its jobs unchanged afterwards.
+  void RunInFolder(const Path& folder, absl::FunctionRef<void()> io)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns the job's record once its folder is idle. The record includes what
+  // the job's attempt has yet to store.
+  absl::StatusOr<JobRecord> Load(const std::string& id)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns the attempt that has this token, once its folder is idle.
+  absl::StatusOr<Attempt*> FindAttempt(const std::string& token, int rank)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Tidies the folder of a job that has been stored as at rest.
+  void CloseIfAtRest(const v1::Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Adopt(JobRecord record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<v1::Job> Halt(const std::string& id, v1::Job::State passing,
-                               v1::Job::State resting);
-  absl::Status TakeTurn(JobRecord& record);
+                               v1::Job::State resting)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReapAttempts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Finish(Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FillSlots() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Launch(const Queue::Entry& entry, const std::vector<int>& slots)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // With what its attempt has yet to store.
-  absl::StatusOr<JobRecord> Load(const std::string& id);
-  // Stores it, and then brings the queue and its attempt into line.
+  // The methods of this group run without `mutex_`.
+  void Run() ABSL_LOCKS_EXCLUDED(mutex_);
+  bool WaitsForStaleLock(const v1::Job& job) const;
+  absl::StatusOr<Attempt> StartRanks(JobRecord record, const Endpoint& endpoint,
+                                     const std::vector<int>& slots);
+
+  // The methods of this group hold `mutex_` throughout.
+  bool IsBusy(const Path& folder) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Stores the record, and then updates the queue and the job's attempt.
   absl::StatusOr<v1::Job> Save(JobRecord record,
-                               const std::vector<v1::JobEvent>& events = {});
+                               const std::vector<v1::JobEvent>& events = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Updates the job's place in the queue. It will not start within `wait`.
   void Track(const JobRecord& record,
-             absl::Duration wait = absl::ZeroDuration());
-
-  std::vector<int> FreeSlots();
-  absl::StatusOr<Attempt*> FindAttempt(const std::string& token, int rank);
+             absl::Duration wait = absl::ZeroDuration())
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status TakeTurn(JobRecord& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status ShowWait(Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Has the ranks save and stop, unless they are leaving anyway.
+  absl::Status Requeue(Attempt& attempt, const std::string& reason)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RequeueAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Preempts the attempts that stand in the way of an entitled job.
+  void Preempt(const std::vector<Queue::Entry>& entitled)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<int> FreeSlots() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
   JobStore& store_;
   Launcher& launcher_;
   const Machine machine_ = launcher_.machine();
-  Endpoint endpoint_;
-  const absl::Time start_time_ = options_.now();
+  AwakeClock clock_{5 * kTick};
+  const absl::Time start_time_ = Now();
+  Heartbeats heartbeats_;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  Queue queue_;
-  int64_t last_turn_ = 0;
-  // By job.
-  std::map<std::string, Attempt> attempts_;
-  std::map<v1::Job::State, int64_t> attempts_ended_;
-  bool stopping_ = false;
-  // Launches every gang, as ranks may be tied to the thread that started them.
+  absl::Mutex mutex_;
+  Endpoint endpoint_ ABSL_GUARDED_BY(mutex_);
+  Queue queue_ ABSL_GUARDED_BY(mutex_);
+  int64_t last_turn_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The key is the job's id. After Start, only the scheduler's thread adds and
+  // removes attempts, so its references stay valid while it releases `mutex_`.
+  std::map<std::string, Attempt> attempts_ ABSL_GUARDED_BY(mutex_);
+  std::map<v1::Job::State, int64_t> attempts_ended_ ABSL_GUARDED_BY(mutex_);
+  // Lists the output folders in which some thread is doing I/O.
+  std::list<Path> busy_folders_ ABSL_GUARDED_BY(mutex_);
+  // Is true if the thread should begin its next round at once.
+  bool changed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // This thread launches every gang, because ranks may be tied to the life of
+  // the thread that started them.
   std::thread thread_;
 };
 

@@ -272,7 +272,8 @@ TEST_F(SchedulerTest, RanksThatAreGoneOrOutOfReachAfterACrashCostNoRestart) {
   const std::string id = Submit(2, "max_restarts: 0");
   Await(id, Job::STARTING);
   Crash([&] { launcher_.Await(0).ExitAll(SIGKILL); });
-  ASSERT_OK(Report(launcher_.Await(1), 0, ""));
+  launcher_.Await(1);
+  Await(id, Job::STARTING);
   Crash([] {}, {"another address"});
   EXPECT_EQ(launcher_.Await(1).terminations, 1);
   launcher_.Await(1).ExitAll(0);
@@ -294,7 +295,8 @@ TEST_F(SchedulerTest, OnAClusterADeadCoordinatorsLockIsWaitedOut) {
   Crash([&] { stale = Unwrap(output.Lock()); });
   SaveWhenTold(launcher_.Await(0));
   Await(id, Job::QUEUED);
-  // The launch was tried in the same round.
+  // The launch began in the same round, and this call waits for its end.
+  EXPECT_THAT(scheduler_->Delete(id), FailsWith("is QUEUED"));
   EXPECT_EQ(scheduler_->TakeSnapshot(1).queued, 1);
   stale.reset();
   seconds_ += 10;

@@ -25,16 +25,22 @@ struct Launched {
     for (int rank = 0; rank < std::ssize(exits); ++rank) Exit(rank, how);
   }
   void Tell(const Gang::News& latest) {
-    const std::lock_guard lock(mutex);
+    const absl::MutexLock lock(mutex);
     news = latest;
+  }
+  bool WasSeenWaiting() {
+    const absl::MutexLock lock(mutex);
+    return !observed.waiting.empty();
   }
   int ranks() const { return request.ranks; }
 
   GangRequest request;
   std::array<std::atomic<int>, 4> exits{kRunning, kRunning, kRunning, kRunning};
   std::atomic<int> terminations = 0;
-  std::mutex mutex;
-  Gang::News news;
+  absl::Mutex mutex;
+  Gang::News news ABSL_GUARDED_BY(mutex);
+  // Holds the news that the scheduler saw last.
+  Gang::News observed ABSL_GUARDED_BY(mutex);
 };
 
 class FakeLauncher : public Launcher {
@@ -58,7 +64,9 @@ class FakeLauncher : public Launcher {
       const GangRequest& request) override {
     Note("Launch");
     gangs_.at(count_).request = request;
-    return GangNamed(absl::StrCat(count_++));
+    const int index = count_++;
+    const absl::MutexLock lock(mutex_, absl::Condition(&launches_return_));
+    return GangNamed(absl::StrCat(index));
   }
   std::unique_ptr<Gang> Adopt(const std::string& name) override {
     Note("Adopt");
@@ -70,6 +78,12 @@ class FakeLauncher : public Launcher {
     const absl::MutexLock lock(mutex_);
     return std::exchange(calls_, {});
   }
+  // While this is false, Launch starts the ranks and then blocks.
+  void LetLaunchesReturn(bool allowed) {
+    const absl::MutexLock lock(mutex_);
+    launches_return_ = allowed;
+  }
+
   int count() const { return count_; }
   Launched& Await(int index) {
     EXPECT_TRUE(Eventually([&] { return count_ > index; }));
@@ -99,8 +113,8 @@ class FakeLauncher : public Launcher {
                  : std::optional(ExitStatus{.signal = how});
     }
     News Observe() override {
-      const std::lock_guard lock(launched_.mutex);
-      return launched_.news;
+      const absl::MutexLock lock(launched_.mutex);
+      return launched_.observed = launched_.news;
     }
     void Terminate() override { launched_.terminations += era_ == own_era_; }
     void Kill() override {
@@ -125,6 +139,7 @@ class FakeLauncher : public Launcher {
   Machine machine_;
   bool leaves_ranks_ = false;
   absl::Mutex mutex_;
+  bool launches_return_ ABSL_GUARDED_BY(mutex_) = true;
   std::vector<std::string> calls_ ABSL_GUARDED_BY(mutex_);
   std::array<Launched, 16> gangs_;
   std::atomic<int> count_ = 0;

@@ -1,0 +1,95 @@
+#include "server/scheduler/folder_io.h"
+
+#include "common/base/proto_json.h"
+#include "common/fs/folders.h"
+#include "common/job/job_state.h"
+#include "common/job/manifest.h"
+#include "common/job/output_folder.h"
+#include "common/net/endpoint.h"
+#include "server/scheduler/admission.h"
+#include "server/scheduler/job_log.h"
+#include "server/scheduler/lifecycle.h"
+
+namespace traind {
+namespace {
+
+using v1::Job;
+
+// The ranks are gone, and the caller holds the folder's lock.
+absl::Status CloseFolder(const StateFolder& state, const Job& job) {
+  RETURN_IF_ERROR(CheckMayWrite(state, job));
+  const OutputFolder output(job.output_dir());
+  RETURN_IF_ERROR(output.EndAttempts());
+  v1::Summary summary = ReadSummary(output);
+  if (summary.state() == Job::SUCCEEDED || !IsAtRest(job.state()))
+    return absl::OkStatus();
+  summary = job.summary();
+  summary.set_state(job.state());
+  summary.set_steps(job.step());
+  summary.set_restarts(job.restarts());
+  summary.set_job_id(job.id());
+  return WriteFileAtomically(output.summary(),
+                             ToJson(summary, /*indent=*/true) + "\n");
+}
+
+}  // namespace
+
+absl::StatusOr<File> LockFolder(const StateFolder& state, const Job& job) {
+  RETURN_IF_ERROR(CheckMayWrite(state, job));
+  return OutputFolder(job.output_dir()).Lock();
+}
+
+bool IsLockedByAnother(const StateFolder& state, const Job& job) {
+  return CheckMayWrite(state, job).ok() &&
+         absl::IsInvalidArgument(
+             OutputFolder(job.output_dir()).Lock().status());
+}
+
+absl::StatusOr<File> OpenAttempt(const StateFolder& state, Job& job) {
+  RETURN_IF_ERROR(CheckMayWrite(state, job));
+  const OutputFolder output(job.output_dir());
+  RETURN_IF_ERROR(output.CheckUsable());
+  ASSIGN_OR_RETURN(File lock, output.Lock());
+  ASSIGN_OR_RETURN(const int number, output.BeginAttempt(job.attempt()));
+  job.set_attempt(number);
+  return lock;
+}
+
+absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
+                                            JobRecord& record,
+                                            std::optional<File>& lock) {
+  // Rank 0 may not have lived to report its last checkpoint.
+  const auto manifest =
+      ReadNewestManifest(OutputFolder(record.job.output_dir()));
+  if (lock && manifest.ok() && *manifest)
+    NoteCheckpoint(record, (*manifest)->step());
+  ASSIGN_OR_RETURN(const absl::Duration wait, Conclude(record));
+  if (record.job.state() != Job::SUCCEEDED) NoteInterruption(record);
+  if (lock) LogIfError(record.job.id(), CloseFolder(state, record.job));
+  // Whoever sees the new state may use the folder at once.
+  lock.reset();
+  return wait;
+}
+
+void CloseIdleFolder(const StateFolder& state, const Job& job) {
+  const OutputFolder output(job.output_dir());
+  if (!CheckMayWrite(state, job).ok() || !Exists(output.logs())) return;
+  const absl::StatusOr<File> lock = output.Lock();
+  if (lock.ok()) LogIfError(job.id(), CloseFolder(state, job));
+}
+
+absl::StatusOr<std::optional<Path>> DiscardIfUnused(const StateFolder& state,
+                                                    JobStore& store,
+                                                    const std::string& owner,
+                                                    const Path& folder) {
+  if (folder.parent_path() != state.OutputsOf(owner) ||
+      !IsSafeRelativeName(folder.filename().native()) || !Exists(folder))
+    return std::nullopt;
+  ASSIGN_OR_RETURN(const bool needed, store.Mentions(folder));
+  if (needed) return std::nullopt;
+  const Path discarded = state.scratch() / RandomHex(16);
+  RETURN_IF_ERROR(RenameDurably(folder, discarded));
+  return discarded;
+}
+
+}  // namespace traind

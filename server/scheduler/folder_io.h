@@ -1,0 +1,48 @@
+// Holds the steps of a job's life that read or write its output folder. Each
+// may wait for a slow disk, so the scheduler calls them without its lock.
+#ifndef SERVER_SCHEDULER_FOLDER_IO_H_
+#define SERVER_SCHEDULER_FOLDER_IO_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "common/base/status.h"
+#include "common/fs/file.h"
+#include "server/files/state_folder.h"
+#include "server/store/job_store.h"
+
+namespace traind {
+
+// Takes the lock of the job's folder, if the job's owner may write there.
+absl::StatusOr<File> LockFolder(const StateFolder& state, const v1::Job& job);
+
+// Returns true if someone else holds the lock of the job's folder.
+bool IsLockedByAnother(const StateFolder& state, const v1::Job& job);
+
+// Locks the folder, prepares it for a new attempt, and gives `job` that
+// attempt's number. Returns the lock.
+absl::StatusOr<File> OpenAttempt(const StateFolder& state, v1::Job& job);
+
+// Concludes an attempt whose ranks have all exited, tidies its folder and
+// releases `lock`. Without the lock it leaves the folder alone. The caller must
+// store `record`. Returns how long the job must wait if it is queued again.
+absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
+                                            JobRecord& record,
+                                            std::optional<File>& lock);
+
+// Writes the state of a job that has come to rest without ranks into the
+// summary.json of its folder. It does nothing if the folder is locked or holds
+// no logs, and it only logs errors.
+void CloseIdleFolder(const StateFolder& state, const v1::Job& job);
+
+// Moves the folder into the scratch folder, if the coordinator chose it for a
+// job of `owner` and no stored job names it. Returns its new path in that case.
+absl::StatusOr<std::optional<Path>> DiscardIfUnused(const StateFolder& state,
+                                                    JobStore& store,
+                                                    const std::string& owner,
+                                                    const Path& folder);
+
+}  // namespace traind
+
+#endif  // SERVER_SCHEDULER_FOLDER_IO_H_

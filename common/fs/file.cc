@@ -95,20 +95,26 @@ absl::StatusOr<File> File::Lock(const Path& path, bool wait) {
     }
     if (errno != EINTR) return FileError(path);
   }
+  file.locked_ = true;
   return file;
 }
 
 File::File(File&& other) noexcept
     : descriptor_(std::exchange(other.descriptor_, -1)),
+      locked_(std::exchange(other.locked_, false)),
       path_(std::move(other.path_)) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
+  std::swap(locked_, other.locked_);
   std::swap(path_, other.path_);
   return *this;
 }
 
 File::~File() {
+  // A child that another thread has just forked shares the descriptor until it
+  // calls exec, so closing alone might leave the lock in place.
+  if (locked_) flock(descriptor_, LOCK_UN);
   if (descriptor_ >= 0) close(descriptor_);
 }
 

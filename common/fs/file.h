@@ -61,6 +61,7 @@ class File {
       : descriptor_(descriptor), path_(std::move(path)) {}
 
   int descriptor_;
+  bool locked_ = false;
   Path path_;
 };
 

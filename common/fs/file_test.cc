@@ -1,5 +1,7 @@
 #include "common/fs/file.h"
 
+#include <unistd.h>
+
 #include <csignal>
 
 #include "common/testing/test_util.h"
@@ -39,6 +41,20 @@ TEST_F(FileTest, ErrorsNameThePath) {
   EXPECT_THAT(ReadFile(folder() / "absent").status(),
               FailsWith("absent: No such file"));
   EXPECT_THAT(MappedFile::Open(folder()).status(), FailsWith("found a folder"));
+}
+
+using FileLockTest = FolderTest;
+
+TEST_F(FileLockTest, IsReleasedEvenIfItsDescriptorHasBeenCopied) {
+  const Path path = folder() / "lock";
+  absl::StatusOr<File> held = File::Lock(path, /*wait=*/false);
+  ASSERT_OK(held.status());
+  // A forked child has such a copy.
+  const int copy = dup(held->descriptor());
+  EXPECT_TRUE(absl::IsAlreadyExists(File::Lock(path, /*wait=*/false).status()));
+  held = absl::CancelledError();
+  EXPECT_EQ(File::Lock(path, /*wait=*/false).status(), absl::OkStatus());
+  close(copy);
 }
 
 }  // namespace

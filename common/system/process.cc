@@ -83,12 +83,12 @@ Process::~Process() {
 }
 
 void Process::Signal(int signal) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (!exit_) kill(pid_, signal);
 }
 
 bool Process::HasExited() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (exit_) return true;
   siginfo_t info{};
   waitid(P_PID, pid_, &info, WEXITED | WNOWAIT | WNOHANG);
@@ -96,12 +96,15 @@ bool Process::HasExited() {
 }
 
 ExitStatus Process::Wait() {
-  if (exit_) return *exit_;
+  {
+    const absl::MutexLock lock(mutex_);
+    if (exit_) return *exit_;
+  }
   // Waits without reaping, so that Signal can run meanwhile.
   siginfo_t info{};
   while (waitid(P_PID, pid_, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
   }
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   waitpid(pid_, nullptr, 0);
   exit_ = info.si_code == CLD_EXITED ? ExitStatus{.code = info.si_status}
                                      : ExitStatus{.signal = info.si_status};

@@ -7,12 +7,13 @@
 #include <csignal>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "common/fs/file.h"
 
@@ -60,8 +61,8 @@ class Process {
   explicit Process(pid_t pid) : pid_(pid) {}
 
   const pid_t pid_;
-  std::mutex mutex_;
-  std::optional<ExitStatus> exit_;
+  absl::Mutex mutex_;
+  std::optional<ExitStatus> exit_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Finds another of traind's binaries, which are installed in one folder.

@@ -65,12 +65,12 @@ int64_t& Uploads::UsedBy(const std::string& user) {
 }
 
 bool Uploads::HasRoom(const std::string& user, int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return ChargeFor(bytes) <= quota_ - UsedBy(user);
 }
 
 absl::Status Uploads::Reserve(const std::string& user, int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (bytes > quota_ - UsedBy(user)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "your uploads would exceed the coordinator's --upload-quota of ",
@@ -92,7 +92,7 @@ absl::Status Uploads::Receive(const std::string& user,
   absl::Status status = WriteChecked(partial, file, read);
   status.Update(MakeFolders(blob.parent_path()));
 
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const bool is_new = status.ok() && !Exists(blob);
   if (is_new) status = RenameDurably(partial, blob);
   if (!is_new || !status.ok()) used_[user] -= ChargeFor(file.bytes());
@@ -105,7 +105,7 @@ absl::StatusOr<v1::StageUploadResponse> Uploads::Stage(
   if (request.files().empty() || request.files_size() > kMaxFilesInATree) {
     return BadSpec("files: must be 1 to ", kMaxFilesInATree);
   }
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   std::set<std::string> missing;
   Sha256 listing;
   for (int i = 0; i < request.files_size(); ++i) {
@@ -159,7 +159,7 @@ absl::Status Uploads::Plant(const std::string& user,
 
 void Uploads::Sweep(const std::string& user, absl::Time time,
                     absl::FunctionRef<bool(const Path&)> in_use) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const auto is_old = [&](const struct stat& info) {
     return absl::TimeFromTimespec(info.st_mtim) < time;
   };

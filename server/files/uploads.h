@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
+
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "common/base/status.h"
 #include "server/files/state_folder.h"
@@ -37,8 +39,8 @@ class Uploads {
              absl::FunctionRef<bool(const Path& tree)> in_use);
 
  private:
-  // Under `mutex_`.
-  int64_t& UsedBy(const std::string& user);
+  int64_t& UsedBy(const std::string& user)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Reserve(const std::string& user, int64_t bytes);
   absl::Status Plant(const std::string& user,
                      const v1::StageUploadRequest& request,
@@ -47,9 +49,9 @@ class Uploads {
   const StateFolder state_;
   const int64_t quota_;
 
-  std::mutex mutex_;
+  absl::Mutex mutex_;
   // With the files under way. A user's entry is made at the first upload.
-  std::map<std::string, int64_t> used_;
+  std::map<std::string, int64_t> used_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace traind

@@ -76,6 +76,25 @@ absl::Status Append(Database& database, const std::string& id,
       {id, event.sequence(), Blob{event.SerializeAsString()}});
 }
 
+// Stores the record and its events. The caller has begun a transaction.
+absl::Status Write(Database& writer, JobRecord& record,
+                   std::vector<v1::JobEvent> events, bool announce) {
+  v1::Job& job = record.job;
+  int64_t sequence = job.sequence();
+  job.set_sequence(sequence + std::ssize(events) + announce);
+  *job.mutable_update_time() =
+      google::protobuf::util::TimeUtil::GetCurrentTime();
+  if (announce) *events.emplace_back().mutable_job() = job;
+  for (v1::JobEvent& event : events) {
+    event.set_sequence(++sequence);
+    RETURN_IF_ERROR(Append(writer, job.id(), event));
+  }
+  return writer.Execute(
+      "UPDATE jobs SET finished = ?, job = ?, notes = ? WHERE id = ?",
+      {int64_t{IsFinal(job.state())}, Blob{job.SerializeAsString()},
+       Blob{record.notes.SerializeAsString()}, job.id()});
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& path) {
@@ -94,79 +113,65 @@ void JobStore::Reserve() {
     unlink(reserve_.c_str());
 }
 
-absl::Status JobStore::Commit(absl::FunctionRef<absl::Status()> body) {
-  const absl::Status status = writer_.Transact(body);
-  return status.ok() || unlink(reserve_.c_str()) != 0 ? status
-                                                      : writer_.Transact(body);
+absl::Status JobStore::Commit(absl::FunctionRef<absl::Status(Database&)> body) {
+  Database& writer = writer_;
+  const auto transact = [&] {
+    return writer.Transact([&] { return body(writer); });
+  };
+  const absl::Status status = transact();
+  return status.ok() || unlink(reserve_.c_str()) != 0 ? status : transact();
 }
 
 absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
                                            const std::string& request_id) {
-  const std::lock_guard lock(writer_mutex_);
+  const absl::MutexLock lock(writer_mutex_);
   const v1::Job& job = record.job;
   *record.job.mutable_create_time() =
       google::protobuf::util::TimeUtil::GetCurrentTime();
-  RETURN_IF_ERROR(writer_.Transact([&] {
-    RETURN_IF_ERROR(writer_.Execute(
+  Database& writer = writer_;
+  RETURN_IF_ERROR(writer.Transact([&] {
+    RETURN_IF_ERROR(writer.Execute(
         "INSERT INTO jobs (id, request_id, output_dir, finished, job) VALUES "
         "(?, NULLIF(?, ''), ?, 0, '')",
         {job.id(), RequestKey(job.owner(), request_id), job.output_dir()}));
-    return Write(record, {}, /*announce=*/true);
+    return Write(writer, record, {}, /*announce=*/true);
   }));
   return record;
 }
 
 absl::StatusOr<JobRecord> JobStore::Update(
     JobRecord record, const std::vector<v1::JobEvent>& events) {
-  const std::lock_guard lock(writer_mutex_);
+  const absl::MutexLock lock(writer_mutex_);
   ASSIGN_OR_RETURN(const JobRecord before, Get(record.job.id()));
   const bool announce = before.job.state() != record.job.state() ||
                         before.job.message() != record.job.message();
-  RETURN_IF_ERROR(Commit([&] {
+  RETURN_IF_ERROR(Commit([&](Database& writer) {
     record.job.set_sequence(before.job.sequence());
-    return Write(record, events, announce);
+    return Write(writer, record, events, announce);
   }));
   if (announce && record.job.state() == v1::Job::STARTING) Reserve();
   WakeWatchers(record.job);
   return record;
 }
 
-absl::Status JobStore::Write(JobRecord& record,
-                             std::vector<v1::JobEvent> events, bool announce) {
-  v1::Job& job = record.job;
-  int64_t sequence = job.sequence();
-  job.set_sequence(sequence + std::ssize(events) + announce);
-  *job.mutable_update_time() =
-      google::protobuf::util::TimeUtil::GetCurrentTime();
-  if (announce) *events.emplace_back().mutable_job() = job;
-  for (v1::JobEvent& event : events) {
-    event.set_sequence(++sequence);
-    RETURN_IF_ERROR(Append(writer_, job.id(), event));
-  }
-  return writer_.Execute(
-      "UPDATE jobs SET finished = ?, job = ?, notes = ? WHERE id = ?",
-      {int64_t{IsFinal(job.state())}, Blob{job.SerializeAsString()},
-       Blob{record.notes.SerializeAsString()}, job.id()});
-}
-
 absl::Status JobStore::Delete(const std::string& id) {
-  const std::lock_guard lock(writer_mutex_);
-  RETURN_IF_ERROR(Commit([&] {
+  const absl::MutexLock lock(writer_mutex_);
+  RETURN_IF_ERROR(Commit([&](Database& writer) {
     for (const char* sql : {"DELETE FROM jobs WHERE id = ?",
                             "DELETE FROM events WHERE job_id = ?",
                             "DELETE FROM metrics WHERE job_id = ?"}) {
-      RETURN_IF_ERROR(writer_.Execute(sql, {id}));
+      RETURN_IF_ERROR(writer.Execute(sql, {id}));
     }
     return absl::OkStatus();
   }));
-  const std::lock_guard sequences_lock(sequences_mutex_);
+  const absl::MutexLock sequences_lock(sequences_mutex_);
   sequences_.erase(id);
   return absl::OkStatus();
 }
 
 Columns JobStore::Read(std::string_view sql,
                        std::initializer_list<Database::Argument> arguments) {
-  const std::lock_guard lock(reader_mutex_);
+  const absl::MutexLock lock(reader_mutex_);
   return reader_.Query(sql, arguments);
 }
 
@@ -228,18 +233,20 @@ absl::StatusOr<std::vector<v1::JobEvent>> JobStore::EventsAfter(
 }
 
 void JobStore::WakeWatchers(const v1::Job& job) {
-  const std::lock_guard lock(sequences_mutex_);
+  const absl::MutexLock lock(sequences_mutex_);
   sequences_[job.id()] = job.sequence();
-  appended_.notify_all();
 }
 
 void JobStore::AwaitEventAfter(const std::string& id, int64_t sequence,
                                std::chrono::milliseconds timeout) {
-  std::unique_lock lock(sequences_mutex_);
-  appended_.wait_for(lock, timeout, [&] {
+  const auto has_event = [&] {
+    sequences_mutex_.AssertReaderHeld();
     const auto latest = sequences_.find(id);
     return latest != sequences_.end() && latest->second > sequence;
-  });
+  };
+  const absl::MutexLock lock(sequences_mutex_);
+  sequences_mutex_.AwaitWithTimeout(absl::Condition(&has_event),
+                                    absl::FromChrono(timeout));
 }
 
 absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::MetricsAfter(

@@ -2,15 +2,16 @@
 #define SERVER_STORE_JOB_STORE_H_
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "common/fs/file.h"
 #include "server/store/database.h"
@@ -83,26 +84,23 @@ class JobStore {
   // On a full disk, Commit gives up the room that Reserve took, so that jobs
   // can still fail, be cancelled and be deleted.
   void Reserve();
-  absl::Status Commit(absl::FunctionRef<absl::Status()> body);
+  absl::Status Commit(absl::FunctionRef<absl::Status(Database&)> body)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_mutex_);
 
   absl::StatusOr<std::vector<std::string>> Read(
       std::string_view sql,
       std::initializer_list<Database::Argument> arguments = {});
-  // In a transaction.
-  absl::Status Write(JobRecord& record, std::vector<v1::JobEvent> events,
-                     bool announce);
   void WakeWatchers(const v1::Job& job);
 
   const Path reserve_;
-  std::mutex writer_mutex_;
-  Database writer_;
-  std::mutex reader_mutex_;
-  Database reader_;
+  absl::Mutex writer_mutex_;
+  Database writer_ ABSL_GUARDED_BY(writer_mutex_);
+  absl::Mutex reader_mutex_;
+  Database reader_ ABSL_GUARDED_BY(reader_mutex_);
 
-  std::mutex sequences_mutex_;
-  std::condition_variable appended_;
+  absl::Mutex sequences_mutex_;
   // Of the latest event of each job that has been written to.
-  std::map<std::string, int64_t> sequences_;
+  std::map<std::string, int64_t> sequences_ ABSL_GUARDED_BY(sequences_mutex_);
 };
 
 }  // namespace traind

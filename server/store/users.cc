@@ -12,16 +12,17 @@ absl::StatusOr<std::unique_ptr<Users>> Users::Open(
   ASSIGN_OR_RETURN(Database database, OpenStoreFile(store_file));
   ASSIGN_OR_RETURN(const std::vector<std::string> columns,
                    database.Query("SELECT name, token_digest FROM users"));
-  std::unique_ptr<Users> users(new Users(std::move(database)));
+  std::map<std::string, std::string> digests;
   for (size_t i = 0; i < columns.size(); i += 2)
-    users->digests_[columns[i]] = columns[i + 1];
-  users->digests_[kAdmin] = Sha256::Of(admin_token);
-  return users;
+    digests[columns[i]] = columns[i + 1];
+  digests[kAdmin] = Sha256::Of(admin_token);
+  return std::unique_ptr<Users>(
+      new Users(std::move(database), std::move(digests)));
 }
 
 absl::StatusOr<std::string> Users::Authenticate(const std::string& token) {
   const std::string given = Sha256::Of(token);
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   for (const auto& [name, digest] : digests_) {
     if (TokensEqual(given, digest)) return name;
   }
@@ -38,7 +39,7 @@ absl::StatusOr<std::string> Users::Create(const std::string& name) {
         "name: must be 1 to 63 lower-case letters, digits and hyphens, and not "
         "start with a hyphen");
   }
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (digests_.contains(name))
     return absl::AlreadyExistsError("there is already a user '" + name + "'");
   std::string token = RandomHex(32);
@@ -51,7 +52,7 @@ absl::StatusOr<std::string> Users::Create(const std::string& name) {
 
 absl::Status Users::Delete(const std::string& name) {
   if (name == kAdmin) return BadSpec("name: the admin cannot be removed");
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (!digests_.contains(name))
     return absl::NotFoundError("there is no user '" + name + "'");
   RETURN_IF_ERROR(
@@ -61,7 +62,7 @@ absl::Status Users::Delete(const std::string& name) {
 }
 
 std::vector<std::string> Users::List() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const auto names = std::views::keys(digests_);
   return {names.begin(), names.end()};
 }

@@ -3,10 +3,12 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "server/store/database.h"
 
@@ -28,12 +30,13 @@ class Users {
   std::vector<std::string> List();
 
  private:
-  explicit Users(Database database) : database_(std::move(database)) {}
+  Users(Database database, std::map<std::string, std::string> digests)
+      : database_(std::move(database)), digests_(std::move(digests)) {}
 
-  std::mutex mutex_;
-  Database database_;
+  absl::Mutex mutex_;
+  Database database_ ABSL_GUARDED_BY(mutex_);
   // By name.
-  std::map<std::string, std::string> digests_;
+  std::map<std::string, std::string> digests_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace traind

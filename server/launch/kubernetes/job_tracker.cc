@@ -30,19 +30,19 @@ JobTracker::JobTracker(const Site& site, Shape shape,
       view_(draft_) {}
 
 void JobTracker::Give(Order order) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   order_ = std::max(order_.load(), order);
 }
 
 PodStatus JobTracker::PodOf(int rank) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const int index = rank / shape_.ranks_per_pod;
   return index < shape_.pods ? view_.pods[index]
                              : PodStatus{.exit = kToldToStop};
 }
 
 Gang::News JobTracker::news() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return view_.news;
 }
 
@@ -85,7 +85,8 @@ absl::Status JobTracker::CarryOut(KubernetesApi& api, const Json& job,
                                   const std::vector<Json>& pods) {
   if (order_ == Order::kRun) return absl::OkStatus();
   // Its pods then get SIGTERM, and their grace period.
-  if (!job.is_null()) RETURN_IF_ERROR(api.Delete(Kind::kJob, shape_.name, /*at_once=*/false));
+  if (!job.is_null())
+    RETURN_IF_ERROR(api.Delete(Kind::kJob, shape_.name, /*at_once=*/false));
   if (order_ != Order::kKill) return absl::OkStatus();
   if (!force_time_) force_time_ = Clock::now() + kTimeToExit;
   if (Clock::now() < *force_time_) return absl::OkStatus();
@@ -199,7 +200,7 @@ void JobTracker::Publish(const std::string& waiting,
         absl::StrCat("the pods did not start within start_timeout (", timeout,
                      "): ", news.waiting)));
   }
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   view_ = draft_;
 }
 

@@ -3,11 +3,12 @@
 
 #include <atomic>
 #include <chrono>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "server/launch/kubernetes/api.h"
 #include "server/launch/kubernetes/manifests.h"
 #include "server/launch/kubernetes/pod_status.h"
@@ -73,8 +74,8 @@ class JobTracker {
   Clock::time_point waiting_since_ = Clock::now();
   View draft_;
 
-  std::mutex mutex_;
-  View view_;
+  absl::Mutex mutex_;
+  View view_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace traind

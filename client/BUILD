@@ -81,6 +81,7 @@ cc_library(
         "//common/job:manifest",
         "//common/job:path_rules",
         "//common/spec",
+        "//common/spec:location",
         "//common/system:hardware",
     ],
 )

@@ -8,7 +8,6 @@
 #include <set>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "client/commands.h"
 #include "client/interrupts.h"
@@ -16,6 +15,7 @@
 #include "client/remote_files.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
+#include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
@@ -47,11 +47,13 @@ absl::StatusOr<Submission> Prepare(const Invocation& invocation) {
       LoadSpec(invocation.spec, invocation.overrides, &submission.server_keys));
   request.set_request_id(invocation.request_id);
   request.set_validate_only(invocation.validate_only);
-  std::string_view folder = invocation.output_dir;
-  submission.output_on_server = absl::ConsumePrefix(&folder, kOnServer);
-  request.set_output_dir(folder.empty() || submission.output_on_server
-                             ? std::string(folder)
-                             : std::filesystem::absolute(folder).string());
+  const Location folder = Location::Parse(invocation.output_dir);
+  submission.output_on_server = folder.is_server_path();
+  if (folder.is_server_path()) {
+    request.set_output_dir(folder.name());
+  } else if (!folder.text().empty()) {
+    request.set_output_dir(std::filesystem::absolute(folder.text()).string());
+  }
   return submission;
 }
 
@@ -177,7 +179,7 @@ absl::StatusOr<std::vector<std::string>> LocateJobs(
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
     ASSIGN_OR_RETURN(
         const v1::Job job,
-        Annotate(client->Get(named.value->substr(kJobPrefix.size())),
+        Annotate(client->Get(Location::Parse(*named.value).name()),
                  named.key));
     overrides.push_back(absl::StrCat(
         named.key, "='", absl::StrReplaceAll(job.output_dir(), {{"'", "''"}}),

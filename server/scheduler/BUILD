@@ -35,6 +35,7 @@ cc_library(
         "//common/job:output_folder",
         "//common/job:path_rules",
         "//common/spec",
+        "//common/spec:location",
         "//common/system:process",
         "//proto:job_service",
         "//server/files:state_folder",

@@ -11,6 +11,7 @@
 #include "common/job/path_rules.h"
 #include "common/net/endpoint.h"
 #include "common/spec/changes.h"
+#include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 
@@ -42,7 +43,7 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
   v1::JobSpec& spec = *record.job.mutable_spec();
   for (const SpecPath& named : JobsNamedIn(spec)) {
     const absl::StatusOr<JobRecord> earlier =
-        store.Get(named.value->substr(kJobPrefix.size()));
+        store.Get(Location::Parse(*named.value).name());
     if (!earlier.ok())
       return BadSpec(named.key, ": ", earlier.status().message());
     const v1::Job& job = earlier->job;

@@ -9,12 +9,14 @@
 
 namespace traind {
 
-// JSON as scripts expect it: snake_case fields, zeros included, and 64-bit
-// integers as numbers. It is one line unless `indent` is set.
+// Returns the message as the JSON that scripts expect. Fields are in
+// snake_case, zeros are included, and 64-bit integers are numbers. The result
+// is one line unless `indent` is true.
 std::string ToJson(const google::protobuf::Message& message,
                    bool indent = false);
 
-// It passes over fields that the message does not have.
+// Parses JSON into `message`, and ignores fields that the message does not
+// have.
 absl::Status FromJson(std::string_view json,
                       google::protobuf::Message& message);
 

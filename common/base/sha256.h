@@ -9,14 +9,14 @@ struct evp_md_ctx_st;
 
 namespace traind {
 
-// Digests are in lower-case hexadecimal.
+// Computes SHA-256 digests, which it returns in lower-case hexadecimal.
 class Sha256 {
  public:
   static std::string Of(std::string_view bytes);
 
   Sha256();
   void Add(std::string_view bytes);
-  // Nothing may follow.
+  // Returns the digest of all the bytes added. No other call may follow.
   std::string Finish();
 
  private:

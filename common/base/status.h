@@ -1,5 +1,5 @@
-// How errors travel. INVALID_ARGUMENT always means a bad spec or bad usage;
-// every other code means that the work itself failed.
+// Defines how errors travel through traind. INVALID_ARGUMENT always means a bad
+// spec or bad usage. Every other code means that the work itself failed.
 #ifndef COMMON_BASE_STATUS_H_
 #define COMMON_BASE_STATUS_H_
 
@@ -10,7 +10,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-// The variable has a name that no expression uses, as it would hide that one.
+// Returns from the calling function if `expression` gives an error. The macro's
+// variable has an unusual name so that it hides none that the expression uses.
 #define RETURN_IF_ERROR(expression)                                           \
   do {                                                                        \
     if (absl::Status status_of_macro = (expression); !status_of_macro.ok()) { \
@@ -32,7 +33,7 @@
 
 namespace traind {
 
-// The exit codes of every binary.
+// Every binary of traind uses these exit codes.
 inline constexpr int kExitFailed = 1;
 inline constexpr int kExitBadUsage = 2;
 inline constexpr int kExitNoAccess = 3;
@@ -47,7 +48,7 @@ absl::Status Failure(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
-// Puts "CONTEXT: " before an error's message.
+// Puts "CONTEXT: " before an error's message. An OK status stays as it is.
 inline absl::Status Annotate(const absl::Status& status,
                              std::string_view context) {
   if (status.ok()) return status;

@@ -1,4 +1,4 @@
-// Text for people.
+// Formats and parses the text that people read and write.
 #ifndef COMMON_BASE_TEXT_H_
 #define COMMON_BASE_TEXT_H_
 
@@ -11,30 +11,33 @@
 
 namespace traind {
 
-// Spells out invalid UTF-8 and every control character but the newline as
-// \xNN, so that the result is safe for a terminal and for a proto string.
+// Writes invalid UTF-8 and every control character but the newline as \xNN. The
+// result is safe for a terminal and for a proto string.
 std::string Printable(std::string_view text);
 
 bool IsUtf8(std::string_view text);
 
-// Whether it is printable as it is, and has no newline.
+// Returns true if Printable would leave the text unchanged and the text has no
+// newline.
 bool IsOneLine(std::string_view text);
 
-// "did you mean 'NEAR'?" if a choice is close to `word`; else lists them all.
+// Returns "did you mean 'NEAR'?" if one of the choices is close to `word`.
+// Otherwise it returns a list of all the choices.
 std::string SuggestFrom(std::string_view word,
                         const std::vector<std::string>& choices);
 
-// Such as "1.5 GiB".
+// Returns a size such as "1.5 GiB".
 std::string FormatBytes(int64_t bytes);
 
-// The reverse, for B, KiB to TiB, and kB to TB, which count in thousands. A
-// number without a unit is bytes.
+// Parses a size. The units are B, KiB to TiB, and kB to TB, of which the last
+// count in thousands. A number without a unit counts bytes.
 std::optional<int64_t> ParseBytes(std::string_view text);
 
-// A share of 0.125 gives "12.5%".
+// Returns a share as a percentage, so 0.125 gives "12.5%".
 std::string FormatShare(double share);
 
-// Left-aligned columns, two spaces apart, a line a row.
+// Returns one line for each row. The columns are left-aligned and two spaces
+// apart.
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace traind

@@ -1,4 +1,4 @@
-// The parts of the command line that traind's binaries share.
+// Defines the parts of the command line that traind's binaries share.
 #ifndef COMMON_CLI_COMMAND_LINE_H_
 #define COMMON_CLI_COMMAND_LINE_H_
 
@@ -17,7 +17,8 @@
 
 namespace traind {
 
-// Prints an error as one message.
+// Prints an error to standard error as one message, and returns the exit code
+// for `status`. A failure to flush standard output is an error too.
 inline int ReportAndExitCode(absl::Status status) {
   if (!std::cout.flush()) {
     status.Update(Failure("cannot write to standard output"));
@@ -34,7 +35,7 @@ inline std::vector<std::string> CommandsOf(const CLI::App& app) {
   return names;
 }
 
-// With those of the commands above it.
+// Returns the long flags of `app` and of the commands above it.
 inline std::vector<std::string> FlagsOf(const CLI::App& app) {
   std::set<std::string> flags;
   for (const CLI::App* level = &app; level != nullptr;
@@ -47,13 +48,14 @@ inline std::vector<std::string> FlagsOf(const CLI::App& app) {
   return {flags.begin(), flags.end()};
 }
 
-// The deepest command that was given.
+// Returns the deepest subcommand that the user gave.
 inline const CLI::App& CommandGiven(const CLI::App& app) {
   return app.get_subcommands().empty()
              ? app
              : CommandGiven(*app.get_subcommands()[0]);
 }
 
+// Returns the message for an unknown flag or command, with a suggestion.
 inline std::string ExplainUnexpected(const CLI::App& app,
                                      const std::string& word) {
   const CLI::App& command = CommandGiven(app);
@@ -64,7 +66,8 @@ inline std::string ExplainUnexpected(const CLI::App& app,
       choices.empty() ? "see --help" : SuggestFrom(word, choices));
 }
 
-// The code to exit with if there is nothing left to do, as after --help.
+// Parses the arguments. Returns the code to exit with if nothing is left to do,
+// as after --help or a usage error.
 inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
                                            char** argv) {
   app.set_version_flag("--version",
@@ -82,7 +85,7 @@ inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
   }
 }
 
-// What every trainctl command takes, before or after its name.
+// Holds the flags that every trainctl command takes, before or after its name.
 struct ClientFlags {
   bool json() const { return format == "json"; }
 
@@ -91,7 +94,7 @@ struct ClientFlags {
   std::string retry_for = "10m";
 };
 
-// Call it before adding subcommands.
+// Adds those flags to `app`. Call it before adding subcommands.
 inline void AddClientFlags(CLI::App& app, ClientFlags& flags) {
   app.fallthrough();
   app.add_option("-o,--output", flags.format,
@@ -105,6 +108,7 @@ inline void AddClientFlags(CLI::App& app, ClientFlags& flags) {
       ->capture_default_str();
 }
 
+// Holds the path of a spec and its --set overrides.
 struct SpecArguments {
   void AddTo(CLI::App& command) {
     command.add_option("spec", path, "A job spec, as YAML or JSON")->required();
@@ -155,7 +159,7 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
       ->capture_default_str();
 }
 
-// The commands that trainctl offers and traind-worker carries out.
+// Defines the commands that trainctl offers and traind-worker carries out.
 struct InspectCommands {
   explicit InspectCommands(CLI::App& app)
       : validate(app.add_subcommand("validate", "Check a spec and its data")),

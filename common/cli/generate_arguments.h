@@ -7,7 +7,7 @@
 
 namespace traind {
 
-// Those of `trainctl generate`, whose --help describes them.
+// Holds the arguments of `trainctl generate`, whose --help describes them.
 struct GenerateArguments {
   std::string model, revision, base;
   std::string prompt, system, chat_template;

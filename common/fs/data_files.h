@@ -1,4 +1,4 @@
-// Which files a source's path stands for.
+// Finds the files that the path of a data source stands for.
 #ifndef COMMON_FS_DATA_FILES_H_
 #define COMMON_FS_DATA_FILES_H_
 
@@ -10,20 +10,21 @@
 
 namespace traind {
 
-// The file itself; a glob's matches; or the data files in and below a folder,
-// without hidden ones and those that describe a data set. They come sorted, and
-// there is at least one.
+// Returns the file itself, the matches of a glob, or the data files in and
+// below a folder. From a folder it leaves out hidden files and files that
+// describe a data set. The result is sorted and holds at least one file.
 absl::StatusOr<std::vector<Path>> ListFiles(const Path& path);
 
-// The prefix of the .bin/.idx pair that `path` names, by that or by either
-// file.
+// Returns the shared prefix of a .bin/.idx pair, if `path` names such a pair by
+// that prefix or by either file.
 std::optional<Path> IndexedPrefix(const Path& path);
 
-// An .idx and its .bin; else what ListFiles finds; else the path itself.
+// Returns the .idx and the .bin file if `path` names such a pair. Otherwise it
+// returns what ListFiles finds, or the path itself if that fails.
 std::vector<Path> FilesBehind(const Path& path);
 
-// The deepest folder that holds all that `path` can stand for, other than the
-// path itself.
+// Returns the deepest folder, other than `path` itself, that holds every file
+// which `path` can stand for.
 Path FixedParent(const Path& path);
 
 }  // namespace traind

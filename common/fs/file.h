@@ -1,4 +1,5 @@
-// Files, with errors that name the path, and writes that survive a crash.
+// Reads and writes files. Errors name the path, and atomic writes survive a
+// crash.
 #ifndef COMMON_FS_FILE_H_
 #define COMMON_FS_FILE_H_
 
@@ -18,29 +19,31 @@ namespace traind {
 
 using Path = std::filesystem::path;
 
-// The current errno as "PATH: reason": NOT_FOUND or FAILED_PRECONDITION.
+// Returns the current errno as "PATH: reason". The code is NOT_FOUND for a
+// missing file, and FAILED_PRECONDITION otherwise.
 absl::Status FileError(const Path& path);
 
 bool Exists(const Path& path);
 bool IsFolder(const Path& path);
 absl::Status MakeFolders(const Path& path);
 absl::StatusOr<std::string> ReadFile(const Path& path);
-// Without the white space around it. An empty file is an error.
+// Returns the file's text without the white space around it. An empty file is
+// an error.
 absl::StatusOr<std::string> ReadWord(const Path& path);
 
-// Renames, then syncs the destination's folder.
+// Renames a file or folder, and then syncs the folder that holds `to`.
 absl::Status RenameDurably(const Path& from, const Path& to);
 
-// $XDG_CACHE_HOME, or its default.
+// Returns $XDG_CACHE_HOME, or ~/.cache if that is not set.
 Path UserCacheFolder();
 
-// An owned file descriptor.
+// Owns an open file descriptor.
 class File {
  public:
   static absl::StatusOr<File> Open(const Path& path, int flags,
                                    mode_t mode = 0666);
-  // Takes an exclusive lock, held until the File goes. Without `wait`, a lock
-  // that another holds is ALREADY_EXISTS.
+  // Takes an exclusive lock, which lasts until the File is destroyed. If `wait`
+  // is false and another holds the lock, the result is ALREADY_EXISTS.
   static absl::StatusOr<File> Lock(const Path& path, bool wait);
 
   File(File&& other) noexcept;
@@ -49,8 +52,8 @@ class File {
 
   absl::Status Write(std::string_view bytes);
   absl::Status Sync() const;
-  // These two leave the file's position alone, so threads may share them.
-  // Reading past the end is an error.
+  // WriteAt and ReadAt leave the file's position alone, so several threads may
+  // call them at once. Reading past the end is an error.
   absl::Status WriteAt(int64_t offset, std::string_view bytes) const;
   absl::Status ReadAt(int64_t offset, int64_t count, char* bytes) const;
   int descriptor() const { return descriptor_; }
@@ -65,15 +68,15 @@ class File {
   Path path_;
 };
 
-// A file that appears at its path whole or not at all. Writes are buffered.
-// A path may have only one writer at a time.
+// Writes a file that appears at its path whole or not at all. Writes are
+// buffered. A path may have only one writer at a time.
 class AtomicFile {
  public:
   static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(const Path& path,
                                                             mode_t mode = 0666);
   AtomicFile(Path path, File temporary)
       : path_(std::move(path)), temporary_(std::move(temporary)) {}
-  // Discards what was not committed.
+  // Discards the file unless Commit has succeeded.
   ~AtomicFile();
 
   absl::Status Write(std::string_view bytes);
@@ -91,7 +94,8 @@ class AtomicFile {
 absl::Status WriteFileAtomically(const Path& path, std::string_view bytes,
                                  mode_t mode = 0666);
 
-// A regular file, mapped read-only. The bytes keep their address when it moves.
+// Maps a regular file into memory, read-only. The bytes keep their address when
+// the object is moved.
 class MappedFile {
  public:
   static absl::StatusOr<MappedFile> Open(const Path& path);
@@ -102,7 +106,8 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-// A new private folder under $TMPDIR, removed with all that it holds.
+// Owns a new private folder under $TMPDIR. The destructor removes the folder
+// and all that it holds.
 class TemporaryFolder {
  public:
   static absl::StatusOr<std::unique_ptr<TemporaryFolder>> Create();

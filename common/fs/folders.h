@@ -1,4 +1,4 @@
-// Folders' entries, and what lies under a folder.
+// Lists, makes and removes folders, and tells whether a path lies under one.
 #ifndef COMMON_FS_FOLDERS_H_
 #define COMMON_FS_FOLDERS_H_
 
@@ -10,23 +10,24 @@
 
 namespace traind {
 
-// Sorted; none if the folder cannot be read.
+// Returns the folder's entries in sorted order, or none if it cannot be read.
 std::vector<Path> ListFolder(const Path& folder);
 
-// Fails if its parent is gone. The folder may exist.
+// Makes the folder unless it exists. It fails if the parent folder is missing.
 absl::Status MakeOneFolder(const Path& folder, mode_t mode = 0777);
 
-// As much as it can. It does not follow links.
+// Removes as much of the file or folder as it can. It does not follow links.
 void RemoveAll(const Path& path);
 
-// An absolute path with its links and `..` resolved, as far as it exists.
+// Resolves the links and `..` of an absolute path, as far as the path exists.
 absl::StatusOr<Path> ResolvePath(const Path& path);
 
-// By their names alone. A folder is under itself.
+// Returns true if `path` is `folder` or lies below it. It compares names only,
+// and reads nothing from the disk.
 bool IsUnder(const Path& path, const Path& folder);
 
-// Whether the name leads to somewhere inside any folder that it is joined to,
-// and is plain text.
+// Returns true if `name` is plain text and stays inside any folder that it is
+// joined to.
 bool IsSafeRelativeName(std::string_view name);
 
 }  // namespace traind

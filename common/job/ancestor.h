@@ -1,4 +1,4 @@
-// What `model.from` and `replay.from` stand for.
+// Finds the earlier model or job that `model.from` or `replay.from` names.
 #ifndef COMMON_JOB_ANCESTOR_H_
 #define COMMON_JOB_ANCESTOR_H_
 
@@ -12,24 +12,32 @@ namespace traind {
 
 using History = google::protobuf::RepeatedPtrField<v1::SeenSource>;
 
+// An ancestor is the model that a job starts from or replays, together with
+// what traind recorded about its training.
 struct Ancestor {
-  // All that the model was trained on; none if traind did not train it.
+  // Returns every source that the model was trained on. It is empty if traind
+  // did not train the model.
   History Seen() const;
 
-  // A folder that loads as a model or an adapter, if the path has one.
+  // Names a folder that loads as a model or an adapter, if the path has one.
   Path model;
-  // Has the manifest of those weights; empty if there is none.
+  // Names the folder that holds the manifest of those weights. It is empty if
+  // there is none.
   Path manifest_folder;
   v1::Manifest manifest;
-  // Has their optimizer state; empty if there is none.
+  // Names the checkpoint that holds the optimizer state of those weights. It is
+  // empty if there is none.
   Path checkpoint;
 };
 
-// `path` is a model, an adapter, a checkpoint, or an output folder. Of a job
-// that has not finished, it takes the newest checkpoint.
+// Finds the ancestor at `path`, which is a model, an adapter, a checkpoint or
+// an output folder. For a job that has not finished, it takes the newest
+// checkpoint. With `pre_anneal`, it takes the checkpoint from before the
+// annealing of an infinite schedule.
 absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal);
 
-// Anyone can write a manifest, so what it says is checked as a spec is.
+// Checks a manifest's history as strictly as a spec, because anyone can write a
+// manifest. If `rules` is null, every path is allowed.
 absl::Status CheckHistory(const History& history, const v1::PathRules* rules);
 
 }  // namespace traind

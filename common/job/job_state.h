@@ -10,12 +10,12 @@ inline bool IsFinal(v1::Job::State state) {
          state == v1::Job::CANCELLED;
 }
 
-// Nothing more will happen to it unless someone asks.
+// Returns true if nothing more will happen to the job unless someone asks.
 inline bool IsAtRest(v1::Job::State state) {
   return IsFinal(state) || state == v1::Job::PAUSED;
 }
 
-// It has ranks, which nobody has asked to pause or cancel.
+// Returns true if the job has ranks and nobody has asked to pause or cancel it.
 inline bool IsWorking(v1::Job::State state) {
   return state == v1::Job::STARTING || state == v1::Job::RUNNING;
 }

@@ -1,4 +1,5 @@
-// A checkpoint's manifest; docs/checkpoints.md has the format.
+// Reads and writes the manifest of a checkpoint. docs/checkpoints.md gives the
+// format.
 #ifndef COMMON_JOB_MANIFEST_H_
 #define COMMON_JOB_MANIFEST_H_
 
@@ -11,21 +12,25 @@
 
 namespace traind {
 
-// Sets its version and checksum.
+// Sets the manifest's format version and checksum, and writes it.
 absl::Status WriteManifest(v1::Manifest manifest, const Path& checkpoint);
 
-// DATA_LOSS if it is absent or damaged. A later format is another error.
+// Returns DATA_LOSS if the manifest is absent or damaged. A manifest in a later
+// format gives a different error.
 absl::StatusOr<v1::Manifest> ReadManifest(const Path& checkpoint);
 
-// That of the newest checkpoint whose manifest is not damaged, if there is one.
+// Returns the manifest of the newest checkpoint whose manifest is not damaged,
+// if there is one.
 absl::StatusOr<std::optional<v1::Manifest>> ReadNewestManifest(
     const OutputFolder& output);
 
-// Empty if the folder has none that can be read.
+// Returns the folder's summary.json, or an empty summary if that cannot be
+// read.
 v1::Summary ReadSummary(const OutputFolder& output);
 
-// INVALID_ARGUMENT, naming the keys, unless a job with this completed and
-// settled spec may go on from the checkpoint.
+// Checks that a job with this spec may resume from the checkpoint. The spec
+// must have its defaults filled in. The error is INVALID_ARGUMENT, and it names
+// the keys that differ.
 absl::Status CheckResumable(const v1::JobSpec& spec,
                             const v1::Manifest& manifest);
 

@@ -14,17 +14,17 @@ inline constexpr char kManifestFile[] = "manifest.json";
 inline constexpr char kConfigFile[] = "config.json";
 inline constexpr char kAdapterConfigFile[] = "adapter_config.json";
 
-// Whether the folder itself is a model or an adapter.
+// Returns true if the folder itself is a model or an adapter.
 inline bool HoldsModel(const Path& folder) {
   return Exists(folder / kConfigFile) || Exists(folder / kAdapterConfigFile);
 }
 
-// Where a job's results go.
+// Gives the layout and the locks of the folder that holds a job's results.
 //
-// An attempt prepares all that it publishes in its staging folder, and prunes
-// by moving things there. Only the coordinator makes that folder, and it takes
-// away those of earlier attempts. So their ranks can change nothing, even
-// while no coordinator runs.
+// An attempt prepares everything that it publishes in its own staging folder,
+// and it prunes old files by moving them there. Only the coordinator makes a
+// staging folder, and it removes those of earlier attempts. The ranks of an
+// earlier attempt can therefore change nothing, even while no coordinator runs.
 class OutputFolder {
  public:
   struct Log {
@@ -32,13 +32,14 @@ class OutputFolder {
   };
 
   explicit OutputFolder(Path root) : root_(std::move(root)) {}
-  // That of which `path` is the model or the adapter; else `path` itself.
+  // Returns the output folder whose model or adapter is at `path`. Any other
+  // path is taken to be an output folder itself.
   static OutputFolder Around(const Path& path);
 
   const Path& root() const { return root_; }
   Path model() const { return root_ / "model"; }
   Path adapter() const { return root_ / "adapter"; }
-  // What the job has made: its model, unless there is only an adapter.
+  // Returns the job's model, or its adapter if there is only an adapter.
   Path result() const {
     return Exists(adapter()) && !Exists(model()) ? adapter() : model();
   }
@@ -48,9 +49,9 @@ class OutputFolder {
   Path logs() const { return root_ / "logs"; }
   Path tensorboard() const { return root_ / "tensorboard"; }
   Path checkpoints() const { return root_ / "checkpoints"; }
-  // That of the checkpoint which the result was made from.
+  // This file is the manifest of the checkpoint from which the result was made.
   Path manifest() const { return root_ / kManifestFile; }
-  // All that a job writes.
+  // Returns every entry that a job writes into the folder.
   std::vector<Path> Contents() const {
     return {model(), adapter(),     spec(),     metrics(),    summary(),
             logs(),  checkpoints(), manifest(), tensorboard()};
@@ -59,28 +60,34 @@ class OutputFolder {
   Path Checkpoint(int64_t step, int attempt) const;
   Path Staging(int attempt) const;
 
-  // By attempt, and then by rank.
+  // Lists the ranks' logs, sorted by attempt and then by rank.
   std::vector<Log> ListLogs() const;
-  // The newest first.
+  // Lists the checkpoints, newest first.
   std::vector<Path> ListCheckpoints() const;
-  // Of a path that that lists.
+  // Returns the step of a checkpoint that ListCheckpoints has listed.
   static int64_t StepOf(const Path& checkpoint);
 
-  // INVALID_ARGUMENT if a job here would overwrite files that traind did not
-  // write, or if it holds a model and no checkpoint that tells whose that is.
+  // Returns INVALID_ARGUMENT if a job here would overwrite files that traind
+  // did not write. It does the same if the folder holds a model but no
+  // checkpoint that tells which job made it.
   absl::Status CheckUsable() const;
 
-  // Creates the folder, and makes the caller its only coordinator for as long
-  // as it holds the result.
+  // Creates the folder. The caller is its only coordinator for as long as it
+  // keeps the returned file.
   absl::StatusOr<File> Lock() const;
-  // For rank 0, whose attempt may outlive its coordinator's lock.
+  // Takes the lock of one attempt. Rank 0 holds it, because an attempt may
+  // outlive its coordinator and that coordinator's lock.
   absl::StatusOr<File> LockAttempt(int attempt) const;
-  // INVALID_ARGUMENT if someone holds either lock.
+  // Returns INVALID_ARGUMENT if anyone holds the lock of the folder or of an
+  // attempt.
   absl::Status CheckUnlocked() const;
 
-  // These two need the lock. The first fences out all earlier attempts, and
-  // returns the new one's number, which is above theirs and above `previous`.
+  // Ends all earlier attempts and prepares a new one. Returns its number, which
+  // is above theirs and above `previous`. The caller must hold the folder's
+  // lock.
   absl::StatusOr<int> BeginAttempt(int previous) const;
+  // Removes every staging folder, so that no attempt can publish anything more.
+  // The caller must hold the folder's lock.
   absl::Status EndAttempts() const;
 
  private:

@@ -1,5 +1,5 @@
-// Keeps a job to the folders that its coordinator allows. Errors are
-// PERMISSION_DENIED, and start with the key.
+// Keeps a job inside the folders that its coordinator allows. Each error is
+// PERMISSION_DENIED, and its message starts with the key at fault.
 #ifndef COMMON_JOB_PATH_RULES_H_
 #define COMMON_JOB_PATH_RULES_H_
 
@@ -10,13 +10,15 @@
 
 namespace traind {
 
-// After links and `..` are resolved. The rules' own folders must be resolved.
+// Returns true if the rules allow `path` once its links and `..` are resolved.
+// The folders in the rules must be resolved already.
 bool IsAllowed(const v1::PathRules& rules, const Path& path);
 
-// Checks every file that the spec's paths stand for now.
+// Checks every file that the spec's paths stand for at this moment.
 absl::Status CheckSpecPaths(const v1::PathRules& rules, v1::JobSpec spec);
 
-// Checks the folder, and that no link in it would divert what a job writes.
+// Checks that the folder is allowed, and that no link in it would divert what a
+// job writes.
 absl::Status CheckOutputPath(const v1::PathRules& rules, const Path& folder);
 
 }  // namespace traind

@@ -10,15 +10,16 @@
 namespace traind {
 
 struct StepValue {
-  // Such as `loss`, `phase_seconds.data` or `eval.NAME.loss`.
+  // Holds a name such as `loss`, `phase_seconds.data` or `eval.NAME.loss`.
   std::string name;
   std::optional<double> value;
 };
 
 inline constexpr std::string_view kEvalPrefix = "eval.";
 
-// A step as named numbers, with `tokens_per_second`. All steps have the same
-// names in the same order, and after them those of their evaluation.
+// Returns a step's metrics as named numbers, including `tokens_per_second`.
+// Every step has the same names in the same order. The results of its
+// evaluation, if it had one, come after them.
 std::vector<StepValue> ValuesOf(const v1::StepMetrics& step);
 
 inline double TokensPerSecond(const v1::StepMetrics& step) {

@@ -1,4 +1,4 @@
-// Where a coordinator is, and the secret that opens it.
+// Describes where a coordinator is and which token gives access to it.
 #ifndef COMMON_NET_ENDPOINT_H_
 #define COMMON_NET_ENDPOINT_H_
 
@@ -10,36 +10,38 @@
 
 namespace traind {
 
-// How a rank gets its token: arguments would show it to every user.
+// A rank gets its token and its certificate from these environment variables,
+// because every user of a host can see a process's arguments.
 inline constexpr char kRankTokenVariable[] = "TRAIND_RANK_TOKEN";
 inline constexpr char kRankCertificateVariable[] = "TRAIND_RANK_CA_CERTIFICATE";
-// The address at which other pods reach a rank.
+// This variable holds the address at which other pods reach a rank.
 inline constexpr char kRankHostVariable[] = "TRAIND_RANK_HOST";
 
-// The contents of client.yaml.
+// Holds the contents of client.yaml.
 struct Endpoint {
   std::string address;
   std::string token;
-  // With TLS: the PEM of the authority to trust, and the name in the server's
-  // certificate if that is not the address's host.
+  // With TLS, `ca_certificate` holds the PEM of the authority to trust.
+  // `server_name` holds the name in the server's certificate, if that differs
+  // from the host of `address`.
   std::string ca_certificate;
   std::string server_name;
-  // The URL of its web page, if it serves one.
+  // Holds the URL of the coordinator's web page, if it serves one.
   std::string page;
 };
 
 absl::StatusOr<Endpoint> ReadEndpoint(const Path& path);
-// Only the owner can read the file.
+// Writes the endpoint to a file that only its owner can read.
 absl::Status WriteEndpoint(const Path& path, const Endpoint& endpoint);
 
-// Two hexadecimal digits for each of `bytes` bytes from the kernel's generator.
+// Returns `bytes` random bytes from the kernel, each as two hexadecimal digits.
 std::string RandomHex(int bytes);
 
 // Returns the word in the file at `path`. If there is no such file, it first
 // writes RandomHex(bytes) to one that only its owner can read.
 absl::StatusOr<std::string> ReadOrMakeRandomWord(const Path& path, int bytes);
 
-// Takes the same time wherever the two differ.
+// Compares two tokens in a time that does not depend on where they differ.
 bool TokensEqual(std::string_view a, std::string_view b);
 
 }  // namespace traind

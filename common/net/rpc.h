@@ -1,4 +1,4 @@
-// Channels, credentials and statuses for gRPC.
+// Opens gRPC channels, attaches tokens to calls, and converts statuses.
 #ifndef COMMON_NET_RPC_H_
 #define COMMON_NET_RPC_H_
 
@@ -21,12 +21,13 @@ inline constexpr std::string_view kBearerPrefix = "Bearer ";
 std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint);
 void Authorize(grpc::ClientContext& context, std::string_view token);
 
-// Whether the call may not have reached the server, or its answer us.
+// Returns true if the call may not have reached the server, or its answer may
+// not have reached the client.
 bool IsUnreachable(const absl::Status& status);
 
 absl::Status FromGrpc(const grpc::Status& status);
-// With the standard error details. The field at fault is a message's first
-// word, if a colon follows it.
+// Converts a status, and adds gRPC's standard error details. If a colon follows
+// the first word of the message, that word is reported as the field at fault.
 grpc::Status ToGrpc(const absl::Status& status);
 
 }  // namespace traind

@@ -1,4 +1,4 @@
-// What this process may run on.
+// Describes the hardware that this process may use.
 #ifndef COMMON_SYSTEM_HARDWARE_H_
 #define COMMON_SYSTEM_HARDWARE_H_
 
@@ -8,23 +8,26 @@
 
 namespace traind {
 
-// Honours the affinity mask and a container's CPU quota.
+// Counts the usable cores, within the affinity mask and a container's CPU
+// quota.
 int CountCores();
 
-// Asks the driver, so CUDA_VISIBLE_DEVICES counts. A GPU that is present but
-// unusable counts as one: a job must fail on it, not run on the CPU unnoticed.
+// Counts the GPUs. It asks the driver, so CUDA_VISIBLE_DEVICES applies. If a
+// GPU is present but unusable, it returns 1, so that a job fails instead of
+// running on the CPU unnoticed.
 int CountGpus();
 
-// All of a GPU's memory; none if the driver does not tell.
+// Returns the total memory of a GPU, or nothing if the driver does not tell.
 std::optional<int64_t> GpuMemoryBytes(int index);
 
-// The machine's memory, or a container's limit if that is less.
+// Returns the machine's memory, or a container's limit if that is less.
 int64_t TotalMemoryBytes();
 
-// What could be allocated now, within a container's limit.
+// Returns how much memory could be allocated now, within a container's limit.
 int64_t AvailableMemoryBytes();
 
-// Equal for processes that see the same files at the same paths.
+// Returns a text that is equal for processes that see the same files at the
+// same paths.
 std::string FileSystemId();
 
 }  // namespace traind

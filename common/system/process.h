@@ -1,4 +1,4 @@
-// Child processes that cannot be left behind.
+// Runs child processes in such a way that none is left behind by accident.
 #ifndef COMMON_SYSTEM_PROCESS_H_
 #define COMMON_SYSTEM_PROCESS_H_
 
@@ -21,38 +21,43 @@ namespace traind {
 
 struct ExitStatus {
   int code = 0;
-  // The signal that ended the process, or 0.
+  // Holds the signal that ended the process, or 0 if it exited by itself.
   int signal = 0;
 
   bool ok() const { return code == 0 && signal == 0; }
-  // Such as "exited with code 1".
+  // Returns a phrase such as "exited with code 1".
   std::string Describe() const;
 };
 
-// Thread-safe, except that only one thread may wait.
+// Owns a child process. It is thread-safe, except that only one thread may call
+// Wait.
 class Process {
  public:
   struct Options {
-    // The program's path, then its arguments.
+    // Holds the program's path and then its arguments.
     std::vector<std::string> command;
-    // Added to the parent's variables.
+    // The child gets these variables in addition to the parent's.
     std::map<std::string, std::string> environment;
-    // Files to append to; an empty path keeps the parent's stream.
+    // The child appends its output to these files. An empty path keeps the
+    // parent's stream.
     Path stdout_path;
     Path stderr_path;
-    // Keeps the terminal's Ctrl-C from the child, for the parent to handle.
+    // If this is true, Ctrl-C in a terminal reaches only the parent, which
+    // decides what the child does.
     bool own_process_group = false;
-    // What the child gets when the thread that started it ends; 0 for nothing.
+    // The child gets this signal when the thread that started it ends. With 0
+    // it gets none.
     int orphan_signal = SIGKILL;
   };
 
   static absl::StatusOr<std::unique_ptr<Process>> Start(const Options& options);
 
-  // Kills and reaps a child that is still there.
+  // Kills and reaps the child if it is still there.
   ~Process();
 
   pid_t pid() const { return pid_; }
-  // Does nothing once the child is reaped, as its pid may then be another's.
+  // Sends a signal to the child. It does nothing once the child is reaped,
+  // because another process may then have its pid.
   void Signal(int signal);
   bool HasExited();
   ExitStatus Wait();
@@ -65,7 +70,7 @@ class Process {
   std::optional<ExitStatus> exit_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Finds another of traind's binaries, which are installed in one folder.
+// Finds another of traind's binaries, all of which are installed in one folder.
 absl::StatusOr<Path> SiblingBinary(std::string_view name);
 
 }  // namespace traind

@@ -1,4 +1,4 @@
-// Helpers for tests.
+// Holds the helpers that tests of all folders share.
 #ifndef COMMON_TESTING_TEST_UTIL_H_
 #define COMMON_TESTING_TEST_UTIL_H_
 
@@ -19,7 +19,7 @@
 
 namespace traind {
 
-// The value; an error fails the test with its message.
+// Returns the value of `result`. An error fails the test with its message.
 template <typename T>
 T Unwrap(absl::StatusOr<T> result) {
   if (!result.ok()) throw std::runtime_error(result.status().ToString());
@@ -31,7 +31,7 @@ MATCHER_P(FailsWith, text, absl::StrCat("fails with \"", text, "\"")) {
   return !arg.ok() && arg.message().find(text) != std::string_view::npos;
 }
 
-// Polls until `condition` holds. False if it does not within a minute.
+// Polls until `condition` holds. Returns false if it does not within a minute.
 template <typename Condition>
 bool Eventually(Condition condition) {
   const absl::Time deadline = absl::Now() + absl::Minutes(1);
@@ -42,14 +42,15 @@ bool Eventually(Condition condition) {
   return true;
 }
 
-// A file of the public data sets that TRAIND_TEST_DATA names; empty if absent.
+// Returns the path of a file in the folder of public data sets that
+// TRAIND_TEST_DATA names. The path is empty if there is no such file.
 inline Path PublicData(std::string_view name) {
   const char* folder = std::getenv("TRAIND_TEST_DATA");
   if (folder == nullptr || !Exists(Path(folder) / name)) return {};
   return Path(folder) / name;
 }
 
-// Gives each test an empty folder, with a cache of its own in it.
+// Gives each test an empty folder, and points XDG_CACHE_HOME into it.
 class FolderTest : public testing::Test {
  protected:
   FolderTest() { setenv("XDG_CACHE_HOME", (folder() / "cache").c_str(), 1); }

@@ -1,5 +1,6 @@
-// trainctl's commands that talk to a coordinator. Results go to standard output
-// and progress to standard error. A job that did not succeed is an error.
+// Declares the commands of trainctl that talk to a coordinator. They print
+// results to standard output and progress to standard error. A job that did not
+// succeed counts as an error.
 #ifndef CLIENT_COMMANDS_H_
 #define CLIENT_COMMANDS_H_
 
@@ -11,8 +12,10 @@
 
 namespace traind {
 
+// Holds the arguments of all commands. `trainctl COMMAND --help` describes
+// them.
 struct Invocation {
-  // A client.yaml; empty if none is configured.
+  // Holds the path of a client.yaml. It is empty if none is configured.
   std::string config;
   std::string retry_for;
   bool json = false;
@@ -37,14 +40,15 @@ struct Invocation {
   std::string user_file;
 };
 
-// These three are in submission.cc. The first gives overrides that turn each
-// job:ID of the spec into its folder.
+// Returns the overrides that replace each job:ID in the spec with that job's
+// output folder. This function and the next two are in submission.cc.
 absl::StatusOr<std::vector<std::string>> LocateJobs(
     const Invocation& invocation);
 absl::Status RunCommand(const Invocation& invocation);
 absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
 
-// Of a job, or of an output folder, which needs no coordinator.
+// Prints the metrics of a job or of an output folder. A folder needs no
+// coordinator.
 absl::Status MetricsCommand(const Invocation& invocation);
 
 absl::Status ListCommand(const Invocation& invocation, const Client& client);
@@ -65,12 +69,14 @@ absl::Status ListUsersCommand(const Invocation& invocation,
 absl::Status RemoveUserCommand(const Invocation& invocation,
                                const Client& client);
 
-// To the configured coordinator.
+// Returns a client of the configured coordinator.
 absl::StatusOr<std::unique_ptr<Client>> Connect(const Invocation& invocation);
 
+// Shows the job's events until its state is final or, with `until_paused`,
+// until it is paused. Returns the job as it is then.
 absl::StatusOr<v1::Job> ShowProgress(const Client& client,
                                      const std::string& id, bool until_paused);
-// For a job at rest.
+// Prints the result of a job that is final or paused.
 absl::Status PrintResult(const v1::Job& job, bool json);
 
 }  // namespace traind

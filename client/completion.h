@@ -1,4 +1,4 @@
-// Shell completion, made from the command line's own definition.
+// Generates shell completion from the definition of the command line.
 #ifndef CLIENT_COMPLETION_H_
 #define CLIENT_COMPLETION_H_
 
@@ -10,7 +10,8 @@
 
 namespace traind {
 
-// A `case` branch for each command below `app`, the deepest first.
+// Returns a shell `case` branch for `app` and for each command below it,
+// deepest first.
 inline std::string CompletionBranches(const CLI::App& app,
                                       const std::string& path) {
   std::string branches;
@@ -26,7 +27,8 @@ inline std::string CompletionBranches(const CLI::App& app,
       " ;;\n");
 }
 
-// For bash, or for zsh through its layer for bash's completions.
+// Returns the script for bash or zsh. Zsh runs it through its layer for bash's
+// completions.
 inline std::string CompletionScript(const CLI::App& app,
                                     const std::string& shell) {
   return absl::StrCat(

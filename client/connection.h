@@ -13,7 +13,7 @@
 
 namespace traind {
 
-// A Client's channel, and its rule for retries.
+// Holds a Client's channel, and retries its calls.
 class Connection {
  public:
   using Stub = v1::JobService::Stub;
@@ -27,7 +27,8 @@ class Connection {
   absl::Status Retry(
       absl::FunctionRef<absl::Status(Stub&, grpc::ClientContext&)> call) {
     constexpr absl::Duration kPause = absl::Milliseconds(100);
-    // Only the pauses count, as a stream may have run for days before it broke.
+    // Only the pauses and calls that timed out count as waiting, because a
+    // stream may have run for days before it broke.
     for (absl::Duration waited;; waited += kPause) {
       grpc::ClientContext context;
       Authorize(context, endpoint_.token);

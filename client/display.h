@@ -1,5 +1,5 @@
-// Jobs as people see them. All that these return or print is safe for a
-// terminal.
+// Formats jobs for people. Everything that these functions return or print is
+// safe for a terminal.
 #ifndef CLIENT_DISPLAY_H_
 #define CLIENT_DISPLAY_H_
 
@@ -14,13 +14,14 @@
 
 namespace traind {
 
-// Shows a job's events: log lines as they come, and steps as a bar or as lines.
+// Shows a job's events. It prints log lines as they come, and shows steps as a
+// progress bar or as lines.
 class ProgressDisplay {
  public:
-  // `columns` gives the terminal's width, or 0 if `out` is no terminal.
+  // `columns` returns the terminal's width, or 0 if `out` is not a terminal.
   ProgressDisplay(std::ostream& out, std::function<int()> columns)
       : out_(out), columns_(std::move(columns)) {}
-  // Ends the bar's line.
+  // Ends the line of the progress bar.
   ~ProgressDisplay() { EndBar(); }
 
   void Show(const v1::JobEvent& event);
@@ -35,23 +36,24 @@ class ProgressDisplay {
   int64_t total_steps_ = 0;
   int64_t steps_seen_ = 0;
   bool bar_shown_ = false;
-  // Moving averages over the last steps.
+  // These two are moving averages over the last steps.
   double step_seconds_ = 0;
   double step_tokens_ = 0;
-  // Training time since a step was last shown.
+  // Counts the training time since a step was last shown.
   double seconds_unshown_ = 0;
 };
 
-// 0 if the descriptor is no terminal's.
+// Returns the terminal's width, or 0 if the descriptor is not a terminal.
 int TerminalColumns(int descriptor);
 
-// Of a job that has succeeded.
+// Returns the summary of a job that has succeeded.
 std::string FormatSummary(const v1::Job& job);
 std::string FormatJob(const v1::Job& job);
 std::string FormatJobs(const std::vector<v1::Job>& jobs);
-// A row of a table whose columns have fixed widths.
+// Returns a step as one row of a table whose columns have fixed widths.
 std::string FormatStep(const v1::StepMetrics& step, bool heading);
-// With `label`, each line starts with its attempt and rank.
+// Returns a chunk of a log. With `label`, each line starts with its attempt and
+// rank.
 std::string FormatLog(const v1::LogChunk& chunk, bool label);
 
 }  // namespace traind

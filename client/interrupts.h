@@ -6,13 +6,15 @@
 
 namespace traind {
 
-// Holds SIGINT, SIGTERM and SIGHUP for an InterruptWatcher; the last not if it
-// is ignored, as under nohup. A closed pipe becomes a failed write. Call it
-// before any thread starts, so that all inherit it.
+// Blocks SIGINT, SIGTERM and SIGHUP so that an InterruptWatcher can take them.
+// It leaves SIGHUP alone if that is ignored, as under nohup. It also turns a
+// closed pipe into a failed write. Call it before any thread starts, so that
+// every thread inherits the mask.
 void HoldInterrupts();
 
-// Calls `first` at the first interrupt. If that returns false, or at the second
-// even if it has not returned, it calls `last` and ends the process.
+// Calls `first` at the first interrupt. If `first` returns false, the watcher
+// calls `last` and ends the process. A second interrupt does the same, even if
+// `first` has not returned.
 class InterruptWatcher {
  public:
   InterruptWatcher(std::function<bool()> first, std::function<void()> last);

@@ -11,11 +11,13 @@
 
 namespace traind {
 
-// A coordinator run as a child, on a free port. It is stopped when this object
-// goes, and killed when the thread that started it ends.
+// Runs a coordinator as a child process, on a free port. The child is stopped
+// when this object is destroyed, and killed when the thread that started it
+// ends.
 class LocalCoordinator {
  public:
-  // Returns once it is ready. `binary` is traind; its log goes to `state_dir`.
+  // Starts `binary`, which is traind, and returns once it is ready. Its log
+  // goes into `state_dir`.
   static absl::StatusOr<std::unique_ptr<LocalCoordinator>> Start(
       const Path& binary, const Path& state_dir,
       std::vector<std::string> flags);

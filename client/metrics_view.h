@@ -1,4 +1,4 @@
-// A job's metrics as CSV, and as a plot for a terminal.
+// Shows a job's metrics as CSV or as a plot for a terminal.
 #ifndef CLIENT_METRICS_VIEW_H_
 #define CLIENT_METRICS_VIEW_H_
 
@@ -13,7 +13,8 @@
 
 namespace traind {
 
-// Collects steps, as a later one may bring a held-out set's columns.
+// Collects all steps before it prints them, because a later step may add the
+// columns of a held-out set.
 class MetricsCsv {
  public:
   void Add(const v1::StepMetrics& step);
@@ -28,14 +29,14 @@ class MetricsCsv {
   std::vector<Row> rows_;
 };
 
-// One value against the step, in Braille dots.
+// Plots one value against the step, in Braille dots.
 class MetricsPlot {
  public:
-  // A name that ValuesOf gives.
+  // `name` is one of the names that ValuesOf returns.
   explicit MetricsPlot(std::string name) : name_(std::move(name)) {}
 
   void Add(const v1::StepMetrics& step);
-  // Fails if no step has had the value.
+  // Returns the plot. It fails if no step had the value.
   absl::StatusOr<std::string> Draw(int columns, int rows) const;
 
  private:

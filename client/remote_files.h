@@ -1,4 +1,5 @@
-// A job's inputs and results, when the coordinator cannot use our files.
+// Moves a job's inputs and results when the coordinator cannot use the client's
+// files.
 #ifndef CLIENT_REMOTE_FILES_H_
 #define CLIENT_REMOTE_FILES_H_
 
@@ -8,28 +9,32 @@
 
 namespace traind {
 
-// Whether the coordinator sees this path as we do, and lets our jobs use it.
+// Returns true if the coordinator sees the same file at `path` as the client,
+// and lets this user's jobs use it.
 bool IsShared(const v1::GetServerResponse& server, const Path& path);
 
-// Uploads the files that the coordinator could not read in place, and points
-// the spec at the copies. `server_keys` name paths that are the server's
-// already.
+// Uploads the files that the coordinator cannot read in place, and points the
+// spec at the copies. `server_keys` lists the keys whose paths are on the
+// server already.
 absl::Status UploadInputs(const Client& client,
                           const v1::GetServerResponse& server,
                           const std::set<std::string>& server_keys,
                           v1::JobSpec& spec);
 
-// A local folder for the results of one of the coordinator's output folders.
+// A mirror is a local folder that receives the results from one of the
+// coordinator's output folders.
 class Mirror {
  public:
   explicit Mirror(Path folder) : folder_(std::move(folder)) {}
 
-  // The coordinator's folder; empty if it mirrors none yet. Fails if files of
-  // another origin, or of a job that has been deleted, are in the way.
+  // Returns the coordinator's folder that this one mirrors, or an empty string
+  // if there is none yet. It fails if the folder holds files of another origin
+  // or of a deleted job.
   absl::StatusOr<std::string> FolderToResume(const Client& client) const;
+  // Records which of the coordinator's folders this one mirrors.
   absl::Status SetOrigin(const std::string& output_dir) const;
 
-  // `model/` appears whole or not at all.
+  // Downloads the job's results. `model/` appears whole or not at all.
   absl::Status Fetch(const Client& client, const v1::Job& job,
                      bool with_checkpoints) const;
 

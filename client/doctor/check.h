@@ -1,5 +1,5 @@
-// The checks of `trainctl doctor` run in child processes, so that one which
-// hangs or crashes is reported, and the rest still run.
+// Runs the checks of `trainctl doctor`. Each runs in a child process, so a
+// check that hangs or crashes is reported and the others still run.
 #ifndef CLIENT_DOCTOR_CHECK_H_
 #define CLIENT_DOCTOR_CHECK_H_
 
@@ -12,6 +12,7 @@
 
 namespace traind {
 
+// Holds the result of one check.
 struct Outcome {
   enum class Status { kOk, kFailed, kSkipped };
 
@@ -23,27 +24,29 @@ struct Outcome {
 
   std::string name;
   Status status = Status::kOk;
-  // One line: what was found, or why not.
+  // Says in one line what the check found, or why it failed or was skipped.
   std::string detail;
   double seconds = 0;
-  // The end of what the child printed.
+  // Holds the end of what the child printed.
   std::string output;
-  // The last line of its standard output that is a JSON object.
+  // Holds the last line of the child's standard output that is a JSON object.
   nlohmann::json facts = nlohmann::json::object();
 };
 
-// The last lines of a log, printable, and few enough for a bug report.
+// Returns the last lines of a log, made printable and few enough for a bug
+// report.
 std::string TailOf(const std::string& text);
 
-// Threads may share it.
+// Runs checks. Several threads may share one runner.
 struct CheckRunner {
-  // `command` starts with the name of one of traind's binaries. The check
-  // passes if that exits with 0 in time, and its facts may give a "detail".
+  // Runs `command`, which starts with the name of one of traind's binaries. The
+  // check passes if that exits with 0 in time. The child may set the outcome's
+  // detail through a "detail" field in its facts.
   Outcome Run(const std::string& name, std::vector<std::string> command) const;
 
-  // Takes all that the children write.
+  // This folder receives everything that the children write.
   Path folder;
-  // For each check.
+  // Each check may take this long.
   absl::Duration timeout;
 };
 

@@ -7,8 +7,8 @@
 
 namespace traind {
 
-// `trainctl doctor`. It fails if a check does. `timeout` is a time such as 60s,
-// for each check. No thread may have been started.
+// Carries out `trainctl doctor`, and fails if any check fails. `timeout` limits
+// each check, and is a time such as 60s. Call it before any thread has started.
 absl::Status DoctorCommand(const std::string& timeout, bool json);
 
 }  // namespace traind

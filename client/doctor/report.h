@@ -10,15 +10,16 @@
 
 namespace traind {
 
-// What `trainctl doctor` prints. For people it prints each finding at once, so
-// that a machine which freezes leaves those before; as JSON, all at the end.
+// Prints the report of `trainctl doctor`. As text, it prints each outcome at
+// once, so the earlier ones are visible even if the machine freezes. As JSON,
+// it prints everything at the end.
 class DoctorReport {
  public:
   DoctorReport(Host host, bool json, std::ostream& out);
 
-  // Returns a copy.
+  // Adds an outcome to the report, and returns a copy of it.
   Outcome Add(const Outcome& outcome);
-  // An error if any check failed.
+  // Ends the report. Returns an error if any check failed.
   absl::Status Finish();
 
  private:

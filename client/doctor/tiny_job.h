@@ -1,4 +1,5 @@
-// A job of a few seconds that needs no files but those that it writes.
+// Runs a training job of a few seconds as a check. The job needs only files
+// that the check writes itself.
 #ifndef CLIENT_DOCTOR_TINY_JOB_H_
 #define CLIENT_DOCTOR_TINY_JOB_H_
 
@@ -10,7 +11,7 @@
 
 namespace traind {
 
-// As the spec's keys of these names.
+// Each field sets the spec key of the same name.
 struct TinyJob {
   std::string device;
   int ranks;
@@ -18,13 +19,14 @@ struct TinyJob {
   int batch_size;
 };
 
-// Runs it as `trainctl run` does. The check passes if the loss falls, and is
-// close to that of `reference`, an earlier outcome, if there is one.
+// Runs the job as `trainctl run` does. The check passes if the loss falls. If
+// `reference` points to an earlier outcome, the losses must also be close to
+// that one's.
 Outcome CheckTinyJob(const CheckRunner& runner, const TinyJob& job,
                      const Outcome* reference);
 
-// The largest difference between two runs' losses at the same step. It is an
-// error if that exceeds `tolerance`, or is not a number.
+// Returns the largest difference between the losses of two runs at the same
+// step. It is an error if that exceeds `tolerance` or is not a number.
 absl::StatusOr<double> CompareLosses(const std::vector<double>& losses,
                                      const std::vector<double>& expected,
                                      double tolerance);

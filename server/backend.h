@@ -9,7 +9,8 @@
 
 namespace traind {
 
-// What the services work with. Each must outlive them.
+// Holds the parts of the coordinator that the gRPC and HTTP services use. Each
+// part must outlive those services.
 struct Backend {
   const StateFolder& state;
   JobStore& store;
@@ -18,7 +19,8 @@ struct Backend {
   Scheduler& scheduler;
 };
 
-// For changes, logs and files; all may see the rest.
+// Checks that `user` is the job's owner or the admin. Only they may change a
+// job or read its logs and files. Every user may see the rest.
 inline absl::Status CheckOwner(const std::string& user, const v1::Job& job) {
   if (user == job.owner() || user == kAdmin) return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat(

@@ -11,7 +11,7 @@
 
 namespace traind {
 
-// As traind's flags of these names.
+// Each field holds traind's flag, or group of flags, of the same name.
 struct CoordinatorFlags {
   RpcServer::Options rpc;
   std::optional<int> http_port;
@@ -22,7 +22,8 @@ struct CoordinatorFlags {
   LauncherOptions launcher;
 };
 
-// Serves until SIGINT or SIGTERM. No thread may have been started.
+// Runs the coordinator until it gets SIGINT or SIGTERM. Call it before any
+// thread has started, because every thread must inherit its signal mask.
 absl::Status RunCoordinator(const CoordinatorFlags& flags);
 
 }  // namespace traind

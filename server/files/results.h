@@ -1,5 +1,5 @@
-// Reads a job's output folder for its owner. Others may be able to write there,
-// so no link is followed.
+// Reads a job's output folder for the job's owner. These functions follow no
+// link, because other users may be able to write into that folder.
 #ifndef SERVER_FILES_RESULTS_H_
 #define SERVER_FILES_RESULTS_H_
 
@@ -12,11 +12,13 @@ namespace traind {
 absl::StatusOr<v1::ReadLogsResponse> ReadJobLogs(
     const v1::Job& job, const v1::ReadLogsRequest& request);
 
-// The last whole lines of one log; none if it has yet to be written.
+// Returns the last whole lines of one rank's log. The result is empty if the
+// log has not been written yet.
 absl::StatusOr<std::string> ReadLogTail(const v1::Job& job, int attempt,
                                         int rank);
 
-// `send` returns false if the client has left.
+// Passes the job's files to `send` in parts. `send` returns false if the client
+// has left.
 absl::Status SendJobFiles(
     const v1::Job& job, bool with_checkpoints,
     absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send);

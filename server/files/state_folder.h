@@ -10,20 +10,23 @@
 
 namespace traind {
 
-// The coordinator's folder, and where its users' jobs may read and write.
+// Gives the layout of the coordinator's state folder, and says where its users'
+// jobs may read and write.
 struct StateFolder {
   Path store() const { return root / "jobs.sqlite"; }
   Path token() const { return root / "token"; }
   Path client_file() const { return root / "client.yaml"; }
   Path port() const { return root / "port"; }
   Path lock() const { return root / "lock"; }
-  // Tells its Kubernetes objects from those of other coordinators.
+  // This file holds a random word that tells this coordinator's objects in a
+  // cluster from those of other coordinators.
   Path identity() const { return root / "identity"; }
-  // Has all that ranks must see.
+  // This folder holds everything that the ranks must be able to see.
   Path shared() const { return shared_root.empty() ? root : shared_root; }
-  // Emptied at each start.
+  // The coordinator empties this folder each time it starts.
   Path scratch() const {
-    // A shared volume may well have a `scratch` of its users'.
+    // The name differs on a shared volume, whose users may have a `scratch`
+    // folder of their own.
     return shared_root.empty() ? root / "scratch"
                                : shared_root / ".traind-scratch";
   }
@@ -37,7 +40,7 @@ struct StateFolder {
     return shared() / "uploads" / user / "trees";
   }
 
-  // These two give none if any path will do.
+  // WriteRules and ReadRules return nothing if jobs may use any path.
   std::optional<v1::PathRules> WriteRules(const std::string& user) const {
     if (!restricted) return std::nullopt;
     v1::PathRules rules;
@@ -54,10 +57,10 @@ struct StateFolder {
     return rules;
   }
 
-  // All have their links resolved.
+  // All of the following paths have their links resolved.
   Path root;
   std::vector<Path> data_roots;
-  // Files outside the state folder that no job may read.
+  // Lists the files outside the state folder that no job may read.
   std::vector<Path> secrets;
   Path shared_root;
   bool restricted = true;

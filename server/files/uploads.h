@@ -16,25 +16,29 @@
 
 namespace traind {
 
-// The files that users have sent. Each is stored once for its user, under its
-// digest; a tree is a folder of hard links to them. Thread-safe.
+// Keeps the files that users have uploaded. Each file is stored once for each
+// user, as a blob that is named by its digest. A tree is a folder of hard links
+// to blobs, under the names that a job expects. This class is thread-safe.
 class Uploads {
  public:
-  // `quota` is in bytes, for each user.
+  // `quota` limits the bytes that each user may store.
   Uploads(StateFolder state, int64_t quota)
       : state_(std::move(state)), quota_(quota) {}
 
-  // `read` gives the file's next bytes, or false at the end. The file is kept
-  // only if it is whole.
+  // Stores one file. `read` gives its next bytes, and returns false at its end.
+  // The file is kept only if it arrives whole.
   absl::Status Receive(const std::string& user, const v1::UploadEntry& file,
                        absl::FunctionRef<bool(std::string&)> read);
 
   bool HasRoom(const std::string& user, int64_t bytes);
 
+  // Returns the tree that holds the request's files, or else the digests of the
+  // files that are still missing.
   absl::StatusOr<v1::StageUploadResponse> Stage(
       const std::string& user, const v1::StageUploadRequest& request);
 
-  // Removes what was last sent or staged before `time`, and is not in use.
+  // Removes the user's blobs and trees that were last sent or staged before
+  // `time` and are not in use.
   void Sweep(const std::string& user, absl::Time time,
              absl::FunctionRef<bool(const Path& tree)> in_use);
 
@@ -50,7 +54,8 @@ class Uploads {
   const int64_t quota_;
 
   absl::Mutex mutex_;
-  // With the files under way. A user's entry is made at the first upload.
+  // Counts each user's bytes, including uploads that are under way. A user's
+  // entry is made at the first upload.
   std::map<std::string, int64_t> used_ ABSL_GUARDED_BY(mutex_);
 };
 

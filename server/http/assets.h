@@ -8,7 +8,8 @@
 
 namespace traind {
 
-// A file of page/, which are compiled in, by its URL's path.
+// Returns the file of the web page that has this URL path. The files of page/
+// are compiled into the binary.
 std::optional<HttpBody> FindAsset(std::string_view path);
 
 }  // namespace traind

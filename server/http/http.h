@@ -13,7 +13,7 @@ namespace traind {
 struct HttpRequest {
   std::string path;
   std::map<std::string, std::string> query;
-  // The bearer token; empty if there is none.
+  // Holds the bearer token. It is empty if the request has none.
   std::string token;
 };
 
@@ -21,17 +21,17 @@ struct HttpBody {
   std::string type, text;
 };
 
-// Answers GET requests, until it is destroyed. An error becomes its HTTP
-// status, with its message as plain text.
+// Answers GET requests until it is destroyed. A handler's error becomes the
+// matching HTTP status, with its message as plain text.
 class HttpServer {
  public:
   using Handler = std::function<absl::StatusOr<HttpBody>(const HttpRequest&)>;
 
   struct Options {
     std::string host;
-    // 0 picks one.
+    // With 0, the server picks a free port.
     int port = 0;
-    // PEM files; without them there is no TLS.
+    // These are the paths of PEM files. Without them the server uses no TLS.
     std::string tls_cert, tls_key;
   };
 

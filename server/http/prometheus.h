@@ -6,8 +6,8 @@
 
 namespace traind {
 
-// Of the coordinator, and of the jobs that have ranks; docs/monitoring.md lists
-// them.
+// Returns the Prometheus metrics of the coordinator and of the jobs that have
+// ranks. docs/monitoring.md lists them.
 absl::StatusOr<HttpBody> PrometheusMetrics(const Backend& backend);
 
 }  // namespace traind

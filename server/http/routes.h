@@ -6,8 +6,9 @@
 
 namespace traind {
 
-// The web page and what it reads under /api/, /metrics for Prometheus, and
-// /healthz. Only the page's own files and /healthz need no token.
+// Answers a request for the web page, for its data under /api/, for
+// Prometheus's /metrics or for /healthz. Only the page's own files and /healthz
+// need no token.
 absl::StatusOr<HttpBody> Route(const Backend& backend,
                                const HttpRequest& request);
 

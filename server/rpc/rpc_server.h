@@ -9,12 +9,12 @@
 
 namespace traind {
 
-// Serves JobService and WorkerService, with gRPC health and reflection, until
-// it is destroyed. Health and reflection tell nothing of jobs and need no
-// token.
+// Serves JobService and WorkerService, with gRPC's health and reflection
+// services, until it is destroyed. Health and reflection reveal nothing about
+// jobs, so they need no token.
 class RpcServer {
  public:
-  // As traind's flags of these names.
+  // Each field holds traind's flag of the same name.
   struct Options {
     std::string listen = "127.0.0.1:0";
     std::string advertise;
@@ -22,14 +22,16 @@ class RpcServer {
     bool allow_insecure = false;
   };
 
-  // Port 0 takes the port that the state folder had last, if that is free.
+  // Starts the server. With port 0, it reuses the port recorded in the state
+  // folder if that is free, and otherwise picks one.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
       const Options& options, const Backend& backend);
 
   virtual ~RpcServer() = default;
 
-  // Neither has a token.
+  // Returns the endpoint that clients use. It has no token.
   virtual const Endpoint& for_clients() const = 0;
+  // Returns the endpoint that ranks on this host use. It has no token.
   virtual const Endpoint& for_ranks() const = 0;
 };
 

@@ -1,5 +1,5 @@
-// The gRPC handlers: they check the token and hand over. The protos give the
-// contracts.
+// Declares the gRPC handlers, which check a call's token and pass the call on.
+// The proto files give their contracts.
 #ifndef SERVER_RPC_SERVICES_H_
 #define SERVER_RPC_SERVICES_H_
 
@@ -15,7 +15,7 @@ namespace traind {
 std::unique_ptr<grpc::Service> MakeJobService(const Backend& backend);
 std::unique_ptr<grpc::Service> MakeWorkerService(Scheduler& scheduler);
 
-// Empty if the call has none.
+// Returns the call's bearer token, or an empty string if it has none.
 inline std::string TokenOf(const grpc::ServerContext& context) {
   const auto found = context.client_metadata().find(kAuthorizationKey);
   if (found == context.client_metadata().end()) return "";

@@ -1,4 +1,4 @@
-// What a job must meet to be queued.
+// Checks what a job must satisfy before it is queued.
 #ifndef SERVER_SCHEDULER_ADMISSION_H_
 #define SERVER_SCHEDULER_ADMISSION_H_
 
@@ -11,27 +11,33 @@
 
 namespace traind {
 
-// For a spec that fits; 0 if the ranks run here.
+// Returns how many ranks share a node, for a spec that fits the machine. It
+// returns 0 if the ranks run on the coordinator's host.
 int RanksPerNode(const Machine& machine, const v1::ResourcesSpec& resources);
 
-// Completes the spec, and refuses one that could never run on the machine.
+// Fills in the spec's defaults, and refuses a spec that could never run on the
+// machine.
 absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec);
 
-// Gives the job this many ranks, and the defaults that follow.
+// Gives the job this many ranks, and updates the defaults that depend on that
+// number.
 absl::Status Resize(const Machine& machine, int ranks, JobRecord& record);
 
-// A queued job with its spec and its paths checked, and not yet stored. Each
-// job:ID becomes that job's folder.
+// Returns the record of a new queued job, with its spec and its paths checked.
+// It does not store the record. Each job:ID in the spec becomes that job's
+// output folder.
 absl::StatusOr<JobRecord> DraftJob(const Machine& machine,
                                    const StateFolder& state, JobStore& store,
                                    const std::string& user,
                                    const v1::SubmitJobRequest& request);
 
-// Links may change at any time, so this comes before every write to the folder.
+// Checks that the job's owner may write to its output folder. Call it before
+// every write to that folder, because links may change at any time.
 absl::Status CheckMayWrite(const StateFolder& state, const v1::Job& job);
 
-// Checks that a new job would overwrite no other's results in its folder, and
-// notes the checkpoint that it will go on from. Returns the folder's last job.
+// Checks that a new job would overwrite no other job's results, and notes the
+// checkpoint from which it will resume. Returns the last job that used the
+// folder, if there is one.
 absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
                                                        v1::Job& job);
 

@@ -1,5 +1,5 @@
-// How a job's record changes. Nothing here touches a file, a process or a
-// clock.
+// Defines how a job's record changes. Nothing here touches a file, a process or
+// a clock.
 #ifndef SERVER_SCHEDULER_LIFECYCLE_H_
 #define SERVER_SCHEDULER_LIFECYCLE_H_
 
@@ -12,31 +12,36 @@
 
 namespace traind {
 
-// FAILED_PRECONDITION, with nothing changed, if no job may make that move.
+// Gives the job a new state and message. If that change of state is not
+// allowed, it returns FAILED_PRECONDITION and changes nothing.
 absl::Status Move(v1::Job& job, v1::Job::State state, std::string message = "");
 absl::Status Fail(v1::Job& job, const v1::Failure& failure);
 
-// One that would recur.
+// Converts an error into a failure that is not transient, so the job will not
+// be restarted.
 v1::Failure FailureOf(const absl::Status& status);
 
-// Keeps an attempt's first real cause. One rank's fault makes the others fail
-// too, and their news may come first.
+// Records a failure, but keeps the attempt's first real cause. One rank's fault
+// makes its peers fail too, and their reports may arrive first.
 void NoteFailure(v1::AttemptNotes& attempt, const v1::Failure& failure);
 
-// Whether it has a failure beyond the loss of a peer.
+// Returns true if the attempt has a failure other than the loss of a peer.
 bool HasBroken(const v1::AttemptNotes& attempt);
 
-// A checkpoint beyond the last one forgives the failures so far.
+// Records a checkpoint. If it is newer than the last one, the counts of
+// failures and disruptions in a row start again from 0.
 void NoteCheckpoint(JobRecord& record, int64_t step);
 
-// Returns the report's events that are to be stored. A repeat has none.
+// Applies a rank's report to the record, and returns the events to store. A
+// repeated report gives none.
 absl::StatusOr<std::vector<v1::JobEvent>> ApplyReport(
     const v1::ReportRequest& report, JobRecord& record);
 
-// Ends the attempt, whose ranks have all exited, and gives the job its next
-// state. Returns how long the job must wait if that is QUEUED.
+// Ends an attempt whose ranks have all exited, and gives the job its next
+// state. If that is QUEUED, the result says how long the job must wait.
 absl::StatusOr<absl::Duration> Conclude(JobRecord& record);
-// After Conclude, unless the job has succeeded.
+// Adds the attempt to the job's list of interruptions. Call it after Conclude,
+// unless the job has succeeded.
 void NoteInterruption(JobRecord& record);
 
 }  // namespace traind

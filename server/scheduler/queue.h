@@ -11,7 +11,8 @@
 
 namespace traind {
 
-// The jobs that want slots or have them, by priority and then by turn.
+// Orders the jobs that want slots or have them. A higher priority comes first.
+// Within a priority, the job that took its turn earlier comes first.
 class Queue {
  public:
   struct Place {
@@ -25,7 +26,7 @@ class Queue {
   struct Entry {
     std::string id;
     int ranks;
-    // Until then its slots are kept free.
+    // The job does not start before this time, but its slots are kept free.
     absl::Time not_before = absl::InfinitePast();
 
     bool operator==(const Entry& other) const = default;
@@ -38,9 +39,10 @@ class Queue {
   int64_t size() const { return entries_.size(); }
   auto InOrder() const { return std::views::values(entries_); }
 
-  // The jobs that should be running: in order, each that fits beside those
-  // chosen before it. So a small job fills a gap, and gives it up as soon as
-  // that lets an earlier job start.
+  // Returns the jobs that should be running. It goes through the queue in
+  // order, and takes each job that fits beside those taken before. A small job
+  // therefore fills a gap, and gives it up as soon as that lets an earlier job
+  // start.
   std::vector<Entry> Entitled(int slots) const {
     std::vector<Entry> chosen;
     for (auto next = entries_.begin(); next != entries_.end() && slots > 0;

@@ -1,4 +1,4 @@
-// Fakes for the scheduler's tests.
+// Holds the fakes and the fixture of the scheduler's tests.
 #ifndef SERVER_SCHEDULER_TEST_RIG_H_
 #define SERVER_SCHEDULER_TEST_RIG_H_
 
@@ -12,11 +12,13 @@
 
 namespace traind {
 
-// A launched gang. Its ranks exit when they are killed, or the test says so.
+// Stands for the ranks of one launch. They exit when they are killed or when
+// the test says so.
 struct Launched {
   static constexpr int kRunning = 1000;
 
-  // With a signal if `how` is above 0.
+  // Ends a rank that still runs. If `how` is above 0, it is the signal that
+  // ended the rank.
   void Exit(int rank, int how) {
     int running = kRunning;
     exits[rank].compare_exchange_strong(running, how);
@@ -89,8 +91,8 @@ class FakeLauncher : public Launcher {
     EXPECT_TRUE(Eventually([&] { return count_ > index; }));
     return gangs_[index];
   }
-  // The Gang objects made so far lose their hold on the ranks, and see them
-  // exit.
+  // Cuts the existing Gang objects off from their ranks, as a crash would.
+  // Those objects then see the ranks as having exited.
   void Disown() { ++era_; }
   void EndAll() {
     for (Launched& gang : gangs_) gang.ExitAll(SIGTERM);
@@ -146,7 +148,7 @@ class FakeLauncher : public Launcher {
   std::atomic<int> era_ = 0;
 };
 
-// A scheduler whose ranks and clock are the test's.
+// Runs a scheduler whose ranks and clock the test controls.
 class SchedulerRig : public FolderTest {
  protected:
   void Start(Machine machine = {.slots = 2},
@@ -166,7 +168,7 @@ class SchedulerRig : public FolderTest {
     if (scheduler_ != nullptr) scheduler_->Stop();
   }
 
-  // `more` adds keys to the spec.
+  // Returns a request for a small job. `more` adds YAML keys to its spec.
   static v1::SubmitJobRequest Request(int ranks, const std::string& more = "") {
     v1::SubmitJobRequest request;
     *request.mutable_spec() = Unwrap(ParseSpec(
@@ -196,7 +198,7 @@ class SchedulerRig : public FolderTest {
     report.set_rank(rank);
     return scheduler_->Report(gang.request.coordinator.token, report);
   }
-  // Every rank sends this as its last report, and exits.
+  // Makes every rank send `text` as its last report and then exit.
   void End(Launched& gang, const std::string& text) {
     for (int rank = 0; rank < gang.ranks(); ++rank)
       ASSERT_OK(Report(gang, rank, "last: true " + text));

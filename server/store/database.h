@@ -19,7 +19,8 @@ struct sqlite3_stmt;
 
 namespace traind {
 
-// A SQLite file whose commits are on disk when they return. Not thread-safe.
+// Wraps a connection to a SQLite file. A commit is on disk when it returns.
+// This class is not thread-safe.
 class Database {
  public:
   struct Blob {
@@ -29,8 +30,8 @@ class Database {
 
   static absl::StatusOr<Database> Open(const Path& path);
 
-  // Runs one statement, and returns the columns of one row after another, as
-  // bytes.
+  // Runs one statement. Returns the columns of all rows as bytes, in one flat
+  // list, row after row.
   absl::StatusOr<std::vector<std::string>> Query(
       std::string_view sql, std::initializer_list<Argument> arguments = {});
 
@@ -39,11 +40,11 @@ class Database {
     return Query(sql, arguments).status();
   }
 
-  // For a statement that gives one integer.
+  // Runs a statement whose result is one integer.
   absl::StatusOr<int64_t> QueryInteger(
       std::string_view sql, std::initializer_list<Argument> arguments = {});
 
-  // Commits what `body` does if it succeeds, and otherwise none of it.
+  // Runs `body` in a transaction, which is committed only if `body` succeeds.
   absl::Status Transact(absl::FunctionRef<absl::Status()> body);
 
  private:
@@ -51,7 +52,7 @@ class Database {
 
   Path path_;
   std::shared_ptr<sqlite3> connection_;
-  // By their text.
+  // Caches the prepared statements by their SQL.
   std::map<std::string, std::shared_ptr<sqlite3_stmt>, std::less<>> statements_;
 };
 

@@ -20,28 +20,31 @@
 
 namespace traind {
 
+// Holds a job as its users see it, and the notes that the coordinator keeps
+// about it.
 struct JobRecord {
   v1::Job job;
   v1::JobNotes notes;
 };
 
-// Jobs and their histories. A write that returned is on disk, and no read waits
-// for a write. Thread-safe. An unknown job is NOT_FOUND.
+// Stores jobs, their events and their metrics. A write is on disk when it
+// returns, and no read waits for a write. An unknown job gives NOT_FOUND. This
+// class is thread-safe.
 class JobStore {
  public:
   struct Page {
     std::vector<v1::Job> jobs;
-    // The next page's `after`; 0 if there is none.
+    // Holds the `after` or `before` of the next page. It is 0 on the last page.
     int64_t next = 0;
   };
 
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& path);
 
-  // These two return the record as it was stored. `request_id` may be empty.
+  // Adds a job, and returns its record as stored. `request_id` may be empty.
   absl::StatusOr<JobRecord> Insert(JobRecord record,
                                    const std::string& request_id);
-  // Replaces the record and appends `events`, all or nothing. A new state or
-  // message adds an event of its own after them.
+  // Replaces the record and appends `events` in one transaction. A new state or
+  // message adds an event of its own after them. Returns the record as stored.
   absl::StatusOr<JobRecord> Update(
       JobRecord record, const std::vector<v1::JobEvent>& events = {});
   absl::Status Delete(const std::string& id);
@@ -51,27 +54,28 @@ class JobStore {
       const std::string& owner, const std::string& request_id);
   absl::StatusOr<std::optional<JobRecord>> FindLatestIn(
       const std::string& output_dir);
-  // Whether any job's record holds the text.
+  // Returns true if the record of any job contains the text.
   absl::StatusOr<bool> Mentions(const std::string& text);
 
-  // Oldest first. A page ends early rather than outgrow a gRPC message.
+  // Returns the jobs whose number is above `after`, oldest first. A page ends
+  // early if it would outgrow a gRPC message.
   absl::StatusOr<Page> List(int64_t after, int64_t limit);
-  // The same, newest first, for jobs before that number.
+  // Does the same for the jobs whose number is below `before`, newest first.
   absl::StatusOr<Page> ListNewest(int64_t before, int64_t limit);
-  // Those not in a final state, oldest first.
+  // Returns the ids of the jobs whose state is not final, oldest first.
   absl::StatusOr<std::vector<std::string>> ListUnfinished();
 
-  // Some of the events after `sequence`, in order.
+  // Returns the events after `sequence` in order, up to a fixed number.
   absl::StatusOr<std::vector<v1::JobEvent>> EventsAfter(const std::string& id,
                                                         int64_t sequence);
-  // Returns once there is such an event, or the time is up.
+  // Waits until the job has an event after `sequence`, or `timeout` has passed.
   void AwaitEventAfter(const std::string& id, int64_t sequence,
                        std::chrono::milliseconds timeout);
 
   absl::StatusOr<std::vector<v1::StepMetrics>> MetricsAfter(
       const std::string& id, int64_t step, int64_t limit);
-  // At most `count` evenly spaced steps, with the last, among the multiples of
-  // `stride`.
+  // Returns at most `count` evenly spaced steps among the multiples of
+  // `stride`, including the last such step.
   absl::StatusOr<std::vector<v1::StepMetrics>> SampleMetrics(
       const std::string& id, int64_t count, int64_t stride = 1);
 
@@ -81,8 +85,8 @@ class JobStore {
         writer_(std::move(writer)),
         reader_(std::move(reader)) {}
 
-  // On a full disk, Commit gives up the room that Reserve took, so that jobs
-  // can still fail, be cancelled and be deleted.
+  // Reserve sets some disk space aside. If the disk fills up, Commit frees that
+  // space, so that jobs can still fail, be cancelled and be deleted.
   void Reserve();
   absl::Status Commit(absl::FunctionRef<absl::Status(Database&)> body)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_mutex_);
@@ -99,7 +103,8 @@ class JobStore {
   Database reader_ ABSL_GUARDED_BY(reader_mutex_);
 
   absl::Mutex sequences_mutex_;
-  // Of the latest event of each job that has been written to.
+  // Holds the sequence number of the latest event of each job that this process
+  // has updated.
   std::map<std::string, int64_t> sequences_ ABSL_GUARDED_BY(sequences_mutex_);
 };
 

@@ -8,8 +8,9 @@ namespace traind {
 
 inline constexpr char kAdmin[] = "admin";
 
-// Opens the store's file, and brings it to the current schema, all or nothing.
-// Refuses one that a later version wrote. docs/operations.md has the tables.
+// Opens the store's file and migrates it to the current schema, completely or
+// not at all. It refuses a file that a later version wrote. docs/operations.md
+// describes the tables.
 absl::StatusOr<Database> OpenStoreFile(const Path& path);
 
 }  // namespace traind

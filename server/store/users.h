@@ -14,19 +14,20 @@
 
 namespace traind {
 
-// Who may call. Only digests of their tokens are stored. Thread-safe.
+// Keeps the users who may call the coordinator. It stores only the digests of
+// their tokens. It is thread-safe.
 class Users {
  public:
   static absl::StatusOr<std::unique_ptr<Users>> Open(
       const Path& store_file, const std::string& admin_token);
 
-  // The name of the token's user, or UNAUTHENTICATED.
+  // Returns the name of the token's user, or UNAUTHENTICATED.
   absl::StatusOr<std::string> Authenticate(const std::string& token);
 
-  // Returns the token.
+  // Creates a user, and returns that user's token.
   absl::StatusOr<std::string> Create(const std::string& name);
   absl::Status Delete(const std::string& name);
-  // Sorted, with the admin.
+  // Returns the names of all users, including the admin, in sorted order.
   std::vector<std::string> List();
 
  private:
@@ -35,7 +36,7 @@ class Users {
 
   absl::Mutex mutex_;
   Database database_ ABSL_GUARDED_BY(mutex_);
-  // By name.
+  // Maps each user's name to the digest of that user's token.
   std::map<std::string, std::string> digests_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -16,9 +16,10 @@
 
 namespace traind {
 
-// One attempt's Job: what the scheduler wants of it, and what the cluster has
-// made of it. One thread calls Reconcile; the rest is thread-safe and does not
-// wait for that.
+// Tracks the Kubernetes Job of one attempt. It holds what the scheduler wants
+// of that Job and what the cluster has done with it. Only the launcher's thread
+// calls Reconcile and NoteListFailed. The other methods are thread-safe and
+// never wait for the API.
 class JobTracker {
  public:
   enum class Order { kRun, kTerminate, kKill };
@@ -29,19 +30,20 @@ class JobTracker {
     int ranks_per_pod = 1;
   };
 
-  // Without a request, an earlier coordinator has made the Job.
+  // If `request` is empty, an earlier coordinator has made the Job.
   JobTracker(const Site& site, Shape shape, std::optional<GangRequest> request);
 
   const Shape& shape() const { return shape_; }
-  // An order cannot be taken back.
+  // Gives an order, unless a stronger one was given before.
   void Give(Order order);
   PodStatus PodOf(int rank);
   Gang::News news();
 
-  // With the Job, or null, and its pods, as just listed.
+  // Carries out the current order and updates the pods' status. `job` and
+  // `pods` have just been listed, and `job` is null if it does not exist.
   void Reconcile(KubernetesApi& api, const Json& job,
                  const std::vector<Json>& pods);
-  // Instead, if they could not be listed.
+  // The launcher calls this instead of Reconcile if the listing failed.
   void NoteListFailed(const absl::Status& status);
 
  private:
@@ -65,7 +67,8 @@ class JobTracker {
   const Shape shape_;
   std::atomic<Order> order_ = Order::kRun;
 
-  // The reconciling thread's. The request is kept until both objects exist.
+  // Only the launcher's thread uses the members of this group. The request is
+  // kept until both the Job and its Secret exist.
   std::optional<GangRequest> request_;
   const bool inherited_ = !request_;
   bool just_adopted_ = inherited_;
@@ -75,6 +78,7 @@ class JobTracker {
   View draft_;
 
   absl::Mutex mutex_;
+  // Holds the copy of `draft_` that other threads read.
   View view_ ABSL_GUARDED_BY(mutex_);
 };
 

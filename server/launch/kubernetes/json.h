@@ -8,19 +8,21 @@ namespace traind {
 
 using Json = nlohmann::json;
 
-// What lies at a path such as "/status/phase"; null if nothing does.
+// Returns the value at a path such as "/status/phase", or null if there is
+// none.
 inline const Json& At(const Json& object, const char* path) {
   static const Json* const kNull = new Json();
   const Json::json_pointer pointer(path);
   return object.contains(pointer) ? object.at(pointer) : *kNull;
 }
 
-// Empty if it is no text.
+// Returns the string at `path`, or an empty string if the value is not one.
 inline std::string TextAt(const Json& object, const char* path) {
   const Json& value = At(object, path);
   return value.is_string() ? value.get<std::string>() : "";
 }
 
+// Returns the integer at `path`, or 0 if the value is not one.
 inline int IntegerAt(const Json& object, const char* path) {
   const Json& value = At(object, path);
   return value.is_number_integer() ? value.get<int>() : 0;

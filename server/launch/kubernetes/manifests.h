@@ -1,4 +1,5 @@
-// The objects of an attempt: an Indexed Job, and a Secret with its credentials.
+// Builds the Kubernetes objects of an attempt, which are an Indexed Job and a
+// Secret with its credentials.
 #ifndef SERVER_LAUNCH_KUBERNETES_MANIFESTS_H_
 #define SERVER_LAUNCH_KUBERNETES_MANIFESTS_H_
 
@@ -10,27 +11,28 @@
 
 namespace traind {
 
-// The label whose value is Site::identity.
+// This label marks a coordinator's objects. Its value is Site::identity.
 inline constexpr char kCoordinatorLabel[] = "traind/coordinator";
 
-// What all of a coordinator's Jobs have in common.
+// Holds what all Jobs of one coordinator have in common.
 struct Site {
   v1::KubernetesSettings settings;
   std::string identity;
-  // Where the shared volume is mounted, here and in the pods.
+  // The shared volume is mounted at this path, both in the coordinator and in
+  // the pods.
   Path shared_dir;
-  // For the ranks' downloads; may be empty.
+  // The ranks download from the hub with this token. It may be empty.
   std::string hub_token;
 };
 
-// Unique, and short enough to make its pods' host names. Users have no say in
-// it.
+// Returns a unique name for a Job. It is short enough to form the host names of
+// the Job's pods, and it contains no text from a user.
 std::string NewJobName(const GangRequest& request);
 
 Json JobManifest(const Site& site, const std::string& name,
                  const GangRequest& request);
-// It has the name of `job`, which is as the API server stored it, and goes with
-// it.
+// Returns the Secret of `job`, which must be the Job as the API server stored
+// it. The Secret has the Job's name, and is deleted along with it.
 Json SecretManifest(const Site& site, const Json& job,
                     const Endpoint& coordinator);
 

@@ -9,23 +9,26 @@
 
 namespace traind {
 
-// What a pod's status means for its ranks.
+// Says what the status of a pod means for its ranks.
 struct PodStatus {
-  // Others may have been injected beside it.
+  // The ranks run in the container of this name. The cluster may inject other
+  // containers beside it.
   static constexpr char kContainer[] = "ranks";
   static PodStatus Of(const Json& pod);
 
   std::string name;
-  // Why its container has yet to start.
+  // Says why the ranks' container has not started yet.
   std::string waiting;
-  // Who is taking it away.
+  // Says why the cluster is taking the pod away.
   std::string disruption;
-  // Once it has ended; with `ending` if there is more to say.
+  // `exit` is set once the pod has ended. `ending` then explains the end, if
+  // more is known than the status.
   std::optional<ExitStatus> exit;
   std::string ending;
 };
 
-// A pod that is taken away counts as having been told to stop, however it ends.
+// A pod that the cluster takes away counts as having been told to stop, however
+// it ends.
 inline constexpr ExitStatus kToldToStop{.signal = SIGTERM};
 
 }  // namespace traind

@@ -10,10 +10,11 @@
 
 namespace traind {
 
-// Checked, and with the defaults that need no coordinator filled in.
+// Reads and checks the settings file of --kubernetes. It fills in the defaults
+// that do not depend on the running coordinator.
 absl::StatusOr<v1::KubernetesSettings> LoadKubernetesSettings(const Path& path);
 
-// Of a checked time.
+// Converts a time from the checked settings, such as "10m".
 absl::Duration TimeOf(const std::string& setting);
 
 }  // namespace traind

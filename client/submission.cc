@@ -179,8 +179,7 @@ absl::StatusOr<std::vector<std::string>> LocateJobs(
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
     ASSIGN_OR_RETURN(
         const v1::Job job,
-        Annotate(client->Get(Location::Parse(*named.value).name()),
-                 named.key));
+        Annotate(client->Get(Location::Parse(*named.value).name()), named.key));
     overrides.push_back(absl::StrCat(
         named.key, "='", absl::StrReplaceAll(job.output_dir(), {{"'", "''"}}),
         "'"));

@@ -110,8 +110,9 @@ absl::Status RunCoordinator(const Flags& flags) {
   RETURN_IF_ERROR(MakeFolders(state.scratch()));
 
   ASSIGN_OR_RETURN(const std::string token,
-                   flags.token_file.empty() ? ReadOrMakeRandomWord(state.token(), 32)
-                                            : ReadWord(flags.token_file));
+                   flags.token_file.empty()
+                       ? ReadOrMakeRandomWord(state.token(), 32)
+                       : ReadWord(flags.token_file));
   ASSIGN_OR_RETURN(const auto store, JobStore::Open(state.store()));
   ASSIGN_OR_RETURN(const auto users, Users::Open(state.store(), token));
   Uploads uploads(state, *quota);

@@ -79,14 +79,17 @@ int main(int argc, char** argv) {
       ->excludes(certificate);
   const std::vector<CLI::Option*> clusters =
       AddClusterFlags(app, flags.launcher);
-  app.add_option("--kubernetes-credentials", flags.launcher.kubernetes_credentials,
+  app.add_option("--kubernetes-credentials",
+                 flags.launcher.kubernetes_credentials,
                  "A folder with token, ca.crt and namespace")
       ->needs("--kubernetes")
       ->capture_default_str();
-  CLI::Option* is_private = app.add_flag("--private", flags.launcher.is_private,
-               "For one user's command: jobs may use any path, and their ranks "
-               "die with the coordinator")
-      ->excludes(roots);
+  CLI::Option* is_private =
+      app.add_flag(
+             "--private", flags.launcher.is_private,
+             "For one user's command: jobs may use any path, and their ranks "
+             "die with the coordinator")
+          ->excludes(roots);
   for (CLI::Option* cluster : clusters)
     cluster->needs(shared, slots)->excludes(is_private);
   if (const auto code = traind::ParseCommandLine(app, argc, argv)) return *code;

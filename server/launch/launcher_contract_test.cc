@@ -145,9 +145,9 @@ TYPED_TEST(LauncherContractTest, RanksGetAnAddressAndTheNameToVerify) {
                    .ca_certificate = "pem",
                    .server_name = "far"},
        .advertised = {.address = "far:1", .ca_certificate = "pem"}});
-  EXPECT_EQ(endpoint.address,
-            this->launcher_->machine().max_ranks_per_node == 0 ? "near:1"
-                                                               : "far:1");
+  EXPECT_EQ(endpoint.address, this->launcher_->machine().max_ranks_per_node == 0
+                                  ? "near:1"
+                                  : "far:1");
   EXPECT_EQ(endpoint.ca_certificate, "pem");
   EXPECT_EQ(endpoint.server_name, "far");
 }

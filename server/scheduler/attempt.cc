@@ -17,7 +17,10 @@ constexpr absl::Duration kFirstContact = absl::Minutes(1);
 
 Attempt::Attempt(JobRecord record, std::unique_ptr<Gang> gang,
                  std::unique_ptr<Heartbeats::Mailbox> mailbox, absl::Time now)
-    : record_(std::move(record)), gang_(std::move(gang)), mailbox_(std::move(mailbox)), progress_time_(now) {
+    : record_(std::move(record)),
+      gang_(std::move(gang)),
+      mailbox_(std::move(mailbox)),
+      progress_time_(now) {
   ranks_.assign(notes().ranks_size(),
                 {.heartbeat_due = FirstHeartbeatDue(now)});
 }
@@ -32,7 +35,8 @@ void Attempt::ReadHeartbeats() {
     if (!news.heard[index]) continue;
     Rank& rank = ranks_[index];
     rank.heard = true;
-    rank.heartbeat_due = *news.heard[index] + DurationOf(timeouts().heartbeat());
+    rank.heartbeat_due =
+        *news.heard[index] + DurationOf(timeouts().heartbeat());
     rank.collectives = news.collectives[index];
   }
   if (news.progressed) progress_time_ = *news.progressed;

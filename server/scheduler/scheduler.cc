@@ -70,7 +70,8 @@ void Scheduler::Adopt(JobRecord record) {
   const std::string id = record.job.id();
   auto mailbox = std::make_unique<Heartbeats::Mailbox>(
       heartbeats_, id, notes.token_digest(), notes.ranks_size());
-  Attempt attempt(std::move(record), std::move(gang), std::move(mailbox), Now());
+  Attempt attempt(std::move(record), std::move(gang), std::move(mailbox),
+                  Now());
   if (lock.ok()) attempt.lock() = *std::move(lock);
   attempts_.emplace(id, std::move(attempt));
 }
@@ -266,7 +267,8 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
     entry.set_rank(rank);
     entry.set_pid(gang->Pid(rank));
   }
-  Attempt attempt(std::move(record), std::move(gang), std::move(mailbox), Now());
+  Attempt attempt(std::move(record), std::move(gang), std::move(mailbox),
+                  Now());
   attempt.lock() = std::move(lock);
   return attempt;
 }

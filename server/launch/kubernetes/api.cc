@@ -61,7 +61,8 @@ class HttpsApi : public KubernetesApi {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<KubernetesApi>> KubernetesApi::Open(const Path& credentials) {
+absl::StatusOr<std::unique_ptr<KubernetesApi>> KubernetesApi::Open(
+    const Path& credentials) {
   const char* host = std::getenv("KUBERNETES_SERVICE_HOST");
   const char* port = std::getenv("KUBERNETES_SERVICE_PORT");
   if (host == nullptr || port == nullptr) {
@@ -70,8 +71,9 @@ absl::StatusOr<std::unique_ptr<KubernetesApi>> KubernetesApi::Open(const Path& c
         "not set, as they are in a pod");
   }
   const bool ipv6 = absl::StrContains(host, ':');
-  ASSIGN_OR_RETURN(std::string name_space, Annotate(ReadWord(credentials / "namespace"),
-                                            "--kubernetes-credentials"));
+  ASSIGN_OR_RETURN(std::string name_space,
+                   Annotate(ReadWord(credentials / "namespace"),
+                            "--kubernetes-credentials"));
   return std::make_unique<HttpsApi>(
       absl::StrCat("https://", ipv6 ? "[" : "", host, ipv6 ? "]:" : ":", port),
       std::move(name_space), credentials);
@@ -82,8 +84,9 @@ absl::StatusOr<Json> HttpsApi::Create(Kind kind, const Json& object) {
   return Call("POST", UrlOf(kind) + "?fieldValidation=Strict", object.dump());
 }
 
-absl::StatusOr<std::vector<Json>> HttpsApi::List(
-    Kind kind, std::string_view selector, const std::string& terms) {
+absl::StatusOr<std::vector<Json>> HttpsApi::List(Kind kind,
+                                                 std::string_view selector,
+                                                 const std::string& terms) {
   std::vector<Json> items;
   std::string next;
   do {
@@ -98,7 +101,7 @@ absl::StatusOr<std::vector<Json>> HttpsApi::List(
 }
 
 absl::Status HttpsApi::Delete(Kind kind, const std::string& name,
-                                   bool at_once) {
+                              bool at_once) {
   // By default a Job's pods would stay.
   absl::Status status =
       Call("DELETE", absl::StrCat(UrlOf(kind), "/", Escape(name),
@@ -122,9 +125,8 @@ std::string HttpsApi::Escape(const std::string& text) const {
   return escaped.get();
 }
 
-absl::StatusOr<Json> HttpsApi::Call(const char* method,
-                                         const std::string& url,
-                                         const std::string& body) {
+absl::StatusOr<Json> HttpsApi::Call(const char* method, const std::string& url,
+                                    const std::string& body) {
   const auto unavailable = [](std::string_view why) {
     return absl::UnavailableError(
         absl::StrCat("the Kubernetes API is out of reach: ", why));

@@ -39,7 +39,8 @@ class FakeCluster {
   }
   void EndPod(int index, int code) {
     const absl::MutexLock lock(mutex_);
-    pods_.at(index)["status"] = StatusOf({{"terminated", {{"exitCode", code}}}});
+    pods_.at(index)["status"] =
+        StatusOf({{"terminated", {{"exitCode", code}}}});
   }
 
  private:

@@ -46,12 +46,8 @@ class KubernetesLauncher::JobGang : public Gang {
     return tracker_->PodOf(rank).ending;
   }
   News Observe() override { return tracker_->news(); }
-  void Terminate() override {
-    launcher_.Give(*tracker_, Order::kTerminate);
-  }
-  void Kill() override {
-    launcher_.Give(*tracker_, Order::kKill);
-  }
+  void Terminate() override { launcher_.Give(*tracker_, Order::kTerminate); }
+  void Kill() override { launcher_.Give(*tracker_, Order::kKill); }
 
  private:
   KubernetesLauncher& launcher_;
@@ -174,7 +170,8 @@ absl::StatusOr<bool> KubernetesLauncher::Reconcile(const Trackers& trackers) {
   for (Json& job : job_list) {
     const std::string name = TextAt(job, "/metadata/name");
     // The next round tries again.
-    if (!trackers.contains(name)) api_->Delete(Kind::kJob, name, /*at_once=*/false).IgnoreError();
+    if (!trackers.contains(name))
+      api_->Delete(Kind::kJob, name, /*at_once=*/false).IgnoreError();
     jobs[name] = std::move(job);
   }
   for (Json& pod : pod_list) {
@@ -193,7 +190,8 @@ absl::StatusOr<bool> KubernetesLauncher::Reconcile(const Trackers& trackers) {
 absl::StatusOr<std::unique_ptr<Launcher>> MakeKubernetesLauncher(
     const LauncherOptions& options, const StateFolder& state) {
   Site site{.shared_dir = state.shared()};
-  ASSIGN_OR_RETURN(site.settings, LoadKubernetesSettings(options.settings_file));
+  ASSIGN_OR_RETURN(site.settings,
+                   LoadKubernetesSettings(options.settings_file));
   ASSIGN_OR_RETURN(site.identity, ReadOrMakeRandomWord(state.identity(), 8));
   if (const char* token = std::getenv("HF_TOKEN")) site.hub_token = token;
   ASSIGN_OR_RETURN(std::unique_ptr<KubernetesApi> api,

@@ -79,9 +79,10 @@ absl::StatusOr<int64_t> Database::QueryInteger(
   return value;
 }
 
-absl::Status Database::Transact(absl::FunctionRef<absl::Status()> body) {
+absl::Status Database::Transact(
+    absl::FunctionRef<absl::Status(Database&)> body) {
   RETURN_IF_ERROR(Execute("BEGIN IMMEDIATE"));
-  absl::Status status = body();
+  absl::Status status = body(*this);
   if (status.ok()) status = Execute("COMMIT");
   if (!status.ok()) Execute("ROLLBACK").IgnoreError();
   return status;

@@ -44,8 +44,9 @@ class Database {
   absl::StatusOr<int64_t> QueryInteger(
       std::string_view sql, std::initializer_list<Argument> arguments = {});
 
-  // Runs `body` in a transaction, which is committed only if `body` succeeds.
-  absl::Status Transact(absl::FunctionRef<absl::Status()> body);
+  // Calls `body` with this database, in a transaction that is committed only if
+  // `body` succeeds.
+  absl::Status Transact(absl::FunctionRef<absl::Status(Database&)> body);
 
  private:
   absl::Status LastError() const;

@@ -114,12 +114,9 @@ void JobStore::Reserve() {
 }
 
 absl::Status JobStore::Commit(absl::FunctionRef<absl::Status(Database&)> body) {
-  Database& writer = writer_;
-  const auto transact = [&] {
-    return writer.Transact([&] { return body(writer); });
-  };
-  const absl::Status status = transact();
-  return status.ok() || unlink(reserve_.c_str()) != 0 ? status : transact();
+  const absl::Status status = writer_.Transact(body);
+  return status.ok() || unlink(reserve_.c_str()) != 0 ? status
+                                                      : writer_.Transact(body);
 }
 
 absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
@@ -128,8 +125,7 @@ absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
   const v1::Job& job = record.job;
   *record.job.mutable_create_time() =
       google::protobuf::util::TimeUtil::GetCurrentTime();
-  Database& writer = writer_;
-  RETURN_IF_ERROR(writer.Transact([&] {
+  RETURN_IF_ERROR(writer_.Transact([&](Database& writer) {
     RETURN_IF_ERROR(writer.Execute(
         "INSERT INTO jobs (id, request_id, output_dir, finished, job) VALUES "
         "(?, NULLIF(?, ''), ?, 0, '')",

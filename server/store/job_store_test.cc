@@ -99,8 +99,8 @@ TEST_F(JobStoreTest, ACrashKeepsWhatWasAcknowledgedAndNothingElse) {
         const auto store = Open();
         store->Insert(MakeJob("a"), "request").IgnoreError();
         Database raw = Unwrap(Database::Open(path_));
-        raw.Transact([&] {
-             raw.Execute("DELETE FROM jobs").IgnoreError();
+        raw.Transact([](Database& db) {
+             db.Execute("DELETE FROM jobs").IgnoreError();
              raise(SIGKILL);
              return absl::OkStatus();
            })

@@ -91,10 +91,9 @@ absl::StatusOr<Database> OpenStoreFile(const Path& path) {
                    ", and this traind reads up to ", kCurrent);
   }
   if (version == kCurrent) return database;
-  RETURN_IF_ERROR(database.Transact([&] {
-    while (version < kCurrent)
-      RETURN_IF_ERROR(kMigrations[version++](database));
-    return database.Execute(absl::StrCat("PRAGMA user_version = ", version));
+  RETURN_IF_ERROR(database.Transact([&](Database& db) {
+    while (version < kCurrent) RETURN_IF_ERROR(kMigrations[version++](db));
+    return db.Execute(absl::StrCat("PRAGMA user_version = ", version));
   }));
   return database;
 }

@@ -155,6 +155,7 @@ TEST_F(SchedulerTest, ASilentRankAndALaggardAreNamed) {
   ASSERT_OK(Report(launcher_.Await(0), 0, "progress: 1"));
   seconds_ += 15;
   Launched& second = launcher_.Await(1);
+  Await(id, Job::STARTING);
   for (int beat = 0; beat < 2; ++beat) {
     ASSERT_OK(Report(second, 0, "collectives: 8"));
     ASSERT_OK(Report(second, 1, "collectives: 7"));

@@ -52,14 +52,6 @@ cc_library(
 )
 
 cc_library(
-    name = "interrupts",
-    srcs = ["interrupts.cc"],
-    hdrs = ["interrupts.h"],
-    visibility = ["//client/doctor:__pkg__"],
-    deps = ["//common/base:status"],
-)
-
-cc_library(
     name = "commands",
     srcs = [
         "commands.cc",
@@ -72,7 +64,6 @@ cc_library(
     deps = [
         ":client",
         ":display",
-        ":interrupts",
         ":local_coordinator",
         ":metrics_view",
         "//common/base:proto_json",
@@ -83,6 +74,7 @@ cc_library(
         "//common/spec",
         "//common/spec:location",
         "//common/system:hardware",
+        "//common/system:interrupts",
     ],
 )
 

@@ -10,7 +10,6 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "client/commands.h"
-#include "client/interrupts.h"
 #include "client/local_coordinator.h"
 #include "client/remote_files.h"
 #include "common/base/proto_json.h"
@@ -19,6 +18,7 @@
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
+#include "common/system/interrupts.h"
 
 namespace traind {
 namespace {

@@ -21,7 +21,7 @@ cc_library(
         "gemm.h",
         "layers.h",
         "portable.h",
-        "rules/rule.h",
+        "rule.h",
         "scalar.h",
         "state_format.h",
         "sums.h",

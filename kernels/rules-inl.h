@@ -1,7 +1,7 @@
 // Applies any of the optimizer rules of kernels/rules/ to one element, or to
 // one vector of elements. This file has no include guard and no namespace,
 // because it is included once for each kind of number (see scalar.h). Include
-// kernels/rules/rule.h first.
+// kernels/rule.h first.
 
 // Returns beta * mean + gain * sample. Most rules update their states with it.
 TRAIND_PORTABLE Real RunningMean(float beta, Real mean, float gain,

@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "kernels/portable.h"
-#include "kernels/rules/rule.h"
+#include "kernels/rule.h"
 #include "kernels/state_format.h"
 #include "kernels/update.h"
 

@@ -1,15 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
-
-cc_library(
-    name = "backend",
-    hdrs = ["backend.h"],
-    visibility = [":__subpackages__"],
-    deps = [
-        "//server/files",
-        "//server/scheduler",
-        "//server/store",
-    ],
-)
+load("@rules_cc//cc:defs.bzl", "cc_binary")
 
 cc_binary(
     name = "traind",

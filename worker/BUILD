@@ -24,6 +24,7 @@ cc_library(
     deps = [
         ":inspect",
         ":node",
+        "//common/base:logging",
         "//common/base:text",
         "//common/cli:command_line",
         "//common/spec",

@@ -1,5 +1,5 @@
-// traind-worker: one rank of a job, and the commands that trainctl hands over
-// because they need a model's files.
+// traind-worker runs one rank of a job. It also runs the commands that trainctl
+// hands over because they need a model's files.
 
 #include <CLI/CLI.hpp>
 #include <cstdlib>
@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
 #include "common/spec/location.h"
@@ -112,6 +113,7 @@ CLI::App* AddCheckCommand(CLI::App& app, CheckArguments& to) {
 }
 
 int Main(int argc, char** argv) {
+  InitLogging();
   CLI::App app("Runs a rank for traind, and inspects data for trainctl.",
                "traind-worker");
   app.require_subcommand(1);

@@ -14,11 +14,11 @@ struct Node {
   int ranks = 1;
   Path output_dir;
   int attempt = 0;
-  // What each rank is started with, before its `--rank`.
+  // Holds each rank's arguments that come before its `--rank`.
   std::vector<std::string> rank_arguments;
 };
 
-// Is a pod's first process: starts its ranks with their logs in the output
+// Is a pod's first process. It starts its ranks with their logs in the output
 // folder, and passes SIGTERM on. Returns the exit code of the first that fails,
 // which for a signal is 128 more than its number.
 absl::StatusOr<int> RunNode(const Node& node);

@@ -21,13 +21,13 @@ cc_library(
     copts = ["-O0"],
     visibility = ["//client:__pkg__"],
     deps = [
-        "//client:interrupts",
         "//common/base:status",
         "//common/base:text",
         "//common/base:version",
         "//common/fs:file",
         "//common/fs:folders",
         "//common/system:hardware",
+        "//common/system:interrupts",
         "//common/system:process",
     ],
 )

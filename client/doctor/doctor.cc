@@ -9,8 +9,8 @@
 
 #include "client/doctor/report.h"
 #include "client/doctor/tiny_job.h"
-#include "client/interrupts.h"
 #include "common/fs/folders.h"
+#include "common/system/interrupts.h"
 
 namespace traind {
 namespace {

@@ -71,13 +71,6 @@ std::vector<std::string> TemplateNames();
 // Returns "Notice: KEY has no effect: WHY".
 std::string NoEffectNotice(std::string_view key, std::string_view why);
 
-// New code uses Location instead of these three.
-inline constexpr std::string_view kOnServer = "server:";
-inline constexpr std::string_view kJobPrefix = "job:";
-inline bool IsHubId(std::string_view reference) {
-  return Location::Parse(reference).is_hub_id();
-}
-
 }  // namespace traind
 
 #endif  // COMMON_SPEC_SPEC_H_

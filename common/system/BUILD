@@ -29,3 +29,10 @@ traind_test(
         "//common/testing:test_util",
     ],
 )
+
+cc_library(
+    name = "interrupts",
+    srcs = ["interrupts.cc"],
+    hdrs = ["interrupts.h"],
+    deps = ["//common/base:status"],
+)

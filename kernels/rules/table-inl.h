@@ -1,6 +1,6 @@
 // Lists the optimizer rules. The dispatch of every kernel, the layouts of the
-// state and the conformance cases all come from this list. See rule.h for what
-// a rule provides.
+// state and the conformance cases all come from this list. kernels/rule.h says
+// what a rule provides.
 
 #include "kernels/rules/adam-inl.h"
 #include "kernels/rules/lion-inl.h"

@@ -41,7 +41,7 @@ cc_library(
         "//common/base:proto_json",
         "//common/base:version",
         "//common/job:step_values",
-        "//server:backend",
+        "//server/scheduler:backend",
         "@packages//:prometheus",
     ],
 )

@@ -1,8 +1,8 @@
 #ifndef SERVER_HTTP_PROMETHEUS_H_
 #define SERVER_HTTP_PROMETHEUS_H_
 
-#include "server/backend.h"
 #include "server/http/http.h"
+#include "server/scheduler/backend.h"
 
 namespace traind {
 

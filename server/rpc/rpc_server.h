@@ -5,7 +5,7 @@
 #include <string>
 #include "common/base/status.h"
 #include "common/net/endpoint.h"
-#include "server/backend.h"
+#include "server/scheduler/backend.h"
 
 namespace traind {
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string>
 #include "common/net/rpc.h"
-#include "server/backend.h"
+#include "server/scheduler/backend.h"
 
 namespace traind {
 

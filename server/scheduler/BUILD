@@ -59,3 +59,13 @@ traind_test(
         "//common/testing:test_util",
     ],
 )
+
+cc_library(
+    name = "backend",
+    hdrs = ["backend.h"],
+    deps = [
+        ":scheduler",
+        "//server/files",
+        "//server/store",
+    ],
+)

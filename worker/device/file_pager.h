@@ -8,7 +8,7 @@
 
 namespace traind {
 
-// The CPU's. Its files are in `folder`, and have no name.
+// Returns the CPU's pager. Its files are in `folder`, and have no name.
 std::unique_ptr<Pager> MakeFilePager(const Path& folder);
 
 }  // namespace traind

@@ -14,13 +14,13 @@ namespace traind {
 // What the pager needs of LibTorch's CUDA half comes as functions, so that it
 // depends on the CUDA runtime alone, for which tests have a stub.
 struct GpuPagerOptions {
-  // Of the current device.
+  // Is the index of the current device.
   int index = 0;
-  // The ranks that may use it at once.
+  // Is the number of ranks that may use the device at once.
   int sharers = 1;
   // Gives the stream on which kernels are issued.
   std::function<cudaStream_t()> kernel_stream;
-  // As Device::ReleaseCachedMemory.
+  // Does the same as Device::ReleaseCachedMemory.
   std::function<void()> release_cached_memory;
   int64_t chunk_bytes = 128 << 20;
 };

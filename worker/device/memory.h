@@ -6,8 +6,8 @@
 
 namespace traind {
 
-// A flat tensor of zeros, for memory that is large and lasts. On a CPU its
-// pages are huge where the system allows, and cost nothing until they are
+// Returns a flat tensor of zeros, for memory that is large and lasts. On a CPU
+// its pages are huge where the system allows, and cost nothing until they are
 // touched.
 at::Tensor LargeZeros(int64_t count, at::ScalarType type, c10::Device device);
 

@@ -7,9 +7,9 @@
 
 namespace traind {
 
-// Memory that need not be on the device, and transfers that run beside its
-// kernels. What it allocates is zeroed and lasts as long as it does; each kind
-// is allocated at most once. Its destructor waits for the transfers.
+// Gives memory that need not be on the device, and transfers that run beside
+// its kernels. What it allocates is zeroed and lasts as long as it does. Each
+// kind is allocated at most once. Its destructor waits for the transfers.
 //
 //              CPU                CUDA
 //   evictable  a mapped file      unified memory
@@ -17,19 +17,19 @@ namespace traind {
 //   a lane     a thread           a stream
 class Pager {
  public:
-  // So that a load, a kernel and a store can all be under way.
+  // With three lanes, a load, a kernel and a store can all be under way.
   static constexpr int kLanes = 3;
 
   virtual ~Pager() = default;
 
-  // A good size for one transfer.
+  // Returns a good size for one transfer.
   virtual int64_t chunk_bytes() const = 0;
 
   // Evictable memory is used like the device's own, and the system moves it out
   // when that runs short. Ask for no more than the room.
   virtual int64_t EvictableRoom() const = 0;
   virtual absl::StatusOr<char*> AllocateEvictable(int64_t bytes) = 0;
-  // Only Load and Store reach this.
+  // Only Load and Store reach this memory.
   virtual absl::Status AllocateOutside(int64_t bytes) = 0;
 
   // Each queues a transfer, which starts after the lane's earlier ones and

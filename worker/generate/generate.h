@@ -9,8 +9,8 @@
 
 namespace traind {
 
-// `trainctl generate`. It prints the text as it comes, or at the end one line
-// of JSON.
+// Runs `trainctl generate`. It prints the text as it comes, or at the end one
+// line of JSON.
 absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
                       bool json, std::ostream& out);
 

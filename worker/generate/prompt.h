@@ -13,7 +13,7 @@ namespace traind {
 
 struct Prompt {
   std::vector<int32_t> ids;
-  // Each ends the answer.
+  // Each of these tokens ends the answer.
   std::set<int32_t> stop_tokens;
 };
 

@@ -8,14 +8,14 @@
 
 namespace traind {
 
-// They are applied in this order, as in Transformers.
+// The options are applied in this order, as in Transformers.
 struct SamplerOptions {
   // Divides the positive logits of the tokens so far, and multiplies the
   // negative.
   double repetition_penalty = 1;
-  // 0 is greedy.
+  // With 0, the most likely token is always taken.
   double temperature = 0;
-  // 0 is all.
+  // With 0, no token is left out.
   int64_t top_k = 0;
   double top_p = 1;
   uint64_t seed = 0;

@@ -1,4 +1,4 @@
-// LoRA adapters, in PEFT's form.
+// Reads and writes LoRA adapters in PEFT's format.
 #ifndef WORKER_MODEL_ADAPTER_H_
 #define WORKER_MODEL_ADAPTER_H_
 
@@ -12,19 +12,19 @@
 
 namespace traind {
 
-// One that PEFT or traind has saved.
+// An adapter that PEFT or traind has saved.
 struct Adapter {
   Lora lora;
   StoredTensors tensors;
-  // A hub id or an absolute path, if it is a usable one.
+  // Names the base model. It is usable only as a hub id or an absolute path.
   std::string base;
   std::string base_revision;
 };
 
-// Refuses, by name, what is more than plain LoRA.
+// Fails, and names the option, if the adapter is more than plain LoRA.
 absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files);
 
-// The model's adapter for a completed `spec`.
+// Returns the model's adapter for a completed `spec`.
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
                                 const v1::LoraSpec& spec);
 
@@ -32,10 +32,10 @@ absl::StatusOr<Lora> ChooseLora(const Architecture& model,
 absl::Status CheckSameLora(const Architecture& model, const Lora& stored);
 // Fails if a stored adapter is on layers that cannot have one.
 absl::Status CheckTargets(const Architecture& model, const Lora& stored);
-// As a spec's `model.lora`.
+// Returns the adapter as a spec's `model.lora` would describe it.
 std::string FormatLora(const Architecture& model, const Lora& lora);
 
-// The text of the adapter_config.json of a model with an adapter.
+// Returns the text of the adapter_config.json of a model with an adapter.
 std::string AdapterConfig(const Architecture& model, const ModelFiles& base);
 
 }  // namespace traind

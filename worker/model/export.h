@@ -16,9 +16,9 @@
 
 namespace traind {
 
-// What is done to weights on their way out.
+// Says what is done to weights on their way out.
 struct Conversion {
-  // None leaves each as it is.
+  // If this is empty, each tensor keeps its type.
   std::optional<at::ScalarType> type;
   const Merger* merger = nullptr;
 };
@@ -26,8 +26,8 @@ struct Conversion {
 // `name` is a valid `output.dtype`.
 at::ScalarType WeightTypeNamed(std::string_view name);
 
-// Gives the bytes of a safetensors file. It lets go of each tensor when that is
-// written.
+// Gives `sink` the bytes of a safetensors file. It lets go of each tensor as
+// soon as that is written.
 absl::Status WriteWeights(
     NamedTensors weights,
     absl::FunctionRef<absl::Status(std::string_view)> sink,
@@ -37,13 +37,13 @@ struct Export {
   NamedTensors weights;
   Conversion conversion;
   TextFiles companions;
-  // For weights that fit one file. A tensor is never cut.
+  // Names the file if the weights fit into one. No tensor is split over files.
   const char* weights_file = kWeightsFile;
   int64_t max_shard_bytes = std::numeric_limits<int64_t>::max();
 };
 
-// The folder appears whole or not at all, from `staging`, whose parent must
-// exist.
+// Writes `staging` and renames it, so that `folder` appears whole or not at
+// all. The parent of `staging` must exist.
 absl::Status WriteExport(Export contents, const Path& staging,
                          const Path& folder);
 

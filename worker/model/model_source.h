@@ -19,52 +19,54 @@ namespace traind {
 
 inline constexpr char kGenerationConfigFile[] = "generation_config.json";
 
-// Contents by name.
+// Maps a file's name to its contents.
 using TextFiles = std::map<std::string, std::string>;
 
-// All that a spec's `model` names.
+// Holds all that a spec's `model` names.
 struct ModelSource {
   // Downloads and maps `weights`, and corrects `weight_type` by them.
   absl::Status FetchWeights();
 
-  // What goes beside weights of this `output.dtype`, and beside the adapter.
+  // These return the files that go beside weights of this `output.dtype`, and
+  // beside the adapter.
   TextFiles ModelCompanions(std::string_view dtype) const;
   TextFiles AdapterCompanions() const;
 
   Architecture architecture;
   ModelTokenizer tokenizer;
-  // Where the weights are; null for fresh ones.
+  // Says where the weights are. It is null for fresh weights.
   std::unique_ptr<ModelFiles> files;
   StoredTensors weights;
-  // As `output.dtype` has it.
+  // Is the stored weights' type, as `output.dtype` would name it.
   std::string weight_type = "fp32";
-  // If the spec names one; `files` are then its base's. An architecture with
-  // LoRA goes on from it, and one without has it merged into the weights.
+  // Is set if the spec names an adapter, and `files` are then its base's. An
+  // architecture with LoRA goes on from it, and one without has it merged into
+  // the weights.
   std::optional<Adapter> adapter;
-  // Of what the spec names, if that is on the hub.
+  // Is the commit of what the spec names, if that is on the hub.
   std::string commit;
-  // The configs and the tokenizer.
+  // Holds the configs and the tokenizer's files.
   TextFiles export_files;
-  // Of a published config.json as it was read; 0 for fresh weights. Another
-  // tokenizer shows in the data's hashes.
+  // Is the checksum of config.json as it was read, or 0 for fresh weights. It
+  // leaves out the tokenizer, whose changes show in the data's hashes.
   uint32_t checksum = 0;
 };
 
-// For the model under an adapter.
+// Says how to find the model under an adapter.
 struct BaseOptions {
-  // In place of those that it names.
+  // These two replace those that the adapter names, unless they are empty.
   std::string reference;
   std::string revision;
-  // Where it may lie; anywhere if null.
+  // Limits where the model may lie, unless it is null.
   const v1::PathRules* rules = nullptr;
 };
 
-// It leaves the weights where they are.
+// Reads the model's config and tokenizer, but fetches no weights.
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                       const Notify& notify,
                                       const BaseOptions& base = {});
 
-// Has the export carry this chat template, and stop at these tokens too.
+// Makes the export carry this chat template, and stop at these tokens too.
 absl::Status ExportChatTemplate(const std::string& jinja,
                                 const std::vector<int32_t>& stop_tokens,
                                 ModelSource& model);

@@ -18,7 +18,8 @@ struct BlockRange {
   int64_t count = 0;
 };
 
-// One of Hugging Face's tensors.
+// One tensor of a model, with Transformers' name and shape. A block is a run of
+// kernels::kBlockSize elements, which the optimizers treat together.
 struct Parameter {
   int64_t elements() const;
   int64_t blocks() const;
@@ -33,29 +34,30 @@ struct Parameter {
   double init_mean = 0;
   double init_std = 0;
   double init_bound = 0;
-  // It has only a value, and its first block is that of the next one that is
-  // trained.
+  // A frozen parameter has only a value. Its `first_block` is that of the next
+  // parameter that is trained.
   bool frozen = false;
-  // It goes into the bucket of the one declared before it.
+  // Keeps this parameter in the bucket of the one declared before it.
   bool joins_previous = false;
-  // Views into a bucket. Each starts on a block's border, and zeros fill the
-  // rest of its last block.
+  // These are views into a bucket. Each starts on a block's border, and zeros
+  // fill the rest of its last block.
   at::Tensor value;
   at::Tensor gradient;
-  // Counted through all buckets.
+  // Is counted from the start of the first bucket.
   int64_t first_block = 0;
-  // Those of its blocks that this rank updates; possibly none.
+  // Is the range of its blocks that this rank updates, and may be empty.
   BlockRange own;
-  // The own blocks, flat. Undefined if there are none, or no master weights.
+  // Holds the fp32 master weights of that range, flat. It is undefined if the
+  // range is empty, or the precision has no master weights.
   at::Tensor master;
 };
 
-// Flat tensors that hold consecutive parameters, padded to equal shards of
-// whole blocks.
+// Holds consecutive parameters in flat tensors, which one collective can move.
+// They are padded so that each rank has an equal shard of whole blocks.
 struct Bucket {
   at::Tensor values;
   at::Tensor gradients;
-  // As in Parameter.
+  // These three are as in Parameter.
   int64_t first_block = 0;
   BlockRange own;
   at::Tensor master;
@@ -66,15 +68,16 @@ int64_t CountElements(const std::deque<Parameter>& parameters);
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
 // A model's parameters, laid out in a few buckets. Tied weights are one
-// parameter. Declare them all, then call Allocate.
+// parameter. They are all declared first, and then a WeightStore allocates
+// them.
 class Parameters {
  public:
   struct Layout {
     Precision precision = Precision::kFp32;
-    // This rank updates this one of each bucket's shards.
+    // Each bucket has `shards` shards, and this rank updates number `shard`.
     int shard = 0;
     int shards = 1;
-    // Frozen matrices are bf16 even in fp32 precision.
+    // Keeps frozen matrices in bf16 even in fp32 precision.
     bool frozen_in_bf16 = false;
     // Is true if the ranks exchange shards, which a single rank may do too.
     bool sharded = false;
@@ -90,11 +93,11 @@ class Parameters {
   void Allocate(c10::Device device, const Layout& layout);
 
   const Layout& layout() const { return layout_; }
-  // Those that are trained.
+  // Returns the parameters that are trained.
   const std::deque<Parameter>& all() const { return parameters_; }
   const std::deque<Parameter>& frozen() const { return frozen_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
-  // Of all buckets, with their padding.
+  // Returns the number of blocks in all buckets, with their padding.
   int64_t blocks() const { return blocks_; }
 
   std::vector<at::Tensor> OfBuckets(at::Tensor Bucket::* member) const;
@@ -107,7 +110,7 @@ class Parameters {
   Layout layout_;
   std::deque<Parameter> parameters_;
   std::deque<Parameter> frozen_;
-  // For each frozen one, how many trained ones were declared before it.
+  // Says for each frozen parameter how many trained ones were declared before.
   std::vector<size_t> trained_before_;
   std::vector<Bucket> buckets_;
   int64_t blocks_ = 0;

@@ -1,4 +1,4 @@
-// The safetensors format, without LibTorch.
+// Reads and writes the safetensors format, without LibTorch.
 #ifndef WORKER_MODEL_SAFETENSORS_H_
 #define WORKER_MODEL_SAFETENSORS_H_
 
@@ -23,10 +23,11 @@ struct StoredTensor {
   // Takes the bytes out of the process's resident memory. They stay readable.
   void ReleasePages() const;
 
-  // Such as "BF16". For F32, F16 and BF16, `bytes` is known to fit the shape.
+  // Is a name such as "BF16". For F32, F16 and BF16, `bytes` is known to fit
+  // the shape.
   std::string dtype;
   std::vector<int64_t> shape;
-  // Possibly unaligned.
+  // May be unaligned.
   std::string_view bytes;
   // Keeps `bytes` mapped.
   MappedFile file;
@@ -39,10 +40,11 @@ absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path);
 absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view bytes,
                                                const Path& path);
 
-// A model's weights, from one file or from the shards that its index lists.
+// Reads a model's weights from one file or from the shards that its index
+// lists.
 absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files);
 
-// Of the tensors' bytes, in the order of their names.
+// Returns a checksum of the tensors' bytes, in the order of their names.
 uint32_t Checksum(const StoredTensors& tensors);
 
 struct TensorEntry {
@@ -52,7 +54,7 @@ struct TensorEntry {
   size_t bytes;
 };
 
-// What precedes the data of these tensors, written in this order.
+// Returns the header of a file that has these tensors in this order.
 std::string SafetensorsHeader(const std::vector<TensorEntry>& tensors);
 
 }  // namespace traind

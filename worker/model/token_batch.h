@@ -9,7 +9,7 @@
 
 namespace traind {
 
-// Examples as one flat sequence of real tokens: what the model runs at once.
+// The examples that the model runs at once, as one sequence without padding.
 struct TokenBatch {
   // `key` selects the example's dropout masks.
   void Append(const Example& example, uint64_t key) {
@@ -32,13 +32,14 @@ struct TokenBatch {
 
   int64_t size() const { return tokens.size(); }
 
-  // For each token.
+  // These three have an entry for each token.
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
   std::vector<int64_t> dropout_keys;
   // Segment i is the tokens from cu_seqlens[i] up to cu_seqlens[i + 1].
   std::vector<int64_t> cu_seqlens = {0};
-  // For each trained token: the index of the token before it, and its id.
+  // These two have an entry for each trained token. They hold the index of the
+  // token before it, whose logits predict it, and its id.
   std::vector<int64_t> logit_indices;
   std::vector<int64_t> targets;
 };

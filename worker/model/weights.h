@@ -17,18 +17,19 @@
 
 namespace traind {
 
-// Of those that are trained. A tensor's values depend on the seed and its name
-// alone.
+// Draws fresh values for the trained parameters. A tensor's values depend on
+// the seed and its name alone.
 void InitializeWeights(const Parameters& parameters, uint64_t seed);
 
-// A read-only view for each parameter, in order. Its pages leave the process's
-// resident memory when it goes. Names a tensor that is missing, misshapen, or
-// has no place in the model.
+// Returns a read-only view of each parameter's stored tensor, in order. A
+// view's pages leave the resident memory when it is destroyed. The error names
+// a tensor that is missing, has the wrong shape, or has no place in the model.
 absl::StatusOr<NamedTensors> ViewWeights(
     const std::deque<Parameter>& parameters, const ModuleNames& names,
     StoredTensors stored);
 
-// Arithmetic needs this of a view, as older files put tensors at any byte. It
+// Returns a view's values at an address that arithmetic can use, as older files
+// put tensors at any byte. It
 // may copy, so take one tensor or slice at a time.
 at::Tensor Aligned(const at::Tensor& view);
 
@@ -38,7 +39,7 @@ class Merger {
   // `model` has the adapter, and `tensors` are all of the adapter's.
   Merger(const Architecture& model, const NamedTensors& tensors);
 
-  // In fp32, if the adapter changes it.
+  // Returns weight + scale * B A in fp32, or `weight` if it has no adapter.
   at::Tensor Merge(const std::string& name, const at::Tensor& weight) const;
 
  private:
@@ -51,8 +52,7 @@ absl::Status LoadWeights(const std::deque<Parameter>& parameters,
                          const ModuleNames& names, StoredTensors stored,
                          const Merger* merger = nullptr);
 
-// All that the source has for a model of its architecture. Its weights are
-// fetched.
+// Loads the source's weights and its adapter, after ModelSource::FetchWeights.
 absl::Status LoadSource(const ModelSource& source,
                         const Parameters& parameters);
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "kernels/rules/rule.h"
+#include "kernels/rule.h"
 #include "kernels/update.h"
 #include "traind/v1/spec.pb.h"
 

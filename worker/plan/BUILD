@@ -18,8 +18,8 @@ cc_library(
         "//common/spec",
         "//common/system:hardware",
         "//kernels/cpu:bf16_instructions",
+        "//worker/job",
         "//worker/model:decoder",
         "//worker/optim:optimizer",
-        "//worker/job",
     ],
 )

@@ -15,88 +15,90 @@
 
 namespace traind {
 
-// Of one rank.
+// Returns the layout of one rank's parameters.
 Parameters::Layout LayoutFor(const v1::JobSpec& spec,
                              const std::string& weight_type, int rank);
 
 // The memory that a job may count on. It is not what is free at the moment, so
 // that every start decides alike.
 struct Capacity {
-  // None if the spec is for a GPU, and the driver does not tell that one's
-  // memory. `sharers` ranks, of any jobs, may use it at once.
+  // Returns nothing if the spec is for a GPU whose memory the driver does not
+  // tell. `sharers` ranks, of any jobs, may use it at once.
   static std::optional<Capacity> Here(const v1::JobSpec& spec, int gpu = 0,
                                       int sharers = 1);
-  // The least that a rank may get from a coordinator with this many slots.
+  // Returns the least that a rank may get from a coordinator with this many
+  // slots.
   static std::optional<Capacity> OfSmallestSlot(const v1::JobSpec& spec,
                                                 int slots);
 
   int64_t bytes;
-  // All ranks draw on it, and not each on its own.
+  // Is true if all ranks together have `bytes`, as on a CPU.
   bool shared = false;
-  // Of the host's, for the paged state of a rank on a GPU.
+  // Is the host's memory that a rank on a GPU has for its paged state.
   std::optional<int64_t> host_bytes;
-  // Of a GPU. `bytes` is the share of one.
+  // Is the number of ranks that may share the GPU. `bytes` is the share of one.
   int sharers = 1;
   // With more ranks than this, each would have less.
   std::optional<int> most_ranks;
 };
 
-// How many of a coordinator's slots have this GPU, as slot i has GPU i modulo
-// their number.
+// Returns how many of a coordinator's slots have this GPU, as slot i has GPU i
+// modulo their number.
 int SlotsOfGpu(int gpu, int slots);
 
 // The sizes of a job's batches.
 struct Workload {
-  // From the first of the job's `steps`.
+  // Simulates the first of the job's `steps`.
   static Workload Of(const Job& job, const PlanOptions& packing, int64_t steps);
 
   int MostRows() const;
   int64_t MostTokens(size_t micro_batch, int max_seq_len) const;
 
-  // For each rank in each step, its rows' tokens.
+  // Holds the tokens of each row, for each rank in each step.
   std::vector<std::vector<int>> shares;
-  // Of the largest held-out set that a rank evaluates.
+  // Is the size of the largest held-out set that a rank evaluates.
   int64_t held_out_tokens = 0;
-  // Tokens a sample.
+  // Is the mean number of tokens of a sample.
   double mean_length = 1e9;
-  // Of the whole job.
+  // Counts the steps of the whole job.
   int64_t steps = 0;
 };
 
-// A rank's, at its peak.
+// The bytes that a rank uses at its peak.
 struct MemoryUse {
   int64_t peak() const {
     return weights + gradients + optimizer + activations + other;
   }
 
-  // With master weights.
+  // Includes the master weights.
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t optimizer = 0;
   int64_t activations = 0;
-  // The libraries, the tokenizer, and what loading and saving take.
+  // Counts the libraries, the tokenizer, and what loading and saving take.
   int64_t other = 0;
-  // The part of the peak that gives way when memory is short.
+  // Is the part of the peak that gives way when memory is short.
   int64_t yielding = 0;
-  // On CUDA: the paged state, all of which may move to the host.
+  // On a GPU, this is the paged state, all of which may move to the host.
   int64_t paged = 0;
-  // On a CPU: the part of `weights` that is packed copies of frozen ones.
+  // On a CPU, this is the part of `weights` that is packed copies of frozen
+  // ones.
   int64_t packed = 0;
 };
 
-// How much paged state a rank's GPU can hold beside all else. More would
+// Says how much paged state a rank's GPU can hold beside all else. More would
 // oversubscribe the card, which can hang it.
 struct StateBudget {
-  // Lowers `paging.resident_limit`, so that the rest of the state streams.
+  // Lowers `paging.resident_limit`, so that the rest of the state is offloaded.
   // `room` is the pager's, once the weights, the gradients and the workspace
   // are allocated.
   void Limit(int64_t room, v1::TrainerSpec& trainer) const;
 
-  // Only to a paged optimizer on a GPU. If not, Limit changes nothing.
+  // Is true only for a paged optimizer on a GPU. Otherwise Limit does nothing.
   bool applies = false;
-  // What the rank has yet to allocate at that point.
+  // Is what the rank has yet to allocate at that point.
   int64_t later_bytes = 0;
-  // What all else leaves of the rank's share of the GPU, if that is known.
+  // Is what all else leaves of the rank's share of the GPU, if that is known.
   std::optional<int64_t> spare_bytes;
 };
 
@@ -105,27 +107,29 @@ struct MemoryPlan {
   MemoryPlan(const Job& job, std::optional<Capacity> capacity,
              Workload workload);
 
-  // The spec's; else as many rows as make products efficient, and fit.
+  // Returns the spec's micro-batch size. Without one, it returns as many rows
+  // as make the products efficient, or as many as fit.
   int MicroBatch() const;
   MemoryUse Use() const { return UseWith(MicroBatch()); }
   std::optional<int64_t> BytesOfRank() const;
-  // What must be on the host, as the GPU has no room or no leave for it.
+  // Returns the paged state that must be on the host, because it exceeds the
+  // GPU's room or `paging.resident_limit`.
   int64_t HostBytes() const;
   StateBudget BudgetForState(int micro_batch) const;
-  // True if the capacity is unknown.
+  // Also returns true if the capacity is unknown.
   bool Fits() const;
-  // The smallest sets of changes with which the job would fit, each as `--set`
-  // takes them.
+  // Returns the smallest sets of changes with which the job would fit, each as
+  // `--set` takes them.
   std::vector<std::vector<std::string>> Remedies() const;
-  // What a rank needs and has, if it does not fit.
+  // Says what a rank needs and has. It is empty if the job fits.
   std::string Shortage() const;
-  // Unless it fits, an error that has the remedies.
+  // Fails unless the job fits, with the remedies in the message.
   absl::Status Check() const;
 
   Architecture architecture;
   std::string weight_type;
   int64_t tokenizer_bytes;
-  // Of the adapter that the job starts from.
+  // Describes the adapter that the job starts from.
   std::optional<Lora> adapter;
   v1::JobSpec spec;
   std::optional<Capacity> capacity;

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <utility>
 
+#include "absl/log/absl_log.h"
 #include "absl/time/clock.h"
 #include "common/base/text.h"
 #include "common/net/rpc.h"
@@ -37,7 +38,7 @@ v1::Failure FailureOf(const absl::Status& status) {
   if (absl::IsInvalidArgument(status))
     failure.set_cause(v1::FAILURE_CAUSE_SPEC);
   if (absl::IsAborted(status)) failure.set_cause(v1::FAILURE_CAUSE_PEER);
-  // A lost peer, a fault of the device, or a hub that is out of reach.
+  // These stand for a lost peer, a fault of the device, and a hub out of reach.
   failure.set_transient(absl::IsAborted(status) || absl::IsInternal(status) ||
                         absl::IsUnavailable(status));
   if (const auto payload = status.GetPayload(kMicroBatchLimit)) {
@@ -48,7 +49,7 @@ v1::Failure FailureOf(const absl::Status& status) {
 }
 
 [[noreturn]] void Exit(std::string_view why) {
-  std::cerr << absl::StrCat("Exiting: ", why, "\n");
+  ABSL_LOG(ERROR) << "Exiting: " << why;
   std::_Exit(kExitFailed);
 }
 
@@ -63,10 +64,9 @@ CoordinatorLink::CoordinatorLink(const Endpoint& endpoint, int rank)
     : stub_(std::make_unique<Stub>(endpoint)),
       token_(endpoint.token),
       rank_(rank),
-      sender_([this](const std::stop_token& stop) { BeatUntilStopped(stop); }) {
-}
+      sender_(&CoordinatorLink::BeatUntilStopped, this) {}
 
-CoordinatorLink::~CoordinatorLink() = default;
+CoordinatorLink::~CoordinatorLink() { StopBeating(); }
 
 absl::StatusOr<v1::RegisterResponse> CoordinatorLink::Register(
     const std::string& store_address) {
@@ -84,7 +84,7 @@ absl::StatusOr<v1::RegisterResponse> CoordinatorLink::Register(
     absl::SleepFor(kLeastInterval);
   }
   const v1::TimeoutsSpec& timeouts = response.spec().timeouts();
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   interval_ = std::min(absl::Seconds(1), DurationOf(timeouts.heartbeat()) / 5);
   orphan_timeout_ = DurationOf(timeouts.orphan());
   stop_timeout_ = DurationOf(timeouts.stop());
@@ -98,18 +98,19 @@ void CoordinatorLink::Report(v1::JobEvent event) {
     std::cerr << event.log() + "\n";
   }
   const bool must_arrive = event.has_resumed();
-  std::unique_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   queue_.push_back(std::move(event));
-  queue_changed_.notify_all();
-  // Were it lost, the coordinator would keep the steps that are about to be
-  // redone.
-  if (must_arrive) queue_changed_.wait(lock, [&] { return queue_.empty(); });
+  // If this event were lost, the coordinator would keep the steps that are
+  // about to be done again.
+  const auto sent = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return queue_.empty();
+  };
+  if (must_arrive) mutex_.Await(absl::Condition(&sent));
 }
 
 absl::Status CoordinatorLink::Finish(
     const absl::StatusOr<std::optional<v1::Summary>>& outcome) {
-  sender_.request_stop();
-  sender_.join();
+  StopBeating();
   v1::ReportRequest last;
   last.set_last(true);
   if (!outcome.ok()) {
@@ -120,7 +121,9 @@ absl::Status CoordinatorLink::Finish(
     *last.mutable_summary() = **outcome;
   }
   while (true) {
+    mutex_.lock();
     const bool fits = queue_.size() <= kMaxEventsInAReport;
+    mutex_.unlock();
     absl::Status sent = Send(fits ? last : v1::ReportRequest());
     if (sent.ok() && fits) return sent;
     WatchForOrphaning(sent);
@@ -130,29 +133,41 @@ absl::Status CoordinatorLink::Finish(
   }
 }
 
-void CoordinatorLink::BeatUntilStopped(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
+void CoordinatorLink::BeatUntilStopped() {
+  const auto stopped = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return !beating_;
+  };
+  const auto has_work = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return !beating_ || !queue_.empty();
+  };
+  while (true) {
     WatchForOrphaning(Send({}));
     EnforceLogLimit();
-    std::unique_lock lock(mutex_);
-    queue_changed_.wait_for(lock, stop,
-                            absl::ToChronoMilliseconds(kLeastInterval),
-                            [] { return false; });
-    queue_changed_.wait_for(
-        lock, stop, absl::ToChronoMilliseconds(interval_ - kLeastInterval),
-        [&] { return !queue_.empty(); });
+    const absl::MutexLock lock(mutex_);
+    mutex_.AwaitWithTimeout(absl::Condition(&stopped), kLeastInterval);
+    mutex_.AwaitWithTimeout(absl::Condition(&has_work),
+                            interval_ - kLeastInterval);
+    if (!beating_) return;
   }
+}
+
+void CoordinatorLink::StopBeating() {
+  {
+    const absl::MutexLock lock(mutex_);
+    beating_ = false;
+  }
+  if (sender_.joinable()) sender_.join();
 }
 
 absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
   request.set_rank(rank_);
   request.set_progress(ProcessCounters().progress);
   request.set_collectives(ProcessCounters().collectives);
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock reading(mutex_);
   const int count = std::min(queue_.size(), kMaxEventsInAReport);
   request.set_events_before(acknowledged_);
   request.mutable_events()->Add(queue_.begin(), queue_.begin() + count);
-  lock.unlock();
+  reading.Release();
 
   grpc::ClientContext context;
   Authorize(context, token_);
@@ -164,11 +179,10 @@ absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
   if (response.exit() && !request.last())
     Exit("the coordinator has ended this attempt");
 
-  lock.lock();
+  const absl::MutexLock lock(mutex_);
   if (response.stop() && !request.last() && !std::exchange(signalled_, true))
     kill(getpid(), SIGTERM);
   queue_.erase(queue_.begin(), queue_.begin() + count);
-  queue_changed_.notify_all();
   acknowledged_ += count;
   last_contact_ = Clock::now();
   return absl::OkStatus();
@@ -176,7 +190,7 @@ absl::Status CoordinatorLink::Send(v1::ReportRequest request) {
 
 void CoordinatorLink::WatchForOrphaning(const absl::Status& sent) {
   if (sent.ok()) return;
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const absl::Duration alone = absl::FromChrono(Clock::now() - last_contact_);
   if (alone > orphan_timeout_ + stop_timeout_) Exit("there is no coordinator");
   // Another coordinator may have the port. If instead this attempt is over, the
@@ -184,9 +198,9 @@ void CoordinatorLink::WatchForOrphaning(const absl::Status& sent) {
   const bool disowned = absl::IsUnauthenticated(sent);
   if ((disowned || alone > orphan_timeout_) &&
       !std::exchange(orphaned_, true)) {
-    std::cerr << absl::StrCat(
-        "Stopping, as no coordinator takes this rank's reports: ",
-        Printable(sent.message()), "\n");
+    ABSL_LOG(WARNING)
+        << "Stopping, as no coordinator takes this rank's reports: "
+        << Printable(sent.message());
     kill(getpid(), SIGTERM);
   }
 }

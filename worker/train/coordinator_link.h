@@ -2,14 +2,14 @@
 #define WORKER_TRAIN_COORDINATOR_LINK_H_
 
 #include <chrono>
-#include <condition_variable>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "common/net/endpoint.h"
 #include "traind/v1/worker_service.pb.h"
@@ -18,27 +18,28 @@
 namespace traind {
 
 // A rank's connection to the coordinator. Heartbeats and events leave from a
-// thread of their own, so that training never waits for them; log lines go to
-// stderr too. Events are kept until the coordinator has them.
+// thread of their own, so that training never waits for them. Each event is
+// kept until the coordinator has it. Log lines also go to standard error, which
+// is the log that `trainctl logs` shows.
 //
-// A rank is sent SIGTERM if a reply says so, its token is refused, or it has
-// had no coordinator for `timeouts.orphan`. It is ended `timeouts.stop` beyond
-// that time.
+// The link sends its own process SIGTERM if a reply says so, if its token is
+// refused, or if it has reached no coordinator for `timeouts.orphan`. After a
+// further `timeouts.stop` without one, it ends the process.
 class CoordinatorLink : public Reporter {
  public:
   CoordinatorLink(const Endpoint& endpoint, int rank);
   ~CoordinatorLink() override;
 
-  // `store_address` is rank 0's to give; the others wait for it.
+  // Rank 0 gives the `store_address`, and the other ranks wait until it has.
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& store_address);
 
   // For a `resumed` event, it waits until the coordinator has it.
   void Report(v1::JobEvent event) override;
 
-  // Sends what is queued, and the rank's outcome: a summary, none if it was
-  // stopped, or an error. A rank that has been told to stop does not wait for a
-  // coordinator that is away. Nothing may follow.
+  // Sends what is queued, and the rank's outcome. That is a summary, an error,
+  // or nothing if the rank was stopped. A rank that has been told to stop does
+  // not wait for a coordinator that is away. No other call may follow.
   absl::Status Finish(
       const absl::StatusOr<std::optional<v1::Summary>>& outcome);
 
@@ -47,8 +48,9 @@ class CoordinatorLink : public Reporter {
   // Keeps gRPC's headers away from LibTorch's.
   struct Stub;
 
-  void BeatUntilStopped(const std::stop_token& stop);
-  // Adds the oldest events.
+  void BeatUntilStopped();
+  void StopBeating();
+  // Sends the request with the oldest events.
   absl::Status Send(v1::ReportRequest request);
   void WatchForOrphaning(const absl::Status& sent);
 
@@ -56,18 +58,18 @@ class CoordinatorLink : public Reporter {
   const std::string token_;
   const int rank_;
 
-  std::mutex mutex_;
-  std::condition_variable_any queue_changed_;
-  std::deque<v1::JobEvent> queue_;
-  int64_t acknowledged_ = 0;
-  // Until the rank has its spec.
-  absl::Duration interval_ = absl::Milliseconds(100);
-  absl::Duration orphan_timeout_ = absl::Minutes(10);
-  absl::Duration stop_timeout_ = absl::Minutes(1);
-  Clock::time_point last_contact_ = Clock::now();
-  bool orphaned_ = false;
-  bool signalled_ = false;
-  std::jthread sender_;
+  absl::Mutex mutex_;
+  std::deque<v1::JobEvent> queue_ ABSL_GUARDED_BY(mutex_);
+  int64_t acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
+  // These three values hold until the rank has its spec.
+  absl::Duration interval_ ABSL_GUARDED_BY(mutex_) = absl::Milliseconds(100);
+  absl::Duration orphan_timeout_ ABSL_GUARDED_BY(mutex_) = absl::Minutes(10);
+  absl::Duration stop_timeout_ ABSL_GUARDED_BY(mutex_) = absl::Minutes(1);
+  Clock::time_point last_contact_ ABSL_GUARDED_BY(mutex_) = Clock::now();
+  bool orphaned_ ABSL_GUARDED_BY(mutex_) = false;
+  bool signalled_ ABSL_GUARDED_BY(mutex_) = false;
+  bool beating_ ABSL_GUARDED_BY(mutex_) = true;
+  std::thread sender_;
 };
 
 }  // namespace traind

@@ -1,5 +1,5 @@
-// What a job concludes from its held-out losses. All ranks have the same
-// losses, and so conclude the same.
+// Draws a job's conclusions from its held-out losses. All ranks have the same
+// losses, so they conclude the same.
 #ifndef WORKER_TRAIN_MONITOR_H_
 #define WORKER_TRAIN_MONITOR_H_
 
@@ -16,13 +16,15 @@ struct SetScore {
 };
 using Scores = std::vector<SetScore>;
 
-// Such as "Held-out loss: a 2.5000 (perplexity 12.18)".
+// Returns a line such as "Held-out loss: a 2.5000 (perplexity 12.18)".
 std::string Describe(const Scores& scores, std::string_view when);
 
+// Sets the losses before training.
 void NoteStart(const Scores& scores, v1::Summary& summary);
 // Sets the losses after training, and the forgetting.
 void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
                 v1::Summary& summary);
+// Adds the losses to a step's metrics.
 void NoteInStep(const Scores& scores, v1::StepMetrics& step);
 
 struct Verdict {
@@ -30,15 +32,15 @@ struct Verdict {
   bool out_of_patience;
 };
 
-// Compares the monitored loss with those so far.
+// Compares the monitored loss with those so far, and updates the standing.
 Verdict Judge(const Scores& scores, const v1::EvalSpec& eval,
               v1::Manifest& state);
 
-// Whether the monitored loss is no lower than before training.
+// Returns true if the monitored loss is no lower than before training.
 bool GainedNothing(const Scores& scores, const v1::EvalSpec& eval,
                    const v1::Summary& summary);
 
-// The share that `replay.fraction: auto` goes on with.
+// Returns the share that `replay.fraction: auto` goes on with.
 double NextReplayShare(const v1::ReplaySpec& replay, double share,
                        double forgetting);
 

@@ -5,8 +5,9 @@
 
 namespace traind {
 
-// The whole life of a rank's process: registers, trains, reports the outcome,
-// and exits. `slots` are those of a coordinator on this machine; else 0.
+// Runs a rank's process, which registers, trains, reports its outcome and
+// exits. `slots` is the number of the coordinator's slots if that runs on this
+// machine, and 0 otherwise.
 [[noreturn]] void RunRank(const Endpoint& coordinator, int rank,
                           const std::string& host, int slots);
 

@@ -7,11 +7,11 @@
 
 namespace traind {
 
-// An error with this payload asks for another attempt, with that many rows at
-// once.
+// An error with this payload asks for another attempt, with at most that many
+// rows in a micro-batch.
 inline constexpr char kMicroBatchLimit[] = "traind/micro_batch_limit";
 
-// Where a rank's news goes. Calls return at once.
+// Takes a rank's log lines, metrics and other events. Its calls return at once.
 class Reporter {
  public:
   virtual ~Reporter() = default;

@@ -6,9 +6,9 @@
 
 namespace traind {
 
-// From here on the signals only give the order.
+// From this call on, the signals only make ToldToStop true.
 void DeferStops();
-// They end the rank again, also one that has come in the meantime.
+// Lets the signals end the rank again, including one that came in the meantime.
 void AllowStops();
 
 bool ToldToStop();

@@ -1,4 +1,4 @@
-#include "client/interrupts.h"
+#include "common/system/interrupts.h"
 
 #include <unistd.h>
 

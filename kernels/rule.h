@@ -1,6 +1,6 @@
 // Describes what an optimizer rule provides, and what it is given.
 //
-// A rule is a struct in a file of this folder, and table-inl.h lists it. The
+// A rule is a struct in a file of rules/, and table-inl.h there lists it. The
 // reference, CPU and CUDA kernels are all generated from that struct, for fp32
 // and for 8-bit state. It derives from RuleDefaults and has these static
 // functions:
@@ -22,8 +22,8 @@
 //
 // A rule's file is included inside a namespace, once for each kind of number.
 // It therefore has no include guard, no namespace and no includes of its own.
-#ifndef KERNELS_RULES_RULE_H_
-#define KERNELS_RULES_RULE_H_
+#ifndef KERNELS_RULE_H_
+#define KERNELS_RULE_H_
 
 // The files of the rules and their table rely on these includes.
 #include <cmath>
@@ -75,4 +75,4 @@ struct RuleDefaults {
 
 }  // namespace traind::kernels
 
-#endif  // KERNELS_RULES_RULE_H_
+#endif  // KERNELS_RULE_H_

@@ -1,5 +1,5 @@
-#ifndef SERVER_BACKEND_H_
-#define SERVER_BACKEND_H_
+#ifndef SERVER_SCHEDULER_BACKEND_H_
+#define SERVER_SCHEDULER_BACKEND_H_
 
 #include "server/files/uploads.h"
 #include "server/scheduler/scheduler.h"
@@ -29,4 +29,4 @@ inline absl::Status CheckOwner(const std::string& user, const v1::Job& job) {
 
 }  // namespace traind
 
-#endif  // SERVER_BACKEND_H_
+#endif  // SERVER_SCHEDULER_BACKEND_H_

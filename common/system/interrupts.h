@@ -1,5 +1,5 @@
-#ifndef CLIENT_INTERRUPTS_H_
-#define CLIENT_INTERRUPTS_H_
+#ifndef COMMON_SYSTEM_INTERRUPTS_H_
+#define COMMON_SYSTEM_INTERRUPTS_H_
 
 #include <functional>
 #include <thread>
@@ -25,4 +25,4 @@ class InterruptWatcher {
 
 }  // namespace traind
 
-#endif  // CLIENT_INTERRUPTS_H_
+#endif  // COMMON_SYSTEM_INTERRUPTS_H_

@@ -24,8 +24,6 @@ enum Scratch {
   kGradAttentionOutput,
   kGradQueryKeyValue,
   kKernelScratch,
-  // Holds each token's part of the gradient of a head norm's weight.
-  kHeadNormSums,
 };
 
 // Appends the pass's keys and values to `cached`, and attends to all of them.
@@ -165,7 +163,7 @@ class SelfAttention : public Sublayer {
         continue;
       }
       const Parameter& weight = *head_norms_[i].weight;
-      const at::Tensor& sums = own.scratch[kHeadNormSums];
+      const at::Tensor& sums = pass.work.head_norm_sums;
       pass.device.Run(kernels::HeadNormCall{
           .tokens = pass.tokens(),
           .head_dim = spec_.head_dim,
@@ -209,8 +207,8 @@ SublayerBuffers BuffersOf(const AttentionSpec& spec,
                 {spec.num_attention_heads, tokens}},
       .scratch = {{tokens, spec.query_width(), shape.type},
                   {tokens, projected, shape.type},
-                  {tokens, shape.traits.attention_scratch_width(attention)},
-                  {tokens, normed * spec.head_dim}},
+                  {tokens, shape.traits.attention_scratch_width(attention)}},
+      .normed_head_dim = normed * spec.head_dim,
       .temporary_bytes = shape.traits.attention_temporary_bytes(attention)};
   // Only the backward pass uses the scratch buffers.
   if (!shape.training()) std::ranges::fill(buffers.scratch, BufferShape());

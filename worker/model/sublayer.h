@@ -50,6 +50,8 @@ struct SublayerBuffers {
   std::vector<BufferShape> saved;
   // These last for one call, as all sublayers and the head share their memory.
   std::vector<BufferShape> scratch;
+  // Is the width of Workspace::head_norm_sums, if the sublayer norms heads.
+  int64_t normed_head_dim = 0;
   // Is what LibTorch's operators allocate outside the workspace.
   int64_t temporary_bytes = 0;
 };

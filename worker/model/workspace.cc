@@ -64,14 +64,15 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
     layer.input = residual();
   }
   const int64_t saved_start = cutter.next;
-  int64_t widest_adapter_input = 0;
+  int64_t widest_adapter_input = 0, normed_head_dim = 0;
   for (int i = 0; i < model.num_hidden_layers(); ++i) {
     if (shape.saved != SavedActivations::kAll) cutter.next = saved_start;
     const LayerSpec& spec = model.layers[i];
     LayerActivations& layer = work.layers[i];
     layer.post_attention_residual = residual();
-    layer.token_mixer.saved =
-        cutter.Take(Declared(spec.token_mixer, shape).saved);
+    const SublayerBuffers mixer = Declared(spec.token_mixer, shape);
+    normed_head_dim = std::max(normed_head_dim, mixer.normed_head_dim);
+    layer.token_mixer.saved = cutter.Take(mixer.saved);
     layer.feed_forward.saved =
         cutter.Take(Declared(spec.feed_forward, shape).saved);
     if (rank == 0) continue;
@@ -92,6 +93,7 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
     work.norm_sums =
         cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
                     2 * model.hidden_size, at::kFloat);
+    work.head_norm_sums = cutter.Take(tokens, normed_head_dim, at::kFloat);
     work.grad_lora_hidden = rows(kMostAdaptersOfAnInput * rank);
     if (model.lora.dropout > 0)
       work.dropped = cutter.Take(1, tokens * widest_adapter_input, shape.type);

@@ -74,6 +74,8 @@ struct Workspace : NormSpace {
   std::vector<LayerActivations> layers;
   // Holds the residual stream after the last layer.
   at::Tensor output;
+  // Holds each token's part of the gradient of a head norm's weight.
+  at::Tensor head_norm_sums;
   // These serve the adapters of one Linear. They hold the gradients of the
   // inner values, and a flat copy of the input after dropout.
   at::Tensor grad_lora_hidden, dropped;

@@ -1,4 +1,26 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//tools/bazel:rules.bzl", "traind_test")
+
+cc_library(
+    name = "launcher_factory",
+    srcs = ["launcher_factory.cc"],
+    hdrs = ["launcher_factory.h"],
+    deps = [
+        "//server/files:state_folder",
+        "//server/launch:launcher",
+        "//server/launch:local_launcher",
+        "//server/launch/kubernetes",
+    ],
+)
+
+traind_test(
+    name = "launcher_factory_test",
+    srcs = ["launcher_factory_test.cc"],
+    deps = [
+        ":launcher_factory",
+        "//common/testing:test_util",
+    ],
+)
 
 cc_binary(
     name = "traind",
@@ -10,11 +32,11 @@ cc_binary(
     copts = ["-O0"],
     visibility = ["//:__pkg__"],
     deps = [
+        ":launcher_factory",
         "//common/base:logging",
         "//common/cli:command_line",
         "//common/net:endpoint",
         "//server/http:routes",
-        "//server/launch:factory",
         "//server/rpc:rpc_server",
     ],
 )

@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "common/fs/folders.h"
 #include "server/http/routes.h"
-#include "server/launch/factory.h"
+#include "server/launcher_factory.h"
 
 namespace traind {
 namespace {

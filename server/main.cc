@@ -7,7 +7,7 @@
 #include "common/base/logging.h"
 #include "common/cli/command_line.h"
 #include "server/coordinator.h"
-#include "server/launch/factory.h"
+#include "server/launcher_factory.h"
 
 namespace {
 

@@ -29,26 +29,12 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "factory",
-    srcs = ["factory.cc"],
-    hdrs = ["factory.h"],
-    deps = [
-        ":launcher",
-        ":local_launcher",
-        "//server/files:state_folder",
-        "//server/launch/kubernetes",
-    ],
-)
-
 traind_test(
     name = "launch_test",
     srcs = [
-        "factory_test.cc",
         "launcher_contract_test.cc",
     ],
     deps = [
-        ":factory",
         ":local_launcher",
         "//common/job:output_folder",
         "//common/testing:test_util",

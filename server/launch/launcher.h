@@ -1,6 +1,6 @@
 // Declares how the scheduler starts, watches and stops ranks, wherever they
-// run. factory.cc lists the implementations, and launcher_contract_test.cc
-// tests what they all promise.
+// run. server/launcher_factory.cc lists the implementations, and
+// launcher_contract_test.cc tests what they all promise.
 #ifndef SERVER_LAUNCH_LAUNCHER_H_
 #define SERVER_LAUNCH_LAUNCHER_H_
 

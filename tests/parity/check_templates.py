@@ -77,7 +77,7 @@ def all_chats():
 
 
 def render(tokenizer, chat):
-    """None where the template refuses the chat, or docs/data.md says that traind differs."""
+    """None where the template refuses the chat, or docs/templates.md says that traind differs."""
     jinja, messages = tokenizer.chat_template, chat["messages"]
     if chat.get("tools") and "tools" not in jinja:
         return None

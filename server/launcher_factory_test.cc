@@ -1,4 +1,4 @@
-#include "server/launch/factory.h"
+#include "server/launcher_factory.h"
 
 #include <set>
 #include <string>

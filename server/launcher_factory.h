@@ -1,6 +1,6 @@
 // Makes the launcher that the coordinator's flags ask for.
-#ifndef SERVER_LAUNCH_FACTORY_H_
-#define SERVER_LAUNCH_FACTORY_H_
+#ifndef SERVER_LAUNCHER_FACTORY_H_
+#define SERVER_LAUNCHER_FACTORY_H_
 
 #include <memory>
 #include <span>
@@ -33,4 +33,4 @@ absl::StatusOr<std::unique_ptr<Launcher>> MakeLauncher(
 
 }  // namespace traind
 
-#endif  // SERVER_LAUNCH_FACTORY_H_
+#endif  // SERVER_LAUNCHER_FACTORY_H_

@@ -1,4 +1,4 @@
-#include "server/launch/factory.h"
+#include "server/launcher_factory.h"
 
 #include "server/launch/kubernetes/launcher.h"
 #include "server/launch/local_launcher.h"

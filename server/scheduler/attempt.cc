@@ -29,8 +29,8 @@ absl::Time Attempt::FirstHeartbeatDue(absl::Time now) const {
   return now + std::max(kFirstContact, DurationOf(timeouts().heartbeat()));
 }
 
-void Attempt::ReadHeartbeats() {
-  const Heartbeats::News news = mailbox_->TakeNews();
+void Attempt::ReadHeartbeats(absl::Time now) {
+  const Heartbeats::News news = mailbox_->TakeNews(now);
   for (int index = 0; index < std::ssize(ranks_); ++index) {
     if (!news.heard[index]) continue;
     Rank& rank = ranks_[index];
@@ -42,9 +42,9 @@ void Attempt::ReadHeartbeats() {
   if (news.progressed) progress_time_ = *news.progressed;
 }
 
-void Attempt::ExpectSilence() {
+void Attempt::ExpectSilence(absl::Time now) {
   // An earlier heartbeat must not set the deadlines again.
-  ReadHeartbeats();
+  ReadHeartbeats(now);
   for (Rank& rank : ranks_) rank.heartbeat_due = absl::InfiniteFuture();
   progress_time_ = absl::InfiniteFuture();
 }
@@ -63,7 +63,7 @@ void Attempt::Terminate() {
 }
 
 bool Attempt::Poll(absl::Time now) {
-  ReadHeartbeats();
+  ReadHeartbeats(now);
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].exited) continue;
     if (const std::optional<ExitStatus> exit = gang_->Exit(rank))

@@ -39,7 +39,7 @@ class Attempt {
 
   // Turns off the search for hangs, for ranks that cannot reach the
   // coordinator.
-  void ExpectSilence();
+  void ExpectSilence(absl::Time now);
 
   // Tells the ranks to save and stop. They are killed after the job's
   // `timeouts.stop`, or after kGrace at most if the job is being cancelled.
@@ -61,7 +61,7 @@ class Attempt {
   const v1::TimeoutsSpec& timeouts() const {
     return record_.job.spec().timeouts();
   }
-  void ReadHeartbeats();
+  void ReadHeartbeats(absl::Time now);
   void Terminate();
   void NoteExit(int rank, ExitStatus exit);
   void ActOn(const Gang::News& news, absl::Time now);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "absl/cleanup/cleanup.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/spec/choices.h"
@@ -197,6 +198,10 @@ absl::StatusOr<v1::ReportResponse> Scheduler::Report(
   ASSIGN_OR_RETURN(v1::ReportResponse orders,
                    heartbeats_.Hear(token, request, Now()));
   if (request.events().empty() && !request.last()) return orders;
+  heartbeats_.CountWaiting(token, request.rank(), +1);
+  const absl::Cleanup stop_waiting = [&] {
+    heartbeats_.CountWaiting(token, request.rank(), -1);
+  };
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Attempt * attempt, FindAttempt(token, request.rank()));
   JobRecord record = attempt->record();

@@ -13,6 +13,7 @@ Heartbeats::Mailbox::Mailbox(Heartbeats& table, std::string job_id,
     : table_(table), job_id_(std::move(job_id)) {
   Entry entry{.job_id = job_id_, .token_digest = std::move(token_digest)};
   entry.progress.resize(ranks);
+  entry.waiting_reports.resize(ranks);
   entry.news.heard.resize(ranks);
   entry.news.collectives.resize(ranks);
   const absl::MutexLock lock(table_.mutex_);
@@ -24,10 +25,14 @@ Heartbeats::Mailbox::~Mailbox() {
   table_.entries_.erase(job_id_);
 }
 
-Heartbeats::News Heartbeats::Mailbox::TakeNews() {
+Heartbeats::News Heartbeats::Mailbox::TakeNews(absl::Time now) {
   const absl::MutexLock lock(table_.mutex_);
-  News& pending = table_.entries_.at(job_id_).news;
+  Entry& entry = table_.entries_.at(job_id_);
+  News& pending = entry.news;
   News taken = pending;
+  for (size_t rank = 0; rank < taken.heard.size(); ++rank) {
+    if (entry.waiting_reports[rank] > 0) taken.heard[rank] = now;
+  }
   std::ranges::fill(pending.heard, std::nullopt);
   pending.progressed.reset();
   return taken;
@@ -57,6 +62,14 @@ absl::StatusOr<v1::ReportResponse> Heartbeats::Hear(
   entry->progress[rank] = report.progress();
   news.collectives[rank] = report.collectives();
   return entry->orders;
+}
+
+void Heartbeats::CountWaiting(const std::string& token, int rank, int change) {
+  const std::string digest = Sha256::Of(token);
+  const absl::MutexLock lock(mutex_);
+  // The attempt may have ended meanwhile.
+  if (const absl::StatusOr<Entry*> entry = Find(digest, rank); entry.ok())
+    (*entry)->waiting_reports[rank] += change;
 }
 
 absl::StatusOr<std::string> Heartbeats::JobOf(const std::string& token,

@@ -44,7 +44,8 @@ class Heartbeats {
     Mailbox& operator=(const Mailbox&) = delete;
     ~Mailbox();
 
-    News TakeNews();
+    // A rank that is waiting for the coordinator counts as heard at `now`.
+    News TakeNews(absl::Time now);
     // Makes all later replies tell the ranks to save and stop.
     void OrderStop();
     // Makes all later replies tell the ranks to exit without saving.
@@ -60,6 +61,10 @@ class Heartbeats {
                                           const v1::ReportRequest& report,
                                           absl::Time now)
       ABSL_LOCKS_EXCLUDED(mutex_);
+  // Counts a report that starts (+1) or ends (-1) its wait for the store. A
+  // rank sends nothing else meanwhile, and must not be blamed for that silence.
+  void CountWaiting(const std::string& token, int rank, int change)
+      ABSL_LOCKS_EXCLUDED(mutex_);
   // Returns the id of the job whose running attempt has this token and rank.
   absl::StatusOr<std::string> JobOf(const std::string& token, int rank)
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -69,6 +74,7 @@ class Heartbeats {
     std::string job_id;
     std::string token_digest;
     std::vector<int64_t> progress;
+    std::vector<int> waiting_reports;
     News news;
     v1::ReportResponse orders;
   };

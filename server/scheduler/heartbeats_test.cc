@@ -31,13 +31,25 @@ class HeartbeatsTest : public testing::Test {
 TEST_F(HeartbeatsTest, NewsIsTakenOnceAndOnlyAChangeIsProgress) {
   Unwrap(Beat(1, /*second=*/5, /*collectives=*/3));
   Unwrap(Beat(1, /*second=*/6, /*collectives=*/3));
-  Heartbeats::News news = mailbox_->TakeNews();
+  Heartbeats::News news = mailbox_->TakeNews(At(7));
   EXPECT_THAT(news.heard, ElementsAre(std::nullopt, At(6)));
   EXPECT_EQ(news.progressed, At(5));
-  news = mailbox_->TakeNews();
+  news = mailbox_->TakeNews(At(7));
   EXPECT_THAT(news.heard, ElementsAre(std::nullopt, std::nullopt));
   EXPECT_EQ(news.progressed, std::nullopt);
   EXPECT_THAT(news.collectives, ElementsAre(0, 3));
+}
+
+TEST_F(HeartbeatsTest, ARankIsHeardForAsLongAsAReportOfItsWaits) {
+  // The rank has given up on the first report, and sent it again.
+  heartbeats_.CountWaiting("token", 0, +1);
+  heartbeats_.CountWaiting("token", 0, +1);
+  heartbeats_.CountWaiting("token", 0, -1);
+  EXPECT_THAT(mailbox_->TakeNews(At(60)).heard,
+              ElementsAre(At(60), std::nullopt));
+  heartbeats_.CountWaiting("token", 0, -1);
+  EXPECT_THAT(mailbox_->TakeNews(At(61)).heard,
+              ElementsAre(std::nullopt, std::nullopt));
 }
 
 TEST_F(HeartbeatsTest, OrdersReachOnlyTheirOwnAttempt) {

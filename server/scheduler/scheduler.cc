@@ -91,7 +91,7 @@ void Scheduler::Start(Endpoint endpoint) {
     const bool moved = notes.coordinator_address() != endpoint_.address;
     if (moved || (!notes.coordinator_trust().empty() &&
                   notes.coordinator_trust() != TrustOf(endpoint_))) {
-      attempt.ExpectSilence();
+      attempt.ExpectSilence(Now());
       LogIfError(
           id, Requeue(attempt, absl::StrCat("the coordinator's ",
                                             moved ? "address" : "certificate",

@@ -33,8 +33,9 @@ namespace traind {
 // The scheduler is thread-safe. `mutex_` guards the queue and the attempts, and
 // it is held across writes to the store, which keeps memory and disk in step.
 // It is not held during I/O in an output folder. Instead that folder is marked
-// as busy, and only calls about that folder wait. A heartbeat takes neither
-// `mutex_` nor a folder. `mutex_` comes before every other lock.
+// as busy, and only calls about it, or a folder above or below it, wait. A
+// heartbeat takes neither `mutex_` nor a folder. `mutex_` comes before every
+// other lock.
 class Scheduler {
  public:
   struct Options {

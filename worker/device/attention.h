@@ -1,4 +1,4 @@
-// The arguments of Device::Attend, and its implementation for a CPU.
+// Declares the arguments of Device::Attend, and its implementation for a CPU.
 #ifndef WORKER_DEVICE_ATTENTION_H_
 #define WORKER_DEVICE_ATTENTION_H_
 

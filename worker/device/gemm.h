@@ -1,4 +1,4 @@
-// The two implementations of Device::Gemm.
+// Declares the two implementations of Device::Gemm.
 #ifndef WORKER_DEVICE_GEMM_H_
 #define WORKER_DEVICE_GEMM_H_
 

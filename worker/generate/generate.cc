@@ -11,6 +11,7 @@
 #include "common/job/ancestor.h"
 #include "common/job/output_folder.h"
 #include "common/spec/checker.h"
+#include "common/spec/choices.h"
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
@@ -97,7 +98,10 @@ absl::StatusOr<SamplerOptions> ChooseSampling(
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& name) {
-  if (name == "cuda" || (name == "auto" && CountGpus() > 0)) return OpenGpu(0);
+  const std::optional<DeviceType> type = ParseChoice<DeviceType>(name);
+  if (type == DeviceType::kCuda ||
+      (type == DeviceType::kAuto && CountGpus() > 0))
+    return OpenGpu(0);
   return OpenCpu(CountCores());
 }
 

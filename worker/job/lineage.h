@@ -8,7 +8,7 @@
 
 namespace traind {
 
-// What a job takes over from earlier jobs.
+// Holds what a job takes over from earlier jobs.
 struct Lineage {
   // Describes what `model.from` names. It is empty unless that is a local path.
   Ancestor parent;

@@ -104,11 +104,11 @@ Decoder::Decoder(Architecture architecture, Device& device,
   inv_freq_ = at::tensor(model_.inv_freq, at::kFloat).to(device.place());
 
   // Each group ends where the next begins.
-  head_group_ = {modules_.final_norm.weight->first_block, parameters_.blocks()};
+  head_group_ = {modules_.final_norm.weight->index, parameters_.size()};
   layer_groups_.resize(modules_.layers.size());
-  int64_t end = head_group_.begin;
+  int end = head_group_.begin;
   for (int i = model_.num_hidden_layers() - 1; i >= 0; --i) {
-    layer_groups_[i] = {modules_.layers[i].first_parameter().first_block, end};
+    layer_groups_[i] = {modules_.layers[i].first_parameter().index, end};
     end = layer_groups_[i].begin;
   }
   embedding_group_ = {0, end};

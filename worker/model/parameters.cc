@@ -63,8 +63,8 @@ at::ScalarType Parameters::Layout::TypeOf(const Parameter& parameter) const {
 }
 
 Parameter* Parameters::Declare(Parameter parameter) {
+  parameter.index = size();
   if (!parameter.frozen) return &parameters_.emplace_back(std::move(parameter));
-  trained_before_.push_back(parameters_.size());
   return &frozen_.emplace_back(std::move(parameter));
 }
 
@@ -84,11 +84,6 @@ void Parameters::Allocate(c10::Device device, const Layout& layout) {
   }
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16})
     AllocateFrozen(type, device);
-  for (size_t i = 0; i < frozen_.size(); ++i) {
-    const size_t next = trained_before_[i];
-    frozen_[i].first_block =
-        next < parameters_.size() ? parameters_[next].first_block : blocks_;
-  }
 }
 
 void Parameters::AllocateFrozen(at::ScalarType type, c10::Device device) {

@@ -34,11 +34,12 @@ struct Parameter {
   double init_mean = 0;
   double init_std = 0;
   double init_bound = 0;
-  // A frozen parameter has only a value. Its `first_block` is that of the next
-  // parameter that is trained.
+  // A frozen parameter has only a value, which lies outside the buckets.
   bool frozen = false;
   // Keeps this parameter in the bucket of the one declared before it.
   bool joins_previous = false;
+  // Counts the parameters declared before this one, frozen ones included.
+  int index = 0;
   // These are views into a bucket. Each starts on a block's border, and zeros
   // fill the rest of its last block.
   at::Tensor value;
@@ -96,6 +97,8 @@ class Parameters {
   // Returns the parameters that are trained.
   const std::deque<Parameter>& all() const { return parameters_; }
   const std::deque<Parameter>& frozen() const { return frozen_; }
+  // Returns the number of parameters, frozen ones included.
+  int size() const { return parameters_.size() + frozen_.size(); }
   const std::vector<Bucket>& buckets() const { return buckets_; }
   // Returns the number of blocks in all buckets, with their padding.
   int64_t blocks() const { return blocks_; }
@@ -110,8 +113,6 @@ class Parameters {
   Layout layout_;
   std::deque<Parameter> parameters_;
   std::deque<Parameter> frozen_;
-  // Says for each frozen parameter how many trained ones were declared before.
-  std::vector<size_t> trained_before_;
   std::vector<Bucket> buckets_;
   int64_t blocks_ = 0;
 };

@@ -22,7 +22,7 @@ enum class LayerSite { kAttentionWeights = 1, kTokenMixer, kFeedForward };
 constexpr uint32_t SiteOf(int layer, LayerSite site) {
   return 4 * layer + static_cast<int>(site);
 }
-// `part` counts the projections of one role.
+// `part` counts the projections of one role, and must be below 4.
 constexpr uint32_t AdapterSiteOf(int layer, Projection::Role role, int part) {
   return (1U << 31) + 16 * layer + 4 * static_cast<int>(role) + part;
 }

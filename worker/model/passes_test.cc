@@ -288,7 +288,7 @@ TEST_P(PassesTest, AGradientStaysAsItIsOnceItsGroupIsReleased) {
       [&](const ParameterGroup& group, PassDirection direction) {
         for (const Parameter& parameter : model->parameters().all()) {
           if (direction == PassDirection::kBackward &&
-              parameter.first_block >= group.begin)
+              parameter.index >= group.begin)
             released.try_emplace(&parameter, parameter.gradient.clone());
         }
       };
@@ -305,21 +305,22 @@ TEST_P(PassesTest, AWeightIsReadOnlyWhileItsGroupIsAcquired) {
                                             std::move(store));
     };
     const auto model = make(std::make_unique<SpyStore>());
-    const std::deque<Parameter>& trained = model->parameters().all();
-    const bool tied = Open(0).tied_head && !adapted;
+    const bool tied = Open(0).tied_head;
     std::map<const Parameter*, at::Tensor> withheld;
-    for (const Parameter& parameter : trained) {
-      if (tied && &parameter == &trained.front()) continue;
-      withheld[&parameter] = parameter.value.clone();
-      parameter.value.fill_(NAN);
+    for (const auto* list :
+         {&model->parameters().all(), &model->parameters().frozen()}) {
+      for (const Parameter& parameter : *list) {
+        if (tied && parameter.index == 0) continue;
+        withheld[&parameter] = parameter.value.clone();
+        parameter.value.fill_(NAN);
+      }
     }
     int acquired = 0;
     auto& store = dynamic_cast<SpyStore&>(model->weights());
     store.on_acquire = [&](const ParameterGroup& group) {
       EXPECT_EQ(++acquired, 1);
       for (const auto& [parameter, value] : withheld) {
-        if (parameter->first_block >= group.begin &&
-            parameter->first_block < group.end)
+        if (parameter->index >= group.begin && parameter->index < group.end)
           parameter->value.copy_(value);
       }
     };

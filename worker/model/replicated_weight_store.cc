@@ -41,9 +41,10 @@ class ReplicatedWeightStore : public WeightStore {
   // A layer waits only for its own buckets, while later ones still arrive.
   void Acquire(const ParameterGroup& group) override {
     if (!sharded() || group_->pending_all_gathers() == 0) return;
+    const int64_t end = FirstBlockFrom(group.end);
     const int later = std::ranges::count_if(
         parameters_->buckets(),
-        [&](const Bucket& bucket) { return bucket.first_block >= group.end; });
+        [&](const Bucket& bucket) { return bucket.first_block >= end; });
     const int due = group_->pending_all_gathers() - later;
     if (due <= 0) return;
     if (clock_ != nullptr) clock_->Enter(PhaseClock::kReduce);
@@ -53,7 +54,7 @@ class ReplicatedWeightStore : public WeightStore {
   // A bucket is summed as soon as the last micro-batch is done with it.
   void Release(const ParameterGroup& group, PassDirection direction) override {
     if (direction == PassDirection::kBackward && micro_batches_left_ == 0)
-      StartReducesFrom(group.begin);
+      StartReducesFrom(FirstBlockFrom(group.begin));
   }
 
   void BeginStep(int micro_batches, PhaseClock& clock) override {
@@ -108,7 +109,15 @@ class ReplicatedWeightStore : public WeightStore {
   }
 
  private:
-  bool sharded() const { return layout_.sharded; }
+  bool sharded() const { return layout_.sharded && group_ != nullptr; }
+
+  // Returns where the trained parameters from this index on begin.
+  int64_t FirstBlockFrom(int index) const {
+    const auto next = std::ranges::lower_bound(parameters_->all(), index, {},
+                                               &Parameter::index);
+    return next == parameters_->all().end() ? parameters_->blocks()
+                                            : next->first_block;
+  }
 
   // All ranks take the buckets from the last to the first, so that their
   // collectives match.

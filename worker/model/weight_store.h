@@ -13,11 +13,11 @@ namespace traind {
 
 // Names the parameters that a pass uses together: the embeddings, one decoder
 // layer, or the final norm with the head. They are those whose
-// Parameter::first_block is at least `begin` and below `end`. A tied head also
+// Parameter::index is at least `begin` and below `end`. A tied head also
 // uses the embeddings, so a store must keep those for the whole pass.
 struct ParameterGroup {
-  int64_t begin;
-  int64_t end;
+  int begin;
+  int end;
 };
 
 enum class PassDirection { kForward, kBackward };

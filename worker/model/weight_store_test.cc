@@ -32,8 +32,7 @@ class WeightStoreTest : public testing::TestWithParam<Parameters::Layout> {
     }
 
     static ParameterGroup GroupOf(const Parameter& parameter) {
-      return {parameter.first_block,
-              parameter.first_block + parameter.blocks()};
+      return {parameter.index, parameter.index + 1};
     }
 
     static at::Tensor Own(const Parameter& parameter,

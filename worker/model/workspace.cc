@@ -140,6 +140,10 @@ int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape) {
 Workspace WorkspaceMemory::Allocate(const Architecture& model,
                                     const WorkspaceShape& shape,
                                     Device& device) {
+  const std::tuple key(shape.tokens, shape.type, shape.saved);
+  if (bytes_.defined() && key == latest_shape_) return latest_;
+  // Its tensors would keep the old memory alive.
+  latest_ = {};
   const int64_t needed = WorkspaceBytes(model, shape);
   if (!bytes_.defined() || bytes_.numel() < needed) {
     bytes_.reset();
@@ -148,7 +152,9 @@ Workspace WorkspaceMemory::Allocate(const Architecture& model,
     bytes_ = LargeZeros(needed + headroom, at::kByte, device.place());
   }
   Cutter cutter{bytes_};
-  return Cut(model, shape, cutter);
+  latest_ = Cut(model, shape, cutter);
+  latest_shape_ = key;
+  return latest_;
 }
 
 }  // namespace traind

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 #include "worker/device/device.h"
@@ -43,8 +44,8 @@ struct SublayerTensors {
   std::array<at::Tensor, 2> generator_state;
 };
 
-// What a layer's forward pass leaves for its backward pass. The outputs of the
-// norms are computed again, as they are cheap.
+// Holds what a layer's forward pass leaves for its backward pass. The outputs
+// of the norms are computed again, as they are cheap.
 struct LayerActivations {
   // These hold the residual stream before and after the token mixer.
   at::Tensor input, post_attention_residual;
@@ -53,7 +54,7 @@ struct LayerActivations {
   at::Tensor lora_hidden;
 };
 
-// What a norm reads and writes, besides its input.
+// Holds what a norm reads and writes, besides its input.
 struct NormSpace {
   // Holds the gradient of the residual stream, in fp32.
   at::Tensor grad_residual;
@@ -93,12 +94,17 @@ int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape);
 // allocates nor takes page faults. It grows to the largest pass so far.
 class WorkspaceMemory {
  public:
-  // The result is valid until the next call.
+  // The result is valid until the next call. All calls give the same model and
+  // device.
   Workspace Allocate(const Architecture& model, const WorkspaceShape& shape,
                      Device& device);
 
  private:
   at::Tensor bytes_;
+  // Generation asks for the same shape for every token, so the latest result is
+  // kept, with the tokens, the type and the saved activations that it is for.
+  std::tuple<int64_t, at::ScalarType, SavedActivations> latest_shape_;
+  Workspace latest_;
 };
 
 }  // namespace traind

@@ -33,7 +33,7 @@ class Optimizer {
     ProcessGroup* shards = nullptr;
   };
 
-  // What the optimizer remembers besides the state of its blocks.
+  // Holds what the optimizer remembers besides the state of its blocks.
   struct Progress {
     int64_t steps = 0;
     // Holds each tensor's recent gradient norms, for percentile clipping.

@@ -12,7 +12,8 @@
 
 namespace traind {
 
-// What a rank has opened before it trains. All of it must outlive the training.
+// Holds what a rank has opened before it trains. All of it must outlive the
+// training.
 struct RankContext {
   bool is_rank_zero() const { return group.rank() == 0; }
 

@@ -14,7 +14,7 @@
 
 namespace traind {
 
-// What the ranks agree on before they take any memory.
+// Holds what the ranks agree on before they take any memory.
 struct Sizing {
   // Is the packing ratio that `auto` stands for: the least of `rank_ratios`.
   double auto_ratio = 1;

@@ -36,7 +36,7 @@ namespace traind {
 // Work on a stream is done as late as streams allow: when the host
 // synchronises, or when work that is being done waits for it.
 struct StubGpu {
-  // Not 0, so that a forgotten index shows.
+  // Is not 0, so that a forgotten index shows.
   static constexpr int kIndex = 3;
 
   explicit StubGpu(int64_t total_bytes);
@@ -52,8 +52,8 @@ struct StubGpu {
   int64_t managed_bytes() const { return Sum(managed); }
   int64_t pinned_bytes() const { return Sum(pinned); }
 
-  // Asked whenever work is queued. If it holds, the stream catches up at once,
-  // and so overtakes all that it does not wait for.
+  // Is asked whenever work is queued. If it holds, the stream catches up at
+  // once, and so overtakes all that it does not wait for.
   std::function<bool(cudaStream_t)> hurries = [](cudaStream_t) {
     return false;
   };
@@ -62,9 +62,9 @@ struct StubGpu {
   // number fails. They count from 1.
   int failing_allocation = 0;
 
-  // The rest is the runtime's.
+  // The members below are for the stub runtime, and not for tests.
 
-  // By where each starts.
+  // The key is the address at which each starts.
   using Allocations = std::map<const char*, std::vector<char>>;
   static int64_t Sum(const Allocations& allocations);
 

@@ -72,7 +72,9 @@ def cases(models: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "lora-bf16", llama | TWO_RANKS | {"model.lora.r": 4, "trainer.precision": "bf16"}
     yield "recompute", llama | {"trainer.recompute": True, "trainer.micro_batch_size": 1}
     yield "unsharded", llama | TWO_RANKS | {"trainer.shard_optimizer": False}
-    yield "idle-rank", llama | TWO_RANKS | {"trainer.batch_size": 1}
+    # The eleven samples leave one row for the last step.
+    short = {"trainer.train_steps": None, "trainer.epochs": 11 / 392, "trainer.batch_size": 2}
+    yield "idle-rank", llama | TWO_RANKS | short | {"data.packing_ratio": 1}
     yield "three-ranks", llama | REPLAY | {"resources.ranks": 3}
     yield "lamb", llama | TWO_RANKS | {"trainer.optimizer.type": "lamb"}
     paged = {"trainer.precision": "bf16_mixed", "trainer.optimizer.type": "paged_adamw_8bit"}

@@ -13,8 +13,8 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test lint format bench forgetting parity record compare fuzz check-sass \
-  gpu-bundle install dist clean
+.PHONY: build demo test test-long sanitize lint format bench forgetting parity record compare fuzz \
+  check-sass gpu-bundle install dist clean
 .NOTPARALLEL:
 
 build:
@@ -26,7 +26,13 @@ demo: build
 	@tools/demo.sh
 
 test: build
-	@tools/test.sh //... tests/deployment tests/tools
+	@tools/test.sh //... tests/
+
+test-long:
+	@TRAIND_TEST_LONG=1 tools/test.sh --test_timeout=3600 //tests:long
+
+sanitize:
+	@tools/sanitize.sh
 
 lint:
 	@tools/lint.sh
@@ -56,7 +62,7 @@ forgetting: build
 	@PYTHONPATH=$$(tools/env/pip_folder.sh matplotlib==3.10.7) \
 	  "$$(tools/env/ensure.sh tools)/bin/python" bench/forgetting.py bin "$(OLD)" "$(NEW)" "$(PLOT)"
 
-parity: build
+parity: build test-long
 	@tools/bazelw build //tests/parity:probe
 	@tools/peer_python.sh tests/parity/check_exports.py bazel-bin/tests/parity/probe \
 	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
@@ -92,10 +98,10 @@ install: build
 	  --environments "$$(tools/env/ensure.sh torch-$(FLAVOR))" "$$(tools/env/ensure.sh build)"
 
 ARCHIVE ?= dist/traind-$(FLAVOR).tar.gz
-dist:
+dist: build
 	@mkdir -p "$(dir $(ARCHIVE))"
 	@staging=$$(mktemp -d) && trap 'rm -rf "$$staging"' EXIT && \
-	  $(MAKE) --no-print-directory install DESTDIR= PREFIX="$$staging/traind" && \
+	  $(MAKE) --no-print-directory --old-file=build install DESTDIR= PREFIX="$$staging/traind" && \
 	  tar -cf "$(ARCHIVE)" -I 'gzip -2' --owner=0 --group=0 -C "$$staging" traind
 	@echo "$(ARCHIVE)"
 

@@ -118,7 +118,10 @@ traind_test(
     name = "formats_test",
     size = "medium",
     srcs = ["formats_test.cc"],
-    data = glob(["fixtures/**"]),
+    data = glob([
+        "fixtures/checkpoint-*/**",
+        "fixtures/state-*/**",
+    ]),
     deps = [
         ":served_test",
         "//common/job:manifest",
@@ -130,6 +133,27 @@ traind_test(
     size = "large",
     srcs = ["examples_test.cc"],
     deps = [":system_test"],
+)
+
+# These tests do more with TRAIND_TEST_LONG=1, which `make test-long` sets.
+test_suite(
+    name = "long",
+    tags = ["manual"],
+    tests = [
+        ":bf16_test",
+        ":examples_test",
+        ":kill_test",
+        ":optimizers_test",
+    ],
+)
+
+# Building this program is the test.
+cc_binary(
+    name = "released_client",
+    testonly = True,
+    srcs = ["release/client_program.cc"],
+    copts = ["-O0"],
+    deps = ["//client"],
 )
 
 # For the linters; deployment/test_exit.py compiles it itself.

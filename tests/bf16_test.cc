@@ -15,16 +15,18 @@ using testing::Not;
 constexpr char kVariable[] = "TRAIND_BF16_INSTRUCTIONS";
 
 class Bf16Test : public SystemTest,
-                 public testing::WithParamInterface<const char*> {
+                 public testing::WithParamInterface<std::string> {
  protected:
-  Bf16Test() { setenv(kVariable, GetParam(), /*overwrite=*/1); }
+  Bf16Test() { setenv(kVariable, GetParam().c_str(), /*overwrite=*/1); }
 
   double HeldOutLoss(const std::string& name, const char* when) const {
     return Summary(name)["eval"]["orders"][when];
   }
 };
 
-TEST_P(Bf16Test, After200StepsTheHeldOutLossIsWithinOnePercentOfFp32s) {
+using Bf16ConvergenceTest = Bf16Test;
+
+TEST_P(Bf16ConvergenceTest, After200StepsTheHeldOutLossIsWithinOnePercentOfFp32s) {
   const Arguments job = {
       "trainer.train_steps=200",     "resources.ranks=1",
       "data.packing_ratio=1",        "replay=null",
@@ -42,6 +44,13 @@ TEST_P(Bf16Test, After200StepsTheHeldOutLossIsWithinOnePercentOfFp32s) {
   }
 }
 
+// Emulated instructions are slow, so the quick case uses none.
+INSTANTIATE_TEST_SUITE_P(
+    Instructions, Bf16ConvergenceTest,
+    testing::ValuesIn(RunsLongTests() ? Arguments{"none", "avx512_bf16", "amx"}
+                                      : Arguments{"none"}),
+    [](const auto& test) { return test.param; });
+
 TEST_P(Bf16Test, AResumedJobGivesTheSameBytes) {
   const Arguments job = {"trainer.train_steps=8", "model.dropout=0.1",
                          "trainer.precision=bf16_mixed",
@@ -57,7 +66,7 @@ TEST_P(Bf16Test, ThePlanAndTheStartNameTheKeyWhereBf16IsFaster) {
   const auto tip = HasSubstr("faster with trainer.precision: bf16_mixed");
   const std::string plan = Trainctl({"plan", spec_}).err;
   const std::string start = Train("out", {"trainer.train_steps=1"}).err;
-  if (std::string_view(GetParam()) == "none") {
+  if (GetParam() == "none") {
     EXPECT_THAT(plan + start, Not(tip));
     return;
   }
@@ -82,7 +91,7 @@ TEST_P(Bf16Test, FrozenWeightsArePackedOnlyIfThatIsCheapAndMemoryIsAmple) {
   const Json ample = plan("1TiB");
   const Json tight = plan(ample["peak_memory_bytes"].dump());
   EXPECT_EQ(ample["memory_bytes"]["weights"] > tight["memory_bytes"]["weights"],
-            std::string_view(GetParam()) != "none");
+            GetParam() != "none");
   Train("adapter", job);
   EXPECT_NEAR(HeldOutLoss("adapter", "before"), HeldOutLoss("base", "after"),
               0.02);

@@ -67,7 +67,7 @@ TEST_F(ContinualTest, LabelDataIsReplayedWithItsLabels) {
   const Path tokens = PublicData("megatron/neox_chat_tokens.idx"),
              labels = PublicData("megatron/neox_chat_labels.idx");
   if (tokens.empty() || labels.empty())
-    GTEST_SKIP() << "the public data is absent";
+    GTEST_SKIP() << "TRAIND_TEST_DATA is absent";
   const std::string source =
       absl::StrCat("[{name: l, sample: document, path: '", tokens.string(),
                    "', labels: '", labels.string(), "'}]");

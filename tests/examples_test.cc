@@ -4,7 +4,7 @@ namespace traind {
 namespace {
 
 class ExamplesTest : public SystemTest,
-                     public testing::WithParamInterface<const char*> {
+                     public testing::WithParamInterface<std::string> {
  protected:
   void ExpectToLearn(const Arguments& overrides) {
     const CommandResult result =
@@ -33,18 +33,28 @@ TEST_P(ExamplesTest, RunsOnATinyModel) {
   ExpectToLearn(overrides);
 }
 
-TEST_P(ExamplesTest, RunsOnItsOwnModel) {
-  const CommandResult valid = Trainctl({"validate", example_});
-  if (valid.err.find("the hub") != std::string::npos && valid.code != 0)
-    GTEST_SKIP() << "the hub is out of reach";
-  ExpectToLearn({"trainer.epochs=null", "trainer.train_steps=2",
-                 "trainer.batch_size=2", "eval.max_tokens=300"});
-}
-
 INSTANTIATE_TEST_SUITE_P(Specs, ExamplesTest,
                          testing::Values("chat", "lora",
                                          "continued_pretraining",
                                          "from_scratch"),
+                         [](const auto& test) { return test.param; });
+
+using RealModelTest = ExamplesTest;
+
+TEST_P(RealModelTest, TheExampleRunsOnItsOwnModel) {
+  if (HubIsOutOfReach()) GTEST_SKIP() << "the hub is out of reach";
+  ExpectToLearn({"trainer.epochs=null", "trainer.train_steps=2",
+                 "trainer.batch_size=2", "eval.max_tokens=300"});
+}
+
+// The quick case uses distilgpt2, which other tests download as well.
+Arguments ExamplesWithRealModels() {
+  if (RunsLongTests()) return {"continued_pretraining", "chat", "lora"};
+  return {"continued_pretraining"};
+}
+
+INSTANTIATE_TEST_SUITE_P(Specs, RealModelTest,
+                         testing::ValuesIn(ExamplesWithRealModels()),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

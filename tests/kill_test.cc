@@ -164,7 +164,7 @@ class KillTest : public ServedTest {
 
 TEST_F(KillTest, AJobThatIsKilledAtRandomEndsAsAnUnbrokenOne) {
   CompareWithAnUnbrokenRun(
-      Setting("TRAIND_KILLS", 20),
+      Setting("TRAIND_KILLS", RunsLongTests() ? 20 : 12),
       {Blow::kOneRank, Blow::kAllRanks, Blow::kCoordinator, Blow::kEverything});
 }
 

@@ -40,6 +40,9 @@ TEST_F(OptimizersTest, EveryTypeTrainsAndEightBitsEndWhereFp32Does) {
   for (const std::string& name : OptimizerTypes()) {
     SCOPED_TRACE(name);
     const OptimizerType type = OptimizerType::Of(name);
+    // The quick case has the four forms of AdamW. LoraTest trains with the
+    // other rules, and the unit tests check every rule's numbers.
+    if (!RunsLongTests() && type.family != "adamw") continue;
     std::string keys = type.family == "lion" ? ", betas: [0.9, 0.99]" : "";
     if (type.family == "sgd" || type.family == "rmsprop")
       keys = ", momentum: 0.9";

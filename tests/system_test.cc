@@ -1,11 +1,22 @@
 #include "tests/system_test.h"
 
+#include <cstdlib>
+#include <string_view>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/fs/folders.h"
 #include "common/job/output_folder.h"
 
 namespace traind {
+namespace {
+
+bool VariableIs(const char* name, std::string_view expected) {
+  const char* value = std::getenv(name);
+  return value != nullptr && value == expected;
+}
+
+}  // namespace
 
 CommandResult Command::Wait() const {
   const ExitStatus exit = process->Wait();
@@ -40,6 +51,10 @@ bool IsAlive(int pid) {
   const auto status = ReadFile(absl::StrCat("/proc/", pid, "/status"));
   return status.ok() && !absl::StrContains(*status, "State:\tZ");
 }
+
+bool HubIsOutOfReach() { return VariableIs("TRAIND_TEST_HUB", "unreachable"); }
+
+bool RunsLongTests() { return VariableIs("TRAIND_TEST_LONG", "1"); }
 
 SystemTest::SystemTest() {
   for (const char* name : {"orders.jsonl", "prose.txt"}) {

@@ -39,6 +39,14 @@ std::vector<Json> WithoutTimes(std::vector<Json> steps);
 // Whether the process exists, and is more than an entry that awaits reaping.
 bool IsAlive(int pid);
 
+// Returns whether tools/test.sh found that the model hub does not answer. A
+// test that needs the hub skips on this, and never on an error of traind's.
+bool HubIsOutOfReach();
+
+// Returns whether TRAIND_TEST_LONG is 1, as in `make test-long`. A test with a
+// long comparison runs all of it then, and only a quick case otherwise.
+bool RunsLongTests();
+
 // The folder has job.yaml: a tiny Llama on two ranks, for the example data.
 class SystemTest : public FolderTest {
  protected:

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "tests/system_test.h"
 
 namespace traind {
@@ -236,15 +235,12 @@ TEST_F(TrainingTest, DataShowGivesTheStream) {
 }
 
 TEST_F(TrainingTest, AHubModelHasTheLossThatTransformersGives) {
+  if (HubIsOutOfReach()) GTEST_SKIP() << "the hub is out of reach";
   const Arguments overrides = {"model={from: distilbert/distilgpt2}",
                                "replay=null", "trainer.train_steps=1",
                                "data={packing_ratio: 1, train: [{path: "
                                "orders.jsonl}], eval: [{path: a.txt}]}"};
   Write("a.txt", "The river rose for three days and then fell.\n");
-  if (absl::StrContains(Trainctl({"validate", spec_}, overrides).err,
-                        "the hub")) {
-    GTEST_SKIP() << "the hub is out of reach";
-  }
   Train("hub", overrides);
   // From Transformers 5, on that text and an end token.
   EXPECT_NEAR(Summary("hub")["eval"]["a"]["before"], 4.771339, 1e-4);

@@ -32,6 +32,7 @@ fi
 
 status=0
 on_files "$cpp" clang-format --dry-run --Werror || status=1
+on_files "$cpp" python tools/check_folder_cycles.py || status=1
 # Bazel 7 has those two built in, and no rules_cc to load them from.
 on_files "$bazel" buildifier -mode=check -lint=warn \
   -warnings=-native-cc-info,-native-cc-common || status=1

@@ -1,14 +1,20 @@
 #!/usr/bin/env bash
-# Runs the given Bazel test targets and pytest paths, and counts their test cases.
+# Runs Bazel's test targets and pytest's paths, and counts their cases:
+#
+#   tools/test.sh [--config=asan] //worker/data:all tests/release
+#
+# It fails if a case skips and tests/allowed_skips.txt does not list it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+python=$(tools/env/ensure.sh tools)/bin/python
 
-# Public data sets that some tests read in place; those tests skip without them.
+# Some tests read public data sets in place, and some download a model. They skip if they cannot.
 TRAIND_TEST_DATA=$(realpath -m "${TRAIND_TEST_DATA:-../shared/data}")
+TRAIND_TEST_HUB=${TRAIND_TEST_HUB:-$("$python" tools/probe_hub.py)}
 HF_HOME=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
-export TRAIND_TEST_DATA HF_HOME
+export TRAIND_TEST_DATA TRAIND_TEST_HUB HF_HOME
 options=()
-for name in TRAIND_TEST_DATA HF_HOME HF_ENDPOINT HF_HUB_OFFLINE SSL_CERT_FILE https_proxy; do
+for name in TRAIND_TEST_{DATA,HUB,LONG} HF_{HOME,ENDPOINT,HUB_OFFLINE} SSL_CERT_FILE https_proxy; do
   options+=("--test_env=$name")
 done
 
@@ -17,40 +23,20 @@ for name in "$@"; do
   if [[ $name == tests/* ]]; then paths+=("$name"); else targets+=("$name"); fi
 done
 
-report=$(mktemp)
-trap 'rm -f "$report"' EXIT
-status=0
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+status=0 reports=()
 if ((${#targets[@]} > 0)); then
   tools/bazelw test --keep_going --test_summary=short --color=no "${options[@]}" "${targets[@]}" |
-    tee "$report" || status=$?
+    tee "$folder/bazel.txt" || status=$?
+  reports+=(--bazel "$folder/bazel.txt")
 fi
-
-passed=0 failed=0 skipped=0
-while read -r label result; do
-  log=bazel-testlogs/${label/://}/test.log
-  passed=$((passed + $(grep -c '^\[       OK \]' "$log" || true)))
-  skipped=$((skipped + $(grep -c '^\[  SKIPPED \].* ms)$' "$log" || true)))
-  grep -B2 '^\[  SKIPPED \].* ms)$' "$log" || true
-  if [[ $result != *PASSED* ]]; then
-    # A crash or a timeout fails no case by name.
-    cases=$(grep -c '^\[  FAILED  \].* ms)$' "$log" || true)
-    failed=$((failed + (cases > 0 ? cases : 1)))
-  fi
-done < <(grep -E '^//.* (PASSED|FAILED|TIMEOUT) in ' "$report")
-
 if ((${#paths[@]} > 0)); then
-  # These run what is in bin/.
+  # These tests run the binaries in bin/.
   packages=$(tools/env/pip_folder.sh pytest==9.2.0 playwright==1.66.1 tensorboard==2.22.0 \
     grpcio-tools==1.86.0 pyyaml==6.0.5)
-  PYTHONPATH=$packages PYTHONDONTWRITEBYTECODE=1 "$(tools/env/ensure.sh tools)/bin/python" \
-    -m pytest -p no:cacheprovider --verbose -rs --tb=short "${paths[@]}" | tee "$report" || status=$?
-  passed=$((passed + $(grep -cE '^tests/.* PASSED' "$report" || true)))
-  skipped=$((skipped + $(grep -cE '^tests/.* SKIPPED' "$report" || true)))
-  failed=$((failed + $(grep -cE '^tests/.* (FAILED|ERROR)' "$report" || true)))
+  PYTHONPATH=$packages PYTHONDONTWRITEBYTECODE=1 "$python" -m pytest -p no:cacheprovider \
+    --verbose --tb=short --durations=10 "--junit-xml=$folder/pytest.xml" "${paths[@]}" || status=$?
+  [[ ! -e $folder/pytest.xml ]] || reports+=(--pytest "$folder/pytest.xml")
 fi
-if ((status != 0 && failed == 0)); then failed=1; fi # The build.
-
-counts="$passed passed, $failed failed"
-if ((skipped > 0)); then counts+=", $skipped skipped"; fi
-echo "$counts"
-exit "$status"
+"$python" tools/summarize_tests.py "${reports[@]}" --status "$status"

@@ -14,7 +14,8 @@ from harness import DATA, ROOT, run, tool
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a place")
-    run("make", "-C", ROOT, "dist", f"ARCHIVE={folder}/traind.tar.gz")
+    # Another build would wait for Bazel, and replace the binaries that other tests are running.
+    run("make", "-C", ROOT, "--old-file=build", "dist", f"ARCHIVE={folder}/traind.tar.gz")
     run("tar", "-xf", folder / "traind.tar.gz", "-C", folder)
     yield (folder / "traind").rename(folder / "moved here")
     # pytest would keep a gigabyte.
@@ -29,7 +30,9 @@ def test_the_demo_runs_with_the_checkout_and_the_environments_out_of_reach(insta
         pytest.skip("there is no right to make a mount namespace")
     examples = installed / "share/traind/examples"
     model = yaml.safe_load((examples / "demo.yaml").read_text())["model"]["from"]
-    has_model = run(installed / "bin/traind-worker", "fetch", model, check=False).returncode == 0
+    has_model = os.environ.get("TRAIND_TEST_HUB") != "unreachable"
+    if has_model:
+        run(installed / "bin/traind-worker", "fetch", model)
     mounts = "".join(f"mount -t tmpfs none {shlex.quote(str(folder))} && " for folder in hidden)
     spec = examples / ("demo.yaml" if has_model else "from_scratch.yaml")
     command = [

@@ -1,6 +1,13 @@
 // The library headers that with_precompiled_headers.sh compiles ahead of time.
 // That script defines a WITH_ macro for each library that a source includes.
 
+// Under a sanitizer, the headers of Abseil and protobuf would change the layout
+// of their classes, and mark parts of them as unusable. The prebuilt libraries
+// do neither, so their headers must not learn of the sanitizer.
+#include "absl/base/config.h"
+#undef ABSL_HAVE_ADDRESS_SANITIZER
+#undef ABSL_HAVE_THREAD_SANITIZER
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>

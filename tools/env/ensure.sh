@@ -27,7 +27,8 @@ create() {
 
 if [[ ! -e $prefix/.complete ]]; then
   mkdir -p "$envs"
-  exec 9>"$prefix.lock"
+  # All environments share one cache of packages, in which two installs at once break each other.
+  exec 9>"$envs/install.lock"
   flock 9
   [[ -e $prefix/.complete ]] || create
 fi

@@ -33,10 +33,8 @@ if ((${#targets[@]} > 0)); then
 fi
 if ((${#paths[@]} > 0)); then
   # These tests run the binaries in bin/.
-  packages=$(tools/env/pip_folder.sh pytest==9.2.0 playwright==1.66.1 tensorboard==2.22.0 \
-    grpcio-tools==1.86.0 pyyaml==6.0.5)
-  PYTHONPATH=$packages PYTHONDONTWRITEBYTECODE=1 "$python" -m pytest -p no:cacheprovider \
-    --verbose --tb=short --durations=10 "--junit-xml=$folder/pytest.xml" "${paths[@]}" || status=$?
+  tools/test_python.sh -m pytest -p no:cacheprovider --verbose --tb=short --durations=10 \
+    "--junit-xml=$folder/pytest.xml" "${paths[@]}" || status=$?
   [[ ! -e $folder/pytest.xml ]] || reports+=(--pytest "$folder/pytest.xml")
 fi
 "$python" tools/summarize_tests.py "${reports[@]}" --status "$status"

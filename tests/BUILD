@@ -147,13 +147,20 @@ test_suite(
     ],
 )
 
-# Building this program is the test.
 cc_binary(
     name = "released_client",
     testonly = True,
     srcs = ["release/client_program.cc"],
     copts = ["-O0"],
     deps = ["//client"],
+)
+
+traind_test(
+    name = "released_client_test",
+    size = "medium",
+    srcs = ["release/client_test.cc"],
+    data = [":released_client"],
+    deps = [":served_test"],
 )
 
 # For the linters; deployment/test_exit.py compiles it itself.

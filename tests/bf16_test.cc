@@ -26,7 +26,8 @@ class Bf16Test : public SystemTest,
 
 using Bf16ConvergenceTest = Bf16Test;
 
-TEST_P(Bf16ConvergenceTest, After200StepsTheHeldOutLossIsWithinOnePercentOfFp32s) {
+TEST_P(Bf16ConvergenceTest,
+       After200StepsTheHeldOutLossIsWithinOnePercentOfFp32s) {
   const Arguments job = {
       "trainer.train_steps=200",     "resources.ranks=1",
       "data.packing_ratio=1",        "replay=null",

@@ -131,7 +131,9 @@ def test_the_coordinator_serves_every_rpc(build):
         config = yaml.safe_load((HOME / "rpc-state/client.yaml").read_text())
         with grpc.insecure_channel(config["address"], [("grpc.enable_http_proxy", 0)]) as channel:
             unknown = "/traind.v1.JobService/NoSuchCall"
-            codes = {name: status_of(channel, name, config["token"]) for name in [*methods, unknown]}
+            codes = {
+                name: status_of(channel, name, config["token"]) for name in [*methods, unknown]
+            }
     unserved = [grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNAVAILABLE]
     assert [name for name, code in codes.items() if code in unserved] == [unknown]
 

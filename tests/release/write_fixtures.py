@@ -202,7 +202,9 @@ def spec_variants() -> list[list[str]]:
 def record_specs(build: Build, proto: list[str]) -> dict[str, Any]:
     """Returns each spec with its defaults, and each variant with the values that it changes."""
     with build.coordinator(HOME / "spec-state", slots=2):
-        files = {path.name: build.completed_spec(path.name) for path in sorted(SPECS.glob("*.yaml"))}
+        files = {
+            path.name: build.completed_spec(path.name) for path in sorted(SPECS.glob("*.yaml"))
+        }
         base = dict(leaves(files["full.yaml"]))
         variants = []
         for overrides in spec_variants():

@@ -122,7 +122,7 @@ def results(output: Path) -> dict[str, Any]:
 
 
 class Build:
-    """Runs the binaries of one folder, with no hub and with their caches under HOME."""
+    """Runs the binaries of one folder, with no hub, no GPU, and their caches under HOME."""
 
     def __init__(self, binaries: Path) -> None:
         self.binaries = binaries
@@ -130,6 +130,7 @@ class Build:
             "XDG_CACHE_HOME": str(HOME / "cache"),
             "HF_HOME": str(HOME / "cache/huggingface"),
             "HF_HUB_OFFLINE": "1",
+            "CUDA_VISIBLE_DEVICES": "",
         }
         self.environment.pop("TRAIND_CONFIG", None)
 
@@ -199,12 +200,15 @@ class Build:
             return printed[command][0]
 
         record("validate", spec)
-        record("plan", SPECS / "full.yaml", "--device-memory", "1MiB")
+        # This job does not fit but could, so its plan has remedies.
+        wide = ["--set=model.config.hidden_size=4096", "--set=trainer.optimizer.type=adamw"]
+        record("plan", SPECS / "full.yaml", *wide, "--device-memory", "900MiB")
         record("data stats", SPECS / "full.yaml")
         record("data show", spec, "--limit", 2, lines=True)
         record("generate", OUTPUTS / "lora", "Order", "--max-tokens", 4)
         with self.coordinator(HOME / "tour-state"):
-            job = record("run", spec, "--output-dir", OUTPUTS / "tour")["id"]
+            flags = ["--output-dir", OUTPUTS / "tour", "--set", "eval.every_steps=2"]
+            job = record("run", spec, *flags)["id"]
             for command in ["get", "wait"]:
                 record(command, job)
             for command in ["watch", "metrics", "logs"]:
@@ -223,7 +227,7 @@ class Build:
         for name in ["summary.json", "manifest.json"]:
             printed[name] = [json.loads((output / name).read_text())]
         fields = {name: json_fields(documents) for name, documents in printed.items()}
-        # Whether the job still has ranks at these moments is a matter of timing.
-        for command in ["submit", "resume"]:
+        # Whether the job has had ranks by these moments is a matter of timing.
+        for command in ["submit", "pause", "resume", "cancel"]:
             fields[command] = [name for name in fields[command] if not name.startswith("ranks")]
         return fields | {"metrics -o csv": sorted(columns.split(","))}

@@ -91,8 +91,9 @@ def test_the_state_folder_opens_with_its_history_and_its_jobs_finish(build):
             stored = json_lines(build.trainctl("metrics", job["id"], "-o", "json").stdout)
             assert [step["step"] for step in stored] == expected["step"]
             # Starting again from the first step would give the same results.
-            resumed = "Resumed after step" in build.trainctl("logs", job["id"]).stdout
-            assert resumed == (name in ["paused", "interrupted"])
+            events = json_lines(build.trainctl("watch", job["id"], "-o", "json").stdout)
+            resumed = [event["resumed"]["step"] > 0 for event in events if "resumed" in event]
+            assert resumed == ([True] if name in ["paused", "interrupted"] else [])
 
 
 def test_every_spec_key_and_word_is_accepted_and_keeps_its_default(build):

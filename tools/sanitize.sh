@@ -5,13 +5,10 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export FLAVOR=cpu
 
-# The SIMD kernels, which GCC compiles once for each instruction set, would take too long.
-excluded='@libtorch//:all + attr(features, gcc, //...)'
-found=$(tools/bazelw query --noimplicit_deps \
-  "tests(//...) - attr(tags, manual, //...) - rdeps(//..., $excluded)")
-mapfile -t without_libtorch <<<"$found"
-
 status=0
-tools/test.sh --config=asan //tests/sanitizers:asan_test "${without_libtorch[@]}" || status=1
-tools/test.sh --config=tsan //tests/sanitizers:tsan_test //server/scheduler:all || status=1
+# Bazel itself skips the tests that need LibTorch. The SIMD kernels are left out, because GCC
+# compiles them once for each instruction set, which would take too long.
+tools/test.sh --config=asan -- //... //tests/sanitizers:asan_test -//kernels/cpu:kernels_test ||
+  status=1
+tools/test.sh --config=tsan //server/scheduler:all //tests/sanitizers:tsan_test || status=1
 exit "$status"

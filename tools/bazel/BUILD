@@ -10,6 +10,20 @@ constraint_value(
     visibility = ["//visibility:public"],
 )
 
+config_setting(
+    name = "sanitizer",
+    define_values = {"sanitizer": "on"},
+    visibility = ["//visibility:public"],
+)
+
+# No platform has this either. LibTorch asks for it under a sanitizer, so Bazel skips every test
+# that depends on LibTorch.
+constraint_value(
+    name = "no_sanitizer",
+    constraint_setting = ":flavor",
+    visibility = ["//visibility:public"],
+)
+
 # Must fail to build, which shows that Bazel tracks the project's headers.
 cc_library(
     name = "undeclared_header",

@@ -13,6 +13,10 @@ cc_library(
         INCLUDE + "/torch/csrc/api/include",
     ],
     linkopts = LINKOPTS,
+    target_compatible_with = select({
+        "@traind//tools/bazel:sanitizer": ["@traind//tools/bazel:no_sanitizer"],
+        "//conditions:default": [],
+    }),
     visibility = ["@traind//worker:__subpackages__"],
 )
 

@@ -15,8 +15,8 @@ TEST(AsanDeathTest, AWriteBeyondAnAllocationIsFatal) {
 }
 
 TEST(AsanDeathTest, ASignedOverflowIsFatal) {
-  int largest = std::numeric_limits<int>::max();
-  EXPECT_DEATH(++largest, "signed integer overflow");
+  volatile int largest = std::numeric_limits<int>::max();
+  EXPECT_DEATH(largest = largest + 1, "signed integer overflow");
 }
 
 }  // namespace

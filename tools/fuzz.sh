@@ -8,10 +8,11 @@ cd "$(dirname "$0")/.."
 work=${XDG_CACHE_HOME:-$HOME/.cache}/traind/fuzz
 build_env=$(tools/env/ensure.sh build)
 tools_env=$(tools/env/ensure.sh tools)
-# NDEBUG_SANITIZER keeps Abseil's tables laid out as its prebuilt library has them.
+# NDEBUG_SANITIZER keeps Abseil's tables laid out as its prebuilt library has them, and
+# -fclang-abi-compat gives templates the symbol names that it has.
 clang=("$(tools/env/ensure.sh clang)/bin/clang" --driver-mode=g++ -std=c++20 -O1 -gline-tables-only -w
   -DNDEBUG -DNDEBUG_SANITIZER "-fsanitize=address,undefined" -fno-sanitize-recover=all
-  "--gcc-toolchain=$build_env" -I. -Ibazel-bin/proto -isystem "$build_env/include")
+  -fclang-abi-compat=17 "--gcc-toolchain=$build_env" -I. -Ibazel-bin/proto -isystem "$build_env/include")
 read -ra libraries < <(PKG_CONFIG_PATH=$build_env/lib/pkgconfig "$build_env/bin/pkg-config" \
   --libs protobuf libcurl libpcre2-8 libutf8proc libzstd simdjson yaml-cpp zlib)
 

@@ -14,7 +14,7 @@ clang=("$(tools/env/ensure.sh clang)/bin/clang" --driver-mode=g++ -std=c++20 -O1
   -DNDEBUG -DNDEBUG_SANITIZER "-fsanitize=address,undefined" -fno-sanitize-recover=all
   -fclang-abi-compat=17 "--gcc-toolchain=$build_env" -I. -Ibazel-bin/proto -isystem "$build_env/include")
 read -ra libraries < <(PKG_CONFIG_PATH=$build_env/lib/pkgconfig "$build_env/bin/pkg-config" \
-  --libs protobuf libcurl libpcre2-8 libutf8proc libzstd simdjson yaml-cpp zlib)
+  --libs protobuf libcrypto libcurl libpcre2-8 libutf8proc libzstd simdjson yaml-cpp zlib)
 
 tools/bazelw build //proto:spec
 "$tools_env/bin/python" tests/fuzz/make_seeds.py "$work/corpus"

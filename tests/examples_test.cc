@@ -34,7 +34,7 @@ TEST_P(ExamplesTest, RunsOnATinyModel) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Specs, ExamplesTest,
-                         testing::Values("chat", "lora",
+                         testing::Values("chat", "lora", "lora_replay",
                                          "continued_pretraining",
                                          "from_scratch"),
                          [](const auto& test) { return test.param; });

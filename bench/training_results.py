@@ -109,10 +109,12 @@ class Contest:
         Weights that are rounded from fp32 master weights stay as they are until the small updates
         add up to half a bf16 step. Such runs lag at first, so they are compared with each other.
         """
-        if self.job.lora or one.precision not in ROUNDED_FROM_MASTER:
+        if self.job.lora:
             return next(iter(self.outcomes))
         ours = [each for each in self.outcomes if isinstance(each, Traind)]
-        return next((each for each in ours if each.precision in ROUNDED_FROM_MASTER), ours[0])
+        lags = one.precision in ROUNDED_FROM_MASTER
+        alike = (each for each in ours if (each.precision in ROUNDED_FROM_MASTER) == lags)
+        return next(alike, ours[0])
 
     def figures_of(self, one: Contestant) -> dict[str, Any]:
         outcome, timed = self.outcomes[one], self.steps[self.warm_up :]

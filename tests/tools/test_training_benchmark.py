@@ -129,6 +129,13 @@ def test_runs_with_master_weights_may_lag_behind_fp32_but_not_behind_each_other(
     assert not wrong_start.figures_of(MIXED)["losses_agree"]
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_run_without_master_weights_is_not_held_to_one_that_comes_first(precision):
+    ours, peer = Traind(precision, "adamw"), Peer(precision, "varlen", "eager")
+    outcomes = {MIXED: outcome(rate=1, losses=(3, 2.5, 2)), ours: outcome(rate=1), peer: outcome()}
+    assert all(contest(outcomes).figures_of(one)["losses_agree"] for one in outcomes)
+
+
 def stand_in(tmp_path, ending):
     """A trainctl that reports three steps."""
     path = tmp_path / "trainctl"

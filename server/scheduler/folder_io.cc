@@ -87,7 +87,7 @@ absl::StatusOr<std::optional<Path>> DiscardIfUnused(const StateFolder& state,
     return std::nullopt;
   ASSIGN_OR_RETURN(const bool needed, store.Mentions(folder));
   if (needed) return std::nullopt;
-  const Path discarded = state.scratch() / RandomHex(16);
+  Path discarded = state.scratch() / RandomHex(16);
   RETURN_IF_ERROR(RenameDurably(folder, discarded));
   return discarded;
 }

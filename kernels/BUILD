@@ -60,7 +60,10 @@ cc_library(
 cc_library(
     name = "mirrors",
     srcs = ["mirrors.cc"],
-    hdrs = ["mirrors.h"],
+    hdrs = [
+        "call_pointers.h",
+        "mirrors.h",
+    ],
     deps = [":interface"],
 )
 

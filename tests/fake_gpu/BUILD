@@ -50,6 +50,7 @@ cc_library(
     copts = ["-O0"],
     deps = [
         ":trace",
+        "//kernels:mirrors",
         "//kernels:reference",
         "//worker/device",
         "//worker/dist:nccl_backend",

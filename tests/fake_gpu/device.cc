@@ -1,6 +1,7 @@
 // The fake as a Device. It turns a kernel's pointers into the host's, which
 // refuses any that are not the GPU's, and hands the call to a CPU.
 #include "worker/device/device.h"
+#include "kernels/call_pointers.h"
 
 #include <ATen/Parallel.h>
 
@@ -19,48 +20,12 @@ namespace traind {
 namespace fake_gpu {
 namespace {
 
-template <typename T>
-void Translate(T*& pointer) {
-  pointer = static_cast<T*>(HostAddress(pointer));
+void Translate(auto& fields) {
+  const auto translate = []<typename T>(T*& pointer) {
+    pointer = static_cast<T*>(HostAddress(pointer));
+  };
+  kernels::ForEachPointer(translate, fields);
 }
-void Translate(kernels::Values& values) { Translate(values.data); }
-void Translate(kernels::Heads& heads) { Translate(heads.values); }
-
-void TranslateAll(auto&... pointers) { (Translate(pointers), ...); }
-
-// Each call lists its pointers here. One that is left out ends in SIGSEGV.
-void Translate(kernels::NormCall& call) {
-  TranslateAll(call.input, call.previous, call.branch, call.weight, call.bias,
-               call.output, call.mean_rstd);
-}
-void Translate(kernels::NormBackwardCall& call) {
-  TranslateAll(call.input, call.weight, call.mean_rstd, call.grad_output,
-               call.grad_residual, call.grad_branch, call.partial_sums);
-}
-void Translate(kernels::ActivateCall& call) {
-  TranslateAll(call.input, call.output);
-}
-void Translate(kernels::RopeCall& call) {
-  TranslateAll(call.heads, call.rope_cos_sin);
-}
-void Translate(kernels::HeadNormCall& call) {
-  TranslateAll(call.heads, call.saved, call.weight, call.rope_cos_sin,
-               call.partial_sums);
-}
-void Translate(kernels::CrossEntropyCall& call) {
-  TranslateAll(call.logits, call.targets, call.losses);
-}
-void Translate(kernels::SumRunsCall& call) {
-  TranslateAll(call.values, call.starts, call.sums);
-}
-void Translate(kernels::DropoutCall& call) {
-  TranslateAll(call.values, call.token_keys);
-}
-void Translate(kernels::Segment& segment) {
-  TranslateAll(segment.exact, segment.rounded, segment.gradients, segment.state,
-               segment.old_squares, segment.new_squares);
-}
-void Translate(kernels::UpdateCall& call) { TranslateAll(call.segments); }
 
 template <typename Call>
 Call Translated(Call call) {
@@ -110,7 +75,8 @@ class FakeGpu : public Device {
   }
 
   void BlockSquares(const float* values, int64_t blocks, float* sums) override {
-    TranslateAll(values, sums);
+    Translate(values);
+    Translate(sums);
     cpu_->BlockSquares(values, blocks, sums);
   }
 

@@ -2,15 +2,14 @@
 
 #include <ATen/ops/empty.h>
 
-#include <cstring>
 #include <functional>
 #include <memory>
 #include <span>
-#include <type_traits>
 #include <variant>
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "kernels/call_pointers.h"
 #include "kernels/conformance.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "kernels/mirrors.h"
@@ -28,21 +27,15 @@ kernels::Mirrors MirrorsOn(Device& device) {
   return {allocate, std::bind_front(&Device::Copy, &device)};
 }
 
-// Makes each pointer into `from` point at the same place in `to`. A call has
-// only pointers, sizes and flags, and no size is as large as an address. So
-// this needs no list of every call's fields, in which a gap would show only on
-// a GPU.
-template <typename Call>
-void Repoint(Call& call, std::span<const char> from, const char* to) {
-  static_assert(std::is_trivially_copyable_v<Call> &&
-                sizeof(Call) % sizeof(uintptr_t) == 0);
-  uintptr_t words[sizeof(Call) / sizeof(uintptr_t)];
-  std::memcpy(words, &call, sizeof call);
-  for (uintptr_t& word : words) {
-    const uintptr_t offset = word - reinterpret_cast<uintptr_t>(from.data());
-    if (offset < from.size()) word = reinterpret_cast<uintptr_t>(to) + offset;
-  }
-  std::memcpy(static_cast<void*>(&call), words, sizeof call);
+// Makes each of the call's pointers into `from` point at the same place in
+// `to`.
+void Repoint(auto& call, const char* from, char* to) {
+  const auto repoint = [&]<typename T>(T*& pointer) {
+    if (pointer == nullptr) return;
+    pointer = reinterpret_cast<T*>(
+        to + (reinterpret_cast<const char*>(pointer) - from));
+  };
+  kernels::ForEachPointer(repoint, call);
 }
 
 void CheckUpdate(Device& device) {
@@ -80,8 +73,8 @@ void CheckLayers(Device& device) {
   kernels::ExpectLayersMatchReference(
       [&](kernels::LayerCall call, std::span<char> arrays) {
         kernels::Mirrors mirrors = MirrorsOn(device);
-        const char* copy = mirrors.Add(arrays.data(), arrays.size());
-        std::visit([&](auto& one) { Repoint(one, arrays, copy); }, call);
+        char* copy = mirrors.Add(arrays.data(), arrays.size());
+        std::visit([&](auto& one) { Repoint(one, arrays.data(), copy); }, call);
         device.Run(call);
         mirrors.CopyBack();
       });

@@ -49,6 +49,10 @@ class FaultyDevice : public Device {
   std::unique_ptr<Device> cpu_ = OpenCpu(1);
 };
 
+TEST(CheckKernelsTest, RightKernelsPassOnCopiesOfTheirArrays) {
+  EXPECT_EQ(CheckKernels(*OpenCpu(1)).status(), absl::OkStatus());
+}
+
 TEST(CheckKernelsTest, ItNamesEachWrongKernelAndItsCase) {
   FaultyDevice device;
   const std::string message(CheckKernels(device).status().message());

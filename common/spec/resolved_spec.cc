@@ -199,6 +199,9 @@ ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
   spec.mutable_model()->set_tokenizer_revision(
       saved.model().tokenizer_revision());
   Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());
+  // The first release recorded no version.
+  spec.mutable_data()->set_reader_version(
+      std::max(saved.data().reader_version(), 1));
   return ResolvedSpec(std::move(spec));
 }
 
@@ -213,6 +216,7 @@ absl::StatusOr<ResolvedSpec> ResolvedSpec::ForModel(
     config["vocab_size"].set_number_value(model.vocab_size);
   }
   v1::DataSpec& data = *spec.mutable_data();
+  if (!data.has_reader_version()) data.set_reader_version(kReaderVersion);
   if (!data.has_max_seq_len())
     data.set_max_seq_len(
         std::min(model.max_position_embeddings, kLongestDefaultRow));
@@ -229,6 +233,7 @@ void ResolveSource(const SourceFacts& facts, v1::SourceSpec& source) {
     *source.mutable_columns() = facts.columns;
   if (facts.chat_template) {
     source.set_template_(*facts.chat_template);
+    Default(source.mutable_template_date(), facts.template_date);
     Default(source.mutable_train_on(), "response");
   } else {
     Default(source.mutable_sample(), "window");

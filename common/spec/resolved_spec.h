@@ -42,6 +42,8 @@ struct SourceFacts {
   v1::Columns columns;
   // Names the template of the source's conversations, if it has any.
   std::optional<std::string> chat_template;
+  // Is the date that the template took for today's, if it asks for one.
+  std::string template_date;
 };
 
 // Fills in the defaults of one source. It works in place, because an earlier

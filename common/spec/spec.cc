@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/yaml.h"
 
@@ -23,6 +24,10 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
   for (const auto& [key, source] : SourcesOf(spec)) {
     all.push_back({key + ".path", source->mutable_path(), Kind::kData});
     all.push_back({key + ".labels", source->mutable_labels(), Kind::kData});
+    if (IsTemplateFile(source->template_())) {
+      all.push_back(
+          {key + ".template", source->mutable_template_(), Kind::kData});
+    }
   }
   return all;
 }
@@ -138,6 +143,13 @@ Path WithoutCompression(Path path) {
 std::vector<std::string> TemplateNames() {
   return {"plain",  "alpaca", "chatml",   "qwen2.5", "qwen3",
           "llama2", "llama3", "llama3.1", "mistral"};
+}
+
+bool IsTemplateFile(std::string_view value) {
+  const std::string extension =
+      absl::AsciiStrToLower(Path(value).extension().string());
+  return absl::StrContains(value, '/') ||
+         (extension.size() > 1 && absl::ascii_isalpha(extension[1]));
 }
 
 std::string NoEffectNotice(std::string_view key, std::string_view why) {

@@ -18,6 +18,7 @@ namespace traind {
 
 inline constexpr std::string_view kBytesTokenizer = "bytes";
 inline constexpr std::string_view kAllLinear = "all-linear";
+inline constexpr int kReaderVersion = 2;
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 
 // Reads a spec file, applies `overrides` and fills in the defaults. Relative
@@ -65,8 +66,18 @@ absl::Duration DurationOf(const std::string& time);
 // Returns the path without a final .gz, .zst or .zstd.
 Path WithoutCompression(Path path);
 
-// Returns the values that a source's `template` may have.
+// Returns the names of the built-in chat templates.
 std::vector<std::string> TemplateNames();
+
+// Returns true if the value of a `template` names a file, and so neither a
+// built-in template nor a misspelling of one.
+bool IsTemplateFile(std::string_view value);
+
+// Returns true if files must become tokens by the rules of `reader_version` 1,
+// because a job that began under those rules is resumed or replayed.
+inline bool IsFirstReader(const v1::DataSpec& data) {
+  return data.reader_version() == 1;
+}
 
 // Returns "Notice: KEY has no effect: WHY".
 std::string NoEffectNotice(std::string_view key, std::string_view why);

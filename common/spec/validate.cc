@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/time/civil_time.h"
 #include "common/spec/checker.h"
 #include "common/spec/choices.h"
 #include "common/spec/location.h"
@@ -212,6 +213,8 @@ class Validator : private Checker {
             "data.max_skipped_fraction",
             "applies only to `on_bad_record: skip`");
     OneOf("data.attention", data.attention(), ChoiceNames<AttentionScope>());
+    if (data.has_reader_version())
+      Between("data.reader_version", data.reader_version(), 1, kReaderVersion);
     Require(!data.train().empty(), "data.train", "needs at least one source");
     CheckSources("data.train", data.train());
     CheckWeightBy("data.weight_by", data.weight_by(), data.train());
@@ -265,14 +268,29 @@ class Validator : private Checker {
               key + "labels", "must be absolute");
       if (source.has_encoding())
         CheckEncoding(key + "encoding", source.encoding());
-      OneOfOrUnset(key + "template", source.template_(), TemplateNames());
-      Require(source.template_().empty() || !source.has_roles(), key + "roles",
-              "cannot go with `template`");
+      CheckTemplate(key, source);
       OneOfOrUnset(key + "train_on", source.train_on(), ChoiceNames<TrainOn>());
       OneOfOrUnset(key + "sample", source.sample(), ChoiceNames<SampleKind>());
       Between(key + "offset", source.offset(), 0, 1e15);
       BelowOne(key + "eval_fraction", source.eval_fraction());
     }
+  }
+
+  void CheckTemplate(const std::string& key, const v1::SourceSpec& source) {
+    const std::string& name = source.template_();
+    if (IsTemplateFile(name)) {
+      Require(Location::Parse(name).is_absolute_path(), key + "template",
+              "must be absolute");
+    } else {
+      OneOfOrUnset(key + "template", name, TemplateNames());
+    }
+    Require(name.empty() || !source.has_roles(), key + "roles",
+            "cannot go with `template`");
+    absl::CivilDay day;
+    Require(source.template_date().empty() ||
+                (absl::ParseCivilTime(source.template_date(), &day) &&
+                 day.year() >= 1 && day.year() <= 9999),
+            key + "template_date", "must be a date such as 2026-01-31");
   }
 
   void CheckEncoding(std::string_view key, const std::string& name) {

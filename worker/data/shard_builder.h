@@ -18,6 +18,8 @@ struct ShardRequest {
   const ModelTokenizer& tokenizer;
   const std::vector<Path>& files;
   const Notify& notify;
+  // Is the result of IsFirstReader.
+  bool first_reader = false;
 };
 
 // Tokenizes the records of the files. Unless `skip_bad_records` is set, a bad

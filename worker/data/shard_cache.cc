@@ -16,7 +16,7 @@ namespace traind {
 namespace {
 
 // Raise it when the shard format changes, or the tokens that a file gives.
-constexpr int kShardVersion = 3;
+constexpr int kShardVersion = 4;
 
 // Covers all that decides a shard's contents, and nothing else.
 absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
@@ -25,10 +25,8 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
       kShardVersion, " ", Digest(source.columns().SerializeAsString()), " ",
       Digest(source.roles().SerializeAsString()), source.has_roles(), " ",
       source.template_(), " ", source.train_on(), " ", source.sample(), " ",
-      request.skip_bad_records, " ", request.tokenizer.end_token);
-  // Without an encoding the key gains nothing, so older shards stay valid.
-  if (source.has_encoding())
-    absl::StrAppend(&key, " encoding=", source.encoding());
+      request.skip_bad_records, " ", request.tokenizer.end_token, " ",
+      request.first_reader, " ", source.encoding());
   for (const Path& path : request.files) {
     ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
     absl::StrAppend(&key, " ", WithoutCompression(path).extension().string(),
@@ -113,7 +111,7 @@ absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
   ASSIGN_OR_RETURN(
       loaded.shard,
       OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer,
-                   loaded.files, notify},
+                   loaded.files, notify, IsFirstReader(data)},
                   indexed));
   const ShardNotes& notes = loaded.shard.notes();
   const int64_t records = loaded.shard.footer().documents + notes.bad_records;

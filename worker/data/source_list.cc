@@ -71,9 +71,12 @@ absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
   spec.set_name(name);
   spec.clear_weight();
   spec.clear_offset();
+  v1::DataSpec data = seen.data();
+  // The first release recorded no version.
+  if (!data.has_reader_version()) data.set_reader_version(1);
   ASSIGN_OR_RETURN(
       Parts parts,
-      Load(opener, TokenizerFor(seen, opener.tokenizer), seen.data(), spec));
+      Load(opener, TokenizerFor(seen, opener.tokenizer), data, spec));
   if (parts.main.content_hash() != seen.content_hash()) {
     return Failure(spec.path(),
                    ": the data has changed since; put it back, or list it "

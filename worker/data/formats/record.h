@@ -37,6 +37,10 @@ struct Turn {
   std::string call_id;
   // Is true if the loss covers this turn, which must then be the assistant's.
   bool trained = false;
+  // Holds the turn as the file has it, as JSON, unless the fields above say all
+  // of it. A model's template may read any key, such as `name`, and may tell
+  // `developer` from `system`, or a list of parts from a text.
+  std::string original;
 };
 
 // Holds either a text or a conversation.
@@ -49,6 +53,9 @@ struct Record {
   // Holds the tool definitions as JSON objects, with no whitespace between
   // tokens.
   std::vector<std::string> tools;
+  // Holds further variables for the chat template as a JSON object, or nothing.
+  // They come from the keys `chat_template_kwargs` and `documents`.
+  std::string template_variables;
 };
 
 // Says where a record starts in its file.

@@ -25,7 +25,8 @@ bool IsReadFromModel(const Path& file, bool with_weights) {
   return name == kConfigFile || name == kAdapterConfigFile ||
          name == "generation_config.json" || name == "tokenizer.json" ||
          name == "tokenizer_config.json" || name == "special_tokens_map.json" ||
-         name == "chat_template.jinja";
+         name == "added_tokens.json" || name == "chat_template.jinja" ||
+         name == "chat_template.json";
 }
 
 // What a path stands for, and the folder that the upload is to be a copy of.
@@ -53,6 +54,10 @@ absl::StatusOr<Selection> SelectModel(const Path& path, const v1::JobSpec& spec,
     if (kind != SpecPath::Kind::kHistory && IsReadFromModel(file, with_weights))
       selection.files.push_back(file);
   }
+  const Path tools =
+      ancestor.model / "additional_chat_templates/tool_use.jinja";
+  if (kind != SpecPath::Kind::kHistory && Exists(tools))
+    selection.files.push_back(tools);
   if (!ancestor.manifest_folder.empty())
     selection.files.push_back(ancestor.manifest_folder / kManifestFile);
   if (with_weights && (ancestor.model == ancestor.checkpoint ||

@@ -11,6 +11,15 @@ cc_library(
 )
 
 cc_library(
+    name = "git_lfs",
+    hdrs = ["git_lfs.h"],
+    deps = [
+        ":file",
+        "//common/base:status",
+    ],
+)
+
+cc_library(
     name = "folders",
     srcs = ["folders.cc"],
     hdrs = ["folders.h"],

@@ -158,6 +158,8 @@ absl::Status Saver::AddModelFiles() {
   std::map<std::string, std::string> files = context_.model_files;
   if (!saves_adapter()) files[kIndexFile] = index.dump(2) + "\n";
   for (const auto& [name, contents] : files) {
+    if (Path(name).has_parent_path())
+      RETURN_IF_ERROR(MakeOneFolder((Staged() / name).parent_path()));
     ASSIGN_OR_RETURN(PartFile part,
                      PartFile::Create(Staged() / name, /*buffered=*/false));
     RETURN_IF_ERROR(part.Write(contents));

@@ -154,6 +154,26 @@ TEST_F(ReplayTest, MissingOrChangedDataAndAnotherTokenizerAreRefused) {
   EXPECT_THAT(Load({from_}, seen).status(), FailsWith("another tokenizer"));
 }
 
+TEST_F(ReplayTest, TokensThatWereAddedSinceChangeNoReplayedSample) {
+  Write("b-text.txt", "a <|call|> and <|im_end|> <think>");
+  Write("t/tokenizer.json",
+        Unwrap(ReadFile("worker/tokenizer/testdata/gpt2.json")));
+  Write("t/tokenizer_config.json",
+        R"({"additional_special_tokens": ["<think>", "an"]})");
+  for (const int version : {1, 2}) {
+    tokenizer_ = Unwrap(LoadTokenizer(folder() / "t", Ignore, "",
+                                      /*first_reader=*/version == 1));
+    const History seen =
+        SeenBy(Unwrap(Load({"data.train=[{path: b-text.txt}]",
+                            absl::StrCat("data.reader_version=", version)})),
+               5);
+    tokenizer_ = Unwrap(LoadTokenizer(folder() / "t", Ignore));
+    ASSERT_OK(AddTokens({"<|call|>"}, tokenizer_).status());
+    // Loading compares the samples' hash with the recorded one.
+    EXPECT_EQ(Load({from_}, seen).status(), absl::OkStatus()) << version;
+  }
+}
+
 TEST_F(ReplayTest, WeightsGoBySamplesTokensOrDocuments) {
   // 8 windows, 128 tokens and 1 document; 2 examples, 8 tokens and 2 documents.
   Write("long.txt", std::string(127, 'x'));

@@ -1,9 +1,11 @@
 #include "worker/data/source_list.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <tuple>
 #include "absl/crc/crc32c.h"
+#include "common/spec/spec.h"
 #include "worker/data/selection.h"
 #include "worker/data/shard_cache.h"
 
@@ -15,22 +17,41 @@ struct Parts {
   std::optional<Source> held_out;
 };
 
-uint32_t ChecksumOf(const ModelTokenizer& tokenizer) {
-  absl::crc32c_t sum{0};
-  for (int32_t id = 0; id < tokenizer.tokenizer.size(); ++id)
-    sum = absl::ExtendCrc32c(sum, tokenizer.tokenizer.Decode({&id, 1}) + "\n");
-  return static_cast<uint32_t>(sum);
+// Returns the checksum of the first N tokens, for each N up to all of them.
+std::vector<uint32_t> ChecksumsOf(const Tokenizer& tokenizer) {
+  std::vector<uint32_t> sums = {0};
+  for (int32_t id = 0; id < tokenizer.size(); ++id) {
+    sums.push_back(static_cast<uint32_t>(absl::ExtendCrc32c(
+        absl::crc32c_t{sums.back()}, tokenizer.Decode({&id, 1}) + "\n")));
+  }
+  return sums;
 }
 
-// Returns the tokenizer with the EOS token and the chat template that the
-// earlier job used for this source.
-ModelTokenizer TokenizerFor(const v1::SeenSource& seen,
-                            ModelTokenizer tokenizer) {
-  tokenizer.end_token = seen.end_token();
+// Returns the tokenizer with the tokens, the EOS token and the chat template
+// that the earlier job used for this source. Tokens may have been added since.
+absl::StatusOr<ModelTokenizer> TokenizerFor(
+    const v1::SeenSource& seen, const SourceOpener& opener,
+    const std::vector<uint32_t>& checksums, bool first_reader) {
+  const auto found = std::find(
+      checksums.begin() + opener.tokenizer.tokenizer.size_without_added(),
+      checksums.end(), seen.tokenizer_crc32c());
+  const int32_t size = found - checksums.begin();
+  const int32_t end = seen.end_token();
+  if (found == checksums.end() || end < 0 || end >= size ||
+      end >= opener.vocab_size) {
+    return BadSpec(
+        "it used another tokenizer; list its files under replay.sources "
+        "instead");
+  }
+  ASSIGN_OR_RETURN(ModelTokenizer tokenizer,
+                   EarlierTokenizer(opener.tokenizer, size, first_reader));
+  tokenizer.end_token = end;
+  tokenizer.special_tokens["eos_token"] = tokenizer.tokenizer.Decode({&end, 1});
   if (!seen.source().train_on().empty() &&
       seen.chat_template() != tokenizer.chat_template) {
     tokenizer.files[kChatTemplateFile] = tokenizer.chat_template =
         seen.chat_template();
+    tokenizer.files[kToolUseTemplateFile] = tokenizer.tool_use_template = "";
   }
   return tokenizer;
 }
@@ -57,16 +78,9 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
 
 // Loads an earlier job's source again. Returns nothing if no sample has a
 // trained token within a row.
-absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
-                                              uint32_t tokenizer_checksum,
-                                              const v1::SeenSource& seen,
-                                              const std::string& name) {
-  if (seen.tokenizer_crc32c() != tokenizer_checksum || seen.end_token() < 0 ||
-      seen.end_token() >= opener.vocab_size) {
-    return BadSpec(
-        "it used another tokenizer; list its files under replay.sources "
-        "instead");
-  }
+absl::StatusOr<std::optional<Source>> Rebuild(
+    const SourceOpener& opener, const std::vector<uint32_t>& checksums,
+    const v1::SeenSource& seen, const std::string& name) {
   v1::SourceSpec spec = seen.source();
   spec.set_name(name);
   spec.clear_weight();
@@ -74,9 +88,9 @@ absl::StatusOr<std::optional<Source>> Rebuild(const SourceOpener& opener,
   v1::DataSpec data = seen.data();
   // The first release recorded no version.
   if (!data.has_reader_version()) data.set_reader_version(1);
-  ASSIGN_OR_RETURN(
-      Parts parts,
-      Load(opener, TokenizerFor(seen, opener.tokenizer), data, spec));
+  ASSIGN_OR_RETURN(const ModelTokenizer tokenizer,
+                   TokenizerFor(seen, opener, checksums, IsFirstReader(data)));
+  ASSIGN_OR_RETURN(Parts parts, Load(opener, tokenizer, data, spec));
   if (parts.main.content_hash() != seen.content_hash()) {
     return Failure(spec.path(),
                    ": the data has changed since; put it back, or list it "
@@ -106,7 +120,7 @@ absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
   recipe.mutable_data()->clear_eval();
   recipe.mutable_data()->clear_weight_by();
   recipe.set_end_token(tokenizer.end_token);
-  recipe.set_tokenizer_crc32c(ChecksumOf(tokenizer));
+  recipe.set_tokenizer_crc32c(ChecksumsOf(tokenizer.tokenizer).back());
   for (int i = 0; i < specs.size(); ++i) {
     ASSIGN_OR_RETURN(Parts parts,
                      Annotate(Load(*this, tokenizer, data, specs[i]),
@@ -127,7 +141,7 @@ absl::Status SourceOpener::Reopen(const History& history,
                                   std::set<std::string> names_taken,
                                   SourceList& list) const {
   if (history.empty()) return absl::OkStatus();
-  const uint32_t tokenizer_checksum = ChecksumOf(tokenizer);
+  const std::vector<uint32_t> checksums = ChecksumsOf(tokenizer.tokenizer);
   // A source and its held-out part share a name.
   std::map<std::pair<std::string, std::string>, std::string> names;
   std::set<std::tuple<uint64_t, double, int>> evaluated;
@@ -143,10 +157,9 @@ absl::Status SourceOpener::Reopen(const History& history,
         names.try_emplace({seen.job_id(), own_name}, own_name);
     while (is_new && !names_taken.insert(name->second).second)
       name->second += "@" + seen.job_id();
-    ASSIGN_OR_RETURN(
-        std::optional<Source> source,
-        Annotate(Rebuild(*this, tokenizer_checksum, seen, name->second),
-                 "replay.from: job " + seen.job_id()));
+    ASSIGN_OR_RETURN(std::optional<Source> source,
+                     Annotate(Rebuild(*this, checksums, seen, name->second),
+                              "replay.from: job " + seen.job_id()));
     if (source)
       (seen.held_out() ? held_out : list).Add(*std::move(source), seen);
   }

@@ -84,7 +84,8 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
       OpenModel(
           located, notify,
           {.revision = checkpoint != nullptr ? checkpoint->base_commit() : "",
-           .rules = rules}));
+           .rules = rules},
+          IsFirstReader(spec.data())));
   if (checkpoint != nullptr && checkpoint->model_crc32c() != model.checksum) {
     return Failure(
         "model: its config.json has changed since the job's "

@@ -92,8 +92,10 @@ absl::Status WriteExport(Export contents, const Path& staging,
         WriteShard(std::move(shards[i]), contents.conversion, staging / file));
   }
   if (shards.size() > 1) contents.companions[kIndexFile] = index.dump(2) + "\n";
-  for (const auto& [name, text] : contents.companions)
+  for (const auto& [name, text] : contents.companions) {
+    RETURN_IF_ERROR(MakeFolders((staging / name).parent_path()));
     RETURN_IF_ERROR(WriteFileAtomically(staging / name, text));
+  }
   return RenameDurably(staging, folder);
 }
 

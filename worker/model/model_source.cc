@@ -150,8 +150,8 @@ absl::StatusOr<std::unique_ptr<ModelFiles>> OpenFiles(const v1::ModelSpec& spec,
 }
 
 absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
-                            const Notify& notify, Json& config,
-                            ModelSource& model) {
+                            const Notify& notify, bool first_reader,
+                            Json& config, ModelSource& model) {
   ASSIGN_OR_RETURN(const std::unique_ptr<ModelFiles> adapter_files,
                    OpenFiles(spec, base, notify, model));
   const auto owner_of = [&](const char* name) -> absl::StatusOr<ModelFiles*> {
@@ -180,8 +180,9 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
   }
   if (spec.tokenizer().empty()) {
     ASSIGN_OR_RETURN(ModelFiles * owner, owner_of("tokenizer.json"));
-    ASSIGN_OR_RETURN(model.tokenizer,
-                     LoadTokenizer(*owner, reader.TokenId("eos_token_id")));
+    ASSIGN_OR_RETURN(
+        model.tokenizer,
+        LoadTokenizer(*owner, reader.TokenId("eos_token_id"), first_reader));
   }
   ASSIGN_OR_RETURN(ModelFiles * owner, owner_of(kGenerationConfigFile));
   ASSIGN_OR_RETURN(const auto generation, owner->Find(kGenerationConfigFile));
@@ -227,20 +228,22 @@ TextFiles ModelSource::AdapterCompanions() const {
 
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                       const Notify& notify,
-                                      const BaseOptions& base) {
+                                      const BaseOptions& base,
+                                      bool first_reader) {
   ModelSource model;
   if (!spec.tokenizer().empty()) {
-    ASSIGN_OR_RETURN(model.tokenizer,
-                     Annotate(LoadTokenizer(spec.tokenizer(), notify,
-                                            spec.tokenizer_revision()),
-                              "model.tokenizer"));
+    ASSIGN_OR_RETURN(
+        model.tokenizer,
+        Annotate(LoadTokenizer(spec.tokenizer(), notify,
+                               spec.tokenizer_revision(), first_reader),
+                 "model.tokenizer"));
   }
   Json config;
-  RETURN_IF_ERROR(
-      spec.has_config()
-          ? OpenFresh(spec, config, model)
-          : Annotate(OpenPretrained(spec, base, notify, config, model),
-                     "model.from"));
+  RETURN_IF_ERROR(spec.has_config()
+                      ? OpenFresh(spec, config, model)
+                      : Annotate(OpenPretrained(spec, base, notify,
+                                                first_reader, config, model),
+                                 "model.from"));
   Architecture& architecture = model.architecture;
   if (spec.has_dropout()) architecture.SetDropout(spec.dropout());
   if (spec.has_lora()) {
@@ -261,6 +264,8 @@ absl::Status ExportChatTemplate(const std::string& jinja,
   TextFiles& files = model.export_files;
   if (jinja != model.tokenizer.chat_template) {
     files[kChatTemplateFile] = jinja;
+    files.erase(kToolUseTemplateFile);
+    files.erase(kChatTemplateJsonFile);
     // Some servers look only here.
     Json config = Json::parse(files[kTokenizerConfigFile]);
     config["chat_template"] = jinja;

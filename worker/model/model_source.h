@@ -62,9 +62,11 @@ struct BaseOptions {
 };
 
 // Reads the model's config and tokenizer, but fetches no weights.
+// `first_reader` is the result of IsFirstReader.
 absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                       const Notify& notify,
-                                      const BaseOptions& base = {});
+                                      const BaseOptions& base = {},
+                                      bool first_reader = false);
 
 // Makes the export carry this chat template, and stop at these tokens too.
 absl::Status ExportChatTemplate(const std::string& jinja,

@@ -10,15 +10,21 @@ package(default_visibility = [
 cc_library(
     name = "tokenizer",
     srcs = [
+        "added_tokens.cc",
         "bpe.cc",
+        "characters.h",
         "model_tokenizer.cc",
         "normalizer.cc",
         "pattern.cc",
+        "special_tokens.cc",
+        "special_tokens.h",
         "token_id.h",
         "tokenizer.cc",
     ],
     hdrs = [
+        "added_tokens.h",
         "bpe.h",
+        "edits.h",
         "model_tokenizer.h",
         "normalizer.h",
         "pattern.h",
@@ -26,6 +32,8 @@ cc_library(
     ],
     deps = [
         "//common/base:status",
+        "//common/base:text",
+        "//common/fs:git_lfs",
         "//common/spec",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
@@ -36,7 +44,10 @@ cc_library(
 
 traind_test(
     name = "tokenizer_test",
-    srcs = ["tokenizer_test.cc"],
+    srcs = [
+        "model_tokenizer_test.cc",
+        "tokenizer_test.cc",
+    ],
     data = [":testdata"],
     deps = [
         ":tokenizer",

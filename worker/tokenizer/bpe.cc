@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "worker/hub/json_file.h"
+#include "worker/tokenizer/characters.h"
 #include "worker/tokenizer/token_id.h"
 
 namespace traind {
@@ -89,15 +90,23 @@ int32_t Bpe::Find(std::string_view token) const {
   return found == vocabulary_.end() ? -1 : found->second;
 }
 
+std::optional<int32_t> Bpe::IdOfName(std::string_view name) const {
+  const auto found = unreachable_.find(name);
+  const int32_t id = found != unreachable_.end() ? found->second
+                     : byte_level_ ? Find(BytesOf(name).value_or(""))
+                                   : Find(name);
+  return id >= 0 ? std::optional(id) : std::nullopt;
+}
+
 absl::Status Bpe::ReadVocabulary(const Json& model) {
   words_are_apart_ = !byte_level_ && !whole_words_first_;
-  for (const auto& [token, id] : model.at("vocab").items()) {
-    if (!byte_level_) {
-      vocabulary_[token] = TokenIdOf(id);
-      words_are_apart_ &= EndOfFirstWord(token) == std::string::npos;
-    } else if (const auto bytes = BytesOf(token)) {
-      vocabulary_[*bytes] = TokenIdOf(id);
-    }
+  for (const auto& [token, value] : model.at("vocab").items()) {
+    const int32_t id = TokenIdOf(value);
+    const std::optional<std::string> key = byte_level_ ? BytesOf(token) : token;
+    (key ? vocabulary_[*key] : unreachable_[token]) = id;
+    words_are_apart_ &= EndOfFirstWord(token) == std::string::npos;
+    if (id >= size()) widths_.resize(id + 1);
+    if (id >= 0 && key) widths_[id] = key->size();
   }
   words_are_apart_ &= Find(kMetaspace) >= 0;
   const bool falls_back = Member(model, "byte_fallback") == true;
@@ -105,6 +114,7 @@ absl::Status Bpe::ReadVocabulary(const Json& model) {
     byte_ids_[byte] = byte_level_  ? Find(std::string(1, byte))
                       : falls_back ? Find(FallbackToken(byte))
                                    : -1;
+    if (byte_ids_[byte] >= 0) widths_[byte_ids_[byte]] = 1;
   }
   const bool has_all_bytes = std::ranges::count(byte_ids_, -1) == 0;
   if (falls_back && !has_all_bytes) {
@@ -151,13 +161,55 @@ std::string Bpe::Spell(const std::string& token, int32_t id) const {
 }
 
 void Bpe::Encode(std::string_view piece, WordCache& cache,
-                 std::vector<int32_t>& ids) const {
-  while (!piece.empty()) {
-    const std::string_view word =
-        words_are_apart_ ? piece.substr(0, EndOfFirstWord(piece)) : piece;
+                 std::vector<int32_t>& ids, std::vector<size_t>* ends) const {
+  for (size_t at = 0; at < piece.size();) {
+    std::string_view word = piece.substr(at);
+    if (words_are_apart_) word = word.substr(0, EndOfFirstWord(word));
+    const size_t first = ids.size();
     EncodeWord(word, cache, ids);
-    piece.remove_prefix(word.size());
+    if (ends != nullptr)
+      Measure(word, at, std::span(ids).subspan(first), *ends);
+    at += word.size();
   }
+}
+
+void Bpe::Measure(std::string_view word, size_t start,
+                  std::span<const int32_t> ids,
+                  std::vector<size_t>& ends) const {
+  if (ids.empty()) return;
+  size_t width = 0;
+  bool plain = true;
+  for (const int32_t id : ids) {
+    width += widths_[id];
+    plain &= id != unknown_id_;
+  }
+  plain &= width == word.size();
+  size_t at = 0;
+  for (const int32_t id : ids.first(ids.size() - 1)) {
+    at = plain ? at + widths_[id] : EndAmongUnknowns(word, at, id);
+    ends.push_back(start + at);
+  }
+  ends.push_back(start + word.size());
+}
+
+size_t Bpe::EndAmongUnknowns(std::string_view word, size_t at,
+                             int32_t id) const {
+  const auto next = [&] {
+    return byte_level_ ? at + 1 : EndOfCharacter(word, at);
+  };
+  const auto at_unknown = [&] {
+    return at < word.size() && Find(word.substr(at, next() - at)) < 0;
+  };
+  if (id == unknown_id_ && at_unknown()) {
+    at = next();
+    while (fuse_unknown_ && at_unknown()) at = next();
+    return at;
+  }
+  // Without an unknown token, such symbols were left out.
+  for (size_t known = 0; known < widths_[id] && at < word.size(); at = next()) {
+    if (!at_unknown()) known += next() - at;
+  }
+  return at;
 }
 
 void Bpe::EncodeWord(std::string_view word, WordCache& cache,

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,14 +38,20 @@ class Bpe {
                                       bool byte_level);
 
   // Appends to `ids` the tokens of one piece that the pre-tokenizer produced.
+  // Unless `ends` is null, it gets the offset in `piece` at which each ends.
   void Encode(std::string_view piece, WordCache& cache,
-              std::vector<int32_t>& ids) const;
+              std::vector<int32_t>& ids, std::vector<size_t>* ends) const;
 
   // Maps each token's text to its id. In a byte-level model, the keys are the
   // raw bytes that the tokens stand for.
   const absl::flat_hash_map<std::string, int32_t>& vocabulary() const {
     return vocabulary_;
   }
+
+  // Returns the id of the token that tokenizer.json writes as `name`.
+  std::optional<int32_t> IdOfName(std::string_view name) const;
+  // Returns the highest id plus one.
+  int32_t size() const { return widths_.size(); }
 
   // Returns the bytes that a key of the vocabulary decodes to.
   std::string Spell(const std::string& token, int32_t id) const;
@@ -61,10 +69,21 @@ class Bpe {
 
   void EncodeWord(std::string_view word, WordCache& cache,
                   std::vector<int32_t>& ids) const;
+  // Appends where each of a word's tokens ends, if the word starts at `start`.
+  void Measure(std::string_view word, size_t start,
+               std::span<const int32_t> ids, std::vector<size_t>& ends) const;
+  // Returns where a token ends that starts at `at`, in a word that has symbols
+  // which the vocabulary lacks.
+  size_t EndAmongUnknowns(std::string_view word, size_t at, int32_t id) const;
   std::vector<int32_t> FirstSymbols(std::string_view word) const;
   void MergeSymbols(std::string_view word, std::vector<int32_t>& ids) const;
 
   absl::flat_hash_map<std::string, int32_t> vocabulary_;
+  // Holds the tokens of a byte-level model that are not made of ByteSymbols,
+  // and which merging therefore never gives.
+  absl::flat_hash_map<std::string, int32_t> unreachable_;
+  // Holds, for each id, how many bytes of a piece the token stands for.
+  std::vector<uint32_t> widths_;
   absl::flat_hash_map<std::pair<int32_t, int32_t>, Merge> merges_;
   bool byte_level_ = false;
   // Holds each byte's token, which is a byte-fallback token unless the model is

@@ -1,10 +1,14 @@
 #include "worker/tokenizer/model_tokenizer.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "common/base/text.h"
+#include "common/fs/git_lfs.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
+#include "worker/tokenizer/special_tokens.h"
 
 namespace traind {
 namespace {
@@ -13,6 +17,7 @@ using Files = std::map<std::string, std::string>;
 
 constexpr char kTokenizer[] = "tokenizer.json";
 constexpr char kSpecialTokens[] = "special_tokens_map.json";
+constexpr char kAddedTokens[] = "added_tokens.json";
 // The class that takes tokenizer.json as it is, whatever the model's family.
 constexpr char kGenericClass[] = "PreTrainedTokenizerFast";
 
@@ -53,62 +58,171 @@ std::optional<int32_t> FindToken(const Tokenizer& tokenizer,
   return tokenizer.Find(text.get<std::string>());
 }
 
-// A config has one template, or a list of named ones.
-std::string DefaultTemplate(const Json& templates) {
-  if (templates.is_string()) return templates;
-  for (const Json& entry : templates) {
-    const Json& jinja = Member(entry, "template");
-    if (Member(entry, "name") == "default" && jinja.is_string()) return jinja;
-  }
-  return templates.dump();
+std::string Dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
-                                        std::optional<int32_t> model_end) {
-  ModelTokenizer result;
-  ASSIGN_OR_RETURN(result.tokenizer,
-                   Tokenizer::FromJson(files.at(kTokenizer), origin));
-  ASSIGN_OR_RETURN(Json config,
-                   ParseIfPresent(files, kTokenizerConfigFile, origin));
-  ASSIGN_OR_RETURN(const Json special,
-                   ParseIfPresent(files, kSpecialTokens, origin));
+// `templates` is one template, a list of named ones, or a map from their names.
+std::optional<std::string> TemplateNamed(const Json& templates,
+                                         const std::string& name) {
+  if (templates.is_string() && name == "default") return templates;
+  if (Member(templates, name).is_string()) return templates.at(name);
+  for (const Json& entry : templates) {
+    const Json& jinja = Member(entry, "template");
+    if (Member(entry, "name") == name && jinja.is_string()) return jinja;
+  }
+  return std::nullopt;
+}
 
-  const Tokenizer& tokenizer = result.tokenizer;
-  std::optional<int32_t> end =
-      FindToken(tokenizer, Member(config, "eos_token"));
-  if (!end) end = FindToken(tokenizer, Member(special, "eos_token"));
+absl::Status ReadTemplates(const Json& config, const std::string& origin,
+                           bool first_reader, ModelTokenizer& model) {
+  Files& files = model.files;
+  Json templates = Member(config, "chat_template");
+  if (files.contains(kChatTemplateFile)) {
+    templates = {{"default", files.at(kChatTemplateFile)}};
+    if (files.contains(kToolUseTemplateFile))
+      templates["tool_use"] = files.at(kToolUseTemplateFile);
+  } else if (templates.is_null() && !first_reader) {
+    ASSIGN_OR_RETURN(const Json file,
+                     ParseIfPresent(files, kChatTemplateJsonFile, origin));
+    templates = Member(file, "chat_template");
+    // Only Transformers' processors read that file, and its tokenizers do not.
+    if (templates.is_string()) files[kChatTemplateFile] = templates;
+  }
+  if (templates.empty()) return absl::OkStatus();
+  model.chat_template =
+      TemplateNamed(templates, "default")
+          .value_or(
+              "{{ raise_exception('none of the chat templates of the model is "
+              "named default; choose one with `template`') }}");
+  if (!first_reader)
+    model.tool_use_template = TemplateNamed(templates, "tool_use").value_or("");
+  return absl::OkStatus();
+}
+
+// Writes the tokenizer's added tokens from `first_new_id` on into its files,
+// and the `promoted` ones, which have lower ids. Every reader of those files
+// then gives them the same ids.
+void WriteAddedTokens(int32_t first_new_id,
+                      const std::vector<int32_t>& promoted,
+                      ModelTokenizer& model) {
+  std::vector<AddedToken> tokens = model.tokenizer.added_tokens();
+  std::ranges::stable_sort(tokens, {}, &AddedToken::id);
+  Json file = Json::parse(model.files.at(kTokenizer));
+  Json decoder = Json::object();
+  for (const AddedToken& token : tokens) {
+    Json entry = decoder[absl::StrCat(token.id)] = token.ToJson();
+    entry["id"] = token.id;
+    if (token.id >= first_new_id || std::ranges::count(promoted, token.id) > 0)
+      file["added_tokens"].push_back(std::move(entry));
+  }
+  model.files[kTokenizer] = Dump(file, /*indent=*/-1);
+  Json config = Json::parse(model.files.at(kTokenizerConfigFile));
+  // The tokenizer classes of most families read only this list, if it exists.
+  if (!config.contains(kDecoderKey)) return;
+  config[kDecoderKey] = std::move(decoder);
+  model.files[kTokenizerConfigFile] = Dump(config, /*indent=*/2);
+}
+
+// `names` are the values that may name the end token, the best one first.
+std::optional<int32_t> FindEndToken(const Tokenizer& tokenizer,
+                                    const std::vector<Json>& names,
+                                    std::optional<int32_t> model_end) {
+  std::optional<int32_t> end;
+  for (const Json& name : names) {
+    if (!end) end = FindToken(tokenizer, name);
+  }
   if (!end && model_end >= 0 && model_end < tokenizer.size()) end = model_end;
   for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {
     if (!end) end = tokenizer.Find(usual);
   }
+  return end;
+}
+
+// Applies what the files say about tokens, and completes `config` for an
+// export.
+absl::Status ReadTokens(const std::string& origin,
+                        std::optional<int32_t> model_end, bool first_reader,
+                        Json& config, ModelTokenizer& model) {
+  Tokenizer& tokenizer = model.tokenizer;
+  ASSIGN_OR_RETURN(const Json special,
+                   ParseIfPresent(model.files, kSpecialTokens, origin));
+  ASSIGN_OR_RETURN(const Json added,
+                   ParseIfPresent(model.files, kAddedTokens, origin));
+  DeclaredTokens declared;
+  try {
+    declared = ReadDeclaredTokens({config, special, added}, tokenizer);
+  } catch (const Json::exception& error) {
+    if (!first_reader) {
+      return Failure(origin, ": a token is malformed in ", kTokenizerConfigFile,
+                     ", ", kSpecialTokens, " or ", kAddedTokens, ": ",
+                     error.what());
+    }
+  }
+  std::vector<Json> names = {Member(config, "eos_token"),
+                             Member(special, "eos_token")};
+  if (!first_reader) {
+    RETURN_IF_ERROR(Annotate(tokenizer.Add(declared.to_add), origin));
+    if (declared.named.contains("eos_token"))
+      names.insert(names.begin(), declared.named.at("eos_token"));
+  }
+  const std::optional<int32_t> end = FindEndToken(tokenizer, names, model_end);
   if (!end) {
     return Failure(origin, ": found no end token; name one as `eos_token` in ",
                    kTokenizerConfigFile);
   }
-  result.end_token = *end;
-
-  const Json& chat_template = Member(config, "chat_template");
-  if (files.contains(kChatTemplateFile)) {
-    result.chat_template = files.at(kChatTemplateFile);
-  } else if (!chat_template.is_null()) {
-    result.chat_template = DefaultTemplate(chat_template);
-  }
-
+  model.end_token = *end;
+  model.special_tokens = std::move(declared.named);
+  const std::string text = model.special_tokens["eos_token"] =
+      tokenizer.Decode({&model.end_token, 1});
   config.emplace("tokenizer_class", kGenericClass);
-  config.emplace("eos_token", tokenizer.Decode({&result.end_token, 1}));
-  files[kTokenizerConfigFile] =
-      config.dump(2, ' ', false, Json::error_handler_t::replace);
-  result.files = std::move(files);
-  return result;
+  if (!Member(config, "eos_token").is_null() || tokenizer.IdOfName(text) != end)
+    return absl::OkStatus();
+  // Whoever loads the export makes this an added token, so it is one here too.
+  config["eos_token"] = text;
+  if (first_reader || tokenizer.IsAdded(*end) ||
+      Member(config, "split_special_tokens") == true)
+    return absl::OkStatus();
+  return tokenizer.Add({{{.content = text, .special = true}}});
 }
 
-absl::StatusOr<Files> ReadCompanions(ModelFiles& model) {
+absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
+                                        std::optional<int32_t> model_end,
+                                        bool first_reader) {
+  ModelTokenizer model{.files = std::move(files)};
+  ASSIGN_OR_RETURN(model.tokenizer,
+                   Tokenizer::FromJson(model.files.at(kTokenizer), origin));
+  ASSIGN_OR_RETURN(Json config,
+                   ParseIfPresent(model.files, kTokenizerConfigFile, origin));
+  const int32_t listed = model.tokenizer.size();
+  RETURN_IF_ERROR(ReadTokens(origin, model_end, first_reader, config, model));
+  RETURN_IF_ERROR(ReadTemplates(config, origin, first_reader, model));
+  model.files[kTokenizerConfigFile] = Dump(config, /*indent=*/2);
+  if (model.tokenizer.size() > listed) WriteAddedTokens(listed, {}, model);
+  return model;
+}
+
+absl::StatusOr<Files> ReadCompanions(ModelFiles& model, bool first_reader) {
   Files files;
-  for (const char* name :
-       {kTokenizerConfigFile, kSpecialTokens, kChatTemplateFile}) {
+  const auto read = [&](const char* name) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Path> path, model.Find(name));
-    if (!path) continue;
-    ASSIGN_OR_RETURN(files[name], ReadFile(*path));
+    if (!path) return absl::OkStatus();
+    ASSIGN_OR_RETURN(files[name], ReadUnlessLfsPointer(*path));
+    return absl::OkStatus();
+  };
+  for (const char* name :
+       {kTokenizerConfigFile, kSpecialTokens, kChatTemplateFile})
+    RETURN_IF_ERROR(read(name));
+  if (first_reader) return files;
+  // Each file may cost a request to the hub, so only those that count are read.
+  ASSIGN_OR_RETURN(
+      const Json config,
+      ParseIfPresent(files, kTokenizerConfigFile, model.reference()));
+  if (!config.contains(kDecoderKey)) RETURN_IF_ERROR(read(kAddedTokens));
+  if (files.contains(kChatTemplateFile)) {
+    RETURN_IF_ERROR(read(kToolUseTemplateFile));
+  } else if (Member(config, "chat_template").is_null()) {
+    RETURN_IF_ERROR(read(kChatTemplateJsonFile));
   }
   return files;
 }
@@ -116,33 +230,82 @@ absl::StatusOr<Files> ReadCompanions(ModelFiles& model) {
 }  // namespace
 
 absl::StatusOr<ModelTokenizer> LoadTokenizer(
-    ModelFiles& files, std::optional<int32_t> model_end_token) {
+    ModelFiles& files, std::optional<int32_t> model_end_token,
+    bool first_reader) {
   ASSIGN_OR_RETURN(const Path path, files.Require(kTokenizer));
-  ASSIGN_OR_RETURN(Files contents, ReadCompanions(files));
-  ASSIGN_OR_RETURN(contents[kTokenizer], ReadFile(path));
-  ASSIGN_OR_RETURN(ModelTokenizer result,
-                   Assemble(std::move(contents), path, model_end_token));
+  ASSIGN_OR_RETURN(Files contents, ReadCompanions(files, first_reader));
+  ASSIGN_OR_RETURN(contents[kTokenizer], ReadUnlessLfsPointer(path));
+  ASSIGN_OR_RETURN(
+      ModelTokenizer result,
+      Assemble(std::move(contents), path, model_end_token, first_reader));
   result.commit = files.commit();
   return result;
 }
 
 absl::StatusOr<ModelTokenizer> LoadTokenizer(const std::string& reference,
                                              const Notify& notify,
-                                             const std::string& revision) {
+                                             const std::string& revision,
+                                             bool first_reader) {
   if (reference == kBytesTokenizer) {
-    return Assemble(BytesTokenizerFiles(), reference, std::nullopt);
+    return Assemble(BytesTokenizerFiles(), reference, std::nullopt,
+                    first_reader);
   }
   const Path path = reference;
   if (path.extension() == ".json" && path.filename() != kTokenizer) {
-    ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-    return Assemble({{kTokenizer, text}}, reference, std::nullopt);
+    ASSIGN_OR_RETURN(const std::string text, ReadUnlessLfsPointer(path));
+    return Assemble({{kTokenizer, text}}, reference, std::nullopt,
+                    first_reader);
   }
   ASSIGN_OR_RETURN(
       const auto files,
       ModelFiles::Open(
           path.filename() == kTokenizer ? path.parent_path() : path, notify,
           revision));
-  return LoadTokenizer(*files);
+  return LoadTokenizer(*files, std::nullopt, first_reader);
+}
+
+absl::StatusOr<std::vector<int32_t>> AddTokens(
+    const std::vector<std::string>& texts, ModelTokenizer& model) {
+  Tokenizer& tokenizer = model.tokenizer;
+  const int32_t size = tokenizer.size();
+  std::vector<AddedToken> tokens;
+  std::vector<int32_t> promoted;
+  for (const std::string& text : texts) {
+    if (text.empty()) return BadSpec("a token is empty");
+    if (tokenizer.FindAdded(text) != nullptr) continue;
+    tokens.push_back({.content = text});
+    const std::optional<int32_t> id = tokenizer.IdOfName(text);
+    if (!id || *id >= size) continue;
+    const std::string meaning = tokenizer.Decode({&*id, 1});
+    if (!meaning.empty() && meaning != text) {
+      return BadSpec("'", Printable(text), "' is how the vocabulary writes '",
+                     Printable(meaning),
+                     "', whose id Transformers would give it; leave it out");
+    }
+    promoted.push_back(*id);
+  }
+  if (!tokens.empty()) {
+    RETURN_IF_ERROR(tokenizer.Add(tokens));
+    WriteAddedTokens(size, promoted, model);
+  }
+  std::vector<int32_t> ids(texts.size());
+  std::ranges::transform(texts, ids.begin(), [&](const std::string& text) {
+    return tokenizer.FindAdded(text)->id;
+  });
+  return ids;
+}
+
+absl::StatusOr<ModelTokenizer> EarlierTokenizer(const ModelTokenizer& model,
+                                                int32_t size,
+                                                bool first_reader) {
+  absl::StatusOr<ModelTokenizer> earlier =
+      first_reader
+          ? Assemble(model.files, kTokenizer, model.end_token, first_reader)
+          : model;
+  if (!earlier.ok() || size >= earlier->tokenizer.size()) return earlier;
+  RETURN_IF_ERROR(earlier->tokenizer.Truncate(size));
+  earlier->files["size"] = absl::StrCat(size);
+  return earlier;
 }
 
 }  // namespace traind

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "worker/tokenizer/edits.h"
 
 namespace traind {
 
@@ -17,10 +18,13 @@ class Normalizer {
   // exceptions if a value has the wrong type.
   absl::Status Read(const nlohmann::json& normalizer);
 
+  bool empty() const { return steps_.empty(); }
+
   // Returns the normalized text. Set `continues` if the text continues an
-  // earlier one, so that nothing is prepended to it.
-  absl::StatusOr<std::string> Apply(std::string_view text,
-                                    bool continues) const;
+  // earlier one, so that nothing is prepended to it. Unless `passes` is null,
+  // the edits of each step are appended to it.
+  absl::StatusOr<std::string> Apply(std::string_view text, bool continues,
+                                    std::vector<Edits>* passes = nullptr) const;
 
  private:
   struct Step {

@@ -1,9 +1,9 @@
 #include "worker/tokenizer/tokenizer.h"
 
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "worker/hub/json_file.h"
 #include "worker/tokenizer/token_id.h"
@@ -18,6 +18,12 @@ constexpr std::string_view kWordPattern =
 absl::Status Unsupported(std::string_view part, const Json& component) {
   return Failure("the ", part, " ", Member(component, "type").dump(),
                  " is not supported");
+}
+
+// Turns offsets in `piece`, which is a part of `text`, into offsets in `text`.
+void Widen(std::string_view piece, std::string_view text,
+           std::span<size_t> offsets) {
+  for (size_t& offset : offsets) offset += piece.data() - text.data();
 }
 
 }  // namespace
@@ -42,7 +48,12 @@ absl::Status Tokenizer::Read(const Json& root) {
   for (const auto& [token, id] : bpe_.vocabulary()) {
     RETURN_IF_ERROR(AddToken(bpe_.Spell(token, id), id));
   }
-  RETURN_IF_ERROR(ReadAddedTokens(Member(root, "added_tokens")));
+  size_without_added_ = size();
+  for (const Json& token : Member(root, "added_tokens")) {
+    added_.push_back(AddedToken::FromJson(token));
+    added_.back().id = TokenIdOf(token.at("id"));
+  }
+  RETURN_IF_ERROR(IndexAddedTokens());
   for (const int32_t id : start_ids_) {
     if (id < 0 || id >= size()) return Failure("no token has the id ", id);
   }
@@ -121,39 +132,45 @@ absl::Status Tokenizer::ReadPostProcessor(const Json& processor) {
   return absl::OkStatus();
 }
 
-absl::Status Tokenizer::ReadAddedTokens(const Json& tokens) {
-  for (const Json& token : tokens) {
-    const std::string content = token.at("content");
-    for (const char* option : {"single_word", "lstrip", "rstrip"}) {
-      if (token.value(option, false)) {
-        return Failure("the option '", option, "' of the added token '",
-                       content, "' is not supported");
-      }
-    }
-    const int32_t id = added_tokens_[content] = TokenIdOf(token.at("id"));
-    RETURN_IF_ERROR(AddToken(content, id));
-    if (token.value("normalized", !token.value("special", false))) {
+absl::Status Tokenizer::IndexAddedTokens() {
+  added_by_content_.clear();
+  raw_tokens_ = normalized_tokens_ = all_tokens_ = {};
+  for (size_t i = 0; i < added_.size(); ++i) {
+    const AddedToken& token = added_[i];
+    RETURN_IF_ERROR(AddToken(token.content, token.id));
+    added_by_content_[token.content] = i;
+    all_tokens_.Insert(token.content, token);
+    if (token.normalized) {
       ASSIGN_OR_RETURN(const std::string normal,
-                       normalizer_.Apply(content, /*continues=*/false));
-      normalized_tokens_.ids[normal] = id;
+                       normalizer_.Apply(token.content, /*continues=*/false));
+      normalized_tokens_.Insert(normal, token);
     } else {
-      raw_tokens_.ids[content] = id;
+      raw_tokens_.Insert(token.content, token);
     }
   }
-  RETURN_IF_ERROR(raw_tokens_.Compile());
-  return normalized_tokens_.Compile();
+  is_added_.assign(size(), false);
+  for (const AddedToken& token : added_) is_added_[token.id] = true;
+  return absl::OkStatus();
 }
 
-absl::Status Tokenizer::AddedTokens::Compile() {
-  if (ids.empty()) return absl::OkStatus();
-  // In reverse order a token precedes its prefixes, so the longest one matches.
-  std::vector<std::string> choices;
-  choices.reserve(ids.size());
-  for (const auto& [content, id] : std::views::reverse(ids)) {
-    choices.push_back(Pattern::Escape(content));
+absl::Status Tokenizer::Add(std::span<const AddedToken> tokens) {
+  int32_t next_id = std::max(size(), bpe_.size());
+  for (AddedToken token : tokens) {
+    if (token.content.empty()) continue;
+    const std::optional<int32_t> known = IdOfName(token.content);
+    token.id = known ? *known : next_id++;
+    const auto [entry, is_new] =
+        added_by_content_.try_emplace(token.content, added_.size());
+    (is_new ? added_.emplace_back() : added_[entry->second]) = std::move(token);
   }
-  ASSIGN_OR_RETURN(pattern, Pattern::Compile(absl::StrJoin(choices, "|")));
-  return absl::OkStatus();
+  return IndexAddedTokens();
+}
+
+absl::Status Tokenizer::Truncate(int32_t size) {
+  std::erase_if(added_,
+                [&](const AddedToken& token) { return token.id >= size; });
+  token_bytes_.resize(size);
+  return IndexAddedTokens();
 }
 
 absl::Status Tokenizer::AddToken(const std::string& bytes, int64_t id) {
@@ -167,54 +184,100 @@ absl::Status Tokenizer::AddToken(const std::string& bytes, int64_t id) {
 absl::Status Tokenizer::Encode(std::string_view text, After after,
                                WordCache& cache,
                                std::vector<int32_t>& ids) const {
-  const Output out{cache, ids};
-  const auto cut_up = [&](std::string_view piece, After where) {
-    return EncodeFromStage(0, piece, where, out);
-  };
+  return EncodeText(text, after, {cache, ids});
+}
+
+absl::Status Tokenizer::EncodeWithOffsets(std::string_view text, After after,
+                                          WordCache& cache,
+                                          std::vector<int32_t>& ids,
+                                          std::vector<size_t>& ends) const {
+  const size_t first = ends.size();
+  RETURN_IF_ERROR(EncodeText(text, after, {cache, ids, &ends}));
+  // The text may end in bytes that no token stands for.
+  if (ends.size() > first) ends.back() = text.size();
+  return absl::OkStatus();
+}
+
+absl::Status Tokenizer::EncodeText(std::string_view text, After after,
+                                   Output out) const {
   const auto normalize = [&](std::string_view piece, After where) {
-    ASSIGN_OR_RETURN(const std::string normal,
-                     normalizer_.Apply(piece, where == After::kText));
-    return TakeAdded(normalized_tokens_, normal, where, out, cut_up);
+    if (normalizer_.empty()) return EncodeNormalized(piece, where, out);
+    std::vector<Edits> passes;
+    const absl::StatusOr<std::string> normal = normalizer_.Apply(
+        piece, where == After::kText, out.ends != nullptr ? &passes : nullptr);
+    RETURN_IF_ERROR(normal.status());
+    const size_t first = out.count();
+    RETURN_IF_ERROR(EncodeNormalized(*normal, where, out));
+    for (const Edits& edits : std::views::reverse(passes))
+      UndoEdits(edits, out.EndsFrom(first));
+    return absl::OkStatus();
   };
   return TakeAdded(raw_tokens_, text, after, out, normalize);
 }
 
+absl::Status Tokenizer::EncodeNormalized(std::string_view text, After after,
+                                         Output out) const {
+  return TakeAdded(normalized_tokens_, text, after, out,
+                   [&](std::string_view piece, After where) {
+                     return EncodeFromStage(0, piece, where, out);
+                   });
+}
+
 // Gives `rest` the text between the tokens.
-absl::Status Tokenizer::TakeAdded(const AddedTokens& added,
-                                  std::string_view text, After after,
-                                  Output out, Rest rest) {
-  if (text.empty()) return absl::OkStatus();
-  if (!added.pattern) return rest(text, after);
-  return added.pattern->Split(text, [&](std::string_view piece, bool is_token) {
-    if (!is_token) return rest(piece, after);
-    out.ids.push_back(added.ids.find(piece)->second);
-    after = After::kAddedToken;
+absl::Status Tokenizer::TakeAdded(const TokenTrie& added, std::string_view text,
+                                  After after, Output out, Rest rest) {
+  size_t reached = 0;
+  const auto take = [&](std::string_view piece, const AddedToken* token) {
+    const size_t first = out.count();
+    if (token == nullptr) {
+      RETURN_IF_ERROR(rest(piece, after));
+    } else {
+      out.ids.push_back(token->id);
+      if (out.ends != nullptr) out.ends->push_back(piece.size());
+      after = After::kAddedToken;
+    }
+    Widen(piece, text, out.EndsFrom(first));
+    // A token of spaces may lie within what the token before it has stripped.
+    for (size_t& end : out.EndsFrom(first))
+      end = reached = std::max(end, reached);
     return absl::OkStatus();
-  });
+  };
+  return added.Split(text, take);
 }
 
 absl::Status Tokenizer::EncodeFromStage(size_t stage, std::string_view text,
                                         After after, Output out) const {
   if (stage == stages_.size()) {
-    bpe_.Encode(text, out.cache, out.ids);
+    bpe_.Encode(text, out.cache, out.ids, out.ends);
     return absl::OkStatus();
   }
   const Stage& step = stages_[stage];
   std::string changed;
+  Edits edits;
   if (step.space != " ") {
+    if (out.ends != nullptr) NoteReplacements(text, " ", step.space, edits);
     text = changed = absl::StrReplaceAll(text, {{" ", step.space}});
   }
   const bool prefixed =
       step.prefix == Stage::Prefix::kAlways ||
       (step.prefix == Stage::Prefix::kFirst && after == After::kNothing);
   if (prefixed && !text.starts_with(step.space)) {
+    if (out.ends != nullptr)
+      edits.insert(edits.begin(), {0, 0, step.space.size()});
     text = changed = absl::StrCat(step.space, text);
   }
-  if (!step.pattern) return EncodeFromStage(stage + 1, text, after, out);
-  return step.pattern->Split(text, [&](std::string_view piece, bool) {
-    return EncodeFromStage(stage + 1, piece, std::exchange(after, After::kText),
-                           out);
-  });
+  const auto encode = [&](std::string_view piece, bool /*matched*/) {
+    const size_t first = out.count();
+    absl::Status status = EncodeFromStage(
+        stage + 1, piece, std::exchange(after, After::kText), out);
+    Widen(piece, text, out.EndsFrom(first));
+    return status;
+  };
+  const size_t first = out.count();
+  RETURN_IF_ERROR(step.pattern ? step.pattern->Split(text, encode)
+                               : encode(text, /*matched=*/false));
+  if (!edits.empty()) UndoEdits(edits, out.EndsFrom(first));
+  return absl::OkStatus();
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
@@ -224,23 +287,23 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
 }
 
 std::string_view Tokenizer::FirstAddedToken(std::string_view text) const {
-  std::string_view first;
-  size_t first_at = text.size();
-  // A token follows its prefixes, so the longest one wins.
-  for (const auto& [token, id] : added_tokens_) {
-    if (const size_t at = text.find(token); at <= first_at) {
-      first_at = at;
-      first = text.substr(at, token.size());
-    }
-  }
-  return first;
+  const std::optional<TokenTrie::Match> match = all_tokens_.Find(text);
+  if (!match) return {};
+  return text.substr(match->begin, match->end - match->begin);
+}
+
+const AddedToken* Tokenizer::FindAdded(std::string_view content) const {
+  const auto found = added_by_content_.find(content);
+  return found == added_by_content_.end() ? nullptr : &added_[found->second];
+}
+
+std::optional<int32_t> Tokenizer::IdOfName(std::string_view name) const {
+  if (const AddedToken* added = FindAdded(name)) return added->id;
+  return bpe_.IdOfName(name);
 }
 
 std::optional<int32_t> Tokenizer::Find(std::string_view token) const {
-  if (const auto added = added_tokens_.find(token);
-      added != added_tokens_.end()) {
-    return added->second;
-  }
+  if (const AddedToken* added = FindAdded(token)) return added->id;
   const auto found = bpe_.vocabulary().find(token);
   if (found == bpe_.vocabulary().end()) return std::nullopt;
   return found->second;

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-(($#)) || set -- tokenizer indexed_tokens safetensors records
+(($#)) || set -- tokenizer indexed_tokens safetensors records jinja
 work=${XDG_CACHE_HOME:-$HOME/.cache}/traind/fuzz
 build_env=$(tools/env/ensure.sh build)
 tools_env=$(tools/env/ensure.sh tools)

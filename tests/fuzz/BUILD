@@ -10,6 +10,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
     )
     for name, parser in {
         "indexed_tokens": "//worker/data/formats",
+        "jinja": "//worker/jinja",
         "records": "//worker/data/templates",
         "safetensors": "//worker/model:safetensors",
         "tokenizer": "//worker/tokenizer",

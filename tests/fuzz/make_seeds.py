@@ -40,10 +40,14 @@ def records():
     yield b"\xef\xbb\xbfinstruction\tinput\toutput\na\t\tb\n"
     yield b'messages,id\n"[{""role"": ""user"", ""content"": ""a""}]",1\n'
     yield b'[\n {"instruction": "a", "output": 1, "history": [["b", "c"]]},\n {"text": "d"}\n]'
-    yield b"{%- if a.b('c\\n') | trim %} {# d #}\n {{ raise_exception('}}') -}}"
 
 
-for seeds in (tokenizer, indexed_tokens, safetensors, records):
+def jinja():
+    recorded = json.loads((ROOT / "worker/jinja/testdata/expected.json").read_text())
+    yield from (source.encode() for source in recorded["outputs"])
+
+
+for seeds in (tokenizer, indexed_tokens, safetensors, records, jinja):
     folder = Path(sys.argv[1], seeds.__name__)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):

@@ -1,0 +1,53 @@
+#include "worker/jinja/template.h"
+
+#include "common/base/text.h"
+#include "worker/jinja/interpreter.h"
+#include "worker/jinja/lexer.h"
+
+namespace traind::jinja {
+
+absl::StatusOr<Template> Template::Parse(std::string_view source) {
+  if (source.size() > kMaxTemplateBytes)
+    return Failure("the template is over ", kMaxTemplateBytes >> 10, " KiB");
+  if (!IsUtf8(source)) return Failure("the template is not valid UTF-8");
+  auto tree = std::make_shared<Tree>();
+  tree->source = NormalizeLineEnds(source);
+  try {
+    jinja::Parse(*tree);
+  } catch (const Error& error) {
+    return Failure(Printable(error.what()));
+  }
+  return Template(std::move(tree));
+}
+
+absl::StatusOr<Rendering> Template::Render(
+    absl::FunctionRef<Value(Context&)> make_variables,
+    const RenderOptions& options) const {
+  Context context(options.input_bytes, options.today);
+  try {
+    const Value output = Interpret(context, *tree_, make_variables(context));
+    Rendering rendering{std::string(output.text())};
+    if (const Buffer* buffer = output.buffer()) {
+      const std::span<const Mark> marks = buffer->marks.view();
+      rendering.marks.assign(marks.begin(), marks.end());
+    }
+    return rendering;
+  } catch (const Error& error) {
+    const std::string message = Printable(error.what());
+    return error.is_limit ? absl::ResourceExhaustedError(message)
+                          : Failure(message);
+  }
+}
+
+bool Template::Reads(std::string_view name) const {
+  return std::ranges::any_of(tree_->nodes, [&](const Node& node) {
+    return node.kind == Node::Kind::kName && node.name == name;
+  });
+}
+
+bool Template::MarksGeneration() const {
+  return std::ranges::count(tree_->nodes, Node::Kind::kGeneration,
+                            &Node::kind) > 0;
+}
+
+}  // namespace traind::jinja

@@ -55,6 +55,7 @@ bench: build
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
 	@tools/peer_python.sh bench/planning.py bin/trainctl
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
+	@tools/peer_python.sh bench/templating.py bin/trainctl
 
 PLOT ?= runs/forgetting.svg
 forgetting: build
@@ -70,11 +71,13 @@ parity: build test-long
 	  openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py
 	@tools/peer_python.sh tests/parity/check_templates.py
+	@tools/peer_python.sh tests/parity/check_jinja.py
 
 record:
 	@tools/peer_python.sh tests/parity/record.py
 	@tools/peer_python.sh tests/parity/check_templates.py --record
 	@tools/peer_python.sh tests/parity/record_parquet.py
+	@tools/peer_python.sh tests/parity/record_jinja.py
 
 compare: build
 	$(if $(OLD),,$(error give the folder of an earlier build: make compare OLD=../before/bin))

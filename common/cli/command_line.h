@@ -136,7 +136,16 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
       ->excludes(raw_flag);
   command
       .add_option("--template", to.chat_template,
-                  "A built-in chat template, in place of the model's")
+                  "A built-in chat template or a Jinja file, in place of the "
+                  "model's")
+      ->excludes(raw_flag);
+  command
+      .add_option("--chat-template-kwargs", to.chat_template_kwargs,
+                  "Variables for the chat template, as a JSON object")
+      ->excludes(raw_flag);
+  command
+      .add_option("--tools", to.tools,
+                  "A JSON file that lists the tools which the model may call")
       ->excludes(raw_flag);
   command.add_option("--max-tokens", to.max_tokens, "The most to generate")
       ->check(CLI::PositiveNumber)

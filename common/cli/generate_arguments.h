@@ -10,7 +10,7 @@ namespace traind {
 // Holds the arguments of `trainctl generate`, whose --help describes them.
 struct GenerateArguments {
   std::string model, revision, base;
-  std::string prompt, system, chat_template;
+  std::string prompt, system, chat_template, chat_template_kwargs, tools;
   bool raw = false;
   int max_tokens = 256;
   std::optional<double> temperature, top_p, repetition_penalty;

@@ -6,7 +6,6 @@
 #include "absl/log/absl_check.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/templates/form.h"
-#include "worker/data/templates/recognition.h"
 
 namespace traind {
 namespace {
@@ -38,6 +37,5 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     }
     traind::ReadRecords(name, {data, size}, {}, traind::Visit).IgnoreError();
   }
-  traind::FingerprintOf({data, size});
   return 0;
 }

@@ -1,8 +1,8 @@
-"""Checks chat templates against Transformers' apply_chat_template.
+"""Checks the built-in chat templates against Transformers' apply_chat_template.
 
-Run it with `make parity`. Each published template that TRL ships must be recognised and
-give Transformers' ids, and so must the template that an export carries. Further .jinja
-files may be given as arguments. With --record it rewrites the tests' expected texts.
+Run it with `make parity`. Each built-in name must give Transformers' ids for the published
+templates that it stands for, and so must the template that an export carries. With --record
+it rewrites the tests' expected texts. check_jinja.py checks the interpreter.
 """
 
 import json
@@ -27,10 +27,13 @@ USUAL = {
     "llama3.1": "llama3_1",
     "mistral": "mistral",
 }
-VARIANTS = [
-    *("smollm2", "qwen2", "qwen2_base", "qwen2_5_base", "qwen2_5_v2", "qwen3_v2"),
-    *("qwen3_instruct_2507", "llama3_2", "mistral_v2", "mistral_v3"),
-]
+VARIANTS = {
+    "chatml": ["smollm2", "qwen2", "qwen2_base"],
+    "qwen2.5": ["qwen2_5_base", "qwen2_5_v2"],
+    "qwen3": ["qwen3_v2", "qwen3_instruct_2507"],
+    "llama3.1": ["llama3_2"],
+    "mistral": ["mistral_v2", "mistral_v3"],
+}
 ROLES = {"user": {"prefix": "#} Q: ", "suffix": "\n"}, "assistant": {"suffix": " <|im_end|>\n"}}
 
 
@@ -102,11 +105,12 @@ def check(label, tokenizer, folder, source):
     return compare(label, texts, traind_ids(folder, chats, source), theirs)
 
 
-def check_published(path):
+def check_published(name, stem):
+    path = SHIPPED / f"{stem}.jinja"
     tokenizer = make_tokenizer(path.stem, path.read_text())
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        return check(path.name, tokenizer, folder, {})
+        return check(path.name, tokenizer, folder, {"template": name})
 
 
 def check_export(name, source, jinja=None):
@@ -135,7 +139,7 @@ def check_export(name, source, jinja=None):
         return all(
             [
                 check(f"exported {name}", tokenizer, folder, source),
-                check("  and recognised", tokenizer, model, {}),
+                check("  as the next job's", tokenizer, model, {}),
             ]
         )
 
@@ -151,8 +155,8 @@ def record():
 def main():
     if sys.argv[1:] == ["--record"]:
         return record()
-    paths = [SHIPPED / f"{stem}.jinja" for stem in [*USUAL.values(), *VARIANTS]]
-    results = [check_published(path) for path in [*paths, *map(Path, sys.argv[1:])]]
+    results = [check_published(name, stem) for name, stem in USUAL.items()]
+    results += [check_published(name, stem) for name in VARIANTS for stem in VARIANTS[name]]
     for name in ["plain", "alpaca", "chatml", "llama2", *USUAL]:
         results.append(check_export(name, {"template": name}))
     results.append(check_export("mistral v0.3", {"template": "mistral"}, "TOOL_CALLS"))

@@ -98,7 +98,7 @@ TEST_F(DatasetTest, EveryTemplateTrainsTheAnswersAndTheirStopTokens) {
       spans.back() += tokenizer_.tokenizer.Decode({&example.labels[i], 1});
     }
     const std::string stop =
-        tokenizer_.tokenizer.Decode({&dataset.Templates()[0]->stop_token, 1});
+        tokenizer_.tokenizer.Decode(dataset.Templates()[0]->stop_tokens);
     EXPECT_THAT(spans, ElementsAre(testing::HasSubstr("{\"name\": \"f\", "),
                                    testing::HasSubstr("yes")));
     EXPECT_THAT(spans, testing::Each(testing::AllOf(

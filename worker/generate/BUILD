@@ -19,6 +19,7 @@ cc_library(
     hdrs = ["generate.h"],
     deps = [
         ":sampler",
+        "//common/base:proto_json",
         "//common/base:text",
         "//common/cli:generate_arguments",
         "//common/job:ancestor",

@@ -172,7 +172,7 @@ absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
   ASSIGN_OR_RETURN(ModelSource source, OpenSource(arguments, notify));
   ASSIGN_OR_RETURN(const SamplerOptions sampling,
                    ChooseSampling(arguments, source.export_files));
-  ASSIGN_OR_RETURN(const Prompt prompt, MakePrompt(arguments, source));
+  ASSIGN_OR_RETURN(const Prompt prompt, MakePrompt(arguments, source, notify));
   ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
                    OpenDevice(arguments.device));
   RETURN_IF_ERROR(source.FetchWeights());

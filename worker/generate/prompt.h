@@ -17,9 +17,10 @@ struct Prompt {
   std::set<int32_t> stop_tokens;
 };
 
-// With a chat template, the ids are those that precede an answer in training.
+// With a chat template, the ids end with its generation prompt.
 absl::StatusOr<Prompt> MakePrompt(const GenerateArguments& arguments,
-                                  const ModelSource& model);
+                                  const ModelSource& model,
+                                  const Notify& notify);
 
 }  // namespace traind
 

@@ -2,219 +2,71 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
-#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "common/base/text.h"
+#include "common/fs/file.h"
 #include "common/spec/spec.h"
+#include "google/protobuf/util/json_util.h"
+#include "worker/data/templates/built_in.h"
+#include "worker/data/templates/jinja_encoder.h"
 #include "worker/data/templates/jinja_text.h"
-#include "worker/data/templates/recognition.h"
+#include "worker/data/templates/sample_chats.h"
+#include "worker/hub/json_file.h"
 
 namespace traind {
 namespace {
 
-constexpr char kRoles[] = "roles";
-constexpr int kAssistant = static_cast<int>(Turn::Role::kAssistant);
+// Llama 3.1's template has this date, and Llama 3.2's writes the day's.
+constexpr absl::CivilDay kLlamaDate(2024, 7, 26);
 
-// A style's form, and the special tokens that go with it.
-struct Recipe {
-  std::unique_ptr<ChatForm> form;
-  // Empty for the model's end token.
-  std::string stop;
-  // Precedes the text. Absent, the tokenizer's own start tokens do.
-  std::optional<std::string> start;
-  std::vector<std::string> others;
-};
-
-AffixOptions Plain() {
-  return {.roles = {{{"", "\n"}, {"", "\n"}, {"", ""}, {"", "\n"}}}};
+// Returns every style of a built-in name that has been published. Some take
+// their default system prompt from `own`, a text by the model's template.
+std::vector<Style> VariantsOf(const std::string& name, std::string_view own) {
+  std::string system;
+  if (absl::ConsumePrefix(&own, "<|im_start|>system\n"))
+    system = own.substr(0, own.find("<|im_end|>"));
+  if (name == "chatml") return {{name, "", system}};
+  if (name == "qwen2.5" && !system.empty())
+    return {{name, "", system}, {name, "doubled braces", system}};
+  if (name == "qwen3") return {{name}, {name, "instruct"}};
+  if (name == "mistral")
+    return {{name}, {name, "unspaced"}, {name, "v0.3"}, {name, "nemo"}};
+  if (name.starts_with("llama")) return {{name}};
+  return {};
 }
 
-// The form of Stanford's Alpaca.
-AffixOptions Alpaca() {
-  constexpr char kTask[] = "Below is an instruction that describes a task";
-  constexpr char kRequest[] =
-      ". Write a response that appropriately completes the request.";
-  return {.roles = {{{"", "\n\n"},
-                     {"### Instruction:\n", "\n\n"},
-                     {"### Response:\n", ""},
-                     {"### Input:\n", "\n\n"}}},
-          .before_input = "\n\n### Input:\n",
-          .default_system = {
-              absl::StrCat(kTask, kRequest),
-              absl::StrCat(
-                  kTask, ", paired with an input that provides further context",
-                  kRequest)}};
-}
-
-// Each turn is OPEN, its role, CLOSE, its text, STOP and AFTER.
-AffixOptions Headed(std::string_view open, std::string_view close,
-                    std::string_view stop, std::string_view after) {
-  constexpr const char* kNames[] = {"system", "user", "assistant", "tool"};
-  AffixOptions options;
-  for (int role = 0; role < 4; ++role) {
-    options.roles[role] = {absl::StrCat(open, kNames[role], close),
-                           absl::StrCat(role == kAssistant ? "" : stop, after)};
-  }
-  return options;
-}
-
-// All but the assistant speak between [INST] tags.
-AffixOptions Instructed(std::string_view before_tag, std::string before_answer,
-                        Affixes system) {
-  const Affixes asked = {absl::StrCat(before_tag, "[INST] "), " [/INST]"};
-  return {.roles = {{asked, asked, {std::move(before_answer), ""}, asked}},
-          .merged_system = std::move(system)};
-}
-
-Recipe MistralRecipe(const std::string& variant) {
-  if (variant == "v0.3" || variant == "nemo") {
-    return {MistralToolsForm(variant == "v0.3"), "</s>", "<s>", {"[INST]"}};
-  }
-  const char* gap = variant == "unspaced" ? "" : " ";
-  return {AffixForm(Instructed(gap, gap, {"", "\n\n"})), "</s>", "<s>"};
-}
-
-Recipe RolesRecipe(const Style& style, const Tokenizer& tokenizer) {
-  AffixOptions options{.roles = style.roles};
-  std::string& suffix = options.roles[kAssistant].suffix;
-  const std::string_view found = tokenizer.FirstAddedToken(suffix);
-  const std::string stop(found);
-  const size_t at = stop.empty() ? suffix.size() : found.data() - suffix.data();
-  options.before_stop = suffix.substr(0, at);
-  suffix.erase(0, at + stop.size());
-  return {AffixForm(std::move(options)), stop};
-}
-
-Recipe RecipeFor(const Style& style, const Tokenizer& tokenizer) {
-  const std::string& name = style.name;
-  if (name == kRoles) return RolesRecipe(style, tokenizer);
-  if (name == "alpaca") return {AffixForm(Alpaca())};
-  if (name == "mistral") return MistralRecipe(style.variant);
-  if (name == "chatml") {
-    AffixOptions options = Headed("<|im_start|>", "\n", "<|im_end|>", "\n");
-    options.default_system.fill(style.default_system);
-    return {AffixForm(options), "<|im_end|>", "", {"<|im_start|>"}};
-  }
-  if (name.starts_with("qwen")) {
-    return {QwenForm(style), "<|im_end|>", "", {"<|im_start|>"}};
-  }
-  if (name == "llama2") {
-    AffixOptions options =
-        Instructed("<s>", " ", {"<<SYS>>\n", "\n<</SYS>>\n\n"});
-    options.before_stop = " ";
-    options.trim = true;
-    return {AffixForm(options), "</s>", "", {"<s>"}};
-  }
-  if (name.starts_with("llama3")) {
-    AffixOptions options = Headed("<|start_header_id|>",
-                                  "<|end_header_id|>\n\n", "<|eot_id|>", "");
-    options.trim = true;
-    return {name == "llama3" ? AffixForm(options) : Llama31Form(),
-            "<|eot_id|>",
-            "<|begin_of_text|>",
-            {"<|start_header_id|>", "<|end_header_id|>"}};
-  }
-  return {AffixForm(Plain())};
-}
-
-// Returns true if a text that follows a start token loses the prefix space that
-// the tokenizer would otherwise add.
-absl::StatusOr<bool> LosesSpaceAfterToken(const Tokenizer& tokenizer) {
-  WordCache cache;
-  std::vector<int32_t> alone, after_token;
-  RETURN_IF_ERROR(
-      tokenizer.Encode("a", Tokenizer::After::kNothing, cache, alone));
-  RETURN_IF_ERROR(
-      tokenizer.Encode("a", Tokenizer::After::kAddedToken, cache, after_token));
-  return alone != after_token;
-}
-
-absl::StatusOr<ChatTemplate> Build(const Style& style,
-                                   const ModelTokenizer& model) {
+// Returns the variant of a built-in template that writes the same texts as the
+// model's own template, if there is one.
+std::optional<Style> VariantOfModel(const std::string& name,
+                                    const ModelTokenizer& model) {
   const Tokenizer& tokenizer = model.tokenizer;
-  Recipe recipe = RecipeFor(style, tokenizer);
-  std::vector<std::string> lacking = {recipe.start.value_or(""), recipe.stop};
-  lacking.insert(lacking.end(), recipe.others.begin(), recipe.others.end());
-  std::erase_if(lacking, [&](const std::string& token) {
-    return tokenizer.FirstAddedToken(token) == token;
-  });
-  if (!lacking.empty()) {
-    return BadSpec("the ", style.name, " template needs ",
-                   absl::StrJoin(lacking, " and "),
-                   ", which the tokenizer lacks; set `template: plain`, or "
-                   "describe the turns under `roles`");
-  }
-  ChatTemplate built{.name = style.name == kRoles ? "" : style.name,
-                     .form = std::move(recipe.form),
-                     .start = recipe.start.value_or(""),
-                     .stop_token = recipe.stop.empty()
-                                       ? model.end_token
-                                       : *tokenizer.Find(recipe.stop)};
-  if (!recipe.start) built.start_ids = tokenizer.start_ids();
-  ASSIGN_OR_RETURN(const bool loses_space, LosesSpaceAfterToken(tokenizer));
-  if (loses_space && !built.start_ids.empty()) built.start = " ";
-  built.jinja = absl::StrCat(
-      StyleComment(style),
-      JinjaSet("stop", tokenizer.Decode({&built.stop_token, 1})), "{{- ",
-      Quote(tokenizer.Decode(built.start_ids) + built.start), " }}\n",
-      built.form->Jinja());
-  return built;
-}
-
-// One of ours counts only if nobody has edited it.
-std::optional<Style> StyleOfModel(const ModelTokenizer& model) {
-  const std::optional<Style> claimed = ReadStyleComment(model.chat_template);
-  if (!claimed) return RecogniseTemplate(model.chat_template);
-  const absl::StatusOr<ChatTemplate> rebuilt = Build(*claimed, model);
-  const bool same =
-      rebuilt.ok() && FingerprintOf(rebuilt->jinja).digest ==
-                          FingerprintOf(model.chat_template).digest;
-  return same ? claimed : std::nullopt;
-}
-
-Style StyleOfRoles(const v1::Roles& roles) {
-  Style style{.name = kRoles, .roles = Plain().roles};
-  const auto take = [&](Turn::Role role, bool given,
-                        const v1::Roles::Affixes& affixes) {
-    if (!given) return;
-    style.roles[static_cast<int>(role)] = {affixes.prefix(), affixes.suffix()};
+  const auto own = JinjaEncoder::Create(
+      model.chat_template, /*tool_use=*/"",
+      {.special_tokens = model.special_tokens, .today = kLlamaDate}, tokenizer);
+  if (!own.ok()) return std::nullopt;
+  std::vector<Record> chats = {SampleChat("uaua")};
+  if ((*own)->Reads("tools")) chats.push_back(SampleChat("ucta"));
+  const auto text = [&](const ChatEncoder& encoder, const Record& chat) {
+    return encoder.Render(chat, tokenizer).value_or("");
   };
-  take(Turn::Role::kSystem, roles.has_system(), roles.system());
-  take(Turn::Role::kUser, roles.has_user(), roles.user());
-  take(Turn::Role::kAssistant, roles.has_assistant(), roles.assistant());
-  take(Turn::Role::kTool, roles.has_tool(), roles.tool());
-  return style;
-}
-
-Style UsualStyle(const std::string& name, const Tokenizer& tokenizer) {
-  Style style{.name = name};
-  if (name == "qwen2.5") {
-    style.default_system =
-        "You are Qwen, created by Alibaba Cloud. You are a helpful assistant.";
+  for (const Style& style : VariantsOf(name, text(**own, chats[0]))) {
+    const absl::StatusOr<ChatTemplate> built = BuildTemplate(style, model);
+    if (built.ok() && std::ranges::all_of(chats, [&](const Record& chat) {
+          return text(**own, chat) == text(*built->encoder, chat);
+        })) {
+      return style;
+    }
   }
-  if (name == "mistral" && tokenizer.Find("[TOOL_CALLS]")) {
-    // NeMo's tokenizer is byte-level, and has no sign for a space.
-    style.variant = tokenizer.Find(kMetaspace) ? "v0.3" : "nemo";
-  }
-  return style;
+  return std::nullopt;
 }
 
-absl::Status Unrecognised(std::string_view jinja) {
-  const std::string_view nearest = NearestTemplate(jinja);
-  return BadSpec(
-      "the model's chat template (",
-      absl::Hex(FingerprintOf(jinja).digest, absl::kZeroPad8),
-      ") is not recognised",
-      nearest.empty() ? "" : absl::StrCat(", though it resembles ", nearest),
-      "; set `template` to one of ", absl::StrJoin(TemplateNames(), ", "),
-      ", or describe the turns under `roles`");
-}
-
-}  // namespace
-
-absl::StatusOr<ChatTemplate> ChooseTemplate(const v1::SourceSpec& source,
-                                            const ModelTokenizer& model) {
-  const std::optional<Style> own = StyleOfModel(model);
+absl::StatusOr<ChatTemplate> BuiltInTemplate(const v1::SourceSpec& source,
+                                             const ModelTokenizer& model,
+                                             std::optional<Style> own) {
   const std::string& name = source.template_();
   Style style{.name = "plain"};
   if (source.has_roles()) {
@@ -222,13 +74,174 @@ absl::StatusOr<ChatTemplate> ChooseTemplate(const v1::SourceSpec& source,
   } else if (own && (name.empty() || name == own->name)) {
     style = *own;
   } else if (!name.empty()) {
-    style = UsualStyle(name, model.tokenizer);
-  } else if (!model.chat_template.empty()) {
-    return Unrecognised(model.chat_template);
+    own = VariantOfModel(name, model);
+    style = own.value_or(UsualStyle(name, model.tokenizer));
   }
-  ASSIGN_OR_RETURN(ChatTemplate chosen, Build(style, model));
+  ASSIGN_OR_RETURN(ChatTemplate chosen, BuildTemplate(style, model));
   if (style == own) chosen.jinja = model.chat_template;
   return chosen;
+}
+
+absl::StatusOr<std::string> ReadTemplateFile(const Path& path) {
+  std::error_code error;
+  if (const auto size = std::filesystem::file_size(path, error);
+      !error && size > jinja::kMaxTemplateBytes) {
+    return Failure(path.string(), ": a template may have at most ",
+                   jinja::kMaxTemplateBytes >> 10, " KiB");
+  }
+  ASSIGN_OR_RETURN(const std::string contents, ReadFile(path));
+  // An editor's byte-order mark must not begin every example.
+  const std::string_view text = absl::StripPrefix(contents, "\uFEFF");
+  if (path.extension() != ".json") return std::string(text);
+  ASSIGN_OR_RETURN(const Json config, ParseJsonObject(text, path.string()));
+  const Json& jinja = Member(config, "chat_template");
+  if (jinja.is_string()) return jinja.get<std::string>();
+  return Failure(path.string(),
+                 ": 'chat_template' is missing, or not a string");
+}
+
+absl::StatusOr<TemplateSettings> SettingsOf(const v1::SourceSpec& source,
+                                            const ModelTokenizer& model) {
+  TemplateSettings settings{.special_tokens = model.special_tokens};
+  if (!absl::ParseCivilTime(source.template_date(), &settings.today))
+    settings.today = absl::ToCivilDay(absl::Now(), absl::LocalTimeZone());
+  if (source.has_chat_template_kwargs()) {
+    RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(
+        source.chat_template_kwargs(), &settings.kwargs));
+    // A Struct has its keys in no fixed order, and this sorts them.
+    settings.kwargs = Json::parse(settings.kwargs).dump();
+  }
+  return settings;
+}
+
+void AddStopTokens(const TurnLayout& layout, const Tokenizer& tokenizer,
+                   ChatTemplate& chosen) {
+  if (!layout.stops_last_answer()) {
+    chosen.notices.emplace_back(
+        "Warning: the chat template writes no stop token after a "
+        "conversation's last answer, so that answer does not teach the model "
+        "to stop; to change that, give an edited copy as `template`");
+  }
+  for (const std::string& marker : layout.final_stops()) {
+    if (const AddedToken* token = tokenizer.FindAdded(marker)) {
+      chosen.stop_tokens.push_back(token->id);
+    } else {
+      chosen.notices.push_back(absl::StrCat(
+          "Warning: the chat template ends a turn with ", Printable(marker),
+          ", which is no token of the tokenizer, so generation cannot stop at "
+          "it; list it under model.add_tokens"));
+    }
+  }
+}
+
+absl::StatusOr<ChatTemplate> JinjaTemplate(const v1::SourceSpec& source,
+                                           const ModelTokenizer& model) {
+  ChatTemplate chosen{.name = source.template_(), .jinja = model.chat_template};
+  const bool is_own = chosen.name.empty();
+  if (!is_own) {
+    ASSIGN_OR_RETURN(chosen.jinja, ReadTemplateFile(chosen.name));
+  }
+  ASSIGN_OR_RETURN(const TemplateSettings settings, SettingsOf(source, model));
+  auto encoder =
+      JinjaEncoder::Create(chosen.jinja, is_own ? model.tool_use_template : "",
+                           settings, model.tokenizer);
+  if (!encoder.ok()) {
+    return BadSpec(
+        is_own ? "the model's chat template" : chosen.name,
+        " cannot be used: ", encoder.status().message(),
+        is_own ? "; set `template` to a built-in one or to a file" : "");
+  }
+  AddStopTokens((*encoder)->layout(), model.tokenizer, chosen);
+  if ((*encoder)->Reads("strftime_now"))
+    chosen.date = absl::FormatCivilTime(settings.today);
+  for (const auto& [name, value] : source.chat_template_kwargs().fields()) {
+    if ((*encoder)->Reads(name)) continue;
+    chosen.notices.push_back(
+        NoEffectNotice(absl::StrCat("chat_template_kwargs.", Printable(name)),
+                       "the chat template has no such variable"));
+  }
+  chosen.kwargs = settings.kwargs;
+  chosen.encoder = *std::move(encoder);
+  return chosen;
+}
+
+absl::Status FindSpecialTokens(const Tokenizer& tokenizer,
+                               ChatTemplate& chosen) {
+  std::set<int32_t> found(chosen.stop_tokens.begin(), chosen.stop_tokens.end());
+  WordCache cache;
+  for (const char* turns : {"uaua", "suaua", "ur", "ucta"}) {
+    const auto chat =
+        chosen.encoder->Encode(SampleChat(turns), tokenizer, cache);
+    if (absl::IsResourceExhausted(chat.status())) return chat.status();
+    if (!chat.ok()) continue;
+    for (const int32_t id : chat->ids) {
+      if (tokenizer.IsAdded(id) && !Trim(tokenizer.Decode({&id, 1})).empty())
+        found.insert(id);
+    }
+  }
+  chosen.special_tokens.assign(found.begin(), found.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ChatTemplate> ChooseTemplate(const v1::SourceSpec& source,
+                                            const ModelTokenizer& model) {
+  const std::optional<Style> exported = StyleOfExport(model);
+  const bool runs_jinja = IsTemplateFile(source.template_()) ||
+                          (source.template_().empty() && !source.has_roles() &&
+                           !model.chat_template.empty() && !exported);
+  ASSIGN_OR_RETURN(ChatTemplate chosen,
+                   runs_jinja ? JinjaTemplate(source, model)
+                              : BuiltInTemplate(source, model, exported));
+  if (!runs_jinja && source.has_chat_template_kwargs()) {
+    chosen.notices.push_back(NoEffectNotice(
+        "chat_template_kwargs", "a built-in template has no variables"));
+  }
+  if (chosen.date.empty() && !source.template_date().empty()) {
+    chosen.notices.push_back(NoEffectNotice(
+        "template_date", "the chat template does not ask for the date"));
+  }
+  RETURN_IF_ERROR(FindSpecialTokens(model.tokenizer, chosen));
+  return chosen;
+}
+
+std::string_view DescribeOmission(Omission omission) {
+  switch (omission) {
+    case Omission::kSystemPrompt:
+      return "has system prompts that the chat template leaves out; move them "
+             "into the user's turn, or set another `template`";
+    case Omission::kTools:
+      return "has `tools` that the chat template leaves out; set `template` "
+             "to a built-in one, such as chatml, as each of those writes them";
+    case Omission::kToolCalls:
+      return "has `tool_calls` that the chat template leaves out, so they are "
+             "not trained; set `template` to a built-in one, such as chatml, "
+             "as each of those writes them";
+    case Omission::kToolResults:
+      return "has results of tools that the chat template leaves out; set "
+             "`template` to a built-in one, such as chatml";
+    case Omission::kReasoning:
+      return "has reasoning (`reasoning_content`, `thinking`, `reasoning` or "
+             "<think>) for which the chat template has no place, so it is not "
+             "trained; set a `template` that writes it, such as qwen3, or move "
+             "it into the answer";
+    case Omission::kEarlierReasoning:
+      return "has reasoning (`reasoning_content`, `thinking`, `reasoning` or "
+             "<think>) before the user's last turn, which the chat template "
+             "leaves out; to train it, end a conversation at each such answer";
+    case Omission::kUserText:
+      return "has turns of the user that the chat template leaves out, in "
+             "whole or in part; set another `template`";
+    case Omission::kAnswerText:
+      return "has answers that the chat template leaves out, in whole or in "
+             "part; set another `template`";
+    case Omission::kVariables:
+      return "has `documents` or `chat_template_kwargs` that the chat template "
+             "does not read; set another `template`, or list them under "
+             "columns.ignore";
+  }
+  return "";
 }
 
 }  // namespace traind

@@ -1,30 +1,12 @@
 #include "worker/data/templates/jinja_text.h"
 
-#include <algorithm>
-
-#include "absl/strings/strip.h"
+#include "absl/strings/str_cat.h"
+#include "worker/jinja/strings.h"
 
 namespace traind {
-namespace {
-
-// These are the characters for which Python's str.isspace is true.
-constexpr std::string_view kSpaces[] = {
-    " ",      "\t",     "\n",     "\v",     "\f",     "\r",
-    "\x1C",   "\x1D",   "\x1E",   "\x1F",   "\u0085", "\u00A0",
-    "\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004",
-    "\u2005", "\u2006", "\u2007", "\u2008", "\u2009", "\u200A",
-    "\u2028", "\u2029", "\u202F", "\u205F", "\u3000"};
-
-}  // namespace
 
 std::string_view Trim(std::string_view text) {
-  const auto strip = [&](std::string_view space) {
-    return absl::ConsumePrefix(&text, space) ||
-           absl::ConsumeSuffix(&text, space);
-  };
-  while (std::ranges::any_of(kSpaces, strip)) {
-  }
-  return text;
+  return jinja::StripSpaces(text);
 }
 
 std::string ToJsonFilter(std::string_view json, int indent) {

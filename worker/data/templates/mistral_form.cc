@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <deque>
 #include <nlohmann/json.hpp>
 #include <span>
 
 #include "absl/strings/str_join.h"
+#include "worker/data/templates/call_ids.h"
 #include "worker/data/templates/form.h"
 #include "worker/data/templates/jinja_text.h"
 
@@ -11,8 +11,6 @@ namespace traind {
 namespace {
 
 using Role = Turn::Role;
-
-constexpr size_t kIdSize = 9;
 
 constexpr char kJinjaBody[] = R"({%- set given = messages[0].role == "system" %}
 {%- set turns = messages[1:] if given else messages %}
@@ -68,36 +66,6 @@ void AppendTool(std::string* out, const std::string& tool) {
                   absl::StrJoin(members, ", "), "}}");
 }
 
-// The form's ids have nine characters. Other calls get one by their number.
-class CallIds {
- public:
-  std::string OfCall(const std::string& given) {
-    const std::string id =
-        given.size() == kIdSize
-            ? given
-            : absl::StrCat("call", absl::Dec(++made_, absl::kZeroPad5));
-    return open_.emplace_back(given, id).second;
-  }
-
-  // Returns the id for a tool result. It is that of the call which the result
-  // names, or else of the oldest call that has no result yet.
-  std::string OfResult(const std::string& given) {
-    if (open_.empty()) OfCall(given);
-    auto call = std::ranges::find(open_, given, &Entry::first);
-    if (call == open_.end()) call = open_.begin();
-    std::string id = std::move(call->second);
-    open_.erase(call);
-    return id;
-  }
-
- private:
-  // Holds a call's id as the data gives it and as the template writes it.
-  using Entry = std::pair<std::string, std::string>;
-
-  std::deque<Entry> open_;
-  int made_ = 0;
-};
-
 class MistralTools : public ChatForm {
  public:
   explicit MistralTools(bool spaced) : gap_(spaced ? " " : "") {}
@@ -124,7 +92,7 @@ class MistralTools : public ChatForm {
         out.Answer(AnswerOf(turn, ids), turn);
       } else if (turn.role == Role::kTool) {
         out.Add("[TOOL_RESULTS]", gap_, "{\"content\": ", turn.content,
-                ", \"call_id\": ", Quote(ids.OfResult(turn.call_id)),
+                ", \"call_id\": ", Quote(ids.OfResult(turn).id),
                 "}[/TOOL_RESULTS]");
       } else {
         if (&turn == query && !record.tools.empty()) {
@@ -152,7 +120,7 @@ class MistralTools : public ChatForm {
     }
     const auto append_call = [&](std::string* out, const ToolCall& call) {
       *out += CallAsJson(call, "arguments");
-      out->insert(out->size() - 1, ", \"id\": " + Quote(ids.OfCall(call.id)));
+      out->insert(out->size() - 1, ", \"id\": " + Quote(ids.OfCall(call)));
     };
     return absl::StrCat("[TOOL_CALLS]", gap_, "[",
                         absl::StrJoin(turn.tool_calls, ", ", append_call), "]");

@@ -3,13 +3,14 @@
 #include "common/testing/test_util.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/templates/chat_template.h"
-#include "worker/data/templates/recognition.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {
 namespace {
 
-using testing::HasSubstr;
+using testing::ElementsAre;
+using testing::EndsWith;
+using testing::StartsWith;
 
 constexpr char kChatMl[] =
     "{% for m in messages %}{% if loop.first and m.role != 'system' %}"
@@ -46,19 +47,27 @@ class TemplatesTest : public testing::Test {
     return ChooseTemplate(source_, model_);
   }
 
-  // With `marked`, what is trained is between angle quotes.
-  std::string Text(const ChatTemplate& chosen, const Record& record,
-                   bool marked = true) const {
-    std::string text = model_.tokenizer.Decode(chosen.start_ids) + chosen.start;
-    const Transcript transcript = chosen.form->Render(record);
-    for (const Stretch& stretch : transcript.stretches) {
-      text += stretch.context;
-      if (&stretch == &transcript.stretches.back()) break;
-      absl::StrAppend(&text, marked ? "«" : "", stretch.answer,
-                      model_.tokenizer.Decode({&chosen.stop_token, 1}),
-                      marked ? "»" : "");
+  std::string Text(const ChatTemplate& chosen, const Record& chat) const {
+    return Unwrap(chosen.encoder->Render(chat, model_.tokenizer));
+  }
+
+  absl::StatusOr<EncodedChat> Encode(const ChatTemplate& chosen,
+                                     const Record& chat) const {
+    WordCache cache;
+    return chosen.encoder->Encode(chat, model_.tokenizer, cache);
+  }
+
+  // Returns each stretch of trained tokens as text.
+  std::vector<std::string> Trained(const ChatTemplate& chosen,
+                                   const Record& chat) const {
+    const EncodedChat encoded = Unwrap(Encode(chosen, chat));
+    std::vector<std::string> texts;
+    for (size_t i = 1; i < encoded.ids.size(); ++i) {
+      if (!encoded.trained[i]) continue;
+      if (!encoded.trained[i - 1]) texts.emplace_back();
+      texts.back() += model_.tokenizer.Decode({&encoded.ids[i], 1});
     }
-    return text;
+    return texts;
   }
 
   ModelTokenizer model_ =
@@ -75,7 +84,7 @@ TEST_F(TemplatesTest, GiveTheTextsOfThePublishedTemplates) {
   for (const auto& [name, texts] : expected.items()) {
     for (size_t i = 0; i < texts.size(); ++i) {
       if (texts[i].is_null()) continue;
-      EXPECT_EQ(Text(Unwrap(Choose(name)), chats_.at(i), false),
+      EXPECT_EQ(Text(Unwrap(Choose(name)), chats_.at(i)),
                 texts[i].get<std::string>());
       ++compared;
     }
@@ -86,7 +95,9 @@ TEST_F(TemplatesTest, GiveTheTextsOfThePublishedTemplates) {
 TEST_F(TemplatesTest, Llama2MergesTheSystemPromptAndTrimsTurns) {
   EXPECT_EQ(Text(Unwrap(Choose("llama2")), chats_[1]),
             "<s>[INST] <<SYS>>\n Be brief.\n\n<</SYS>>\n\n\u00A0Is it up? "
-            "[/INST] «Yes. </s>»<s>[INST] And now? [/INST] «No. </s>»");
+            "[/INST] Yes. </s><s>[INST] And now? [/INST] No. </s>");
+  EXPECT_THAT(Trained(Unwrap(Choose("llama2")), chats_[1]),
+              ElementsAre(EndsWith("Yes. </s>"), EndsWith("No. </s>")));
 }
 
 TEST_F(TemplatesTest, MistralKeepsTheSystemPromptAndPairsCallsWithResults) {
@@ -99,17 +110,21 @@ TEST_F(TemplatesTest, MistralKeepsTheSystemPromptAndPairsCallsWithResults) {
       Text(Unwrap(Choose("mistral")), chat),
       R"(<s>[AVAILABLE_TOOLS] [{"type": "function", "function": {"name": )"
       "\"now\"}}][/AVAILABLE_TOOLS][INST] Use tools.\n\nDepth and time?[/INST]"
-      R"(«[TOOL_CALLS] [{"name": "depth", "arguments": {}, "id": "call00001"})"
-      R"(, {"name": "now", "arguments": {}, "id": "222222222"}]</s>»)"
+      R"([TOOL_CALLS] [{"name": "depth", "arguments": {}, "id": "call00001"})"
+      R"(, {"name": "now", "arguments": {}, "id": "222222222"}]</s>)"
       R"([TOOL_RESULTS] {"content": 2, "call_id": "222222222"}[/TOOL_RESULTS])"
       R"([TOOL_RESULTS] {"content": 9, "call_id": "call00001"}[/TOOL_RESULTS])"
-      "« 2 at 9.</s>»");
+      " 2 at 9.</s>");
+  EXPECT_THAT(Trained(Unwrap(Choose("mistral")), chat),
+              ElementsAre(AllOf(StartsWith("[TOOL_CALLS]"), EndsWith("]</s>")),
+                          " 2 at 9.</s>"));
 }
 
 TEST_F(TemplatesTest, Llama31RefusesWhatItCannotWrite) {
   const ChatTemplate chosen = Unwrap(Choose("llama3.1"));
-  ASSERT_OK(chosen.form->Check(chats_[3]));
-  EXPECT_THAT(chosen.form->Check(chats_[4]), FailsWith("only one tool call"));
+  ASSERT_OK(Encode(chosen, chats_[3]).status());
+  EXPECT_THAT(Encode(chosen, chats_[4]).status(),
+              FailsWith("only one tool call"));
 }
 
 TEST_F(TemplatesTest, TheAssistantsSuffixNamesTheStopTokenOrGetsTheEndToken) {
@@ -117,13 +132,17 @@ TEST_F(TemplatesTest, TheAssistantsSuffixNamesTheStopTokenOrGetsTheEndToken) {
   roles.mutable_user()->set_prefix("Q: ");
   roles.mutable_assistant()->set_suffix("!<|eot_id|>\n</s>");
   EXPECT_EQ(Text(Unwrap(Choose("")), chats_[0]),
-            "<s> Q: How high?«Two metres.!<|eot_id|>»\n</s>");
+            "<s> Q: How high?Two metres.!<|eot_id|>\n</s>");
+  EXPECT_THAT(Trained(Unwrap(Choose("")), chats_[0]),
+              ElementsAre("Two metres.!<|eot_id|>"));
   roles.mutable_assistant()->set_suffix(" END");
   EXPECT_EQ(Text(Unwrap(Choose("")), chats_[0]),
-            "<s> Q: How high?«Two metres. END</s>»");
+            "<s> Q: How high?Two metres. END</s>");
+  EXPECT_THAT(Trained(Unwrap(Choose("")), chats_[0]),
+              ElementsAre("Two metres. END</s>"));
 }
 
-TEST_F(TemplatesTest, EveryExportedTemplateIsRecognisedUnlessEdited) {
+TEST_F(TemplatesTest, EveryExportedTemplateWritesTheSameTextAlsoAsJinja) {
   std::vector<std::string> names = TemplateNames();
   names.emplace_back("");
   for (const std::string& name : names) {
@@ -136,55 +155,43 @@ TEST_F(TemplatesTest, EveryExportedTemplateIsRecognisedUnlessEdited) {
     EXPECT_EQ(again.name, name);
     EXPECT_EQ(Text(again, chats_[3]), Text(exported, chats_[3]));
     model_.chat_template += "!";
-    EXPECT_THAT(Choose("").status(), FailsWith("not recognised")) << name;
+    const ChatTemplate edited = Unwrap(Choose(""));
+    EXPECT_EQ(edited.name, "");
+    for (const Record& chat : std::span(chats_).first(4))
+      EXPECT_EQ(Text(edited, chat), Text(exported, chat) + "!") << name;
   }
 }
 
-TEST_F(TemplatesTest, ChatMlIsRecognisedWithItsDefaultSystemTurn) {
+TEST_F(TemplatesTest, ANameTakesTheVariantThatTheModelsTemplateWrites) {
   model_.chat_template = kChatMl;
   for (const char* name : {"", "chatml"}) {
     const ChatTemplate chosen = Unwrap(Choose(name));
     EXPECT_EQ(chosen.jinja, kChatMl);
     EXPECT_THAT(Text(chosen, chats_[0]),
-                testing::StartsWith("<|im_start|>system\nBe brief.<|im_end|>"));
+                StartsWith("<|im_start|>system\nBe brief.<|im_end|>"));
   }
+  model_.chat_template =
+      absl::StrReplaceAll(kChatMl, {{"m.content", "m.content | upper"}});
+  EXPECT_THAT(Text(Unwrap(Choose("chatml")), chats_[0]),
+              StartsWith("<|im_start|>user"));
 }
 
-TEST_F(TemplatesTest, SpellingDoesNotChangeATemplateButItsOutputDoes) {
-  const auto digest = [](const char* from, const char* to) {
-    EXPECT_THAT(kChatMl, HasSubstr(from));
-    return FingerprintOf(absl::StrReplaceAll(kChatMl, {{from, to}})).digest;
-  };
-  const uint32_t original = FingerprintOf(kChatMl).digest;
-  for (const auto& [from, to] :
-       {std::pair("'", "\""),
-        {"\\n", "\n"},
-        {"m.role", "m['role']"},
-        {"{{ ", "\n  {{- "},
-        {"{% endfor", "{# it's over #}\n  {% endfor"},
-        {"{% endfor", "{{ raise_exception('}}') if 0 }}{% endfor"},
-        {"Be brief.", "Be kind."}}) {
-    EXPECT_EQ(digest(from, to), original) << to;
-  }
-  for (const auto& [from, to] :
-       {std::pair("m.content", "m.content | trim"),
-        {"m.content", "m.content.upper()"},
-        {"{{ ", " {{ "},
-        {"{% for", "{{ bos_token }}{% for"},
-        {"+ '\\n' }}", "}}"},
-        {"{% if add_generation_prompt %}", "{% if true %}"},
-        {"Be brief.", "Be\\tbrief."}}) {
-    EXPECT_NE(digest(from, to), original) << to;
+TEST_F(TemplatesTest, ReasoningThatAFormLeavesOutIsReported) {
+  for (const std::string& name : TemplateNames()) {
+    EXPECT_THAT(Unwrap(Encode(Unwrap(Choose(name)), chats_[2])).omissions,
+                ElementsAre(name == "qwen3" ? Omission::kEarlierReasoning
+                                            : Omission::kReasoning))
+        << name;
   }
 }
 
 TEST_F(TemplatesTest, RefusalsSayWhatToDo) {
   model_.chat_template = "{{ '[INST]' }}{% for";
   EXPECT_THAT(Choose("").status(),
-              FailsWith("resembles mistral; set `template` to one of plain"));
+              FailsWith("line 1: a tag does not end; set `template` to a"));
   model_ = ModelWith({"<|im_start|>"});
   EXPECT_THAT(Choose("qwen3").status(),
-              FailsWith("needs <|im_end|>, which the tokenizer lacks; set"));
+              FailsWith("needs <|im_end|>, which the tokenizer lacks; list"));
 }
 
 }  // namespace

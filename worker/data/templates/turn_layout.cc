@@ -1,0 +1,276 @@
+#include "worker/data/templates/turn_layout.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "worker/data/templates/markers.h"
+#include "worker/data/templates/sample_chats.h"
+
+namespace traind {
+namespace {
+
+using Role = Turn::Role;
+
+constexpr size_t kNowhere = std::string_view::npos;
+// No header or ending is longer. It bounds the work on a hostile template.
+constexpr size_t kLongestGap = 1024;
+
+// Returns the size of the common start of two texts, without a bracketed marker
+// that they have only begun alike.
+size_t CommonSize(std::string_view a, std::string_view b) {
+  const std::string_view common = absl::FindLongestCommonPrefix(a, b);
+  if (common.size() == std::min(a.size(), b.size())) return common.size();
+  const size_t last = common.find_last_of("<>[] \n");
+  const bool open = last != kNowhere && absl::StrContains("<[", common[last]);
+  return open ? last : common.size();
+}
+
+// Returns the template's text after a turn's own, up to the next turn's own or
+// the end. It is empty if the turn was not written.
+absl::StatusOr<std::string> TextAfter(const ChatRenderer& renderer,
+                                      std::string_view turns, size_t turn,
+                                      bool add_generation_prompt = false) {
+  ASSIGN_OR_RETURN(const jinja::Rendering rendering,
+                   renderer.RenderSample(turns, add_generation_prompt));
+  Span gap = {kNowhere, kNowhere};
+  for (const jinja::Mark& mark : rendering.marks) {
+    const ChatPart part = ChatPart::Of(mark.origin);
+    if (mark.origin == 0 || part.field == ChatPart::kCallName) continue;
+    if (part.has_turn() && part.turn == turn) {
+      gap = {mark.end, kNowhere};
+    } else if (gap.begin != kNowhere && gap.end == kNowhere) {
+      gap.end = mark.begin;
+    }
+  }
+  if (gap.begin == kNowhere) return "";
+  return rendering.text.substr(gap.begin,
+                               std::min(gap.end - gap.begin, kLongestGap));
+}
+
+// Is a stretch of the output that has the text of one turn, and between its
+// pieces only the template's.
+struct Run {
+  Span span;
+  // Is null for the tools and other variables.
+  const Turn* turn;
+};
+
+std::vector<Run> RunsOf(const jinja::Rendering& rendering, const Record& chat) {
+  std::vector<Run> runs;
+  std::vector<size_t> names_seen(chat.turns.size());
+  for (const jinja::Mark& mark : rendering.marks) {
+    const ChatPart part = ChatPart::Of(mark.origin);
+    if (mark.origin == 0) continue;
+    const Turn* turn = part.has_turn() ? &chat.turns[part.turn] : nullptr;
+    // Some templates repeat a call's name in the header of its result.
+    if (part.field == ChatPart::kCallName &&
+        ++names_seen[part.turn] > turn->tool_calls.size()) {
+      continue;
+    }
+    if (runs.empty() || runs.back().turn != turn)
+      runs.push_back({{mark.begin}, turn});
+    runs.back().span.end = mark.end;
+  }
+  return runs;
+}
+
+std::vector<Span> GeneratedSpans(const jinja::Rendering& rendering) {
+  std::vector<Span> spans;
+  for (const jinja::Mark& mark : rendering.marks) {
+    if (!mark.generated) continue;
+    if (spans.empty() || spans.back().end != mark.begin)
+      spans.push_back({mark.begin});
+    spans.back().end = mark.end;
+  }
+  return spans;
+}
+
+}  // namespace
+
+absl::StatusOr<TurnLayout> TurnLayout::Learn(const ChatRenderer& renderer,
+                                             const Tokenizer& tokenizer) {
+  TurnLayout layout;
+  layout.marks_generation_ = renderer.source().MarksGeneration();
+  ASSIGN_OR_RETURN(layout.after_user_, LearnHeader(renderer, tokenizer, "u"));
+  ASSIGN_OR_RETURN(layout.after_tool_, LearnHeader(renderer, tokenizer, "uct"));
+  RETURN_IF_ERROR(layout.LearnAnswerStops(renderer, tokenizer));
+  RETURN_IF_ERROR(layout.LearnCallStop(renderer, tokenizer));
+  return layout;
+}
+
+absl::StatusOr<TurnLayout::Header> TurnLayout::LearnHeader(
+    const ChatRenderer& renderer, const Tokenizer& tokenizer,
+    std::string_view turns) {
+  const size_t last = turns.size() - 1;
+  ASSIGN_OR_RETURN(const std::string unprompted,
+                   TextAfter(renderer, turns, last));
+  ASSIGN_OR_RETURN(const std::string prompted,
+                   TextAfter(renderer, turns, last, true));
+  ASSIGN_OR_RETURN(std::string text,
+                   TextAfter(renderer, absl::StrCat(turns, "a"), last));
+  Header header;
+  if (prompted != unprompted) {
+    text.resize(CommonSize(text, prompted));
+    header.prefill = prompted.substr(text.size());
+    // An answer with reasoning may part from a plain one before the prompt
+    // ends.
+    ASSIGN_OR_RETURN(const std::string reasoned,
+                     TextAfter(renderer, absl::StrCat(turns, "r"), last));
+    const size_t common =
+        reasoned.empty() ? text.size() : CommonSize(text, reasoned);
+    header.prefill.insert(0, text.substr(common));
+    text.resize(common);
+  } else {
+    // The space before a word belongs to that word's token.
+    text.erase(text.find_last_not_of(' ') + 1);
+  }
+  // The sample call's id and name would not match those of another call.
+  for (const std::string_view own : {kSampleCallId, kSampleFunction}) {
+    if (const size_t at = text.rfind(own); at != kNowhere)
+      text.erase(0, at + own.size());
+  }
+  if (!text.empty()) header.endings.push_back(text);
+  for (const std::string_view marker : MarkersIn(text, tokenizer))
+    header.endings.push_back(text.substr(marker.data() - text.data()));
+  return header;
+}
+
+absl::Status TurnLayout::LearnAnswerStops(const ChatRenderer& renderer,
+                                          const Tokenizer& tokenizer) {
+  ASSIGN_OR_RETURN(const std::string last, TextAfter(renderer, "ua", 1));
+  ASSIGN_OR_RETURN(const std::string earlier, TextAfter(renderer, "uaua", 1));
+  const std::string_view common(last.data(), CommonSize(last, earlier));
+  const auto& special = renderer.settings().special_tokens;
+  const std::string end_token =
+      special.contains("eos_token") ? special.at("eos_token") : "";
+  if (const auto markers = MarkersIn(common, tokenizer); !markers.empty()) {
+    // Some templates begin the next turn after every answer.
+    ASSIGN_OR_RETURN(const std::string after_user, TextAfter(renderer, "u", 0));
+    const bool begins_turn =
+        last == after_user ||
+        !absl::StripTrailingAsciiWhitespace(last).ends_with('>');
+    AddStop(std::ranges::count(markers, end_token) > 0 ? end_token
+            : begins_turn                              ? markers.front()
+                                                       : markers.back(),
+            /*is_final=*/true);
+  } else {
+    // The last answer ends otherwise than the others do, or with nothing. Then
+    // a model ends its turn by writing the next one's header.
+    const auto after_last = MarkersIn(last, tokenizer);
+    const auto after_earlier = MarkersIn(earlier, tokenizer);
+    stops_last_answer_ = !after_last.empty();
+    if (stops_last_answer_) AddStop(after_last[0], /*is_final=*/true);
+    if (!after_earlier.empty())
+      AddStop(after_earlier[0], /*is_final=*/!stops_last_answer_);
+  }
+  if (!end_token.empty()) AddStop(end_token, /*is_final=*/false);
+  return absl::OkStatus();
+}
+
+absl::Status TurnLayout::LearnCallStop(const ChatRenderer& renderer,
+                                       const Tokenizer& tokenizer) {
+  ASSIGN_OR_RETURN(const std::string last, TextAfter(renderer, "uc", 1));
+  ASSIGN_OR_RETURN(const std::string earlier, TextAfter(renderer, "ucta", 1));
+  const char* common_end = earlier.data() + CommonSize(last, earlier);
+  std::string_view last_common, first_other;
+  for (const std::string_view marker : MarkersIn(earlier, tokenizer)) {
+    if (std::ranges::count(stops_, marker) > 0) return absl::OkStatus();
+    if (marker.data() >= common_end) {
+      first_other = marker;
+      break;
+    }
+    last_common = marker;
+  }
+  const std::string_view stop = stops_last_answer_ ? last_common : first_other;
+  if (!stop.empty()) AddStop(stop, /*is_final=*/!final_stops_.empty());
+  return absl::OkStatus();
+}
+
+void TurnLayout::AddStop(std::string_view marker, bool is_final) {
+  stops_.emplace_back(marker);
+  if (is_final) final_stops_.emplace_back(marker);
+}
+
+size_t TurnLayout::FindStart(std::string_view before, bool after_tool) const {
+  const Header& first = after_tool ? after_tool_ : after_user_;
+  for (const Header* header : {&first, &after_user_}) {
+    for (const std::string& ending : header->endings) {
+      const size_t at = before.rfind(ending);
+      if (at == kNowhere) continue;
+      const size_t start = at + ending.size();
+      return start + CommonSize(before.substr(start), header->prefill);
+    }
+  }
+  return before.size();
+}
+
+size_t TurnLayout::FindEnd(std::string_view after, bool is_last) const {
+  std::optional<Span> first;
+  for (const std::string& stop : stops_) {
+    const size_t at = after.find(stop);
+    if (at != kNowhere && (!first || at < first->begin))
+      first = {at, at + stop.size()};
+  }
+  if (first) return first->end;
+  return is_last ? absl::StripTrailingAsciiWhitespace(after).size() : 0;
+}
+
+std::vector<TurnLayout::Answer> TurnLayout::FindAnswers(
+    const jinja::Rendering& rendering, const Record& chat) const {
+  const std::string_view text = rendering.text;
+  const std::vector<Run> runs = RunsOf(rendering, chat);
+  std::vector<Answer> answers;
+  size_t done = 0;
+  bool after_tool = false;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const auto& [own, turn] = runs[i];
+    if (turn == nullptr || turn->role != Role::kAssistant) {
+      done = own.end;
+      after_tool = turn != nullptr && turn->role == Role::kTool;
+      continue;
+    }
+    const bool is_last = i + 1 == runs.size();
+    const size_t next = is_last ? text.size() : runs[i + 1].span.begin;
+    const size_t from =
+        std::max(done, own.begin - std::min(own.begin, kLongestGap));
+    const size_t begin =
+        from + FindStart(text.substr(from, own.begin - from), after_tool);
+    done = own.end + FindEnd(text.substr(own.end, next - own.end), is_last);
+    answers.push_back({{begin, done}, turn->trained});
+  }
+  return answers;
+}
+
+std::vector<Span> TurnLayout::TrainedSpans(const jinja::Rendering& rendering,
+                                           const Record& chat) const {
+  const std::vector<Answer> answers = FindAnswers(rendering, chat);
+  std::vector<Span> spans;
+  if (!marks_generation_) {
+    for (const auto& [span, trained] : answers) {
+      if (trained) spans.push_back(span);
+    }
+    return spans;
+  }
+  auto next = answers.begin();
+  for (const Span& generated : GeneratedSpans(rendering)) {
+    while (next != answers.end() && next->span.end <= generated.begin) ++next;
+    const std::span overlapping(
+        next, std::find_if(next, answers.end(), [&](const Answer& answer) {
+          return answer.span.begin >= generated.end;
+        }));
+    if (std::ranges::all_of(overlapping, &Answer::trained)) {
+      spans.push_back(generated);
+      continue;
+    }
+    for (const auto& [span, trained] : overlapping) {
+      if (!trained) continue;
+      spans.push_back({std::max(span.begin, generated.begin),
+                       std::min(span.end, generated.end)});
+    }
+  }
+  return spans;
+}
+
+}  // namespace traind

@@ -70,6 +70,7 @@ parity: build test-long
 	@tools/peer_python.sh tests/parity/check_models.py bazel-bin/tests/parity/probe small \
 	  openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py
+	@tools/peer_python.sh tests/parity/check_added_tokens.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_templates.py
 	@tools/peer_python.sh tests/parity/check_jinja.py
 

@@ -69,6 +69,26 @@ TEST_F(LoraTest, AResumedJobGivesTheSameBytes) {
   }
 }
 
+TEST_F(LoraTest, TheRowsOfANewTemplateTrainResumeAndCarryOver) {
+  const Arguments job = With(
+      lora_, {"model.add_tokens=['<|im_start|>', '<|im_end|>']",
+              "data.train.0.template=chatml", "checkpoint={every_steps: 3}",
+              "model.lora.merge=true", "output.dtype=fp32"});
+  Train("a", job);
+  Rewind("a", "resumed", 3);
+  Train("resumed", job);
+  ExpectSameRun("a", "resumed");
+  EXPECT_EQ(
+      Unwrap(ReadJsonObject(folder() / "a/model/config.json"))["vocab_size"],
+      259);
+  for (const std::string start : {"adapter", "model"}) {
+    Train(start,
+          With(lora_, {"model.from=a/" + start, "trainer.train_steps=1"}));
+    EXPECT_NEAR(Loss(start, "before"), Loss("a", "after"), 1e-4);
+  }
+  EXPECT_THAT(Weights("adapter"), HasSubstr("trainable_tokens_delta"));
+}
+
 TEST_F(LoraTest, EveryOptimizerLowersTheLoss) {
   // The paged and 8-bit forms share these rules; a rank of 32 is large enough
   // for 8 bits.

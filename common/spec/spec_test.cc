@@ -58,6 +58,9 @@ TEST_F(SpecTest, ListsOfTextAreReadAndWritten) {
 TEST_F(SpecTest, BadModelOptionsNameTheirKey) {
   const std::pair<const char*, const char*> cases[] = {
       {"model.lora.r=0", "model.lora.r"},
+      {"model.lora.trainable_token_indices=[-1]",
+       "model.lora.trainable_token_indices"},
+      {"model.add_tokens=['']", "model.add_tokens"},
       {"model.lora.dropout=1", "model.lora.dropout"},
       {"model={config: {model_type: gpt2}, lora: {}}",
        "model.lora: needs model.from"},

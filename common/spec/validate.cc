@@ -159,6 +159,8 @@ class Validator : private Checker {
     CheckRevision("model.revision", model.revision(), model.from());
     CheckRevision("model.tokenizer_revision", model.tokenizer_revision(),
                   model.tokenizer());
+    for (const std::string& token : model.add_tokens())
+      Require(!token.empty(), "model.add_tokens", "has an empty token");
     if (model.has_lora()) CheckLora(model);
   }
 
@@ -180,6 +182,8 @@ class Validator : private Checker {
     BelowOne("model.lora.dropout", lora.dropout());
     for (const std::string& name : lora.target_modules())
       OneLine("model.lora.target_modules", name);
+    for (const int32_t id : lora.trainable_token_indices())
+      Between("model.lora.trainable_token_indices", id, 0, 1 << 24);
   }
 
   void CheckOutput(const v1::OutputSpec& output) {

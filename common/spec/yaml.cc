@@ -104,7 +104,7 @@ class Reader {
     return absl::OkStatus();
   }
 
-  // Sets the field, or adds to it. No list is of integers or flags.
+  // Sets the field, or adds to it. No list is of 64-bit integers or flags.
   absl::Status ReadOne(const YAML::Node& node, const std::string& key,
                        const Field* field, pb::Message& message) {
     const pb::Reflection& fields = *message.GetReflection();
@@ -148,10 +148,12 @@ class Reader {
         if (!integer) return Expected(node, key, "a whole number");
         if (field->cpp_type() == Field::CPPTYPE_INT64) {
           fields.SetInt64(&message, field, *integer);
-        } else if (std::in_range<int32_t>(*integer)) {
-          fields.SetInt32(&message, field, *integer);
-        } else {
+        } else if (!std::in_range<int32_t>(*integer)) {
           return Expected(node, key, "a smaller number");
+        } else if (field->is_repeated()) {
+          fields.AddInt32(&message, field, *integer);
+        } else {
+          fields.SetInt32(&message, field, *integer);
         }
       }
     }

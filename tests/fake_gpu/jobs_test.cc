@@ -216,6 +216,7 @@ TEST_F(FakeGpuJobsTest, AnAdapterTrainsMergesAndGenerates) {
   Train("base", {"resources.ranks=1", "trainer.train_steps=30"});
   const Arguments job = {
       "model={from: base, lora: {r: 4, dropout: 0.1, merge: true}}",
+      "model.lora.trainable_token_indices=[32, 256]",
       "trainer.precision=bf16_mixed"};
   TrainOnCpu(job);
   TrainOnGpu("gpu", job);

@@ -64,9 +64,10 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
       LoadShard(spec, data, tokenizer, opener.fetchers, opener.notify));
   const int32_t highest_id = loaded.shard.footer().highest_id;
   if (highest_id >= opener.vocab_size) {
-    return BadSpec(spec.path(), " has the token id ", highest_id,
-                   ", and the model's vocab_size is ", opener.vocab_size,
-                   "; check model.tokenizer");
+    return BadSpec(
+        spec.path(), " has the token id ", highest_id,
+        ", and the model's vocab_size is ", opener.vocab_size,
+        "; check model.tokenizer, or list the token under model.add_tokens");
   }
   Parts parts;
   ASSIGN_OR_RETURN(parts.main, Source::Create(spec, data, std::move(loaded)));

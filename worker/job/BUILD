@@ -10,6 +10,8 @@ cc_library(
         "job.cc",
         "lineage.cc",
         "notices.cc",
+        "trained_tokens.cc",
+        "trained_tokens.h",
     ],
     hdrs = [
         "batch_sampler.h",
@@ -51,6 +53,9 @@ cc_library(
 
 traind_test(
     name = "job_test",
-    srcs = ["job_test.cc"],
+    srcs = [
+        "job_test.cc",
+        "trained_tokens_test.cc",
+    ],
     deps = [":test_job"],
 )

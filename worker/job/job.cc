@@ -12,6 +12,7 @@
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "kernels/cpu/bf16_instructions.h"
+#include "worker/job/trained_tokens.h"
 
 namespace traind {
 namespace {
@@ -113,11 +114,10 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
     ASSIGN_OR_RETURN(job.source_weights_changed,
                      job.dataset.Resume(checkpoint->stream()));
   }
-  if (const auto templates = job.dataset.Templates(); !templates.empty()) {
-    std::vector<int32_t> stops(templates.size());
-    std::ranges::transform(templates, stops.begin(), &ChatTemplate::stop_token);
-    RETURN_IF_ERROR(ExportChatTemplate(templates[0]->jinja, stops, job.model));
-  }
+  if (const auto templates = job.dataset.Templates(); !templates.empty())
+    ExportChatTemplate(templates[0]->jinja, job.model);
+  RETURN_IF_ERROR(ExportStopTokens(StopTokensOf(job), job.model));
+  RETURN_IF_ERROR(ChooseTokenRows(job, checkpoint));
   return CheckHeldOut(job.spec, job.dataset);
 }
 

@@ -61,6 +61,7 @@ std::vector<std::string> Notices(const Job& job) {
   }
   std::ranges::move(dataset.DescribeOverlaps(job.lineage.parent.Seen()),
                     std::back_inserter(lines));
+  std::ranges::copy(job.model.notices, std::back_inserter(lines));
   const v1::EvalSpec& eval = spec.eval();
   if ((eval.keep_best() || eval.has_early_stopping()) &&
       eval.monitor().empty() &&

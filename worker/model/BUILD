@@ -26,6 +26,7 @@ cc_library(
         "adapter.cc",
         "config/config_reader.cc",
         "model_source.cc",
+        "vocabulary.cc",
     ] + glob(["families/*.cc"]),
     hdrs = [
         "adapter.h",
@@ -33,6 +34,7 @@ cc_library(
         "families/families.h",
         "families/parts.h",
         "model_source.h",
+        "vocabulary.h",
     ],
     deps = [
         ":architecture",
@@ -40,6 +42,7 @@ cc_library(
         "//common/base:proto_json",
         "//common/base:status",
         "//common/base:text",
+        "//common/fs:git_lfs",
         "//common/job:output_folder",
         "//common/job:path_rules",
         "//common/spec",
@@ -58,6 +61,7 @@ cc_library(
     deps = [
         "//common/base:status",
         "//common/fs:file",
+        "//common/fs:git_lfs",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
     ],
@@ -139,6 +143,7 @@ cc_library(
         "lora_layers.cc",
         "mlp.cc",
         "self_attention.cc",
+        "trainable_tokens.cc",
         "workspace.cc",
     ],
     hdrs = [
@@ -149,6 +154,7 @@ cc_library(
         "lora_layers.h",
         "pass.h",
         "sublayer.h",
+        "trainable_tokens.h",
         "workspace.h",
     ],
     deps = [
@@ -184,6 +190,7 @@ traind_test(
     srcs = [
         "model_source_test.cc",
         "safetensors_test.cc",
+        "vocabulary_test.cc",
     ],
     deps = [
         ":model_source",

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
+#include "common/fs/git_lfs.h"
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
@@ -15,6 +16,8 @@
 
 namespace traind {
 namespace {
+
+constexpr char kTokenIndices[] = "trainable_token_indices";
 
 std::string LastPart(const std::string& module) {
   return module.substr(module.rfind('.') + 1);
@@ -48,7 +51,8 @@ std::set<std::string> TargetsOf(const Architecture& model, const Lora& lora) {
 
 absl::Status Unsupported(std::string_view what) {
   return Failure("the adapter has ", what,
-                 ", and only LoRA on the blocks' linear layers is supported; "
+                 ", and only LoRA on the blocks' linear layers is supported, "
+                 "with trainable tokens; "
                  "merge it with PEFT");
 }
 
@@ -56,11 +60,11 @@ absl::Status Unsupported(std::string_view what) {
 void RefuseVariants(const Json& config, ConfigReader& reader) {
   // These leave the tensors' meaning alone, or show in which tensors there are.
   const std::set<std::string> harmless = {
-      "auto_mapping",        "exclude_modules",   "fan_in_fan_out",
-      "inference_mode",      "init_lora_weights", "layers_pattern",
-      "layers_to_transform", "megatron_core",     "peft_version",
-      "qalora_group_size",   "target_modules",    "task_type",
-      "eva_config"};
+      "auto_mapping",        "exclude_modules",     "fan_in_fan_out",
+      "inference_mode",      "init_lora_weights",   "layers_pattern",
+      "layers_to_transform", "megatron_core",       "peft_version",
+      "qalora_group_size",   "target_modules",      "task_type",
+      "eva_config",          "ensure_weight_tying", kTokenIndices};
   for (const auto& [key, value] : config.items()) {
     reader.Require(value.empty() || value == false || harmless.contains(key) ||
                        reader.known_keys().contains(key),
@@ -73,11 +77,39 @@ void RefuseVariants(const Json& config, ConfigReader& reader) {
                  "init_lora_weights", start.dump() + " is not supported");
 }
 
+void ReadTokenIndices(const Json& config, ConfigReader& reader,
+                      Adapter& adapter) {
+  Json lists = Member(config, kTokenIndices);
+  if (lists.empty()) return;
+  if (!lists.is_object()) lists = {{"", lists}};
+  for (const auto& [module, list] : lists.items()) {
+    std::set<int32_t> seen;
+    const auto is_new_id = [&](const Json& id) {
+      return id.is_number_unsigned() && id <= INT32_MAX &&
+             seen.insert(id.get<int32_t>()).second;
+    };
+    const bool valid =
+        list.is_array() && std::all_of(list.begin(), list.end(), is_new_id);
+    reader.Require(valid, kTokenIndices, "expected token ids, each once");
+    if (valid) list.get_to(adapter.token_indices[module]);
+  }
+}
+
+// PEFT's plain list applies to the embeddings, and to a head that is tied.
+Json TokenIndicesOf(const Architecture& model) {
+  if (model.lora.head_rows.empty()) return model.lora.embedding_rows;
+  Json lists;
+  for (const TokenRows& rows : model.AdaptedRows())
+    lists[LastPart(rows.module)] = rows.ids;
+  return lists;
+}
+
 }  // namespace
 
 absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
   ASSIGN_OR_RETURN(const Path path, files.Require(kAdapterConfigFile));
-  ASSIGN_OR_RETURN(Json config, ReadJsonObject(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadUnlessLfsPointer(path));
+  ASSIGN_OR_RETURN(Json config, ParseJsonObject(text, path.string()));
   ConfigReader reader(config);
   reader.Require(reader.Text("peft_type", "") == "LORA", "peft_type",
                  "only LORA is supported");
@@ -93,6 +125,7 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
   reader.Require(
       adapter.base_revision.empty() || IsRevision(adapter.base_revision),
       "revision", "expected a branch, a tag or a commit");
+  ReadTokenIndices(config, reader, adapter);
   RefuseVariants(config, reader);
   if (!reader.status().ok())
     return Failure(path.string(), ": ", reader.status().message());
@@ -108,13 +141,41 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
     if (absl::ConsumePrefix(&module, "base_model.model.") &&
         absl::ConsumeSuffix(&module, ".lora_A.weight")) {
       adapter.lora.modules.emplace(module);
-    } else if (!name.ends_with(".lora_B.weight")) {
+    } else if (!name.ends_with(".lora_B.weight") &&
+               !name.ends_with(".trainable_tokens_delta")) {
       return Unsupported(name);
     }
   }
   if (adapter.lora.modules.empty())
     return Failure(weights->string(), " has no LoRA tensor");
   return adapter;
+}
+
+absl::Status PlaceTokenRows(const Architecture& model, Adapter& adapter) {
+  Lora& lora = adapter.lora;
+  for (const auto& [module, ids] : adapter.token_indices) {
+    if (model.names.Embedding().ends_with(module)) {
+      lora.embedding_rows = ids;
+    } else if (module == kHeadModule || module == model.names.head) {
+      lora.head_rows = ids;
+    } else {
+      return Unsupported(
+          absl::StrCat(kTokenIndices, " for ", Printable(module)));
+    }
+  }
+  // With Transformers 4, PEFT takes the head's name from the family.
+  if (auto rows =
+          adapter.tensors.extract(TokenRowsTensorName(model.names.head)))
+    adapter.tensors[TokenRowsTensorName(kHeadModule)] =
+        std::move(rows.mapped());
+  if (!model.tied_head || lora.head_rows.empty()) return absl::OkStatus();
+  if (lora.head_rows != lora.embedding_rows) {
+    return Failure("the adapter's ", kTokenIndices,
+                   " differ between the embeddings and the head, which are "
+                   "tied; merge it with PEFT");
+  }
+  lora.head_rows.clear();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
@@ -167,7 +228,7 @@ absl::Status CheckSameLora(const Architecture& model, const Lora& stored) {
 std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
   const Lora& lora = model.lora;
   const bool whole_alpha = lora.alpha == std::floor(lora.alpha);
-  const Json config = {
+  Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
       {"base_model_name_or_path", base.reference()},
@@ -180,6 +241,8 @@ std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
       {"fan_in_fan_out", model.weights_in_by_out},
       {"bias", "none"},
       {"inference_mode", true}};
+  if (!model.AdaptedRows().empty())
+    config[kTokenIndices] = TokenIndicesOf(model);
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

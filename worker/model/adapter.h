@@ -2,7 +2,10 @@
 #ifndef WORKER_MODEL_ADAPTER_H_
 #define WORKER_MODEL_ADAPTER_H_
 
+#include <cstdint>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
@@ -14,15 +17,23 @@ namespace traind {
 
 // An adapter that PEFT or traind has saved.
 struct Adapter {
+  // Has no rows until PlaceTokenRows.
   Lora lora;
+  // Is `trainable_token_indices`, by the end of a module's name. The key is
+  // empty for a plain list, which applies to the embeddings.
+  std::map<std::string, std::vector<int32_t>> token_indices;
   StoredTensors tensors;
   // Names the base model. It is usable only as a hub id or an absolute path.
   std::string base;
   std::string base_revision;
 };
 
-// Fails, and names the option, if the adapter is more than plain LoRA.
+// Fails, and names the option, if the adapter is more than plain LoRA and
+// trainable tokens.
 absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files);
+
+// Sets the rows of `adapter.lora` from its `token_indices`.
+absl::Status PlaceTokenRows(const Architecture& model, Adapter& adapter);
 
 // Returns the model's adapter for a completed `spec`.
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,

@@ -76,8 +76,9 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
                                .init_std = model.init_std,
                                .frozen = model.frozen});
   };
-  token_embedding =
-      declare_table(names.body + names.token_embedding, model.vocab_size);
+  token_embedding = declare_table(names.Embedding(), model.vocab_size);
+  embedding_rows = TrainableTokens(names.Embedding(), model.lora.embedding_rows,
+                                   model.hidden_size, parameters);
   if (!names.position_embedding.empty()) {
     position_embedding = declare_table(names.body + names.position_embedding,
                                        model.max_position_embeddings);
@@ -89,6 +90,10 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
   head_weight = model.tied_head ? token_embedding
                                 : declare_table(names.head, model.vocab_size);
   head = Linear({{head_weight}});
+  head_rows = model.tied_head
+                  ? embedding_rows
+                  : TrainableTokens(kHeadModule, model.lora.head_rows,
+                                    model.hidden_size, parameters);
 }
 
 Decoder::Decoder(Architecture architecture, Device& device,
@@ -102,6 +107,8 @@ Decoder::Decoder(Architecture architecture, Device& device,
   device.PrepareGemm();
   weights_->Allocate(parameters_, device.place());
   inv_freq_ = at::tensor(model_.inv_freq, at::kFloat).to(device.place());
+  modules_.embedding_rows.Prepare(device.place());
+  modules_.head_rows.Prepare(device.place());
 
   // Each group ends where the next begins.
   head_group_ = {modules_.final_norm.weight->index, parameters_.size()};
@@ -184,8 +191,14 @@ at::Tensor Decoder::LogitsOf(const ForwardResult& forward,
   const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
   at::Tensor logits =
       at::empty({normed.size(0), model_.vocab_size}, normed.options());
-  modules_.head.Forward(forward.pass, normed, logits);
+  ComputeLogits(forward.pass, normed, logits);
   return logits;
+}
+
+void Decoder::ComputeLogits(const Pass& pass, const at::Tensor& input,
+                            const at::Tensor& logits) const {
+  modules_.head.Forward(pass, input, logits);
+  modules_.head_rows.Score(pass, input, logits);
 }
 
 // Leaves the output of the final norm in the workspace's `normed`.
@@ -197,15 +210,19 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
                                      ? SavedActivations::kNothing
                                  : options.recompute ? SavedActivations::kInputs
                                                      : SavedActivations::kAll;
-  const std::vector<at::Tensor> arrays =
-      UploadAll({&batch.tokens, &batch.positions, &batch.logit_indices,
-                 &batch.targets, &batch.cu_seqlens, &batch.dropout_keys},
-                device_.place());
+  std::vector<int64_t> adapted_indices, adapted_rows;
+  modules_.embedding_rows.Find(batch.tokens, adapted_indices, adapted_rows);
+  const std::vector<at::Tensor> arrays = UploadAll(
+      {&batch.tokens, &batch.positions, &batch.logit_indices, &batch.targets,
+       &batch.cu_seqlens, &batch.dropout_keys, &adapted_indices, &adapted_rows},
+      device_.place());
   ForwardResult forward{
       arrays[0],
       arrays[1],
       arrays[2],
       arrays[3],
+      arrays[6],
+      arrays[7],
       {.device = device_,
        .training = training != nullptr,
        .recompute = options.recompute,
@@ -234,6 +251,8 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
                                    forward);
     const at::Tensor& input = work.layers[0].input;
     SelectRows(modules_.token_embedding->value, forward.tokens, work.branch);
+    modules_.embedding_rows.Embed(pass, forward.adapted_indices,
+                                  forward.adapted_rows);
     input.copy_(work.branch);
     if (modules_.position_embedding != nullptr) {
       SelectRows(modules_.position_embedding->value, forward.positions,
@@ -280,7 +299,7 @@ at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
     // logits = input W^T, and loss = logsumexp(logits) - logits[target].
     Enter(forward, PhaseClock::kForward);
     SelectRows(work.normed, rows, input);
-    modules_.head.Forward(pass, input, logits);
+    ComputeLogits(pass, input, logits);
     device_.Run(kernels::CrossEntropyCall{
         .tokens = size,
         .vocab_size = model_.vocab_size,
@@ -295,15 +314,20 @@ at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
     Enter(forward, PhaseClock::kBackward);
     if (grad_losses.defined())
       logits.mul_(grad_losses.narrow(0, begin, size).unsqueeze(1));
+    const at::Tensor taken =
+        modules_.head_rows.TakeGradient(pass, input, logits);
     modules_.head.Backward(pass, input, logits);
+    modules_.head_rows.AddInputGradient(pass, taken, input);
     work.branch.index_copy_(0, rows, input);
     // Only the first chunk may replace the head's gradient.
     pass.accumulate = true;
   }
   if (!backward) return losses;
   pass.accumulate = accumulate;
-  if (chunks == 0 && !accumulate && !model_.frozen)
-    modules_.head_weight->gradient.zero_();
+  const Parameter* trained =
+      model_.frozen ? modules_.head_rows.rows() : modules_.head_weight;
+  if (chunks == 0 && !accumulate && trained != nullptr)
+    trained->gradient.zero_();
   work.normed.copy_(work.branch);
   return losses;
 }
@@ -324,7 +348,7 @@ void Decoder::Backward(ForwardResult& forward) const {
     if (pass.recompute && i != last) modules_.layers[i].Recompute(pass);
     modules_.layers[i].Backward(pass);
   }
-  if (!model_.frozen) EmbeddingsBackward(forward);
+  if (model_.TrainsEmbeddings()) EmbeddingsBackward(forward);
 }
 
 // Adds each token's row of `grad_residual`, after dropout, to the gradients of
@@ -336,20 +360,25 @@ void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
   const at::Tensor& gradient = pass.work.grad_residual;
   // A batch reaches only some rows of a table, so replacing its gradient means
   // clearing it. The head has already replaced that of a tied table.
-  for (const Parameter* table :
-       {modules_.token_embedding, modules_.position_embedding}) {
-    if (!pass.accumulate && table != nullptr && table != modules_.head_weight)
-      table->gradient.zero_();
-  }
+  const Parameter* tokens =
+      model_.frozen ? modules_.embedding_rows.rows() : modules_.token_embedding;
+  const Parameter* positions =
+      model_.frozen ? nullptr : modules_.position_embedding;
+  if (!pass.accumulate && !model_.tied_head) tokens->gradient.zero_();
+  if (!pass.accumulate && positions != nullptr) positions->gradient.zero_();
   device_.ApplyDropout(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout),
                        gradient);
-  if (modules_.position_embedding != nullptr)
-    modules_.position_embedding->gradient.index_add_(0, forward.positions,
-                                                     gradient);
+  if (positions != nullptr)
+    positions->gradient.index_add_(0, forward.positions, gradient);
   if (model_.padding_token)
     gradient.masked_fill_(forward.tokens.eq(*model_.padding_token).unsqueeze(1),
                           0);
-  modules_.token_embedding->gradient.index_add_(0, forward.tokens, gradient);
+  if (model_.frozen) {
+    modules_.embedding_rows.EmbedBackward(pass, forward.adapted_indices,
+                                          forward.adapted_rows);
+  } else {
+    tokens->gradient.index_add_(0, forward.tokens, gradient);
+  }
 }
 
 }  // namespace traind

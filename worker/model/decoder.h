@@ -14,6 +14,7 @@
 #include "worker/model/generation_cache.h"
 #include "worker/model/parameters.h"
 #include "worker/model/token_batch.h"
+#include "worker/model/trainable_tokens.h"
 #include "worker/model/weight_store.h"
 
 namespace traind {
@@ -34,6 +35,8 @@ struct TrainOptions {
 struct ForwardResult {
   // These are the batch's arrays on the device.
   at::Tensor tokens, positions, logit_indices, targets;
+  // These are the lists of TrainableTokens::Find.
+  at::Tensor adapted_indices, adapted_rows;
   Pass pass;
   PhaseClock* clock;
 };
@@ -108,6 +111,8 @@ class Decoder {
     Norm final_norm;
     Parameter* head_weight = nullptr;
     Linear head;
+    // With a tied head, these two have the same parameter.
+    TrainableTokens embedding_rows, head_rows;
   };
 
   // `training` is null for any other pass.
@@ -117,6 +122,8 @@ class Decoder {
                      const at::Tensor& grad_losses) const;
   at::Tensor LogitsOf(const ForwardResult& forward,
                       const at::Tensor& normed) const;
+  void ComputeLogits(const Pass& pass, const at::Tensor& input,
+                     const at::Tensor& logits) const;
   void EmbeddingsBackward(const ForwardResult& forward) const;
 
   const Architecture model_;

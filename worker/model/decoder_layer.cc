@@ -99,8 +99,8 @@ void DecoderLayer::Backward(Pass& pass) const {
   }
   feed_forward_norm_.Backward(pass, space, feed_forward_input);
 
-  // Nothing that is trained comes before a frozen model's first token mixer.
-  const bool needs_grad_input = !model_.frozen || index_ > 0;
+  // Only embeddings can be trained before the first token mixer.
+  const bool needs_grad_input = index_ > 0 || model_.TrainsEmbeddings();
   DropBranch(pass, LayerSite::kTokenMixer);
   token_mixer_norm_.Forward(pass.device, work, own.input);
   token_mixer_->Backward(pass, own.token_mixer, needs_grad_input);

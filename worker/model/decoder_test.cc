@@ -6,14 +6,17 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
+#include <tuple>
 
 #include "common/testing/test_util.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/export.h"
 #include "worker/model/model_source.h"
 #include "worker/model/test_util.h"
+#include "worker/model/vocabulary.h"
 #include "worker/model/weights.h"
 
 namespace traind {
@@ -183,6 +186,66 @@ TEST_P(DecoderTest, AnAdaptersGradientUnderDropoutIsTheLossesSlope) {
       1e-3);
   ExpectSlope(*Load(source), 0);
   ExpectSlope(*Load(source), 1);
+}
+
+TEST_P(DecoderTest, AnAdaptersRowsHaveTheGradientsOfTheMergedTables) {
+  ModelSource source = OpenWithAdapter();
+  // The examples have the first two, and the last one makes for an odd count.
+  const std::vector<int32_t> ids = {
+      static_cast<int32_t>(packed_.targets.front()),
+      static_cast<int32_t>(packed_.tokens.front()), 0};
+  ASSERT_OK(TrainTokenRows(ids, source));
+  const std::vector<TokenRows> tables = source.architecture.AdaptedRows();
+  ASSERT_EQ(tables.size(), source.architecture.tied_head ? 1 : 2);
+  EXPECT_LT(RelativeError(Load(source)->Logits(packed_), Expected("logits")),
+            1e-5);
+
+  const auto named = [](const Decoder& model, const std::string& name) {
+    return *std::ranges::find(model.parameters().all(), name, &Parameter::name);
+  };
+  const std::tuple<decltype(&OpenCpu), Precision, double> cases[] = {
+      {OpenCpu, Precision::kFp32, 1e-4},
+      {OpenCpuLikeGpu, Precision::kFp32, 1e-4},
+      {OpenCpu, Precision::kBf16Mixed, 0.1}};
+  for (const auto& [open, precision, tolerance] : cases) {
+    device_ = open(2);
+    const auto adapted = Load(source, {precision});
+    adapted->PackFrozenWeights();
+    for (const TokenRows& rows : tables)
+      named(*adapted, TokenRowsTensorName(rows.module)).value.mul_(-0.5);
+    const auto merged = Load(recorded_);
+    const Merger merger(source.architecture,
+                        adapted->parameters().Named(&Parameter::value));
+    for (const Parameter& parameter : merged->parameters().all())
+      parameter.Assign(merger.Merge(parameter.name, parameter.value));
+    // The second pass replaces the first one's gradients, and the third adds.
+    for (const bool accumulate : {true, false, true})
+      ForwardBackward(*adapted, packed_, {.accumulate = accumulate});
+    EXPECT_LT(RelativeError(adapted->Evaluate(packed_),
+                            ForwardBackward(*merged, packed_)),
+              tolerance);
+    for (const TokenRows& rows : tables) {
+      std::vector<at::Tensor> expected;
+      for (const int32_t id : rows.ids)
+        expected.push_back(
+            named(*merged, rows.table).gradient.narrow(0, id, 1));
+      const Parameter own = named(*adapted, TokenRowsTensorName(rows.module));
+      EXPECT_LT(RelativeError(own.gradient.div(2), at::cat(expected)),
+                tolerance)
+          << rows.table;
+    }
+  }
+}
+
+TEST_P(DecoderTest, NewRowsStartAtTheMeanOfTheOthers) {
+  const at::Tensor before = Load(recorded_)->Logits(packed_);
+  ModelSource source = Open(recorded_);
+  const int64_t rows = source.architecture.vocab_size;
+  source.architecture.vocab_size += 2;
+  const at::Tensor after = Load(source)->Logits(packed_);
+  EXPECT_LT(RelativeError(after.slice(1, 0, rows), before), 1e-5);
+  // The mean is rounded to the stored type.
+  EXPECT_LT(RelativeError(after.select(1, rows + 1), before.mean(1)), 1e-2);
 }
 
 TEST_P(DecoderTest, GreedyTokensFromTheCacheAreThoseOfTransformers) {

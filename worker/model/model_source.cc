@@ -7,6 +7,7 @@
 #include "absl/crc/crc32c.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
+#include "common/fs/git_lfs.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
 #include "common/spec/location.h"
@@ -14,6 +15,7 @@
 #include "worker/hub/json_file.h"
 #include "worker/model/config/config_reader.h"
 #include "worker/model/families/families.h"
+#include "worker/model/vocabulary.h"
 
 namespace traind {
 namespace {
@@ -160,7 +162,8 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
     return own ? adapter_files.get() : model.files.get();
   };
   ASSIGN_OR_RETURN(const Path path, model.files->Require(kConfigFile));
-  ASSIGN_OR_RETURN(config, ReadJsonObject(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadUnlessLfsPointer(path));
+  ASSIGN_OR_RETURN(config, ParseJsonObject(text, path.string()));
   model.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(config.dump()));
   ASSIGN_OR_RETURN(
       model.architecture,
@@ -188,7 +191,7 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
   ASSIGN_OR_RETURN(const auto generation, owner->Find(kGenerationConfigFile));
   if (generation) {
     ASSIGN_OR_RETURN(model.export_files[kGenerationConfigFile],
-                     ReadFile(*generation));
+                     ReadUnlessLfsPointer(*generation));
   }
   return absl::OkStatus();
 }
@@ -205,7 +208,9 @@ absl::Status ModelSource::FetchWeights() {
   for (const auto& type : kWeightTypes) {
     if (types == std::set{type.stored}) weight_type = type.spec;
   }
-  return absl::OkStatus();
+  // OpenModel has looked at the weights in a folder.
+  return HasWeights(*files) ? absl::OkStatus()
+                            : UntieDifferingHead(weights, *this);
 }
 
 TextFiles ModelSource::ModelCompanions(std::string_view dtype) const {
@@ -253,29 +258,47 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
       RETURN_IF_ERROR(CheckSameLora(architecture, model.adapter->lora));
   }
   model.export_files[kConfigFile] = config.dump(2) + "\n";
+  if (architecture.tied_head && model.files != nullptr &&
+      HasWeights(*model.files)) {
+    // FetchWeights reports a fault, if the job needs these weights at all.
+    const absl::StatusOr<StoredTensors> weights = ReadWeights(*model.files);
+    if (weights.ok()) RETURN_IF_ERROR(UntieDifferingHead(*weights, model));
+  }
+  RETURN_IF_ERROR(FitVocabulary(spec, model));
   model.export_files.insert(model.tokenizer.files.begin(),
                             model.tokenizer.files.end());
   return model;
 }
 
-absl::Status ExportChatTemplate(const std::string& jinja,
-                                const std::vector<int32_t>& stop_tokens,
-                                ModelSource& model) {
+void ExportChatTemplate(const std::string& jinja, ModelSource& model) {
+  if (jinja == model.tokenizer.chat_template) return;
   TextFiles& files = model.export_files;
-  if (jinja != model.tokenizer.chat_template) {
-    files[kChatTemplateFile] = jinja;
-    files.erase(kToolUseTemplateFile);
-    files.erase(kChatTemplateJsonFile);
-    // Some servers look only here.
-    Json config = Json::parse(files[kTokenizerConfigFile]);
-    config["chat_template"] = jinja;
-    // With it, Transformers would spell out the template's special tokens.
-    config.erase("split_special_tokens");
-    files[kTokenizerConfigFile] = config.dump(2) + "\n";
+  files[kChatTemplateFile] = jinja;
+  files.erase(kToolUseTemplateFile);
+  files.erase(kChatTemplateJsonFile);
+  // Some servers look only here.
+  Json config = Json::parse(files[kTokenizerConfigFile]);
+  config["chat_template"] = jinja;
+  // With it, Transformers would spell out the template's special tokens.
+  config.erase("split_special_tokens");
+  files[kTokenizerConfigFile] = config.dump(2) + "\n";
+}
+
+absl::Status ExportStopTokens(const std::vector<int32_t>& stop_tokens,
+                              ModelSource& model) {
+  TextFiles& files = model.export_files;
+  if (!files.contains(kGenerationConfigFile)) {
+    // Without the file, Transformers takes these from the model's config.
+    const Json config = Json::parse(files.at(kConfigFile));
+    Json generation = Json::object();
+    for (const char* key : {"bos_token_id", "pad_token_id"}) {
+      const Json& id = Member(config, key);
+      if (id.is_number_unsigned()) generation[key] = id;
+    }
+    files[kGenerationConfigFile] = generation.dump();
   }
   Json ends;
   for (const char* name : {kConfigFile, kGenerationConfigFile}) {
-    if (!files.contains(name)) continue;
     ASSIGN_OR_RETURN(Json config, ParseJsonObject(files[name], name));
     const Json listed = Member(config, "eos_token_id");
     if (!listed.is_null()) ends = listed;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,8 @@ using TextFiles = std::map<std::string, std::string>;
 
 // Holds all that a spec's `model` names.
 struct ModelSource {
-  // Downloads and maps `weights`, and corrects `weight_type` by them.
+  // Downloads and maps `weights`, and corrects `weight_type` by them. The head
+  // of a model on the hub may come untied only now.
   absl::Status FetchWeights();
 
   // These return the files that go beside weights of this `output.dtype`, and
@@ -37,6 +39,12 @@ struct ModelSource {
   // Says where the weights are. It is null for fresh weights.
   std::unique_ptr<ModelFiles> files;
   StoredTensors weights;
+  // Is less than the architecture's `vocab_size` if added tokens have grown
+  // that.
+  int64_t stored_vocab_size = 0;
+  // Holds the tokens whose rows a job with LoRA trains, apart from those that
+  // only `adapter` lists.
+  std::set<int32_t> trained_tokens;
   // Is the stored weights' type, as `output.dtype` would name it.
   std::string weight_type = "fp32";
   // Is set if the spec names an adapter, and `files` are then its base's. An
@@ -50,6 +58,8 @@ struct ModelSource {
   // Is the checksum of config.json as it was read, or 0 for fresh weights. It
   // leaves out the tokenizer, whose changes show in the data's hashes.
   uint32_t checksum = 0;
+  // Holds lines for the user about what was changed in the model.
+  std::vector<std::string> notices;
 };
 
 // Says how to find the model under an adapter.
@@ -68,10 +78,14 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                       const BaseOptions& base = {},
                                       bool first_reader = false);
 
-// Makes the export carry this chat template, and stop at these tokens too.
-absl::Status ExportChatTemplate(const std::string& jinja,
-                                const std::vector<int32_t>& stop_tokens,
-                                ModelSource& model);
+// Makes the export carry this chat template. Unless it is the model's own, the
+// export then has no other.
+void ExportChatTemplate(const std::string& jinja, ModelSource& model);
+
+// Makes the export stop at these tokens too, by its generation config, which is
+// made if the model has none.
+absl::Status ExportStopTokens(const std::vector<int32_t>& stop_tokens,
+                              ModelSource& model);
 
 }  // namespace traind
 

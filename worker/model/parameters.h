@@ -36,6 +36,8 @@ struct Parameter {
   double init_bound = 0;
   // A frozen parameter has only a value, which lies outside the buckets.
   bool frozen = false;
+  // If false, weight decay never applies to it.
+  bool decays = true;
   // Keeps this parameter in the bucket of the one declared before it.
   bool joins_previous = false;
   // Counts the parameters declared before this one, frozen ones included.

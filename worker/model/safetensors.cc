@@ -8,6 +8,9 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/fs/git_lfs.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {
@@ -41,6 +44,16 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry,
   return tensor;
 }
 
+std::string WithoutWrappers(std::string_view name) {
+  std::vector<std::string_view> parts = absl::StrSplit(name, '.');
+  std::erase_if(parts, [](std::string_view part) {
+    return part == "module" || part == "_orig_mod" ||
+           part == "_fsdp_wrapped_module" ||
+           part == "_checkpoint_wrapped_module";
+  });
+  return absl::StrJoin(parts, ".");
+}
+
 }  // namespace
 
 void StoredTensor::ReleasePages() const {
@@ -53,8 +66,16 @@ void StoredTensor::ReleasePages() const {
 
 absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  ASSIGN_OR_RETURN(StoredTensors tensors, ParseSafetensors(file.bytes(), path));
-  for (auto& [name, tensor] : tensors) tensor.file = file;
+  RETURN_IF_ERROR(RefuseLfsPointer(file.bytes(), path));
+  ASSIGN_OR_RETURN(StoredTensors stored, ParseSafetensors(file.bytes(), path));
+  StoredTensors tensors;
+  for (auto& [name, tensor] : stored) {
+    tensor.file = file;
+    const std::string bare = WithoutWrappers(name);
+    if (!tensors.emplace(bare, std::move(tensor)).second)
+      return Failure(path.string(), ": has the tensor ", bare,
+                     " under two names");
+  }
   return tensors;
 }
 
@@ -96,7 +117,9 @@ absl::StatusOr<StoredTensors> ReadWeights(ModelFiles& files) {
                      " or index of shards (pickled weights are never loaded; "
                      "convert a pytorch_model.bin with save_pretrained)"));
   }
-  ASSIGN_OR_RETURN(const Json index, ReadJsonObject(*index_path));
+  ASSIGN_OR_RETURN(const std::string text, ReadUnlessLfsPointer(*index_path));
+  ASSIGN_OR_RETURN(const Json index,
+                   ParseJsonObject(text, index_path->string()));
   std::set<std::string> shards;
   for (const Json& shard : Member(index, "weight_map")) {
     if (!shard.is_string() ||

@@ -35,6 +35,8 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
+// The names lose what PyTorch's wrappers put into them, such as `module.` of
+// DDP and `_orig_mod.` of torch.compile.
 absl::StatusOr<StoredTensors> ReadSafetensors(const Path& path);
 // The tensors refer to `bytes`. Errors name `path`.
 absl::StatusOr<StoredTensors> ParseSafetensors(std::string_view bytes,

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "common/base/status.h"
@@ -28,6 +29,11 @@ absl::StatusOr<NamedTensors> ViewWeights(
     const std::deque<Parameter>& parameters, const ModuleNames& names,
     StoredTensors stored);
 
+// Works like ViewWeights for the source's stored weights. Where the vocabulary
+// has grown, the tables are copies, whose new rows are the mean of the others.
+absl::StatusOr<NamedTensors> ViewSource(
+    const ModelSource& source, const std::deque<Parameter>& parameters);
+
 // Returns a view's values at an address that arithmetic can use, as older files
 // put tensors at any byte. It
 // may copy, so take one tensor or slice at a time.
@@ -39,18 +45,19 @@ class Merger {
   // `model` has the adapter, and `tensors` are all of the adapter's.
   Merger(const Architecture& model, const NamedTensors& tensors);
 
-  // Returns weight + scale * B A in fp32, or `weight` if it has no adapter.
+  // Returns weight + scale * B A, or a table with the adapter's rows, in fp32.
+  // Returns `weight` if the adapter leaves it alone.
   at::Tensor Merge(const std::string& name, const at::Tensor& weight) const;
 
  private:
   double scale_;
   bool in_by_out_;
+  std::vector<TokenRows> rows_;
   std::map<std::string, at::Tensor> tensors_;
 };
 
 absl::Status LoadWeights(const std::deque<Parameter>& parameters,
-                         const ModuleNames& names, StoredTensors stored,
-                         const Merger* merger = nullptr);
+                         const ModuleNames& names, StoredTensors stored);
 
 // Loads the source's weights and its adapter, after ModelSource::FetchWeights.
 absl::Status LoadSource(const ModelSource& source,

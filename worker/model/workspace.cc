@@ -46,6 +46,13 @@ SublayerBuffers Declared(const SublayerSpec& spec,
                     spec);
 }
 
+// Returns the most tokens whose logits exist at once.
+int64_t HeadChunk(const WorkspaceShape& shape) {
+  return std::min(shape.tokens, shape.type == at::kFloat
+                                    ? shape.traits.head_chunk_fp32
+                                    : shape.traits.head_chunk_bf16);
+}
+
 Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
               Cutter& cutter) {
   const int64_t tokens = shape.tokens;
@@ -109,9 +116,7 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
     work.layers[i].feed_forward.scratch = scratch(model.layers[i].feed_forward);
   }
   cutter.next = scratch_start;
-  const int64_t chunk =
-      std::min(tokens, shape.type == at::kFloat ? shape.traits.head_chunk_fp32
-                                                : shape.traits.head_chunk_bf16);
+  const int64_t chunk = HeadChunk(shape);
   work.head_input = cutter.Take(chunk, model.hidden_size, shape.type);
   // The rows are aligned, and an odd multiple of 64 elements apart. That
   // spreads a column over the sets of the processor's cache.
@@ -129,7 +134,11 @@ int64_t WorkspaceBytes(const Architecture& model, const WorkspaceShape& shape) {
 }
 
 int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape) {
-  int64_t most = 0;
+  // The head keeps the logits of an adapter's own rows apart.
+  const Lora& lora = model.lora;
+  int64_t most =
+      HeadChunk(shape) * c10::elementSize(shape.type) *
+      (model.tied_head ? lora.embedding_rows : lora.head_rows).size();
   for (const LayerSpec& layer : model.layers) {
     most = std::max({most, Declared(layer.token_mixer, shape).temporary_bytes,
                      Declared(layer.feed_forward, shape).temporary_bytes});

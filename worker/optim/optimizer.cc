@@ -82,8 +82,8 @@ absl::Status Optimizer::Step(double learning_rate,
   const v1::OptimizerSpec& spec = rule_.spec();
   std::vector<TensorOrder> orders;
   for (const Parameter& parameter : context_.parameters.all()) {
-    const bool decays =
-        parameter.shape.size() > 1 || spec.decay_norms_and_biases();
+    const bool decays = parameter.decays && (parameter.shape.size() > 1 ||
+                                             spec.decay_norms_and_biases());
     orders.push_back({1, decays ? spec.weight_decay() : 0, learning_rate});
   }
   if (spec.percentile_clipping() < kNormHistory || rule_.family() == "lamb" ||

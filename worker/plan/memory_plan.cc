@@ -256,6 +256,9 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   int64_t passing = spec.model().lora().merge()
                         ? largest * (weight_type == "fp32" ? 4 : 2)
                         : 0;
+  // A table that takes an adapter's rows is copied in fp32.
+  if (passing > 0 && !architecture.AdaptedRows().empty())
+    passing += largest * 4;
   if (spec.checkpoint().has_every_steps() &&
       spec.checkpoint().every_steps() < workload.steps) {
     passing =

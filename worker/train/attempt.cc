@@ -1,6 +1,7 @@
 #include "worker/train/attempt.h"
 
 #include "absl/strings/cord.h"
+#include "worker/model/vocabulary.h"
 #include "worker/train/sizing.h"
 #include "worker/train/trainer.h"
 
@@ -38,6 +39,9 @@ absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
   }
   const v1::Manifest* saved =
       rank.checkpoint != nullptr ? &rank.checkpoint->manifest : nullptr;
+  if (saved != nullptr)
+    RETURN_IF_ERROR(
+        UntieAsInCheckpoint(rank.checkpoint->folder, rank.job.model));
   ASSIGN_OR_RETURN(const Sizing sizing,
                    SizeJob(rank.job, saved, capacity,
                            rank.assignment.micro_batch_limit(), rank.group));

@@ -29,9 +29,7 @@ absl::Status Exporter::Export(const ResolvedSpec& spec,
     return absl::OkStatus();
   // The base is read from its files, which may be more precise than the frozen
   // weights in memory.
-  ASSIGN_OR_RETURN(NamedTensors base,
-                   ViewWeights(parameters.frozen(), source_.architecture.names,
-                               source_.weights));
+  ASSIGN_OR_RETURN(NamedTensors base, ViewSource(source_, parameters.frozen()));
   const Merger merger(source_.architecture, trained);
   return WriteModel(spec.output(), std::move(base), &merger);
 }

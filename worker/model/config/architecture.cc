@@ -17,6 +17,14 @@ std::vector<Projection> Architecture::ProjectionsOf(int64_t layer) const {
   return all;
 }
 
+std::vector<TokenRows> Architecture::AdaptedRows() const {
+  std::vector<TokenRows> all = {
+      {names.Embedding(), names.Embedding() + ".weight", lora.embedding_rows},
+      {kHeadModule, names.head + ".weight", lora.head_rows}};
+  std::erase_if(all, [](const TokenRows& rows) { return rows.ids.empty(); });
+  return all;
+}
+
 void Architecture::SetDropout(double rate) {
   embedding_dropout = residual_dropout = rate;
   for (LayerSpec& layer : layers) {

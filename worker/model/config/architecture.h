@@ -13,6 +13,9 @@ namespace traind {
 
 enum class NormKind { kLayerNorm, kRmsNorm };
 
+// Transformers 5 gives every family's head this name, whatever the files say.
+inline constexpr char kHeadModule[] = "lm_head";
+
 // Transformers' names for the modules outside the layers, without ".weight".
 struct ModuleNames {
   // Returns what precedes the names in a LayerSpec.
@@ -20,13 +23,15 @@ struct ModuleNames {
     return body + layers + std::to_string(layer) + ".";
   }
 
+  std::string Embedding() const { return body + token_embedding; }
+
   // Precedes every name but the head's. Some checkpoints leave it out.
   std::string body;
   std::string token_embedding;
   // Is empty if the model has rotary positions.
   std::string position_embedding;
   std::string final_norm;
-  std::string head = "lm_head";
+  std::string head = kHeadModule;
   std::string layers;
 };
 
@@ -39,6 +44,9 @@ struct Lora {
   double dropout = 0;
   // Holds the full names of the adapted projections.
   std::set<std::string> modules;
+  // These list the tokens whose rows of the embeddings, and of the head, the
+  // adapter replaces. A tied head shares the first, and the second is empty.
+  std::vector<int32_t> embedding_rows, head_rows;
 };
 
 // Returns PEFT's name for a module's matrix 'A' or 'B'.
@@ -46,11 +54,28 @@ inline std::string AdapterTensorName(const std::string& module, char matrix) {
   return "base_model.model." + module + ".lora_" + matrix + ".weight";
 }
 
+// Returns PEFT's name for the rows that replace some of a module's.
+inline std::string TokenRowsTensorName(const std::string& module) {
+  return "base_model.model." + module + ".token_adapter.trainable_tokens_delta";
+}
+
+// Describes the rows of one table that an adapter replaces.
+struct TokenRows {
+  // These name the table's module as PEFT does, and the table as a parameter.
+  std::string module, table;
+  std::vector<int32_t> ids;
+};
+
 // Describes a decoder-only model, as far as the families differ.
 struct Architecture {
   int64_t num_hidden_layers() const { return layers.size(); }
   // Returns the projections of a layer, with their full names.
   std::vector<Projection> ProjectionsOf(int64_t layer) const;
+  // Returns an entry for each table that has rows in the adapter.
+  std::vector<TokenRows> AdaptedRows() const;
+  bool TrainsEmbeddings() const {
+    return !frozen || !lora.embedding_rows.empty();
+  }
   // Sets the rate of every dropout but the adapter's.
   void SetDropout(double rate);
 

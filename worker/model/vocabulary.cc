@@ -1,0 +1,152 @@
+#include "worker/model/vocabulary.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/job/output_folder.h"
+#include "worker/hub/json_file.h"
+
+namespace traind {
+namespace {
+
+constexpr char kTied[] = "tie_word_embeddings";
+
+void SetInConfig(const char* key, const Json& value, ModelSource& model) {
+  std::string& text = model.export_files.at(kConfigFile);
+  Json config = Json::parse(text);
+  config[key] = value;
+  text = config.dump(2) + "\n";
+}
+
+void Grow(int64_t rows, ModelSource& model) {
+  model.architecture.vocab_size = rows;
+  SetInConfig("vocab_size", rows, model);
+}
+
+// An adapter that was trained with added tokens has rows that its base lacks.
+absl::Status GrowForAdapter(ModelSource& model) {
+  const int64_t rows = model.architecture.vocab_size;
+  std::set<int32_t> beyond;
+  for (const auto& [module, ids] : model.adapter->token_indices) {
+    for (const int32_t id : ids) {
+      if (id >= rows) beyond.insert(id);
+    }
+  }
+  if (beyond.empty()) return absl::OkStatus();
+  if (*beyond.rbegin() + 1LL != rows + std::ssize(beyond)) {
+    return Failure("model.from: the adapter has a row for the token id ",
+                   *beyond.rbegin(), ", and its base model's vocab_size is ",
+                   rows, "; name the base that it was trained on");
+  }
+  Grow(rows + std::ssize(beyond), model);
+  return absl::OkStatus();
+}
+
+// Returns the ids of the tokens, and of every row that it adds.
+absl::StatusOr<std::vector<int32_t>> AddTokensAndRows(const v1::ModelSpec& spec,
+                                                      ModelSource& model) {
+  ASSIGN_OR_RETURN(
+      std::vector<int32_t> ids,
+      AddTokens({spec.add_tokens().begin(), spec.add_tokens().end()},
+                model.tokenizer));
+  const int64_t rows = model.architecture.vocab_size;
+  if (ids.empty() || std::ranges::max(ids) < rows) return ids;
+  const int32_t size = model.tokenizer.tokenizer.size();
+  for (int32_t id = rows; id < size; ++id) ids.push_back(id);
+  Grow(size, model);
+  if (model.files != nullptr) {
+    model.notices.push_back(absl::StrCat(
+        "Notice: model.add_tokens grows the vocabulary from ", rows, " to ",
+        size, " rows; the new ones start at the mean of the others"));
+  }
+  return ids;
+}
+
+std::vector<int32_t> WithRest(std::vector<int32_t> first,
+                              std::set<int32_t> rest) {
+  for (const int32_t id : first) rest.erase(id);
+  first.insert(first.end(), rest.begin(), rest.end());
+  return first;
+}
+
+// Derives the rows of the stored adapter and of the job's, which depend on
+// whether the head is tied.
+absl::Status PlaceRows(ModelSource& model) {
+  Architecture& architecture = model.architecture;
+  Lora stored;
+  if (model.adapter) {
+    RETURN_IF_ERROR(
+        Annotate(PlaceTokenRows(architecture, *model.adapter), "model.from"));
+    stored = model.adapter->lora;
+  }
+  if (!architecture.frozen) return absl::OkStatus();
+  Lora& lora = architecture.lora;
+  lora.embedding_rows = WithRest(stored.embedding_rows, model.trained_tokens);
+  if (!architecture.tied_head)
+    lora.head_rows = WithRest(stored.head_rows, model.trained_tokens);
+  return absl::OkStatus();
+}
+
+absl::Status Untie(ModelSource& model) {
+  model.architecture.tied_head = false;
+  SetInConfig(kTied, false, model);
+  model.notices.push_back(absl::StrCat(
+      "Notice: the model's config has ", kTied,
+      ", but its stored head differs from its embeddings; the two stay apart, "
+      "and the exported config says so"));
+  return PlaceRows(model);
+}
+
+}  // namespace
+
+absl::Status FitVocabulary(const v1::ModelSpec& spec, ModelSource& model) {
+  model.stored_vocab_size = model.architecture.vocab_size;
+  if (model.adapter) RETURN_IF_ERROR(GrowForAdapter(model));
+  ASSIGN_OR_RETURN(std::vector<int32_t> ids,
+                   Annotate(AddTokensAndRows(spec, model), "model.add_tokens"));
+  if (!spec.has_lora()) return PlaceRows(model);
+  const auto& given = spec.lora().trainable_token_indices();
+  ids.insert(ids.end(), given.begin(), given.end());
+  return TrainTokenRows(ids, model);
+}
+
+absl::Status TrainTokenRows(std::span<const int32_t> ids, ModelSource& model) {
+  const int64_t rows = model.architecture.vocab_size;
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= rows) {
+      return BadSpec("model.lora.trainable_token_indices: has ", id,
+                     ", and the model's vocab_size is ", rows);
+    }
+    model.trained_tokens.insert(id);
+  }
+  return PlaceRows(model);
+}
+
+absl::Status UntieDifferingHead(const StoredTensors& weights,
+                                ModelSource& model) {
+  if (!model.architecture.tied_head) return absl::OkStatus();
+  const auto find = [&](const std::string& module, const std::string& other) {
+    const auto found = weights.find(module + ".weight");
+    return found != weights.end() ? found : weights.find(other + ".weight");
+  };
+  const ModuleNames& names = model.architecture.names;
+  const auto embedding = find(names.Embedding(), names.token_embedding);
+  const auto head = find(names.head, kHeadModule);
+  if (embedding == weights.end() || head == weights.end())
+    return absl::OkStatus();
+  const bool same = embedding->second.bytes == head->second.bytes;
+  embedding->second.ReleasePages();
+  head->second.ReleasePages();
+  return same ? absl::OkStatus() : Untie(model);
+}
+
+absl::Status UntieAsInCheckpoint(const Path& folder, ModelSource& model) {
+  if (!model.architecture.tied_head || !Exists(folder / kConfigFile))
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Json config, ReadJsonObject(folder / kConfigFile));
+  return Member(config, kTied) == false ? Untie(model) : absl::OkStatus();
+}
+
+}  // namespace traind

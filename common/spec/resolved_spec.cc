@@ -236,7 +236,8 @@ void ResolveSource(const SourceFacts& facts, v1::SourceSpec& source) {
     Default(source.mutable_template_date(), facts.template_date);
     Default(source.mutable_train_on(), "response");
   } else {
-    Default(source.mutable_sample(), "window");
+    Default(source.mutable_sample(),
+            source.columns().input_ids().empty() ? "window" : "document");
   }
 }
 

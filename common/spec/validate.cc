@@ -253,19 +253,7 @@ class Validator : private Checker {
       if (source.has_weight()) Positive(key + "weight", source.weight());
       Require(source.has_weight() == sources[0].has_weight(), key + "weight",
               "give a weight to every source of a list, or to none");
-      const v1::Columns& columns = source.columns();
-      const bool prompt = !columns.prompt().empty();
-      const int shapes =
-          prompt + !columns.text().empty() + !columns.messages().empty();
-      Require(!source.has_columns() ||
-                  (shapes == 1 && prompt != columns.response().empty() &&
-                   (prompt || columns.input().empty())),
-              key + "columns",
-              "needs `prompt` with `response`, or `messages`, or `text`");
-      for (const std::string& name : columns.ignore()) {
-        OneOf(key + "columns.ignore", name,
-              {"system", "tools", "history", "context"});
-      }
+      if (source.has_columns()) CheckColumns(key + "columns", source.columns());
       Require(source.labels().empty() || source.train_on().empty(),
               key + "train_on", "cannot go with `labels`, which decide it");
       Require(source.labels().empty() || CanNameData(source.labels()),
@@ -278,6 +266,25 @@ class Validator : private Checker {
       Between(key + "offset", source.offset(), 0, 1e15);
       BelowOne(key + "eval_fraction", source.eval_fraction());
     }
+  }
+
+  void CheckColumns(const std::string& key, const v1::Columns& columns) {
+    const bool prompt = !columns.prompt().empty();
+    const bool ids = !columns.input_ids().empty();
+    const int shapes =
+        prompt + ids + !columns.text().empty() + !columns.messages().empty();
+    // These keys may stand alone, and the shape is then detected.
+    const bool adjusts = !columns.ignore().empty() ||
+                         !columns.system().empty() ||
+                         !columns.reasoning().empty();
+    Require((shapes == 1 || (shapes == 0 && adjusts)) &&
+                prompt != columns.response().empty() &&
+                (prompt || columns.input().empty()),
+            key,
+            "needs `prompt` with `response`, or `messages`, or `text`, or "
+            "`input_ids`");
+    Require(ids || columns.labels().empty(), key + ".labels",
+            "needs `columns.input_ids`");
   }
 
   void CheckTemplate(const std::string& key, const v1::SourceSpec& source) {

@@ -74,6 +74,7 @@ traind_test(
         "fetched_source_test.cc",
         "mix_test.cc",
         "pool_test.cc",
+        "record_shard_test.cc",
         "replay_test.cc",
         "shard_test.cc",
         "source_encoding_test.cc",

@@ -12,7 +12,8 @@ using After = Tokenizer::After;
 constexpr size_t kBatchBytes = 1 << 20;
 
 size_t BytesOf(const Record& record) {
-  size_t bytes = sizeof record + record.text.size();
+  size_t bytes = sizeof record + record.text.size() +
+                 record.input_ids.size() * sizeof(int32_t);
   for (const std::string& tool : record.tools) bytes += tool.size();
   for (const Turn& turn : record.turns) {
     bytes += sizeof turn + turn.content.size() + turn.input.size() +
@@ -83,6 +84,12 @@ absl::Status RecordEncoder::WriteOldestBatch() {
 
 absl::Status RecordEncoder::EncodeText(WordCache& cache, Entry& entry) const {
   const Record& record = entry.record;
+  for (size_t i = 0; i < record.input_ids.size(); ++i) {
+    const uint32_t id = record.input_ids[i];
+    entry.tokens.push_back(
+        record.trained[i] || train_all_ ? id : id | kUntrainedBit);
+  }
+  if (!record.input_ids.empty()) return absl::OkStatus();
   std::vector<int32_t> ids;
   if (record.first_piece) ids = model_.tokenizer.start_ids();
   RETURN_IF_ERROR(model_.tokenizer.Encode(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -18,7 +19,6 @@
 namespace traind {
 namespace {
 
-constexpr size_t kMaxCauses = 10;
 // One thread reads and writes, and could not keep up with more.
 constexpr int kMaxThreads = 16;
 constexpr absl::Duration kProgressInterval = absl::Seconds(5);
@@ -39,22 +39,32 @@ class RecordShardBuilder {
     if (failed_) return Failure(notes_.DescribeFaults(request_.files));
     RETURN_IF_ERROR(encoder_.Flush());
     if (notes_.has_records && first_text_) {
-      notes_.remarks.push_back({{*first_text_, 0},
-                                "is read as plain text, beside JSON or tables; "
-                                "use a glob if it is not data"});
+      notes_.AddRemark({*first_text_, 0},
+                       "is read as plain text, beside JSON or tables; use a "
+                       "glob if it is not data");
     }
+    const v1::Columns& columns = request_.source.columns();
     // That name is also the default, which a written spec spells out.
-    const std::string& input = request_.source.columns().input();
-    if (!input.empty() && input != "input" && !saw_input_) {
-      notes_.remarks.push_back(
-          {{0, 0},
-           absl::StrCat("has no record with text under '", input,
-                        "'; check `columns.input`")});
-    }
-    return writer_.Finish(kind_.value_or(ShardKind::kTexts), notes_);
+    if (!saw_input_ && columns.input() != "input")
+      RemarkOnIdleColumn("input", columns.input());
+    if (!saw_system_) RemarkOnIdleColumn("system", columns.system());
+    if (!saw_reasoning_) RemarkOnIdleColumn("reasoning", columns.reasoning());
+    return writer_.Finish(contents_ == Contents::kConversations
+                              ? ShardKind::kConversations
+                              : ShardKind::kTexts,
+                          notes_);
   }
 
  private:
+  enum class Contents { kTexts, kConversations, kTokenIds };
+
+  void RemarkOnIdleColumn(std::string_view key, const std::string& column) {
+    if (column.empty()) return;
+    notes_.AddRemark({0, 0},
+                     absl::StrCat("has no record with text under '", column,
+                                  "'; check `columns.", key, "`"));
+  }
+
   const Path& path() const { return request_.files[file_]; }
 
   // Returns the current file's contents, decompressed, as UTF-8 or Parquet.
@@ -86,52 +96,72 @@ class RecordShardBuilder {
     ASSIGN_OR_RETURN(const MappedFile file, OpenDecoded());
     // Leaving lines out of a text would splice it.
     const bool is_text =
-        DetectFormat(path(), file.bytes()) == FileFormat::kText;
+        FormatForSource(path(), file.bytes(), request_.source,
+                        request_.first_reader) == FileFormat::kText;
     const bool may_skip = request_.skip_bad_records && !is_text;
     if (is_text && !first_text_) first_text_ = file_;
     const auto visit = [&](Place place, absl::StatusOr<Record> record) {
       ShowProgress(1.0 * place.byte / file.bytes().size());
       const Origin origin{file_, static_cast<uint32_t>(place.line)};
+      if (record.ok() && NoteRecord(*record, origin)) return absl::OkStatus();
       const absl::Status fault =
           record.ok() ? encoder_.Check(*record) : record.status();
       if (fault.ok()) return Take(*std::move(record), origin);
       failed_ |= !may_skip;
-      Count(fault, origin);
+      notes_.AddFault(origin, fault);
       return absl::OkStatus();
     };
-    const absl::StatusOr<v1::Columns> columns =
-        ReadRecords(path(), file.bytes(), request_.source, visit);
+    const absl::StatusOr<v1::Columns> columns = ReadRecords(
+        path(), file.bytes(), request_.source, visit, request_.first_reader);
     // An earlier bad record is reported in preference to this error.
     if (!columns.ok()) return failed_ ? absl::OkStatus() : columns.status();
-    if (file_ == 0) notes_.columns = *columns;
-    if (columns->SerializeAsString() != notes_.columns.SerializeAsString()) {
-      notes_.columns.Clear();
-    }
-    notes_.has_records |= columns->ByteSizeLong() > 0;
+    NoteColumns(*columns);
     return absl::OkStatus();
   }
 
-  absl::Status Take(Record record, Origin origin) {
-    const ShardKind kind =
-        record.turns.empty() ? ShardKind::kTexts : ShardKind::kConversations;
-    if (std::exchange(kind_, kind).value_or(kind) != kind) {
-      return Failure(origin.In(request_.files),
-                     ": texts and conversations need sources of their own");
-    }
-    for (const Turn& turn : record.turns) saw_input_ |= !turn.input.empty();
-    // After a fault, reading goes on only to count the others.
-    return failed_ ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
+  void NoteColumns(const v1::Columns& columns) {
+    notes_.has_records |= columns.ByteSizeLong() > 0;
+    // The columns tell a later step that the rows are token ids, and an empty
+    // file must not hide that.
+    if (!notes_.columns.input_ids().empty()) return;
+    if (file_ == 0 || !columns.input_ids().empty()) notes_.columns = columns;
+    if (columns.SerializeAsString() != notes_.columns.SerializeAsString())
+      notes_.columns.Clear();
   }
 
-  void Count(const absl::Status& fault, Origin origin) {
-    ++notes_.bad_records;
-    const std::string text = Printable(fault.message());
-    const auto known = std::ranges::find(notes_.faults, text, &ShardNote::text);
-    if (known != notes_.faults.end()) {
-      ++known->count;
-    } else if (notes_.faults.size() < kMaxCauses) {
-      notes_.faults.push_back({origin, text});
+  // Returns true if the record is one to leave out.
+  bool NoteRecord(Record& record, Origin origin) {
+    for (std::string& remark : std::exchange(record.remarks, {})) {
+      // A parser gives each remark once for a file, so a count would mislead.
+      if (remarked_.insert(remark).second)
+        notes_.AddRemark(origin, std::move(remark));
     }
+    notes_.blank_records += record.skip == Record::Skip::kBlank;
+    notes_.marked_records += record.skip == Record::Skip::kMarked;
+    return record.skip != Record::Skip::kNo;
+  }
+
+  absl::Status Take(Record record, Origin origin) {
+    const Contents contents = !record.turns.empty() ? Contents::kConversations
+                              : record.input_ids.empty() ? Contents::kTexts
+                                                         : Contents::kTokenIds;
+    const Contents earlier =
+        std::exchange(contents_, contents).value_or(contents);
+    if (earlier != contents) {
+      const bool ids =
+          earlier == Contents::kTokenIds || contents == Contents::kTokenIds;
+      return Failure(
+          origin.In(request_.files), ": ",
+          ids ? "token ids and other records" : "texts and conversations",
+          " need sources of their own");
+    }
+    for (const Turn& turn : record.turns) {
+      saw_input_ |= !turn.input.empty();
+      saw_system_ |= turn.role == Turn::Role::kSystem;
+      saw_reasoning_ |= !turn.reasoning.empty();
+    }
+    // After a fault, reading goes on only to count the others.
+    return failed_ ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
   }
 
   void ShowProgress(double share_of_file) {
@@ -149,9 +179,12 @@ class RecordShardBuilder {
   RecordEncoder encoder_;
   int32_t file_ = 0;
   std::optional<int32_t> first_text_;
-  std::optional<ShardKind> kind_;
+  std::optional<Contents> contents_;
   ShardNotes notes_;
+  std::set<std::string> remarked_;
   bool saw_input_ = false;
+  bool saw_system_ = false;
+  bool saw_reasoning_ = false;
   bool failed_ = false;
   absl::Time next_progress_ = absl::Now() + kProgressInterval;
 };

@@ -1,5 +1,9 @@
 #include "worker/data/shard_notes.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "common/base/text.h"
 #include "google/protobuf/text_format.h"
 #include "worker/hub/json_file.h"
 
@@ -12,6 +16,7 @@ namespace {
 
 using google::protobuf::TextFormat;
 
+constexpr size_t kMaxCauses = 10;
 constexpr std::string_view kAssumedEncoding = "is not UTF-8, and was read as ";
 
 }  // namespace
@@ -25,6 +30,8 @@ absl::StatusOr<ShardNotes> ShardNotes::Parse(std::string_view text) {
   ASSIGN_OR_RETURN(const Json json, ParseJsonObject(text, "a shard's notes"));
   ShardNotes notes{.has_records = json.at("has_records"),
                    .bad_records = json.at("bad_records"),
+                   .blank_records = json.value("blank_records", int64_t{0}),
+                   .marked_records = json.value("marked_records", int64_t{0}),
                    .faults = json.at("faults"),
                    .remarks = json.at("remarks")};
   if (!TextFormat::ParseFromString(json.at("columns").get<std::string>(),
@@ -40,9 +47,32 @@ std::string ShardNotes::Serialize() const {
   return Json{{"columns", keys},
               {"has_records", has_records},
               {"bad_records", bad_records},
+              {"blank_records", blank_records},
+              {"marked_records", marked_records},
               {"faults", faults},
               {"remarks", remarks}}
       .dump();
+}
+
+void ShardNotes::AddFault(Origin origin, const absl::Status& fault) {
+  ++bad_records;
+  const std::string text = Printable(fault.message());
+  const auto known = std::ranges::find(faults, text, &ShardNote::text);
+  if (known != faults.end()) {
+    ++known->count;
+  } else if (faults.size() < kMaxCauses) {
+    faults.push_back({origin, text});
+  }
+}
+
+void ShardNotes::AddRemark(Origin origin, std::string text) {
+  text = Printable(text);
+  const auto known = std::ranges::find(remarks, text, &ShardNote::text);
+  if (known != remarks.end()) {
+    ++known->count;
+  } else {
+    remarks.push_back({origin, std::move(text)});
+  }
 }
 
 std::string ShardNotes::DescribeFaults(const std::vector<Path>& files) const {
@@ -67,7 +97,11 @@ std::vector<std::string> ShardNotes::DescribeRemarks(
     const std::vector<Path>& files) const {
   std::vector<std::string> lines;
   for (const ShardNote& remark : remarks) {
-    lines.push_back(absl::StrCat(remark.origin.In(files), " ", remark.text));
+    const std::string others =
+        remark.count > 1 ? absl::StrCat(" (and ", remark.count - 1, " more)")
+                         : "";
+    lines.push_back(
+        absl::StrCat(remark.origin.In(files), others, " ", remark.text));
     // The advice is not stored, so that it also shows for a shard that a
     // version without the key has cached.
     if (remark.text.starts_with(kAssumedEncoding))

@@ -37,6 +37,12 @@ struct ShardNotes {
   static absl::StatusOr<ShardNotes> Parse(std::string_view text);
   std::string Serialize() const;
 
+  // Counts a bad record, and keeps the first of each of the first few causes.
+  void AddFault(Origin origin, const absl::Status& fault);
+  // Adds a warning, or counts it if it has come before. The text must quote
+  // nothing that differs from record to record.
+  void AddRemark(Origin origin, std::string text);
+
   // Returns one line that gives, for each cause, the first bad record and the
   // number of others.
   std::string DescribeFaults(const std::vector<Path>& files) const;
@@ -53,6 +59,10 @@ struct ShardNotes {
   // Is true if any file is JSON or a table.
   bool has_records = false;
   int64_t bad_records = 0;
+  // Count the sound records that were left out: those with nothing in them, and
+  // those that a flag marks as not to be learned.
+  int64_t blank_records = 0;
+  int64_t marked_records = 0;
   // Lists the first few causes of bad records.
   std::vector<ShardNote> faults;
   // Holds warnings. Each text is worded to follow its file's name.

@@ -1,4 +1,5 @@
 #include "worker/data/source.h"
+#include "absl/strings/str_join.h"
 
 #include <algorithm>
 #include <cmath>
@@ -39,6 +40,8 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
           : footer.documents;
   const ShardNotes& notes = source.shard_.notes();
   source.skips_.bad = notes.bad_records;
+  source.skips_.blank = notes.blank_records;
+  source.skips_.marked = notes.marked_records;
   if (notes.bad_records > 0) {
     source.warnings_.push_back("skipping " +
                                notes.DescribeFaults(loaded.files));
@@ -46,6 +49,12 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   for (std::string& remark : notes.DescribeRemarks(loaded.files))
     source.warnings_.push_back(std::move(remark));
   RETURN_IF_ERROR(source.Select(OverlongOf(data), loaded.files));
+  if (source.all_samples_ == 0 &&
+      notes.blank_records + notes.marked_records > 0) {
+    return Failure(spec.path(), " is empty once its records are skipped: ",
+                   source.DescribeSkips(), source.warnings_.empty() ? "" : "; ",
+                   absl::StrJoin(source.warnings_, "; "));
+  }
   if (source.all_samples_ == 0) return Failure(spec.path(), " is empty");
   if (source.size() == 0) {
     return Failure(spec.path(),
@@ -107,6 +116,8 @@ std::string Source::DescribeSkips() const {
   std::string text;
   for (const auto& [count, cause] :
        {std::pair(skips_.bad, " bad"),
+        {skips_.blank, " blank"},
+        {skips_.marked, " marked as not to be learned"},
         {skips_.too_long, " too long"},
         {skips_.untrained,
          " with nothing to train on within data.max_seq_len"}}) {

@@ -66,10 +66,11 @@ class Source {
   }
   int64_t truncated() const { return cuts_.samples; }
   int64_t cut_tokens() const { return cuts_.tokens; }
-  // Counts the bad records, and the samples that were dropped as too long or
-  // had nothing to train on.
+  // Counts the records that are bad, blank or marked as not to be learned, and
+  // the samples that were dropped as too long or had nothing to train on.
   int64_t skipped() const {
-    return skips_.bad + skips_.too_long + skips_.untrained;
+    return skips_.bad + skips_.blank + skips_.marked + skips_.too_long +
+           skips_.untrained;
   }
   // Returns a summary such as "2 bad, 1 too long".
   std::string DescribeSkips() const;
@@ -102,7 +103,7 @@ class Source {
   };
 
   struct Skips {
-    int64_t bad = 0, too_long = 0, untrained = 0;
+    int64_t bad = 0, blank = 0, marked = 0, too_long = 0, untrained = 0;
   };
 
   // Returns the tokens of a document or a window, before any truncation.

@@ -7,6 +7,7 @@
 #include "common/spec/choices.h"
 #include "common/spec/spec.h"
 #include "worker/data/formats/json_values.h"
+#include "worker/data/formats/keys.h"
 #include "worker/data/formats/lines.h"
 #include "worker/data/formats/parquet.h"
 #include "worker/data/formats/plain_text.h"
@@ -57,11 +58,23 @@ FileFormat DetectFormat(const Path& name, std::string_view contents) {
              : FileFormat::kText;
 }
 
+FileFormat FormatForSource(const Path& name, std::string_view contents,
+                           const v1::SourceSpec& source, bool first_reader) {
+  const FileFormat format = DetectFormat(name, contents);
+  if (format != FileFormat::kText || first_reader) return format;
+  const auto is_header = [&](const std::vector<std::string>& names) {
+    return ChooseColumns(source.columns(), names).status();
+  };
+  return StartsWithTable(contents, is_header) ? FileFormat::kTsv : format;
+}
+
 absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,
-                                        RecordVisitor visit) {
-  const FileFormat format = DetectFormat(path, contents);
+                                        RecordVisitor visit,
+                                        bool first_reader) {
+  const FileFormat format =
+      FormatForSource(path, contents, source, first_reader);
   if (format == FileFormat::kText) {
     if (source.has_columns()) {
       return BadSpec("`columns` does not apply to the text file ",
@@ -72,7 +85,7 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return v1::Columns();
   }
 
-  RecordParser parser(source.columns());
+  RecordParser parser(source.columns(), first_reader);
   absl::Status visited;
   const auto parse = [&](Place place,
                          const absl::StatusOr<std::string_view>& json) {
@@ -80,13 +93,16 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                visit(place, json.ok() ? parser.Parse(*json) : json.status());
   };
   if (format == FileFormat::kParquet) {
-    const absl::Status read = SplitParquet(contents, source.columns(), parse);
+    const auto choose = [&](const std::vector<std::string>& names) {
+      return parser.ReadSchema(names);
+    };
+    const absl::Status read = SplitParquet(contents, choose, parse);
     RETURN_IF_ERROR(visited);
     RETURN_IF_ERROR(Annotate(read, path.string()));
     return parser.columns();
   }
   const auto is_header = [&](const std::vector<std::string>& names) {
-    return ChooseColumns(source.columns(), names).status();
+    return DetectColumns(source.columns(), names, first_reader).status();
   };
   const absl::Status split =
       format == FileFormat::kJson

@@ -23,13 +23,19 @@ enum class FileFormat { kJson, kCsv, kTsv, kParquet, kText };
 // Parquet's magic bytes override any extension.
 FileFormat DetectFormat(const Path& name, std::string_view contents);
 
+// Works like DetectFormat, but also knows a table under any name by a header
+// that has the source's columns. `contents` must be UTF-8 or Parquet.
+FileFormat FormatForSource(const Path& name, std::string_view contents,
+                           const v1::SourceSpec& source, bool first_reader);
+
 // Calls `visit` for each record of `contents`, which must be UTF-8 or Parquet.
 // Returns the columns that were read, which are empty for plain text. Errors
 // start with `path` and the line, except those that `visit` returns.
 absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,
-                                        RecordVisitor visit);
+                                        RecordVisitor visit,
+                                        bool first_reader = false);
 
 }  // namespace traind
 

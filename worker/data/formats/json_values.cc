@@ -64,6 +64,12 @@ bool IsNumber(std::string_view token) {
   return absl::ascii_isdigit(token.back()) && absl::SimpleAtod(token, &value);
 }
 
+// Returns true for a number that any reader prints as it was written.
+bool IsSmallCount(std::string_view token) {
+  return token.size() < 10 && std::ranges::all_of(token, absl::ascii_isdigit) &&
+         (token == "0" || token[0] != '0');
+}
+
 class ValueSplitter : private Cursor {
  public:
   using Cursor::Cursor;
@@ -121,7 +127,7 @@ std::string QuoteNumbers(std::string_view json) {
     depth += (token == "{" || token == "[") - (token == "}" || token == "]");
     if (token == "NaN" || token == "Infinity" || token == "-Infinity") {
       quoted += "null";
-    } else if (depth == 1 && IsNumber(token) &&
+    } else if (depth == 1 && IsNumber(token) && !IsSmallCount(token) &&
                absl::StripTrailingAsciiWhitespace(quoted).ends_with(':')) {
       absl::StrAppend(&quoted, "\"", token, "\"");
     } else {

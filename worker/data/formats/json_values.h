@@ -14,7 +14,8 @@ namespace traind {
 absl::Status SplitJsonValues(std::string_view contents, JsonVisitor visit);
 
 // Rewrites an object's top-level numbers as strings, so that they keep the
-// spelling that they had in the file. It also replaces Python's NaN and
+// spelling that they had in the file. Small whole numbers need no quotes for
+// that. It also replaces Python's NaN and
 // Infinity by null.
 std::string QuoteNumbers(std::string_view json);
 

@@ -5,7 +5,7 @@
 namespace traind {
 
 absl::Status SplitParquet(std::string_view /*contents*/,
-                          const v1::Columns& /*given*/, JsonVisitor /*visit*/) {
+                          ColumnChooser /*choose*/, JsonVisitor /*visit*/) {
   return Failure("this build of traind leaves out Parquet; use JSON Lines");
 }
 

@@ -141,12 +141,12 @@ void AppendJson(const arrow::Array& array, int64_t row, std::string& out) {
 
 // The leaves under the columns that will be read.
 absl::StatusOr<std::vector<int>> ChooseLeaves(
-    const parquet::SchemaDescriptor& schema, const v1::Columns& given) {
+    const parquet::SchemaDescriptor& schema, ColumnChooser choose) {
   std::vector<std::string> names(schema.group_node()->field_count());
   for (size_t i = 0; i < names.size(); ++i) {
     names[i] = schema.group_node()->field(i)->name();
   }
-  ASSIGN_OR_RETURN(const v1::Columns columns, ChooseColumns(given, names));
+  ASSIGN_OR_RETURN(const v1::Columns columns, choose(names));
   std::vector<int> leaves;
   for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
     if (!ReadsKey(columns, schema.GetColumnRoot(leaf)->name())) continue;
@@ -158,7 +158,7 @@ absl::StatusOr<std::vector<int>> ChooseLeaves(
   return leaves;
 }
 
-absl::Status ReadRows(std::string_view contents, const v1::Columns& given,
+absl::Status ReadRows(std::string_view contents, ColumnChooser choose,
                       JsonVisitor visit) {
   parquet::ReaderProperties file_options;
   file_options.enable_buffered_stream();
@@ -174,7 +174,7 @@ absl::Status ReadRows(std::string_view contents, const v1::Columns& given,
                            file_options)));
   const auto metadata = builder.raw_reader()->metadata();
   ASSIGN_OR_RETURN(const std::vector<int> leaves,
-                   ChooseLeaves(*metadata->schema(), given));
+                   ChooseLeaves(*metadata->schema(), choose));
   ASSIGN_OR_RETURN(const auto file,
                    Convert(builder.properties(options)->Build()));
   std::vector<int> groups(metadata->num_row_groups());
@@ -201,10 +201,10 @@ absl::Status ReadRows(std::string_view contents, const v1::Columns& given,
 
 }  // namespace
 
-absl::Status SplitParquet(std::string_view contents, const v1::Columns& given,
+absl::Status SplitParquet(std::string_view contents, ColumnChooser choose,
                           JsonVisitor visit) {
   try {
-    return ReadRows(contents, given, visit);
+    return ReadRows(contents, choose, visit);
   } catch (const parquet::ParquetException& error) {
     return Convert(arrow::Status::Invalid(error.what()));
   }

@@ -4,8 +4,10 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "worker/data/formats/lines.h"
+#include "worker/data/formats/table.h"
 
 namespace traind {
 namespace {
@@ -24,11 +26,26 @@ size_t NextSafeCut(std::string_view line, size_t from) {
   return line.size();
 }
 
+// Returns a warning if the text seems to be records of some kind.
+std::vector<std::string> RemarksOn(std::string_view contents) {
+  contents = absl::StripLeadingAsciiWhitespace(
+      absl::StripPrefix(contents, kByteOrderMark));
+  if (contents.starts_with("{'") || contents.starts_with("[{'")) {
+    return {
+        "is read as plain text, but looks like records as Python prints them; "
+        "to read those, save it as JSON Lines"};
+  }
+  if (!HasTabbedRows(contents)) return {};
+  return {
+      "is read as plain text, but looks like a table; to read its rows, name "
+      "it .tsv, and set `columns` if need be"};
+}
+
 }  // namespace
 
 absl::Status ReadPlainText(std::string_view contents, bool by_paragraph,
                            RecordVisitor visit) {
-  Record pending;
+  Record pending{.remarks = RemarksOn(contents)};
   // Line 0 while no text has begun.
   Place start{};
   const auto emit = [&](bool last) {
@@ -36,8 +53,9 @@ absl::Status ReadPlainText(std::string_view contents, bool by_paragraph,
     Record piece = std::exchange(pending, {.first_piece = last});
     const Place place = start;
     if (last) start.line = 0;
-    return IsBlank(piece.text) ? absl::OkStatus()
-                               : visit(place, std::move(piece));
+    if (!IsBlank(piece.text)) return visit(place, std::move(piece));
+    pending.remarks = std::move(piece.remarks);
+    return absl::OkStatus();
   };
   const auto add_line = [&](Place place, std::string_view line) {
     if (!simdjson::validate_utf8(line)) return visit(place, Failure(kNotUtf8));

@@ -43,8 +43,11 @@ struct Turn {
   std::string original;
 };
 
-// Holds either a text or a conversation.
+// Holds a text, a conversation or token ids.
 struct Record {
+  // Says why a sound record is left out. Only its remarks count then.
+  enum class Skip { kNo, kBlank, kMarked };
+
   std::string text;
   // A long text arrives in pieces, which tokenize to the same ids as the whole.
   bool first_piece = true;
@@ -56,6 +59,14 @@ struct Record {
   // Holds further variables for the chat template as a JSON object, or nothing.
   // They come from the keys `chat_template_kwargs` and `documents`.
   std::string template_variables;
+  // Holds the tokens of a row that came tokenised, and for each whether the
+  // loss covers it.
+  std::vector<int32_t> input_ids;
+  std::vector<bool> trained;
+  Skip skip = Skip::kNo;
+  // Holds the warnings that this record is the first in its file to cause. Each
+  // is worded to follow the file's name and line.
+  std::vector<std::string> remarks;
 };
 
 // Says where a record starts in its file.
@@ -69,7 +80,8 @@ struct Place {
 // error, reading stops with that error.
 using RecordVisitor =
     absl::FunctionRef<absl::Status(Place, absl::StatusOr<Record>)>;
-// Works like RecordVisitor, for a record that is still unparsed JSON.
+// Works like RecordVisitor, for a record that is still unparsed JSON. An empty
+// text stands for a blank record.
 using JsonVisitor = absl::FunctionRef<absl::Status(
     Place, const absl::StatusOr<std::string_view>&)>;
 

@@ -15,6 +15,7 @@ using testing::HasSubstr;
 // A text as it is. A turn is its role's initial, in capitals if it is trained,
 // and what it holds.
 std::string Show(const Record& record) {
+  if (record.skip != Record::Skip::kNo) return "skipped";
   std::string shown = record.text + absl::StrJoin(record.tools, "");
   const auto show_call = [](std::string* out, const ToolCall& call) {
     absl::StrAppend(out, call.name, call.arguments, call.id);
@@ -248,15 +249,15 @@ TEST(RecordsTest, ColumnsNameOtherKeys) {
 }
 
 TEST(RecordsTest, ABadRecordGivesItsLineAndReason) {
-  EXPECT_THAT(Read("a.jsonl",
-                   "{\"x\": 1}\n{\"text\": \"ok\"}\n\n{\"text\": "
-                   "\"cut\n[1]\n{\"text\": null}\n"
-                   "{\"text\": \"\"}\n{\"text\": \"\xE9\"}\n{\"y\": 1}"),
-              ElementsAre(HasSubstr("1: expected prompt and response"), "ok",
-                          HasSubstr("4: not valid JSON"),
-                          "5: expected a JSON object", "6: 'text' is not text",
-                          "7: 'text' is empty", HasSubstr("8: not valid UTF-8"),
-                          "9: 'text' is missing; the keys are [y]"));
+  EXPECT_THAT(
+      Read("a.jsonl",
+           "{\"x\": 1}\n{\"text\": \"ok\"}\n\n{\"text\": "
+           "\"cut\n[1]\n{\"text\": null}\n"
+           "{\"text\": \"\"}\n{\"text\": \"\xE9\"}\n{\"y\": 1}"),
+      ElementsAre(HasSubstr("1: expected prompt and response"), "ok",
+                  HasSubstr("4: not valid JSON"), "5: expected a JSON object",
+                  "skipped", "skipped", HasSubstr("8: not valid UTF-8"),
+                  "9: 'text' is missing; the keys are [y]"));
   EXPECT_THAT(Read("a.jsonl", "```json\n// note\n{\"text\": \"a\"},"),
               ElementsAre(HasSubstr("fence"), HasSubstr("comments"),
                           HasSubstr("comma")));
@@ -270,7 +271,7 @@ TEST(RecordsTest, ABadRecordGivesItsLineAndReason) {
               ElementsAre(HasSubstr("two columns")));
   const std::pair<const char*, const char*> turns[] = {
       {R"({"role": "judge", "content": "a"})", "unknown role 'judge'"},
-      {R"({"role": "user", "text": "a"})", "no content"},
+      {R"({"role": "user", "words": "a"})", "no content"},
       {R"({"role": "assistant", "content": ""})", "is empty"},
       {R"({"role": "user", "content": [{"image_url": "a"}]})", "is not text"},
       {R"({"role": "gpt", "content": "a", "weight": 0.5})", "neither 0 nor 1"},

@@ -16,6 +16,10 @@ namespace {
 // A title may come first.
 constexpr int kRowsBeforeHeader = 20;
 
+// These bound the look at a file that may be a table.
+constexpr size_t kSampleBytes = 1 << 20;
+constexpr int kSampleRows = 20;
+
 using Cells = std::vector<std::string>;
 
 // Reads RFC 4180 rows. A copy reads on from the same place.
@@ -200,6 +204,11 @@ absl::Status SplitTable(std::string_view contents, char usual,
   while (!header.reader.done()) {
     const Place place = header.reader.place();
     ASSIGN_OR_RETURN(const Cells cells, header.reader.Next());
+    // pandas writes a blank text in quotes if it is the row's only cell.
+    if (cells.empty() && header_width == 1 &&
+        contents.substr(place.byte).starts_with('"')) {
+      RETURN_IF_ERROR(visit(place, std::string_view()));
+    }
     // Files that were joined repeat their header.
     if (cells.empty() || std::ranges::equal(cells, header.names, SameKey)) {
       continue;
@@ -214,6 +223,45 @@ absl::Status SplitTable(std::string_view contents, char usual,
                                 : visit(place, object.status()));
   }
   return absl::OkStatus();
+}
+
+bool StartsWithTable(std::string_view contents, HeaderTest is_header) {
+  const auto is_name = [](const std::string& cell) {
+    return cell.size() <= 40 && std::ranges::count(cell, ' ') <= 3;
+  };
+  for (const char delimiter : {'\t', ',', ';', '|'}) {
+    RowReader reader(contents.substr(0, kSampleBytes), delimiter);
+    const absl::StatusOr<Cells> names = reader.Next();
+    if (!names.ok() || names->size() < 2 ||
+        !std::ranges::all_of(*names, is_name) || !is_header(*names).ok()) {
+      continue;
+    }
+    const size_t width = reader.width();
+    int rows = 0, fitting = 0;
+    while (rows < kSampleRows && !reader.done()) {
+      const absl::StatusOr<Cells> cells = reader.Next();
+      if (!cells.ok()) break;
+      if (cells->empty()) continue;
+      ++rows;
+      fitting += reader.width() == width;
+    }
+    if (2 * fitting > rows) return true;
+  }
+  return false;
+}
+
+bool HasTabbedRows(std::string_view contents) {
+  contents = contents.substr(0, kSampleBytes);
+  std::vector<int64_t> tabs;
+  for (const std::string_view line :
+       absl::StrSplit(contents, LineEndOf(contents), absl::SkipWhitespace())) {
+    tabs.push_back(std::ranges::count(absl::StripAsciiWhitespace(line), '\t'));
+    if (tabs.size() == kSampleRows) break;
+  }
+  return std::ranges::any_of(tabs, [&](int64_t count) {
+    const int64_t rows = std::ranges::count(tabs, count);
+    return count > 0 && rows > 1 && 3 * rows >= 2 * std::ssize(tabs);
+  });
 }
 
 }  // namespace traind

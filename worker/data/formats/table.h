@@ -21,6 +21,15 @@ using HeaderTest =
 absl::Status SplitTable(std::string_view contents, char usual,
                         HeaderTest is_header, JsonVisitor visit);
 
+// Returns true if a file whose name does not say so is a table. Its first line
+// must pass `is_header` and have several short cells, and the next rows as
+// many.
+bool StartsWithTable(std::string_view contents, HeaderTest is_header);
+
+// Returns true if most of the first lines have the same number of tabs between
+// their words, as in a table whose header is unknown.
+bool HasTabbedRows(std::string_view contents);
+
 }  // namespace traind
 
 #endif  // WORKER_DATA_FORMATS_TABLE_H_

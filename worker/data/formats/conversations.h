@@ -1,0 +1,19 @@
+#ifndef WORKER_DATA_FORMATS_CONVERSATIONS_H_
+#define WORKER_DATA_FORMATS_CONVERSATIONS_H_
+
+#include "traind/v1/spec.pb.h"
+#include "worker/data/formats/fields.h"
+#include "worker/data/formats/record.h"
+#include "worker/data/formats/turns.h"
+
+namespace traind {
+
+// Reads a row's list of turns, or its prompt and response, with the columns
+// that add to them. A column that does not fit its use is left unread.
+absl::Status ReadConversation(Fields& row, const v1::Columns& columns,
+                              TurnReader& turns, Reading& reading,
+                              Record& record);
+
+}  // namespace traind
+
+#endif  // WORKER_DATA_FORMATS_CONVERSATIONS_H_

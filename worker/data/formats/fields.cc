@@ -1,0 +1,278 @@
+#include "worker/data/formats/fields.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "worker/data/formats/lines.h"
+#include "worker/data/formats/python_literal.h"
+
+namespace traind {
+namespace {
+
+// These bound the memory for a file in which every record has other keys.
+constexpr size_t kMaxLayouts = 256;
+constexpr size_t kMaxRemarks = 40;
+
+constexpr size_t kMaxTagBytes = 80;
+
+}  // namespace
+
+void Reading::Remark(std::string text) {
+  if (given_.size() > kMaxRemarks || !given_.insert(text).second) return;
+  if (given_.size() > kMaxRemarks) {
+    text =
+        "has more keys that are not read than can be shown; list those above "
+        "under `columns.ignore` to see the rest";
+  }
+  queued_.push_back(std::move(text));
+}
+
+void Fields::Bind(dom::object object) {
+  fields_.clear();
+  keys_.clear();
+  for (const auto [key, value] : object) {
+    fields_.push_back({key, value});
+    const uint32_t size = key.size();
+    keys_.append(reinterpret_cast<const char*>(&size), sizeof size).append(key);
+  }
+  if (layout_ != nullptr && keys_ == last_keys_) return;
+  if (layouts_.size() > kMaxLayouts) layouts_.clear();
+  const auto [entry, is_new] = layouts_.try_emplace(keys_);
+  if (is_new) entry->second = MatchKeys();
+  layout_ = &entry->second;
+  std::swap(keys_, last_keys_);
+}
+
+Fields::Layout Fields::MatchKeys() const {
+  Layout layout;
+  // Says for each field whether only named spellings may have it.
+  std::vector<bool> barred;
+  for (const Field& field : fields_) {
+    const bool ignored = words_.Ignores(field.key);
+    layout.has_ignored |= ignored;
+    layout.quiet.push_back(ignored || IsBookkeeping(field.key));
+    barred.push_back(ignored);
+  }
+  for (const Spelling& spelling : words_.spellings) {
+    // The last exact match wins, as in most JSON readers, or else a loose one.
+    std::optional<size_t> found;
+    for (size_t i = 0; i < fields_.size(); ++i) {
+      const std::string_view key = fields_[i].key;
+      if ((barred[i] && !spelling.named) || !words_.Matches(key, spelling))
+        continue;
+      if (!found || key == spelling.key || fields_[*found].key != spelling.key)
+        found = i;
+    }
+    if (!found) continue;
+    layout.matches.emplace_back(spelling.use, *found);
+    if (spelling.named && !(words_.first_reader && spelling.use == Use::kInput))
+      barred[*found] = true;
+  }
+  return layout;
+}
+
+absl::InlinedVector<Field*, 4> Fields::All(Use use) {
+  absl::InlinedVector<Field*, 4> all;
+  for (const auto& [known, i] : layout_->matches) {
+    if (known == use && !fields_[i].value.is_null()) all.push_back(&fields_[i]);
+  }
+  return all;
+}
+
+Field* Fields::Take(Use use) {
+  for (const auto& [known, i] : layout_->matches) {
+    if (known != use || fields_[i].value.is_null()) continue;
+    fields_[i].read = true;
+    return &fields_[i];
+  }
+  return nullptr;
+}
+
+bool Fields::Has(Use use) const {
+  return std::ranges::count(layout_->matches, use,
+                            &std::pair<Use, size_t>::first) > 0;
+}
+
+std::vector<std::string> Fields::Keys() const {
+  std::vector<std::string> keys;
+  keys.reserve(fields_.size());
+  for (const Field& field : fields_) keys.emplace_back(field.key);
+  return keys;
+}
+
+absl::Status Fields::Missing(Use use, std::string_view key) const {
+  if (Has(use)) return Failure("'", key, "' is not text");
+  return Failure("'", key, "' is missing; ", DescribeKeys(Keys()));
+}
+
+bool Fields::IsTag(const Field& field) const {
+  const std::pair<Use, size_t> match(Use::kTag, &field - fields_.data());
+  if (std::ranges::count(layout_->matches, match) == 0) return false;
+  const std::optional<std::string_view> word = StringOf(field.value);
+  if (SameKey(field.key, "split"))
+    return word && absl::StartsWithIgnoreCase(*word, "train");
+  if (!word) return field.value.is_number();
+  return !SameKey(field.key, "prompt") && word->size() <= kMaxTagBytes &&
+         std::ranges::count(*word, ' ') < 2;
+}
+
+void Fields::ReportUnread(absl::FunctionRef<bool(const Field&)> report) {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    const Field& field = fields_[i];
+    if (field.read || layout_->quiet[i] || !HoldsSomething(field.value) ||
+        IsTag(field)) {
+      continue;
+    }
+    layout_->quiet[i] = report(field);
+  }
+}
+
+Unwrapped::Unwrapped(dom::element given, const Reading& reading)
+    : value_(given) {
+  const std::optional<std::string_view> text = StringOf(given);
+  if (!text || Parse(*text)) return;
+  if (!reading.first_reader()) {
+    const std::optional<std::string> json = PythonToJson(*text);
+    is_python_ = json && Parse(*json);
+  }
+  if (!is_python_) value_.reset();
+}
+
+bool Unwrapped::Parse(std::string_view json) {
+  return !parser_.allocate(json.size(), kMaxRecordDepth) &&
+         !parser_.parse(json.data(), json.size()).get(value_.emplace());
+}
+
+std::optional<dom::array> Unwrapped::list() const {
+  dom::array list;
+  if (!value_ || value_->get(list)) return std::nullopt;
+  return list;
+}
+
+std::optional<dom::object> Unwrapped::object() const {
+  dom::object object;
+  if (!value_ || value_->get(object)) return std::nullopt;
+  return object;
+}
+
+std::vector<dom::element> Unwrapped::Entries() const {
+  std::vector<dom::element> entries;
+  if (const std::optional<dom::array> all = list()) {
+    for (const dom::element entry : *all) entries.push_back(entry);
+  } else if (value_) {
+    entries.push_back(*value_);
+  }
+  return entries;
+}
+
+std::optional<dom::element> Find(dom::object object,
+                                 std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    std::optional<dom::element> exact, loose;
+    for (const auto [name, value] : object) {
+      if (name == key) exact = value;
+      if (SameKey(name, key)) loose = value;
+    }
+    const std::optional<dom::element> found = exact ? exact : loose;
+    if (found && !found->is_null()) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string_view> StringOf(dom::element value) {
+  std::string_view text;
+  if (value.get(text)) return std::nullopt;
+  return text;
+}
+
+std::string ToJson(dom::element value) { return simdjson::to_string(value); }
+
+absl::StatusOr<std::string> TextOf(const std::optional<dom::element>& value,
+                                   std::string_view key) {
+  if (!value) return "";
+  if (const auto text = StringOf(*value)) return std::string(*text);
+  if (value->is_number()) return ToJson(*value);
+  dom::array parts;
+  if (value->get(parts)) return Failure(Quoted(key), " is not text");
+  std::string text;
+  for (const dom::element part : parts) {
+    std::string_view words;
+    if (part["text"].get(words)) return Failure(Quoted(key), " is not text");
+    text += words;
+  }
+  return text;
+}
+
+absl::StatusOr<std::string> TextOf(const Field* field) {
+  if (field == nullptr) return "";
+  return TextOf(field->value, field->key);
+}
+
+bool IsBlankString(dom::element value) {
+  const std::optional<std::string_view> text = StringOf(value);
+  return text && IsBlank(*text);
+}
+
+bool HoldsSomething(dom::element value) {
+  if (const auto text = StringOf(value))
+    return !IsBlank(*text) && *text != "[]" && *text != "{}";
+  if (dom::array list; !value.get(list)) {
+    for (const dom::element entry : list) {
+      if (HoldsSomething(entry)) return true;
+    }
+    return false;
+  }
+  if (dom::object object; !value.get(object)) {
+    for (const auto [key, member] : object) {
+      if (HoldsSomething(member)) return true;
+    }
+    return false;
+  }
+  return !value.is_null();
+}
+
+std::optional<bool> TruthOfWord(std::string_view word) {
+  static constexpr std::pair<std::string_view, std::string_view> kWords[] = {
+      {"true", "false"},        {"yes", "no"},
+      {"good", "bad"},          {"desirable", "undesirable"},
+      {"correct", "incorrect"}, {"chosen", "rejected"},
+      {"accepted", "rejected"}, {"thumbs_up", "thumbs_down"}};
+  for (const auto& [yes, no] : kWords) {
+    if (SameKey(word, yes)) return true;
+    if (SameKey(word, no)) return false;
+  }
+  return std::nullopt;
+}
+
+std::optional<bool> TruthOf(dom::element value, bool numbers) {
+  if (bool truth; !value.get(truth)) return truth;
+  double number = -1;
+  if (const auto text = StringOf(value)) {
+    if (!absl::SimpleAtod(*text, &number)) return TruthOfWord(*text);
+  } else if (value.get(number)) {
+    return std::nullopt;
+  }
+  if (!numbers || (number != 0 && number != 1)) return std::nullopt;
+  return number == 1;
+}
+
+void ForEachFlag(Fields& fields, absl::FunctionRef<void(Field&, bool)> visit) {
+  for (const Use use :
+       {Use::kTrain, Use::kExclude, Use::kApproved, Use::kDisapproved}) {
+    const bool numbers = use == Use::kTrain || use == Use::kExclude;
+    const bool positive = use == Use::kTrain || use == Use::kApproved;
+    for (Field* field : fields.All(use)) {
+      if (field->read) continue;
+      // Under `rejected`, even the word "No" is an answer.
+      const auto word = StringOf(field->value);
+      if (word && !SameKey(*word, "true") && !SameKey(*word, "false") &&
+          (SameKey(field->key, "chosen") || SameKey(field->key, "rejected"))) {
+        continue;
+      }
+      if (const std::optional<bool> truth = TruthOf(field->value, numbers))
+        visit(*field, *truth == positive);
+    }
+  }
+}
+
+}  // namespace traind

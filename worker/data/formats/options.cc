@@ -1,0 +1,193 @@
+#include "worker/data/formats/options.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "worker/data/formats/lines.h"
+
+namespace traind {
+namespace {
+
+constexpr size_t kLetters = 26;
+
+struct Option {
+  std::string label, text;
+};
+
+struct Options {
+  // Names the column, or the first of them.
+  std::string_view key;
+  std::vector<Option> all;
+  // Is true if the file has the options as numbers.
+  bool numbers = false;
+};
+
+// Returns false if the value is no text. Without a label, it takes a letter.
+bool Add(std::string label, dom::element value, Options& options) {
+  if (value.is_null()) return true;
+  absl::StatusOr<std::string> text =
+      value.is_bool() ? ToJson(value) : TextOf(value, "");
+  if (!text.ok()) return false;
+  const size_t count = options.all.size();
+  if (label.empty()) {
+    label = count < kLetters ? std::string(1, static_cast<char>('A' + count))
+                             : absl::StrCat(count + 1);
+  }
+  options.numbers |= value.is_number();
+  options.all.push_back({std::move(label), *std::move(text)});
+  return true;
+}
+
+std::string LabelOf(simdjson::simdjson_result<dom::element> found) {
+  dom::element label;
+  return found.get(label) ? "" : TextOf(label, "").value_or("");
+}
+
+// Reads a list of texts, a list of {label, text}, ARC's {label: [], text: []},
+// or a map from labels to texts.
+bool AddList(const Unwrapped& given, Options& options) {
+  if (const std::optional<dom::array> list = given.list()) {
+    for (const dom::element entry : *list) {
+      dom::element text = entry;
+      if (entry.is_object() && entry["text"].get(text) &&
+          entry["value"].get(text)) {
+        return false;
+      }
+      std::string label = LabelOf(entry["label"]);
+      if (label.empty()) label = LabelOf(entry["key"]);
+      if (!Add(label, text, options)) return false;
+    }
+    return true;
+  }
+  const std::optional<dom::object> object = given.object();
+  if (!object) return false;
+  if (dom::array texts; !(*object)["text"].get(texts)) {
+    for (const dom::element text : texts) {
+      const std::string label =
+          LabelOf((*object)["label"].at(options.all.size()));
+      if (!Add(label, text, options)) return false;
+    }
+    return true;
+  }
+  for (const auto [label, text] : *object) {
+    if (label.size() > 2 || !Add(std::string(label), text, options))
+      return false;
+  }
+  return true;
+}
+
+Options FromList(Fields& row, const Reading& reading) {
+  for (Field* field : row.All(Use::kOptions)) {
+    Options options{field->key};
+    if (AddList(Unwrapped(field->value, reading), options) &&
+        options.all.size() > 1) {
+      field->read = true;
+      return options;
+    }
+  }
+  return {};
+}
+
+Options FromColumns(Fields& row, std::string_view answer) {
+  auto columns = row.All(Use::kOption);
+  Options options;
+  for (const Field* column : columns) {
+    if (IsBlankString(column->value)) continue;
+    const char label = absl::ascii_toupper(Squeeze(column->key).back());
+    if (options.all.empty()) options.key = column->key;
+    if (!Add({label}, column->value, options)) return {};
+  }
+  if (options.all.size() < 2 || !absl::StrContains("A01", options.all[0].label))
+    return {};
+  // Columns named `a` and `b` may as well be the numbers of a sum.
+  const auto is_answer = [&](const Option& option) {
+    return SameKey(option.label, answer);
+  };
+  if (options.key == "a" && std::ranges::none_of(options.all, is_answer))
+    return {};
+  for (Field* column : columns) column->read = true;
+  return options;
+}
+
+absl::Status IndexToLabel(const Options& options, bool is_number,
+                          Reading& reading, std::string& answer) {
+  size_t index;
+  if (!absl::SimpleAtoi(answer, &index) ||
+      std::ranges::count(options.all, answer, &Option::label) > 0 ||
+      absl::ascii_isdigit(options.all[0].label[0])) {
+    return absl::OkStatus();
+  }
+  const bool is_index = index < options.all.size();
+  if (std::ranges::count(options.all, answer, &Option::text) > 0 &&
+      (!is_index || !is_number || options.numbers)) {
+    if (is_index) {
+      reading.Remark(absl::StrCat(
+          "has an answer that may be the text or the index of an option under ",
+          Quoted(options.key),
+          ", and is taken as its text; give answers as letters to be sure"));
+    }
+    return absl::OkStatus();
+  }
+  if (!is_index) {
+    return Failure("the answer is neither an option under ",
+                   Quoted(options.key),
+                   " nor the index of one, counted from 0; give answers as "
+                   "letters, or list the options under columns.ignore");
+  }
+  reading.Remark(absl::StrCat(
+      "has answers that are numbers, which are taken to count the options "
+      "under ",
+      Quoted(options.key),
+      " from 0, so that 0 is trained as A; if that is wrong, give them as "
+      "letters"));
+  answer = options.all[index].label;
+  return absl::OkStatus();
+}
+
+// Returns true for a text such as "A) zinc" or "(a) zinc".
+bool ShowsLabel(const Option& option) {
+  const std::string_view text = absl::StripPrefix(option.text, "(");
+  return absl::StartsWithIgnoreCase(text, option.label) &&
+         text.size() > option.label.size() &&
+         absl::StrContains(").:", text[option.label.size()]);
+}
+
+// Returns true if the question lists the option, and does not just use its
+// words.
+bool Lists(std::string_view question, const Option& option) {
+  if (ShowsLabel(option)) return absl::StrContains(question, option.text);
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{". ", ") ", ": ", ".", ")"},
+      [&](std::string_view mark) {
+        return absl::StrContains(question,
+                                 absl::StrCat(option.label, mark, option.text));
+      });
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadOptions(Fields& row, Reading& reading,
+                                        std::string_view question,
+                                        bool is_number, std::string& answer) {
+  Options options = FromList(row, reading);
+  if (options.all.empty()) options = FromColumns(row, answer);
+  if (options.all.empty()) return "";
+  RETURN_IF_ERROR(IndexToLabel(options, is_number, reading, answer));
+  if (std::ranges::all_of(options.all, [&](const Option& option) {
+        return Lists(question, option);
+      })) {
+    return "";
+  }
+  const bool labelled = std::ranges::all_of(options.all, ShowsLabel);
+  return absl::StrJoin(options.all, "\n",
+                       [&](std::string* out, const Option& option) {
+                         if (!labelled)
+                           absl::StrAppend(out, option.label, ". ");
+                         *out += option.text;
+                       });
+}
+
+}  // namespace traind

@@ -147,13 +147,13 @@ class Detector {
         !First({"labels", "completion_mask", "assistant_masks", "loss_mask"})
              .empty();
     return (labelled && Tokens()) || FindFirstShapes() ||
-           Exchange({"instruction", "prompt", "question", "query", "problem",
-                     "question_stem", "input", "inputs", "input_text",
-                     "text_input", "user", "human"},
-                    {"output", "response", "completion", "chosen",
-                     "chosen_response", "solution", "answer", "answers",
-                     "answerKey", "outputs", "output_text", "target", "targets",
-                     "target_text", "assistant"}) ||
+           Exchange(
+               {"instruction", "prompt", "question", "query", "problem",
+                "question_stem", "input", "inputs", "input_text", "text_input"},
+               {"output", "response", "completion", "chosen", "chosen_response",
+                "solution", "answer", "answers", "answerKey", "outputs",
+                "output_text", "target", "targets", "target_text"}) ||
+           Exchange({"user", "human"}, {"assistant", "bot"}) ||
            Messages({"conversation", "contents", "chat", "dialog", "dialogue",
                      "turns", "chosen"}) ||
            Tokens();
@@ -336,7 +336,10 @@ bool IsBookkeeping(std::string_view key) {
     return false;
   }
   key = absl::StripAsciiWhitespace(key);
-  return key.ends_with("Id") || key.ends_with("ID") ||
+  const bool camel_case = (key.ends_with("Id") || key.ends_with("ID")) &&
+                          key.size() > 2 &&
+                          absl::ascii_islower(key[key.size() - 3]);
+  return camel_case ||
          std::ranges::any_of(Keys{"_id", " id", "_uuid", "_hash", "_timestamp"},
                              [&](std::string_view end) {
                                return absl::EndsWithIgnoreCase(key, end);

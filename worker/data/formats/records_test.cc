@@ -183,7 +183,7 @@ TEST(RecordsTest, KeysThatMeanSomethingElseCanBeIgnored) {
   v1::SourceSpec source;
   source.mutable_columns()->set_prompt("q");
   source.mutable_columns()->set_response("a");
-  for (const char* key : {"history", "tools"}) {
+  for (const char* key : {"tools", "history"}) {
     EXPECT_THAT(Read("a.csv", table, source),
                 ElementsAre(testing::ContainsRegex(
                     absl::StrCat(key, ".*columns.ignore"))));

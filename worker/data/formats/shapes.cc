@@ -137,7 +137,7 @@ class RecordParser::Impl {
     const absl::Status fault = ReadContents(record);
     // A record that is marked as bad may well be broken too.
     if (IsMarked(record)) {
-      record.skip = Skip::kMarked;
+      record = {.skip = Skip::kMarked};
     } else {
       RETURN_IF_ERROR(fault);
     }

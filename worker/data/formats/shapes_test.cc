@@ -119,27 +119,30 @@ void Check(const std::vector<Case>& cases) {
 }
 
 TEST(ShapesTest, OtherSpellingsGiveTheSameExchange) {
-  for (const char* json : {
-           "{`input`: `q`, `output`: `r`}",
-           "{`inputs`: `q`, `targets`: `r`}",
-           "{`query`: `q`, `response`: `r`}",
-           "{`problem`: `q`, `solution`: `r`}",
-           "{`question`: `q`, `answers`: {`text`: [`r`, `r`]}}",
-           "{`conversation`: [$U, $A]}",
-           "{`text`: [$U, $A]}",
-           "{`chosen`: [$U, $A]}",
-           "{`prompt`: `q`, `prompt_id`: 7, `messages`: [$U, $A]}",
-           "{`messages`: [$U], `completion`: `r`}",
-           "{`contents`: [{`parts`: [{`text`: `q`}]}, {`role`: `model`, "
-           "`parts`: [`r`]}]}",
-           "{`messages`: [{`role`: `user`, `content`: [{`type`: `text`, "
-           "`value`: `q`}]}, $A]}",
-           "{`dialog`: [{`speaker`: `prompter`, `text`: `q`}, {`speaker`: "
-           "`Bot`, `text`: `r`}]}",
-           "{`messages`: [`{\\`role\\`: \\`user\\`, \\`content\\`: \\`q\\`}`, "
-           "$A]}",
-           "{'prompt': 'q', 'response': 'r', 'system': None}",
-       }) {
+  for (
+      const char* json : {
+          "{`input`: `q`, `output`: `r`}",
+          "{`inputs`: `q`, `targets`: `r`}",
+          "{`query`: `q`, `response`: `r`}",
+          "{`user`: `q`, `assistant`: `r`, `rowID`: 1}",
+          R"({`messages`: [{`role`: `user`, `content`: [`{\`text\`: \`q\`}`]}, $A]})",
+          "{`problem`: `q`, `solution`: `r`}",
+          "{`question`: `q`, `answers`: {`text`: [`r`, `r`]}}",
+          "{`conversation`: [$U, $A]}",
+          "{`text`: [$U, $A]}",
+          "{`chosen`: [$U, $A]}",
+          "{`prompt`: `q`, `prompt_id`: 7, `messages`: [$U, $A]}",
+          "{`messages`: [$U], `completion`: `r`}",
+          "{`contents`: [{`parts`: [{`text`: `q`}]}, {`role`: `model`, "
+          "`parts`: [`r`]}]}",
+          "{`messages`: [{`role`: `user`, `content`: [{`type`: `text`, "
+          "`value`: `q`}]}, $A]}",
+          "{`dialog`: [{`speaker`: `prompter`, `text`: `q`}, {`speaker`: "
+          "`Bot`, `text`: `r`}]}",
+          "{`messages`: [`{\\`role\\`: \\`user\\`, \\`content\\`: \\`q\\`}`, "
+          "$A]}",
+          "{'prompt': 'q', 'response': 'r', 'system': None}",
+      }) {
     Check({{json, "u(q)A(r)"}});
   }
 }

@@ -264,6 +264,10 @@ absl::Status TurnReader::ReadPart(dom::element value, Turn& turn,
   dom::object part;
   if (value.get(part)) {
     native_ = false;
+    // The datasets library stores parts with differing keys as JSON strings.
+    const Unwrapped inner(value, reading_);
+    if (inner.object() && Find(*inner.object(), {"type", "text"}))
+      return ReadPart(*inner.value(), turn, results);
     ASSIGN_OR_RETURN(const std::string text, TextOf(value, "content"));
     turn.content += text;
     return absl::OkStatus();

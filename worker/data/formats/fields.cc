@@ -14,6 +14,8 @@ constexpr size_t kMaxLayouts = 256;
 constexpr size_t kMaxRemarks = 40;
 
 constexpr size_t kMaxTagBytes = 80;
+constexpr Use kFlags[] = {Use::kTrain, Use::kExclude, Use::kApproved,
+                          Use::kDisapproved};
 
 }  // namespace
 
@@ -29,18 +31,13 @@ void Reading::Remark(std::string text) {
 
 void Fields::Bind(dom::object object) {
   fields_.clear();
-  keys_.clear();
-  for (const auto [key, value] : object) {
-    fields_.push_back({key, value});
-    const uint32_t size = key.size();
-    keys_.append(reinterpret_cast<const char*>(&size), sizeof size).append(key);
-  }
-  if (layout_ != nullptr && keys_ == last_keys_) return;
+  for (const auto [key, value] : object) fields_.push_back({key, value});
+  if (keys_ && std::ranges::equal(*keys_, fields_, {}, {}, &Field::key)) return;
   if (layouts_.size() > kMaxLayouts) layouts_.clear();
-  const auto [entry, is_new] = layouts_.try_emplace(keys_);
+  const auto [entry, is_new] = layouts_.try_emplace(Keys());
   if (is_new) entry->second = MatchKeys();
+  keys_ = &entry->first;
   layout_ = &entry->second;
-  std::swap(keys_, last_keys_);
 }
 
 Fields::Layout Fields::MatchKeys() const {
@@ -64,7 +61,8 @@ Fields::Layout Fields::MatchKeys() const {
         found = i;
     }
     if (!found) continue;
-    layout.matches.emplace_back(spelling.use, *found);
+    layout.matches.push_back({spelling.use, *found});
+    layout.has_flags |= std::ranges::count(kFlags, spelling.use) > 0;
     if (spelling.named && !(words_.first_reader && spelling.use == Use::kInput))
       barred[*found] = true;
   }
@@ -89,8 +87,7 @@ Field* Fields::Take(Use use) {
 }
 
 bool Fields::Has(Use use) const {
-  return std::ranges::count(layout_->matches, use,
-                            &std::pair<Use, size_t>::first) > 0;
+  return std::ranges::count(layout_->matches, use, &Match::use) > 0;
 }
 
 std::vector<std::string> Fields::Keys() const {
@@ -106,8 +103,10 @@ absl::Status Fields::Missing(Use use, std::string_view key) const {
 }
 
 bool Fields::IsTag(const Field& field) const {
-  const std::pair<Use, size_t> match(Use::kTag, &field - fields_.data());
-  if (std::ranges::count(layout_->matches, match) == 0) return false;
+  const auto tags = [&](const Match& match) {
+    return match.use == Use::kTag && &fields_[match.field] == &field;
+  };
+  if (std::ranges::none_of(layout_->matches, tags)) return false;
   const std::optional<std::string_view> word = StringOf(field.value);
   if (SameKey(field.key, "split"))
     return word && absl::StartsWithIgnoreCase(*word, "train");
@@ -257,8 +256,7 @@ std::optional<bool> TruthOf(dom::element value, bool numbers) {
 }
 
 void ForEachFlag(Fields& fields, absl::FunctionRef<void(Field&, bool)> visit) {
-  for (const Use use :
-       {Use::kTrain, Use::kExclude, Use::kApproved, Use::kDisapproved}) {
+  for (const Use use : kFlags) {
     const bool numbers = use == Use::kTrain || use == Use::kExclude;
     const bool positive = use == Use::kTrain || use == Use::kApproved;
     for (Field* field : fields.All(use)) {

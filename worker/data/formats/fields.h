@@ -5,11 +5,11 @@
 
 #include <simdjson.h>
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -52,6 +52,12 @@ struct Field {
 // with spellings only once for each set of keys.
 class Fields {
  public:
+  struct Match {
+    Use use;
+    // Is an index of fields().
+    size_t field;
+  };
+
   explicit Fields(Vocabulary words) : words_(std::move(words)) {}
 
   // Turns to another object, which ends the life of earlier fields.
@@ -64,6 +70,8 @@ class Fields {
   // Returns true if the object has a key for the use, even with a null.
   bool Has(Use use) const;
   bool Ignores(std::string_view key) const { return words_.Ignores(key); }
+  bool has_flags() const { return layout_->has_flags; }
+  const std::vector<Match>& matches() const { return layout_->matches; }
   bool has_ignored() const { return layout_->has_ignored; }
   const std::vector<Field>& fields() const { return fields_; }
   std::vector<std::string> Keys() const;
@@ -78,11 +86,11 @@ class Fields {
 
  private:
   struct Layout {
-    // Pairs a use with the index of a field.
-    std::vector<std::pair<Use, size_t>> matches;
+    std::vector<Match> matches;
     // Says for each field whether it needs no notice.
     std::vector<bool> quiet;
     bool has_ignored = false;
+    bool has_flags = false;
   };
 
   Layout MatchKeys() const;
@@ -90,9 +98,9 @@ class Fields {
 
   Vocabulary words_;
   std::vector<Field> fields_;
-  // A layout is stored under its keys, each after its length.
-  std::unordered_map<std::string, Layout> layouts_;
-  std::string keys_, last_keys_;
+  // A layout is stored under the list of its keys.
+  std::map<std::vector<std::string>, Layout> layouts_;
+  const std::vector<std::string>* keys_ = nullptr;
   Layout* layout_ = nullptr;
 };
 

@@ -130,10 +130,15 @@ class RecordParser::Impl {
 
   absl::StatusOr<Record> Parse(std::string_view json) {
     if (json.empty()) return Record{.skip = Skip::kBlank};
-    ASSIGN_OR_RETURN(const dom::object object, ParseObject(json));
-    if (!row_ || may_hold_turns_) RETURN_IF_ERROR(Detect(object));
-    row_->Bind(object);
-    Record record;
+    RETURN_IF_ERROR(Load(json));
+    absl::StatusOr<Record> record(std::in_place);
+    if (absl::Status fault = Read(*record); !fault.ok())
+      record = std::move(fault);
+    return record;
+  }
+
+ private:
+  absl::Status Read(Record& record) {
     const absl::Status fault = ReadContents(record);
     // A record that is marked as bad may well be broken too.
     if (IsMarked(record)) {
@@ -149,16 +154,16 @@ class RecordParser::Impl {
       });
     }
     record.remarks = reading_.TakeRemarks();
-    return record;
+    return absl::OkStatus();
   }
 
- private:
   void Adopt(const v1::Columns& columns) {
     columns_ = columns;
     row_.emplace(RecordVocabulary(columns_, reading_.first_reader()));
   }
 
-  absl::StatusOr<dom::object> ParseObject(std::string_view json) {
+  // Parses the record, settles the columns, and binds `row_` to it.
+  absl::Status Load(std::string_view json) {
     dom::element root;
     const auto parse = [&](std::string_view text) {
       return parser_.parse(text.data(), text.size()).get(root);
@@ -169,33 +174,34 @@ class RecordParser::Impl {
       rewritten = PythonToJson(json);
       if (rewritten) error = parse(json = *rewritten);
     }
-    const bool again =
-        error ? json.size() <= kMaxRecordBytes : HasFraction(root);
-    if ((again ? parse(QuoteNumbers(json)) : error) != simdjson::SUCCESS)
+    if (error && (json.size() > kMaxRecordBytes || parse(QuoteNumbers(json))))
       return ExplainSyntax(error, json);
     dom::object object;
     if (root.get(object)) return Failure("expected a JSON object");
-    return object;
+    if (!row_ || may_hold_turns_) RETURN_IF_ERROR(Detect(object));
+    row_->Bind(object);
+    if (!HasFraction()) return absl::OkStatus();
+    error = parse(QuoteNumbers(json));
+    if (error || root.get(object)) return ExplainSyntax(error, json);
+    row_->Bind(object);
+    return absl::OkStatus();
   }
 
   // Returns true if a number that may be read as text would not be printed as
   // it was written in the file.
-  bool HasFraction(dom::element root) {
-    dom::object object;
-    if (root.get(object)) return false;
-    bool any = false;
-    for (const auto [key, value] : object)
-      any |= value.type() == dom::element_type::DOUBLE;
-    if (!any || !row_ || may_hold_turns_) return any;
-    row_->Bind(object);
-    for (const Use use :
-         {Use::kText, Use::kPrompt, Use::kResponse, Use::kInput, Use::kContext,
-          Use::kSystem, Use::kOption, Use::kReply}) {
-      for (const Field* field : row_->All(use)) {
-        if (field->value.type() == dom::element_type::DOUBLE) return true;
-      }
-    }
-    return false;
+  bool HasFraction() const {
+    const auto is_text = [](Use use) {
+      return use == Use::kText || use == Use::kPrompt ||
+             use == Use::kResponse || use == Use::kInput ||
+             use == Use::kContext || use == Use::kSystem ||
+             use == Use::kOption || use == Use::kReply;
+    };
+    return std::ranges::any_of(
+        row_->matches(), [&](const Fields::Match& match) {
+          return is_text(match.use) &&
+                 row_->fields()[match.field].value.type() ==
+                     dom::element_type::DOUBLE;
+        });
   }
 
   absl::Status Detect(dom::object object) {
@@ -264,7 +270,7 @@ class RecordParser::Impl {
 
   // Returns true if a flag says that the record must not be trained.
   bool IsMarked(const Record& record) {
-    if (std::ranges::all_of(row_->fields(), &Field::read)) return false;
+    if (!row_->has_flags()) return false;
     // Beside an answer such as "No", a label is the class of the question.
     const bool classifies =
         !record.turns.empty() &&

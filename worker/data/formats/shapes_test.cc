@@ -179,6 +179,7 @@ TEST(ShapesTest, ReasoningPrecedesItsAnswer) {
         "A(r)u(q)A(<w>r)"},
        {"{`messages`: [{`role`: `assistant`, `thinking`: `w`}]}", "A(<w>)"},
        {"{`prompt`: `q`, `response`: `why so`, `cot`: `why`}", "u(q)A(why so)"},
+       {"{`messages`: [$A], `cot`: 0.5}", "A(r)", "'cot'"},
        {"{`messages`: [$A], `reasoning`: `on`}", "A(r)", "'reasoning'"},
        {"{`contents`: [{`role`: `model`, `parts`: [{`text`: `w`, `thought`: "
         "true}, {`text`: `r`}]}]}",

@@ -396,9 +396,7 @@ absl::Status TurnReader::ReadReasoning(Turn& turn) {
 
 absl::Status TurnReader::ReadFlags(Turn& turn) {
   turn.trained = turn.role == Role::kAssistant;
-  // Most turns have only a role and a content.
-  if (std::ranges::all_of(fields_.fields(), &Field::read))
-    return absl::OkStatus();
+  if (!fields_.has_flags()) return absl::OkStatus();
   ForEachFlag(fields_, [&](Field& flag, bool trains) {
     if (reading_.first_reader() && !flag.value.is_number()) return;
     flag.read = true;

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <utility>
+
+#include "absl/strings/ascii.h"
 #include "common/spec/choices.h"
+#include "worker/data/templates/messages.h"
 
 namespace traind {
 namespace {
@@ -11,37 +14,33 @@ using After = Tokenizer::After;
 
 constexpr size_t kBatchBytes = 1 << 20;
 
-size_t BytesOf(const Record& record) {
-  size_t bytes = sizeof record + record.text.size() +
-                 record.input_ids.size() * sizeof(int32_t);
-  for (const std::string& tool : record.tools) bytes += tool.size();
-  for (const Turn& turn : record.turns) {
-    bytes += sizeof turn + turn.content.size() + turn.input.size() +
-             turn.reasoning.size();
-    for (const ToolCall& call : turn.tool_calls) bytes += call.arguments.size();
-  }
-  return bytes;
+// Removes the end token, and any white space after it, from the end of `ids`.
+// Returns false, and changes nothing, if they do not end so.
+bool RemoveEndToken(const ModelTokenizer& model, std::vector<int32_t>& ids) {
+  const auto last = std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) {
+    return !absl::StripAsciiWhitespace(model.tokenizer.Decode({&id, 1})).empty();
+  });
+  if (last == ids.rend() || *last != model.end_token) return false;
+  ids.erase(last.base() - 1, ids.end());
+  return true;
 }
 
 }  // namespace
 
-RecordEncoder::RecordEncoder(const v1::SourceSpec& source,
-                             const ModelTokenizer& model, int threads,
-                             ShardWriter& writer)
-    : model_(model),
+RecordEncoder::RecordEncoder(const ShardRequest& request, int threads,
+                             ShardWriter& writer, ShardNotes& notes)
+    : request_(request),
       writer_(writer),
-      template_(ChooseTemplate(source, model)),
-      train_all_(TrainOnOf(source) == TrainOn::kAll),
-      caches_(threads) {}
-
-absl::Status RecordEncoder::Check(const Record& record) const {
-  if (record.turns.empty() || !template_.ok()) return absl::OkStatus();
-  return template_->form->Check(record);
+      notes_(notes),
+      train_all_(TrainOnOf(request.source) == TrainOn::kAll),
+      caches_(threads) {
+  if (request.chat_template.ok() && !request.first_reader)
+    stray_markers_.emplace(*request.chat_template, request.tokenizer);
 }
 
 absl::Status RecordEncoder::Add(Record record, Origin origin) {
-  if (!record.turns.empty()) RETURN_IF_ERROR(template_.status());
-  open_bytes_ += BytesOf(record);
+  if (!record.turns.empty()) RETURN_IF_ERROR(request_.chat_template.status());
+  open_bytes_ += BytesOf(record) + record.input_ids.size() * sizeof(int32_t);
   open_.push_back({std::move(record), origin});
   return open_bytes_ < kBatchBytes ? absl::OkStatus() : StartBatch();
 }
@@ -57,9 +56,8 @@ absl::Status RecordEncoder::StartBatch() {
   WordCache& cache = caches_[batches_++ % caches_.size()];
   const auto encode = [this, &cache](Batch batch) -> absl::StatusOr<Batch> {
     for (Entry& entry : batch) {
-      RETURN_IF_ERROR(entry.record.turns.empty()
-                          ? EncodeText(cache, entry)
-                          : EncodeConversation(cache, entry));
+      if (const absl::Status status = Encode(cache, entry); !status.ok())
+        return Annotate(status, entry.origin.In(request_.files));
     }
     return batch;
   };
@@ -74,6 +72,12 @@ absl::Status RecordEncoder::WriteOldestBatch() {
   running_.pop_front();
   RETURN_IF_ERROR(batch.status());
   for (const Entry& entry : *batch) {
+    if (!entry.fault.ok()) {
+      notes_.AddFault(entry.origin, entry.fault);
+      continue;
+    }
+    for (const std::string& remark : entry.remarks)
+      notes_.AddRemark(entry.origin, remark);
     RETURN_IF_ERROR(writer_.Append(entry.tokens));
     if (entry.record.last_piece) {
       RETURN_IF_ERROR(writer_.EndDocument(entry.origin));
@@ -82,54 +86,71 @@ absl::Status RecordEncoder::WriteOldestBatch() {
   return absl::OkStatus();
 }
 
+absl::Status RecordEncoder::Encode(WordCache& cache, Entry& entry) const {
+  const Record& record = entry.record;
+  if (!record.turns.empty()) return EncodeConversation(cache, entry);
+  if (record.input_ids.empty()) return EncodeText(cache, entry);
+  SetTokens(record.input_ids, record.trained, entry);
+  return absl::OkStatus();
+}
+
 absl::Status RecordEncoder::EncodeText(WordCache& cache, Entry& entry) const {
   const Record& record = entry.record;
-  for (size_t i = 0; i < record.input_ids.size(); ++i) {
-    const uint32_t id = record.input_ids[i];
-    entry.tokens.push_back(
-        record.trained[i] || train_all_ ? id : id | kUntrainedBit);
-  }
-  if (!record.input_ids.empty()) return absl::OkStatus();
+  const ModelTokenizer& model = request_.tokenizer;
   std::vector<int32_t> ids;
-  if (record.first_piece) ids = model_.tokenizer.start_ids();
-  RETURN_IF_ERROR(model_.tokenizer.Encode(
+  RETURN_IF_ERROR(model.tokenizer.Encode(
       record.text, record.first_piece ? After::kNothing : After::kText, cache,
       ids));
-  if (record.last_piece) ids.push_back(model_.end_token);
+  const bool may_double = request_.first_reader;
+  if (const std::vector<int32_t>& start = model.tokenizer.start_ids();
+      record.first_piece && !start.empty()) {
+    if (may_double || std::ranges::mismatch(start, ids).in1 != start.end()) {
+      ids.insert(ids.begin(), start.begin(), start.end());
+    } else {
+      entry.remarks.emplace_back(
+          "has texts that begin with the start token already; each gets it "
+          "only once");
+    }
+  }
+  if (record.last_piece) {
+    if (!may_double && RemoveEndToken(model, ids)) {
+      entry.remarks.emplace_back(
+          "has texts that end with the end token already; each gets it only "
+          "once");
+    }
+    ids.push_back(model.end_token);
+  }
   entry.tokens.assign(ids.begin(), ids.end());
   return absl::OkStatus();
 }
 
 absl::Status RecordEncoder::EncodeConversation(WordCache& cache,
                                                Entry& entry) const {
-  const auto append = [&](const std::vector<int32_t>& ids, size_t untrained) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      entry.tokens.push_back(
-          i < untrained && !train_all_ ? ids[i] | kUntrainedBit : ids[i]);
-    }
-  };
-  append(template_->start_ids, template_->start_ids.size());
-  std::vector<Stretch> stretches =
-      template_->form->Render(entry.record).stretches;
-  stretches[0].context.insert(0, template_->start);
-  After after =
-      template_->start_ids.empty() ? After::kNothing : After::kAddedToken;
-  for (const Stretch& stretch : stretches) {
-    // An answer is tokenised with its context, as Transformers would. It starts
-    // where the ids part from those of the context alone.
-    std::vector<int32_t> ids, context;
-    RETURN_IF_ERROR(model_.tokenizer.Encode(stretch.context + stretch.answer,
-                                            after, cache, ids));
-    if (stretch.trained) {
-      RETURN_IF_ERROR(
-          model_.tokenizer.Encode(stretch.context, after, cache, context));
-    }
-    const size_t shared = std::ranges::mismatch(ids, context).in1 - ids.begin();
-    if (&stretch != &stretches.back()) ids.push_back(template_->stop_token);
-    append(ids, stretch.trained ? shared : ids.size());
-    after = After::kAddedToken;
-  }
+  if (stray_markers_) stray_markers_->Remove(entry.record, entry.remarks);
+  const absl::StatusOr<EncodedChat> chat =
+      request_.chat_template->encoder->Encode(
+          entry.record, request_.tokenizer.tokenizer, cache);
+  // Skipping the record would let such a template take its time on each one.
+  if (absl::IsResourceExhausted(chat.status()))
+    return BadSpec(chat.status().message());
+  entry.fault = chat.status();
+  if (!chat.ok()) return absl::OkStatus();
+  for (const Omission omission : chat->omissions)
+    entry.remarks.emplace_back(DescribeOmission(omission));
+  std::ranges::sort(entry.remarks);
+  entry.remarks.erase(std::ranges::unique(entry.remarks).begin(),
+                      entry.remarks.end());
+  SetTokens(chat->ids, chat->trained, entry);
   return absl::OkStatus();
+}
+
+void RecordEncoder::SetTokens(const std::vector<int32_t>& ids,
+                              const std::vector<bool>& trained,
+                              Entry& entry) const {
+  entry.tokens.assign(ids.begin(), ids.end());
+  for (size_t i = 0; i < ids.size() && !train_all_; ++i) {
+    if (!trained[i]) entry.tokens[i] |= kUntrainedBit;
+  }
 }
 
 }  // namespace traind

@@ -4,14 +4,14 @@
 #include <cstdint>
 #include <deque>
 #include <future>
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "common/base/status.h"
-#include "traind/v1/spec.pb.h"
 #include "worker/data/formats/record.h"
 #include "worker/data/shard.h"
-#include "worker/data/templates/chat_template.h"
-#include "worker/tokenizer/model_tokenizer.h"
+#include "worker/data/shard_builder.h"
+#include "worker/data/templates/stray_markers.h"
 
 namespace traind {
 
@@ -19,12 +19,11 @@ namespace traind {
 // order. It holds only one batch for each thread, which bounds its memory.
 class RecordEncoder {
  public:
-  // `model` and `writer` must outlive the encoder.
-  RecordEncoder(const v1::SourceSpec& source, const ModelTokenizer& model,
-                int threads, ShardWriter& writer);
+  // The arguments must outlive the encoder. It adds its warnings to `notes`,
+  // and each record that the chat template refuses as a bad one.
+  RecordEncoder(const ShardRequest& request, int threads, ShardWriter& writer,
+                ShardNotes& notes);
 
-  // Returns an error if the chat template cannot render the record.
-  absl::Status Check(const Record& record) const;
   // Queues a record. An error that it returns may come from an earlier record.
   absl::Status Add(Record record, Origin origin);
   absl::Status Flush();
@@ -35,19 +34,25 @@ class RecordEncoder {
     Origin origin;
     // Holds the token ids, with kUntrainedBit on those that take no loss.
     std::vector<uint32_t> tokens;
+    absl::Status fault;
+    std::vector<std::string> remarks;
   };
   using Batch = std::vector<Entry>;
 
   absl::Status StartBatch();
   absl::Status WriteOldestBatch();
+  absl::Status Encode(WordCache& cache, Entry& entry) const;
   absl::Status EncodeText(WordCache& cache, Entry& entry) const;
   absl::Status EncodeConversation(WordCache& cache, Entry& entry) const;
+  void SetTokens(const std::vector<int32_t>& ids,
+                 const std::vector<bool>& trained, Entry& entry) const;
 
-  const ModelTokenizer& model_;
+  const ShardRequest& request_;
   ShardWriter& writer_;
-  // An error here matters only if there are conversations.
-  const absl::StatusOr<ChatTemplate> template_;
+  ShardNotes& notes_;
   const bool train_all_;
+  // Is absent under the first reader's rules, or without a usable template.
+  std::optional<StrayMarkers> stray_markers_;
   Batch open_;
   size_t open_bytes_ = 0;
   // Batch i uses cache i % caches_.size().

@@ -30,14 +30,13 @@ class RecordShardBuilder {
       : request_(request),
         writer_(writer),
         scratch_(std::move(scratch)),
-        encoder_(request.source, request.tokenizer,
-                 std::min(CountCores(), kMaxThreads), writer) {}
+        encoder_(request, std::min(CountCores(), kMaxThreads), writer, notes_) {}
 
   absl::Status Run() {
     for (; file_ < std::ssize(request_.files); ++file_)
       RETURN_IF_ERROR(ReadOneFile());
-    if (failed_) return Failure(notes_.DescribeFaults(request_.files));
     RETURN_IF_ERROR(encoder_.Flush());
+    if (Failed()) return Failure(notes_.DescribeFaults(request_.files));
     if (notes_.has_records && first_text_) {
       notes_.AddRemark({*first_text_, 0},
                        "is read as plain text, beside JSON or tables; use a "
@@ -63,6 +62,12 @@ class RecordShardBuilder {
     notes_.AddRemark({0, 0},
                      absl::StrCat("has no record with text under '", column,
                                   "'; check `columns.", key, "`"));
+  }
+
+  // A bad line of a text cannot be skipped, as that would splice the text.
+  bool Failed() const {
+    return has_bad_text_ ||
+           (notes_.bad_records > 0 && !request_.skip_bad_records);
   }
 
   const Path& path() const { return request_.files[file_]; }
@@ -94,27 +99,23 @@ class RecordShardBuilder {
 
   absl::Status ReadOneFile() {
     ASSIGN_OR_RETURN(const MappedFile file, OpenDecoded());
-    // Leaving lines out of a text would splice it.
     const bool is_text =
         FormatForSource(path(), file.bytes(), request_.source,
                         request_.first_reader) == FileFormat::kText;
-    const bool may_skip = request_.skip_bad_records && !is_text;
     if (is_text && !first_text_) first_text_ = file_;
     const auto visit = [&](Place place, absl::StatusOr<Record> record) {
       ShowProgress(1.0 * place.byte / file.bytes().size());
       const Origin origin{file_, static_cast<uint32_t>(place.line)};
       if (record.ok() && NoteRecord(*record, origin)) return absl::OkStatus();
-      const absl::Status fault =
-          record.ok() ? encoder_.Check(*record) : record.status();
-      if (fault.ok()) return Take(*std::move(record), origin);
-      failed_ |= !may_skip;
-      notes_.AddFault(origin, fault);
+      if (record.ok()) return Take(*std::move(record), origin);
+      has_bad_text_ |= is_text;
+      notes_.AddFault(origin, record.status());
       return absl::OkStatus();
     };
     const absl::StatusOr<v1::Columns> columns = ReadRecords(
         path(), file.bytes(), request_.source, visit, request_.first_reader);
     // An earlier bad record is reported in preference to this error.
-    if (!columns.ok()) return failed_ ? absl::OkStatus() : columns.status();
+    if (!columns.ok()) return Failed() ? absl::OkStatus() : columns.status();
     NoteColumns(*columns);
     return absl::OkStatus();
   }
@@ -161,7 +162,7 @@ class RecordShardBuilder {
       saw_reasoning_ |= !turn.reasoning.empty();
     }
     // After a fault, reading goes on only to count the others.
-    return failed_ ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
+    return Failed() ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
   }
 
   void ShowProgress(double share_of_file) {
@@ -176,16 +177,16 @@ class RecordShardBuilder {
   const ShardRequest& request_;
   ShardWriter& writer_;
   const Path scratch_;
+  ShardNotes notes_;
   RecordEncoder encoder_;
   int32_t file_ = 0;
   std::optional<int32_t> first_text_;
   std::optional<Contents> contents_;
-  ShardNotes notes_;
   std::set<std::string> remarked_;
   bool saw_input_ = false;
   bool saw_system_ = false;
   bool saw_reasoning_ = false;
-  bool failed_ = false;
+  bool has_bad_text_ = false;
   absl::Time next_progress_ = absl::Now() + kProgressInterval;
 };
 

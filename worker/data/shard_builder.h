@@ -8,6 +8,7 @@
 #include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/hub/model_files.h"
+#include "worker/data/templates/chat_template.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
 namespace traind {
@@ -16,6 +17,8 @@ struct ShardRequest {
   const v1::SourceSpec& source;
   bool skip_bad_records;
   const ModelTokenizer& tokenizer;
+  // An error here matters only if there are conversations.
+  const absl::StatusOr<ChatTemplate>& chat_template;
   const std::vector<Path>& files;
   const Notify& notify;
   // Is the result of IsFirstReader.

@@ -33,6 +33,7 @@ cc_library(
         "shard_notes.cc",
         "source.cc",
         "source_list.cc",
+        "token_shard_builder.cc",
     ],
     hdrs = [
         "blend.h",

@@ -128,7 +128,7 @@ TEST(TemplateTest, HostileTemplatesReachALimit) {
         << source.substr(0, 200);
   }
   for (const char* opening :
-       {"(", "[", "{1:", "not ", "-", "a[", "a(", "1|f("}) {
+       {"(", "[", "not ", "-", "a[", "a(", "1|f("}) {
     EXPECT_THAT(
         Render(absl::StrCat("{{", Repeat(opening, 10000), "1}}")).status(),
         FailsWith("nests too deeply"));

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <iostream>
 #include <vector>
+#include "absl/strings/match.h"
 #include "common/base/text.h"
 #include "common/fs/data_files.h"
+#include "common/fs/data_names.h"
 #include "common/fs/folders.h"
 #include "common/job/ancestor.h"
 #include "common/job/manifest.h"
@@ -76,8 +78,13 @@ absl::StatusOr<Selection> SelectModel(const Path& path, const v1::JobSpec& spec,
 absl::StatusOr<Selection> Select(const Path& path, const v1::JobSpec& spec,
                                  SpecPath::Kind kind) {
   if (kind != SpecPath::Kind::kData) return SelectModel(path, spec, kind);
-  if (!IndexedPrefix(path)) RETURN_IF_ERROR(ListFiles(path).status());
-  return Selection{FixedParent(path), FilesBehind(path)};
+  ASSIGN_OR_RETURN(std::vector<Path> files, ListFilesBehind(path));
+  // Only a card that lists subsets is read. Any other would needlessly change
+  // the upload's path, on which the resuming of a job depends.
+  if (const Path card = path / kDataCardFile;
+      !absl::StrContains(ReadFile(card).value_or(""), "\nconfigs:"))
+    std::erase(files, card);
+  return Selection{FixedParent(path), std::move(files)};
 }
 
 absl::Status UploadPath(const Client& client,

@@ -32,8 +32,24 @@ cc_library(
 
 cc_library(
     name = "data_files",
-    srcs = ["data_files.cc"],
-    hdrs = ["data_files.h"],
+    srcs = [
+        "data_files.cc",
+        "data_names.cc",
+    ],
+    hdrs = [
+        "data_files.h",
+        "data_names.h",
+    ],
+    deps = [
+        ":file",
+        "//common/base:status",
+        "//common/base:text",
+    ],
+)
+
+cc_library(
+    name = "git_lfs",
+    hdrs = ["git_lfs.h"],
     deps = [
         ":file",
         "//common/base:status",

@@ -3,18 +3,16 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <set>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "common/fs/data_names.h"
 
 namespace traind {
 namespace {
-
-bool IsGlob(const Path& path) {
-  return path.string().find_first_of("*?[") != std::string::npos &&
-         !Exists(path);
-}
 
 bool IsBesideTheData(const Path& path) {
   // In capitals only: license_plates.csv is data.
@@ -72,6 +70,10 @@ void AddMatches(const std::string& pattern, std::vector<Path>& found) {
 
 }  // namespace
 
+bool IsGlob(const Path& path) {
+  return HasWildcard(path.native()) && !Exists(path);
+}
+
 absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
   std::vector<Path> files;
   if (IsFolder(path)) {
@@ -91,7 +93,9 @@ absl::StatusOr<std::vector<Path>> ListFiles(const Path& path) {
 }
 
 std::optional<Path> IndexedPrefix(const Path& path) {
+  if (IsFolder(path)) return std::nullopt;
   if (path.extension() == ".bin" || path.extension() == ".idx") {
+    if (IsGlob(path)) return std::nullopt;
     return Path(path).replace_extension();
   }
   const bool paired =
@@ -99,11 +103,30 @@ std::optional<Path> IndexedPrefix(const Path& path) {
   return paired && !Exists(path) ? std::optional(path) : std::nullopt;
 }
 
-std::vector<Path> FilesBehind(const Path& path) {
+absl::StatusOr<std::vector<Path>> ListFilesBehind(const Path& path) {
   if (const std::optional<Path> prefix = IndexedPrefix(path)) {
-    return {prefix->string() + ".idx", prefix->string() + ".bin"};
+    return std::vector<Path>{prefix->string() + ".idx",
+                             prefix->string() + ".bin"};
   }
-  return ListFiles(path).value_or(std::vector{path});
+  absl::StatusOr<std::vector<Path>> listed = ListFiles(path);
+  if (!listed.ok() && IsGlob(path)) {
+    // The glob may be one of prefixes.
+    if (auto indexes = ListFiles(path.string() + ".idx"); indexes.ok())
+      listed = std::move(indexes);
+  }
+  RETURN_IF_ERROR(listed.status());
+  std::set<Path> files(listed->begin(), listed->end());
+  for (const Path& file : *listed) {
+    if (const Path partner = PartnerOf(file.native()); Exists(partner))
+      files.insert(partner);
+  }
+  if (const Path card = path / kDataCardFile; Exists(card) && !IsFolder(card))
+    files.insert(card);
+  return std::vector(files.begin(), files.end());
+}
+
+std::vector<Path> FilesBehind(const Path& path) {
+  return ListFilesBehind(path).value_or(std::vector{path});
 }
 
 Path FixedParent(const Path& path) {

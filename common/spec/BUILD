@@ -24,6 +24,7 @@ cc_library(
     ],
     deps = [
         ":choices",
+        ":dataset_url",
         ":location",
         "//common/base:proto_json",
         "//common/base:status",
@@ -56,6 +57,16 @@ cc_library(
     srcs = ["location.cc"],
     hdrs = ["location.h"],
     deps = ["@packages//:absl"],
+)
+
+cc_library(
+    name = "dataset_url",
+    srcs = ["dataset_url.cc"],
+    hdrs = ["dataset_url.h"],
+    deps = [
+        ":location",
+        "//common/base:status",
+    ],
 )
 
 cc_library(

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "common/spec/dataset_url.h"
+#include "common/spec/location.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 #include "common/spec/validate.h"
@@ -27,6 +29,8 @@ void NameSources(v1::JobSpec& spec) {
   for (const auto& [key, source] : SourcesOf(spec)) {
     if (!source->name().empty()) continue;
     Path path = source->path();
+    if (const auto url = DatasetUrl::Parse(source->path()); url.ok())
+      path = Path(url->id) / url->path;
     // A glob, or a folder with its slash, is named after the folder.
     if (!path.has_filename() ||
         absl::StrContains(path.filename().string(), '*')) {
@@ -37,6 +41,19 @@ void NameSources(v1::JobSpec& spec) {
     for (int n = 2; !taken.insert(source->name()).second; ++n) {
       source->set_name(absl::StrCat(stem, "-", n));
     }
+  }
+}
+
+// Gives each URL of data the revision that the job has recorded for it.
+void KeepDataRevisions(v1::JobSpec saved, v1::JobSpec& spec) {
+  const auto keep = [](const std::string& pinned, std::string& reference) {
+    if (Location::Parse(pinned).is_supported_url()) reference = pinned;
+  };
+  const auto before = SourcesOf(saved);
+  const auto now = SourcesOf(spec);
+  for (size_t i = 0; i < std::min(before.size(), now.size()); ++i) {
+    keep(before[i].second->path(), *now[i].second->mutable_path());
+    keep(before[i].second->labels(), *now[i].second->mutable_labels());
   }
 }
 
@@ -198,6 +215,7 @@ ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
   spec.mutable_model()->set_revision(saved.model().revision());
   spec.mutable_model()->set_tokenizer_revision(
       saved.model().tokenizer_revision());
+  KeepDataRevisions(saved, spec);
   Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());
   // The first release recorded no version.
   spec.mutable_data()->set_reader_version(

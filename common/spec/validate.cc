@@ -13,6 +13,7 @@
 #include "absl/time/civil_time.h"
 #include "common/spec/checker.h"
 #include "common/spec/choices.h"
+#include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
@@ -151,6 +152,9 @@ class Validator : private Checker {
           std::pair("model.tokenizer", model.tokenizer())}) {
       Require(reference.empty() || CanNameModel(reference), key,
               "must be a hub id, an absolute path or job:ID");
+      Require(Location::Parse(reference).scheme() != kHubScheme, key,
+              "hf:// names only data sets; name a model on the hub as "
+              "OWNER/NAME");
       OneLine(key, reference);
     }
     OneOfOrUnset("model.checkpoint", model.checkpoint(),
@@ -248,6 +252,7 @@ class Validator : private Checker {
       OneLine(key + "path", source.path());
       OneLine(key + "labels", source.labels());
       OneLine(key + "name", source.name());
+      CheckDataSet(key, source);
       Require(names_.insert(source.name()).second, key + "name",
               "another source has this name");
       if (source.has_weight()) Positive(key + "weight", source.weight());
@@ -302,6 +307,21 @@ class Validator : private Checker {
                 (absl::ParseCivilTime(source.template_date(), &day) &&
                  day.year() >= 1 && day.year() <= 9999),
             key + "template_date", "must be a date such as 2026-01-31");
+  }
+
+  void CheckDataSet(const std::string& key, const v1::SourceSpec& source) {
+    OneLine(key + "subset", source.subset());
+    OneLine(key + "split", source.split());
+    Require(source.split().find_first_of("[+") == std::string::npos,
+            key + "split",
+            "must be the name of one split, or `all`; to hold out a part, set "
+            "`eval_fraction`, and to join splits, give each a source");
+    for (const auto& [name, reference] :
+         {std::pair("path", source.path()), {"labels", source.labels()}}) {
+      if (Location::Parse(reference).scheme() != kHubScheme) continue;
+      const absl::Status parsed = DatasetUrl::Parse(reference).status();
+      Require(parsed.ok(), key + name, parsed.message());
+    }
   }
 
   void CheckEncoding(std::string_view key, const std::string& name) {

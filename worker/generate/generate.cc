@@ -27,7 +27,9 @@ namespace {
 
 // A folder wins over a hub model of the same name.
 absl::StatusOr<std::string> Locate(const std::string& reference) {
-  if (Location::Parse(reference).is_hub_id() && !Exists(reference))
+  const Location location = Location::Parse(reference);
+  if (location.is_supported_url() ||
+      (location.is_hub_id() && !Exists(reference)))
     return reference;
   if (reference.empty()) return BadSpec("the model's name is empty");
   ASSIGN_OR_RETURN(

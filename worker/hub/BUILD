@@ -21,6 +21,10 @@ cc_library(
     srcs = [
         "fetchers.cc",
         "http.cc",
+        "hub_repo.cc",
+        "hub_repo.h",
+        "hub_tree.cc",
+        "hub_tree.h",
         "model_files.cc",
     ] + glob(["*_fetcher.cc"]),
     hdrs = [
@@ -30,11 +34,15 @@ cc_library(
         "model_files.h",
     ],
     deps = [
+        ":json_file",
         "//common/base:sha256",
         "//common/base:status",
         "//common/base:text",
+        "//common/fs:data_files",
         "//common/fs:file",
+        "//common/fs:folders",
         "//common/job:output_folder",
+        "//common/spec:dataset_url",
         "//common/spec:location",
         "@packages//:curl",
     ],
@@ -47,15 +55,29 @@ cc_library(
     deps = [":model_files"],
 )
 
+cc_library(
+    name = "fake_hub",
+    testonly = True,
+    hdrs = [
+        "fake_data_hub.h",
+        "fake_hub.h",
+    ],
+    deps = [
+        ":json_file",
+        ":model_files",
+        "//common/testing:test_util",
+    ],
+)
+
 traind_test(
     name = "model_files_test",
     srcs = [
-        "fake_hub.h",
         "fetcher_test.cc",
         "model_files_test.cc",
     ],
     deps = [
         ":fake_fetcher",
+        ":fake_hub",
         ":model_files",
         "//common/testing:test_util",
     ],

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "worker/hub/fetcher.h"
+#include "worker/hub/fetchers.h"
 
 namespace traind {
 
@@ -31,14 +31,17 @@ class FakeFetcher : public Fetcher {
                                    std::move(commit));
   }
 
-  absl::StatusOr<FetchedData> FetchData(
-      const Location& location, const Notify& /*notify*/) const override {
+  absl::StatusOr<DataListing> ListData(const Location& location,
+                                       const Notify& notify) const override {
     const std::pair<std::string, std::string> parts =
         absl::StrSplit(location.name(), '@');
     const auto& [name, revision] = parts;
     ASSIGN_OR_RETURN(const std::string commit, Pin(name, revision));
-    return FetchedData{root_ / commit / name,
-                       absl::StrCat("fake://", name, "@", commit)};
+    const Location copy = Location::Parse((root_ / commit / name).native());
+    ASSIGN_OR_RETURN(DataListing listing,
+                     LocalFetcher()->ListData(copy, notify));
+    listing.pinned_reference = absl::StrCat("fake://", name, "@", commit);
+    return listing;
   }
 
  private:

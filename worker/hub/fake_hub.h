@@ -87,6 +87,13 @@ class HubTest : public FolderTest {
       return absl::StrContains(request, text);
     };
     if (down_ || busy_replies_-- > 0) return Reply(down_ ? 503 : 429, "");
+    if (has(" /org/disabled/"))
+      return Reply(403, "X-Error-Message: Access \x1b is disabled.\r\n");
+    if (has(" /org/public/")) {
+      if (has("Bearer"))
+        return Reply(401, "X-Error-Message: Invalid credentials\r\n");
+      return Reply(200, "X-Repo-Commit: beef\r\nETag: \"aa\"\r\n", "{}");
+    }
     if (!has(" /org/model/")) return Reply(401, "");
     if (!has("Bearer secret")) return Reply(401, "X-Error-Code: GatedRepo\r\n");
     if (has("/refs%2Fpr%2F1/") || has("/beef/"))

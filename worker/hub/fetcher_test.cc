@@ -1,6 +1,7 @@
 #include "worker/hub/fetcher.h"
 
 #include "common/testing/test_util.h"
+#include "worker/hub/fake_data_hub.h"
 #include "worker/hub/fake_fetcher.h"
 #include "worker/hub/fake_hub.h"
 #include "worker/hub/fetchers.h"
@@ -10,13 +11,14 @@ namespace {
 
 void Ignore(const std::string& /*line*/) {}
 
-// Describes a fetcher under test. Its store has the model PREFIXorg/model,
+// Describes a fetcher under test. Its store has the folder PREFIXorg/model,
 // whose file `weights` holds "whole".
 struct Store {
   const Fetcher* fetcher;
   std::string prefix;
   bool has_revisions;
   bool has_data;
+  bool has_models = true;
 };
 
 // Every fetcher must pass this suite. The parameter indexes `stores_`, which
@@ -28,6 +30,9 @@ class FetcherSuite : public HubTest,
     Write("local/org/model/weights", "whole");
     Write("fake/v1/org/model/weights", "whole");
     Write("fake/latest", "v1");
+    if (store().fetcher != HubDataFetcher()) return;
+    data_hub_.emplace(folder() / "hf", "org/model");
+    data_hub_->Commit({{"weights", "whole"}, {"a.txt", ""}});
   }
 
   const Store& store() const { return stores_.at(GetParam()); }
@@ -36,11 +41,14 @@ class FetcherSuite : public HubTest,
     return Location::Parse(store().prefix + name);
   }
 
+  std::optional<FakeDataHub> data_hub_;
   const FakeFetcher fake_{folder() / "fake"};
   const std::vector<Store> stores_ = {
       {LocalFetcher(), folder() / "local/", /*has_revisions=*/false,
        /*has_data=*/true},
       {HubFetcher(), "", /*has_revisions=*/true, /*has_data=*/false},
+      {HubDataFetcher(), "hf://datasets/", /*has_revisions=*/true,
+       /*has_data=*/true, /*has_models=*/false},
       {&fake_, "fake://", /*has_revisions=*/true, /*has_data=*/true}};
 };
 
@@ -57,7 +65,12 @@ TEST_P(FetcherSuite, HandlesItsOwnLocationsAndNoOthers) {
     EXPECT_FALSE(fetcher().Handles(Location::Parse(reference))) << reference;
 }
 
-TEST_P(FetcherSuite, MakesAModelsFilesLocal) {
+TEST_P(FetcherSuite, MakesAModelsFilesLocalOrRefusesIt) {
+  if (!store().has_models) {
+    EXPECT_TRUE(absl::IsInvalidArgument(
+        fetcher().OpenModel(At("org/model"), "", Ignore).status()));
+    return;
+  }
   const auto files = Unwrap(fetcher().OpenModel(At("org/model"), "", Ignore));
   EXPECT_EQ(files->reference(), At("org/model").text());
   const Path path = Unwrap(files->Require("weights"));
@@ -67,6 +80,11 @@ TEST_P(FetcherSuite, MakesAModelsFilesLocal) {
 }
 
 TEST_P(FetcherSuite, NamesAMissingFileOrModel) {
+  if (store().has_data) {
+    EXPECT_TRUE(
+        absl::IsNotFound(fetcher().ListData(At("org/other"), Ignore).status()));
+  }
+  if (!store().has_models) return;
   const auto files = Unwrap(fetcher().OpenModel(At("org/model"), "", Ignore));
   EXPECT_EQ(Unwrap(files->Find("absent")), std::nullopt);
   EXPECT_THAT(files->Require("absent").status(), FailsWith("found no absent"));
@@ -77,6 +95,7 @@ TEST_P(FetcherSuite, NamesAMissingFileOrModel) {
 }
 
 TEST_P(FetcherSuite, AModelsCommitOpensTheSameFilesAgain) {
+  if (!store().has_models) return;
   const auto first = Unwrap(fetcher().OpenModel(At("org/model"), "", Ignore));
   EXPECT_EQ(!first->commit().empty(), store().has_revisions);
   const auto second = Unwrap(fetcher().OpenModel(
@@ -87,20 +106,22 @@ TEST_P(FetcherSuite, AModelsCommitOpensTheSameFilesAgain) {
 }
 
 TEST_P(FetcherSuite, PinsDataOrRefusesIt) {
-  const absl::StatusOr<FetchedData> data =
-      fetcher().FetchData(At("org/model"), Ignore);
+  const absl::StatusOr<DataListing> data =
+      fetcher().ListData(At("org/model"), Ignore);
   if (!store().has_data) {
     EXPECT_TRUE(absl::IsInvalidArgument(data.status())) << data.status();
     return;
   }
   ASSERT_OK(data.status());
-  EXPECT_EQ(Unwrap(ReadFile(data->path / "weights")), "whole");
+  EXPECT_THAT(data->names, testing::Contains("weights"));
+  const Path path = Unwrap(data->fetch("weights"));
+  EXPECT_EQ(Unwrap(ReadFile(path)), "whole");
   EXPECT_EQ(data->pinned_reference != At("org/model").text(),
             store().has_revisions);
   const Location pinned = Location::Parse(data->pinned_reference);
   ASSERT_TRUE(fetcher().Handles(pinned));
-  const FetchedData again = Unwrap(fetcher().FetchData(pinned, Ignore));
-  EXPECT_EQ(again.path, data->path);
+  const DataListing again = Unwrap(fetcher().ListData(pinned, Ignore));
+  EXPECT_EQ(Unwrap(again.fetch("weights")), path);
   EXPECT_EQ(again.pinned_reference, data->pinned_reference);
 }
 

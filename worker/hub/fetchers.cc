@@ -6,6 +6,7 @@ Fetchers BuiltInFetchers() {
   static const Fetcher* const kFetchers[] = {
       LocalFetcher(),
       HubFetcher(),
+      HubDataFetcher(),
   };
   return kFetchers;
 }

@@ -16,6 +16,9 @@ const Fetcher* LocalFetcher();
 // library's environment variables.
 const Fetcher* HubFetcher();
 
+// Handles hf://datasets/..., with the same cache and variables.
+const Fetcher* HubDataFetcher();
+
 }  // namespace traind
 
 #endif  // WORKER_HUB_FETCHERS_H_

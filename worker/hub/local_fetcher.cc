@@ -1,5 +1,10 @@
 // Reads models and data in place, from this machine's file system.
 
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "common/fs/data_files.h"
 #include "common/job/output_folder.h"
 #include "worker/hub/fetchers.h"
 
@@ -33,11 +38,29 @@ class Local : public Fetcher {
     return std::make_unique<FolderFiles>(is_output ? exported : folder);
   }
 
-  // The path may be a glob or a prefix, so its reader reports a missing file.
-  absl::StatusOr<FetchedData> FetchData(
+  absl::StatusOr<DataListing> ListData(
       const Location& location, const Notify& /*notify*/) const override {
-    return FetchedData{.path = location.text(),
-                       .pinned_reference = location.text()};
+    const Path path = location.text();
+    ASSIGN_OR_RETURN(const std::vector<Path> files, ListFilesBehind(path));
+    DataListing listing{.pinned_reference = location.text()};
+    if (IsFolder(path)) {
+      listing.kind = DataListing::Kind::kFolder;
+    } else if (IsGlob(path) && !IndexedPrefix(path)) {
+      listing.kind = DataListing::Kind::kGlob;
+    } else if (files[0] == path && !path.has_extension() && !Exists(path)) {
+      return absl::NotFoundError(
+          path.string() +
+          ": No such file or directory; a data set on the hub is written "
+          "hf://datasets/OWNER/NAME");
+    }
+    const Path base = IsFolder(path) ? path : FixedParent(path);
+    std::map<std::string, Path> paths;
+    for (const Path& file : files)
+      paths[listing.names.emplace_back(file.lexically_relative(base))] = file;
+    listing.fetch = [paths = std::move(paths)](const std::string& name) {
+      return paths.at(name);
+    };
+    return listing;
   }
 };
 

@@ -3,6 +3,7 @@
 #include "common/fs/folders.h"
 #include "common/testing/test_util.h"
 #include "worker/hub/fake_hub.h"
+#include "worker/hub/http.h"
 
 namespace traind {
 namespace {
@@ -94,6 +95,64 @@ TEST_F(HubTest, TheCacheServesWhileTheHubIsDown) {
   EXPECT_THAT(files->Require("weights").status(),
               FailsWith("cannot reach the hub"));
   EXPECT_THAT(notices_, testing::HasSubstr("org/model/weights is not cached"));
+}
+
+TEST_F(HubTest, ARefusalQuotesTheHub) {
+  EXPECT_THAT(Open("org/disabled").status(),
+              FailsWith("(HTTP 403); the hub says: Access \\x1b is disabled."));
+}
+
+TEST_F(HubTest, ABadTokenDoesNotHideAPublicModel) {
+  const auto files = Unwrap(Open("org/public"));
+  EXPECT_EQ(Unwrap(ReadFile(Unwrap(files->Require("config.json")))), "{}");
+  EXPECT_THAT(notices_, testing::HasSubstr("the hub refuses the token"));
+  EXPECT_THAT(notices_, testing::Not(testing::HasSubstr("secret")));
+}
+
+TEST_F(HubTest, ACacheThatCannotBeWrittenStillServes) {
+  EXPECT_EQ(ReadWeights(), "whole");
+  // Files in the place of these folders stop even root from writing.
+  for (const char* name :
+       {".locks", "models--org--model/refs", "models--org--model/.no_exist"}) {
+    RemoveAll(folder() / "hf/hub" / name);
+    Write(absl::StrCat("hf/hub/", name), "");
+  }
+  EXPECT_EQ(ReadWeights(), "whole");
+  EXPECT_EQ(Unwrap(Unwrap(Open("org/model"))->Find("absent")), std::nullopt);
+}
+
+TEST(HttpTest, TheResetOfAnExhaustedLimitIsWaitedFor) {
+  const auto seconds = [](std::map<std::string, std::string> headers) {
+    return absl::ToInt64Seconds(
+        RequestedPause({429, std::move(headers)}).value_or(absl::Seconds(-1)));
+  };
+  EXPECT_EQ(seconds({{"ratelimit", R"("api";r=0;t=255)"}}), 255);
+  EXPECT_EQ(seconds({{"ratelimit", R"("a"; r=9; t=80, "b"; r=0; t=7)"}}), 7);
+  EXPECT_EQ(seconds({{"ratelimit", R"("a";r=9;t=80)"}, {"retry-after", "3"}}),
+            3);
+  EXPECT_EQ(seconds({{"ratelimit", "t=-4"}, {"retry-after", "soon"}}), -1);
+}
+
+TEST_F(HubTest, ARateLimitWithoutEndIsAnError) {
+  const FakeServer server([](const std::string&) {
+    return Reply(429, "RateLimit: \"api\";r=0;t=86400\r\n");
+  });
+  const absl::Status status = HttpGet({server.url}).status();
+  EXPECT_TRUE(absl::IsUnavailable(status));
+  EXPECT_THAT(status, FailsWith("rate limit does not end"));
+}
+
+TEST(HttpTest, FindsTheNextPage) {
+  const auto next = [](const char* link) {
+    return NextPage({.headers = {{"link", link}}, .url = "http://a/b/c?d"});
+  };
+  EXPECT_EQ(next(R"(<http://e/f?g=h,i;j>; rel="next")"), "http://e/f?g=h,i;j");
+  EXPECT_EQ(next(R"(</x>; rel="prev", </y?z>; rel=next)"), "http://a/y?z");
+  EXPECT_EQ(next(R"(</next>; rel="prev")"), "");
+  EXPECT_TRUE(SameOrigin("https://a/b", "https://a:443"));
+  for (const char* other :
+       {"http://a", "https://a:1", "https://a@b", "https://a.b"})
+    EXPECT_FALSE(SameOrigin("https://a", other)) << other;
 }
 
 TEST_F(HubTest, AnUnknownModelIsNamed) {

@@ -102,7 +102,10 @@ cc_library(
     )
     for name, deps in {
         "access_test": ["//proto:worker_service"],
-        "checkpoint_test": ["//common/job:manifest"],
+        "checkpoint_test": [
+            "//common/job:manifest",
+            "//worker/hub:fake_hub",
+        ],
         "continual_test": ["//common/job:manifest"],
         "doctor_test": [":fake_driver_variables"],
         "faults_test": [],

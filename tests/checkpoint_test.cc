@@ -7,6 +7,7 @@
 #include "common/fs/folders.h"
 #include "common/job/manifest.h"
 #include "tests/served_test.h"
+#include "worker/hub/fake_data_hub.h"
 
 namespace traind {
 namespace {
@@ -102,6 +103,36 @@ TEST_F(CheckpointTest, ResumingAfterAnyStepOfThreeEpochsChangesNothing) {
     ExpectSameRun("whole", name);
   }
   EXPECT_GT(most_waiting, 0);
+}
+
+TEST_F(CheckpointTest, DataFromTheHubResumesOfflineAfterItsBranchHasMoved) {
+  const auto example = [&](const char* name, int count) {
+    WriteExamples(name, count);
+    return Unwrap(ReadFile(folder() / name));
+  };
+  FakeDataHub hub(folder() / "hf");
+  const std::string commit =
+      hub.Commit({{"data/train-1.jsonl", example("a", 9)},
+                  {"data/train-2.jsonl", example("b", 5)},
+                  {"data/test.jsonl", example("c", 3)}});
+  hub.Limit(1);
+  const Arguments job =
+      With(short_, {"data.train=[{path: 'hf://datasets/org/set'}]",
+                    "data.max_seq_len=80", "replay=null", "resources.ranks=1"});
+  EXPECT_THAT(Train("whole", job).err, HasSubstr("only the split 'train'"));
+  EXPECT_THAT(Unwrap(ReadFile(folder() / "whole/spec.yaml")),
+              HasSubstr("hf://datasets/org/set@" + commit));
+
+  // Another job has since moved the cache's `main` too.
+  const std::string later = hub.Commit({{"train.jsonl", example("d", 7)}});
+  Write("hf/hub/datasets--org--set/refs/main", later);
+  Rewind("stopped", 2);
+  RemoveAll(folder() / "cache");
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  const int requests = hub.requests();
+  EXPECT_THAT(Train("stopped", job).err, HasSubstr("Resumed after step 2"));
+  EXPECT_EQ(hub.requests(), requests);
+  ExpectSameRun("whole", "stopped");
 }
 
 TEST_F(CheckpointTest, DensePackingAndMasterWeightsResumeExactly) {

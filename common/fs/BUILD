@@ -47,15 +47,6 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "git_lfs",
-    hdrs = ["git_lfs.h"],
-    deps = [
-        ":file",
-        "//common/base:status",
-    ],
-)
-
 traind_test(
     name = "fs_test",
     srcs = ["file_test.cc"],

@@ -31,8 +31,9 @@ absl::Status Visit(Place place, const absl::StatusOr<Record>& record) {
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   for (const char* name : {"a.csv", "a.tsv", "a.json", "a.txt"}) {
-    if (traind::DetectFormat(name, {data, size}) ==
-        traind::FileFormat::kParquet) {
+    if (const auto format = traind::DetectFormat(name, {data, size});
+        format == traind::FileFormat::kParquet ||
+        format == traind::FileFormat::kArrow) {
       return 0;
     }
     traind::ReadRecords(name, {data, size}, {}, traind::Visit).IgnoreError();

@@ -67,10 +67,13 @@ TEST_F(FetchedSourceTest, AFetchersErrorNamesTheSource) {
   v1::JobSpec spec = SpecFor("fake://absent");
   EXPECT_THAT(Load(spec).status(),
               FailsWith("data.train[0]: the fake store has no absent"));
-  spec = SpecFor("fake://texts");
+  for (const char* name : {"store/v1/pair/a.bin", "store/v1/pair/a.idx"})
+    Write(name, "");
+  spec = SpecFor("fake://pair");
   spec.mutable_data()->mutable_train(0)->set_labels("fake://labels");
-  EXPECT_THAT(Load(spec).status(),
-              FailsWith("data.train[0]: the fake store has no labels"));
+  EXPECT_THAT(
+      Load(spec).status(),
+      FailsWith("data.train[0]: `labels`: the fake store has no labels"));
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ size_t TokenBytes(const ShardFooter& footer) {
 }  // namespace
 
 absl::StatusOr<Shard> Shard::Open(const Path& path,
-                                  const std::vector<Path>& files) {
+                                  const std::vector<Path>& files,
+                                  bool labelled) {
   Shard shard;
   ASSIGN_OR_RETURN(shard.files_.emplace_back(), MappedFile::Open(path));
   const std::string_view bytes = shard.files_[0].bytes();
@@ -39,18 +40,37 @@ absl::StatusOr<Shard> Shard::Open(const Path& path,
       bytes.substr(checked) != DigestOfFile(path, bytes.substr(0, checked))) {
     return Failure(path.string(), " is damaged");
   }
-  shard.tokens_ = {bytes.substr(0, token_bytes), sizeof(uint32_t)};
   shard.documents_ = std::span(
       reinterpret_cast<const ShardDocument*>(bytes.data() + token_bytes),
       footer.documents);
   ASSIGN_OR_RETURN(shard.notes_, ShardNotes::Parse(bytes.substr(
                                      notes_start, footer.notes_bytes)));
-  if (footer.kind != ShardKind::kTokens) return shard;
-  ASSIGN_OR_RETURN(shard.tokens_, shard.MapPair(files.at(0), files.at(1)));
-  if (files.size() > 2) {
-    ASSIGN_OR_RETURN(shard.labels_, shard.MapPair(files[2], files.at(3)));
+  if (footer.kind == ShardKind::kTokens) {
+    RETURN_IF_ERROR(shard.MapPairs(files, labelled));
+  } else {
+    shard.parts_.push_back(
+        {0, {bytes.substr(0, token_bytes), sizeof(uint32_t)}});
   }
   return shard;
+}
+
+absl::Status Shard::MapPairs(const std::vector<Path>& files, bool labelled) {
+  const size_t token_files = files.size() / (labelled ? 2 : 1);
+  int64_t end = 0;
+  for (size_t i = 0; i < token_files; i += 2) {
+    Part& part = parts_.emplace_back(Part{end});
+    ASSIGN_OR_RETURN(part.tokens, MapPair(files[i], files.at(i + 1)));
+    end += part.tokens.size();
+    if (!labelled) continue;
+    const Path& labels = files.at(token_files + i + 1);
+    ASSIGN_OR_RETURN(part.labels, MapPair(files[token_files + i], labels));
+    if (part.labels->size() != part.tokens.size())
+      return Failure(labels.string(), " changed while it was read");
+  }
+  if (end == footer_.tokens) return absl::OkStatus();
+  return Failure(files.at(1).string(),
+                 token_files > 2 ? " or another .bin file" : "",
+                 " changed while it was read");
 }
 
 absl::StatusOr<TokenArray> Shard::MapPair(const Path& index, const Path& data) {
@@ -58,11 +78,7 @@ absl::StatusOr<TokenArray> Shard::MapPair(const Path& index, const Path& data) {
   write_times_[data] = std::filesystem::last_write_time(data, ignored);
   ASSIGN_OR_RETURN(const MappedFile header, MappedFile::Open(index));
   ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(data));
-  ASSIGN_OR_RETURN(
-      const TokenArray array,
-      IndexedTokens::ParseArray(header.bytes(), files_.back().bytes()));
-  if (array.size() == footer_.tokens) return array;
-  return Failure(data.string(), " changed while it was read");
+  return IndexedTokens::ParseArray(header.bytes(), files_.back().bytes());
 }
 
 absl::Status Shard::CheckUnchanged() const {

@@ -3,6 +3,7 @@
 #ifndef WORKER_DATA_SHARD_H_
 #define WORKER_DATA_SHARD_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -39,7 +40,7 @@ struct ShardDocument {
 enum class ShardKind : int32_t {
   kTexts,
   kConversations,
-  // The data came already tokenized, and the tokens stay in their .bin file.
+  // The data came already tokenized, and the tokens stay in their .bin files.
   kTokens,
 };
 
@@ -61,18 +62,22 @@ struct ShardFooter {
 class Shard {
  public:
   // Fails if the file is truncated or damaged. For kTokens, `files` must be the
-  // .idx and the .bin of the tokens, followed by those of the labels if there
-  // are any.
+  // .idx and the .bin of each pair of tokens. If `labelled` is set, as many
+  // pairs of labels follow.
   static absl::StatusOr<Shard> Open(const Path& path,
-                                    const std::vector<Path>& files = {});
+                                    const std::vector<Path>& files = {},
+                                    bool labelled = false);
 
   const ShardFooter& footer() const { return footer_; }
   const ShardNotes& notes() const { return notes_; }
   // Returns the token's id, with kUntrainedBit set if it is excluded from the
   // loss.
   uint32_t Token(int64_t index) const {
-    const bool untrained = labels_ && (*labels_)[index] < 0;
-    return tokens_[index] | (untrained ? kUntrainedBit : 0);
+    const Part& part =
+        *(std::ranges::upper_bound(parts_, index, {}, &Part::begin) - 1);
+    index -= part.begin;
+    const bool untrained = part.labels && (*part.labels)[index] < 0;
+    return part.tokens[index] | (untrained ? kUntrainedBit : 0);
   }
   std::span<const ShardDocument> documents() const { return documents_; }
   int64_t DocumentStart(int64_t index) const {
@@ -83,14 +88,21 @@ class Shard {
   absl::Status CheckUnchanged() const;
 
  private:
+  // Holds the tokens from `begin` on, which lie in one file.
+  struct Part {
+    int64_t begin;
+    TokenArray tokens;
+    std::optional<TokenArray> labels;
+  };
+
+  absl::Status MapPairs(const std::vector<Path>& files, bool labelled);
   absl::StatusOr<TokenArray> MapPair(const Path& index, const Path& data);
 
   std::vector<MappedFile> files_;
   std::map<Path, std::filesystem::file_time_type> write_times_;
   ShardFooter footer_;
   ShardNotes notes_;
-  TokenArray tokens_;
-  std::optional<TokenArray> labels_;
+  std::vector<Part> parts_;
   std::span<const ShardDocument> documents_;
 };
 

@@ -71,7 +71,7 @@ class RecordShardBuilder {
 
   const Path& path() const { return request_.files[file_]; }
 
-  // Returns the current file's contents, decompressed, as UTF-8 or Parquet.
+  // Returns the current file's contents, decompressed, and any text as UTF-8.
   absl::StatusOr<MappedFile> OpenDecoded() {
     ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path()));
     if (IsCompressed(file.bytes())) {
@@ -79,10 +79,12 @@ class RecordShardBuilder {
           file, Annotate(Decompress(file.bytes(), scratch_), path().string()));
     }
     const v1::SourceSpec& source = request_.source;
-    if (DetectFormat(path(), file.bytes()) == FileFormat::kParquet) {
+    if (const FileFormat format = DetectFormat(path(), file.bytes());
+        format == FileFormat::kParquet || format == FileFormat::kArrow) {
       if (!source.has_encoding()) return file;
-      return BadSpec("`encoding` does not apply to the Parquet file ",
-                     path().string());
+      return BadSpec("`encoding` does not apply to the ",
+                     format == FileFormat::kArrow ? "Arrow" : "Parquet",
+                     " file ", path().string());
     }
     if (source.has_encoding()) {
       return Annotate(DecodeAs(file.bytes(), source.encoding(), scratch_),

@@ -29,8 +29,8 @@ struct ShardRequest {
 // record is an error, which gives the first one and counts them all by cause.
 absl::Status BuildFromRecords(const ShardRequest& request, const Path& shard);
 
-// Indexes data that is already tokenized. The files must be an .idx and a .bin,
-// followed by those of the labels if there are any.
+// Indexes data that is already tokenized. The files must be as SourceFiles has
+// them.
 absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard);
 
 }  // namespace traind

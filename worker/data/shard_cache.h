@@ -4,6 +4,7 @@
 #include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/shard.h"
+#include "worker/data/source_files.h"
 #include "worker/hub/fetcher.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
@@ -15,7 +16,7 @@ namespace traind {
 // shard while the others wait. It also fills in the defaults of `source` that
 // depend on the files and the model.
 absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
-                                      const v1::DataSpec& data,
+                                      const v1::DataSpec& data, SourceUse use,
                                       const ModelTokenizer& tokenizer,
                                       Fetchers fetchers, const Notify& notify);
 

@@ -97,6 +97,24 @@ TEST_F(SourceEncodingTest, AGuessIsNamedTogetherWithTheKey) {
   }
 }
 
+TEST_F(SourceEncodingTest, OtherLatinCodePagesAreNotGuessedButCanBeNamed) {
+  const struct {
+    std::string encoding, bytes, assumed, text;
+  } cases[] = {
+      {"cp1250", "Le\xBF\xB9 na ma\xB3ym", "Le¿¹ na ma³ym", "Leżą na małym"},
+      {"cp1254", "Ya\xF0mur \xFEimdi", "Yaðmur þimdi", "Yağmur şimdi"},
+      {"cp1257", "R\xEEg\xE2", "Rîgâ", "Rīgā"}};
+  for (const auto& [encoding, bytes, assumed, text] : cases) {
+    Write("a.csv", "text\n" + bytes);
+    const Dataset guessed = Unwrap(Load("path: a.csv"));
+    EXPECT_EQ(TextAt(guessed), assumed);
+    EXPECT_THAT(
+        WarningsOf(guessed),
+        ElementsAre(testing::ContainsRegex("Windows-1252.*`encoding`")));
+    EXPECT_EQ(TextAt(Unwrap(Load("path: a.csv, encoding: " + encoding))), text);
+  }
+}
+
 TEST_F(SourceEncodingTest, BytesThatDoNotFitGiveTheFileAndTheLine) {
   Write("a.txt", "one\ntwo\ncaf\xE9\nfour\n");
   EXPECT_THAT(Load("path: a.txt, encoding: utf-8", {"data.on_bad_record=skip"})
@@ -116,8 +134,10 @@ TEST_F(SourceEncodingTest, BytesThatDoNotFitGiveTheFileAndTheLine) {
 
 TEST_F(SourceEncodingTest, FormatsThatAreNotTextRefuseTheKey) {
   Write("a.parquet", "PAR1PAR1");
+  Write("a.arrow", "");
   for (const auto& [file, message] :
        {std::pair("a.parquet", "`encoding` does not apply to the Parquet file"),
+        {"a.arrow", "`encoding` does not apply to the Arrow file"},
         {"a.bin", "`encoding` does not apply to a .bin/.idx pair"}}) {
     const absl::Status status =
         Load(absl::StrCat("path: ", file, ", encoding: cp1250")).status();

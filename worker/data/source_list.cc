@@ -58,10 +58,11 @@ absl::StatusOr<ModelTokenizer> TokenizerFor(
 
 absl::StatusOr<Parts> Load(const SourceOpener& opener,
                            const ModelTokenizer& tokenizer,
-                           const v1::DataSpec& data, v1::SourceSpec& spec) {
+                           const v1::DataSpec& data, SourceUse use,
+                           v1::SourceSpec& spec) {
   ASSIGN_OR_RETURN(
       LoadedShard loaded,
-      LoadShard(spec, data, tokenizer, opener.fetchers, opener.notify));
+      LoadShard(spec, data, use, tokenizer, opener.fetchers, opener.notify));
   const int32_t highest_id = loaded.shard.footer().highest_id;
   if (highest_id >= opener.vocab_size) {
     return BadSpec(
@@ -89,9 +90,12 @@ absl::StatusOr<std::optional<Source>> Rebuild(
   v1::DataSpec data = seen.data();
   // The first release recorded no version.
   if (!data.has_reader_version()) data.set_reader_version(1);
+  const SourceUse use = seen.held_out() && spec.eval_fraction() == 0
+                            ? SourceUse::kHeldOut
+                            : SourceUse::kTraining;
   ASSIGN_OR_RETURN(const ModelTokenizer tokenizer,
                    TokenizerFor(seen, opener, checksums, IsFirstReader(data)));
-  ASSIGN_OR_RETURN(Parts parts, Load(opener, tokenizer, data, spec));
+  ASSIGN_OR_RETURN(Parts parts, Load(opener, tokenizer, data, use, spec));
   if (parts.main.content_hash() != seen.content_hash()) {
     return Failure(spec.path(),
                    ": the data has changed since; put it back, or list it "
@@ -122,9 +126,11 @@ absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
   recipe.mutable_data()->clear_weight_by();
   recipe.set_end_token(tokenizer.end_token);
   recipe.set_tokenizer_crc32c(ChecksumsOf(tokenizer.tokenizer).back());
+  const SourceUse use =
+      &list == &held_out ? SourceUse::kHeldOut : SourceUse::kTraining;
   for (int i = 0; i < specs.size(); ++i) {
     ASSIGN_OR_RETURN(Parts parts,
-                     Annotate(Load(*this, tokenizer, data, specs[i]),
+                     Annotate(Load(*this, tokenizer, data, use, specs[i]),
                               absl::StrCat(key, "[", i, "]")));
     *recipe.mutable_source() = specs[i];
     recipe.set_content_hash(parts.main.content_hash());

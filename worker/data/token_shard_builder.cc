@@ -45,24 +45,34 @@ absl::StatusOr<std::vector<uint32_t>> ApplyLabels(
   return tokens;
 }
 
-}  // namespace
+// Counts the documents, and those that lack the model's end token.
+struct Endings {
+  int64_t documents = 0, unended = 0;
+  // Is the first .bin file that has one of the latter.
+  int32_t file = 0;
+};
 
-absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard) {
+// `first` is the place of the pair's .idx among the request's files, and
+// `first_label` is that of its labels.
+absl::Status AddPair(const ShardRequest& request, int32_t first,
+                     std::optional<int32_t> first_label, ShardWriter& writer,
+                     Endings& endings) {
   const std::vector<Path>& files = request.files;
+  const int32_t bin = first + 1;
   ASSIGN_OR_RETURN(const IndexedPair pair,
-                   IndexedPair::Open(files[0], files[1]));
+                   IndexedPair::Open(files[first], files[bin]));
   const int64_t documents = pair.tokens.documents();
   std::optional<IndexedPair> labels;
-  if (files.size() > 2) {
-    ASSIGN_OR_RETURN(labels, IndexedPair::Open(files[2], files[3]));
+  if (first_label) {
+    const Path& index = files[*first_label];
+    ASSIGN_OR_RETURN(labels, IndexedPair::Open(index, files[*first_label + 1]));
     if (labels->tokens.documents() != documents) {
-      return Failure(files[2].string(), " has ", labels->tokens.documents(),
-                     " documents, and the tokens have ", documents);
+      return Failure(index.string(), " has ", labels->tokens.documents(),
+                     " documents, and the tokens in ", files[bin].string(),
+                     " have ", documents);
     }
   }
-  ASSIGN_OR_RETURN(ShardWriter writer,
-                   ShardWriter::Create(shard, /*store_tokens=*/false));
-  int64_t unended = 0;
+  endings.documents += documents;
   for (int64_t i = 0; i < documents; ++i) {
     const std::vector<int64_t> ids = pair.tokens.Document(i);
     const absl::StatusOr<std::vector<uint32_t>> tokens =
@@ -70,19 +80,37 @@ absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard) {
                : ApplyLabels(ids, ids);
     if (!tokens.ok()) {
       return Annotate(tokens.status(),
-                      absl::StrCat(files[1].string(), ": document ", i + 1));
+                      absl::StrCat(files[bin].string(), ": document ", i + 1));
     }
     if (ids.empty()) continue;
-    unended += ids.back() != request.tokenizer.end_token;
+    if (ids.back() != request.tokenizer.end_token && endings.unended++ == 0)
+      endings.file = bin;
     RETURN_IF_ERROR(writer.Append(*tokens));
+    RETURN_IF_ERROR(writer.EndDocument({bin, static_cast<uint32_t>(i + 1)}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status BuildFromTokens(const ShardRequest& request, const Path& shard) {
+  const bool labelled = !request.source.labels().empty();
+  const int32_t token_files = std::ssize(request.files) / (labelled ? 2 : 1);
+  ASSIGN_OR_RETURN(ShardWriter writer,
+                   ShardWriter::Create(shard, /*store_tokens=*/false));
+  Endings endings;
+  for (int32_t first = 0; first < token_files; first += 2) {
     RETURN_IF_ERROR(
-        writer.EndDocument({/*file=*/1, static_cast<uint32_t>(i + 1)}));
+        AddPair(request, first,
+                labelled ? std::optional(token_files + first) : std::nullopt,
+                writer, endings));
   }
   ShardNotes notes;
-  if (unended > 0) {
+  if (endings.unended > 0) {
     notes.remarks.push_back(
-        {{/*file=*/1, 0},
-         absl::StrCat("has ", unended, " of ", documents,
+        {{endings.file, 0},
+         absl::StrCat(token_files > 2 ? "and the other pairs have " : "has ",
+                      endings.unended, " of ", endings.documents,
                       " documents that do not end in the model's end token, ",
                       request.tokenizer.end_token,
                       "; was it made with another tokenizer?")});

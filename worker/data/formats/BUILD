@@ -6,6 +6,11 @@ package(default_visibility = [
     "//worker/data:__subpackages__",
 ])
 
+filegroup(
+    name = "testdata",
+    srcs = glob(["testdata/*"]),
+)
+
 config_setting(
     name = "without_parquet",
     define_values = {"parquet": "off"},
@@ -14,6 +19,7 @@ config_setting(
 cc_library(
     name = "formats",
     srcs = [
+        "arrow_file.h",
         "compression.cc",
         "conversations.cc",
         "conversations.h",
@@ -45,7 +51,12 @@ cc_library(
         "turns.h",
     ] + select({
         ":without_parquet": ["no_parquet.cc"],
-        "//conditions:default": ["parquet.cc"],
+        "//conditions:default": [
+            "arrow_file.cc",
+            "arrow_rows.cc",
+            "arrow_rows.h",
+            "parquet.cc",
+        ],
     }),
     hdrs = [
         "compression.h",
@@ -58,6 +69,7 @@ cc_library(
     ],
     deps = [
         "//common/base:status",
+        "//common/base:text",
         "//common/fs:data_files",
         "//common/fs:file",
         "//common/spec",
@@ -75,12 +87,13 @@ cc_library(
 traind_test(
     name = "formats_test",
     srcs = [
+        "arrow_test.cc",
         "compression_test.cc",
         "indexed_tokens_test.cc",
         "records_test.cc",
         "shapes_test.cc",
     ],
-    data = glob(["testdata/*"]),
+    data = [":testdata"],
     deps = [
         ":formats",
         "//common/testing:test_util",

@@ -6,6 +6,7 @@
 
 #include "common/spec/choices.h"
 #include "common/spec/spec.h"
+#include "worker/data/formats/arrow_file.h"
 #include "worker/data/formats/json_values.h"
 #include "worker/data/formats/keys.h"
 #include "worker/data/formats/lines.h"
@@ -29,16 +30,17 @@ absl::Status CheckExtension(const Path& path) {
   const Path inner = WithoutCompression(path);
   if (HasExtension(inner, {".bin", ".idx"})) {
     return Failure(path.string(),
-                   ": give each .bin/.idx pair a source of its own, and do not "
-                   "compress it");
+                   ": a .bin file needs its .idx beside it, and neither may be "
+                   "compressed");
   }
-  if (!HasExtension(inner, {".arrow", ".bz2", ".xz", ".zip", ".tar", ".tgz",
-                            ".xlsx", ".pdf"})) {
+  if (!HasExtension(inner,
+                    {".bz2", ".xz", ".zip", ".tar", ".tgz", ".xlsx", ".pdf"})) {
     return absl::OkStatus();
   }
-  return Failure(path.string(), ": ", inner.extension().string(),
-                 " files are not supported; use JSON, CSV, Parquet or text, "
-                 "with gzip or zstd if you like");
+  return Failure(
+      path.string(), ": ", inner.extension().string(),
+      " files are not supported; use JSON, CSV, Parquet, Arrow or text, "
+      "with gzip or zstd if you like");
 }
 
 FileFormat DetectFormat(const Path& name, std::string_view contents) {
@@ -46,6 +48,12 @@ FileFormat DetectFormat(const Path& name, std::string_view contents) {
   if (HasExtension(path, {".parquet", ".pq"}) ||
       (contents.starts_with("PAR1") && contents.ends_with("PAR1"))) {
     return FileFormat::kParquet;
+  }
+  // A stream starts with four set bytes, and then the small size of its schema.
+  if (HasExtension(path, {".arrow"}) || contents.starts_with(kArrowFileMagic) ||
+      (contents.starts_with("\xFF\xFF\xFF\xFF") && contents.size() > 8 &&
+       contents[7] == 0)) {
+    return FileFormat::kArrow;
   }
   if (HasExtension(path, {".jsonl", ".ndjson", ".json"}))
     return FileFormat::kJson;
@@ -92,11 +100,14 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return visited =
                visit(place, json.ok() ? parser.Parse(*json) : json.status());
   };
-  if (format == FileFormat::kParquet) {
+  if (format == FileFormat::kParquet || format == FileFormat::kArrow) {
     const auto choose = [&](const std::vector<std::string>& names) {
       return parser.ReadSchema(names);
     };
-    const absl::Status read = SplitParquet(contents, choose, parse);
+    const absl::Status read =
+        format == FileFormat::kArrow
+            ? SplitArrow(contents, choose, parse)
+            : SplitParquet(contents, choose, first_reader, parse);
     RETURN_IF_ERROR(visited);
     RETURN_IF_ERROR(Annotate(read, path.string()));
     return parser.columns();

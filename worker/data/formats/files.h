@@ -16,21 +16,21 @@ namespace traind {
 // cannot read.
 absl::Status CheckExtension(const Path& path);
 
-enum class FileFormat { kJson, kCsv, kTsv, kParquet, kText };
+enum class FileFormat { kJson, kCsv, kTsv, kParquet, kArrow, kText };
 
 // Detects the format from the file's extension, ignoring that of any
 // compression. If the extension does not decide it, the first characters do.
-// Parquet's magic bytes override any extension.
+// The magic bytes of Parquet and Arrow override any extension.
 FileFormat DetectFormat(const Path& name, std::string_view contents);
 
 // Works like DetectFormat, but also knows a table under any name by a header
-// that has the source's columns. `contents` must be UTF-8 or Parquet.
+// that has the source's columns. `contents` must be UTF-8, Parquet or Arrow.
 FileFormat FormatForSource(const Path& name, std::string_view contents,
                            const v1::SourceSpec& source, bool first_reader);
 
-// Calls `visit` for each record of `contents`, which must be UTF-8 or Parquet.
-// Returns the columns that were read, which are empty for plain text. Errors
-// start with `path` and the line, except those that `visit` returns.
+// Calls `visit` for each record of `contents`, which must be UTF-8, Parquet or
+// Arrow. Returns the columns that were read, which are empty for plain text.
+// Errors start with `path` and the line, except those that `visit` returns.
 absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,

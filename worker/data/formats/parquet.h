@@ -10,9 +10,9 @@ namespace traind {
 
 // Calls `visit` with each row as a JSON object. It reads only the columns that
 // `choose` asks for. It returns an error if the rest of the file cannot be
-// read.
+// read. For the `first_reader`, a value of the JSON type is a string.
 absl::Status SplitParquet(std::string_view contents, ColumnChooser choose,
-                          JsonVisitor visit);
+                          bool first_reader, JsonVisitor visit);
 
 }  // namespace traind
 

@@ -134,7 +134,10 @@ traind_test(
 traind_test(
     name = "examples_test",
     size = "large",
-    srcs = ["examples_test.cc"],
+    srcs = [
+        "defaults_test.cc",
+        "examples_test.cc",
+    ],
     deps = [":system_test"],
 )
 

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
 #include "worker/job/batch_sampler.h"
+#include "worker/job/defaults_report.h"
 
 namespace traind {
 namespace {
@@ -150,13 +151,14 @@ void PrintSources(const Job& job, std::ostream& out) {
   for (const std::string& line : BatchSampler(job).DescribeSources()) {
     out << Printable(line) << "\n";
   }
+  for (const std::string& line : DescribeChosen(job)) out << line << "\n";
 }
 
 }  // namespace
 
 void PrintValid(const Job& job, bool json, std::ostream& out) {
   if (json) {
-    out << OrderedJson{{"valid", true}} << "\n";
+    out << OrderedJson{{"valid", true}, {"chosen", ChosenAsJson(job)}} << "\n";
     return;
   }
   PrintSources(job, out);
@@ -166,7 +168,9 @@ void PrintValid(const Job& job, bool json, std::ostream& out) {
 void PrintDataStats(const Job& job, bool json, std::ostream& out) {
   const DataStats stats = Measure(job);
   if (json) {
-    out << AsJson(stats) << "\n";
+    OrderedJson report = AsJson(stats);
+    report["chosen"] = ChosenAsJson(job);
+    out << report << "\n";
     return;
   }
   PrintSources(job, out);
@@ -176,9 +180,11 @@ void PrintDataStats(const Job& job, bool json, std::ostream& out) {
 void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
                    std::ostream& out) {
   const BatchSampler sampler(job);
-  const int64_t count =
-      std::min(limit.value_or(json ? sampler.OneEpoch().count : 5),
-               sampler.WholeJob().count);
+  const int64_t epoch = sampler.OneEpoch().count;
+  // Passes that the user did not ask for would look like duplicates.
+  const int64_t count = std::min(
+      limit.value_or(json ? epoch : 5),
+      WasChosen(job, "trainer.epochs") ? epoch : sampler.WholeJob().count);
   for (int64_t position = 0; position < count && out; ++position) {
     const Sample sample = job.dataset.At(position);
     const Example example = sample.Read();

@@ -18,6 +18,7 @@
 #include "worker/doctor/checks.h"
 #include "worker/generate/generate.h"
 #include "worker/inspect.h"
+#include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
 #include "worker/node.h"
 #include "worker/plan/report.h"
@@ -82,6 +83,9 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
     return BadSpec("--device-memory: expected a size such as 80GiB");
   ASSIGN_OR_RETURN(const auto job, LoadJob(inspect.spec));
   for (const std::string& line : Notices(*job)) NotifyUser(line);
+  if (!inspect.show->parsed()) {
+    if (const auto warning = WarnOfFewSteps(*job)) NotifyUser(*warning);
+  }
   if (inspect.plan->parsed()) {
     ASSIGN_OR_RETURN(const std::optional<Capacity> capacity,
                      given ? std::optional(Capacity{*given})

@@ -11,6 +11,7 @@ cc_library(
         "optimizer_spec.cc",
         "resolved_spec.cc",
         "spec.cc",
+        "training_defaults.cc",
         "validate.cc",
         "yaml.cc",
     ],
@@ -19,6 +20,7 @@ cc_library(
         "optimizer_spec.h",
         "resolved_spec.h",
         "spec.h",
+        "training_defaults.h",
         "validate.h",
         "yaml.h",
     ],
@@ -43,6 +45,7 @@ traind_test(
         "location_test.cc",
         "resolved_spec_test.cc",
         "spec_test.cc",
+        "training_defaults_test.cc",
     ],
     deps = [
         ":location",

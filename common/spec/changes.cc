@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "absl/strings/strip.h"
 #include "common/fs/data_files.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/training_defaults.h"
 #include "google/protobuf/text_format.h"
 
 namespace traind {
@@ -80,6 +82,15 @@ std::vector<std::string> TrainingChanges(const v1::JobSpec& before,
                                          const v1::JobSpec& after) {
   Values old_values = FixedValues(before);
   Values new_values = FixedValues(after);
+  // The first release wrote its fixed defaults into every spec that it stored,
+  // so a key that is left open matches those.
+  v1::JobSpec filled = after;
+  FillFixedDefaults(filled);
+  for (const auto& [key, value] : FixedValues(std::move(filled))) {
+    if (const auto old = old_values.find(key);
+        old != old_values.end() && old->second == value)
+      new_values.try_emplace(key, value);
+  }
   v1::JobSpec old_spec = before;
   for (const SpecPath& path : PathsOf(old_spec)) {
     if (path.kind == SpecPath::Kind::kData && new_values.contains(path.key) &&
@@ -93,6 +104,12 @@ std::vector<std::string> TrainingChanges(const v1::JobSpec& before,
     if (new_values[key] != value) keys.push_back(key);
   }
   return keys;
+}
+
+bool TrainAlike(v1::JobSpec a, v1::JobSpec b) {
+  FillSavedDefaults(b, a);
+  FillSavedDefaults(a, b);
+  return TrainingChanges(a, b).empty();
 }
 
 }  // namespace traind

@@ -14,6 +14,10 @@ namespace traind {
 std::vector<std::string> TrainingChanges(const v1::JobSpec& before,
                                          const v1::JobSpec& after);
 
+// Returns true if the specs of two jobs in one output folder have no such key,
+// apart from those that one leaves open and the other has recorded.
+bool TrainAlike(v1::JobSpec a, v1::JobSpec b);
+
 }  // namespace traind
 
 #endif  // COMMON_SPEC_CHANGES_H_

@@ -8,6 +8,7 @@
 #include "common/spec/location.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/training_defaults.h"
 #include "common/spec/validate.h"
 
 namespace traind {
@@ -71,9 +72,6 @@ void FillService(v1::JobSpec& spec) {
 }
 
 void FillData(v1::DataSpec& data) {
-  if (!data.has_packing_ratio()) {
-    data.mutable_packing_ratio()->set_string_value("auto");
-  }
   if (!data.has_shuffle()) data.set_shuffle(true);
   Default(data.mutable_overlong(), "truncate");
   Default(data.mutable_on_bad_record(), "fail");
@@ -102,34 +100,6 @@ void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
   if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
 }
 
-void FillSchedule(const v1::ModelSpec& model, double peak,
-                  v1::ScheduleSpec& schedule) {
-  Default(schedule.mutable_type(), "cosine");
-  // A job that goes on from before the annealing is at its constant rate
-  // already.
-  const bool goes_on = IsInfinite(schedule) && FromPreAnneal(model);
-  if (!schedule.has_warmup_fraction())
-    schedule.set_warmup_fraction(goes_on ? 0 : 0.01);
-  if (!schedule.has_min_learning_rate() &&
-      TypeOf(schedule) != ScheduleType::kConstant)
-    schedule.set_min_learning_rate(peak / 10);
-  if (TypeOf(schedule) == ScheduleType::kWsd && !schedule.has_decay_fraction())
-    schedule.set_decay_fraction(0.1);
-  if (!IsInfinite(schedule)) return;
-  if (!schedule.has_cooldown_fraction())
-    schedule.set_cooldown_fraction(goes_on ? 0 : 0.25);
-  if (!schedule.has_constant_fraction()) {
-    schedule.set_constant_fraction(std::max(
-        0.0, 0.9 - schedule.warmup_fraction() - schedule.cooldown_fraction()));
-  }
-  if (!schedule.has_constant_learning_rate())
-    schedule.set_constant_learning_rate((peak + schedule.min_learning_rate()) /
-                                        2);
-  if (TypeOf(schedule) == ScheduleType::kInfiniteInverseSqrt &&
-      !schedule.has_timescale())
-    schedule.set_timescale(1);
-}
-
 void FillEval(v1::EvalSpec& eval) {
   if (!eval.has_max_tokens()) eval.set_max_tokens(kDefaultEvalTokens);
   if (!eval.has_early_stopping()) return;
@@ -138,19 +108,9 @@ void FillEval(v1::EvalSpec& eval) {
   stopping.set_min_delta(stopping.min_delta());
 }
 
-void FillTrainer(const v1::ModelSpec& model, v1::TrainerSpec& trainer) {
+void FillTrainer(v1::TrainerSpec& trainer) {
   FillOptimizer(*trainer.mutable_optimizer());
-  if (!trainer.has_learning_rate())
-    trainer.set_learning_rate(model.has_config() ? 3e-4
-                              : model.has_lora() ? 2e-4
-                                                 : 2e-5);
-  FillSchedule(model, trainer.learning_rate(), *trainer.mutable_schedule());
   if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
-  if (!trainer.has_batch_size()) trainer.set_batch_size(32);
-  if (!trainer.has_epochs() && !trainer.has_train_steps() &&
-      !trainer.has_train_tokens()) {
-    trainer.set_epochs(1);
-  }
   if (!trainer.has_seed()) trainer.set_seed(42);
 }
 
@@ -177,7 +137,8 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   if (spec.has_replay()) FillReplay(spec.data(), *spec.mutable_replay());
   NameSources(spec);
   FillService(spec);
-  FillTrainer(spec.model(), *spec.mutable_trainer());
+  FillTrainer(*spec.mutable_trainer());
+  FillKnownDefaults(spec);
   Default(spec.mutable_resources()->mutable_device(), "auto");
   FillEval(*spec.mutable_eval());
   return ValidateSpec(spec);
@@ -205,6 +166,7 @@ absl::StatusOr<ResolvedSpec> ResolvedSpec::ForMachine(v1::JobSpec spec,
 ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
                                          const v1::JobSpec& submitted) const {
   v1::JobSpec spec = spec_;
+  FillSavedDefaults(saved, spec);
   // A micro-batch that shrank for lack of memory stays small, unless the user
   // has given another size since.
   if (!trainer().has_micro_batch_size() ||

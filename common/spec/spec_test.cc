@@ -26,11 +26,8 @@ TEST_F(SpecTest, FillsInTheDefaults) {
   EXPECT_EQ(spec.model().from(), "org/name");
   EXPECT_EQ(spec.data().train(0).path(), folder() / "a.jsonl");
   EXPECT_EQ(spec.data().train(0).name(), "a");
-  EXPECT_EQ(spec.data().packing_ratio().string_value(), "auto");
   EXPECT_EQ(spec.trainer().optimizer().type(), "adamw_8bit");
-  EXPECT_EQ(spec.trainer().learning_rate(), 2e-5);
-  EXPECT_EQ(spec.trainer().batch_size(), 32);
-  EXPECT_EQ(spec.trainer().epochs(), 1);
+  EXPECT_EQ(spec.trainer().schedule().type(), "cosine");
   EXPECT_FALSE(spec.has_replay());
 }
 
@@ -39,7 +36,6 @@ TEST_F(SpecTest, LoraHasItsOwnDefaults) {
   EXPECT_EQ(spec.model().lora().alpha(), 8);
   EXPECT_THAT(spec.model().lora().target_modules(),
               testing::ElementsAre("all-linear"));
-  EXPECT_EQ(spec.trainer().learning_rate(), 2e-4);
   EXPECT_EQ(Unwrap(Load(kMinimal, {"model.lora={}"})).model().lora().r(), 16);
 }
 
@@ -234,7 +230,7 @@ TEST_F(SpecTest, BadValuesNameTheirKey) {
       {"replay.fraction=1", "replay.fraction: must be"},
       {"replay.fraction=0.1", "replay.sources: needs"},
       {"model.config.model_type=llama", "model: needs exactly one"},
-      {"resources.ranks=33", "trainer.batch_size: must be at least"},
+      {"trainer.batch_size=0", "trainer.batch_size: must be from 1"},
       {"trainer={epochs: 1, train_steps: 1}", "trainer: takes only one of"},
       {"seed", "expected dotted.key=value"},
   };

@@ -87,7 +87,8 @@ class Validator : private Checker {
           ChoiceNames<DeviceType>());
     if (spec.resources().has_ranks()) {
       Between("resources.ranks", spec.resources().ranks(), 1, 4096);
-      Require(spec.trainer().batch_size() >= spec.resources().ranks(),
+      Require(!spec.trainer().has_batch_size() ||
+                  spec.trainer().batch_size() >= spec.resources().ranks(),
               "trainer.batch_size",
               absl::StrCat("must be at least the number of ranks, ",
                            spec.resources().ranks()));
@@ -203,7 +204,7 @@ class Validator : private Checker {
     const pb::Value& ratio = data.packing_ratio();
     if (ratio.has_number_value()) {
       Between("data.packing_ratio", ratio.number_value(), 1, 1e5);
-    } else {
+    } else if (data.has_packing_ratio()) {
       Require(ratio.string_value() == "auto" || ratio.string_value() == "dense",
               "data.packing_ratio", "expected auto, dense or a number from 1");
     }
@@ -399,7 +400,7 @@ class Validator : private Checker {
                            double value, double low, double high) {
       Require(applies || !given, key + name,
               "does not apply to a " + type + " schedule");
-      if (applies) Between(key + name, value, low, high);
+      if (applies && given) Between(key + name, value, low, high);
     };
     // Fractions that add up to 1 may be a little over in binary.
     double left = 1 + 1e-12;
@@ -419,8 +420,11 @@ class Validator : private Checker {
     check("min_learning_rate", TypeOf(schedule) != ScheduleType::kConstant,
           schedule.has_min_learning_rate(), schedule.min_learning_rate(), 0,
           peak);
-    if (infinite)
+    if (infinite && schedule.has_min_learning_rate())
       Positive(key + "min_learning_rate", schedule.min_learning_rate());
+    if (infinite && schedule.has_constant_learning_rate())
+      Positive(key + "constant_learning_rate",
+               schedule.constant_learning_rate());
     check("constant_learning_rate", infinite,
           schedule.has_constant_learning_rate(),
           schedule.constant_learning_rate(), schedule.min_learning_rate(),
@@ -431,14 +435,17 @@ class Validator : private Checker {
 
   void CheckTrainer(const v1::TrainerSpec& trainer) {
     Between("trainer.learning_rate", trainer.learning_rate(), 0, 1e30);
-    CheckSchedule(trainer.schedule(), trainer.learning_rate());
+    // A rate that is still open will be chosen to suit the schedule.
+    CheckSchedule(trainer.schedule(),
+                  trainer.has_learning_rate() ? trainer.learning_rate() : 1e30);
     Between("trainer.max_grad_norm", trainer.max_grad_norm(), 0, 1e30);
-    Between("trainer.batch_size", trainer.batch_size(), 1, 1 << 20);
+    if (trainer.has_batch_size())
+      Between("trainer.batch_size", trainer.batch_size(), 1, 1 << 20);
     if (trainer.has_micro_batch_size()) {
       Positive("trainer.micro_batch_size", trainer.micro_batch_size());
     }
     Require(trainer.has_epochs() + trainer.has_train_steps() +
-                    trainer.has_train_tokens() ==
+                    trainer.has_train_tokens() <=
                 1,
             "trainer",
             "takes only one of epochs, train_steps and train_tokens");

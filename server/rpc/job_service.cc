@@ -163,7 +163,7 @@ class JobService : public v1::JobService::Service, private Backend {
       ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
                        store.FindLatestIn(job.output_dir()));
       if (last && (HasRanks(last->job.state()) != HasRanks(job.state()) ||
-                   !TrainingChanges(job.spec(), last->job.spec()).empty())) {
+                   !TrainAlike(job.spec(), last->job.spec()))) {
         return Failure("job ", last->job.id(), " has taken over ",
                        job.output_dir());
       }

@@ -6,6 +6,8 @@
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/net/endpoint.h"
+#include "common/spec/training_defaults.h"
+#include "common/spec/validate.h"
 #include "server/scheduler/admission.h"
 #include "server/scheduler/job_log.h"
 #include "server/scheduler/lifecycle.h"
@@ -30,6 +32,14 @@ absl::Status CloseFolder(const StateFolder& state, const Job& job) {
   summary.set_job_id(job.id());
   return WriteFileAtomically(output.summary(),
                              ToJson(summary, /*indent=*/true) + "\n");
+}
+
+// Adds the defaults that the ranks chose. The job's owner can edit a manifest,
+// so they are checked like any spec.
+void NoteChosenValues(const v1::Manifest& manifest, Job& job) {
+  v1::JobSpec spec = job.spec();
+  FillSavedDefaults(manifest.spec(), spec);
+  if (ValidateSpec(spec).ok()) *job.mutable_spec() = spec;
 }
 
 }  // namespace
@@ -65,6 +75,9 @@ absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
     NoteCheckpoint(record, (*manifest)->step());
   ASSIGN_OR_RETURN(const absl::Duration wait, Conclude(record));
   if (record.job.state() != Job::SUCCEEDED) NoteInterruption(record);
+  // Until then the spec stays as submitted, because a job can resume from it.
+  if (record.job.state() == Job::SUCCEEDED && manifest.ok() && *manifest)
+    NoteChosenValues(**manifest, record.job);
   if (lock) LogIfError(record.job.id(), CloseFolder(state, record.job));
   // Whoever sees the new state may use the folder at once.
   lock.reset();

@@ -7,6 +7,7 @@ cc_library(
     name = "job",
     srcs = [
         "batch_sampler.cc",
+        "defaults_report.cc",
         "job.cc",
         "lineage.cc",
         "notices.cc",
@@ -15,6 +16,7 @@ cc_library(
     ],
     hdrs = [
         "batch_sampler.h",
+        "defaults_report.h",
         "job.h",
         "lineage.h",
         "notices.h",

@@ -1,5 +1,7 @@
 #include "worker/job/batch_sampler.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "common/spec/spec.h"
@@ -57,6 +59,15 @@ PlanOptions BatchSampler::Packing(double auto_ratio) const {
     options.ratio = spec_.data().packing_ratio().number_value();
   }
   return options;
+}
+
+PlanOptions BatchSampler::PackingOfAllRanks() const {
+  std::optional<double> least;
+  for (int rank = 0; ratio_is_auto() && rank < spec_.ranks(); ++rank) {
+    const double ratio = ProfileRank(rank).ratio;
+    least = std::min(least.value_or(ratio), ratio);
+  }
+  return Packing(least.value_or(1));
 }
 
 int64_t BatchSampler::CountSteps(const PlanOptions& packing,

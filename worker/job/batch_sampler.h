@@ -36,6 +36,9 @@ class BatchSampler {
   // Returns the options for a Planner. `auto_ratio` is used only if the spec's
   // packing ratio is `auto`.
   PlanOptions Packing(double auto_ratio) const;
+  // Returns the options that the ranks would agree on, for a caller that is
+  // alone. It runs the profile of every rank.
+  PlanOptions PackingOfAllRanks() const;
 
   // Returns the number of steps of the whole job. A job that is under way gives
   // its planner's `state`, and the steps and tokens that are `done`.

@@ -65,6 +65,23 @@ absl::Status CheckHeldOut(const ResolvedSpec& spec, const Dataset& dataset) {
                  "'; ", SuggestFrom(eval.monitor(), names));
 }
 
+// The mean length comes from samples that are spread over the first epoch.
+SizeFacts MeasureSize(const Job& job) {
+  constexpr int64_t kMostMeasured = 10'000;
+  const int64_t samples = job.dataset.LengthOfEpochs(1);
+  const int64_t measured = std::min(samples, kMostMeasured);
+  const int64_t stride = samples / measured;
+  double tokens = 0;
+  for (int64_t i = 0; i < measured; ++i) {
+    // An even stride could keep in step with the replayed samples.
+    tokens += job.dataset.At(i * samples / measured + i % stride).Length();
+  }
+  return {.samples = samples,
+          .mean_length = tokens / measured,
+          .hidden_size = job.model.architecture.hidden_size,
+          .earlier = job.lineage.parent.manifest.spec().trainer()};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
@@ -109,6 +126,8 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
   ASSIGN_OR_RETURN(job.dataset, Dataset::Load(spec, job.model.tokenizer,
                                               job.model.architecture.vocab_size,
                                               notify, job.lineage.inherited));
+  if (checkpoint == nullptr)
+    job.chosen = ChooseDefaults(MeasureSize(job), spec);
   job.spec = ResolvedSpec(std::move(spec));
   if (checkpoint != nullptr) {
     ASSIGN_OR_RETURN(job.source_weights_changed,
@@ -119,6 +138,10 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
   RETURN_IF_ERROR(ExportStopTokens(StopTokensOf(job), job.model));
   RETURN_IF_ERROR(ChooseTokenRows(job, checkpoint));
   return CheckHeldOut(job.spec, job.dataset);
+}
+
+bool WasChosen(const Job& job, std::string_view key) {
+  return std::ranges::count(job.chosen, key, &ChosenValue::key) > 0;
 }
 
 uint32_t ChecksumOfInputs(const Job& job) {

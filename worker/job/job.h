@@ -5,9 +5,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
+#include <vector>
 
 #include "common/base/status.h"
 #include "common/spec/resolved_spec.h"
+#include "common/spec/training_defaults.h"
 #include "worker/data/dataset.h"
 #include "worker/job/lineage.h"
 #include "worker/model/model_source.h"
@@ -24,6 +27,8 @@ struct Job {
   Dataset dataset;
   // Is true if the spec weighs the sources otherwise than the checkpoint did.
   bool source_weights_changed = false;
+  // Lists what LoadJobData chose. A job that resumes chooses nothing.
+  std::vector<ChosenValue> chosen;
 };
 
 // Opens the job's model and finds its lineage. That is quick, so a caller can
@@ -36,9 +41,13 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(
     const v1::Manifest* checkpoint = nullptr,
     const v1::PathRules* rules = nullptr);
 
-// Tokenizes the job's sources, or finds them in the shard cache.
+// Tokenizes the job's sources, or finds them in the shard cache. It then
+// chooses the defaults that follow from their size.
 absl::Status LoadJobData(Job& job, const Notify& notify,
                          const v1::Manifest* checkpoint = nullptr);
+
+// Returns true if the spec left `key` open, and LoadJobData chose it.
+bool WasChosen(const Job& job, std::string_view key);
 
 // Returns a checksum of the model's config, the tokenizer and the tokens of
 // every source. Ranks compare it, because each reads the files for itself.

@@ -126,6 +126,12 @@ std::vector<std::string> Notices(const Job& job) {
         "Tip: this processor has bf16 instructions, so the job would be faster "
         "with trainer.precision: bf16_mixed");
   }
+  if (const int rows = spec.trainer().batch_size(); rows < spec.ranks()) {
+    lines.push_back(absl::StrCat(
+        "Warning: the job keeps the trainer.batch_size that it began with, so "
+        "only ",
+        rows, " of its ", spec.ranks(), " ranks get a row"));
+  }
   if (!spec.proto().has_replay()) return lines;
 
   const v1::ReplaySpec& replay = spec.replay();

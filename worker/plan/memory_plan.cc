@@ -176,16 +176,23 @@ MemoryPlan::MemoryPlan(const Job& job, std::optional<Capacity> capacity,
       tokenizer_bytes(job.model.tokenizer.files.at("tokenizer.json").size()),
       spec(job.spec.proto()),
       capacity(capacity),
-      workload(std::move(workload)) {
+      workload(std::move(workload)),
+      batch_is_open(!spec.trainer().has_batch_size() ||
+                    WasChosen(job, "trainer.batch_size")),
+      has_loose_rows(WasChosen(job, "data.packing_ratio") &&
+                     spec.data().packing_ratio().has_number_value()) {
   if (job.model.adapter) adapter = job.model.adapter->lora;
 }
 
 int MemoryPlan::MicroBatch() const {
   if (spec.trainer().has_micro_batch_size())
     return spec.trainer().micro_batch_size();
-  int rows =
-      std::max(1, (OnCpu(spec) ? kCpuMicroBatchTokens : kGpuMicroBatchTokens) /
-                      spec.data().max_seq_len());
+  const int length = spec.data().max_seq_len();
+  const int tokens = OnCpu(spec) ? kCpuMicroBatchTokens : kGpuMicroBatchTokens;
+  int rows = std::max(1, tokens / length);
+  while (has_loose_rows && rows < workload.MostRows() &&
+         workload.MostTokens(2 * rows, length) <= tokens)
+    rows *= 2;
   const std::optional<int64_t> bytes = BytesOfRank();
   for (; bytes && rows > 1; rows -= std::max(1, rows / 4)) {
     const MemoryUse use = UseWith(rows);
@@ -351,9 +358,11 @@ absl::Status MemoryPlan::Check() const {
 absl::Status CheckModelFits(const Job& job, std::optional<Capacity> capacity) {
   if (MemoryPlan(job, capacity, {}).Fits()) return absl::OkStatus();
   // The advice must leave room for the rows.
-  const std::vector<int> full_rows(
-      kernels::DivideUp(job.spec.trainer().batch_size(), job.spec.ranks()),
-      job.spec.data().max_seq_len());
+  const v1::TrainerSpec& trainer = job.spec.trainer();
+  const int rows =
+      trainer.has_batch_size() ? trainer.batch_size() : kFixedBatchSize;
+  const std::vector<int> full_rows(kernels::DivideUp(rows, job.spec.ranks()),
+                                   job.spec.data().max_seq_len());
   return MemoryPlan(job, capacity, {.shares = {full_rows}}).Check();
 }
 

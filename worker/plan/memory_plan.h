@@ -134,6 +134,10 @@ struct MemoryPlan {
   v1::JobSpec spec;
   std::optional<Capacity> capacity;
   Workload workload;
+  // Is true if the batch is chosen, and so grows to the number of ranks.
+  bool batch_is_open;
+  // Is true if a chosen packing ratio leaves much of each row empty.
+  bool has_loose_rows;
 
  private:
   MemoryUse UseWith(int micro_batch) const;

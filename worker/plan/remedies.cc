@@ -54,9 +54,10 @@ constexpr Change kChanges[] = {
       const int ranks =
           plan.capacity->shared
               ? 1
-              : std::min({kMostRanks,
-                          plan.capacity->most_ranks.value_or(kMostRanks),
-                          plan.spec.trainer().batch_size()});
+              : std::min(
+                    {kMostRanks, plan.capacity->most_ranks.value_or(kMostRanks),
+                     plan.batch_is_open ? kMostRanks
+                                        : plan.spec.trainer().batch_size()});
       const int before = plan.spec.resources().ranks();
       if (plan.capacity->shared ? before == 1 : before >= ranks) return false;
       if (auto& host = plan.capacity->host_bytes)

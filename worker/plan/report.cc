@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "common/base/text.h"
 #include "worker/job/batch_sampler.h"
+#include "worker/job/defaults_report.h"
 #include "worker/model/decoder.h"
 
 namespace traind {
@@ -23,17 +24,6 @@ struct Totals {
   int64_t parameters = 0;
   int64_t trainable_parameters = 0;
 };
-
-PlanOptions PackingOf(const Job& job) {
-  const BatchSampler sampler(job);
-  std::optional<double> least;
-  for (int rank = 0; sampler.ratio_is_auto() && rank < job.spec.ranks();
-       ++rank) {
-    const double ratio = sampler.ProfileRank(rank).ratio;
-    least = std::min(least.value_or(ratio), ratio);
-  }
-  return sampler.Packing(least.value_or(1));
-}
 
 Totals Count(const Job& job, const PlanOptions& packing) {
   const BatchSampler sampler(job);
@@ -155,16 +145,19 @@ std::string AsText(const Totals& totals, const MemoryPlan& plan) {
 
 void PrintPlan(const Job& job, std::optional<Capacity> capacity, bool json,
                std::ostream& out) {
-  const PlanOptions packing = PackingOf(job);
+  const PlanOptions packing = BatchSampler(job).PackingOfAllRanks();
   const Totals totals = Count(job, packing);
   const MemoryPlan plan(job, capacity,
                         Workload::Of(job, packing, totals.steps));
   if (json) {
-    out << AsJson(totals, plan) << "\n";
+    OrderedJson report = AsJson(totals, plan);
+    report["chosen"] = ChosenAsJson(job);
+    out << report << "\n";
     return;
   }
   for (const std::string& line : job.dataset.Describe(totals.samples))
     out << Printable(line) << "\n";
+  for (const std::string& line : DescribeChosen(job)) out << line << "\n";
   out << "\n" << AsText(totals, plan);
 }
 

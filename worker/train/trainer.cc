@@ -11,6 +11,7 @@
 #include "common/spec/spec.h"
 #include "common/spec/yaml.h"
 #include "worker/device/gemm_rate.h"
+#include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
 #include "worker/optim/schedule.h"
 #include "worker/train/restore.h"
@@ -86,6 +87,8 @@ absl::Status Trainer::Start() {
   if (rank_.is_rank_zero()) {
     for (const std::string& line : data_.sampler().DescribeSources())
       rank_.reporter.Log(line);
+    for (const std::string& line : DescribeChosen(rank_.job))
+      rank_.reporter.Log(line);
     for (const std::string& line : Notices(rank_.job)) rank_.reporter.Log(line);
   }
   ASSIGN_OR_RETURN(gemm_rate_,
@@ -146,6 +149,8 @@ void Trainer::BeginJob() {
   }
   state_.summary().set_packing_ratio(data_.packing().ratio.value_or(0));
   RecountSteps();
+  if (const auto warning = WarnOfFewSteps(rank_.job, state_.total_steps()))
+    rank_.LogOnRankZero(*warning);
 }
 
 void Trainer::ResumeJob() {

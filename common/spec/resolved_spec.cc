@@ -45,8 +45,9 @@ void NameSources(v1::JobSpec& spec) {
   }
 }
 
-// Gives each URL of data the revision that the job has recorded for it.
-void KeepDataRevisions(v1::JobSpec saved, v1::JobSpec& spec) {
+// Gives each source what the job has recorded for it: the revision of a URL,
+// and what decides its chat template's text.
+void KeepSourceDecisions(v1::JobSpec saved, v1::JobSpec& spec) {
   const auto keep = [](const std::string& pinned, std::string& reference) {
     if (Location::Parse(pinned).is_supported_url()) reference = pinned;
   };
@@ -55,6 +56,12 @@ void KeepDataRevisions(v1::JobSpec saved, v1::JobSpec& spec) {
   for (size_t i = 0; i < std::min(before.size(), now.size()); ++i) {
     keep(before[i].second->path(), *now[i].second->mutable_path());
     keep(before[i].second->labels(), *now[i].second->mutable_labels());
+    Default(now[i].second->mutable_template_date(),
+            before[i].second->template_date());
+    // The first reader took a built-in template for the model's own.
+    if (saved.data().reader_version() < 2)
+      Default(now[i].second->mutable_template_(),
+              before[i].second->template_());
   }
 }
 
@@ -177,7 +184,7 @@ ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
   spec.mutable_model()->set_revision(saved.model().revision());
   spec.mutable_model()->set_tokenizer_revision(
       saved.model().tokenizer_revision());
-  KeepDataRevisions(saved, spec);
+  KeepSourceDecisions(saved, spec);
   Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());
   // The first release recorded no version.
   spec.mutable_data()->set_reader_version(

@@ -18,7 +18,8 @@ constexpr size_t kBatchBytes = 1 << 20;
 // Returns false, and changes nothing, if they do not end so.
 bool RemoveEndToken(const ModelTokenizer& model, std::vector<int32_t>& ids) {
   const auto last = std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) {
-    return !absl::StripAsciiWhitespace(model.tokenizer.Decode({&id, 1})).empty();
+    return !absl::StripAsciiWhitespace(model.tokenizer.Decode({&id, 1}))
+                .empty();
   });
   if (last == ids.rend() || *last != model.end_token) return false;
   ids.erase(last.base() - 1, ids.end());

@@ -29,7 +29,8 @@ class RecordShardBuilder {
       : request_(request),
         writer_(writer),
         scratch_(std::move(scratch)),
-        encoder_(request, std::min(CountCores(), kMaxThreads), writer, notes_) {}
+        encoder_(request, std::min(CountCores(), kMaxThreads), writer, notes_) {
+  }
 
   absl::Status Run() {
     for (; file_ < std::ssize(request_.files); ++file_)
@@ -163,7 +164,8 @@ class RecordShardBuilder {
       saw_reasoning_ |= !turn.reasoning.empty();
     }
     // After a fault, reading goes on only to count the others.
-    return Failed() ? absl::OkStatus() : encoder_.Add(std::move(record), origin);
+    return Failed() ? absl::OkStatus()
+                    : encoder_.Add(std::move(record), origin);
   }
 
   void ShowProgress(double share_of_file) {

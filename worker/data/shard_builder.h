@@ -7,8 +7,8 @@
 #include "common/base/status.h"
 #include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
-#include "worker/hub/model_files.h"
 #include "worker/data/templates/chat_template.h"
+#include "worker/hub/model_files.h"
 #include "worker/tokenizer/model_tokenizer.h"
 
 namespace traind {

@@ -22,9 +22,10 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
   std::string key = absl::StrCat(
       kShardVersion, " ", Digest(source.columns().SerializeAsString()), " ",
       Digest(source.roles().SerializeAsString()), source.has_roles(), " ",
-      IsTemplateFile(source.template_()) ? "file" : source.template_(), " ", source.train_on(), " ", source.sample(), " ",
-      request.skip_bad_records, " ", request.tokenizer.end_token, " ",
-      request.first_reader, " ", source.encoding());
+      IsTemplateFile(source.template_()) ? "file" : source.template_(), " ",
+      source.train_on(), " ", source.sample(), " ", request.skip_bad_records,
+      " ", request.tokenizer.end_token, " ", request.first_reader, " ",
+      source.encoding());
   for (const Path& path : request.files) {
     ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
     absl::StrAppend(&key, " ", WithoutCompression(path).extension().string(),
@@ -44,8 +45,8 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
 std::string KeyOfConversations(const std::string& key,
                                const absl::StatusOr<ChatTemplate>& chosen) {
   if (!chosen.ok()) return key;
-  return Digest(absl::StrCat(key, " ", Digest(chosen->jinja), " ", chosen->date, " ",
-                             chosen->kwargs));
+  return Digest(absl::StrCat(key, " ", Digest(chosen->jinja), " ", chosen->date,
+                             " ", chosen->kwargs));
 }
 
 absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
@@ -87,8 +88,8 @@ absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
   LoadedShard loaded{.files = files.paths};
   ASSIGN_OR_RETURN(
       loaded.shard,
-      OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer, chosen,
-                   loaded.files, notify, IsFirstReader(data)},
+      OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer,
+                   chosen, loaded.files, notify, IsFirstReader(data)},
                   files.indexed));
   const ShardNotes& notes = loaded.shard.notes();
   const int64_t records = loaded.shard.footer().documents + notes.bad_records;

@@ -127,8 +127,7 @@ TEST(TemplateTest, HostileTemplatesReachALimit) {
     EXPECT_TRUE(absl::IsResourceExhausted(Render(source).status()))
         << source.substr(0, 200);
   }
-  for (const char* opening :
-       {"(", "[", "not ", "-", "a[", "a(", "1|f("}) {
+  for (const char* opening : {"(", "[", "not ", "-", "a[", "a(", "1|f("}) {
     EXPECT_THAT(
         Render(absl::StrCat("{{", Repeat(opening, 10000), "1}}")).status(),
         FailsWith("nests too deeply"));

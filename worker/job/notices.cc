@@ -46,6 +46,11 @@ std::vector<std::string> Notices(const Job& job) {
     for (const std::string& warning : source->warnings()) {
       lines.push_back("Warning: " + warning);
     }
+    if (const auto& chosen = source->chat_template()) {
+      for (const std::string& notice : chosen->notices) {
+        if (std::ranges::count(lines, notice) == 0) lines.push_back(notice);
+      }
+    }
     const double skipped =
         1.0 * source->skipped() / (source->size() + source->skipped());
     if (skipped > 0.01) {

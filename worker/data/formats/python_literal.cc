@@ -94,7 +94,7 @@ class Rewriter {
   bool String(char quote) {
     json_ += '"';
     while (!rest_.empty()) {
-      const unsigned char c = rest_[0];
+      const char c = rest_[0];
       rest_.remove_prefix(1);
       if (c == quote) {
         json_ += '"';
@@ -102,10 +102,10 @@ class Rewriter {
       }
       if (c == '\\') {
         if (!Escape()) return false;
-      } else if (c < ' ' || c == '"') {
+      } else if (absl::ascii_iscntrl(c) || c == '"') {
         CodePoint(c);
       } else {
-        json_ += static_cast<char>(c);
+        json_ += c;
       }
     }
     return false;

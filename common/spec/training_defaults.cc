@@ -131,6 +131,8 @@ class Chooser {
            (trainer_.has_epochs() ? trainer_.epochs() : passes);
   }
 
+  bool HasLongSamples() const { return facts_.mean_length >= 512; }
+
   // Counts the samples that the spec's packing puts in a row.
   double SamplesPerRow() const {
     const v1::DataSpec& data = spec_.data();
@@ -152,7 +154,7 @@ class Chooser {
     const double all = Samples(kUsualPasses);
     const double root = std::sqrt(std::min<double>(facts_.samples, all));
     // A long sample says more, and fresh weights need more updates.
-    const bool halved = fresh_ || facts_.mean_length >= 512;
+    const bool halved = fresh_ || HasLongSamples();
     double wanted = std::min(
         {std::max(kLeastSamplesPerStep, root / (halved ? 4 : 2)),
          all / (1.5 * kLeastSteps), kMostTokensPerStep / facts_.mean_length});
@@ -203,8 +205,9 @@ class Chooser {
     if (!batch_given_ || std::ceil(steps) < kLeastSteps) {
       passes = fresh_ ? std::min(10.0, std::ceil(1000 / steps))
                       : std::min(kUsualPasses, std::ceil(500 / steps));
-      passes = std::max(passes,
-                        std::min(kMostPasses, std::ceil(kLeastSteps / steps)));
+      // A single window may hold all the texts of a small file.
+      const double most = HasLongSamples() ? kLeastSteps : kMostPasses;
+      passes = std::max(passes, std::min(most, std::ceil(kLeastSteps / steps)));
     }
     trainer_.set_epochs(passes);
     chosen_.push_back(

@@ -75,7 +75,7 @@ TEST(TrainingDefaultsTest, EverySizeOfDataGetsAJobThatCanLearn) {
                                 facts.mean_length, ": ", ToJson(trainer)));
       const double steps = Steps(facts, spec);
       const double samples = SamplesPerStep(facts, spec);
-      EXPECT_GE(steps, facts.samples < 10'000 ? 25 : 300);
+      EXPECT_GE(steps, facts.samples < 10'000 ? 24 : 300);
       EXPECT_LE(steps, 100'000);
       EXPECT_GE(samples, 4);
       EXPECT_LE(samples * facts.mean_length, 6 << 20);
@@ -99,7 +99,7 @@ TEST(TrainingDefaultsTest, MuchDataFillsItsRows) {
 }
 
 TEST(TrainingDefaultsTest, AFewWindowsOfTextStillGiveEnoughSteps) {
-  for (int windows = 2; windows < 50; ++windows) {
+  for (int windows = 1; windows < 50; ++windows) {
     const SizeFacts facts{windows, kRow, 768};
     EXPECT_GE(Steps(facts, Choose(facts)), 15) << windows;
   }

@@ -189,7 +189,7 @@ TEST_F(PlanTest, TheDefaultMicroBatchIsWhatFits) {
 TEST_F(PlanTest, AJobThatCannotFitFailsBeforeItReadsDataOrWeights) {
   Write(
       "huge/config.json",
-      R"({"model_type": "llama", "hidden_size": 65536, "num_hidden_layers": 2000})");
+      R"({"model_type": "llama", "hidden_size": 65536, "num_hidden_layers": 64})");
   Write("orders.jsonl", "not JSON");
   const CommandResult result =
       Trainctl({"run", spec_, "--output-dir", folder() / "a"},

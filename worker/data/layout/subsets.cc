@@ -57,7 +57,7 @@ class CardReader {
  private:
   std::string Text(const YAML::Node& node) {
     auto text = node.as<std::string>();
-    bytes_ += sizeof text + text.size();
+    bytes_ += sizeof(std::string) + text.size();
     if (bytes_ > kMaxCardBytes)
       throw YAML::Exception(node.Mark(), "it lists too much");
     return text;

@@ -20,7 +20,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   ABSL_CHECK(traind::IsUtf8(rendering->text));
   size_t done = 0;
   for (const jinja::Mark& mark : rendering->marks) {
-    ABSL_CHECK(done <= mark.begin && mark.begin < mark.end);
+    ABSL_CHECK(done <= mark.begin && mark.begin <= mark.end);
     done = mark.end;
   }
   ABSL_CHECK_LE(done, rendering->text.size());

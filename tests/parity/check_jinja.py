@@ -15,6 +15,7 @@ from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
+from tokenizers import decoders
 from transformers import PreTrainedTokenizerFast
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -172,6 +173,7 @@ def fault_of(tokenizer, example, ids, mask):
 def check(paths, with_markers):
     file = ROOT / "worker/tokenizer/testdata/llama3.json"
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(file), bos_token="<s>", eos_token="</s>")
+    tokenizer.backend_tokenizer.decoder = decoders.ByteLevel()
     if with_markers:
         markers = {marker for path in paths for marker in MARKER.findall(path.read_text())}
         tokenizer.add_tokens(sorted(markers), special_tokens=True)

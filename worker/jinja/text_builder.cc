@@ -63,6 +63,7 @@ void TextBuilder::AddMark(const Mark& mark) {
 
 void TextBuilder::MarkGenerated(size_t from) {
   uint32_t at = from;
+  if (from == size()) return buffer_.marks.Add(context_, {at, at, 0, true});
   const std::span<Mark> marks = buffer_.marks.view();
   const auto first = std::ranges::upper_bound(marks, at, {}, &Mark::end);
   Array<Mark> inside;

@@ -22,7 +22,8 @@ class TextBuilder {
   // appends gets that origin.
   void AppendMapped(const Value& string,
                     absl::FunctionRef<void(std::string_view)> map);
-  // Marks all bytes from the offset `from` on as generated.
+  // Marks all bytes from the offset `from` on as generated. If there are none,
+  // the mark is empty: Transformers trains a token that spans such a place.
   void MarkGenerated(size_t from);
 
   // Ends the builder's use.

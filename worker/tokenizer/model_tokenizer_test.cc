@@ -128,7 +128,7 @@ TEST_F(ModelTokenizerTest, APointerOfGitLfsIsNamed) {
     const Path path =
         Write(name, "version https://git-lfs.github.com/spec/v1\nsize 9\n");
     EXPECT_THAT(Load().status(),
-                FailsWith(absl::StrCat(name, ": is a Git LFS pointer")));
+                FailsWith(absl::StrCat(name, " is a Git LFS pointer")));
     std::filesystem::remove(path);
   }
 }

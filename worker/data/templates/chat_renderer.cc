@@ -66,34 +66,44 @@ absl::StatusOr<jinja::Rendering> ChatRenderer::Render(
 
 absl::StatusOr<jinja::Rendering> ChatRenderer::RenderSample(
     std::string_view turns, bool add_generation_prompt) const {
-  auto rendering =
-      Render(SampleChat(absl::StrCat(needs_system_ ? "s" : "", turns)),
-             add_generation_prompt);
+  auto rendering = Render(WithNeed(SampleChat(turns)), add_generation_prompt);
   if (absl::IsResourceExhausted(rendering.status())) return rendering;
   if (!rendering.ok()) return jinja::Rendering();
   for (jinja::Mark& mark : rendering->marks) {
     const ChatPart part = ChatPart::Of(mark.origin);
-    if (!needs_system_ || !part.has_turn()) continue;
+    if (need_ != Need::kSystemPrompt || !part.has_turn()) continue;
     mark.origin =
         part.turn == 0 ? 0 : ChatPart{part.field, part.turn - 1}.origin();
   }
   return rendering;
 }
 
+Record ChatRenderer::WithNeed(Record sample) const {
+  std::vector<Turn>& turns = sample.turns;
+  if (need_ == Need::kSystemPrompt && turns[0].role != Turn::Role::kSystem)
+    turns.insert(turns.begin(), SampleChat("s").turns[0]);
+  if (need_ == Need::kTools) sample.tools = {kSampleTool};
+  for (Turn& turn : turns) {
+    if (need_ == Need::kReasoning && turn.role == Turn::Role::kAssistant)
+      turn.reasoning = kSampleReasoning;
+  }
+  return sample;
+}
+
 absl::StatusOr<std::string> ChatRenderer::Try(Record chat,
                                               const MessageStyle& style,
                                               MessageForm form) const {
-  if (needs_system_ && chat.turns[0].role != Turn::Role::kSystem)
-    chat.turns.insert(chat.turns.begin(), SampleChat("s").turns[0]);
-  const auto rendering = RenderAs(chat, style, form, false);
+  const auto rendering =
+      RenderAs(WithNeed(std::move(chat)), style, form, false);
   if (absl::IsResourceExhausted(rendering.status())) return rendering.status();
   return rendering.ok() ? rendering->text : "";
 }
 
 absl::Status ChatRenderer::LearnContents() {
   const Record chat = SampleChat("ua");
-  for (const bool with_system : {false, true}) {
-    needs_system_ = with_system;
+  using enum Need;
+  for (const Need need : {kNothing, kSystemPrompt, kTools, kReasoning}) {
+    need_ = need;
     ASSIGN_OR_RETURN(const std::string from_text,
                      Try(chat, {}, MessageForm::kNormalized));
     ASSIGN_OR_RETURN(

@@ -36,7 +36,7 @@ class ChatRenderer {
   absl::StatusOr<jinja::Rendering> Render(const Record& chat,
                                           bool add_generation_prompt) const;
 
-  // Renders a SampleChat, after a system turn if the template needs one. The
+  // Renders a SampleChat, with whatever else the template insists on. The
   // result is empty if the template refuses the chat, and an error means that
   // it went past a limit. The turns count from the first one of `turns`.
   absl::StatusOr<jinja::Rendering> RenderSample(
@@ -46,6 +46,9 @@ class ChatRenderer {
   const TemplateSettings& settings() const { return settings_; }
 
  private:
+  // Some templates refuse every conversation that lacks one of these.
+  enum class Need { kNothing, kSystemPrompt, kTools, kReasoning };
+
   ChatRenderer(jinja::Template parsed, TemplateSettings settings)
       : template_(std::move(parsed)), settings_(std::move(settings)) {}
 
@@ -53,6 +56,7 @@ class ChatRenderer {
                                             const MessageStyle& style,
                                             MessageForm form,
                                             bool add_generation_prompt) const;
+  Record WithNeed(Record sample) const;
   // Returns the text for `chat` in `style`, which is empty after a refusal.
   absl::StatusOr<std::string> Try(Record chat, const MessageStyle& style,
                                   MessageForm form) const;
@@ -63,7 +67,7 @@ class ChatRenderer {
   jinja::Template template_;
   TemplateSettings settings_;
   MessageStyle style_;
-  bool needs_system_ = false;
+  Need need_ = Need::kNothing;
 };
 
 }  // namespace traind

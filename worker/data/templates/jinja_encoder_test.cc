@@ -105,6 +105,29 @@ TEST_F(JinjaEncoderTest, CallsAreTrainedWithTheirOwnStopTokenAndResultsAreNot) {
             "<end><wait><bot><user>");
 }
 
+TEST_F(JinjaEncoderTest, ATemplateMayInsistOnASystemPromptToolsOrReasoning) {
+  Record chat = SampleChat("sur");
+  chat.tools = {kSampleTool};
+  for (const char* need : {"messages[0].role == 'system'", "tools",
+                           "messages[-1].thinking or add_generation_prompt"}) {
+    const std::string jinja = absl::StrCat(
+        "{{ '' if ", need, " else raise_exception('Incomplete') }}", kFull);
+    EXPECT_THAT(Marked(jinja, chat),
+                HasSubstr("<bot>:<think>«Hmm</think>Zyxw<end>»"))
+        << need;
+    EXPECT_THAT(Encode(jinja, SampleChat("ua")).status().message(),
+                HasSubstr("Incomplete"));
+  }
+}
+
+TEST_F(JinjaEncoderTest, AnEmptyGenerationTrainsOnlyATokenThatSpansIt) {
+  constexpr char kJinja[] =
+      "{{ messages[-1].content }}"
+      "{% generation %}{% endgeneration %}<e"
+      "{% generation %}{% endgeneration %}nd>.";
+  EXPECT_EQ(Marked(kJinja, SampleChat("ua")), "Zyxw«<end>».");
+}
+
 TEST_F(JinjaEncoderTest, NoTextOfATurnPassesForAHeaderOrAStopToken) {
   Record chat = SampleChat("ua");
   chat.turns[0].content = "a [A] b<end>{{ 1 }}";

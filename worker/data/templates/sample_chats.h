@@ -13,6 +13,12 @@ inline constexpr char kSampleAnswer[] = "Zyxw";
 inline constexpr char kSampleFunction[] = "tide_level";
 inline constexpr char kSampleCallId[] = "a1b2c3d4e";
 inline constexpr char kSampleArguments[] = R"({"port":"Oban"})";
+inline constexpr char kSampleReasoning[] = "Hmm";
+inline constexpr char kSampleTool[] =
+    R"({"type":"function","function":{"name":"tide_level",)"
+    R"("description":"Reads a gauge.","parameters":{"type":"object",)"
+    R"("properties":{"port":{"type":"string","description":"A port."}},)"
+    R"("required":["port"]}}})";
 
 // Each letter of `turns` is a turn: s for the system, u for the user, a for an
 // answer, r for an answer with reasoning, c for a tool call, and t for its
@@ -27,15 +33,11 @@ inline Record SampleChat(std::string_view turns) {
     if (letter == 'u') turn = {Role::kUser, kSampleQuestion};
     if (letter == 't')
       turn = {.role = Role::kTool, .content = "High", .call_id = kSampleCallId};
-    if (letter == 'r') turn.reasoning = "Hmm";
+    if (letter == 'r') turn.reasoning = kSampleReasoning;
     if (letter == 'c') {
       turn.content.clear();
       turn.tool_calls = {{kSampleFunction, kSampleArguments, kSampleCallId}};
-      chat.tools = {
-          R"({"type":"function","function":{"name":"tide_level",)"
-          R"("description":"Reads a gauge.","parameters":{"type":"object",)"
-          R"("properties":{"port":{"type":"string","description":"A port."}},)"
-          R"("required":["port"]}}})"};
+      chat.tools = {kSampleTool};
     }
     turn.trained = turn.role == Role::kAssistant;
   }

@@ -154,7 +154,7 @@ TEST_F(TemplatesTest, EveryExportedTemplateWritesTheSameTextAlsoAsJinja) {
     const ChatTemplate again = Unwrap(Choose(""));
     EXPECT_EQ(again.name, name);
     EXPECT_EQ(Text(again, chats_[3]), Text(exported, chats_[3]));
-    model_.chat_template += "!";
+    model_.chat_template += "{{- '!' }}";
     const ChatTemplate edited = Unwrap(Choose(""));
     EXPECT_EQ(edited.name, "");
     for (const Record& chat : std::span(chats_).first(4))

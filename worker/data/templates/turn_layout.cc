@@ -93,48 +93,48 @@ absl::StatusOr<TurnLayout> TurnLayout::Learn(const ChatRenderer& renderer,
                                              const Tokenizer& tokenizer) {
   TurnLayout layout;
   layout.marks_generation_ = renderer.source().MarksGeneration();
-  ASSIGN_OR_RETURN(layout.after_user_, LearnHeader(renderer, tokenizer, "u"));
-  ASSIGN_OR_RETURN(layout.after_tool_, LearnHeader(renderer, tokenizer, "uct"));
+  ASSIGN_OR_RETURN(layout.after_user_, LearnHeaders(renderer, tokenizer, "u"));
+  ASSIGN_OR_RETURN(layout.after_tool_,
+                   LearnHeaders(renderer, tokenizer, "uct"));
   RETURN_IF_ERROR(layout.LearnAnswerStops(renderer, tokenizer));
   RETURN_IF_ERROR(layout.LearnCallStop(renderer, tokenizer));
   return layout;
 }
 
-absl::StatusOr<TurnLayout::Header> TurnLayout::LearnHeader(
+absl::StatusOr<TurnLayout::Headers> TurnLayout::LearnHeaders(
     const ChatRenderer& renderer, const Tokenizer& tokenizer,
     std::string_view turns) {
-  const size_t last = turns.size() - 1;
-  ASSIGN_OR_RETURN(const std::string unprompted,
-                   TextAfter(renderer, turns, last));
-  ASSIGN_OR_RETURN(const std::string prompted,
-                   TextAfter(renderer, turns, last, true));
-  ASSIGN_OR_RETURN(std::string text,
-                   TextAfter(renderer, absl::StrCat(turns, "a"), last));
-  Header header;
-  if (prompted != unprompted) {
-    text.resize(CommonSize(text, prompted));
-    header.prefill = prompted.substr(text.size());
-    // An answer with reasoning may part from a plain one before the prompt
-    // ends.
-    ASSIGN_OR_RETURN(const std::string reasoned,
-                     TextAfter(renderer, absl::StrCat(turns, "r"), last));
-    const size_t common =
-        reasoned.empty() ? text.size() : CommonSize(text, reasoned);
-    header.prefill.insert(0, text.substr(common));
-    text.resize(common);
-  } else {
-    // The space before a word belongs to that word's token.
-    text.erase(text.find_last_not_of(' ') + 1);
+  const auto before = [&](std::string_view next, bool prompt = false) {
+    return TextAfter(renderer, absl::StrCat(turns, next), turns.size() - 1,
+                     prompt);
+  };
+  ASSIGN_OR_RETURN(const std::string unprompted, before(""));
+  ASSIGN_OR_RETURN(std::string prompted, before("", true));
+  ASSIGN_OR_RETURN(const std::string plain, before("a"));
+  // Without a generation prompt, the space before a word belongs to that word.
+  if (prompted == unprompted)
+    prompted = plain.substr(0, plain.find_last_not_of(' ') + 1);
+  Headers headers;
+  size_t size = CommonSize(plain, prompted);
+  // An answer with reasoning, an earlier answer or a call may part from a plain
+  // answer before the prompt ends.
+  for (const char* next : {"r", "aua", "cta"}) {
+    ASSIGN_OR_RETURN(const std::string other, before(next));
+    const size_t common = other.empty() ? size : CommonSize(plain, other);
+    if (!headers.empty() && common >= size) continue;
+    size = std::min(size, common);
+    std::string_view text(plain.data(), size);
+    // The sample call's id and name would not match those of another call.
+    for (const std::string_view own : {kSampleCallId, kSampleFunction}) {
+      if (const size_t at = text.rfind(own); at != kNowhere)
+        text.remove_prefix(at + own.size());
+    }
+    const std::string prefill = prompted.substr(size);
+    if (!text.empty()) headers.push_back({std::string(text), prefill});
+    for (const std::string_view marker : MarkersIn(text, tokenizer))
+      headers.push_back({{marker.data(), text.data() + text.size()}, prefill});
   }
-  // The sample call's id and name would not match those of another call.
-  for (const std::string_view own : {kSampleCallId, kSampleFunction}) {
-    if (const size_t at = text.rfind(own); at != kNowhere)
-      text.erase(0, at + own.size());
-  }
-  if (!text.empty()) header.endings.push_back(text);
-  for (const std::string_view marker : MarkersIn(text, tokenizer))
-    header.endings.push_back(text.substr(marker.data() - text.data()));
-  return header;
+  return headers;
 }
 
 absl::Status TurnLayout::LearnAnswerStops(const ChatRenderer& renderer,
@@ -194,13 +194,13 @@ void TurnLayout::AddStop(std::string_view marker, bool is_final) {
 }
 
 size_t TurnLayout::FindStart(std::string_view before, bool after_tool) const {
-  const Header& first = after_tool ? after_tool_ : after_user_;
-  for (const Header* header : {&first, &after_user_}) {
-    for (const std::string& ending : header->endings) {
+  const Headers& first = after_tool ? after_tool_ : after_user_;
+  for (const Headers* headers : {&first, &after_user_}) {
+    for (const auto& [ending, prefill] : *headers) {
       const size_t at = before.rfind(ending);
       if (at == kNowhere) continue;
       const size_t start = at + ending.size();
-      return start + CommonSize(before.substr(start), header->prefill);
+      return start + CommonSize(before.substr(start), prefill);
     }
   }
   return before.size();

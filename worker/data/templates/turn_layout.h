@@ -41,20 +41,22 @@ class TurnLayout {
  private:
   // Describes the text between an answer and the turn before it.
   struct Header {
-    // Holds that text, and then its ever shorter ends that start at a marker.
-    std::vector<std::string> endings;
+    // Is that text, or an end of it that starts at a marker.
+    std::string ending;
     // Is what the generation prompt has beyond the header, such as <think>.
     std::string prefill;
   };
+  // Lists what to search for, with the surest sign first.
+  using Headers = std::vector<Header>;
 
   struct Answer {
     Span span;
     bool trained;
   };
 
-  static absl::StatusOr<Header> LearnHeader(const ChatRenderer& renderer,
-                                            const Tokenizer& tokenizer,
-                                            std::string_view turns);
+  static absl::StatusOr<Headers> LearnHeaders(const ChatRenderer& renderer,
+                                              const Tokenizer& tokenizer,
+                                              std::string_view turns);
   absl::Status LearnAnswerStops(const ChatRenderer& renderer,
                                 const Tokenizer& tokenizer);
   absl::Status LearnCallStop(const ChatRenderer& renderer,
@@ -69,7 +71,7 @@ class TurnLayout {
   size_t FindEnd(std::string_view after, bool is_last) const;
 
   bool marks_generation_ = false;
-  Header after_user_, after_tool_;
+  Headers after_user_, after_tool_;
   std::vector<std::string> stops_, final_stops_;
   bool stops_last_answer_ = true;
 };

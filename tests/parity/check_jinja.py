@@ -116,8 +116,8 @@ def apply(tokenizer, jinja, chat):
 
 
 def accepted_chats(tokenizer, jinja):
-    plain = apply(tokenizer, jinja, CHATS[0])
-    takes_text = plain is not None and "ANSWERED" in tokenizer.decode(plain[0])
+    from_text = filter(None, (apply(tokenizer, jinja, chat) for chat in CHATS))
+    takes_text = "ANSWERED" in tokenizer.decode(next(from_text, [[]])[0])
     chats = CHATS if takes_text else map(with_parts, CHATS)
     return [(chat, *theirs) for chat in chats if (theirs := apply(tokenizer, jinja, chat))]
 

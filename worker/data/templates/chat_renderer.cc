@@ -137,6 +137,11 @@ absl::Status ChatRenderer::LearnCalls() {
       break;
     }
   }
+  Record two_calls = SampleChat("uc");
+  two_calls.turns[1].tool_calls.push_back({"moon_phase", "{}", "f5g6h7i8j"});
+  ASSIGN_OR_RETURN(const std::string text,
+                   Try(two_calls, style_, MessageForm::kNormalized));
+  drops_later_calls_ = !text.empty() && !absl::StrContains(text, "moon_phase");
   return absl::OkStatus();
 }
 

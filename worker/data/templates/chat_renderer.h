@@ -42,6 +42,8 @@ class ChatRenderer {
   absl::StatusOr<jinja::Rendering> RenderSample(
       std::string_view turns, bool add_generation_prompt = false) const;
 
+  // Returns true if the template writes only the first of a turn's calls.
+  bool drops_later_calls() const { return drops_later_calls_; }
   const jinja::Template& source() const { return template_; }
   const TemplateSettings& settings() const { return settings_; }
 
@@ -68,6 +70,7 @@ class ChatRenderer {
   TemplateSettings settings_;
   MessageStyle style_;
   Need need_ = Need::kNothing;
+  bool drops_later_calls_ = false;
 };
 
 }  // namespace traind

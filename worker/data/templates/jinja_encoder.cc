@@ -41,7 +41,8 @@ bool IsCut(const Turn& turn, size_t written) {
 }
 
 std::vector<Omission> OmissionsOf(const Record& chat,
-                                  const jinja::Rendering& rendering) {
+                                  const jinja::Rendering& rendering,
+                                  bool drops_later_calls) {
   std::vector<size_t> written(chat.turns.size() * ChatPart::kFields);
   for (const jinja::Mark& mark : rendering.marks)
     written[mark.origin] += mark.end - mark.begin;
@@ -59,8 +60,10 @@ std::vector<Omission> OmissionsOf(const Record& chat,
       omissions.push_back(LostReasoningOf(turn, chat));
     size_t names = 0;
     for (const ToolCall& call : turn.tool_calls) names += call.name.size();
-    if (bytes(ChatPart::kCallName) < names)
+    if (bytes(ChatPart::kCallName) < names ||
+        (drops_later_calls && turn.tool_calls.size() > 1)) {
       omissions.push_back(Omission::kToolCalls);
+    }
   }
   return omissions;
 }
@@ -93,7 +96,9 @@ absl::StatusOr<EncodedChat> JinjaEncoder::Encode(const Record& chat,
                                                  const Tokenizer& tokenizer,
                                                  WordCache& cache) const {
   ASSIGN_OR_RETURN(const jinja::Rendering rendering, Run(chat, false));
-  EncodedChat out{.omissions = OmissionsOf(chat, rendering)};
+  const auto& [renderer, layout] = VariantFor(chat);
+  EncodedChat out{
+      .omissions = OmissionsOf(chat, rendering, renderer.drops_later_calls())};
   if (!ReadsAll(chat.template_variables))
     out.omissions.push_back(Omission::kVariables);
   std::vector<size_t> ends;
@@ -102,8 +107,7 @@ absl::StatusOr<EncodedChat> JinjaEncoder::Encode(const Record& chat,
   out.trained.resize(ends.size());
   // Each token that overlaps a span is trained. One that takes no bytes, such
   // as a prefix space, goes with the byte that follows it.
-  const std::vector<Span> spans =
-      VariantFor(chat).layout.TrainedSpans(rendering, chat);
+  const std::vector<Span> spans = layout.TrainedSpans(rendering, chat);
   auto span = spans.begin();
   for (size_t i = 0, start = 0; i < ends.size(); start = ends[i++]) {
     while (span != spans.end() && span->end <= start) ++span;

@@ -105,6 +105,43 @@ TEST_F(JinjaEncoderTest, CallsAreTrainedWithTheirOwnStopTokenAndResultsAreNot) {
             "<end><wait><bot><user>");
 }
 
+TEST_F(JinjaEncoderTest, ADroppedCallIsReportedThoughItsResultRepeatsAName) {
+  const std::string jinja = absl::StrReplaceAll(
+      kFull, {{"in m.tool_calls %}", "in (m.tool_calls or [])[:1] %}"},
+              {"m.name", "messages[1].tool_calls[0].function.name"}});
+  Record chat = SampleChat("uctta");
+  EXPECT_THAT(Unwrap(Encode(jinja, chat)).omissions, IsEmpty());
+  chat.turns[1].tool_calls.push_back(chat.turns[1].tool_calls[0]);
+  EXPECT_THAT(Unwrap(Encode(jinja, chat)).omissions,
+              ElementsAre(Omission::kToolCalls));
+  EXPECT_THAT(Marked(jinja, chat), HasSubstr("<wait>»\n<tool tide_level>"));
+}
+
+TEST_F(JinjaEncoderTest, AnOddGenerationPromptDoesNotMoveAnAnswersEnds) {
+  constexpr char kTurns[] =
+      "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}"
+      "{{ '<wait>' if m.role == 'assistant' }}<end>{% endfor %}";
+  for (const char* prompt :
+       {"{{ ' \\n<s>assistant:' if add_generation_prompt }}",
+        "<s>assistant:"}) {
+    EXPECT_THAT(Marked(absl::StrCat(kTurns, prompt), SampleChat("uau")),
+                HasSubstr("<s>assistant:«Zyxw<wait><end>»<s>user"))
+        << prompt;
+  }
+}
+
+TEST_F(JinjaEncoderTest, ACallIsWholeThoughItsResultFollowsInTheSameTurn) {
+  constexpr char kJinja[] =
+      "{% for m in messages %}{% if m.role == 'user' %}{{ '<end>' if "
+      "not loop.first }}<user>{{ m.content }}<bot>{% else %}{{ m.content }}"
+      "{% for c in m.tool_calls %}{{ c.function.name }}({{ "
+      "c.function.arguments.port }})<wait>{% endfor %}"
+      "{% endif %}{% endfor %}";
+  EXPECT_EQ(Marked(kJinja, SampleChat("uctau")),
+            "<user>Qwertz<bot>«tide_level(Oban)<wait>»High«Zyxw<end>»<user>"
+            "Qwertz<bot>");
+}
+
 TEST_F(JinjaEncoderTest, ATemplateMayInsistOnASystemPromptToolsOrReasoning) {
   Record chat = SampleChat("sur");
   chat.tools = {kSampleTool};

@@ -27,6 +27,25 @@ size_t CommonSize(std::string_view a, std::string_view b) {
   return open ? last : common.size();
 }
 
+// Returns `prompt` with the white space that `model` has before each marker of
+// their common start. Some templates space the two differently by accident.
+std::string SpacedLike(std::string_view model, std::string_view prompt) {
+  std::string spaced;
+  while (true) {
+    const size_t common = CommonSize(model, prompt);
+    spaced += model.substr(0, common);
+    model.remove_prefix(common);
+    prompt.remove_prefix(common);
+    const auto next = absl::StripLeadingAsciiWhitespace(model);
+    const auto rest = absl::StripLeadingAsciiWhitespace(prompt);
+    if (!next.starts_with('<') || CommonSize(next, rest) == 0)
+      return spaced.append(prompt);
+    spaced += model.substr(0, model.size() - next.size());
+    model = next;
+    prompt = rest;
+  }
+}
+
 // Returns the template's text after a turn's own, up to the next turn's own or
 // the end. It is empty if the turn was not written.
 absl::StatusOr<std::string> TextAfter(const ChatRenderer& renderer,
@@ -57,7 +76,8 @@ struct Run {
   const Turn* turn;
 };
 
-std::vector<Run> RunsOf(const jinja::Rendering& rendering, const Record& chat) {
+std::vector<Run> RunsOf(const jinja::Rendering& rendering, const Record& chat,
+                        bool drops_later_calls) {
   std::vector<Run> runs;
   std::vector<size_t> names_seen(chat.turns.size());
   for (const jinja::Mark& mark : rendering.marks) {
@@ -66,7 +86,8 @@ std::vector<Run> RunsOf(const jinja::Rendering& rendering, const Record& chat) {
     const Turn* turn = part.has_turn() ? &chat.turns[part.turn] : nullptr;
     // Some templates repeat a call's name in the header of its result.
     if (part.field == ChatPart::kCallName &&
-        ++names_seen[part.turn] > turn->tool_calls.size()) {
+        ++names_seen[part.turn] >
+            (drops_later_calls ? 1 : turn->tool_calls.size())) {
       continue;
     }
     if (runs.empty() || runs.back().turn != turn)
@@ -93,6 +114,7 @@ absl::StatusOr<TurnLayout> TurnLayout::Learn(const ChatRenderer& renderer,
                                              const Tokenizer& tokenizer) {
   TurnLayout layout;
   layout.marks_generation_ = renderer.source().MarksGeneration();
+  layout.drops_later_calls_ = renderer.drops_later_calls();
   ASSIGN_OR_RETURN(layout.after_user_, LearnHeaders(renderer, tokenizer, "u"));
   ASSIGN_OR_RETURN(layout.after_tool_,
                    LearnHeaders(renderer, tokenizer, "uct"));
@@ -112,8 +134,9 @@ absl::StatusOr<TurnLayout::Headers> TurnLayout::LearnHeaders(
   ASSIGN_OR_RETURN(std::string prompted, before("", true));
   ASSIGN_OR_RETURN(const std::string plain, before("a"));
   // Without a generation prompt, the space before a word belongs to that word.
-  if (prompted == unprompted)
-    prompted = plain.substr(0, plain.find_last_not_of(' ') + 1);
+  prompted = prompted == unprompted
+                 ? plain.substr(0, plain.find_last_not_of(' ') + 1)
+                 : SpacedLike(plain, prompted);
   Headers headers;
   size_t size = CommonSize(plain, prompted);
   // An answer with reasoning, an earlier answer or a call may part from a plain
@@ -146,15 +169,21 @@ absl::Status TurnLayout::LearnAnswerStops(const ChatRenderer& renderer,
   const std::string end_token =
       special.contains("eos_token") ? special.at("eos_token") : "";
   if (const auto markers = MarkersIn(common, tokenizer); !markers.empty()) {
-    // Some templates begin the next turn after every answer.
+    // Some templates write the generation prompt unasked, after any last turn.
+    ASSIGN_OR_RETURN(const std::string prompted,
+                     TextAfter(renderer, "u", 0, true));
     ASSIGN_OR_RETURN(const std::string after_user, TextAfter(renderer, "u", 0));
-    const bool begins_turn =
-        last == after_user ||
-        !absl::StripTrailingAsciiWhitespace(last).ends_with('>');
-    AddStop(std::ranges::count(markers, end_token) > 0 ? end_token
-            : begins_turn                              ? markers.front()
-                                                       : markers.back(),
-            /*is_final=*/true);
+    const auto of_user = MarkersIn(after_user, tokenizer);
+    std::string_view stop = markers.back();
+    if (std::ranges::count(markers, end_token) > 0) {
+      stop = end_token;
+    } else if (!of_user.empty() && after_user == prompted &&
+               last.ends_with(prompted)) {
+      stop = of_user.front();
+    } else if (!absl::StripTrailingAsciiWhitespace(last).ends_with('>')) {
+      stop = markers.front();
+    }
+    AddStop(stop, /*is_final=*/true);
   } else {
     // The last answer ends otherwise than the others do, or with nothing. Then
     // a model ends its turn by writing the next one's header.
@@ -183,7 +212,8 @@ absl::Status TurnLayout::LearnCallStop(const ChatRenderer& renderer,
     }
     last_common = marker;
   }
-  const std::string_view stop = stops_last_answer_ ? last_common : first_other;
+  const std::string_view stop =
+      stops_last_answer_ || first_other.empty() ? last_common : first_other;
   if (!stop.empty()) AddStop(stop, /*is_final=*/!final_stops_.empty());
   return absl::OkStatus();
 }
@@ -220,7 +250,7 @@ size_t TurnLayout::FindEnd(std::string_view after, bool is_last) const {
 std::vector<TurnLayout::Answer> TurnLayout::FindAnswers(
     const jinja::Rendering& rendering, const Record& chat) const {
   const std::string_view text = rendering.text;
-  const std::vector<Run> runs = RunsOf(rendering, chat);
+  const std::vector<Run> runs = RunsOf(rendering, chat, drops_later_calls_);
   std::vector<Answer> answers;
   size_t done = 0;
   bool after_tool = false;

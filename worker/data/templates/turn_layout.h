@@ -71,6 +71,7 @@ class TurnLayout {
   size_t FindEnd(std::string_view after, bool is_last) const;
 
   bool marks_generation_ = false;
+  bool drops_later_calls_ = false;
   Headers after_user_, after_tool_;
   std::vector<std::string> stops_, final_stops_;
   bool stops_last_answer_ = true;

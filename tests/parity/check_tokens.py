@@ -92,6 +92,8 @@ def conversations():
     chats = [
         [{"role": "user", "content": a}, {"role": "assistant", "content": b}] * 2
         for a, b in zip(*[iter(generated_texts()[:600])] * 2, strict=True)
+        # traind writes a doubled start or end token once, with a warning.
+        if not a.strip().startswith("<") and not b.strip().endswith(">")
     ]
     if (path := DATA / "openai_messages.jsonl").exists():
         chats += [json.loads(line)["messages"] for line in path.read_text().splitlines()]

@@ -1,4 +1,4 @@
-"""Times `trainctl validate` on a file of chats beside apply_chat_template, and on hostile templates.
+"""Times `trainctl validate` on chats beside apply_chat_template, and on hostile templates.
 
 `make bench` runs it, with the path of trainctl; docs/benchmarks.md gives the method.
 """

@@ -28,7 +28,7 @@ bool IsRepositoryName(std::string_view name) {
 }  // namespace
 
 absl::StatusOr<DatasetUrl> DatasetUrl::Parse(std::string_view text) {
-  const absl::Status misspelt = BadSpec(
+  absl::Status misspelt = BadSpec(
       "expected hf://datasets/OWNER/NAME, which @REVISION and then /PATH may "
       "follow");
   if (!absl::ConsumePrefix(&text, kStart)) return misspelt;

@@ -93,6 +93,24 @@ def test_the_named_encoding_gives_the_right_letters(trainctl, case, encoding, te
     assert "1252" not in result.stderr
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"text": " <s>Idle.</s>\n"},
+        {"text": "<s><s>Idle.</s></s>"},
+        {"system": "<s>Be brief.", "prompt": "Where?", "response": "Here.</s></s>"},
+        {"prompt": "<s> <s>Where?", "response": "Here."},
+    ],
+)
+def test_a_start_or_end_token_appears_once_wherever_the_data_has_it(trainctl, tmp_path, record):
+    path = tmp_path / "data.jsonl"
+    path.write_text(json.dumps(record))
+    source = {"path": str(path)} | ({} if "text" in record else {"template": "llama2"})
+    result = trainctl("data show", "doubled_bos", "--set", f"data.train={json.dumps([source])}")
+    assert (result.stdout.count("<s>"), result.stdout.count("</s>")) == (1, 1), result.stdout
+    assert "only once" in result.stderr
+
+
 def test_token_ids_keep_their_labels(examples):
     first = examples("pretokenized_ids")[0]
     assert first["input_ids"] == [72, 105, 10, 79, 107, 256]

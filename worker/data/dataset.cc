@@ -230,7 +230,8 @@ absl::StatusOr<bool> Dataset::Resume(const v1::StreamState& state) {
         state.sources(i).content_hash() != sources[i]->content_hash() ||
         state.sources(i).samples() != sources[i]->size()) {
       return Failure(sources[i]->spec().path(),
-                     ": the data has changed since the job's checkpoint; put "
+                     ": the data has changed since the job's checkpoint, or "
+                     "its chat template has; put "
                      "it back, or choose another --output-dir");
     }
   }

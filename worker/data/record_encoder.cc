@@ -1,6 +1,7 @@
 #include "worker/data/record_encoder.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -13,17 +14,43 @@ namespace {
 using After = Tokenizer::After;
 
 constexpr size_t kBatchBytes = 1 << 20;
+// A template may add much text to a short conversation, so each counts as this
+// much larger. That bounds the memory of a batch's tokens.
+constexpr size_t kTemplateBytes = 8 << 10;
 
-// Removes the end token, and any white space after it, from the end of `ids`.
-// Returns false, and changes nothing, if they do not end so.
-bool RemoveEndToken(const ModelTokenizer& model, std::vector<int32_t>& ids) {
-  const auto last = std::find_if(ids.rbegin(), ids.rend(), [&](int32_t id) {
-    return !absl::StripAsciiWhitespace(model.tokenizer.Decode({&id, 1}))
-                .empty();
-  });
-  if (last == ids.rend() || *last != model.end_token) return false;
-  ids.erase(last.base() - 1, ids.end());
-  return true;
+bool IsSpace(const Tokenizer& tokenizer, int32_t id) {
+  return absl::StripAsciiWhitespace(tokenizer.Decode({&id, 1})).empty();
+}
+
+// Removes the start tokens, and any white space before them, from the start of
+// `ids`. Returns false, and changes nothing, if they do not start so.
+bool RemoveStartTokens(const Tokenizer& tokenizer, std::vector<int32_t>& ids) {
+  auto rest = ids.begin();
+  while (true) {
+    const auto first = std::find_if_not(
+        rest, ids.end(), std::bind_front(IsSpace, std::cref(tokenizer)));
+    const std::vector<int32_t>& start = tokenizer.start_ids();
+    const auto [own, after] =
+        std::mismatch(start.begin(), start.end(), first, ids.end());
+    if (own != start.end()) break;
+    rest = after;
+  }
+  const bool found = rest != ids.begin();
+  ids.erase(ids.begin(), rest);
+  return found;
+}
+
+// Works like RemoveStartTokens, for end tokens at the end.
+bool RemoveEndTokens(const ModelTokenizer& model, std::vector<int32_t>& ids) {
+  const size_t size = ids.size();
+  while (true) {
+    const auto last =
+        std::find_if_not(ids.rbegin(), ids.rend(),
+                         std::bind_front(IsSpace, std::cref(model.tokenizer)));
+    if (last == ids.rend() || *last != model.end_token)
+      return ids.size() < size;
+    ids.erase(last.base() - 1, ids.end());
+  }
 }
 
 }  // namespace
@@ -42,6 +69,7 @@ RecordEncoder::RecordEncoder(const ShardRequest& request, int threads,
 absl::Status RecordEncoder::Add(Record record, Origin origin) {
   if (!record.turns.empty()) RETURN_IF_ERROR(request_.chat_template.status());
   open_bytes_ += BytesOf(record) + record.input_ids.size() * sizeof(int32_t);
+  if (!record.turns.empty()) open_bytes_ += kTemplateBytes;
   open_.push_back({std::move(record), origin});
   return open_bytes_ < kBatchBytes ? absl::OkStatus() : StartBatch();
 }
@@ -105,16 +133,15 @@ absl::Status RecordEncoder::EncodeText(WordCache& cache, Entry& entry) const {
   const bool may_double = request_.first_reader;
   if (const std::vector<int32_t>& start = model.tokenizer.start_ids();
       record.first_piece && !start.empty()) {
-    if (may_double || std::ranges::mismatch(start, ids).in1 != start.end()) {
-      ids.insert(ids.begin(), start.begin(), start.end());
-    } else {
+    if (!may_double && RemoveStartTokens(model.tokenizer, ids)) {
       entry.remarks.emplace_back(
           "has texts that begin with the start token already; each gets it "
           "only once");
     }
+    ids.insert(ids.begin(), start.begin(), start.end());
   }
   if (record.last_piece) {
-    if (!may_double && RemoveEndToken(model, ids)) {
+    if (!may_double && RemoveEndTokens(model, ids)) {
       entry.remarks.emplace_back(
           "has texts that end with the end token already; each gets it only "
           "once");
@@ -136,6 +163,14 @@ absl::Status RecordEncoder::EncodeConversation(WordCache& cache,
     return BadSpec(chat.status().message());
   entry.fault = chat.status();
   if (!chat.ok()) return absl::OkStatus();
+  const auto is_context = [](const Turn& turn) {
+    return turn.role == Turn::Role::kAssistant && !turn.trained;
+  };
+  if (train_all_ && std::ranges::any_of(entry.record.turns, is_context)) {
+    entry.remarks.emplace_back(
+        "has answers that are marked as context, but `train_on: all` trains "
+        "them");
+  }
   for (const Omission omission : chat->omissions)
     entry.remarks.emplace_back(DescribeOmission(omission));
   std::ranges::sort(entry.remarks);

@@ -45,8 +45,8 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
 std::string KeyOfConversations(const std::string& key,
                                const absl::StatusOr<ChatTemplate>& chosen) {
   if (!chosen.ok()) return key;
-  return Digest(absl::StrCat(key, " ", Digest(chosen->jinja), " ", chosen->date,
-                             " ", chosen->kwargs));
+  return Digest(absl::StrCat(key, " ", Digest(chosen->jinja + chosen->tool_use),
+                             " ", chosen->date, " ", chosen->kwargs));
 }
 
 absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {

@@ -113,6 +113,10 @@ TEST_F(SourceFilesTest, AFolderInSplitsGivesEachUseItsOwnAndSaysSo) {
        "en/train1.tsv fr/train2.tsv", "fr/testing.tsv"},
       {"a.csv b.csv contest.csv my_test.csv", "a.csv b.csv contest.csv",
        "my_test.csv"},
+      {"devset.csv testset.csv trainset.csv", "trainset.csv", "devset.csv"},
+      {"testData.csv trainData.csv", "trainData.csv", "testData.csv"},
+      {"data.csv held-out.csv", "data.csv", "held-out.csv"},
+      {"dataset.csv evals.csv", "dataset.csv", "evals.csv"},
       {"a.py b.py c.py test/a.py train.py", "a.py b.py c.py train.py",
        "test/a.py"}};
   for (const auto& [files, training, held_out] : cases) {
@@ -179,6 +183,24 @@ TEST_F(SourceFilesTest, AGlobOverSeveralSplitsWarns) {
   EXPECT_EQ(Files("path: 'set/*.csv', split: train"), "train.csv");
   EXPECT_EQ(Files("path: 'set/*.csv', split: all"), "test.csv train.csv");
   EXPECT_EQ(notices_, "");
+  Lay("test_sft.csv train_sft.csv");
+  EXPECT_EQ(Files("path: set, split: sft"), "test_sft.csv train_sft.csv");
+  EXPECT_THAT(notices_, HasSubstr("matches files of the splits train, test"));
+  Lay("cache-1f.arrow data.arrow");
+  EXPECT_EQ(Files("path: 'set/*.arrow'"), "data.arrow");
+  EXPECT_THAT(notices_, HasSubstr("cache-1f.arrow"));
+}
+
+TEST_F(SourceFilesTest, ACardMayHaveAnyLineEndsAndMayMissAFile) {
+  Lay("a.csv mine.csv");
+  for (const char* end : {"\n", "\r\n", "\r"}) {
+    Write("set/README.md",
+          absl::StrJoin(
+              {"---", "configs:", "- data_files: a.csv", "---", "# A: [card"},
+              end));
+    EXPECT_EQ(Files(), "a.csv");
+    EXPECT_THAT(notices_, HasSubstr("not read: mine.csv"));
+  }
 }
 
 TEST_F(SourceFilesTest, TheFirstReaderStillReadsEverything) {

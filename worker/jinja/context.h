@@ -36,7 +36,6 @@ template <typename... Parts>
 // in steps, so a template passes or fails alike on every machine.
 class Context {
  public:
-  static constexpr int64_t kBaseSteps = 5'000'000;
   static constexpr int64_t kBaseBytes = 32 << 20;
   static constexpr int kMaxDepth = 1000;
 
@@ -55,8 +54,8 @@ class Context {
   };
 
   // The limits grow with `input_bytes`, so that a long conversation fits.
-  Context(size_t input_bytes, absl::CivilDay today)
-      : steps_left_(kBaseSteps + kAllowancePerByte * input_bytes),
+  Context(size_t base_steps, size_t input_bytes, absl::CivilDay today)
+      : steps_left_(base_steps + kAllowancePerByte * input_bytes),
         bytes_left_(std::min<int64_t>(
             kBaseBytes + kAllowancePerByte * input_bytes, kMostBytes)),
         today_(today) {}

@@ -214,10 +214,10 @@ bool TakeNumberedCharacter(std::string_view& rest, std::string& out) {
   const size_t most = octal ? 3 : rest[0] == 'x' ? 2 : rest[0] == 'u' ? 4 : 8;
   rest.remove_prefix(octal ? 0 : 1);
   uint32_t code = 0;
-  const char* limit = rest.data() + std::min(most, rest.size());
+  const std::string_view digits = rest.substr(0, most);
   const size_t used =
-      std::from_chars(rest.data(), limit, code, octal ? 8 : 16).ptr -
-      rest.data();
+      std::from_chars(digits.begin(), digits.end(), code, octal ? 8 : 16).ptr -
+      digits.begin();
   rest.remove_prefix(used);
   if ((!octal && used != most) || code > 0x10FFFF ||
       !utf8proc_codepoint_valid(code)) {

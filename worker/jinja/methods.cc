@@ -84,7 +84,7 @@ Value FindPart(Context& context, const Value& self, Arguments& arguments) {
   if (at == kNowhere && kMustFind) Fail("the substring is not found");
   if (at == kNowhere) return Value::Int(-1);
   return Value::Int(
-      CountCharacters(context, {self.text().data(), text.data() + at}));
+      CountCharacters(context, {self.text().begin(), text.begin() + at}));
 }
 
 template <Case kCase>

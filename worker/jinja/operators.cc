@@ -145,12 +145,17 @@ Value Apply(Context& context, Operator op, const Value& a, const Value& b) {
     return a.is_number() ? Repeat(context, b, a.integer())
                          : Repeat(context, a, b.integer());
   }
+  // A remainder of floats takes a step for each bit between their exponents.
+  if ((op == Operator::kModulo || op == Operator::kFloorDivide) &&
+      !(a.is_integral() && b.is_integral()))
+    context.Spend(2048);
   return ApplyToNumbers(op, a, b);
 }
 
 Value GetAttribute(Context& context, const Value& object,
                    std::string_view name) {
   if (object.is_undefined()) object.FailAs("");
+  context.SpendOnBytes(name.size());
   if (const Builtin method = FindMethod(object, name))
     return NewFunction(context, method, object);
   if (object.kind() == Kind::kLoop)

@@ -164,7 +164,7 @@ std::span<const Value> SplitLines(Context& context, const Value& string,
         Side::kLeft, rest, [](Character c) { return !EndsLine(c.code); });
     if (rest.starts_with("\r\n")) rest.remove_prefix(1);
     if (!rest.empty()) TakeCharacter(rest);
-    if (keep_ends) line = {line.data(), rest.data()};
+    if (keep_ends) line = {line.begin(), rest.begin()};
     lines.Add(context, string.Part(line));
   }
   return lines.view();

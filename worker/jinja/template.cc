@@ -5,6 +5,12 @@
 #include "worker/jinja/lexer.h"
 
 namespace traind::jinja {
+namespace {
+
+constexpr size_t kBaseOutputBytes = 64 << 10;
+constexpr size_t kOutputPerByte = 8;
+
+}  // namespace
 
 absl::StatusOr<Template> Template::Parse(std::string_view source) {
   if (source.size() > kMaxTemplateBytes)
@@ -23,9 +29,12 @@ absl::StatusOr<Template> Template::Parse(std::string_view source) {
 absl::StatusOr<Rendering> Template::Render(
     absl::FunctionRef<Value(Context&)> make_variables,
     const RenderOptions& options) const {
-  Context context(options.input_bytes, options.today);
+  Context context(options.base_steps, options.input_bytes, options.today);
   try {
     const Value output = Interpret(context, *tree_, make_variables(context));
+    if (output.text().size() >
+        kBaseOutputBytes + kOutputPerByte * options.input_bytes)
+      return absl::ResourceExhaustedError("the template writes too much text");
     Rendering rendering{std::string(output.text())};
     if (const Buffer* buffer = output.buffer()) {
       const std::span<const Mark> marks = buffer->marks.view();

@@ -28,7 +28,8 @@ struct Rendering {
 };
 
 struct RenderOptions {
-  // The limits on time and memory grow with the size of the variables.
+  size_t base_steps = 5'000'000;
+  // The limits on time, memory and output grow with the size of the variables.
   size_t input_bytes = 0;
   // Is the date that `strftime_now` gives, at midnight.
   absl::CivilDay today;

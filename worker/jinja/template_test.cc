@@ -112,6 +112,9 @@ TEST(TemplateTest, HostileTemplatesReachALimit) {
            std::string("{% set r = range(100000) %}{% for a in r %}"
                        "{% for b in r %}{% endfor %}{% endfor %}"),
            std::string("{{ range(10 ** 9) }}"),
+           std::string("{{ 'word ' * 1000 * 100 }}"),
+           looped("'a' * 1000 * 1000", "'a'[n.v] or n.v"),
+           looped("0", "1e308 % 1e-300"),
            std::string("{{ ('x' * 1000) * 10 ** 12 }}"),
            std::string("{{ [0, 0, 0] * 10 ** 12 }}"),
            std::string("{{ [[1]] | tojson(indent='x' * 1000 * 10 ** 9) }}"),

@@ -99,7 +99,7 @@ Value TextBuilder::Concatenate(Context& context, const Value& a,
     out.buffer_ = *shared;
     out.Append(b);
     *shared = out.buffer_;
-    return Value::StringIn(shared, {left.data(), total});
+    return Value::StringIn(shared, {left.begin(), total});
   }
   out.buffer_.bytes.Reserve(context, at_end ? 2 * total : total);
   out.Append(a);

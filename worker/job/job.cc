@@ -134,7 +134,7 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
                      job.dataset.Resume(checkpoint->stream()));
   }
   if (const auto templates = job.dataset.Templates(); !templates.empty())
-    ExportChatTemplate(templates[0]->jinja, job.model);
+    ExportChatTemplate(templates[0]->jinja, templates[0]->tool_use, job.model);
   RETURN_IF_ERROR(ExportStopTokens(StopTokensOf(job), job.model));
   RETURN_IF_ERROR(ChooseTokenRows(job, checkpoint));
   return CheckHeldOut(job.spec, job.dataset);

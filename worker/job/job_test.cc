@@ -50,8 +50,7 @@ TEST_F(JobTest, TheSamplerCountsStepsByEpochsOrAsTheSpecSays) {
   EXPECT_EQ(steps("trainer.train_steps=7"), 7);
 }
 
-const std::vector<std::string> kOpen = {"trainer=null",
-                                        "data.packing_ratio=null"};
+constexpr const char* kOpen[] = {"trainer=null", "data.packing_ratio=null"};
 
 int64_t StepsOf(const Job& job) {
   const BatchSampler sampler(job);
@@ -59,7 +58,7 @@ int64_t StepsOf(const Job& job) {
 }
 
 TEST_F(JobTest, OpenKeysAreChosenFromTheDataAndReported) {
-  const auto job = Load(kOpen);
+  const auto job = Load({kOpen[0], kOpen[1]});
   EXPECT_EQ(StepsOf(*job), 150);
   EXPECT_THAT(DescribeChosen(*job),
               testing::Contains(
@@ -81,9 +80,10 @@ TEST_F(JobTest, VeryFewStepsGiveAWarningThatNamesTheKeys) {
 }
 
 TEST_F(JobTest, AResumedJobKeepsTheDefaultsThatItBeganWith) {
-  v1::JobSpec released = Spec(kOpen).proto();
+  v1::JobSpec released = Spec({kOpen[0], kOpen[1]}).proto();
   FillFixedDefaults(released);
-  for (const v1::JobSpec& submitted : {released, Spec(kOpen).proto()}) {
+  for (const v1::JobSpec& submitted :
+       {released, Spec({kOpen[0], kOpen[1]}).proto()}) {
     const auto first = Unwrap(OpenJob(ResolvedSpec(submitted), nullptr));
     ASSERT_OK(LoadJobData(*first, nullptr));
     v1::Manifest saved;

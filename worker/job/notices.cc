@@ -83,6 +83,11 @@ std::vector<std::string> Notices(const Job& job) {
         "Warning: the sources have different templates, and the trained model "
         "will carry the first");
   }
+  if (!templates.empty() && !templates[0]->kwargs.empty()) {
+    lines.emplace_back(
+        "Notice: the export does not record chat_template_kwargs, so give them "
+        "at inference too, as with `trainctl generate --chat-template-kwargs`");
+  }
   for (const char* key : {"dtype", "torch_dtype"}) {
     idle(spec.model().config().fields().contains(key),
          absl::StrCat("model.config.", key),

@@ -226,6 +226,7 @@ TEST_P(DecoderTest, AnAdaptersRowsHaveTheGradientsOfTheMergedTables) {
               tolerance);
     for (const TokenRows& rows : tables) {
       std::vector<at::Tensor> expected;
+      expected.reserve(rows.ids.size());
       for (const int32_t id : rows.ids)
         expected.push_back(
             named(*merged, rows.table).gradient.narrow(0, id, 1));

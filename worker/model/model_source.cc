@@ -270,11 +270,15 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
   return model;
 }
 
-void ExportChatTemplate(const std::string& jinja, ModelSource& model) {
-  if (jinja == model.tokenizer.chat_template) return;
+void ExportChatTemplate(const std::string& jinja, const std::string& tool_use,
+                        ModelSource& model) {
+  if (jinja == model.tokenizer.chat_template &&
+      (tool_use.empty() || tool_use == model.tokenizer.tool_use_template))
+    return;
   TextFiles& files = model.export_files;
   files[kChatTemplateFile] = jinja;
   files.erase(kToolUseTemplateFile);
+  if (!tool_use.empty()) files[kToolUseTemplateFile] = tool_use;
   files.erase(kChatTemplateJsonFile);
   // Some servers look only here.
   Json config = Json::parse(files[kTokenizerConfigFile]);

@@ -80,7 +80,8 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
 
 // Makes the export carry this chat template. Unless it is the model's own, the
 // export then has no other.
-void ExportChatTemplate(const std::string& jinja, ModelSource& model);
+void ExportChatTemplate(const std::string& jinja, const std::string& tool_use,
+                        ModelSource& model);
 
 // Makes the export stop at these tokens too, by its generation config, which is
 // made if the model has none.

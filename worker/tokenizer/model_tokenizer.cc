@@ -62,18 +62,6 @@ std::string Dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-// `templates` is one template, a list of named ones, or a map from their names.
-std::optional<std::string> TemplateNamed(const Json& templates,
-                                         const std::string& name) {
-  if (templates.is_string() && name == "default") return templates;
-  if (Member(templates, name).is_string()) return templates.at(name);
-  for (const Json& entry : templates) {
-    const Json& jinja = Member(entry, "template");
-    if (Member(entry, "name") == name && jinja.is_string()) return jinja;
-  }
-  return std::nullopt;
-}
-
 absl::Status ReadTemplates(const Json& config, const std::string& origin,
                            bool first_reader, ModelTokenizer& model) {
   Files& files = model.files;
@@ -94,7 +82,7 @@ absl::Status ReadTemplates(const Json& config, const std::string& origin,
       TemplateNamed(templates, "default")
           .value_or(
               "{{ raise_exception('none of the chat templates of the model is "
-              "named default; choose one with `template`') }}");
+              "named default') }}");
   if (!first_reader)
     model.tool_use_template = TemplateNamed(templates, "tool_use").value_or("");
   return absl::OkStatus();
@@ -186,6 +174,41 @@ absl::Status ReadTokens(const std::string& origin,
   return tokenizer.Add({{{.content = text, .special = true}}});
 }
 
+// Returns a warning if the config makes Transformers depart from tokenizer.json
+// around a chat's special tokens.
+std::string CaveatOf(const Json& config, const ModelTokenizer& model) {
+  const Tokenizer& tokenizer = model.tokenizer;
+  if (!tokenizer.IsAdded(model.end_token)) return "";
+  if (Member(config, "split_special_tokens") == true) {
+    return "Warning: `split_special_tokens` in tokenizer_config.json makes "
+           "Transformers spell out a chat's special tokens, but traind trains "
+           "on the tokens; remove the key from the export";
+  }
+  const Json& name = Member(config, "tokenizer_class");
+  if ((name != "LlamaTokenizer" && name != "LlamaTokenizerFast") ||
+      !tokenizer.IdOfName("▁") || Member(config, "add_prefix_space") == false) {
+    return "";
+  }
+  WordCache cache;
+  std::vector<int32_t> alone, after;
+  using After = Tokenizer::After;
+  if (!tokenizer.Encode("a", After::kNothing, cache, alone).ok() ||
+      !tokenizer
+           .Encode(model.special_tokens.at("eos_token") + "a", After::kNothing,
+                   cache, after)
+           .ok()) {
+    return "";
+  }
+  const bool adds_space =
+      std::ranges::equal(alone, std::span(after).subspan(1));
+  if (adds_space == (Member(config, "legacy") == true)) return "";
+  return absl::StrCat(
+      "Warning: tokenizer.json puts ", adds_space ? "a" : "no",
+      " space after a special token, and traind follows it, but Transformers 5 "
+      "does not; to get the same ids there, set `legacy` to ",
+      adds_space ? "true" : "false", " in the export's tokenizer_config.json");
+}
+
 absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
                                         std::optional<int32_t> model_end,
                                         bool first_reader) {
@@ -197,6 +220,7 @@ absl::StatusOr<ModelTokenizer> Assemble(Files files, const std::string& origin,
   const int32_t listed = model.tokenizer.size();
   RETURN_IF_ERROR(ReadTokens(origin, model_end, first_reader, config, model));
   RETURN_IF_ERROR(ReadTemplates(config, origin, first_reader, model));
+  model.caveat = CaveatOf(config, model);
   model.files[kTokenizerConfigFile] = Dump(config, /*indent=*/2);
   if (model.tokenizer.size() > listed) WriteAddedTokens(listed, {}, model);
   return model;
@@ -228,6 +252,17 @@ absl::StatusOr<Files> ReadCompanions(ModelFiles& model, bool first_reader) {
 }
 
 }  // namespace
+
+std::optional<std::string> TemplateNamed(const Json& templates,
+                                         const std::string& name) {
+  if (templates.is_string() && name == "default") return templates;
+  if (Member(templates, name).is_string()) return templates.at(name);
+  for (const Json& entry : templates) {
+    const Json& jinja = Member(entry, "template");
+    if (Member(entry, "name") == name && jinja.is_string()) return jinja;
+  }
+  return std::nullopt;
+}
 
 absl::StatusOr<ModelTokenizer> LoadTokenizer(
     ModelFiles& files, std::optional<int32_t> model_end_token,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/status.h"
+#include "worker/hub/json_file.h"
 #include "worker/hub/model_files.h"
 #include "worker/tokenizer/tokenizer.h"
 
@@ -38,7 +39,14 @@ struct ModelTokenizer {
   std::map<std::string, std::string> files;
   // Is the hub commit of the tokenizer's files. It is empty for local files.
   std::string commit;
+  // Is a warning if Transformers would give a conversation other ids.
+  std::string caveat;
 };
+
+// `templates` is a config's `chat_template`: one template, which is named
+// `default`, a list of named ones, or a map from their names.
+std::optional<std::string> TemplateNamed(const Json& templates,
+                                         const std::string& name);
 
 // `model_end_token` is used if the tokenizer's own files name no EOS token.
 //

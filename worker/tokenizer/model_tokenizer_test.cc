@@ -121,6 +121,24 @@ TEST_F(ModelTokenizerTest, TemplatesComeFromWhereTransformersFindsThem) {
   EXPECT_EQ(Reload(Unwrap(Load())).tool_use_template, "tools");
 }
 
+TEST_F(ModelTokenizerTest, AConfigThatTransformersReadsOtherwiseGivesAWarning) {
+  for (const auto& [file, legacy] :
+       {std::pair("llama2.json", true), {"mistral.json", false}}) {
+    Write("tokenizer.json",
+          Unwrap(ReadFile(Path("worker/tokenizer/testdata") / file)));
+    for (const bool given : {false, true}) {
+      const Json config = {{"tokenizer_class", "LlamaTokenizer"},
+                           {"eos_token", "</s>"},
+                           {"legacy", given}};
+      Write("tokenizer_config.json", config.dump());
+      EXPECT_EQ(Unwrap(Load()).caveat.empty(), given == legacy) << file;
+    }
+  }
+  Write("tokenizer_config.json",
+        R"({"split_special_tokens": true, "eos_token": "</s>"})");
+  EXPECT_THAT(Unwrap(Load()).caveat, testing::HasSubstr("spell out"));
+}
+
 TEST_F(ModelTokenizerTest, APointerOfGitLfsIsNamed) {
   for (const char* name :
        {"chat_template.json", "added_tokens.json", "chat_template.jinja",

@@ -23,9 +23,10 @@ absl::Status ReadBatches(const arrow::Schema& schema, size_t file_bytes,
                          absl::FunctionRef<arrow::Result<Batch>()> next,
                          absl::FunctionRef<double()> share_read,
                          ColumnChooser choose, JsonVisitor visit) {
-  ASSIGN_OR_RETURN(ArrowRows rows,
-                   ArrowRows::Create(schema.field_names(), choose,
-                                     /*json_as_text=*/false));
+  ASSIGN_OR_RETURN(
+      ArrowRows rows,
+      ArrowRows::Create(schema.field_names(), schema.metadata().get(), choose,
+                        /*json_as_text=*/false));
   while (true) {
     const auto byte = static_cast<int64_t>(share_read() * file_bytes);
     ASSIGN_OR_RETURN(const Batch whole, FromArrow(next(), kFormat));

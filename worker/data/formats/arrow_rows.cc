@@ -4,9 +4,11 @@
 #include <arrow/extension_type.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
+#include <arrow/util/key_value_metadata.h>
 #include <arrow/util/ree_util.h>
 #include <simdjson.h>
 
+#include "absl/strings/numbers.h"
 #include "common/base/text.h"
 #include "worker/data/formats/json_string.h"
 #include "worker/data/formats/shapes.h"
@@ -173,6 +175,22 @@ class JsonWriter {
   simdjson::dom::parser parser_{kMaxRecordBytes};
 };
 
+// The `datasets` library stores a ClassLabel as a number, and lists the names
+// in the metadata.
+std::vector<std::string> ClassesOf(const arrow::KeyValueMetadata* metadata,
+                                   const std::string& column) {
+  std::vector<std::string> classes;
+  if (metadata == nullptr) return classes;
+  simdjson::dom::parser parser;
+  simdjson::dom::array names;
+  const std::string json = metadata->Get("huggingface").ValueOr("");
+  if (parser.parse(json)["info"]["features"][column]["names"].get(names))
+    return classes;
+  for (const simdjson::dom::element name : names)
+    classes.push_back(simdjson::to_string(name));
+  return classes;
+}
+
 }  // namespace
 
 absl::Status FromArrow(const arrow::Status& status, std::string_view format) {
@@ -181,7 +199,8 @@ absl::Status FromArrow(const arrow::Status& status, std::string_view format) {
 }
 
 absl::StatusOr<ArrowRows> ArrowRows::Create(
-    const std::vector<std::string>& names, ColumnChooser choose,
+    const std::vector<std::string>& names,
+    const arrow::KeyValueMetadata* metadata, ColumnChooser choose,
     bool json_as_text) {
   ASSIGN_OR_RETURN(const v1::Columns columns, choose(names));
   ArrowRows rows;
@@ -190,6 +209,7 @@ absl::StatusOr<ArrowRows> ArrowRows::Create(
     if (!ReadsKey(columns, names[i])) continue;
     rows.read_.push_back(i);
     rows.keys_.push_back(Quote(names[i]));
+    rows.classes_.push_back(ClassesOf(metadata, names[i]));
   }
   return rows;
 }
@@ -205,7 +225,13 @@ absl::Status ArrowRows::Visit(const arrow::RecordBatch& batch, int64_t byte,
     json = "{";
     for (size_t column = 0; column < keys_.size(); ++column) {
       absl::StrAppend(&json, keys_[column], ":");
+      const size_t start = json.size();
       writer.Add(*arrays[column], row);
+      const std::vector<std::string>& classes = classes_[column];
+      if (size_t number; !classes.empty() &&
+                         absl::SimpleAtoi(json.substr(start), &number) &&
+                         number < classes.size())
+        json.replace(start, std::string::npos, classes[number]);
       json += ',';
     }
     writer.Close('}');

@@ -30,10 +30,12 @@ absl::StatusOr<T> FromArrow(arrow::Result<T> result, std::string_view format) {
 class ArrowRows {
  public:
   // `names` are those of all columns. A value of Arrow's JSON type is written
-  // as the JSON that it holds, unless `json_as_text` is set.
-  static absl::StatusOr<ArrowRows> Create(const std::vector<std::string>& names,
-                                          ColumnChooser choose,
-                                          bool json_as_text);
+  // as the JSON that it holds, unless `json_as_text` is set. If `metadata` is
+  // not null and names a column's classes, their names replace their numbers.
+  static absl::StatusOr<ArrowRows> Create(
+      const std::vector<std::string>& names,
+      const arrow::KeyValueMetadata* metadata, ColumnChooser choose,
+      bool json_as_text);
 
   // Returns the indexes of the columns to read, in order.
   const std::vector<int>& read() const { return read_; }
@@ -48,6 +50,8 @@ class ArrowRows {
   std::vector<int> read_;
   // Holds the quoted name of each column that is read.
   std::vector<std::string> keys_;
+  // Holds the quoted names of each such column's classes, if it has any.
+  std::vector<std::vector<std::string>> classes_;
   bool json_as_text_ = false;
   int64_t visited_ = 0;
 };

@@ -57,6 +57,16 @@ TEST(ArrowTest, EachTypeBecomesItsJson) {
               ElementsAre(HasSubstr(R"("json":["{\"a\": [1]}","\"b\"",)")));
 }
 
+TEST(ArrowTest, AClassIsReadAsItsName) {
+  for (const char* name : {"classes.arrow", "classes.parquet"}) {
+    EXPECT_THAT(Rows(Fixture(name)),
+                ElementsAre(R"(1 {"question":"a","answer":"yes"})",
+                            R"(2 {"question":"b","answer":"no"})"));
+  }
+  EXPECT_THAT(Rows(Fixture("classes.parquet"), /*first_reader=*/true)[0],
+              HasSubstr(R"("answer":1)"));
+}
+
 TEST(ArrowTest, ACutFileIsAnErrorAndADamagedOneIsSafe) {
   for (const char* name : {"stream.arrow", "file.arrow"}) {
     const std::string whole = Fixture(name);

@@ -47,6 +47,17 @@ std::optional<std::vector<std::string_view>> StringsOf(dom::element value) {
   return strings;
 }
 
+// Returns the text of an answer that is a string, a turn, or the last of a list
+// of turns.
+std::string_view AnswerIn(dom::element value) {
+  if (dom::array turns; !value.get(turns)) {
+    for (const dom::element turn : turns) value = turn;
+  }
+  if (dom::object turn; !value.get(turn))
+    value = Find(turn, {"content", "value"}).value_or(value);
+  return Trimmed(StringOf(value).value_or(""));
+}
+
 std::string AsFunctionTool(std::string_view declaration) {
   return absl::StrCat(R"({"type":"function","function":)", declaration, "}");
 }
@@ -111,14 +122,29 @@ class Conversation {
                 "`columns`");
     }
     RETURN_IF_ERROR(reader_.Add(list, /*trained=*/true, turns_));
-    if (turns_.back().role == Role::kAssistant) return absl::OkStatus();
+    const bool rejected = turns_.size() > 1 && !SameKey(key, "chosen") &&
+                          IsRejected(turns_.back());
+    if (rejected) turns_.pop_back();
+    if (!rejected && turns_.back().role == Role::kAssistant)
+      return absl::OkStatus();
     for (Field* reply : row_.All(Use::kReply)) {
       if (!HoldsSomething(reply->value) || reply->value.is_bool()) continue;
       reply->read = true;
       judging_key_ = reply->key;
       return AddResponse(*reply);
     }
-    return absl::OkStatus();
+    if (!rejected) return absl::OkStatus();
+    return Failure(
+        "the last answer is the one under 'rejected', and there is no "
+        "'chosen'");
+  }
+
+  bool IsRejected(const Turn& turn) {
+    return turn.trained && !turn.content.empty() &&
+           std::ranges::any_of(
+               row_.All(Use::kRejected), [&](const Field* field) {
+                 return AnswerIn(field->value) == Trimmed(turn.content);
+               });
   }
 
   // The prompt and the response may each be turns, as TRL has them.
@@ -233,16 +259,29 @@ class Conversation {
                          const Field& response) {
     RETURN_IF_ERROR(text.status());
     if (text->empty()) return Failure(Quoted(response.key), " is empty");
-    if (SameKey(response.key, "chosen") && !turns_.back().content.empty() &&
-        text->starts_with(turns_.back().content)) {
-      reading_.Remark(
-          "has a text under 'chosen' that starts with its prompt, which is "
-          "then trained as part of the answer; remove it from 'chosen'");
-    }
+    if (SameKey(response.key, "chosen") && !reading_.first_reader())
+      RemovePrompt(*text);
     turns_.push_back({.role = Role::kAssistant,
                       .content = *std::move(text),
                       .trained = true});
     return absl::OkStatus();
+  }
+
+  // An answer may begin with its prompt by chance, but hardly both of a pair.
+  void RemovePrompt(std::string& chosen) {
+    const std::string_view prompt = Trimmed(turns_.back().content);
+    const auto repeats = [&](std::string_view answer) {
+      return answer.size() > prompt.size() && answer.starts_with(prompt);
+    };
+    if (prompt.empty() || !repeats(Trimmed(chosen))) return;
+    const auto rejected = row_.All(Use::kRejected);
+    if (!rejected.empty() && repeats(AnswerIn(rejected[0]->value))) {
+      chosen = std::string(Trimmed(Trimmed(chosen).substr(prompt.size())));
+      return;
+    }
+    reading_.Remark(
+        "has a text under 'chosen' that starts with its prompt, which is "
+        "then trained as part of the answer; remove it from 'chosen'");
   }
 
   // SQuAD and its like list the answers that count as right. xLAM has its tool

@@ -108,11 +108,20 @@ bool Fields::IsTag(const Field& field) const {
   };
   if (std::ranges::none_of(layout_->matches, tags)) return false;
   const std::optional<std::string_view> word = StringOf(field.value);
+  const auto is_among = [&](std::initializer_list<std::string_view> known) {
+    return std::ranges::any_of(known, [&](std::string_view each) {
+      return word && SameKey(*word, each);
+    });
+  };
   if (SameKey(field.key, "split"))
     return word && absl::StartsWithIgnoreCase(*word, "train");
+  if (SameKey(field.key, "dataset"))
+    return !is_among({"test", "validation", "valid", "val", "dev", "eval"});
+  if (SameKey(field.key, "type"))
+    return is_among({"text", "message", "human", "ai", "system", "tool"});
   if (!word) return field.value.is_number();
   return !SameKey(field.key, "prompt") && word->size() <= kMaxTagBytes &&
-         std::ranges::count(*word, ' ') < 2;
+         std::ranges::all_of(*word, absl::ascii_isgraph);
 }
 
 void Fields::ReportUnread(absl::FunctionRef<bool(const Field&)> report) {

@@ -61,7 +61,15 @@ void AddReasoning(Vocabulary& words) {
       words);
 }
 
-void AddExchangeKeys(Vocabulary& words) {
+// Beside a target, `source` is a text to work on, and not where it came from.
+bool HasTarget(const v1::Columns& columns) {
+  return absl::StartsWithIgnoreCase(columns.response(), "target");
+}
+
+void AddExchangeKeys(const v1::Columns& columns, Vocabulary& words) {
+  if (HasTarget(columns) && SameKey(columns.prompt(), "instruction"))
+    Add(Use::kContext, {"source", "source_text"}, words);
+  Add(Use::kAside, {"url", "date", "model", "version", "filename"}, words);
   Add(Use::kContext,
       {"context", "contexts", "passage", "passages", "paragraph"}, words);
   Add(Use::kOptions,
@@ -84,7 +92,7 @@ void AddConversationKeys(const v1::Columns& columns, Vocabulary& words) {
   }
   if (columns.reasoning().empty()) AddReasoning(words);
   if (columns.messages().empty()) {
-    AddExchangeKeys(words);
+    AddExchangeKeys(columns, words);
   } else {
     Add(Use::kReply,
         {"chosen", "chosen_response", "completion", "response", "output",
@@ -172,7 +180,10 @@ class Detector {
 
   bool Tokens() {
     columns_.set_input_ids(First({"input_ids"}));
-    return !columns_.input_ids().empty();
+    if (columns_.input_ids().empty()) return false;
+    // A later row without labels must not be trained whole.
+    if (columns_.labels().empty()) columns_.set_labels(First({"labels"}));
+    return true;
   }
 
   bool Exchange(Keys prompts, Keys responses) {
@@ -236,8 +247,9 @@ Vocabulary RecordVocabulary(const v1::Columns& columns, bool first_reader) {
     AddTokenKeys(columns, words);
   }
   AddFlags(words);
-  Add(Use::kTag, {"source", "category", "domain", "origin", "split", ""},
+  Add(Use::kTag, {"category", "domain", "origin", "split", "dataset", ""},
       words);
+  if (!HasTarget(columns)) Add(Use::kTag, {"source"}, words);
   // In an exchange, these may be part of the task.
   if (columns.prompt().empty())
     Add(Use::kTag, {"language", "lang", "length"}, words);
@@ -265,7 +277,8 @@ Vocabulary TurnVocabulary(const v1::Columns& columns, bool first_reader) {
   AddVerdicts(words);
   Add(Use::kTrain,
       {"training", "loss", "loss_mask", "step_loss_mask", "loss_scale",
-       "has_loss", "compute_loss", "calculate_loss", "train_on", "learn"},
+       "has_loss", "compute_loss", "calculate_loss", "train_on", "learn",
+       "label"},
       words);
   Add(Use::kExclude, {"no_loss", "ignore_loss", "mask_loss"}, words);
   // Trainers disagree on whether a `mask` of 1 keeps a turn or hides it.
@@ -313,19 +326,25 @@ bool IsBookkeeping(std::string_view key) {
     return std::ranges::count(known, word) > 0;
   };
   const std::string word = Squeeze(key);
-  if (among(word, {"id",           "uid",           "uuid",
-                   "guid",         "qid",           "idx",
-                   "index",        "row",           "indexlevel0",
-                   "unnamed:0",    "url",           "sourceurl",
-                   "timestamp",    "date",          "created",
-                   "createdat",    "updatedat",     "createddate",
-                   "hash",         "md5",           "sha256",
-                   "license",      "licence",       "dataset",
-                   "datasetname",  "datasource",    "filename",
-                   "filepath",     "dump",          "model",
-                   "modelname",    "numtokens",     "tokencount",
-                   "numturns",     "languagescore", "version",
-                   "finishreason", "tokentypeids",  "paralleltoolcalls"})) {
+  if (among(word, {"id",           "uid",
+                   "uuid",         "guid",
+                   "qid",          "idx",
+                   "index",        "row",
+                   "indexlevel0",  "unnamed:0",
+                   "url",          "sourceurl",
+                   "timestamp",    "date",
+                   "created",      "createdat",
+                   "updatedat",    "createddate",
+                   "hash",         "md5",
+                   "sha256",       "license",
+                   "licence",      "datasetname",
+                   "datasource",   "filename",
+                   "filepath",     "dump",
+                   "model",        "modelname",
+                   "numtokens",    "tokencount",
+                   "numturns",     "languagescore",
+                   "version",      "finishreason",
+                   "tokentypeids", "paralleltoolcalls"})) {
     return true;
   }
   // An id of something else may be the answer, or the record's picture.

@@ -55,6 +55,8 @@ enum class Use {
 
   // A short word under such a key is bookkeeping, and a sentence may not be.
   kTag,
+  // This is bookkeeping, unless the prompt speaks of it.
+  kAside,
 };
 
 struct Spelling {

@@ -14,7 +14,7 @@ namespace traind {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 inline constexpr std::string_view kNotUtf8 =
-    "not valid UTF-8; save the file as UTF-8";
+    "not valid UTF-8; save the file as UTF-8, or set the source's `encoding`";
 
 inline bool IsBlank(std::string_view text) {
   return absl::StripLeadingAsciiWhitespace(text).empty();

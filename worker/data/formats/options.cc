@@ -15,6 +15,8 @@ constexpr size_t kLetters = 26;
 
 struct Option {
   std::string label, text;
+  // Counts the empty options before it too.
+  size_t index;
 };
 
 struct Options {
@@ -23,21 +25,24 @@ struct Options {
   std::vector<Option> all;
   // Is true if the file has the options as numbers.
   bool numbers = false;
+  size_t next_index = 0;
 };
+
+std::string LetterFor(size_t index) {
+  return index < kLetters ? std::string(1, static_cast<char>('A' + index))
+                          : absl::StrCat(index + 1);
+}
 
 // Returns false if the value is no text. Without a label, it takes a letter.
 bool Add(std::string label, dom::element value, Options& options) {
+  const size_t index = options.next_index++;
   if (value.is_null()) return true;
   absl::StatusOr<std::string> text =
       value.is_bool() ? ToJson(value) : TextOf(value, "");
   if (!text.ok()) return false;
-  const size_t count = options.all.size();
-  if (label.empty()) {
-    label = count < kLetters ? std::string(1, static_cast<char>('A' + count))
-                             : absl::StrCat(count + 1);
-  }
+  if (label.empty()) label = LetterFor(index);
   options.numbers |= value.is_number();
-  options.all.push_back({std::move(label), *std::move(text)});
+  options.all.push_back({std::move(label), *std::move(text), index});
   return true;
 }
 
@@ -67,7 +72,7 @@ bool AddList(const Unwrapped& given, Options& options) {
   if (dom::array texts; !(*object)["text"].get(texts)) {
     for (const dom::element text : texts) {
       const std::string label =
-          LabelOf((*object)["label"].at(options.all.size()));
+          LabelOf((*object)["label"].at(options.next_index));
       if (!Add(label, text, options)) return false;
     }
     return true;
@@ -98,6 +103,10 @@ Options FromColumns(Fields& row, std::string_view answer) {
     if (IsBlankString(column->value)) continue;
     const char label = absl::ascii_toupper(Squeeze(column->key).back());
     if (options.all.empty()) options.key = column->key;
+    const char first = absl::ascii_isalpha(label) ? 'A'
+                       : options.all.empty()      ? label
+                                                  : options.all[0].label[0];
+    options.next_index = label - first;
     if (!Add({label}, column->value, options)) return {};
   }
   if (options.all.size() < 2 || !absl::StrContains("A01", options.all[0].label))
@@ -112,15 +121,30 @@ Options FromColumns(Fields& row, std::string_view answer) {
   return options;
 }
 
+// Numbered options get letters if the answer is the letter of one.
+void LetterIfAnsweredSo(std::string_view answer, Options& options) {
+  const auto is_answer = [&](const Option& option) {
+    return LetterFor(option.index) == answer;
+  };
+  if (!absl::ascii_isdigit(options.all[0].label[0]) ||
+      std::ranges::none_of(options.all, is_answer) ||
+      std::ranges::count(options.all, answer, &Option::text) > 0) {
+    return;
+  }
+  for (Option& option : options.all) option.label = LetterFor(option.index);
+}
+
 absl::Status IndexToLabel(const Options& options, bool is_number,
                           Reading& reading, std::string& answer) {
   size_t index;
   if (!absl::SimpleAtoi(answer, &index) ||
-      std::ranges::count(options.all, answer, &Option::label) > 0 ||
-      absl::ascii_isdigit(options.all[0].label[0])) {
+      std::ranges::count(options.all, answer, &Option::label) > 0) {
     return absl::OkStatus();
   }
-  const bool is_index = index < options.all.size();
+  const auto meant = std::ranges::find(options.all, index, &Option::index);
+  // Beside numbered options, a number that is no label is not to be trusted.
+  const bool numbered = absl::ascii_isdigit(options.all[0].label[0]);
+  const bool is_index = meant != options.all.end() && !numbered;
   if (std::ranges::count(options.all, answer, &Option::text) > 0 &&
       (!is_index || !is_number || options.numbers)) {
     if (is_index) {
@@ -132,10 +156,11 @@ absl::Status IndexToLabel(const Options& options, bool is_number,
     return absl::OkStatus();
   }
   if (!is_index) {
-    return Failure("the answer is neither an option under ",
-                   Quoted(options.key),
-                   " nor the index of one, counted from 0; give answers as "
-                   "letters, or list the options under columns.ignore");
+    return Failure(
+        "the answer is neither an option under ", Quoted(options.key),
+        numbered ? " nor the number of one"
+                 : " nor the index of one, counted from 0",
+        "; give answers as letters, or list the options under columns.ignore");
   }
   reading.Remark(absl::StrCat(
       "has answers that are numbers, which are taken to count the options "
@@ -143,7 +168,7 @@ absl::Status IndexToLabel(const Options& options, bool is_number,
       Quoted(options.key),
       " from 0, so that 0 is trained as A; if that is wrong, give them as "
       "letters"));
-  answer = options.all[index].label;
+  answer = meant->label;
   return absl::OkStatus();
 }
 
@@ -175,6 +200,7 @@ absl::StatusOr<std::string> ReadOptions(Fields& row, Reading& reading,
   Options options = FromList(row, reading);
   if (options.all.empty()) options = FromColumns(row, answer);
   if (options.all.empty()) return "";
+  LetterIfAnsweredSo(answer, options);
   RETURN_IF_ERROR(IndexToLabel(options, is_number, reading, answer));
   if (std::ranges::all_of(options.all, [&](const Option& option) {
         return Lists(question, option);

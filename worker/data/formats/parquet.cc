@@ -65,8 +65,12 @@ absl::Status ReadRows(std::string_view contents, ColumnChooser choose,
                 kFormat));
   const auto metadata = builder.raw_reader()->metadata();
   const parquet::SchemaDescriptor& schema = *metadata->schema();
-  ASSIGN_OR_RETURN(ArrowRows rows,
-                   ArrowRows::Create(NamesOf(schema), choose, first_reader));
+  ASSIGN_OR_RETURN(
+      ArrowRows rows,
+      ArrowRows::Create(
+          NamesOf(schema),
+          first_reader ? nullptr : metadata->key_value_metadata().get(), choose,
+          first_reader));
   ASSIGN_OR_RETURN(const std::vector<int> leaves,
                    LeavesUnder(schema, rows.read()));
   ASSIGN_OR_RETURN(const auto file,

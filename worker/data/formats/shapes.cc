@@ -18,6 +18,9 @@ namespace {
 
 using Skip = Record::Skip;
 
+// An answer of one word and up to this many bytes may be the name of a class.
+constexpr size_t kLongestClass = 24;
+
 absl::Status ExplainSyntax(simdjson::error_code error, std::string_view json) {
   if (error == simdjson::UTF8_ERROR) return Failure(kNotUtf8);
   if (error == simdjson::CAPACITY) {
@@ -59,7 +62,7 @@ std::string DescribeUnread(std::string_view key) {
     advice = "traind trains on text only, so remove such records";
   } else if (word == "rejected" || word == "rejectedresponse") {
     advice = "only the other answer is trained, so remove the column";
-  } else if (word == "split") {
+  } else if (word == "split" || word == "dataset") {
     advice = "records of every split are trained, so separate them";
   } else if (starts_with({"label", "score", "rating", "reward", "rank"}) ||
              word.ends_with("weight")) {
@@ -152,9 +155,25 @@ class RecordParser::Impl {
         reading_.Remark(DescribeUnread(field.key));
         return true;
       });
+      ReportAsides(record);
     }
     record.remarks = reading_.TakeRemarks();
     return absl::OkStatus();
+  }
+
+  // A prompt such as "Is this URL safe?" needs the column that it speaks of.
+  void ReportAsides(const Record& record) {
+    for (const Field* field : row_->All(Use::kAside)) {
+      const std::string_view value = StringOf(field->value).value_or("");
+      const auto lacks_it = [&](const Turn& turn) {
+        return turn.role == Turn::Role::kUser && turn.input.empty() &&
+               absl::StrContainsIgnoreCase(turn.content,
+                                           absl::StrCat(" ", field->key)) &&
+               !absl::StrContains(turn.content, value);
+      };
+      if (!field->read && std::ranges::any_of(record.turns, lacks_it))
+        reading_.Remark(DescribeUnread(field->key));
+    }
   }
 
   void Adopt(const v1::Columns& columns) {
@@ -271,13 +290,18 @@ class RecordParser::Impl {
   // Returns true if a flag says that the record must not be trained.
   bool IsMarked(const Record& record) {
     if (!row_->has_flags()) return false;
-    // Beside an answer such as "No", a label is the class of the question.
-    const bool classifies =
-        !record.turns.empty() &&
-        TruthOfWord(absl::StripSuffix(record.turns.back().content, "."));
+    const std::string_view answer =
+        record.turns.empty()
+            ? ""
+            : absl::StripSuffix(record.turns.back().content, ".");
+    // In TRL's layout, `label` always judges the answer. Elsewhere it may be a
+    // class, which the answer then puts into a word.
+    const bool judges = SameKey(columns_.response(), "completion");
     bool marked = false;
     const auto apply = [&](Field& flag, bool trains) {
-      if (classifies && SameKey(flag.key, "label") && !IsKtoLayout()) return;
+      if (!judges && SameKey(flag.key, "label") &&
+          TruthOfWord(answer) == trains)
+        return;
       flag.read = true;
       if (trains) return;
       marked = true;
@@ -287,17 +311,17 @@ class RecordParser::Impl {
           "something else, list it under `columns.ignore`"));
     };
     ForEachFlag(*row_, apply);
-    if (!IsKtoLayout()) return marked;
+    if (!judges && answer.size() <= kLongestClass &&
+        !absl::StrContains(answer, ' '))
+      return marked;
     for (Field* flag : row_->All(Use::kApproved)) {
-      const std::optional<bool> truth = TruthOf(flag->value, /*numbers=*/true);
-      if (truth && SameKey(flag->key, "label")) apply(*flag, *truth);
+      if (!SameKey(flag->key, "label")) continue;
+      const std::string number = TextOf(flag).value_or("");
+      if (const auto truth = TruthOf(flag->value, /*numbers=*/true);
+          truth || number == "-1")
+        apply(*flag, truth.value_or(false));
     }
     return marked;
-  }
-
-  // In TRL's layout, `label` always judges the answer, even as 0 or 1.
-  bool IsKtoLayout() const {
-    return SameKey(columns_.response(), "completion");
   }
 
   v1::Columns columns_;

@@ -192,8 +192,7 @@ TEST(ShapesTest, OptionsAndPassagesAreInThePrompt) {
         "`choices`: [`x`, `y`]", "`options`: {`A`: `x`, `B`: `y`}",
         "`options`: `['x' 'y']`", "`options`: [`A. x`, `B. y`]",
         "`choices`: {`text`: [`x`, `y`], `label`: [`A`, `B`]}",
-        "`choices`: [{`label`: `A`, `text`: `x`}, {`label`: `B`, `text`: "
-        "`y`}]"}) {
+        "`choices`: [{`label`:`A`, `text`:`x`}, {`label`:`B`, `text`:`y`}]"}) {
     const std::string start = "{`question`: `q`, " + options;
     Check({{start + ", `answer`: `B`}", "u(q+A. x\nB. y)A(B)"},
            {start + ", `answer`: 1}", "u(q+A. x\nB. y)A(B)", "from 0"},
@@ -218,6 +217,56 @@ TEST(ShapesTest, OptionsAndPassagesAreInThePrompt) {
   EXPECT_THAT(
       ReadJson("{`question`: `sum`, `a`: 1, `b`: 2, `answer`: 3}").shown,
       ElementsAre("u(sum)A(3)"));
+}
+
+TEST(ShapesTest, TheAnswerNamesTheOptionThatTheFileMeans) {
+  for (const std::string options :
+       {"`choices`: [`x`, null, `y`]", "`A`: `x`, `B`: ``, `C`: `y`",
+        "`choices`: {`text`: [`x`, null, `y`], `label`: [`A`, `B`, `C`]}"}) {
+    const std::string start = "{`question`: `q`, " + options;
+    Check({{start + ", `answer`: `C`}", "u(q+A. x\nC. y)A(C)"},
+           {start + ", `answer`: 2}", "u(q+A. x\nC. y)A(C)", "from 0"},
+           {start + ", `answer`: 1}", "bad: neither an option"}});
+  }
+  const std::string start = "{`question`: `q`, `option1`: `x`, `option3`: `y`";
+  Check({{start + ", `answer`: `C`}", "u(q+A. x\nC. y)A(C)"},
+         {start + ", `answer`: 0}", "bad: nor the number of one"}});
+}
+
+TEST(ShapesTest, ALabelJudgesTheAnswerUnlessItIsItsClass) {
+  for (const std::string row :
+       {"{`prompt`: `q`, `response`: `so so`",
+        "{`messages`: [$U, {`from`: `gpt`, `value`: `so so`}]"}) {
+    Check({{row + ", `label`: 0}", "marked", "'label'"},
+           {row + ", `label`: -1}", "marked", "'label'"},
+           {row + ", `label`: 1}", "u(q)A(so so)"},
+           {row + ", `label`: 2}", "u(q)A(so so)", "'label'"}});
+  }
+  Check({{"{`prompt`: `q`, `response`: `Yes`, `label`: false}", "marked",
+          "'label'"}});
+}
+
+TEST(ShapesTest, ARejectedAnswerIsNeverTrained) {
+  Check({{"{`messages`: [$U, $A], `rejected`: `r`}", "bad: under 'rejected'"},
+         {"{`messages`: [$U, $A], `chosen`: `c`, `rejected`: [$U, $A]}",
+          "u(q)A(c)", "'rejected'"},
+         {"{`messages`: [$U, $A], `rejected`: `s`}", "u(q)A(r)", "'rejected'"},
+         {"{`prompt`: `q`, `chosen`: `q r`, `rejected`: `q s`}", "u(q)A(r)",
+          "'rejected'"}});
+}
+
+TEST(ShapesTest, AKeyThatUsuallyKeepsBooksMayHoldPartOfTheTask) {
+  Check(
+      {{"{`instruction`: `q`, `source`: `1`, `target`: `r`}", "u(q+1)A(r)"},
+       {"{`input`: `q`, `source`: `s`, `target`: `r`}", "u(q)A(r)", "'source'"},
+       {"{`prompt`: `q`, `source`: `好`, `output`: `r`}", "u(q)A(r)",
+        "'source'"},
+       {"{`prompt`: `A URL?`, `url`: `x.org`, `output`: `r`}", "u(A URL?)A(r)",
+        "'url'"},
+       {"{`text`: `t`, `dataset`: `test`}", "t", "every split"},
+       {"{`text`: `t`, `dataset`: `web crawl`}", "t"},
+       {"{`messages`: [{`from`: `gpt`, `value`: `r`, `type`: `reasoning`}]}",
+        "A(r)", "'type'"}});
 }
 
 TEST(ShapesTest, ARecordThatIsMarkedAsBadIsSkipped) {
@@ -254,10 +303,10 @@ TEST(ShapesTest, ATurnThatIsMarkedIsOnlyContext) {
   const auto with = [](const std::string& flag) {
     return "{`messages`: [{`from`: `gpt`, `value`: `r`, " + flag + "}]}";
   };
-  for (const char* flag :
-       {"`train`: false", "`training`: `False`", "`loss`: 0",
-        "`loss_mask`: `0`", "`trainable`: false", "`masked`: true",
-        "`mask`: true", "`weight`: false", "`step_loss_mask`: 0.0"}) {
+  for (const char* flag : {"`train`: false", "`training`: `False`", "`loss`: 0",
+                           "`loss_mask`: `0`", "`trainable`: false",
+                           "`masked`: true", "`mask`: true", "`weight`: false",
+                           "`step_loss_mask`: 0.0", "`label`: 0"}) {
     Check({{with(flag), "a(r)"}});
   }
   Check({{with("`train`: true, `masked`: false, `loss`: null"), "A(r)"},
@@ -414,11 +463,16 @@ TEST(ShapesTest, TokenIdsKeepTheirLabelsAndLoseTheirPadding) {
          {ids + ", `attention_mask`: [1, 1, 2, 0]}", " 5 6 [7]",
           "'attention_mask'"},
          {ids + ", `labels`: [6, 7, 0, -100]}", "bad: unshifted"},
+         {ids + ", `labels`: null}", "bad: 'labels' is missing or null"},
+         {ids + ", `loss_mask`: ``}", "bad: 'loss_mask' is missing or null"},
          {ids + ", `labels`: [5]}", "bad: another length"},
          {ids + ", `labels`: 1}", "bad: 'labels' is not a list"},
          {"{`input_ids`: [-1]}", "bad: negative"},
          {"{`input_ids`: [1.5]}", "bad: whole numbers"},
          {"{`input_ids`: []}", "blank"}});
+  EXPECT_THAT(
+      ReadJson("{`input_ids`: [1], `labels`: [1]}\n{`input_ids`: [1]}").shown,
+      ElementsAre(" 1", HasSubstr("'labels' is missing")));
   EXPECT_THAT(
       ReadJson("{`x`: [1, 2], `y`: [-100, 2]}", "input_ids: 'x' labels: 'y'")
           .shown,
@@ -477,8 +531,7 @@ TEST(ShapesTest, TheFirstReaderReadsAndRefusesWhatItAlwaysDid) {
         "{`messages`: [{`role`: `ipython`, `content`: `t`}]}",
         "{`messages`: [{`role`: `user`, `content`: [`q`]}]}",
         "{`messages`: [{`role`: `gpt`, `content`: `r`, `weight`: false}]}",
-        "{`messages`: [{`role`: `gpt`, `content`: ``, `reasoning_content`: "
-        "`w`}]}"}) {
+        "{`messages`:[{`role`:`gpt`,`content`:``,`reasoning_content`:`w`}]}"}) {
     EXPECT_THAT(ReadJson(json, "", /*first_reader=*/true).shown,
                 ElementsAre(testing::StartsWith("bad: ")))
         << json;

@@ -44,6 +44,11 @@ absl::StatusOr<Numbers> NumbersOf(const Field& field, const Reading& reading) {
   return numbers;
 }
 
+absl::Status Lacks(std::string_view key, const Fields& row) {
+  return Failure(Quoted(key), " is missing or null; ",
+                 DescribeKeys(row.Keys()));
+}
+
 class TokenRow {
  public:
   TokenRow(Fields& row, Reading& reading) : row_(row), reading_(reading) {}
@@ -105,7 +110,6 @@ class TokenRow {
 
   absl::Status ApplyMasks() {
     for (Field* field : row_.All(Use::kLossMask)) {
-      if (IsBlankString(field->value)) continue;
       field->read = true;
       ASSIGN_OR_RETURN(const Numbers mask, OnePerToken(*field));
       for (size_t i = 0; i < ids_.size(); ++i) {
@@ -157,11 +161,16 @@ class TokenRow {
 absl::Status ReadTokenRow(Fields& row, const v1::Columns& columns,
                           Reading& reading, Record& record) {
   const Field* ids = row.Take(Use::kInputIds);
-  const bool lacks_labels =
-      !columns.labels().empty() && row.All(Use::kLabels).empty();
-  if (!ids || lacks_labels) {
-    return Failure(Quoted(ids ? columns.labels() : columns.input_ids()),
-                   " is missing or null; ", DescribeKeys(row.Keys()));
+  if (!ids) return Lacks(columns.input_ids(), row);
+  // Such a row would be trained whole, with its prompt.
+  if (!columns.labels().empty() && !row.Has(Use::kLabels))
+    return Lacks(columns.labels(), row);
+  for (const auto& [use, index] : row.matches()) {
+    const Field& field = row.fields()[index];
+    if ((use == Use::kLabels || use == Use::kLossMask) &&
+        (field.value.is_null() || IsBlankString(field.value))) {
+      return Lacks(field.key, row);
+    }
   }
   return TokenRow(row, reading).Read(*ids, record);
 }

@@ -420,9 +420,10 @@ absl::Status TurnReader::ReadFlags(Turn& turn) {
 
 void TurnReader::RemarkOnKey(std::string_view where, std::string_view key) {
   reading_.Remark(absl::StrCat(
-      "has a ", where, " with the key ", Quoted(key),
-      ", which is not read; move what it says into the content, or list it "
-      "under `columns.ignore`"));
+      "has a ", where, " with the key ", Quoted(key), ", which is not read; ",
+      SameKey(key, "mask") ? "write true for a turn that is not to be trained"
+                           : "move what it says into the content",
+      ", or list it under `columns.ignore`"));
 }
 
 }  // namespace traind

@@ -36,6 +36,8 @@ NamedFormat MainFormat(const Names& names, bool has_pairs) {
   counts.erase(NamedFormat::kOther);
   if (counts.size() > 1) counts.erase(NamedFormat::kTokens);
   if (counts.empty()) return NamedFormat::kOther;
+  // A few texts beside records are notes about them.
+  if (counts.contains(NamedFormat::kText)) counts[NamedFormat::kText] /= 4;
   return std::ranges::max_element(
              counts, {}, [](const auto& entry) { return entry.second; })
       ->first;
@@ -67,6 +69,7 @@ class Chooser {
     if (is_folder) {
       ASSIGN_OR_RETURN(files, InSavedOrder(listing_, files));
     }
+    LeaveOutCaches(files);
     if (files.empty()) return Failure(what_, " is empty");
     if (listing_.published && std::ranges::any_of(files, IsPartialConversion)) {
       Tell("Warning: the hub has converted only the start of ", what_,
@@ -126,7 +129,8 @@ class Chooser {
     }
     ASSIGN_OR_RETURN(subset_, request_.subset.empty() ? DefaultSubset(subsets)
                                                       : NamedSubset(subsets));
-    if (subsets.size() > 1)
+    has_other_subsets_ = subsets.size() > 1;
+    if (has_other_subsets_)
       absl::StrAppend(&what_, " (subset ", Printable(subset_.name), ")");
     if (!subset_.options.empty()) {
       Tell("Warning: traind does not follow ", ListSome(subset_.options),
@@ -162,8 +166,22 @@ class Chooser {
     return *found;
   }
 
+  // A user may have added files to a local copy, which its card does not list.
+  Layout LayoutOfCard() const {
+    Layout layout = subset_.Resolve(names_);
+    if (listing_.published || has_other_subsets_) return layout;
+    std::set<std::string> listed;
+    for (const Split& split : layout.splits)
+      listed.insert(split.files.begin(), split.files.end());
+    for (const std::string& name : names_) {
+      if (!listed.contains(name) && FormatByName(name) != NamedFormat::kOther)
+        layout.others.push_back(name);
+    }
+    return layout;
+  }
+
   absl::StatusOr<Layout> FindLayout() {
-    if (!subset_.splits.empty()) return subset_.Resolve(names_);
+    if (!subset_.splits.empty()) return LayoutOfCard();
     if (listing_.kind == Kind::kFolder) {
       ASSIGN_OR_RETURN(Layout saved,
                        SplitsOfDatasetDict(listing_, subset_.folder, names_));
@@ -216,6 +234,7 @@ class Chooser {
     // This finds `dev` by its own name, and splits such as `unsupervised`.
     Names files =
         NamesMentioning(layout_.by_keyword ? names_ : layout_.others, split_);
+    WarnIfMixed(SplitsByKeyword(files, published_).splits);
     if (!files.empty()) return files;
     return BadSpec(
         what_, " has no split '", split_, "'; set `split` to one of: ",
@@ -279,17 +298,33 @@ class Chooser {
 
   // A glob is the user's own choice of files, so all of them are read.
   absl::StatusOr<Names> AllMatches() const {
+    WarnIfMixed(layout_.splits);
+    return names_;
+  }
+
+  void WarnIfMixed(const std::vector<Split>& splits) const {
     const auto is_training = [](const Split& split) {
       return RoleOf(split.name) == kTrain;
     };
-    const std::vector<Split>& splits = layout_.splits;
     if (std::ranges::any_of(splits, is_training) &&
         !std::ranges::all_of(splits, is_training)) {
       Tell("Warning: ", what_, " matches files of the splits ",
            ListChoices(splits),
            ", and all are read; set `split` to one of them, or to `all`");
     }
-    return names_;
+  }
+
+  // The `datasets` library leaves the results of `map` and `shuffle` beside a
+  // saved data set.
+  void LeaveOutCaches(Names& files) const {
+    const auto caches =
+        std::ranges::stable_partition(files, [](const Path& name) {
+          return !MatchesGlob("cache-*.arrow", name.filename().native());
+        });
+    if (caches.empty() || caches.size() == files.size()) return;
+    Tell("Notice: leaving out the cache files of ", what_, ": ",
+         ListSome(Names(caches.begin(), caches.end())));
+    files.erase(caches.begin(), caches.end());
   }
 
   void WarnOfDoubtful(const Names& files) const {
@@ -326,6 +361,7 @@ class Chooser {
   // Is also true for a local folder whose card lists its files.
   bool published_;
   Subset subset_;
+  bool has_other_subsets_ = false;
   Layout layout_;
   std::string split_;
 };

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/fs/file.h"
@@ -16,25 +17,34 @@ namespace traind {
 namespace {
 
 std::string_view RoleOfWord(std::string_view word) {
+  for (const std::string_view ending : {"set", "data", "split"})
+    absl::ConsumeSuffix(&word, ending);
   static constexpr std::pair<std::string_view, std::string_view> kKeywords[] = {
       {"train", kTrain},      {"training", kTrain}, {"validation", kValidation},
       {"valid", kValidation}, {"dev", kValidation}, {"val", kValidation},
       {"test", kTest},        {"testing", kTest},   {"eval", kTest},
-      {"evaluation", kTest},  {"holdout", kTest},   {"heldout", kTest}};
+      {"evaluation", kTest},  {"holdout", kTest},   {"heldout", kTest},
+      {"evals", kTest}};
   for (const auto& [keyword, role] : kKeywords) {
     if (word == keyword) return role;
   }
   return "";
 }
 
-// Returns the runs of letters in lower case, and also of digits if asked.
+// Returns the words in lower case, with their digits if asked. A capital after
+// a small letter starts a word.
 Names WordsOf(std::string_view text, bool with_digits = false) {
-  std::string spaced = absl::AsciiStrToLower(text);
-  for (char& c : spaced) {
-    if (absl::ascii_isascii(c) && !absl::ascii_isalpha(c) &&
-        !(with_digits && absl::ascii_isdigit(c)))
-      c = ' ';
+  std::string spaced;
+  char previous = 0;
+  for (const char c : text) {
+    if (absl::ascii_islower(previous) && absl::ascii_isupper(c)) spaced += ' ';
+    const bool kept = !absl::ascii_isascii(c) || absl::ascii_isalpha(c) ||
+                      (with_digits && absl::ascii_isdigit(c));
+    spaced += kept ? absl::ascii_tolower(c) : ' ';
+    previous = c;
   }
+  absl::StrReplaceAll({{"held out", "heldout"}, {"hold out", "holdout"}},
+                      &spaced);
   return absl::StrSplit(spaced, ' ', absl::SkipEmpty());
 }
 
@@ -43,7 +53,7 @@ struct Mark {
   // The last keyword counts, as in train_test_split_train.
   static Mark Of(std::string_view part) {
     Names words = WordsOf(part);
-    std::erase(words, "of");
+    for (const char* filler : {"of", "set"}) std::erase(words, filler);
     for (auto word = words.end(); word != words.begin();) {
       const std::string_view role = RoleOfWord(*--word);
       if (role.empty()) continue;

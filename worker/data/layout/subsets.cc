@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
@@ -26,7 +27,9 @@ std::string HeaderOf(std::string_view card) {
   card = absl::StripPrefix(card, "\xEF\xBB\xBF");
   card = absl::StripLeadingAsciiWhitespace(card);
   if (!absl::ConsumePrefix(&card, "---")) return "";
-  return std::string(card.substr(0, card.find("\n---")));
+  const std::string rest =
+      absl::StrReplaceAll(card, {{"\r\n", "\n"}, {"\r", "\n"}});
+  return rest.substr(0, rest.find("\n---"));
 }
 
 // yaml-cpp throws if a value has the wrong type.

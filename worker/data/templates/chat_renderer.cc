@@ -12,6 +12,10 @@ using jinja::Value;
 // limits by more than its size.
 constexpr size_t kAllowanceForTurn = 1024;
 
+// A template is tried on dozens of samples, which must not multiply the time
+// that a hostile one can take.
+constexpr size_t kStepsForSample = 100'000;
+
 // Printing a list of parts, instead of reading it, shows the key in quotes.
 bool HasAnswer(std::string_view text) {
   return absl::StrContains(text, kSampleAnswer) &&
@@ -33,7 +37,7 @@ absl::StatusOr<ChatRenderer> ChatRenderer::Create(std::string_view source,
 
 absl::StatusOr<jinja::Rendering> ChatRenderer::RenderAs(
     const Record& chat, const MessageStyle& style, MessageForm form,
-    bool add_generation_prompt) const {
+    bool add_generation_prompt, bool is_sample) const {
   const auto make_variables = [&](jinja::Context& context) {
     const Value variables = jinja::NewDict(context);
     const auto set = [&](std::string_view name, const Value& value) {
@@ -49,24 +53,26 @@ absl::StatusOr<jinja::Rendering> ChatRenderer::RenderAs(
     set("add_generation_prompt", Value::Bool(add_generation_prompt));
     return variables;
   };
-  return template_.Render(
-      make_variables,
-      {.input_bytes = BytesOf(chat) + kAllowanceForTurn * chat.turns.size(),
-       .today = settings_.today});
+  jinja::RenderOptions options{
+      .input_bytes = BytesOf(chat) + kAllowanceForTurn * chat.turns.size(),
+      .today = settings_.today};
+  if (is_sample) options.base_steps = kStepsForSample;
+  return template_.Render(make_variables, options);
 }
 
 absl::StatusOr<jinja::Rendering> ChatRenderer::Render(
-    const Record& chat, bool add_generation_prompt) const {
-  auto given =
-      RenderAs(chat, style_, MessageForm::kAsGiven, add_generation_prompt);
+    const Record& chat, bool add_generation_prompt, bool is_sample) const {
+  auto given = RenderAs(chat, style_, MessageForm::kAsGiven,
+                        add_generation_prompt, is_sample);
   if (given.ok() || absl::IsResourceExhausted(given.status())) return given;
-  return RenderAs(chat, style_, MessageForm::kNormalized,
-                  add_generation_prompt);
+  return RenderAs(chat, style_, MessageForm::kNormalized, add_generation_prompt,
+                  is_sample);
 }
 
 absl::StatusOr<jinja::Rendering> ChatRenderer::RenderSample(
     std::string_view turns, bool add_generation_prompt) const {
-  auto rendering = Render(WithNeed(SampleChat(turns)), add_generation_prompt);
+  auto rendering = Render(WithNeed(SampleChat(turns)), add_generation_prompt,
+                          /*is_sample=*/true);
   if (absl::IsResourceExhausted(rendering.status())) return rendering;
   if (!rendering.ok()) return jinja::Rendering();
   for (jinja::Mark& mark : rendering->marks) {
@@ -93,8 +99,8 @@ Record ChatRenderer::WithNeed(Record sample) const {
 absl::StatusOr<std::string> ChatRenderer::Try(Record chat,
                                               const MessageStyle& style,
                                               MessageForm form) const {
-  const auto rendering =
-      RenderAs(WithNeed(std::move(chat)), style, form, false);
+  const auto rendering = RenderAs(WithNeed(std::move(chat)), style, form, false,
+                                  /*is_sample=*/true);
   if (absl::IsResourceExhausted(rendering.status())) return rendering.status();
   return rendering.ok() ? rendering->text : "";
 }
@@ -113,7 +119,9 @@ absl::Status ChatRenderer::LearnContents() {
     style_.takes_parts = HasAnswer(from_parts);
     if (style_.takes_text || style_.takes_parts) return absl::OkStatus();
   }
-  RETURN_IF_ERROR(RenderAs(chat, {}, MessageForm::kNormalized, false).status());
+  RETURN_IF_ERROR(
+      RenderAs(chat, {}, MessageForm::kNormalized, false, /*is_sample=*/true)
+          .status());
   return Failure("it does not write the assistant's turns");
 }
 

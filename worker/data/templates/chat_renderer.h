@@ -32,9 +32,11 @@ class ChatRenderer {
                                              TemplateSettings settings);
 
   // If the template refuses the turns as they are given, it gets them once more
-  // in their normalized form. The marks' origins are those of ChatPart.
+  // in their normalized form. The marks' origins are those of ChatPart. A
+  // sample may take fewer steps.
   absl::StatusOr<jinja::Rendering> Render(const Record& chat,
-                                          bool add_generation_prompt) const;
+                                          bool add_generation_prompt,
+                                          bool is_sample = false) const;
 
   // Renders a SampleChat, with whatever else the template insists on. The
   // result is empty if the template refuses the chat, and an error means that
@@ -57,7 +59,8 @@ class ChatRenderer {
   absl::StatusOr<jinja::Rendering> RenderAs(const Record& chat,
                                             const MessageStyle& style,
                                             MessageForm form,
-                                            bool add_generation_prompt) const;
+                                            bool add_generation_prompt,
+                                            bool is_sample) const;
   Record WithNeed(Record sample) const;
   // Returns the text for `chat` in `style`, which is empty after a refusal.
   absl::StatusOr<std::string> Try(Record chat, const MessageStyle& style,

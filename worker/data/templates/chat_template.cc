@@ -22,6 +22,8 @@ namespace {
 
 // Llama 3.1's template has this date, and Llama 3.2's writes the day's.
 constexpr absl::CivilDay kLlamaDate(2024, 7, 26);
+// A tokenizer's config may list many thousands of tokens beside its template.
+constexpr size_t kMaxConfigBytes = 64 << 20;
 
 // Returns every style of a built-in name that has been published. Some take
 // their default system prompt from `own`, a text by the model's template.
@@ -82,22 +84,31 @@ absl::StatusOr<ChatTemplate> BuiltInTemplate(const v1::SourceSpec& source,
   return chosen;
 }
 
-absl::StatusOr<std::string> ReadTemplateFile(const Path& path) {
+struct Sources {
+  std::string usual, tool_use;
+};
+
+absl::StatusOr<Sources> ReadTemplateFile(const Path& path) {
+  const bool is_json = absl::EndsWithIgnoreCase(path.native(), ".json");
+  const size_t limit = is_json ? kMaxConfigBytes : jinja::kMaxTemplateBytes;
   std::error_code error;
   if (const auto size = std::filesystem::file_size(path, error);
-      !error && size > jinja::kMaxTemplateBytes) {
-    return Failure(path.string(), ": a template may have at most ",
-                   jinja::kMaxTemplateBytes >> 10, " KiB");
+      !error && size > limit) {
+    return Failure(path.string(), ": a template may have at most ", limit >> 10,
+                   " KiB");
   }
   ASSIGN_OR_RETURN(const std::string contents, ReadFile(path));
   // An editor's byte-order mark must not begin every example.
   const std::string_view text = absl::StripPrefix(contents, "\uFEFF");
-  if (path.extension() != ".json") return std::string(text);
+  if (!is_json) return Sources{std::string(text)};
   ASSIGN_OR_RETURN(const Json config, ParseJsonObject(text, path.string()));
-  const Json& jinja = Member(config, "chat_template");
-  if (jinja.is_string()) return jinja.get<std::string>();
-  return Failure(path.string(),
-                 ": 'chat_template' is missing, or not a string");
+  const Json& templates = Member(config, "chat_template");
+  const std::optional<std::string> usual = TemplateNamed(templates, "default");
+  if (!usual) {
+    return Failure(path.string(),
+                   ": 'chat_template' is missing, or has no default template");
+  }
+  return Sources{*usual, TemplateNamed(templates, "tool_use").value_or("")};
 }
 
 absl::StatusOr<TemplateSettings> SettingsOf(const v1::SourceSpec& source,
@@ -136,15 +147,16 @@ void AddStopTokens(const TurnLayout& layout, const Tokenizer& tokenizer,
 
 absl::StatusOr<ChatTemplate> JinjaTemplate(const v1::SourceSpec& source,
                                            const ModelTokenizer& model) {
-  ChatTemplate chosen{.name = source.template_(), .jinja = model.chat_template};
-  const bool is_own = chosen.name.empty();
+  const bool is_own = source.template_().empty();
+  Sources sources = {model.chat_template, model.tool_use_template};
   if (!is_own) {
-    ASSIGN_OR_RETURN(chosen.jinja, ReadTemplateFile(chosen.name));
+    ASSIGN_OR_RETURN(sources, ReadTemplateFile(source.template_()));
   }
+  ChatTemplate chosen{.name = source.template_(), .jinja = sources.usual};
+  chosen.tool_use = sources.tool_use;
   ASSIGN_OR_RETURN(const TemplateSettings settings, SettingsOf(source, model));
-  auto encoder =
-      JinjaEncoder::Create(chosen.jinja, is_own ? model.tool_use_template : "",
-                           settings, model.tokenizer);
+  auto encoder = JinjaEncoder::Create(sources.usual, sources.tool_use, settings,
+                                      model.tokenizer);
   if (!encoder.ok()) {
     return BadSpec(
         is_own ? "the model's chat template" : chosen.name,
@@ -202,6 +214,7 @@ absl::StatusOr<ChatTemplate> ChooseTemplate(const v1::SourceSpec& source,
     chosen.notices.push_back(NoEffectNotice(
         "template_date", "the chat template does not ask for the date"));
   }
+  if (!model.caveat.empty()) chosen.notices.push_back(model.caveat);
   RETURN_IF_ERROR(FindSpecialTokens(model.tokenizer, chosen));
   return chosen;
 }

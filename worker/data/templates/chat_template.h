@@ -26,6 +26,8 @@ struct ChatTemplate {
   // Is a Jinja chat template with which Transformers renders the same text. If
   // the model's own template was chosen, this is that template.
   std::string jinja;
+  // Is the template for conversations with tools, if they have their own.
+  std::string tool_use;
   // Is the date that the template takes for today's, if it asks for one.
   std::string date;
   // Holds the source's `chat_template_kwargs` as JSON, if they apply.

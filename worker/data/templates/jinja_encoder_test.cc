@@ -308,7 +308,14 @@ TEST_F(JinjaEncoderTest, AFileGivesTheSameTokensHoweverItWasSaved) {
       absl::StrReplaceAll(kFull, {{"\\", "\\\\"}, {"\n", "\\n"}}), "\"}");
   for (const Path& path :
        {Write("a.jinja", absl::StrCat("\uFEFF", windows, "\r\n")),
-        Write("tokenizer_config.json", config)}) {
+        Write("tokenizer_config.json", config),
+        Write("LARGE.JSON", std::string(1 << 20, ' ') + config),
+        Write("list.json",
+              absl::StrReplaceAll(
+                  config,
+                  {{R"("chat_template":)",
+                    R"("chat_template": [{"name": "default", "template":)"}}) +
+                  "]}")}) {
     source_.set_template_(path);
     EXPECT_EQ(Marked(kBare, SampleChat("ua")), expected) << path;
   }
@@ -326,6 +333,9 @@ TEST_F(JinjaEncoderTest, RefusalsSayWhereAndWhy) {
   EXPECT_THAT(refusal("{{ raise_exception('never') }}"), FailsWith("never"));
   EXPECT_THAT(refusal("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"),
               FailsWith("nests too deeply"));
+  EXPECT_THAT(refusal("{% for i in range(99999) %}{% for j in range(9) %}{% "
+                      "endfor %}{% endfor %}"),
+              FailsWith("too many steps"));
   source_.Clear();
   EXPECT_THAT(Encode(absl::StrCat("{{ raise_exception('No system') if "
                                   "messages[0].role == 'system' }}",
@@ -353,6 +363,7 @@ TEST_F(JinjaEncoderTest, MarkersThatTheDataHasAlreadyAppearOnceOrAreReported) {
   EXPECT_EQ(cleaned(kBare, "[Q] a [A] b [Q] c [A]", "d"),
             "[Q] a [A] b [Q] c [A]|d|1");
   EXPECT_EQ(cleaned(kBare, "[INST] a [/INST]", "b"), "[INST] a [/INST]|b|1");
+  EXPECT_EQ(cleaned(kBare, "a<end>", "<end>b"), "a<end>|<end>b|2");
 }
 
 }  // namespace

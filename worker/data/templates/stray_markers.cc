@@ -48,6 +48,8 @@ StrayMarkers::StrayMarkers(const ChatTemplate& chosen,
   // `plain` is the way to train on text that is formatted already.
   if (chosen.name == "plain") return;
   markers_.assign(std::begin(kCommonMarkers), std::end(kCommonMarkers));
+  markers_.insert(markers_.end(), starts_.begin(), starts_.end());
+  markers_.insert(markers_.end(), ends_.begin(), ends_.end());
 
   const std::string sample =
       chosen.encoder->Render(SampleChat("ua"), tokenizer).value_or("");
@@ -69,7 +71,8 @@ StrayMarkers::StrayMarkers(const ChatTemplate& chosen,
     if (closings_.size() == 1) markers_.emplace_back(marker);
     // The wrapping may end with a role, before the template's next marker.
     if (marker.data() != after.data())
-      closings_.emplace_back(Trim({after.data(), marker.data()}));
+      closings_.emplace_back(
+          Trim(after.substr(0, marker.data() - after.data())));
   }
   if (!after.empty()) closings_.emplace_back(after);
   std::ranges::sort(closings_, std::greater(), &std::string::size);
@@ -83,7 +86,6 @@ std::string_view StrayMarkers::FindMarker(std::string_view text) const {
 }
 
 std::string_view StrayMarkers::Unwrap(std::string_view prompt) const {
-  Consume(prompt, starts_, /*at_end=*/false);
   std::string_view inner = prompt;
   const bool wrapped = Consume(inner, openings_, /*at_end=*/false) &&
                        Consume(inner, closings_, /*at_end=*/true);
@@ -95,6 +97,8 @@ void StrayMarkers::Remove(Record& chat,
   for (Turn& turn : chat.turns) {
     const bool answers = turn.role == Turn::Role::kAssistant;
     std::string_view text = turn.content;
+    while (!answers && Consume(text, starts_, /*at_end=*/false)) {
+    }
     if (turn.role == Turn::Role::kUser) text = Unwrap(text);
     while (answers && Consume(text, ends_, /*at_end=*/true)) {
     }
@@ -109,8 +113,9 @@ void StrayMarkers::Remove(Record& chat,
       if (absl::StrContains(turn.original, R"("content":[)"))
         turn.original.clear();
     }
-    if (const std::string_view marker = FindMarker(turn.content);
-        !marker.empty()) {
+    for (const std::string* part : {&turn.content, &turn.input}) {
+      const std::string_view marker = FindMarker(*part);
+      if (marker.empty()) continue;
       warnings.push_back(absl::StrCat(
           "has turns that contain ", Printable(marker),
           ", and the chat template wraps them again; if they are formatted "

@@ -16,10 +16,10 @@ class StrayMarkers {
  public:
   StrayMarkers(const ChatTemplate& chosen, const ModelTokenizer& model);
 
-  // Removes the start token and the template's wrapping from the user's turns,
-  // and the stop token from the end of the answers. Appends a warning for each
-  // removal, and for each marker of a template that stays. The warnings are
-  // worded to follow the name of a data file.
+  // Removes the start token from the prompts, the template's wrapping from the
+  // user's turns, and the stop token from the end of the answers. Appends a
+  // warning for each removal, and for each marker of a template that stays. The
+  // warnings are worded to follow the name of a data file.
   void Remove(Record& chat, std::vector<std::string>& warnings) const;
 
  private:

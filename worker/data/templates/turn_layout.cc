@@ -155,7 +155,7 @@ absl::StatusOr<TurnLayout::Headers> TurnLayout::LearnHeaders(
     const std::string prefill = prompted.substr(size);
     if (!text.empty()) headers.push_back({std::string(text), prefill});
     for (const std::string_view marker : MarkersIn(text, tokenizer))
-      headers.push_back({{marker.data(), text.data() + text.size()}, prefill});
+      headers.push_back({{marker.begin(), text.end()}, prefill});
   }
   return headers;
 }

@@ -29,3 +29,9 @@ types = pa.table({"text": pa.StructArray.from_arrays(list(members.values()), lis
 pq.write_table(types, HERE / "types.parquet")
 with pa.ipc.new_stream(HERE / "types.arrow", types.schema) as writer:
     writer.write_table(types)
+
+features = '{"info": {"features": {"answer": {"names": ["no", "yes"], "_type": "ClassLabel"}}}}'
+classes = pa.table({"question": ["a", "b"], "answer": [1, 0]}, metadata={"huggingface": features})
+pq.write_table(classes, HERE / "classes.parquet")
+with pa.ipc.new_stream(HERE / "classes.arrow", classes.schema) as writer:
+    writer.write_table(classes)

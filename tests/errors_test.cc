@@ -88,7 +88,8 @@ TEST_F(ErrorsTest, AResultThatCannotBeWritten) {
 TEST_F(ErrorsTest, AKeyWithoutEffectGivesANotice) {
   // With bf16 instructions there would also be a tip.
   setenv("TRAIND_BF16_INSTRUCTIONS", "none", /*overwrite=*/1);
-  const Arguments plain = {"replay=null", "data.train=[{path: prose.txt}]"};
+  const Arguments plain = {"replay=null", "data.train=[{path: prose.txt}]",
+                           "trainer.epochs=5"};
   const auto notices = [&](const std::string& assignment) {
     Arguments overrides = plain;
     overrides.push_back(assignment);

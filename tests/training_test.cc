@@ -13,8 +13,8 @@ using TrainingTest = SystemTest;
 TEST_F(TrainingTest, TheMainJobLearnsAndAccountsForEveryToken) {
   const CommandResult run =
       Train("main", {"trainer.optimizer.type=paged_adamw_8bit"});
-  EXPECT_THAT(run.err,
-              ContainsRegex("Rank 1 of 2: CPU.* (AVX|SSE).* kernels, Gloo"));
+  EXPECT_THAT(run.err, ContainsRegex("Rank 1 of 2: CPU.* (AVX|SSE).* kernels(, "
+                                     "bf16 on [a-z0-9_]+)?, Gloo"));
   EXPECT_THAT(run.err,
               ContainsRegex("step 1/[0-9]+  loss .* tokens/s .* left\n"));
   for (const char* part : {"the ranks found", "padding", "Replay", "in fp32",

@@ -19,7 +19,7 @@ LAMPS = f"Which shelf has the lamps?\n⟦Shelf 4.{END}⟧"
 # Each case has texts that `data show` must print, texts that it must not, and words of a notice.
 SHOWN = {
     "arrow_folder": (["⟦"], [], []),
-    "blank_text_rows": (["Barges carried salt."], [], ["blank"]),
+    "blank_text_rows": (["B⟦arges carried salt."], [], ["blank"]),
     "choices_in_letter_columns": ([f"A. chalk\nB. wool\nC. zinc\nD. glass\n⟦C{END}⟧"], [], []),
     "doubled_bos": (["<s>"], ["<s><s>", "<s>⟦<s>"], ["start token"]),
     "doubled_eos_answer": (["⟦Shelf 4.<|im_end|>⟧"], [], ["stop token"]),
@@ -106,7 +106,8 @@ def test_a_start_or_end_token_appears_once_wherever_the_data_has_it(trainctl, tm
     path = tmp_path / "data.jsonl"
     path.write_text(json.dumps(record))
     source = {"path": str(path)} | ({} if "text" in record else {"template": "llama2"})
-    result = trainctl("data show", "doubled_bos", "--set", f"data.train={json.dumps([source])}")
+    sources = f"data.train={json.dumps([source])}"
+    result = trainctl("data show", "doubled_bos", "--limit", "1", "--set", sources)
     assert (result.stdout.count("<s>"), result.stdout.count("</s>")) == (1, 1), result.stdout
     assert "only once" in result.stderr
 

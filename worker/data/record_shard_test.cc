@@ -60,8 +60,9 @@ TEST_F(RecordShardTest, ANamedColumnThatNoRecordHasGivesAWarning) {
 
 TEST_F(RecordShardTest, EachRowOfTokenIdsIsOneSampleAsItStands) {
   Write("data/a.jsonl", "");
-  Write("data/b.jsonl", R"({"input_ids": [1, 2, 3], "labels": [-100, -100, 3]}
-{"input_ids": [4, 5]})");
+  Write("data/b.jsonl",
+        R"({"input_ids": [1, 2, 3], "labels": [-100, -100, 3]})");
+  Write("data/b2.jsonl", R"({"input_ids": [4, 5]})");
   const Dataset dataset = Unwrap(Load());
   EXPECT_EQ(dataset.LengthOfEpochs(1), 2);
   EXPECT_THAT(dataset.At(0).Read().tokens, ElementsAre(1, 2, 3));

@@ -77,9 +77,11 @@ void TorchGemm::Run(const at::Tensor& a, const at::Tensor& b,
     return RunIntoFp32(a, b, c, options);
   // With a beta of 0, what the addend holds is not read.
   const bool adds = options.accumulate || options.bias.defined();
-  at::Tensor out = c;
+  // oneDNN 3.7 ignores the stride of a bf16 result that has one column.
+  at::Tensor out = c.is_cpu() && c.size(1) == 1 ? c.contiguous() : c;
   at::addmm_out(out, options.bias.defined() ? options.bias : c, a.to(type),
                 b.to(type), /*beta=*/adds ? 1 : 0, options.alpha);
+  if (!out.is_same(c)) c.copy_(out);
 }
 
 // Takes bf16 factors and an fp32 c. Only GPUs have these forms of mm and addmm.

@@ -157,7 +157,7 @@ TEST_F(VocabularyTest, APointerOfGitLfsIsNamed) {
     Write(name, "version https://git-lfs.github.com/spec/v1\nsize 9\n");
     absl::StatusOr<ModelSource> model = Open("adapter");
     EXPECT_THAT(model.ok() ? model->FetchWeights() : model.status(),
-                FailsWith(absl::StrCat(name, ": is a Git LFS pointer")));
+                FailsWith(absl::StrCat(name, " is a Git LFS pointer")));
   }
 }
 

@@ -147,7 +147,6 @@ test_suite(
     tags = ["manual"],
     tests = [
         ":bf16_test",
-        ":defaults_test",
         ":examples_test",
         ":kill_test",
         ":optimizers_test",

@@ -52,7 +52,7 @@ def generated_texts():
     return ["".join(piece() for _ in range(rng.randint(1, 30))) for _ in range(3000)]
 
 
-def traind_ids(tokenizer, records, source):
+def traind_ids(tokenizer, records, source, **data):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
         config = {"model_type": "llama", "max_position_embeddings": LONGEST}
@@ -62,6 +62,7 @@ def traind_ids(tokenizer, records, source):
                 "max_seq_len": LONGEST,
                 "shuffle": False,
                 "train": [{"path": "data.jsonl", **source}],
+                **data,
             },
         }
         Path(folder, "job.json").write_text(json.dumps(spec))
@@ -111,8 +112,9 @@ def main():
     oracles |= {name: Tokenizer.from_pretrained(name) for name in (CHAT_MODEL, NEOX_MODEL)}
     results = []
     for reference, oracle in oracles.items():
-        # Each text gets an end token.
-        ours = [ids[:-1] for ids in traind_ids(reference, records, {"sample": "document"})]
+        # The first reader skips no blank text and removes no doubled token. It adds an end token.
+        shown = traind_ids(reference, records, {"sample": "document"}, reader_version=1)
+        ours = [ids[:-1] for ids in shown]
         theirs = [encoding.ids for encoding in oracle.encode_batch_fast(texts)]
         results.append(compare("/".join(Path(reference).parts[-2:]), texts, ours, theirs))
 

@@ -77,6 +77,8 @@ Value Add(Context& context, const Value& a, const Value& b) {
 }
 
 Value Repeat(Context& context, const Value& sequence, int64_t times) {
+  if (!sequence.is_string() && !sequence.is_list_or_tuple())
+    sequence.FailAs("a number, a string or a list");
   if (!IsTrue(sequence)) return sequence;
   if (sequence.is_string()) {
     TextBuilder out(context);

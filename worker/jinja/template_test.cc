@@ -151,6 +151,16 @@ TEST(TemplateTest, AStringThatALoopAddsToTakesLinearMemory) {
       "2020000");
 }
 
+TEST(TemplateTest, OnlyNumbersStringsAndListsCanBeMultiplied) {
+  for (const char* value : {"{}", "{'a': 1}", "none", "missing", "namespace()",
+                            "range", "([1] | select)"}) {
+    for (const char* times : {"-1", "0", "2"}) {
+      EXPECT_FALSE(Render(absl::StrCat("{{ ", value, " * ", times, " }}")).ok())
+          << value;
+    }
+  }
+}
+
 TEST(TemplateTest, MutatedTemplatesGiveTextOrAnError) {
   const Json recorded = Recorded();
   const std::string variables = recorded["variables"];

@@ -69,6 +69,8 @@ parity: build test-long
 	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_models.py bazel-bin/tests/parity/probe small \
 	  openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct
+	@tools/peer_python.sh tests/parity/check_qlora.py distilbert/distilgpt2 \
+	  HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py
 	@tools/peer_python.sh tests/parity/check_added_tokens.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_templates.py
@@ -76,6 +78,7 @@ parity: build test-long
 
 record:
 	@tools/peer_python.sh tests/parity/record.py
+	@tools/peer_python.sh tests/parity/record_four_bit.py
 	@tools/peer_python.sh tests/parity/check_templates.py --record
 	@tools/peer_python.sh tests/parity/record_parquet.py
 	@tools/peer_python.sh tests/parity/record_jinja.py

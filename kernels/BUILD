@@ -18,6 +18,7 @@ cc_library(
     hdrs = [
         "attention.h",
         "dropout.h",
+        "four_bit.h",
         "gemm.h",
         "layers.h",
         "portable.h",

@@ -44,6 +44,9 @@ void ForEachPointer(auto& visit, HeadNormCall& call) {
 void ForEachPointer(auto& visit, CrossEntropyCall& call) {
   ForEachOf(visit, call.logits, call.targets, call.losses);
 }
+void ForEachPointer(auto& visit, DequantizeCall& call) {
+  ForEachOf(visit, call.blocks, call.output);
+}
 void ForEachPointer(auto& visit, SumRunsCall& call) {
   ForEachOf(visit, call.values, call.starts, call.sums);
 }

@@ -42,6 +42,16 @@ class Arrays {
     return copy;
   }
 
+  // Returns blocks for `count` elements, with random codes.
+  const FourBitBlock* FourBit(int64_t count) {
+    std::vector<FourBitBlock> blocks(DivideUp(count, kFourBitBlockSize));
+    for (FourBitBlock& block : blocks) {
+      block.absmax = std::uniform_real_distribution<float>(1, 3)(random_);
+      for (uint8_t& byte : block.codes) byte = random_();
+    }
+    return Unchecked(blocks);
+  }
+
   // Lets a bf16 result be a sum of terms that were each rounded to bf16.
   void AllowRoundedTerms() { bf16_share_of_largest_ = 1.0f / 256; }
 
@@ -110,6 +120,13 @@ struct LayerCase {
     const Values values = arrays.Add(kTokens * stride, as_bf16, deviation, 0.5);
     values.Set(kTokensPerPartialSum * stride, std::nanf(""));
     return values;
+  }
+
+  void CheckDequantize(QuantType type) const {
+    Arrays arrays(memory);
+    const int64_t count = kTokens * width;
+    Check(arrays, DequantizeCall{count, arrays.FourBit(count), LevelsOf(type),
+                                 arrays.Add(count, bf16)});
   }
 
   void CheckNorm(bool centered, bool with_branch) const {
@@ -247,6 +264,7 @@ void ExpectLayersMatchReference(
         }
         layers.CheckRope(flag ? 1 : -1);
         layers.CheckCrossEntropy(flag);
+        layers.CheckDequantize(flag ? QuantType::kFp4 : QuantType::kNf4);
       }
       layers.CheckHeadNorm();
     }
@@ -284,6 +302,13 @@ void ExpectGemmMatchesReference(
       if (addend == 1) call.addend = call.c;
       if (addend == 2) call.addend = {arrays.Add(columns, form & 8), 0, 1};
       if (random() % 2 == 0) call.alpha = -0.375;
+      arrays.Compare(call, reference::Gemm, run);
+      if (random() % 2 == 0) continue;
+      const Trace four_bit("b in 4 bits");
+      call.b.values.data = nullptr;
+      call.b_blocks = arrays.FourBit((depth - 1) * call.b.row_stride +
+                                     (columns - 1) * call.b.column_stride + 1);
+      call.b_levels = LevelsOf(QuantType::kNf4);
       arrays.Compare(call, reference::Gemm, run);
     }
   }

@@ -2,6 +2,7 @@
 #define KERNELS_GEMM_H_
 
 #include <cstdint>
+#include "kernels/four_bit.h"
 #include "kernels/values.h"
 
 namespace traind::kernels {
@@ -31,6 +32,10 @@ struct GemmCall {
   // may be `c` itself, or a bias with a row stride of 0.
   Matrix c, addend;
   float alpha = 1;
+  // If this is set, b has no data. Its strides then count the elements of these
+  // blocks, which are rounded to b's type.
+  const FourBitBlock* b_blocks = nullptr;
+  Levels b_levels{};
 };
 
 }  // namespace traind::kernels

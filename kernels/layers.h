@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <variant>
 #include "kernels/activation.h"
+#include "kernels/four_bit.h"
 #include "kernels/values.h"
 
 namespace traind::kernels {
@@ -157,8 +158,15 @@ struct CrossEntropyCall {
   bool backward;
 };
 
-using LayerCall = std::variant<NormCall, NormBackwardCall, ActivateCall,
-                               RopeCall, HeadNormCall, CrossEntropyCall>;
+using LayerCall =
+    std::variant<NormCall, NormBackwardCall, ActivateCall, RopeCall,
+                 HeadNormCall, CrossEntropyCall, DequantizeCall>;
+
+// Returns the number of parts of a call that can run independently.
+inline int64_t TasksOf(const auto& call) { return call.tokens; }
+inline int64_t TasksOf(const DequantizeCall& call) {
+  return DivideUp(call.elements, DequantizeCall::kTaskSize);
+}
 
 }  // namespace traind::kernels
 

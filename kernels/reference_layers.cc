@@ -246,12 +246,28 @@ class HeadSums {
   std::vector<double> sums_;
 };
 
+void RunToken(const DequantizeCall& call, int64_t task) {
+  const int64_t first = task * DequantizeCall::kTaskSize;
+  const int64_t end = Min(call.elements, first + DequantizeCall::kTaskSize);
+  for (int64_t i = first; i < end; ++i)
+    call.output.Set(i, FourBitElement(call.levels, call.blocks, i));
+}
+
+float RightFactor(const GemmCall& call, int64_t row, int64_t column) {
+  const Matrix& b = call.b;
+  if (call.b_blocks == nullptr) return b.At(row, column).Get(0);
+  const float exact =
+      FourBitElement(call.b_levels, call.b_blocks,
+                     row * b.row_stride + column * b.column_stride);
+  return b.values.bf16 ? scalar::FromBf16(scalar::ToNearestBf16(exact)) : exact;
+}
+
 }  // namespace
 
 void Run(const LayerCall& call) {
   std::visit(
       [](const auto& one) {
-        for (int64_t token = 0; token < one.tokens; ++token)
+        for (int64_t token = 0; token < TasksOf(one); ++token)
           RunToken(one, token);
       },
       call);
@@ -262,7 +278,7 @@ void Gemm(const GemmCall& call) {
     for (int64_t column = 0; column < call.columns; ++column) {
       double sum = 0;
       for (int64_t i = 0; i < call.depth; ++i) {
-        sum += 1.0 * call.a.At(row, i).Get(0) * call.b.At(i, column).Get(0);
+        sum += 1.0 * call.a.At(row, i).Get(0) * RightFactor(call, i, column);
       }
       sum *= call.alpha;
       if (call.addend.values) sum += call.addend.At(row, column).Get(0);

@@ -64,6 +64,28 @@ traind_test(
     ],
 )
 
+traind_test(
+    name = "sharding_test",
+    size = "large",
+    srcs = ["sharding_test.cc"],
+    deps = [":system_test"],
+)
+
+traind_test(
+    name = "qlora_test",
+    size = "large",
+    srcs = ["qlora_test.cc"],
+    data = ["//worker/model:testdata"],
+    deps = [":system_test"],
+)
+
+traind_test(
+    name = "gpu_plan_test",
+    size = "large",
+    srcs = ["gpu_plan_test.cc"],
+    deps = [":system_test"],
+)
+
 cc_binary(
     name = "fake_driver/libcuda.so.1",
     testonly = True,

@@ -30,7 +30,8 @@ int Setting(const char* variable, int fallback) {
 class KillTest : public ServedTest {
  protected:
   // Returns the job that was struck.
-  v1::Job CompareWithAnUnbrokenRun(int count, const std::vector<Blow>& blows) {
+  v1::Job CompareWithAnUnbrokenRun(int count, const std::vector<Blow>& blows,
+                                   bool shard_weights = false) {
     const int64_t steps = 25 * count;
     const Arguments overrides = {absl::StrCat("trainer.train_steps=", steps),
                                  "model.dropout=0.1",
@@ -39,6 +40,8 @@ class KillTest : public ServedTest {
                                  "trainer.paging.resident_limit=64KiB",
                                  "data.eval=[{path: orders.jsonl, name: all}]",
                                  "checkpoint.every_steps=4",
+                                 absl::StrCat("trainer.shard_weights=",
+                                              shard_weights ? "true" : "false"),
                                  "max_restarts=1000"};
     Unwrap(client_->Wait(Submit(overrides, "unbroken")));
     id_ = Submit(overrides, "struck");
@@ -166,6 +169,12 @@ TEST_F(KillTest, AJobThatIsKilledAtRandomEndsAsAnUnbrokenOne) {
   CompareWithAnUnbrokenRun(
       Setting("TRAIND_KILLS", RunsLongTests() ? 20 : 12),
       {Blow::kOneRank, Blow::kAllRanks, Blow::kCoordinator, Blow::kEverything});
+}
+
+TEST_F(KillTest, AShardedJobThatIsKilledOrStoppedEndsAsAnUnbrokenOne) {
+  CompareWithAnUnbrokenRun(Setting("TRAIND_KILLS", 9),
+                           {Blow::kOneRank, Blow::kAllRanks, Blow::kSigterm},
+                           /*shard_weights=*/true);
 }
 
 TEST_F(KillTest, SigtermAtAnyMomentCostsNoRestart) {

@@ -26,6 +26,7 @@ EXEMPTIONS = [
     Exemption("BlockSquaresKernel", ("stores",), "It writes one sum for each block."),
     Exemption("UpdateKernel<.*, true>", ("stores",), "A trial writes two sums for each block."),
     Exemption("SumRunsKernel", ("loads", "stores"), "It adds up one number for each block."),
+    Exemption("LayerKernel<DequantizeCall>", ("loads",), "It reads 4 bytes for 16 that it writes."),
 ]
 
 

@@ -11,6 +11,7 @@
 #include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
+#include "common/job/output_folder.h"
 #include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
@@ -48,10 +49,30 @@ absl::Status Fetch(const std::string& id, const std::string& revision) {
   return model.FetchWeights();
 }
 
+// Lets `plan --gpu` work on any machine, and from a model's config alone.
+void AdaptToRentedGpus(v1::JobSpec& spec) {
+  if (DeviceOf(spec) == DeviceType::kCpu)
+    NotifyUser("Notice: --gpu replaces resources.device, which is cpu");
+  spec.mutable_resources()->set_device("cuda");
+  if (!spec.resources().has_ranks())
+    spec.mutable_resources()->set_ranks(
+        std::max(1, spec.trainer().dp_shard_size()));
+  const Path folder = spec.model().from();
+  if (!spec.model().tokenizer().empty() || !folder.is_absolute() ||
+      !Exists(folder / kConfigFile) || Exists(folder / "tokenizer.json"))
+    return;
+  spec.mutable_model()->set_tokenizer(kBytesTokenizer);
+  NotifyUser(
+      "Notice: the model's folder has no tokenizer.json, so each byte counts "
+      "as "
+      "a token, which overstates the tokens and the time; see model.tokenizer");
+}
+
 absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
-    const SpecArguments& arguments) {
-  ASSIGN_OR_RETURN(const v1::JobSpec spec,
+    const SpecArguments& arguments, bool for_rented_gpus) {
+  ASSIGN_OR_RETURN(v1::JobSpec spec,
                    LoadSpec(arguments.path, arguments.overrides));
+  if (for_rented_gpus) AdaptToRentedGpus(spec);
   RETURN_IF_ERROR(RefuseJobNames(spec));
   // A spec for GPUs can be checked on a machine that has none.
   const int least_gpus = DeviceOf(spec) == DeviceType::kCuda ? 1 : 0;
@@ -81,16 +102,23 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
       ParseBytes(inspect.device_memory.value_or(""));
   if (inspect.device_memory && given <= 0)
     return BadSpec("--device-memory: expected a size such as 80GiB");
-  ASSIGN_OR_RETURN(const auto job, LoadJob(inspect.spec));
+  std::optional<GpuModel> gpu;
+  if (inspect.gpu) {
+    ASSIGN_OR_RETURN(gpu, Annotate(GpuModel::Named(*inspect.gpu), "--gpu"));
+  }
+  ASSIGN_OR_RETURN(const auto job, LoadJob(inspect.spec, gpu.has_value()));
   for (const std::string& line : Notices(*job)) NotifyUser(line);
   if (!inspect.show->parsed()) {
     if (const auto warning = WarnOfFewSteps(*job)) NotifyUser(*warning);
   }
-  if (inspect.plan->parsed()) {
+  if (gpu) {
+    PrintPlan(*job, Capacity::OfRented(*gpu, job->spec.proto()), gpu, json,
+              std::cout);
+  } else if (inspect.plan->parsed()) {
     ASSIGN_OR_RETURN(const std::optional<Capacity> capacity,
                      given ? std::optional(Capacity{*given})
                            : CapacityHere(job->spec.proto(), inspect.slots));
-    PrintPlan(*job, capacity, json, std::cout);
+    PrintPlan(*job, capacity, /*gpu=*/std::nullopt, json, std::cout);
   } else if (inspect.stats->parsed()) {
     PrintDataStats(*job, json, std::cout);
   } else if (inspect.show->parsed()) {

@@ -189,6 +189,11 @@ struct InspectCommands {
                      "GPUs; default: one for each rank")
         ->check(CLI::Range(1, 4096))
         ->excludes(memory);
+    plan->add_option("--gpu", gpu,
+                     "Plan for GPUs of this kind, such as h100, and estimate "
+                     "the time")
+        ->excludes(memory)
+        ->excludes("--slots");
     show->add_option("--limit", limit, "How many")
         ->check(CLI::NonNegativeNumber);
     AddGenerateFlags(*generate, generation);
@@ -208,6 +213,7 @@ struct InspectCommands {
   SpecArguments spec;
   std::optional<std::string> device_memory;
   std::optional<int> slots;
+  std::optional<std::string> gpu;
   std::optional<int64_t> limit;
   GenerateArguments generation;
 };

@@ -68,6 +68,8 @@ Values FixedValues(v1::JobSpec spec) {
   trainer.clear_paging();
   trainer.clear_recompute();
   trainer.clear_shard_optimizer();
+  trainer.clear_shard_weights();
+  trainer.clear_dp_shard_size();
   trainer.mutable_optimizer()->set_type(
       std::string(absl::StripPrefix(trainer.optimizer().type(), "paged_")));
   for (const auto& [key, source] : SourcesOf(spec)) source->clear_weight();

@@ -120,6 +120,14 @@ inline ScheduleType TypeOf(const v1::ScheduleSpec& schedule) {
   return ParseChoice<ScheduleType>(schedule.type()).value_or(ScheduleType{});
 }
 
+// Returns the number of ranks that share a copy of the weights, or nothing if
+// the spec does not shard them.
+inline std::optional<int> ShardSizeOf(const v1::JobSpec& spec) {
+  if (spec.trainer().has_dp_shard_size()) return spec.trainer().dp_shard_size();
+  if (spec.trainer().shard_weights()) return spec.resources().ranks();
+  return std::nullopt;
+}
+
 // These two keys stay unset in a source that they do not apply to.
 inline std::optional<TrainOn> TrainOnOf(const v1::SourceSpec& source) {
   return ParseChoice<TrainOn>(source.train_on());

@@ -164,7 +164,8 @@ absl::StatusOr<ResolvedSpec> ResolvedSpec::ForMachine(v1::JobSpec spec,
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
   Default(trainer.mutable_precision(), cuda ? "bf16_mixed" : "fp32");
   if (!trainer.has_shard_optimizer()) {
-    trainer.set_shard_optimizer(resources.ranks() > 1);
+    trainer.set_shard_optimizer(resources.ranks() > 1 ||
+                                ShardSizeOf(spec).has_value());
   }
   RETURN_IF_ERROR(ValidateSpec(spec));
   return ResolvedSpec(std::move(spec));
@@ -228,15 +229,24 @@ void ResolveSource(const SourceFacts& facts, v1::SourceSpec& source) {
   }
 }
 
+ResolvedSpec ResolvedSpec::WithShardedWeights(int dp_shard_size) const {
+  v1::JobSpec spec = spec_;
+  v1::TrainerSpec& trainer = *spec.mutable_trainer();
+  trainer.set_shard_weights(true);
+  if (dp_shard_size < ranks()) trainer.set_dp_shard_size(dp_shard_size);
+  return ResolvedSpec(std::move(spec));
+}
+
 ResolvedSpec ResolvedSpec::ForTraining(const TrainingFacts& facts,
                                        const v1::JobSpec& saved) const {
   v1::JobSpec spec = spec_;
   spec.mutable_trainer()->set_micro_batch_size(facts.micro_batch_size);
   if (!model().has_lora() || model().lora().merge()) {
-    const bool fresh_bf16 =
-        model().has_config() && precision() == Precision::kBf16;
+    const bool in_bf16 =
+        (model().has_config() && precision() == Precision::kBf16) ||
+        (facts.quantized && facts.weight_type == "fp32");
     Default(spec.mutable_output()->mutable_dtype(),
-            fresh_bf16 ? "bf16" : facts.weight_type);
+            in_bf16 ? "bf16" : facts.weight_type);
   }
   const bool needs_evaluations = IsAuto(replay().fraction()) ||
                                  eval().has_early_stopping() ||

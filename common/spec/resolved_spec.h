@@ -56,6 +56,8 @@ struct TrainingFacts {
   int64_t total_steps = 0;
   // Is the type of the stored weights, as `output.dtype` would name it.
   std::string weight_type;
+  // Is true if the frozen base is kept in 4 bits.
+  bool quantized = false;
 };
 
 // Holds an immutable spec whose resources are decided. Each stage returns a
@@ -78,6 +80,9 @@ class ResolvedSpec {
 
   // Fails if `data.max_seq_len` is more than the model takes.
   absl::StatusOr<ResolvedSpec> ForModel(const ModelFacts& model) const;
+
+  // Applies once the memory plan has decided to shard the weights.
+  ResolvedSpec WithShardedWeights(int dp_shard_size) const;
 
   // `saved` is as for ForCheckpoint, and is empty at a job's first start.
   ResolvedSpec ForTraining(const TrainingFacts& facts,

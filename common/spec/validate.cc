@@ -101,6 +101,7 @@ class Validator : private Checker {
               "resources.ranks_per_node",
               absl::StrCat("must divide the number of ranks, ", ranks));
     }
+    CheckSharding(spec);
     CheckEval(spec.eval());
     CheckOutput(spec.output());
     const bool from_job = CanNameJob(spec.model().from());
@@ -167,6 +168,12 @@ class Validator : private Checker {
     for (const std::string& token : model.add_tokens())
       Require(!token.empty(), "model.add_tokens", "has an empty token");
     if (model.has_lora()) CheckLora(model);
+    if (model.quantize().empty()) return;
+    OneOf("model.quantize", model.quantize(), {"nf4"});
+    Require(model.has_lora(), "model.quantize",
+            "needs model.lora, as 4-bit weights cannot be trained; add "
+            "`lora: {}` for QLoRA, or use trainer.shard_weights to train all "
+            "weights in less memory");
   }
 
   void CheckRevision(std::string_view key, const std::string& revision,
@@ -431,6 +438,25 @@ class Validator : private Checker {
           peak);
     check("timescale", TypeOf(schedule) == ScheduleType::kInfiniteInverseSqrt,
           schedule.has_timescale(), schedule.timescale(), 1e-6, 1e12);
+  }
+
+  void CheckSharding(const v1::JobSpec& spec) {
+    const v1::TrainerSpec& trainer = spec.trainer();
+    const v1::ResourcesSpec& resources = spec.resources();
+    Require(!ShardSizeOf(spec) || trainer.shard_optimizer() ||
+                !trainer.has_shard_optimizer(),
+            "trainer.shard_optimizer",
+            "cannot be false with sharded weights, as a rank can update only "
+            "the weights that it holds");
+    if (!trainer.has_dp_shard_size()) return;
+    constexpr char kKey[] = "trainer.dp_shard_size";
+    const int size = trainer.dp_shard_size();
+    Between(kKey, size, 1, 4096);
+    Require(trainer.shard_weights() || !trainer.has_shard_weights(), kKey,
+            "needs trainer.shard_weights, which is false");
+    Require(
+        size < 1 || resources.ranks() % size == 0, kKey,
+        absl::StrCat("must divide the number of ranks, ", resources.ranks()));
   }
 
   void CheckTrainer(const v1::TrainerSpec& trainer) {

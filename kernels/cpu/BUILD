@@ -33,6 +33,7 @@ cc_library(
         "attention.cc",
         "block_squares.cc",
         "dropout.cc",
+        "four_bit.cc",
         "gemm.cc",
         "layers.cc",
         "pack.cc",
@@ -42,6 +43,7 @@ cc_library(
     hdrs = [
         "aligned_memory.h",
         "amx.h",
+        "four_bit.h",
         "kernels.h",
         "pack.h",
         "tile.h",
@@ -56,6 +58,7 @@ cc_library(
         "update.cc",
         "block_squares.cc",
         "dropout.cc",
+        "four_bit.cc",
         "simd-inl.h",
         "attention.cc",
         "layers.cc",

@@ -11,6 +11,7 @@
 
 #include "kernels/cpu/aligned_memory.h"
 #include "kernels/cpu/amx.h"
+#include "kernels/cpu/four_bit.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/strip_queue.h"
@@ -90,9 +91,7 @@ class ParallelGemm {
         panels = PanelsAt(packed_b_, kernel_, slices_, call_.columns,
                           strip->slice, strip->columns.first);
       } else if (std::exchange(held, needed) != needed) {
-        PackColumns(call_.b.From(StartOf(*strip), strip->columns.first),
-                    DepthOf(*strip), strip->columns.count, kernel_.pairs,
-                    panels);
+        PackRightFactor(*strip, panels);
       }
       MultiplyStrip(*strip, panels, rows);
     }
@@ -104,6 +103,17 @@ class ParallelGemm {
   }
   int64_t DepthOf(const Strip& strip) const {
     return std::min(slices_.depth, call_.depth - StartOf(strip));
+  }
+
+  void PackRightFactor(const Strip& strip, const Panels& panels) const {
+    if (call_.b_blocks != nullptr) {
+      PackFourBitColumns(call_, StartOf(strip), strip.columns.first,
+                         DepthOf(strip), strip.columns.count, kernel_.pairs,
+                         panels);
+    } else {
+      PackColumns(call_.b.From(StartOf(strip), strip.columns.first),
+                  DepthOf(strip), strip.columns.count, kernel_.pairs, panels);
+    }
   }
 
   // Is true if a's rows are already words, and are not worth copying.

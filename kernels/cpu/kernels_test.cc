@@ -114,8 +114,18 @@ void MultiplyInAllWays(const GemmCall& call,
   Gemm(call, {1, on_threads(1)});
   const std::vector alone(c.begin(), c.end());
   const bool bf16 = call.a.values.bf16 && call.b.values.bf16;
+  // A 4-bit factor must give the bits of one that is decoded beforehand.
+  Matrix b = call.b;
+  std::vector<float> decoded;
+  if (call.b_blocks != nullptr) {
+    decoded.resize((call.depth - 1) * b.row_stride +
+                   (call.columns - 1) * b.column_stride + 1);
+    b.values.data = decoded.data();
+    for (int64_t i = 0; i < std::ssize(decoded); ++i)
+      b.values.Set(i, FourBitElement(call.b_levels, call.b_blocks, i));
+  }
   std::vector<float> packed(PackedWords(call.depth, call.columns, bf16), NAN);
-  Pack(call.b, call.depth, call.columns, bf16, packed.data(), on_threads(2));
+  Pack(b, call.depth, call.columns, bf16, packed.data(), on_threads(2));
   for (const auto& [threads, packed_b] :
        {std::pair<int, float*>(2, nullptr), {7, nullptr}, {3, packed.data()}}) {
     std::ranges::copy(before, c.begin());

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/four_bit.h"
 #include "kernels/cpu/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -215,6 +216,13 @@ void RunToken(const CrossEntropyCall call, int64_t token) {
   logits.Set(target, std::expm1(-loss));
 }
 
+void RunToken(const DequantizeCall& call, int64_t task) {
+  const int64_t first = task * DequantizeCall::kTaskSize;
+  Dequantize({std::min(DequantizeCall::kTaskSize, call.elements - first),
+              call.blocks + first / kFourBitBlockSize, call.levels,
+              call.output + first});
+}
+
 }  // namespace
 
 void RunTokens(const LayerCall& call, int64_t begin, int64_t end) {
@@ -233,7 +241,7 @@ HWY_EXPORT(RunTokens);
 
 void Run(const LayerCall& call, const ParallelFor& parallel_for) {
   const int64_t tokens =
-      std::visit([](const auto& one) { return one.tokens; }, call);
+      std::visit([](const auto& one) { return TasksOf(one); }, call);
   // One thread computes all of a partial sum.
   constexpr int64_t kGroup = kTokensPerPartialSum;
   parallel_for(DivideUp(tokens, kGroup), /*grain=*/1,

@@ -135,7 +135,7 @@ cudaError_t LaunchLayer(const Call& call, cudaStream_t stream) {
     kernel<<<blocks, kBlockLanes, 0, stream>>>(call);
     return cudaGetLastError();
   } else {
-    return Launch(LayerKernel<Call>, call.tokens, stream, call);
+    return Launch(LayerKernel<Call>, TasksOf(call), stream, call);
   }
 }
 

@@ -53,8 +53,8 @@ void RunLayer(const Call& call) {
         RunBlock<HostBlock, Held::value>(call, block);
     });
   } else {
-    for (int64_t token = call.tokens - 1; token >= 0; --token)
-      RunWarp<HostWarp>(call, token);
+    for (int64_t task = TasksOf(call) - 1; task >= 0; --task)
+      RunWarp<HostWarp>(call, task);
   }
 }
 

@@ -1,6 +1,6 @@
-// Defines the bodies of the CUDA kernels for activations, RoPE and
-// cross-entropy. kernels/layers.h has their formulas. One warp handles one
-// token.
+// Defines the bodies of the CUDA kernels for activations, RoPE, cross-entropy
+// and 4-bit weights. kernels/layers.h has their formulas. One warp handles one
+// token, or one task of a DequantizeCall.
 #ifndef KERNELS_CUDA_WARP_LAYERS_H_
 #define KERNELS_CUDA_WARP_LAYERS_H_
 
@@ -116,6 +116,24 @@ TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
       x[j] = i + j == target ? grad_target : Exp(x[j] - highest) * inverse;
     });
     StorePack(x, logits, i, end);
+  });
+}
+
+// A pack's codes are one 32-bit word.
+template <typename Warp>
+TRAIND_PORTABLE void RunWarp(const DequantizeCall& call, int64_t task) {
+  constexpr int64_t kSize = DequantizeCall::kTaskSize;
+  const int64_t first = task * kSize;
+  const int64_t count = Min(kSize, call.elements - first);
+  ForEachPack<Warp>(count, [&](int /*lane*/, int64_t i) {
+    const FourBitBlock& block = call.blocks[(first + i) / kFourBitBlockSize];
+    const auto word = Read<uint32_t>(block.codes + i % kFourBitBlockSize / 2);
+    const float absmax = block.absmax;
+    Pack values;
+    ForEachElement([&](int j) {
+      values[j] = DecodeFourBit(call.levels, absmax, word >> (j / 2 * 8), j);
+    });
+    StorePack(values, call.output + first, i, count);
   });
 }
 

@@ -157,6 +157,58 @@ TEST_F(FakeGpuJobsTest, ALayerWaitsOnlyForTheWeightsOfItsOwnBucket) {
   EXPECT_EQ(order, "GPGPSPS");
 }
 
+TEST_F(FakeGpuJobsTest, ShardedWeightsTravelBesideTheCompute) {
+  const Arguments job = {"model.config.num_hidden_layers=3",
+                         "trainer.batch_size=3", "trainer.micro_batch_size=1",
+                         "checkpoint={every_steps: 3}"};
+  TrainOnCpu(job);
+  const Arguments sharded = With(job, {"trainer.shard_weights=true"});
+  TrainOnGpu("gpu", sharded);
+  ExpectCpusLosses("gpu", kFp32Tolerance);
+  ExpectOneWaitInAStep("gpu");
+  Rewind("gpu", "resumed", 3);
+  TrainOnGpu("resumed", sharded);
+  ExpectSameRun("gpu", "resumed");
+
+  // A capital starts a collective, and a small letter waits for it.
+  const std::vector<Trace> steps = StepsOf(TraceOf("gpu"));
+  std::string order;
+  for (const Event& event : steps.at(1)) {
+    const bool starts = event.kind == "collective";
+    if (event.kind == "product" && !order.ends_with('.')) order += '.';
+    if (event.name == "all_gather") order += starts ? 'G' : 'g';
+    if (event.name == "reduce_scatter") order += starts ? 'S' : 's';
+  }
+  // Dots are products. Apart from the embeddings and the first layer, each
+  // group arrives during the products before it, and is summed during those
+  // after it.
+  constexpr char kForward[] = "GgGgG.gG.gGG.gg.";
+  constexpr char kBackward[] = "SSG.SgsG.Sgss.SsS";
+  EXPECT_THAT(order, testing::StartsWith(absl::StrCat(kForward, kBackward)));
+
+  // Each rank is a replica of its own, and sums with the other once in a step.
+  TrainOnGpu("replicas", With(job, {"trainer.dp_shard_size=1",
+                                    "trainer.precision=bf16_mixed"}));
+  ExpectCpusLosses("replicas", kBf16Tolerance);
+  ExpectOneWaitInAStep("replicas");
+}
+
+TEST_F(FakeGpuJobsTest, AFourBitBaseGivesTheCpusLossesShardedOrNot) {
+  Train("base", {"resources.ranks=1", "trainer.train_steps=30"});
+  const Arguments job = {
+      "model={from: base, quantize: nf4, lora: {r: 4, merge: true}}",
+      "trainer.recompute=true"};
+  TrainOnCpu(job);
+  TrainOnGpu("whole", job);
+  ExpectCpusLosses("whole", kFp32Tolerance);
+  EXPECT_EQ(Generate("whole/adapter", "cuda"),
+            Generate("whole/adapter", "cpu"));
+  TrainOnGpu("sharded", With(job, {"trainer.shard_weights=true",
+                                   "trainer.precision=bf16_mixed"}));
+  ExpectCpusLosses("sharded", kBf16Tolerance);
+  ExpectOneWaitInAStep("sharded");
+}
+
 TEST_F(FakeGpuJobsTest, OtherFamiliesGiveTheCpusLossesWithAnIdleRank) {
   // One is held out, so the fourth step has a row for only one of the ranks.
   const std::vector<Json> lines =

@@ -9,6 +9,7 @@
 #include "worker/model/decoder.h"
 #include "worker/model/export.h"
 #include "worker/model/test_util.h"
+#include "worker/model/weights.h"
 
 namespace traind {
 namespace {
@@ -22,6 +23,7 @@ absl::Status Probe(int argc, char** argv) {
   ASSIGN_OR_RETURN(ModelSource source,
                    OpenModel(spec, [](const std::string&) {}));
   RETURN_IF_ERROR(source.FetchWeights());
+  source.FreezeIfQuantized();
   if (source.adapter) {
     source.architecture.frozen = true;
     source.architecture.lora = source.adapter->lora;
@@ -40,7 +42,7 @@ absl::Status Probe(int argc, char** argv) {
   NamedTensors results = model.parameters().Named(&Parameter::gradient);
   results.emplace_back("logits", model.Logits(batch));
   results.emplace_back("loss", ForwardBackward(model, batch).sum());
-  return WriteWeights(results, [](std::string_view bytes) {
+  return WriteWeights(WeightStream::Of(results), [](std::string_view bytes) {
     std::cout << bytes;
     return absl::OkStatus();
   });

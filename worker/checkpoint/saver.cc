@@ -11,7 +11,6 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/system/hardware.h"
 #include "worker/hub/json_file.h"
-#include "worker/model/export.h"
 #include "worker/optim/state_file.h"
 
 namespace traind {
@@ -58,20 +57,41 @@ std::string Saver::WeightsFileName(int rank) const {
                       ".safetensors");
 }
 
-// Assigns each whole tensor to the rank that has the fewest bytes so far. Rank
-// 0 takes all of an adapter, because PEFT reads only a single file.
-NamedTensors Saver::ShareOfWeights(int rank) const {
+// Returns the rank that writes each parameter. A whole tensor goes to the rank
+// that has the fewest bytes so far. Rank 0 takes all of an adapter, because
+// PEFT reads only a single file.
+std::vector<int> Saver::WritersOfWeights() const {
   std::vector<size_t> bytes(saves_adapter() ? 1 : context_.group.ranks());
-  NamedTensors share;
+  std::vector<int> writers;
   for (const Parameter& parameter :
        context_.optimizer.context().parameters.all()) {
     const auto least = std::ranges::min_element(bytes);
     *least += parameter.value.nbytes();
-    if (least - bytes.begin() == rank) {
-      share.emplace_back(parameter.name, parameter.value);
-    }
+    writers.push_back(least - bytes.begin());
   }
-  return share;
+  return writers;
+}
+
+// A rank takes part in gathering all tensors, and keeps those that it writes.
+WeightStream Saver::OwnWeights() const {
+  const Parameters& parameters = context_.optimizer.context().parameters;
+  const std::vector<int> writers = WritersOfWeights();
+  const int rank = context_.group.rank();
+  WeightStream stream;
+  for (size_t i = 0; i < writers.size(); ++i) {
+    const Parameter& parameter = parameters.all()[i];
+    if (writers[i] != rank) continue;
+    stream.entries.push_back(
+        {parameter.name, parameter.shape, parameter.value.scalar_type()});
+  }
+  stream.visit = [this, writers, rank](TensorVisitor visit) {
+    auto writer = writers.begin();
+    return context_.weights.VisitWeights(
+        WeightStore::Form::kComputed, [&](const at::Tensor& tensor) {
+          return *writer++ == rank ? visit(tensor) : absl::OkStatus();
+        });
+  };
+  return stream;
 }
 
 absl::Status Saver::Begin(v1::Manifest manifest, bool overlap) {
@@ -100,7 +120,7 @@ absl::Status Saver::Stage(bool overlap) {
     return parts_.back().Write(bytes);
   };
   RETURN_IF_ERROR(open(WeightsFileName(rank), overlap));
-  RETURN_IF_ERROR(WriteWeights(ShareOfWeights(rank), write));
+  RETURN_IF_ERROR(WriteWeights(OwnWeights(), write));
   if (rank >= parameters.layout().shards) return absl::OkStatus();
   const bool paged =
       OptimizerType::Of(manifest_.spec().trainer().optimizer().type()).paged;
@@ -148,13 +168,11 @@ absl::Status Saver::GatherEntries() {
 }
 
 absl::Status Saver::AddModelFiles() {
-  const int ranks = context_.group.ranks();
+  const Parameters& parameters = context_.optimizer.context().parameters;
+  const std::vector<int> writers = WritersOfWeights();
   Json index = {{"metadata", Json::object()}};
-  for (int rank = 0; rank < ranks; ++rank) {
-    for (const auto& [name, tensor] : ShareOfWeights(rank)) {
-      index["weight_map"][name] = WeightsFileName(rank);
-    }
-  }
+  for (size_t i = 0; i < writers.size(); ++i)
+    index["weight_map"][parameters.all()[i].name] = WeightsFileName(writers[i]);
   std::map<std::string, std::string> files = context_.model_files;
   if (!saves_adapter()) files[kIndexFile] = index.dump(2) + "\n";
   for (const auto& [name, contents] : files) {
@@ -187,7 +205,8 @@ absl::Status Saver::Commit() {
 }
 
 absl::Status Saver::Explain(const absl::Status& status) const {
-  if (status.ok()) return status;
+  // A lost peer is not this rank's failure.
+  if (status.ok() || absl::IsAborted(status)) return status;
   if (!Exists(context_.output.Staging(context_.attempt))) {
     return Failure("attempt ", context_.attempt,
                    " was superseded, or its output folder was removed");

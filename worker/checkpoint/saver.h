@@ -12,6 +12,8 @@
 #include "traind/v1/checkpoint.pb.h"
 #include "worker/checkpoint/part_file.h"
 #include "worker/dist/process_group.h"
+#include "worker/model/export.h"
+#include "worker/model/weight_store.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {
@@ -25,6 +27,7 @@ class Saver {
     const OutputFolder& output;
     int attempt;
     ProcessGroup& group;
+    WeightStore& weights;
     Optimizer& optimizer;
     // Maps file names to contents, for the extra files that let a checkpoint be
     // loaded as a model or as an adapter.
@@ -53,7 +56,8 @@ class Saver {
   Path Staged() const;
   bool saves_adapter() const { return manifest_.spec().model().has_lora(); }
   std::string WeightsFileName(int rank) const;
-  NamedTensors ShareOfWeights(int rank) const;
+  std::vector<int> WritersOfWeights() const;
+  WeightStream OwnWeights() const;
   absl::Status Stage(bool overlap);
   absl::Status GatherEntries();
   absl::Status AddModelFiles();

@@ -130,6 +130,12 @@ class Cpu : public CpuLikeGpu {
                const GemmOptions& options) override {
     CpuGemm(threads(), a, b, c, options);
   }
+
+  void RunFourBitGemm(const at::Tensor& a, const FourBitMatrix& b,
+                      const at::Tensor& c,
+                      const GemmOptions& options) override {
+    CpuGemm(threads(), a, b, c, options);
+  }
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "worker/device/device.h"
 
+#include <ATen/ops/empty.h>
+
 #include "worker/device/tensor_views.h"
 
 namespace traind {
@@ -16,6 +18,14 @@ void Device::Gemm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c,
 void Device::RunGemm(const at::Tensor& a, const at::Tensor& b,
                      const at::Tensor& c, const GemmOptions& options) {
   torch_gemm_.Run(a, b, c, options);
+}
+
+void Device::RunFourBitGemm(const at::Tensor& a, const FourBitMatrix& b,
+                            const at::Tensor& c, const GemmOptions& options) {
+  const at::Tensor decoded = at::empty({b.rows, b.columns}, a.options());
+  Run(kernels::DequantizeCall{decoded.numel(), b.data(),
+                              kernels::LevelsOf(b.type), ValuesOf(decoded)});
+  Gemm(a, b.transposed ? decoded.t() : decoded, c, options);
 }
 
 void Device::ApplyDropout(kernels::DropoutCall call, const at::Tensor& values,

@@ -54,6 +54,10 @@ class Device {
   // With an fp32 c, nothing is rounded to the factors' type.
   void Gemm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c,
             const GemmOptions& options = {});
+  void Gemm(const at::Tensor& a, const FourBitMatrix& b, const at::Tensor& c,
+            const GemmOptions& options = {}) {
+    RunFourBitGemm(a, b, c, options);
+  }
   // Returns a copy of `b` that speeds up its products with a left factor of
   // `a_type`, or an undefined tensor if the device has no use for one.
   virtual at::Tensor PackWeight(at::ScalarType /*a_type*/,
@@ -94,6 +98,8 @@ class Device {
  private:
   virtual void RunGemm(const at::Tensor& a, const at::Tensor& b,
                        const at::Tensor& c, const GemmOptions& options);
+  virtual void RunFourBitGemm(const at::Tensor& a, const FourBitMatrix& b,
+                              const at::Tensor& c, const GemmOptions& options);
 
   TorchGemm torch_gemm_;
 };

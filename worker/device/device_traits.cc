@@ -36,6 +36,7 @@ constinit const DeviceTraits kCpuTraits = {
     .widest_normed_head = std::numeric_limits<int64_t>::max(),
     // Pages that are never touched cost nothing.
     .workspace_headroom = 0.25,
+    .dequantizes_whole_matrices = false,
     .attention_scratch_width = CpuAttentionScratchWidth,
     .attention_temporary_bytes = None};
 
@@ -46,6 +47,7 @@ constinit const DeviceTraits kGpuTraits = {
     .gemm_row_multiple = 8,
     .widest_normed_head = kernels::HeadNormCall::kWidestOnCuda,
     .workspace_headroom = 0,
+    .dequantizes_whole_matrices = true,
     .attention_scratch_width = None,
     .attention_temporary_bytes = TorchAttentionBytes};
 

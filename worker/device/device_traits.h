@@ -29,6 +29,8 @@ struct DeviceTraits {
   int64_t widest_normed_head;
   // The workspace is allocated larger by this share, to save later growth.
   double workspace_headroom;
+  // Is true if a product decodes all of a 4-bit factor before it multiplies.
+  bool dequantizes_whole_matrices;
 
   // Returns the floats of `scratch` that Device::AttendBackward needs for each
   // token.

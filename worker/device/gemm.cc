@@ -16,7 +16,33 @@ kernels::Matrix MatrixOf(const at::Tensor& tensor) {
   return {ValuesOf(tensor), tensor.stride(0), tensor.stride(1)};
 }
 
+kernels::GemmCall CallOf(const at::Tensor& a, const kernels::Matrix& b,
+                         const at::Tensor& c, const GemmOptions& options) {
+  kernels::GemmCall call{.rows = c.size(0),
+                         .columns = c.size(1),
+                         .depth = a.size(1),
+                         .a = MatrixOf(a),
+                         .b = b,
+                         .c = {ValuesOf(c), c.stride(0), 1},
+                         .addend = {ValuesOf(options.bias), 0, 1},
+                         .alpha = static_cast<float>(options.alpha)};
+  if (options.accumulate) call.addend = call.c;
+  return call;
+}
+
 }  // namespace
+
+void CpuGemm(const kernels::cpu::Threads& threads, const at::Tensor& a,
+             const FourBitMatrix& b, const at::Tensor& c,
+             const GemmOptions& options) {
+  const kernels::Matrix strides{
+      {.bf16 = a.scalar_type() == at::kBFloat16}, b.columns, 1};
+  kernels::GemmCall call =
+      CallOf(a, b.transposed ? strides.Transposed() : strides, c, options);
+  call.b_blocks = b.data();
+  call.b_levels = kernels::LevelsOf(b.type);
+  kernels::cpu::Gemm(call, threads);
+}
 
 void CpuGemm(const kernels::cpu::Threads& threads, const at::Tensor& a,
              const at::Tensor& b, const at::Tensor& c,
@@ -33,16 +59,8 @@ void CpuGemm(const kernels::cpu::Threads& threads, const at::Tensor& a,
     options.accumulate ? c.add_(transposed.t()) : c.copy_(transposed.t());
     return;
   }
-  kernels::GemmCall call{.rows = c.size(0),
-                         .columns = c.size(1),
-                         .depth = a.size(1),
-                         .a = MatrixOf(a),
-                         .b = MatrixOf(b),
-                         .c = {ValuesOf(c), c.stride(0), 1},
-                         .addend = {ValuesOf(options.bias), 0, 1},
-                         .alpha = static_cast<float>(options.alpha)};
-  if (options.accumulate) call.addend = call.c;
-  kernels::cpu::Gemm(call, threads, FloatsOf(options.packed_b));
+  kernels::cpu::Gemm(CallOf(a, MatrixOf(b), c, options), threads,
+                     FloatsOf(options.packed_b));
 }
 
 at::Tensor CpuPackWeight(const kernels::cpu::Threads& threads,

@@ -19,7 +19,29 @@ struct GemmOptions {
   at::Tensor packed_b;
 };
 
+// Is a right factor in 4 bits. It is rounded to the type of the left one.
+struct FourBitMatrix {
+  // These two work as those of a tensor.
+  FourBitMatrix t() const { return {blocks, type, rows, columns, !transposed}; }
+  int64_t size(int dim) const {
+    return (dim == 0) != transposed ? rows : columns;
+  }
+
+  const kernels::FourBitBlock* data() const {
+    return static_cast<const kernels::FourBitBlock*>(blocks.const_data_ptr());
+  }
+
+  // Holds the bytes of the blocks of a [rows, columns] matrix.
+  at::Tensor blocks;
+  kernels::QuantType type;
+  int64_t rows, columns;
+  bool transposed = false;
+};
+
 // These run the kernels of kernels/cpu.
+void CpuGemm(const kernels::cpu::Threads& threads, const at::Tensor& a,
+             const FourBitMatrix& b, const at::Tensor& c,
+             const GemmOptions& options);
 void CpuGemm(const kernels::cpu::Threads& threads, const at::Tensor& a,
              const at::Tensor& b, const at::Tensor& c,
              const GemmOptions& options);

@@ -6,10 +6,12 @@
 
 #include <chrono>
 #include <deque>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "common/fs/file.h"
 #include "worker/device/memory.h"
 #include "worker/dist/collective_counter.h"
@@ -87,6 +89,38 @@ absl::Status Attempt(Collective collective) {
   }
 }
 
+// Holds asynchronous collectives, which are finished in the order of their
+// starts.
+class CollectiveQueue {
+ public:
+  // `start` adds the collective's parts to its argument.
+  void Start(absl::FunctionRef<void(Pending&)> start) {
+    Pending& pending = queue_.emplace_back();
+    status_.Update(Attempt([&] { start(pending); }));
+  }
+
+  // Also returns any failure of Start since the last call.
+  absl::Status Finish(int count) {
+    if (count < 0 || count > size()) {
+      return absl::InternalError(absl::StrCat("cannot finish ", count, " of ",
+                                              size(), " collectives"));
+    }
+    Pending oldest;
+    for (; count > 0; --count, queue_.pop_front())
+      oldest.insert(oldest.end(), queue_.front().begin(), queue_.front().end());
+    RETURN_IF_ERROR(std::exchange(status_, absl::OkStatus()));
+    return Attempt([&] {
+      for (const auto& work : oldest) work->wait();
+    });
+  }
+
+  int size() const { return queue_.size(); }
+
+ private:
+  std::deque<Pending> queue_;
+  absl::Status status_;
+};
+
 }  // namespace
 
 absl::StatusOr<StoreSocket> StoreSocket::Open(const std::string& host) {
@@ -110,16 +144,12 @@ absl::StatusOr<StoreSocket> StoreSocket::Open(const std::string& host) {
 
 // The backend must be destroyed before the store, which its threads use.
 struct ProcessGroup::Connection {
-  explicit Connection(c10::Device device) : counter(device) {}
-
-  CollectiveCounter counter;
+  // Subgroups share the counter of their parent.
+  std::shared_ptr<CollectiveCounter> counter;
   Store store;
   c10::intrusive_ptr<c10d::Backend> backend;
-  Pending sums;
-  absl::Status sums_status;
-  // The oldest is first.
-  std::deque<Pending> gathers;
-  absl::Status gathers_status;
+  CollectiveQueue sums, gathers;
+  std::vector<std::unique_ptr<ProcessGroup>> subgroups;
 };
 
 ProcessGroup::ProcessGroup(Options options,
@@ -130,7 +160,8 @@ ProcessGroup::~ProcessGroup() = default;
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(
     const Options& options) {
-  auto connection = std::make_unique<Connection>(options.device);
+  auto connection = std::make_unique<Connection>();
+  connection->counter = std::make_shared<CollectiveCounter>(options.device);
   ++ProcessCounters().collectives;
   RETURN_IF_ERROR(Attempt([&] {
     connection->store = ConnectStore(options);
@@ -140,10 +171,39 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(
       new ProcessGroup(options, std::move(connection)));
 }
 
+absl::StatusOr<ProcessGroup*> ProcessGroup::JoinSubgroup(
+    const std::string& name, int rank, int ranks) {
+  Options options = options_;
+  options.rank = rank;
+  options.ranks = ranks;
+  auto connection = std::make_unique<Connection>();
+  connection->counter = connection_->counter;
+  RETURN_IF_ERROR(Attempt([&] {
+    connection->counter->Enter();
+    connection->store =
+        c10::make_intrusive<c10d::PrefixStore>(name, connection_->store);
+    connection->backend = MakeBackend(connection->store, options);
+  }));
+  return connection_->subgroups
+      .emplace_back(new ProcessGroup(options, std::move(connection)))
+      .get();
+}
+
+absl::StatusOr<DeviceMesh> ProcessGroup::CreateMesh(int shard_size) {
+  DeviceMesh mesh{.shards = this};
+  if (shard_size == ranks()) return mesh;
+  const int shard = rank() % shard_size, replica = rank() / shard_size;
+  ASSIGN_OR_RETURN(mesh.shards, JoinSubgroup(absl::StrCat("shards/", replica),
+                                             shard, shard_size));
+  ASSIGN_OR_RETURN(mesh.replicas, JoinSubgroup(absl::StrCat("replicas/", shard),
+                                               replica, ranks() / shard_size));
+  return mesh;
+}
+
 absl::Status ProcessGroup::AllReduce(const std::vector<at::Tensor>& tensors,
                                      Reduction reduction) {
   return Attempt([&] {
-    connection_->counter.Enter();
+    connection_->counter->Enter();
     c10d::AllreduceOptions options;
     options.reduceOp = OperationFor(reduction);
     Pending pending;
@@ -174,29 +234,26 @@ absl::StatusOr<double> ProcessGroup::AllReduce(double value,
 
 void ProcessGroup::StartReduce(const at::Tensor& tensor, bool to_shards) {
   c10d::Backend& backend = *connection_->backend;
-  connection_->sums_status.Update(Attempt([&] {
-    connection_->counter.Enter();
+  connection_->sums.Start([&](Pending& pending) {
+    connection_->counter->Enter();
     std::vector<at::Tensor> whole = {tensor};
     // Gloo's reduce-scatter is an all-reduce of a copy.
     if (!to_shards || options_.backend == Backend::kGloo) {
-      return connection_->sums.push_back(backend.allreduce(whole));
+      return pending.push_back(backend.allreduce(whole));
     }
     at::Tensor own = tensor.chunk(ranks())[rank()];
-    connection_->sums.push_back(backend._reduce_scatter_base(own, whole[0]));
-  }));
+    pending.push_back(backend._reduce_scatter_base(own, whole[0]));
+  });
 }
 
-absl::Status ProcessGroup::FinishReduces() {
-  RETURN_IF_ERROR(std::exchange(connection_->sums_status, absl::OkStatus()));
-  return Attempt([&] {
-    for (const auto& work : std::exchange(connection_->sums, {})) work->wait();
-  });
+absl::Status ProcessGroup::FinishReduces(std::optional<int> count) {
+  return connection_->sums.Finish(count.value_or(connection_->sums.size()));
 }
 
 absl::Status ProcessGroup::AllGatherShards(
     const std::vector<at::Tensor>& tensors) {
   return Attempt([&] {
-    connection_->counter.Enter();
+    connection_->counter->Enter();
     Pending pending;
     for (const at::Tensor& tensor : tensors)
       QueueAllGather(*connection_->backend, options_, tensor, pending);
@@ -205,29 +262,14 @@ absl::Status ProcessGroup::AllGatherShards(
 }
 
 void ProcessGroup::StartAllGatherShards(const at::Tensor& tensor) {
-  Pending& pending = connection_->gathers.emplace_back();
-  connection_->gathers_status.Update(Attempt([&] {
-    connection_->counter.Enter();
+  connection_->gathers.Start([&](Pending& pending) {
+    connection_->counter->Enter();
     QueueAllGather(*connection_->backend, options_, tensor, pending);
-  }));
+  });
 }
 
 absl::Status ProcessGroup::FinishAllGathers(int count) {
-  if (count < 0 || count > pending_all_gathers()) {
-    return absl::InternalError(absl::StrCat("cannot finish ", count, " of ",
-                                            pending_all_gathers(),
-                                            " all-gathers"));
-  }
-  Pending oldest;
-  for (std::deque<Pending>& gathers = connection_->gathers; count > 0;
-       --count) {
-    oldest.insert(oldest.end(), gathers.front().begin(), gathers.front().end());
-    gathers.pop_front();
-  }
-  RETURN_IF_ERROR(std::exchange(connection_->gathers_status, absl::OkStatus()));
-  return Attempt([&] {
-    for (const auto& work : oldest) work->wait();
-  });
+  return connection_->gathers.Finish(count);
 }
 
 int ProcessGroup::pending_all_gathers() const {
@@ -242,8 +284,14 @@ absl::StatusOr<std::vector<double>> ProcessGroup::AllGather(double value) {
 
 absl::Status ProcessGroup::Leave() {
   RETURN_IF_ERROR(FinishAllGathers(pending_all_gathers()));
+  for (const auto& subgroup : connection_->subgroups)
+    RETURN_IF_ERROR(
+        subgroup->FinishAllGathers(subgroup->pending_all_gathers()));
   RETURN_IF_ERROR(AllGather(0).status());
   return Attempt([&] {
+    for (const auto& subgroup : connection_->subgroups)
+      subgroup->connection_->backend->shutdown();
+    connection_->subgroups.clear();
     connection_->backend->shutdown();
     connection_->backend.reset();
     // Rank 0 serves the store, so it goes last.

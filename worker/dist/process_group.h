@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,16 @@ struct StoreSocket {
 
   int descriptor = -1;
   std::string address;
+};
+
+class ProcessGroup;
+
+// Arranges the ranks for sharding. Both groups include this rank.
+struct DeviceMesh {
+  // Has the ranks that each hold another shard.
+  ProcessGroup* shards = nullptr;
+  // Has the ranks that hold the same shard, or is null if no other does.
+  ProcessGroup* replicas = nullptr;
 };
 
 // Runs collectives among a job's ranks, over Gloo or NCCL. Every rank must make
@@ -51,6 +62,11 @@ class ProcessGroup {
   int rank() const { return options_.rank; }
   int ranks() const { return options_.ranks; }
 
+  // Returns the mesh in which each run of `shard_size` consecutive ranks holds
+  // all shards. That size must divide the ranks. All ranks call it, at most
+  // once, and the mesh lives as long as this group.
+  absl::StatusOr<DeviceMesh> CreateMesh(int shard_size);
+
   // Reduces the tensors in place. They must be on the group's device.
   absl::Status AllReduce(const std::vector<at::Tensor>& tensors,
                          Reduction reduction);
@@ -62,9 +78,10 @@ class ProcessGroup {
   // With `to_shards` it is a reduce-scatter: only this rank's shard is
   // guaranteed to hold the sum.
   void StartReduce(const at::Tensor& tensor, bool to_shards);
-  // Waits for all started sums, so that later work on the device sees them.
-  // Returns any failure of StartReduce since the last call.
-  absl::Status FinishReduces();
+  // Waits for the `count` oldest pending sums, or for all, so that later work
+  // on the device sees them. Returns any failure of StartReduce since the last
+  // call.
+  absl::Status FinishReduces(std::optional<int> count = std::nullopt);
   // All-gathers each flat tensor in place. A tensor is split into one equal
   // shard for each rank, and rank i contributes shard i.
   absl::Status AllGatherShards(const std::vector<at::Tensor>& tensors);
@@ -89,6 +106,9 @@ class ProcessGroup {
  private:
   struct Connection;
   ProcessGroup(Options options, std::unique_ptr<Connection> connection);
+  // Joins the group of the `ranks` ranks that give this name.
+  absl::StatusOr<ProcessGroup*> JoinSubgroup(const std::string& name, int rank,
+                                             int ranks);
 
   Options options_;
   std::unique_ptr<Connection> connection_;

@@ -178,6 +178,7 @@ absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
   ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
                    OpenDevice(arguments.device));
   RETURN_IF_ERROR(source.FetchWeights());
+  source.FreezeIfQuantized();
   for (const std::string& line : source.notices) notify(line);
   const bool on_cpu = device->place().is_cpu();
   const bool in_bf16 =

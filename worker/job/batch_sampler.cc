@@ -81,12 +81,10 @@ int64_t BatchSampler::CountSteps(const PlanOptions& packing,
   return done.steps + DryRun(Planner(WholeJob(), packing, state), tokens).steps;
 }
 
-std::vector<Row> BatchSampler::RowsOf(int rank, std::vector<Row> rows) const {
-  // Lengths do not tell how many tokens are trained, so all count as such.
-  const auto work = [&](int length) {
-    return flops_.OfSegment(length) + flops_.per_target * length;
-  };
-  return ShareOfRank(std::move(rows), rank, spec_.ranks(), work);
+std::vector<std::vector<Row>> BatchSampler::ShareOut(
+    std::vector<Row> rows) const {
+  return SharesOfRanks(std::move(rows), spec_.ranks(),
+                       [&](int length) { return flops_.OfSample(length); });
 }
 
 double BatchSampler::Padding(int64_t tokens, int64_t rows) const {

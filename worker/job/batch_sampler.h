@@ -45,9 +45,9 @@ class BatchSampler {
   int64_t CountSteps(const PlanOptions& packing, const PlannerState& state = {},
                      PlanTotals done = {}) const;
 
-  // Returns those of a step's rows that `rank` trains on. The ranks get about
-  // equal numbers of FLOPs.
-  std::vector<Row> RowsOf(int rank, std::vector<Row> rows) const;
+  // Returns those of a step's rows that each rank trains on. The ranks get
+  // about equal numbers of FLOPs.
+  std::vector<std::vector<Row>> ShareOut(std::vector<Row> rows) const;
 
   // Returns the share of `rows` rows that `tokens` tokens leave empty.
   double Padding(int64_t tokens, int64_t rows) const;

@@ -104,6 +104,18 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
           {.revision = checkpoint != nullptr ? checkpoint->base_commit() : "",
            .rules = rules},
           IsFirstReader(spec.data())));
+  if (model.stored_in_4_bits && !spec.model().has_lora()) {
+    return BadSpec(
+        "model.from: the checkpoint is in 4 bits, and such weights cannot be "
+        "trained; add `lora: {}` for QLoRA, or start from the model's 16-bit "
+        "checkpoint");
+  }
+  if (model.adapter && model.adapter->trained_in_nf4 &&
+      !model.architecture.quantization) {
+    model.notices.emplace_back(
+        "Notice: the adapter in model.from was trained on a base in nf4, and "
+        "this job does not round the base; see model.quantize");
+  }
   if (checkpoint != nullptr && checkpoint->model_crc32c() != model.checksum) {
     return Failure(
         "model: its config.json has changed since the job's "

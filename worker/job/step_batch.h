@@ -12,6 +12,8 @@ namespace traind {
 struct StepBatch {
   // Is empty if the step has fewer rows than the job has ranks.
   std::vector<TokenBatch> micro_batches;
+  // Is the most micro-batches that any rank has in this step.
+  int most_micro_batches = 0;
   // Says for each target of the micro-batches, in order, if it is replayed.
   std::vector<bool> replayed;
   int64_t rows = 0;

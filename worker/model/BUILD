@@ -17,19 +17,24 @@ cc_library(
         "config/architecture.h",
         "config/layer_spec.h",
     ],
-    deps = ["//kernels:activation"],
+    deps = [
+        "//kernels:activation",
+        "//kernels:interface",
+    ],
 )
 
 cc_library(
     name = "model_source",
     srcs = [
         "adapter.cc",
+        "bitsandbytes.cc",
         "config/config_reader.cc",
         "model_source.cc",
         "vocabulary.cc",
     ] + glob(["families/*.cc"]),
     hdrs = [
         "adapter.h",
+        "bitsandbytes.h",
         "config/config_reader.h",
         "families/families.h",
         "families/parts.h",
@@ -87,12 +92,19 @@ cc_library(
 
 cc_library(
     name = "parameters",
-    srcs = ["parameters.cc"],
-    hdrs = ["parameters.h"],
+    srcs = [
+        "four_bit.cc",
+        "parameters.cc",
+    ],
+    hdrs = [
+        "four_bit.h",
+        "parameters.h",
+    ],
     deps = [
         "//common/spec:choices",
         "//kernels:interface",
         "//worker/device:memory",
+        "//worker/device:torch_threads",
         "@libtorch",
     ],
 )
@@ -101,10 +113,12 @@ cc_library(
     name = "weights",
     srcs = [
         "export.cc",
+        "source_weights.cc",
         "weights.cc",
     ],
     hdrs = [
         "export.h",
+        "source_weights.h",
         "weights.h",
     ],
     deps = [
@@ -125,8 +139,16 @@ cc_library(
 
 cc_library(
     name = "weight_store",
-    srcs = ["replicated_weight_store.cc"],
-    hdrs = ["weight_store.h"],
+    srcs = [
+        "gather_plan.cc",
+        "replicated_weight_store.cc",
+        "sharded_weight_store.cc",
+        "weight_store.cc",
+    ],
+    hdrs = [
+        "gather_plan.h",
+        "weight_store.h",
+    ],
     deps = [
         ":parameters",
         "//worker/device",
@@ -168,6 +190,11 @@ cc_library(
         "//worker/device:memory",
         "@libtorch",
     ],
+)
+
+filegroup(
+    name = "testdata",
+    srcs = glob(["testdata/**"]),
 )
 
 cc_library(
@@ -218,8 +245,12 @@ traind_test(
 
 traind_test(
     name = "decoder_test",
-    srcs = ["decoder_test.cc"],
-    data = glob(["testdata/**"]),
+    srcs = [
+        "decoder_test.cc",
+        "four_bit_test.cc",
+        "sharded_passes_test.cc",
+    ],
+    data = [":testdata"],
     deps = [
         ":decoder",
         ":model_source",
@@ -227,6 +258,7 @@ traind_test(
         ":weights",
         "//common/spec",
         "//common/testing:test_util",
+        "//worker/dist:test_ranks",
         "//worker/hub:json_file",
     ],
 )

@@ -12,12 +12,16 @@
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
+#include "worker/model/bitsandbytes.h"
 #include "worker/model/config/config_reader.h"
 
 namespace traind {
 namespace {
 
 constexpr char kTokenIndices[] = "trainable_token_indices";
+// PEFT has no key for the base's quantisation, and complains of unknown ones.
+// It keeps any object under this key, and reads it only without a `task_type`.
+constexpr char kFreeKey[] = "auto_mapping";
 
 std::string LastPart(const std::string& module) {
   return module.substr(module.rfind('.') + 1);
@@ -29,20 +33,11 @@ std::set<std::string> LastParts(const std::set<std::string>& modules) {
   return parts;
 }
 
-std::set<std::string> AllLinear(const Architecture& model) {
-  std::set<std::string> modules;
-  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
-    for (const Projection& part : model.ProjectionsOf(layer))
-      modules.insert(part.name);
-  }
-  return modules;
-}
-
 // As short as picks these modules and no others.
 std::set<std::string> TargetsOf(const Architecture& model, const Lora& lora) {
   const std::set<std::string> parts = LastParts(lora.modules);
   const bool parts_suffice =
-      std::ranges::all_of(AllLinear(model), [&](const std::string& module) {
+      std::ranges::all_of(model.AllLinear(), [&](const std::string& module) {
         return lora.modules.contains(module) ==
                parts.contains(LastPart(module));
       });
@@ -125,6 +120,8 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
   reader.Require(
       adapter.base_revision.empty() || IsRevision(adapter.base_revision),
       "revision", "expected a branch, a tag or a commit");
+  adapter.trained_in_nf4 =
+      Member(Member(config, kFreeKey), "quantize") == "nf4";
   ReadTokenIndices(config, reader, adapter);
   RefuseVariants(config, reader);
   if (!reader.status().ok())
@@ -181,7 +178,7 @@ absl::Status PlaceTokenRows(const Architecture& model, Adapter& adapter) {
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
                                 const v1::LoraSpec& spec) {
   Lora lora{.rank = spec.r(), .alpha = spec.alpha(), .dropout = spec.dropout()};
-  const std::set<std::string> all = AllLinear(model);
+  const std::set<std::string> all = model.AllLinear();
   for (const std::string& target : spec.target_modules()) {
     bool found = false;
     for (const std::string& module : all) {
@@ -201,7 +198,7 @@ absl::StatusOr<Lora> ChooseLora(const Architecture& model,
 }
 
 absl::Status CheckTargets(const Architecture& model, const Lora& stored) {
-  const std::set<std::string> all = AllLinear(model);
+  const std::set<std::string> all = model.AllLinear();
   for (const std::string& module : stored.modules) {
     if (!all.contains(module)) return Unsupported(module);
   }
@@ -243,6 +240,8 @@ std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
       {"inference_mode", true}};
   if (!model.AdaptedRows().empty())
     config[kTokenIndices] = TokenIndicesOf(model);
+  if (model.quantization)
+    config[kFreeKey] = {{"quantize", NameOf(model.quantization->type)}};
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -26,6 +26,8 @@ struct Adapter {
   // Names the base model. It is usable only as a hub id or an absolute path.
   std::string base;
   std::string base_revision;
+  // Is true if traind trained it on a base in NF4.
+  bool trained_in_nf4 = false;
 };
 
 // Fails, and names the option, if the adapter is more than plain LoRA and

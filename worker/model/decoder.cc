@@ -38,33 +38,35 @@ void Enter(const ForwardResult& forward, PhaseClock::Phase phase) {
   if (forward.clock != nullptr) forward.clock->Enter(phase);
 }
 
-// Holds a group's weights for as long as it exists.
+// Holds a group's weights for as long as it exists. The groups in `next` arrive
+// meanwhile.
 class AcquiredWeights {
  public:
   AcquiredWeights(WeightStore& store, const ParameterGroup& group,
-                  PassDirection direction, const ForwardResult& forward)
-      : store_(store), group_(group), direction_(direction) {
-    store.Acquire(group);
+                  WeightUse use, const ForwardResult& forward,
+                  std::span<const ParameterGroup> next = {})
+      : store_(store), group_(group), use_(use) {
+    store.Acquire(group, use);
+    for (const ParameterGroup& later : next) store.Prefetch(later);
     // The store may have timed a wait for the other ranks.
-    Enter(forward, direction == PassDirection::kForward
-                       ? PhaseClock::kForward
-                       : PhaseClock::kBackward);
+    Enter(forward, use == WeightUse::kForward ? PhaseClock::kForward
+                                              : PhaseClock::kBackward);
   }
   AcquiredWeights(const AcquiredWeights&) = delete;
   AcquiredWeights& operator=(const AcquiredWeights&) = delete;
 
   // A pass that has thrown must start no collective, as the attempt is over.
   ~AcquiredWeights() {
-    if (std::uncaught_exceptions() == 0) store_.Release(group_, direction_);
+    if (std::uncaught_exceptions() == 0) store_.Release(group_, use_);
   }
 
  private:
   WeightStore& store_;
   const ParameterGroup group_;
-  const PassDirection direction_;
+  const WeightUse use_;
 };
 
-using enum PassDirection;
+using enum WeightUse;
 
 }  // namespace
 
@@ -76,6 +78,8 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
                                .init_std = model.init_std,
                                .frozen = model.frozen});
   };
+  using enum ParameterGroup::Kind;
+  parameters.BeginGroup(kTable);
   token_embedding = declare_table(names.Embedding(), model.vocab_size);
   embedding_rows = TrainableTokens(names.Embedding(), model.lora.embedding_rows,
                                    model.hidden_size, parameters);
@@ -83,10 +87,14 @@ Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
     position_embedding = declare_table(names.body + names.position_embedding,
                                        model.max_position_embeddings);
   }
-  for (int i = 0; i < model.num_hidden_layers(); ++i)
+  for (int i = 0; i < model.num_hidden_layers(); ++i) {
+    parameters.BeginGroup(kDecoderLayer);
     layers.emplace_back(model, i, parameters);
+  }
+  parameters.BeginGroup(kFinalNorm);
   final_norm = DeclareNorm(model, names.body + names.final_norm,
                            model.hidden_size, parameters);
+  if (!model.tied_head) parameters.BeginGroup(kTable);
   head_weight = model.tied_head ? token_embedding
                                 : declare_table(names.head, model.vocab_size);
   head = Linear({{head_weight}});
@@ -109,16 +117,8 @@ Decoder::Decoder(Architecture architecture, Device& device,
   inv_freq_ = at::tensor(model_.inv_freq, at::kFloat).to(device.place());
   modules_.embedding_rows.Prepare(device.place());
   modules_.head_rows.Prepare(device.place());
-
-  // Each group ends where the next begins.
-  head_group_ = {modules_.final_norm.weight->index, parameters_.size()};
-  layer_groups_.resize(modules_.layers.size());
-  int end = head_group_.begin;
-  for (int i = model_.num_hidden_layers() - 1; i >= 0; --i) {
-    layer_groups_[i] = {modules_.layers[i].first_parameter().index, end};
-    end = layer_groups_[i].begin;
-  }
-  embedding_group_ = {0, end};
+  groups_ = parameters_.groups();
+  if (model_.tied_head) groups_.push_back(parameters_.groups().front());
 }
 
 Decoder::Decoder(Architecture architecture, Device& device,
@@ -188,7 +188,7 @@ at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
 
 at::Tensor Decoder::LogitsOf(const ForwardResult& forward,
                              const at::Tensor& normed) const {
-  const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
+  const AcquiredWeights acquired(*weights_, groups_.back(), kForward, forward);
   at::Tensor logits =
       at::empty({normed.size(0), model_.vocab_size}, normed.options());
   ComputeLogits(forward.pass, normed, logits);
@@ -247,8 +247,8 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
   {
     // input = dropout(token_embedding[tokens] + position_embedding[positions]).
     // The rows pass through `branch`, which has the weights' type.
-    const AcquiredWeights acquired(*weights_, embedding_group_, kForward,
-                                   forward);
+    const AcquiredWeights acquired(*weights_, groups_[0], kForward, forward,
+                                   std::span(groups_).subspan(1, 1));
     const at::Tensor& input = work.layers[0].input;
     SelectRows(modules_.token_embedding->value, forward.tokens, work.branch);
     modules_.embedding_rows.Embed(pass, forward.adapted_indices,
@@ -264,13 +264,16 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
   }
   at::Tensor previous;
   for (size_t i = 0; i < modules_.layers.size(); ++i) {
-    const AcquiredWeights acquired(*weights_, layer_groups_[i], kForward,
-                                   forward);
+    // The final norm is too quick to hide the head's arrival.
+    const size_t ahead = i + 1 < modules_.layers.size() ? 1 : 2;
+    const AcquiredWeights acquired(*weights_, groups_[i + 1], kForward, forward,
+                                   std::span(groups_).subspan(i + 2, ahead));
     modules_.layers[i].Forward(pass, previous);
     previous = work.layers[i].post_attention_residual;
   }
   // output = previous + branch, and normed = norm(output).
-  const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
+  const AcquiredWeights acquired(*weights_, final_norm_group(), kForward,
+                                 forward);
   modules_.final_norm.Forward(device_, work, work.output, previous);
   return forward;
 }
@@ -278,8 +281,10 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
 // With `backward`, it overwrites `normed` with the gradient of `normed`.
 at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
                             const at::Tensor& grad_losses) const {
-  // The group's gradients are complete only after the final norm's.
-  const AcquiredWeights acquired(*weights_, head_group_, kForward, forward);
+  const WeightUse use = !backward          ? kForward
+                        : model_.tied_head ? kTiedHeadBackward
+                                           : kBackward;
+  const AcquiredWeights acquired(*weights_, groups_.back(), use, forward);
   Pass& pass = forward.pass;
   const Workspace& work = pass.work;
   const bool accumulate = pass.accumulate;
@@ -336,14 +341,16 @@ void Decoder::Backward(ForwardResult& forward) const {
   Pass& pass = forward.pass;
   {
     // grad_residual = branch = the gradient of the last layer's output.
-    const AcquiredWeights acquired(*weights_, head_group_, kBackward, forward);
+    const AcquiredWeights acquired(*weights_, final_norm_group(), kBackward,
+                                   forward);
     pass.work.grad_residual.zero_();
     modules_.final_norm.Backward(pass, pass.work, pass.work.output);
   }
   const int last = model_.num_hidden_layers() - 1;
   for (int i = last; i >= 0; --i) {
-    const AcquiredWeights acquired(*weights_, layer_groups_[i], kBackward,
-                                   forward);
+    const AcquiredWeights acquired(
+        *weights_, groups_[i + 1], kBackward, forward,
+        std::span(groups_).subspan(i, i > 0 ? 1 : 0));
     // The last layer's activations are still in place.
     if (pass.recompute && i != last) modules_.layers[i].Recompute(pass);
     modules_.layers[i].Backward(pass);
@@ -354,7 +361,7 @@ void Decoder::Backward(ForwardResult& forward) const {
 // Adds each token's row of `grad_residual`, after dropout, to the gradients of
 // the rows that the token looked up.
 void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
-  const AcquiredWeights acquired(*weights_, embedding_group_, kBackward,
+  const AcquiredWeights acquired(*weights_, groups_[0], kLookupBackward,
                                  forward);
   const Pass& pass = forward.pass;
   const at::Tensor& gradient = pass.work.grad_residual;

@@ -125,15 +125,18 @@ class Decoder {
   void ComputeLogits(const Pass& pass, const at::Tensor& input,
                      const at::Tensor& logits) const;
   void EmbeddingsBackward(const ForwardResult& forward) const;
+  const ParameterGroup& final_norm_group() const {
+    return groups_[groups_.size() - 2];
+  }
 
   const Architecture model_;
   Device& device_;
   Parameters parameters_;
   Modules modules_;
   const std::unique_ptr<WeightStore> weights_;
-  // These are the groups in which the passes acquire the weights.
-  ParameterGroup embedding_group_{}, head_group_{};
-  std::vector<ParameterGroup> layer_groups_;
+  // Lists the groups as a forward pass acquires them: the embeddings, each
+  // layer, the final norm and the head. A tied head's is the first again.
+  std::vector<ParameterGroup> groups_;
   at::Tensor inv_freq_;
   mutable WorkspaceMemory memory_;
 };

@@ -32,9 +32,6 @@ class DecoderLayer {
   // output. On return, they hold the gradient of its input.
   void Backward(Pass& pass) const;
 
-  // Returns the first parameter that the layer declared.
-  const Parameter& first_parameter() const { return *token_mixer_norm_.weight; }
-
  private:
   void ForwardToFeedForward(Pass& pass, const at::Tensor& previous) const;
   void DropBranch(const Pass& pass, LayerSite site) const;

@@ -150,11 +150,12 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
 }
 
 TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
-  ASSERT_OK(WriteExport(
-      {.weights = Load(recorded_)->parameters().Named(&Parameter::value),
-       .companions = Open(recorded_).ModelCompanions("fp32"),
-       .max_shard_bytes = 5000},
-      folder() / "staged", folder() / "model"));
+  ASSERT_OK(
+      WriteExport({.weights = WeightStream::Of(
+                       Load(recorded_)->parameters().Named(&Parameter::value)),
+                   .companions = Open(recorded_).ModelCompanions("fp32"),
+                   .max_shard_bytes = 5000},
+                  folder() / "staged", folder() / "model"));
   EXPECT_TRUE(Exists(folder() / "model" / kIndexFile));
   EXPECT_LT(RelativeError(Load(folder())->Logits(packed_), Expected("logits")),
             1e-5);
@@ -337,7 +338,8 @@ TEST_P(DecoderTest, WeightsAtAnyByteAreViewedInPlaceAndLoadAndExportAlike) {
       file += bytes;
       return absl::OkStatus();
     };
-    EXPECT_EQ(WriteWeights(views(), append, {at::kFloat}), absl::OkStatus());
+    EXPECT_EQ(WriteWeights(WeightStream::Of(views(), at::kFloat), append),
+              absl::OkStatus());
     return file;
   };
   const std::string expected_file = exported();

@@ -3,39 +3,56 @@
 #define WORKER_MODEL_EXPORT_H_
 
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <limits>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 #include "common/fs/file.h"
 #include "worker/model/model_source.h"
 #include "worker/model/parameters.h"
-#include "worker/model/weights.h"
+#include "worker/model/weight_store.h"
 
 namespace traind {
 
-// Says what is done to weights on their way out.
-struct Conversion {
-  // If this is empty, each tensor keeps its type.
-  std::optional<at::ScalarType> type;
-  const Merger* merger = nullptr;
+// Supplies a model's tensors one at a time, so that they need never be in
+// memory together.
+struct WeightStream {
+  struct Entry {
+    std::string name;
+    std::vector<int64_t> shape;
+    // Is the type that the tensor is written in.
+    at::ScalarType type;
+  };
+
+  // Each tensor keeps its type unless `type` is set.
+  static WeightStream Of(NamedTensors tensors,
+                         std::optional<at::ScalarType> type = std::nullopt);
+  // Returns a stream without `visit`, for these parameters.
+  static WeightStream Describing(const std::deque<Parameter>& parameters,
+                                 at::ScalarType type);
+
+  std::vector<Entry> entries;
+  // Gives its argument the tensor of each entry, in order and in any type. A
+  // writer calls it once.
+  std::function<absl::Status(TensorVisitor)> visit;
 };
 
 // `name` is a valid `output.dtype`.
 at::ScalarType WeightTypeNamed(std::string_view name);
 
-// Gives `sink` the bytes of a safetensors file. It lets go of each tensor as
-// soon as that is written.
+// Gives `sink` the bytes of a safetensors file.
 absl::Status WriteWeights(
-    NamedTensors weights,
-    absl::FunctionRef<absl::Status(std::string_view)> sink,
-    const Conversion& conversion = {});
+    const WeightStream& weights,
+    absl::FunctionRef<absl::Status(std::string_view)> sink);
 
 struct Export {
-  NamedTensors weights;
-  Conversion conversion;
+  WeightStream weights;
   TextFiles companions;
   // Names the file if the weights fit into one. No tensor is split over files.
   const char* weights_file = kWeightsFile;

@@ -43,6 +43,11 @@ struct FlopCounts {
     return sum;
   }
 
+  // A length does not tell how many tokens are trained, so all count as such.
+  double OfSample(int64_t tokens) const {
+    return OfSegment(tokens) + per_target * tokens;
+  }
+
   double Of(const TokenBatch& batch) const {
     double sum = per_target * batch.targets.size();
     for (size_t i = 1; i < batch.cu_seqlens.size(); ++i)

@@ -10,12 +10,38 @@ namespace {
 
 // If the last matrix has no multiple of `multiple` rows, as GPT-2's head, this
 // splits it into a multiple of 64 and a small remainder.
-void SplitUnalignedRows(int64_t multiple, std::vector<at::Tensor>& matrices) {
-  const at::Tensor last = matrices.back();
+void SplitUnalignedRows(int64_t multiple, auto& matrices) {
+  if (!std::holds_alternative<at::Tensor>(matrices.back())) return;
+  const at::Tensor last = std::get<at::Tensor>(matrices.back());
   const int64_t aligned = last.size(0) / 64 * 64;
   if (last.size(0) % multiple == 0 || aligned == 0) return;
   matrices.back() = last.slice(0, 0, aligned);
-  matrices.push_back(last.slice(0, aligned));
+  matrices.emplace_back(last.slice(0, aligned));
+}
+
+bool Adjoin(const at::Tensor& first, const at::Tensor& second) {
+  return first.is_alias_of(second) &&
+         first.scalar_type() == second.scalar_type() &&
+         first.storage_offset() + first.numel() == second.storage_offset();
+}
+
+// These two add the rows of `next` to `last`, and return true, if nothing lies
+// between them in memory.
+bool Extend(at::Tensor* last, const at::Tensor& next) {
+  if (last == nullptr || !Adjoin(*last, next)) return false;
+  *last = last->as_strided({last->size(0) + next.size(0), next.size(1)},
+                           next.strides());
+  return true;
+}
+
+bool Extend(FourBitMatrix* last, const FourBitMatrix& next) {
+  if (last == nullptr || !Adjoin(last->blocks, next.blocks) ||
+      last->rows * last->columns % kernels::kBlockSize != 0)
+    return false;
+  last->blocks = last->blocks.as_strided(
+      {last->blocks.numel() + next.blocks.numel()}, {1});
+  last->rows += next.rows;
+  return true;
 }
 
 LoraLayer DeclareAdapter(int64_t rank, const Projection& projection,
@@ -62,7 +88,11 @@ Linear DeclareLinear(const Architecture& model, int layer,
                          ? model.residual_init_std
                          : model.init_std,
          .frozen = model.frozen,
-         .joins_previous = !parts.empty()})});
+         .joins_previous = !parts.empty(),
+         .quant_type = model.IsQuantized(name)
+                           ? std::optional(model.quantization.value().type)
+                           : std::nullopt,
+         .in_by_out = model.weights_in_by_out})});
   }
   int64_t column = 0;
   for (size_t i = 0; i < parts.size();
@@ -78,7 +108,7 @@ Linear DeclareLinear(const Architecture& model, int layer,
                                           AdapterSiteOf(layer, role, i),
                                           parameters));
   }
-  return Linear(std::move(parts), model.weights_in_by_out, std::move(adapters));
+  return Linear(std::move(parts), std::move(adapters));
 }
 
 Norm DeclareNorm(const Architecture& model, const std::string& name,
@@ -95,31 +125,47 @@ Norm DeclareNorm(const Architecture& model, const std::string& name,
   return norm;
 }
 
-std::vector<at::Tensor> Linear::Matrices(const Device& device,
-                                         at::Tensor Parameter::* member) const {
-  std::vector<at::Tensor> matrices;
+std::vector<Linear::Matrix> Linear::Matrices(
+    const Device& device, at::Tensor Parameter::* member) const {
+  std::vector<Matrix> matrices;
+  const auto add = [&]<typename Kind>(const Kind& next) {
+    if (matrices.empty() || !Extend(std::get_if<Kind>(&matrices.back()), next))
+      matrices.emplace_back(next);
+  };
   for (const Part& part : parts_) {
-    const at::Tensor& next = part.weight->*member;
-    if (in_by_out_) {
-      matrices.push_back(next.t());
-    } else if (!matrices.empty() && matrices.back().is_alias_of(next) &&
-               matrices.back().storage_offset() + matrices.back().numel() ==
-                   next.storage_offset()) {
-      at::Tensor& last = matrices.back();
-      last = last.as_strided({last.size(0) + next.size(0), next.size(1)},
-                             next.strides());
+    const Parameter& weight = *part.weight;
+    if (weight.quant_type) {
+      const int out = weight.in_by_out ? 1 : 0;
+      add(FourBitMatrix{weight.value, *weight.quant_type, weight.shape[out],
+                        weight.shape[1 - out]});
+    } else if (weight.in_by_out) {
+      matrices.emplace_back((weight.*member).t());
     } else {
-      matrices.push_back(next);
+      add(weight.*member);
     }
   }
   SplitUnalignedRows(device.traits().gemm_row_multiple, matrices);
   return matrices;
 }
 
+void Linear::ForEachWeight(const Device& device, const auto& visit) const {
+  int64_t first = 0;
+  size_t index = 0;
+  for (const Matrix& matrix : Matrices(device, &Parameter::value)) {
+    std::visit(
+        [&](const auto& weight) {
+          visit(weight, first, packed_.empty() ? Packed() : packed_[index++]);
+          first += weight.size(0);
+        },
+        matrix);
+  }
+}
+
 void Linear::PackWeights(Device& device, at::ScalarType input_type) {
   packed_.clear();
   if (!parts_[0].weight->frozen) return;
-  for (const at::Tensor& weight : Matrices(device, &Parameter::value)) {
+  for (const Matrix& matrix : Matrices(device, &Parameter::value)) {
+    const auto& weight = std::get<at::Tensor>(matrix);
     packed_.push_back({device.PackWeight(input_type, weight.t()),
                        device.PackWeight(input_type, weight)});
   }
@@ -133,17 +179,15 @@ void Linear::Forward(const Pass& pass, const at::Tensor& input,
   }
   if (biases.size() > 1) biases = {at::cat(biases)};
   adapters_.Project(pass, input);
-  int64_t first = 0;
-  size_t index = 0;
-  for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
+  ForEachWeight(pass.device, [&](const auto& weight, int64_t first,
+                                 const Packed& packed) {
     const int64_t count = weight.size(0);
     pass.device.Gemm(
         input, weight.t(), output.narrow(1, first, count),
         {.bias =
              biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count),
-         .packed_b = PackedOf(index++).forward});
-    first += count;
-  }
+         .packed_b = packed.forward});
+  });
   adapters_.Expand(pass, output);
 }
 
@@ -153,10 +197,10 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
   if (parts_[0].weight->frozen) return;
   const GemmOptions options{.accumulate = pass.accumulate};
   int64_t first = 0;
-  for (const at::Tensor& gradient :
-       Matrices(pass.device, &Parameter::gradient)) {
+  for (const Matrix& matrix : Matrices(pass.device, &Parameter::gradient)) {
+    const auto& gradient = std::get<at::Tensor>(matrix);
     const at::Tensor part = grad_output.narrow(1, first, gradient.size(0));
-    if (in_by_out_) {
+    if (parts_[0].weight->in_by_out) {
       pass.device.Gemm(input.t(), part, gradient.t(), options);
     } else {
       pass.device.Gemm(part.t(), input, gradient, options);
@@ -175,14 +219,12 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
 
 void Linear::InputGradient(const Pass& pass, const at::Tensor& grad_output,
                            const at::Tensor& grad_input) const {
-  int64_t first = 0;
-  size_t index = 0;
-  for (const at::Tensor& weight : Matrices(pass.device, &Parameter::value)) {
-    pass.device.Gemm(
-        grad_output.narrow(1, first, weight.size(0)), weight, grad_input,
-        {.accumulate = first > 0, .packed_b = PackedOf(index++).backward});
-    first += weight.size(0);
-  }
+  ForEachWeight(pass.device, [&](const auto& weight, int64_t first,
+                                 const Packed& packed) {
+    pass.device.Gemm(grad_output.narrow(1, first, weight.size(0)), weight,
+                     grad_input,
+                     {.accumulate = first > 0, .packed_b = packed.backward});
+  });
   adapters_.InputGradient(pass, grad_input);
 }
 

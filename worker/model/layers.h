@@ -12,6 +12,7 @@
 
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 #include "worker/model/config/architecture.h"
 #include "worker/model/lora_layers.h"
@@ -31,14 +32,12 @@ class Linear {
   };
 
   Linear() = default;
-  explicit Linear(std::vector<Part> parts, bool in_by_out = false,
-                  LoraLayers adapters = {})
-      : parts_(std::move(parts)),
-        in_by_out_(in_by_out),
-        adapters_(std::move(adapters)) {}
+  explicit Linear(std::vector<Part> parts, LoraLayers adapters = {})
+      : parts_(std::move(parts)), adapters_(std::move(adapters)) {}
 
   // On a CPU, keeps two copies of frozen weights in the kernel's layout, for
   // the forward and the backward product. `input_type` is that of the inputs.
+  // The weights must be neither sharded nor in 4 bits.
   void PackWeights(Device& device, at::ScalarType input_type);
 
   void Forward(const Pass& pass, const at::Tensor& input,
@@ -71,16 +70,17 @@ class Linear {
     at::Tensor forward, backward;
   };
 
+  using Matrix = std::variant<at::Tensor, FourBitMatrix>;
+
   // Returns the weights or their gradients as [out, in] views, each of which
   // takes one product.
-  std::vector<at::Tensor> Matrices(const Device& device,
-                                   at::Tensor Parameter::* member) const;
-  Packed PackedOf(size_t matrix) const {
-    return packed_.empty() ? Packed() : packed_[matrix];
-  }
+  std::vector<Matrix> Matrices(const Device& device,
+                               at::Tensor Parameter::* member) const;
+  // Calls visit(matrix, its first row among all, its packed copies) for each of
+  // the weights' matrices.
+  void ForEachWeight(const Device& device, const auto& visit) const;
 
   std::vector<Part> parts_;
-  bool in_by_out_ = false;
   LoraLayers adapters_;
   // Has an entry for each of the matrices, or is empty.
   std::vector<Packed> packed_;

@@ -13,6 +13,7 @@
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
+#include "worker/model/bitsandbytes.h"
 #include "worker/model/config/config_reader.h"
 #include "worker/model/families/families.h"
 #include "worker/model/vocabulary.h"
@@ -45,7 +46,6 @@ absl::Status RefuseUnknownKeys(const Json& config,
   return absl::OkStatus();
 }
 
-// Also readies `config` for the export.
 // Returns about as many weights as the model has, without overflow.
 double CountWeights(const Architecture& model) {
   double count = 1.0 * (model.vocab_size + model.max_position_embeddings) *
@@ -57,6 +57,7 @@ double CountWeights(const Architecture& model) {
   return count;
 }
 
+// Also readies `config` for the export.
 absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
   ConfigReader reader(config);
   const std::string type = reader.Text("model_type", "");
@@ -64,8 +65,8 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
   for (const Family& family : kFamilies) {
     types.emplace_back(family.model_type);
     if (type != family.model_type) continue;
-    reader.Require(!reader.Has("quantization_config"), "quantization_config",
-                   "quantised weights are not supported");
+    reader.Require(!hand_written || !reader.Has("quantization_config"),
+                   "quantization_config", "fresh weights cannot be quantised");
     reader.RequireFlag("is_causal", true);
     Architecture architecture = family.describe(reader);
     if (hand_written) {
@@ -74,6 +75,10 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
     RETURN_IF_ERROR(reader.status());
     if (CountWeights(architecture) > kMostWeights)
       return BadSpec("hidden_size: the model is too large");
+    ReadQuantizationConfig(reader, architecture);
+    RETURN_IF_ERROR(reader.status());
+    // An exported model is never in 4 bits.
+    config.erase("quantization_config");
     config["architectures"] = {family.transformers_class};
     // It names code that the export will not have.
     config.erase("auto_map");
@@ -196,13 +201,44 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
   return absl::OkStatus();
 }
 
+// Applies `model.quantize`, unless the checkpoint is in 4 bits already.
+absl::Status ApplyQuantize(const v1::ModelSpec& spec, ModelSource& model) {
+  std::optional<Quantization>& quantization = model.architecture.quantization;
+  model.stored_in_4_bits = quantization.has_value();
+  if (spec.quantize().empty()) return absl::OkStatus();
+  if (!quantization) quantization = {.modules = model.architecture.AllLinear()};
+  if (quantization->type == kernels::QuantType::kNf4) return absl::OkStatus();
+  return BadSpec(
+      "model.quantize: is nf4, and the checkpoint is in fp4; leave the key out "
+      "to train on it as it is");
+}
+
 }  // namespace
+
+void ModelSource::FreezeIfQuantized() {
+  if (!architecture.quantization && adapter && adapter->trained_in_nf4)
+    architecture.quantization = {.modules = architecture.AllLinear()};
+  if (!architecture.quantization) return;
+  architecture.frozen = true;
+  if (adapter) architecture.lora = adapter->lora;
+}
 
 absl::Status ModelSource::FetchWeights() {
   ASSIGN_OR_RETURN(weights, ReadWeights(*files));
   std::set<std::string_view> types;
   for (const auto& [name, tensor] : weights) {
-    if (tensor.shape.size() == 2) types.insert(tensor.dtype);
+    if (tensor.shape.size() == 2 && !IsFourBit(name, weights))
+      types.insert(tensor.dtype);
+  }
+  if (stored_in_4_bits) {
+    // The config only approximates which projections are in 4 bits.
+    std::set<std::string> modules = architecture.AllLinear();
+    std::erase_if(modules, [&](const std::string& module) {
+      const std::string name = module + ".weight";
+      return !IsFourBit(name, weights) &&
+             !IsFourBit(name.substr(architecture.names.body.size()), weights);
+    });
+    architecture.quantization.value().modules = std::move(modules);
   }
   weight_type = "fp32";
   for (const auto& type : kWeightTypes) {
@@ -251,6 +287,7 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                  "model.from"));
   Architecture& architecture = model.architecture;
   if (spec.has_dropout()) architecture.SetDropout(spec.dropout());
+  RETURN_IF_ERROR(ApplyQuantize(spec, model));
   if (spec.has_lora()) {
     ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec.lora()));
     architecture.frozen = true;

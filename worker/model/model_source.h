@@ -29,6 +29,11 @@ struct ModelSource {
   // of a model on the hub may come untied only now.
   absl::Status FetchWeights();
 
+  // Readies a model that was opened without `lora` for inference. If its
+  // checkpoint is in 4 bits, or its adapter was trained on such weights, it
+  // keeps them so and runs the adapter beside them.
+  void FreezeIfQuantized();
+
   // These return the files that go beside weights of this `output.dtype`, and
   // beside the adapter.
   TextFiles ModelCompanions(std::string_view dtype) const;
@@ -47,6 +52,8 @@ struct ModelSource {
   std::set<int32_t> trained_tokens;
   // Is the stored weights' type, as `output.dtype` would name it.
   std::string weight_type = "fp32";
+  // Is true for a bitsandbytes checkpoint.
+  bool stored_in_4_bits = false;
   // Is set if the spec names an adapter, and `files` are then its base's. An
   // architecture with LoRA goes on from it, and one without has it merged into
   // the weights.

@@ -100,22 +100,25 @@ class SpyStore : public WeightStore {
   void Allocate(Parameters& parameters, c10::Device device) override {
     parameters.Allocate(device, {});
   }
-  void Acquire(const ParameterGroup& group) override { on_acquire(group); }
-  void Release(const ParameterGroup& group, PassDirection direction) override {
-    on_release(group, direction);
+  void Acquire(const ParameterGroup& group, WeightUse use) override {
+    on_acquire(group, use);
+  }
+  void Release(const ParameterGroup& group, WeightUse use) override {
+    on_release(group, use);
   }
   void BeginStep(int /*micro_batches*/, PhaseClock& /*clock*/) override {}
-  void BeginMicroBatch() override {}
+  bool BeginMicroBatch() override { return true; }
   absl::Status FinishGradients() override { return absl::OkStatus(); }
   void FinishUpdate() override {}
   absl::Status Synchronize() override { return absl::OkStatus(); }
-  absl::StatusOr<NamedTensors> GatherWeights() override {
-    return NamedTensors();
+  absl::Status VisitWeights(Form /*form*/, TensorVisitor /*visit*/) override {
+    return absl::OkStatus();
   }
 
-  std::function<void(const ParameterGroup&)> on_acquire = [](auto) {};
-  std::function<void(const ParameterGroup&, PassDirection)> on_release =
-      [](auto, auto) {};
+  std::function<void(const ParameterGroup&, WeightUse)> on_acquire =
+                                                            [](auto, auto) {},
+                                                        on_release =
+                                                            [](auto, auto) {};
 };
 
 class PassesTest : public testing::TestWithParam<const char*> {
@@ -285,9 +288,10 @@ TEST_P(PassesTest, AGradientStaysAsItIsOnceItsGroupIsReleased) {
       Make(*cpu_, 0, Precision::kFp32, std::make_unique<SpyStore>());
   std::map<const Parameter*, at::Tensor> released;
   dynamic_cast<SpyStore&>(model->weights()).on_release =
-      [&](const ParameterGroup& group, PassDirection direction) {
+      [&](const ParameterGroup& group, WeightUse use) {
         for (const Parameter& parameter : model->parameters().all()) {
-          if (direction == PassDirection::kBackward &&
+          if ((use == WeightUse::kBackward ||
+               use == WeightUse::kLookupBackward) &&
               parameter.index >= group.begin)
             released.try_emplace(&parameter, parameter.gradient.clone());
         }
@@ -305,27 +309,25 @@ TEST_P(PassesTest, AWeightIsReadOnlyWhileItsGroupIsAcquired) {
                                             std::move(store));
     };
     const auto model = make(std::make_unique<SpyStore>());
-    const bool tied = Open(0).tied_head;
     std::map<const Parameter*, at::Tensor> withheld;
     for (const auto* list :
          {&model->parameters().all(), &model->parameters().frozen()}) {
       for (const Parameter& parameter : *list) {
-        if (tied && parameter.index == 0) continue;
         withheld[&parameter] = parameter.value.clone();
         parameter.value.fill_(NAN);
       }
     }
     int acquired = 0;
     auto& store = dynamic_cast<SpyStore&>(model->weights());
-    store.on_acquire = [&](const ParameterGroup& group) {
+    store.on_acquire = [&](const ParameterGroup& group, WeightUse use) {
       EXPECT_EQ(++acquired, 1);
+      if (use == WeightUse::kLookupBackward) return;
       for (const auto& [parameter, value] : withheld) {
         if (parameter->index >= group.begin && parameter->index < group.end)
           parameter->value.copy_(value);
       }
     };
-    store.on_release = [&](const ParameterGroup& /*group*/,
-                           PassDirection /*direction*/) {
+    store.on_release = [&](const ParameterGroup& /*group*/, WeightUse /*use*/) {
       --acquired;
       for (const auto& [parameter, value] : withheld)
         parameter->value.fill_(NAN);

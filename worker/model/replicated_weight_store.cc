@@ -6,13 +6,10 @@
 #include <span>
 #include <utility>
 
-#include "kernels/portable.h"
 #include "worker/model/weight_store.h"
 
 namespace traind {
 namespace {
-
-using kernels::kBlockSize;
 
 class ReplicatedWeightStore : public WeightStore {
  public:
@@ -20,17 +17,7 @@ class ReplicatedWeightStore : public WeightStore {
       : layout_(layout), group_(group) {}
 
   WeightBytes CountBytes(const Parameters& parameters) const override {
-    WeightBytes bytes;
-    for (const Parameter& parameter : parameters.frozen()) {
-      bytes.frozen +=
-          parameter.elements() * c10::elementSize(layout_.TypeOf(parameter));
-    }
-    const int64_t trained = CountElements(parameters.all());
-    bytes.trained = trained * c10::elementSize(layout_.compute_type());
-    bytes.gradients = trained * sizeof(float);
-    if (layout_.precision == Precision::kBf16Mixed)
-      bytes.master = bytes.gradients / layout_.shards;
-    return bytes;
+    return CountLastingBytes(parameters, layout_);
   }
 
   void Allocate(Parameters& parameters, c10::Device device) override {
@@ -39,7 +26,7 @@ class ReplicatedWeightStore : public WeightStore {
   }
 
   // A layer waits only for its own buckets, while later ones still arrive.
-  void Acquire(const ParameterGroup& group) override {
+  void Acquire(const ParameterGroup& group, WeightUse /*use*/) override {
     if (!sharded() || group_->pending_all_gathers() == 0) return;
     const int64_t end = FirstBlockFrom(group.end);
     const int later = std::ranges::count_if(
@@ -52,14 +39,16 @@ class ReplicatedWeightStore : public WeightStore {
   }
 
   // A bucket is summed as soon as the last micro-batch is done with it.
-  void Release(const ParameterGroup& group, PassDirection direction) override {
-    if (direction == PassDirection::kBackward && micro_batches_left_ == 0)
+  void Release(const ParameterGroup& group, WeightUse use) override {
+    if (micro_batches_left_ == 0 &&
+        (use == WeightUse::kBackward || use == WeightUse::kLookupBackward))
       StartReducesFrom(FirstBlockFrom(group.begin));
   }
 
   void BeginStep(int micro_batches, PhaseClock& clock) override {
     clock_ = &clock;
     micro_batches_left_ = micro_batches;
+    has_gradients_ = false;
     if (group_ != nullptr) unreduced_ = parameters_->buckets();
     if (micro_batches > 0) return;
     clock.Enter(PhaseClock::kBackward);
@@ -67,7 +56,10 @@ class ReplicatedWeightStore : public WeightStore {
       bucket.gradients.zero_();
   }
 
-  void BeginMicroBatch() override { --micro_batches_left_; }
+  bool BeginMicroBatch() override {
+    --micro_batches_left_;
+    return std::exchange(has_gradients_, true);
+  }
 
   absl::Status FinishGradients() override {
     std::exchange(clock_, nullptr)->Enter(PhaseClock::kReduce);
@@ -90,25 +82,25 @@ class ReplicatedWeightStore : public WeightStore {
     return status_;
   }
 
-  absl::StatusOr<NamedTensors> GatherWeights() override {
+  absl::Status VisitWeights(Form form, TensorVisitor visit) override {
     RETURN_IF_ERROR(Synchronize());
-    if (layout_.precision != Precision::kBf16Mixed)
-      return parameters_->Named(&Parameter::value);
-    // The gradients are the only fp32 tensors with room for all master weights.
-    for (const Bucket& bucket : parameters_->buckets()) {
-      bucket.gradients
-          .narrow(0, bucket.own.first * kBlockSize,
-                  bucket.own.count * kBlockSize)
-          .copy_(bucket.master);
-    }
-    if (sharded()) {
-      RETURN_IF_ERROR(
-          group_->AllGatherShards(parameters_->OfBuckets(&Bucket::gradients)));
-    }
-    return parameters_->Named(&Parameter::gradient);
+    const bool master =
+        form == Form::kPrecise && layout_.precision == Precision::kBf16Mixed;
+    if (master) RETURN_IF_ERROR(GatherMasterWeights());
+    for (const Parameter& parameter : parameters_->all())
+      RETURN_IF_ERROR(visit(master ? parameter.gradient : parameter.value));
+    return absl::OkStatus();
   }
 
  private:
+  // The gradients are the only fp32 tensors with room for all master weights.
+  absl::Status GatherMasterWeights() {
+    for (const Bucket& bucket : parameters_->buckets())
+      bucket.own_gradients.copy_(bucket.master);
+    if (!sharded()) return absl::OkStatus();
+    return group_->AllGatherShards(parameters_->OfBuckets(&Bucket::gradients));
+  }
+
   bool sharded() const { return layout_.sharded && group_ != nullptr; }
 
   // Returns where the trained parameters from this index on begin.
@@ -137,13 +129,14 @@ class ReplicatedWeightStore : public WeightStore {
   // These describe the step that is under way.
   PhaseClock* clock_ = nullptr;
   int micro_batches_left_ = 0;
+  bool has_gradients_ = false;
   std::span<const Bucket> unreduced_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightStore> CreateWeightStore(const Parameters::Layout& layout,
-                                               ProcessGroup* group) {
+std::unique_ptr<WeightStore> CreateReplicatedWeightStore(
+    const Parameters::Layout& layout, ProcessGroup* group) {
   return std::make_unique<ReplicatedWeightStore>(layout, group);
 }
 

@@ -11,6 +11,15 @@ namespace traind {
 
 // The examples that the model runs at once, as one sequence without padding.
 struct TokenBatch {
+  // Returns a batch that trains nothing, with which a rank that has no data
+  // takes part in a pass. Its gradients are zeros.
+  static TokenBatch Filler() {
+    TokenBatch batch;
+    batch.Append({.tokens = {0}, .labels = {kNoLabel}, .segment_starts = {0}},
+                 /*key=*/0);
+    return batch;
+  }
+
   // `key` selects the example's dropout masks.
   void Append(const Example& example, uint64_t key) {
     const std::vector<int32_t>& starts = example.segment_starts;

@@ -3,6 +3,8 @@
 
 #include "worker/model/weight_store.h"
 
+#include <map>
+
 #include "kernels/portable.h"
 #include "worker/dist/test_ranks.h"
 
@@ -23,34 +25,29 @@ class WeightStoreTest : public testing::TestWithParam<Parameters::Layout> {
         layout.shard = group.rank();
         layout.shards = group.ranks();
       }
-      parameters.Declare({.name = "first", .shape = {kElements}});
-      parameters.Declare(
-          {.name = "frozen", .shape = {kBlockSize}, .frozen = true});
-      parameters.Declare({.name = "second", .shape = {kElements}});
-      store = CreateWeightStore(layout, &group);
+      for (const char* name : {"first", "second"}) {
+        parameters.BeginGroup(ParameterGroup::Kind::kDecoderLayer);
+        parameters.Declare({.name = name, .shape = {kElements}});
+        parameters.Declare(
+            {.name = "frozen", .shape = {2 * kBlockSize}, .frozen = true});
+      }
+      store = CreateWeightStore(layout, {&group});
       store->Allocate(parameters, c10::kCPU);
     }
 
-    static ParameterGroup GroupOf(const Parameter& parameter) {
-      return {parameter.index, parameter.index + 1};
-    }
-
-    static at::Tensor Own(const Parameter& parameter,
-                          const at::Tensor& tensor) {
-      return tensor.narrow(0, parameter.own.first * kBlockSize,
-                           parameter.own.count * kBlockSize);
-    }
-
-    // Each micro-batch has a gradient of 1.
-    absl::Status ComputeGradients(int micro_batches) {
-      store->BeginStep(micro_batches, clock);
-      for (int i = 0; i < micro_batches; ++i) {
-        store->BeginMicroBatch();
+    // Each micro-batch has a gradient of 1, apart from those that only fill up
+    // to `most`, as sharded weights need.
+    absl::Status ComputeGradients(int micro_batches, int most) {
+      const int count = GetParam().shard_weights ? most : micro_batches;
+      store->BeginStep(count, clock);
+      for (int i = 0; i < count; ++i) {
+        const bool accumulate = store->BeginMicroBatch();
         for (const int index : {1, 0}) {
-          const Parameter& parameter = parameters.all()[index];
-          store->Acquire(GroupOf(parameter));
-          i == 0 ? parameter.gradient.fill_(1) : parameter.gradient.add_(1);
-          store->Release(GroupOf(parameter), PassDirection::kBackward);
+          const at::Tensor& gradient = parameters.all()[index].gradient;
+          store->Acquire(parameters.groups()[index], WeightUse::kBackward);
+          if (!accumulate) gradient.zero_();
+          if (i < micro_batches) gradient.add_(1);
+          store->Release(parameters.groups()[index], WeightUse::kBackward);
         }
       }
       return store->FinishGradients();
@@ -58,7 +55,7 @@ class WeightStoreTest : public testing::TestWithParam<Parameters::Layout> {
 
     void Update(double value) {
       for (const Parameter& parameter : parameters.all()) {
-        Own(parameter, parameter.value).fill_(value);
+        parameter.own_value.fill_(value);
         if (parameter.master.defined()) parameter.master.fill_(value);
       }
       store->FinishUpdate();
@@ -79,10 +76,10 @@ TEST_P(WeightStoreTest, AShardGetsTheSumOfAllRanksEvenOfIdleOnes) {
   OnEachRank({.ranks = 2}, [](ProcessGroup& group) {
     Rank rank(group);
     for (const int others : {2, 0}) {
-      ASSERT_OK(rank.ComputeGradients(group.rank() == 0 ? 3 : others));
+      ASSERT_OK(
+          rank.ComputeGradients(group.rank() == 0 ? 3 : others, /*most=*/3));
       for (const Parameter& parameter : rank.parameters.all())
-        EXPECT_TRUE(
-            AllAre(Rank::Own(parameter, parameter.gradient), 3 + others));
+        EXPECT_TRUE(AllAre(parameter.own_gradient, 3 + others));
       rank.Update(1);
     }
     ASSERT_OK(rank.store->Synchronize());
@@ -93,10 +90,11 @@ TEST_P(WeightStoreTest, AnAcquiredGroupHasEveryRanksUpdate) {
   OnEachRank({.ranks = 2}, [](ProcessGroup& group) {
     Rank rank(group);
     rank.Update(5);
-    for (const Parameter& parameter : rank.parameters.all()) {
-      rank.store->Acquire(Rank::GroupOf(parameter));
-      EXPECT_TRUE(AllAre(parameter.value, 5));
-      rank.store->Release(Rank::GroupOf(parameter), PassDirection::kForward);
+    for (const int index : {0, 1}) {
+      const ParameterGroup& acquired = rank.parameters.groups()[index];
+      rank.store->Acquire(acquired, WeightUse::kForward);
+      EXPECT_TRUE(AllAre(rank.parameters.all()[index].value, 5));
+      rank.store->Release(acquired, WeightUse::kForward);
     }
   });
 }
@@ -106,10 +104,14 @@ TEST_P(WeightStoreTest, GatheredWeightsHaveThePrecisionOfTheMasterWeights) {
     Rank rank(group);
     // No bf16 number is 257.
     rank.Update(257);
-    const NamedTensors weights = Unwrap(rank.store->GatherWeights());
-    ASSERT_EQ(weights.size(), 2);
-    for (const auto& [name, tensor] : weights)
-      EXPECT_TRUE(AllAre(tensor.to(at::kFloat), 257)) << name;
+    int visited = 0;
+    ASSERT_OK(rank.store->VisitWeights(
+        WeightStore::Form::kPrecise, [&](const at::Tensor& tensor) {
+          EXPECT_TRUE(AllAre(tensor.to(at::kFloat), 257));
+          ++visited;
+          return absl::OkStatus();
+        }));
+    EXPECT_EQ(visited, 2);
   });
 }
 
@@ -117,25 +119,39 @@ TEST_P(WeightStoreTest, ItCountsTheBytesThatItAllocates) {
   OnEachRank({.ranks = 2}, [](ProcessGroup& group) {
     const Rank rank(group);
     const WeightBytes counted = rank.store->CountBytes(rank.parameters);
-    const auto allocated = [&](at::Tensor Bucket::* member) {
-      int64_t bytes = 0;
-      for (const at::Tensor& tensor : rank.parameters.OfBuckets(member))
-        bytes += tensor.defined() ? tensor.nbytes() : 0;
-      return bytes;
-    };
-    EXPECT_EQ(counted.trained, allocated(&Bucket::values));
-    EXPECT_EQ(counted.gradients, allocated(&Bucket::gradients));
-    EXPECT_EQ(counted.master, allocated(&Bucket::master));
-    EXPECT_EQ(counted.frozen, rank.parameters.frozen()[0].value.nbytes());
+    // Views share their storage, which counts once.
+    std::map<const void*, int64_t> storages;
+    for (const auto* buckets :
+         {&rank.parameters.buckets(), &rank.parameters.frozen_buckets()}) {
+      for (const Bucket& bucket : *buckets) {
+        for (const at::Tensor& tensor :
+             {bucket.values, bucket.gradients, bucket.own_values,
+              bucket.own_gradients, bucket.master}) {
+          if (tensor.defined())
+            storages[tensor.storage().data()] = tensor.storage().nbytes();
+        }
+      }
+    }
+    int64_t allocated = 0;
+    for (const auto& [address, bytes] : storages) allocated += bytes;
+    EXPECT_EQ(allocated, counted.frozen + counted.trained + counted.master +
+                             counted.gradients + counted.gathered);
   });
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    Replicated, WeightStoreTest,
+    All, WeightStoreTest,
     testing::Values(Parameters::Layout{},
                     Parameters::Layout{.precision = Precision::kBf16Mixed,
-                                       .sharded = true}),
-    [](const auto& test) { return test.param.sharded ? "Sharded" : "Whole"; });
+                                       .sharded = true},
+                    Parameters::Layout{.precision = Precision::kBf16Mixed,
+                                       .sharded = true,
+                                       .shard_weights = true}),
+    [](const auto& test) {
+      return test.param.shard_weights ? "ShardedWeights"
+             : test.param.sharded     ? "ShardedOptimizer"
+                                      : "Whole";
+    });
 
 }  // namespace
 }  // namespace traind

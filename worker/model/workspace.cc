@@ -1,6 +1,7 @@
 #include "worker/model/workspace.h"
 
 #include <algorithm>
+#include <map>
 
 #include "kernels/layers.h"
 #include "worker/device/memory.h"
@@ -51,6 +52,19 @@ int64_t HeadChunk(const WorkspaceShape& shape) {
   return std::min(shape.tokens, shape.type == at::kFloat
                                     ? shape.traits.head_chunk_fp32
                                     : shape.traits.head_chunk_bf16);
+}
+
+// Returns the most weights that the projections of one input have together.
+int64_t LargestLinear(const Architecture& model) {
+  int64_t most = 0;
+  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
+    std::map<Projection::Role, int64_t> weights;
+    for (const Projection& part : model.ProjectionsOf(layer)) {
+      weights[part.role] += part.in_features * part.out_features;
+      most = std::max(most, weights[part.role]);
+    }
+  }
+  return most;
 }
 
 Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
@@ -139,6 +153,9 @@ int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape) {
   int64_t most =
       HeadChunk(shape) * c10::elementSize(shape.type) *
       (model.tied_head ? lora.embedding_rows : lora.head_rows).size();
+  if (model.quantization && shape.traits.dequantizes_whole_matrices)
+    most = std::max<int64_t>(
+        most, LargestLinear(model) * c10::elementSize(shape.type));
   for (const LayerSpec& layer : model.layers) {
     most = std::max({most, Declared(layer.token_mixer, shape).temporary_bytes,
                      Declared(layer.feed_forward, shape).temporary_bytes});

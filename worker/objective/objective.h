@@ -25,6 +25,8 @@ class Objective {
 
   // Runs one micro-batch forward and backward, which adds the gradient of its
   // summed loss to the model's gradients. The result is passed on to Sums.
+  // With sharded weights, it must run the same passes for every micro-batch,
+  // and one that is TokenBatch::Filler must give gradients of zero.
   virtual at::Tensor ForwardBackward(const Decoder& model,
                                      const TokenBatch& micro_batch,
                                      const TrainOptions& options) const = 0;

@@ -68,9 +68,8 @@ int64_t Optimizer::StateBytes(const v1::OptimizerSpec& spec,
 absl::StatusOr<at::Tensor> Optimizer::MeasureGradients() {
   for (const Bucket& bucket : context_.parameters.buckets()) {
     context_.device.BlockSquares(
-        bucket.gradients.const_data_ptr<float>() +
-            bucket.own.first * kBlockSize,
-        bucket.own.count, sums_.At(bucket.first_block + bucket.own.first));
+        bucket.own_gradients.const_data_ptr<float>(), bucket.own.count,
+        sums_.At(bucket.first_block + bucket.own.first));
   }
   ASSIGN_OR_RETURN(gradient_squares_, sums_.TakeRuns());
   return gradient_squares_.sum().sqrt_();
@@ -151,22 +150,21 @@ absl::Status Optimizer::VisitBlocks(
 kernels::Segment Optimizer::SegmentOf(const StateStore::Run& run) const {
   const Parameter& parameter = context_.parameters.all()[run.array];
   const int64_t block = parameter.own.first + run.first_block;
-  const int64_t offset = block * kBlockSize;
+  const int64_t into_own = run.first_block * kBlockSize;
   kernels::Segment segment{
-      .gradients = parameter.gradient.const_data_ptr<float>() + offset,
+      .gradients = parameter.own_gradient.const_data_ptr<float>() + into_own,
       .state = run.memory,
-      .offset = offset,
+      .offset = block * kBlockSize,
       .blocks = run.blocks,
       .quantized = IsQuantized(run.array)};
   if (parameter.value.scalar_type() == at::kFloat) {
-    segment.exact = parameter.value.data_ptr<float>() + offset;
+    segment.exact = parameter.own_value.data_ptr<float>() + into_own;
   } else {
     segment.rounded =
-        static_cast<uint16_t*>(parameter.value.data_ptr()) + offset;
+        static_cast<uint16_t*>(parameter.own_value.data_ptr()) + into_own;
   }
   if (parameter.master.defined()) {
-    segment.exact =
-        parameter.master.data_ptr<float>() + run.first_block * kBlockSize;
+    segment.exact = parameter.master.data_ptr<float>() + into_own;
   }
   if (update_sums_) {
     segment.old_squares = sums_.At(parameter.first_block + block);

@@ -77,7 +77,7 @@ Rig::Rig(const std::string& trainer, const Options& options)
     layout.shards = options.shards->ranks();
     layout.sharded = true;
   }
-  weights_ = CreateWeightStore(layout, options.shards);
+  weights_ = CreateWeightStore(layout, {options.shards});
   weights_->Allocate(parameters_, c10::kCPU);
   Assign(StartValues(CountElements(parameters_.all())));
   optimizer_ = Unwrap(Optimizer::Create(
@@ -126,7 +126,16 @@ Rig& Rig::Steps(int first, int last, int spread, double limit) {
   return *this;
 }
 
-at::Tensor Rig::Weights() { return Join(Unwrap(weights_->GatherWeights())); }
+at::Tensor Rig::Weights() {
+  NamedTensors all;
+  EXPECT_EQ(weights_->VisitWeights(WeightStore::Form::kPrecise,
+                                   [&](const at::Tensor& tensor) {
+                                     all.emplace_back("", tensor);
+                                     return absl::OkStatus();
+                                   }),
+            absl::OkStatus());
+  return Join(all);
+}
 
 at::Tensor Rig::Values() const {
   return Join(parameters_.Named(&Parameter::value));

@@ -164,8 +164,8 @@ TEST(PlannerTest, EveryExampleIsInExactlyOneRowOfOneRank) {
       ASSERT_TRUE(restored.NextStep() == rows);
       if (rows.empty()) break;
       ASSERT_LE(rows.size(), options.rows_per_step);
-      for (int rank = 0; rank < ranks; ++rank) {
-        for (const Row& row : ShareOfRank(rows, rank, ranks, std::identity())) {
+      for (const auto& share : SharesOfRanks(rows, ranks, std::identity())) {
+        for (const Row& row : share) {
           int tokens = 0;
           for (const Item& item : row.items) {
             ++uses[item.position];
@@ -186,8 +186,8 @@ TEST(PlannerTest, RanksGetEvenWorkAndNotEvenRows) {
   rows[0].Add({0, 9});
   for (int i = 0; i < 9; ++i) rows[1 + i / 3].Add({1 + i, 3});
   const auto square = [](int length) { return length * length; };
-  EXPECT_EQ(ShareOfRank(rows, 0, 2, square), std::vector{rows[0]});
-  EXPECT_EQ(ShareOfRank(rows, 1, 2, square).size(), 3);
+  EXPECT_EQ(SharesOfRanks(rows, 2, square)[0], std::vector{rows[0]});
+  EXPECT_EQ(SharesOfRanks(rows, 2, square)[1].size(), 3);
 }
 
 }  // namespace

@@ -70,8 +70,9 @@ void Planner::FillDensely() {
   }
 }
 
-std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
-                             const std::function<double(int length)>& work) {
+std::vector<std::vector<Row>> SharesOfRanks(
+    std::vector<Row> rows, int ranks,
+    const std::function<double(int length)>& work) {
   std::vector<std::pair<double, Row*>> weighed;
   for (Row& row : rows) {
     double sum = 0;
@@ -82,13 +83,13 @@ std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
   std::ranges::stable_sort(weighed, std::greater(),
                            [](const auto& row) { return row.first; });
   std::vector<double> loads(ranks);
-  std::vector<Row> share;
+  std::vector<std::vector<Row>> shares(ranks);
   for (const auto& [sum, row] : weighed) {
     const auto least = std::ranges::min_element(loads);
     *least += sum;
-    if (least - loads.begin() == rank) share.push_back(std::move(*row));
+    shares[least - loads.begin()].push_back(std::move(*row));
   }
-  return share;
+  return shares;
 }
 
 PlanTotals DryRun(Planner planner, int64_t max_tokens) {

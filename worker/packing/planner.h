@@ -68,11 +68,12 @@ class Planner {
   PlannerState state_;
 };
 
-// Returns the rows of a step that `rank` trains on, which may be none. Rows are
-// assigned so as to balance the ranks' load. `work` estimates the cost of an
-// example from its length.
-std::vector<Row> ShareOfRank(std::vector<Row> rows, int rank, int ranks,
-                             const std::function<double(int length)>& work);
+// Returns the rows of a step that each rank trains on, which may be none. Rows
+// are assigned so as to balance the ranks' load. `work` estimates the cost of
+// an example from its length.
+std::vector<std::vector<Row>> SharesOfRanks(
+    std::vector<Row> rows, int ranks,
+    const std::function<double(int length)>& work);
 
 struct PlanTotals {
   int64_t steps = 0;

@@ -5,13 +5,19 @@ package(default_visibility = ["//worker:__subpackages__"])
 cc_library(
     name = "plan",
     srcs = [
+        "gpus.cc",
         "memory_plan.cc",
         "remedies.cc",
         "report.cc",
+        "time_estimate.cc",
+        "workload.cc",
     ],
     hdrs = [
+        "gpus.h",
         "memory_plan.h",
         "report.h",
+        "time_estimate.h",
+        "workload.h",
     ],
     deps = [
         "//common/base:text",

@@ -7,7 +7,6 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/system/hardware.h"
 #include "kernels/cpu/bf16_instructions.h"
-#include "worker/job/batch_sampler.h"
 #include "worker/model/decoder.h"
 #include "worker/optim/optimizer.h"
 
@@ -34,8 +33,6 @@ constexpr int64_t kTokenizerGrowth = 12;
 // out of the runtime's allowance.
 constexpr int64_t kLeastResidentBytes = Pager::kLanes * (16 << 20);
 
-constexpr int64_t kMostSimulatedSamples = 50'000;
-
 bool OnCpu(const v1::JobSpec& spec) {
   return DeviceOf(spec) == DeviceType::kCpu;
 }
@@ -53,7 +50,8 @@ int64_t PackedWeightBytes(const Architecture& model,
   const bool widens = in_bf16 ? kernels::cpu::ChosenBf16Instructions() ==
                                     kernels::cpu::Bf16Instructions::kNone
                               : layout.frozen_in_bf16;
-  if (!model.frozen || widens) return 0;
+  if (!model.frozen || widens || model.quantization || layout.shard_weights)
+    return 0;
   const auto both_ways = [&](int64_t in, int64_t out) {
     return kernels::cpu::PackedWords(in, out, in_bf16) +
            kernels::cpu::PackedWords(out, in, in_bf16);
@@ -75,12 +73,34 @@ int64_t NcclBytes(const v1::JobSpec& spec) {
 Parameters::Layout LayoutFor(const v1::JobSpec& spec,
                              const std::string& weight_type, int rank) {
   const bool sharded = spec.trainer().shard_optimizer();
+  const std::optional<int> dp_shard_size = ShardSizeOf(spec);
+  const int shards =
+      sharded ? dp_shard_size.value_or(spec.resources().ranks()) : 1;
   // Only the CPU's products take factors of two types.
   return {.precision = PrecisionOf(spec.trainer()),
-          .shard = sharded ? rank : 0,
-          .shards = sharded ? spec.resources().ranks() : 1,
+          .shard = rank % shards,
+          .shards = shards,
           .frozen_in_bf16 = OnCpu(spec) && weight_type == "bf16",
-          .sharded = sharded};
+          .sharded = sharded,
+          .shard_weights = dp_shard_size.has_value()};
+}
+
+std::string DescribeSharding(const v1::JobSpec& spec) {
+  const std::optional<int> size = ShardSizeOf(spec);
+  if (!size) return "whole on each rank";
+  const int copies = spec.resources().ranks() / *size;
+  return absl::StrCat(
+      "sharded over ", *size, *size == 1 ? " rank" : " ranks",
+      copies > 1 ? absl::StrCat(", in ", copies, " copies") : "");
+}
+
+Capacity Capacity::OfRented(const GpuModel& gpu, const v1::JobSpec& spec) {
+  const v1::ResourcesSpec& resources = spec.resources();
+  return {.bytes = gpu.memory_mib << 20,
+          .most_ranks = kMostRanksOfACluster,
+          .ranks_per_node = resources.has_ranks_per_node()
+                                ? resources.ranks_per_node()
+                                : GpuModel::kGpusPerNode};
 }
 
 std::optional<Capacity> Capacity::Here(const v1::JobSpec& spec, int gpu,
@@ -113,62 +133,6 @@ int SlotsOfGpu(int gpu, int slots) {
   return slots / gpus + (gpu < slots % gpus ? 1 : 0);
 }
 
-Workload Workload::Of(const Job& job, const PlanOptions& packing,
-                      int64_t steps) {
-  const BatchSampler sampler(job);
-  Workload workload{.steps = steps};
-  const int ranks = job.spec.ranks();
-  Planner planner(sampler.WholeJob(), packing);
-  double all_tokens = 0, samples = 0;
-  for (int64_t step = 0;
-       step < steps &&
-       (step == 0 || planner.state().position * ranks < kMostSimulatedSamples);
-       ++step) {
-    const std::vector<Row> rows = planner.NextStep();
-    if (rows.empty()) break;
-    for (const Row& row : rows) {
-      all_tokens += row.tokens;
-      samples += row.items.size();
-    }
-    workload.mean_length = all_tokens / samples;
-    for (int rank = 0; rank < ranks; ++rank) {
-      std::vector<int>& share = workload.shares.emplace_back();
-      for (const Row& row : sampler.RowsOf(rank, rows))
-        share.push_back(row.tokens);
-    }
-  }
-  for (const Source& source : job.dataset.held_out()) {
-    int64_t tokens = 0;
-    for (int64_t i = 0; i < std::min(source.size(), kMostSimulatedSamples);
-         i += ranks)
-      tokens += source.Length(i);
-    workload.held_out_tokens =
-        std::max(workload.held_out_tokens,
-                 std::min(tokens, job.spec.eval().max_tokens()));
-  }
-  return workload;
-}
-
-int64_t Workload::MostTokens(size_t micro_batch, int max_seq_len) const {
-  int64_t most = 0;
-  for (const std::vector<int>& rows : shares) {
-    int64_t tokens = 0;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      tokens =
-          (i % micro_batch == 0 ? 0 : tokens) + std::min(rows[i], max_seq_len);
-      most = std::max(most, tokens);
-    }
-  }
-  return most;
-}
-
-int Workload::MostRows() const {
-  size_t most = 1;
-  for (const std::vector<int>& rows : shares)
-    most = std::max(most, rows.size());
-  return most;
-}
-
 MemoryPlan::MemoryPlan(const Job& job, std::optional<Capacity> capacity,
                        Workload workload)
     : architecture(job.model.architecture),
@@ -180,8 +144,40 @@ MemoryPlan::MemoryPlan(const Job& job, std::optional<Capacity> capacity,
       batch_is_open(!spec.trainer().has_batch_size() ||
                     WasChosen(job, "trainer.batch_size")),
       has_loose_rows(WasChosen(job, "data.packing_ratio") &&
-                     spec.data().packing_ratio().has_number_value()) {
+                     spec.data().packing_ratio().has_number_value()),
+      sharding_is_open(!spec.trainer().has_shard_weights() &&
+                       !spec.trainer().has_dp_shard_size()) {
   if (job.model.adapter) adapter = job.model.adapter->lora;
+}
+
+MemoryPlan MemoryPlan::ShardedOver(int dp_shard_size) const {
+  MemoryPlan plan = *this;
+  plan.spec = ResolvedSpec(spec).WithShardedWeights(dp_shard_size).proto();
+  return plan;
+}
+
+MemoryPlan MemoryPlan::WithDefaultSharding() const {
+  MemoryPlan whole = *this;
+  if (!sharding_is_open) return whole;
+  whole.spec.mutable_trainer()->clear_shard_weights();
+  whole.spec.mutable_trainer()->clear_dp_shard_size();
+  const int ranks = spec.resources().ranks();
+  if (ranks == 1 || !spec.trainer().shard_optimizer() || whole.Fits())
+    return whole;
+  // Within a node, the weights travel over the fastest links.
+  const int node = capacity.value().ranks_per_node.value_or(ranks);
+  if (node > 1 && node < ranks && ranks % node == 0) {
+    if (MemoryPlan hybrid = whole.ShardedOver(node); hybrid.Fits())
+      return hybrid;
+  }
+  MemoryPlan sharded = whole.ShardedOver(ranks);
+  return sharded.NeededBytes() < whole.NeededBytes() ? sharded : whole;
+}
+
+// The default micro-batch shrinks to one row before the job fails to fit.
+int64_t MemoryPlan::NeededBytes() const {
+  const MemoryUse use = UseWith(std::max(1, spec.trainer().micro_batch_size()));
+  return use.peak() - use.yielding;
 }
 
 int MemoryPlan::MicroBatch() const {
@@ -231,6 +227,31 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
               .longest_segment = workload.MostTokens(1, length)});
 }
 
+// Beside the workspace, the host at times holds a stored tensor that is being
+// merged, or a copy for a checkpoint that is written while training goes on.
+int64_t MemoryPlan::PassingBytes(const Parameters& parameters,
+                                 const WeightBytes& stored,
+                                 int64_t copied_state) const {
+  int64_t passing = 0;
+  for (const Parameter& parameter : parameters.frozen()) {
+    if (!spec.model().lora().merge()) break;
+    // A projection is widened to fp32 and then added to. A table that takes an
+    // adapter's rows is copied in fp32.
+    const bool is_table = parameter.shape[0] == architecture.vocab_size;
+    const int copies = is_table ? !architecture.AdaptedRows().empty() : 2;
+    passing =
+        std::max(passing, parameter.elements() *
+                              ((weight_type == "fp32" ? 4 : 2) + 4 * copies));
+  }
+  if (spec.checkpoint().has_every_steps() &&
+      spec.checkpoint().every_steps() < workload.steps) {
+    const int64_t weights = stored.trained * ShardSizeOf(spec).value_or(1);
+    passing =
+        std::max(passing, weights / spec.resources().ranks() + copied_state);
+  }
+  return passing;
+}
+
 MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   const v1::TrainerSpec& trainer = spec.trainer();
   const Parameters::Layout layout = LayoutFor(spec, weight_type, 0);
@@ -250,29 +271,17 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
         ParseBytes(trainer.paging().resident_limit()).value_or(use.optimizer));
     use.yielding = use.optimizer;
   }
+  // The optimizer keeps a sum for each block of all shards.
+  use.other = stored.gathered + CountElements(parameters.all()) /
+                                    kernels::kBlockSize *
+                                    int64_t{sizeof(float)};
   if (!OnCpu(spec)) {
-    use.other = kGpuRuntimeBytes + NcclBytes(spec);
+    use.other += kGpuRuntimeBytes + NcclBytes(spec);
     return use;
   }
-
-  // Beside the workspace there is at times a stored tensor that is being
-  // merged, or a copy for a checkpoint that is written while training goes on.
-  int64_t largest = 0;
-  for (const Parameter& parameter : parameters.frozen())
-    largest = std::max(largest, parameter.elements());
-  int64_t passing = spec.model().lora().merge()
-                        ? largest * (weight_type == "fp32" ? 4 : 2)
-                        : 0;
-  // A table that takes an adapter's rows is copied in fp32.
-  if (passing > 0 && !architecture.AdaptedRows().empty())
-    passing += largest * 4;
-  if (spec.checkpoint().has_every_steps() &&
-      spec.checkpoint().every_steps() < workload.steps) {
-    passing =
-        std::max(passing, stored.trained / spec.resources().ranks() +
-                              (paged ? 0 : use.optimizer + stored.master));
-  }
-  use.other = kCpuRuntimeBytes + kTokenizerGrowth * tokenizer_bytes + passing;
+  const int64_t passing = PassingBytes(
+      parameters, stored, paged ? 0 : use.optimizer + stored.master);
+  use.other += kCpuRuntimeBytes + kTokenizerGrowth * tokenizer_bytes + passing;
   use.yielding += passing;
 
   // The copies save a few percent of the time, so only ample memory gets them.
@@ -332,9 +341,8 @@ std::string MemoryPlan::Shortage() const {
                : absl::StrCat("a rank needs ", FormatBytes(needed), " of ",
                               what, ", and has ", FormatBytes(bytes));
   };
-  const MemoryUse use = Use();
   std::string text =
-      short_of(use.peak() - use.yielding, "memory", BytesOfRank().value_or(0));
+      short_of(NeededBytes(), "memory", BytesOfRank().value_or(0));
   if (!text.empty() && capacity->sharers > 1)
     absl::StrAppend(&text, ", as ", capacity->sharers, " slots share its GPU");
   if (!text.empty() || !capacity->host_bytes) return text;
@@ -345,18 +353,20 @@ std::string MemoryPlan::Shortage() const {
 bool MemoryPlan::Fits() const { return Shortage().empty(); }
 
 absl::Status MemoryPlan::Check() const {
-  if (Fits()) return absl::OkStatus();
+  const std::string shortage = WithDefaultSharding().Shortage();
+  if (shortage.empty()) return absl::OkStatus();
   std::vector<std::string> ways;
   for (const std::vector<std::string>& remedy : Remedies())
     ways.push_back(absl::StrJoin(remedy, " and "));
   return Failure(
-      "the job does not fit: ", Shortage(), "; ",
+      "the job does not fit: ", shortage, "; ",
       ways.empty() ? "no change to the spec would do, short of a smaller model"
                    : "it would fit with " + absl::StrJoin(ways, "; or with "));
 }
 
 absl::Status CheckModelFits(const Job& job, std::optional<Capacity> capacity) {
-  if (MemoryPlan(job, capacity, {}).Fits()) return absl::OkStatus();
+  if (MemoryPlan(job, capacity, {}).WithDefaultSharding().Fits())
+    return absl::OkStatus();
   // The advice must leave room for the rows.
   const v1::TrainerSpec& trainer = job.spec.trainer();
   const int rows =

@@ -11,13 +11,18 @@
 #include "worker/job/job.h"
 #include "worker/model/config/architecture.h"
 #include "worker/model/parameters.h"
-#include "worker/packing/planner.h"
+#include "worker/model/weight_store.h"
+#include "worker/plan/gpus.h"
+#include "worker/plan/workload.h"
 
 namespace traind {
 
 // Returns the layout of one rank's parameters.
 Parameters::Layout LayoutFor(const v1::JobSpec& spec,
                              const std::string& weight_type, int rank);
+
+// Says how a spec shards its weights, as in "sharded over 8 ranks".
+std::string DescribeSharding(const v1::JobSpec& spec);
 
 // The memory that a job may count on. It is not what is free at the moment, so
 // that every start decides alike.
@@ -30,6 +35,11 @@ struct Capacity {
   // slots.
   static std::optional<Capacity> OfSmallestSlot(const v1::JobSpec& spec,
                                                 int slots);
+  // Returns what a rank has among as many of these GPUs as a job could want.
+  static Capacity OfRented(const GpuModel& gpu, const v1::JobSpec& spec);
+
+  // A cluster is not asked for more ranks than this.
+  static constexpr int kMostRanksOfACluster = 512;
 
   int64_t bytes;
   // Is true if all ranks together have `bytes`, as on a CPU.
@@ -40,29 +50,13 @@ struct Capacity {
   int sharers = 1;
   // With more ranks than this, each would have less.
   std::optional<int> most_ranks;
+  // Is set if the ranks may be on several nodes.
+  std::optional<int> ranks_per_node;
 };
 
 // Returns how many of a coordinator's slots have this GPU, as slot i has GPU i
 // modulo their number.
 int SlotsOfGpu(int gpu, int slots);
-
-// The sizes of a job's batches.
-struct Workload {
-  // Simulates the first of the job's `steps`.
-  static Workload Of(const Job& job, const PlanOptions& packing, int64_t steps);
-
-  int MostRows() const;
-  int64_t MostTokens(size_t micro_batch, int max_seq_len) const;
-
-  // Holds the tokens of each row, for each rank in each step.
-  std::vector<std::vector<int>> shares;
-  // Is the size of the largest held-out set that a rank evaluates.
-  int64_t held_out_tokens = 0;
-  // Is the mean number of tokens of a sample.
-  double mean_length = 1e9;
-  // Counts the steps of the whole job.
-  int64_t steps = 0;
-};
 
 // The bytes that a rank uses at its peak.
 struct MemoryUse {
@@ -75,7 +69,8 @@ struct MemoryUse {
   int64_t gradients = 0;
   int64_t optimizer = 0;
   int64_t activations = 0;
-  // Counts the libraries, the tokenizer, and what loading and saving take.
+  // Counts the libraries, the tokenizer, what loading and saving take, and the
+  // room in which sharded weights are gathered.
   int64_t other = 0;
   // Is the part of the peak that gives way when memory is short.
   int64_t yielding = 0;
@@ -106,6 +101,12 @@ struct StateBudget {
 struct MemoryPlan {
   MemoryPlan(const Job& job, std::optional<Capacity> capacity,
              Workload workload);
+
+  // Returns the plan with the least sharding of the weights that fits, if the
+  // spec leaves that open. If none fits, it takes the one that comes closest.
+  // Of the other methods, only Remedies and Check apply this default.
+  MemoryPlan WithDefaultSharding() const;
+  MemoryPlan ShardedOver(int dp_shard_size) const;
 
   // Returns the spec's micro-batch size. Without one, it returns as many rows
   // as make the products efficient, or as many as fit.
@@ -138,8 +139,13 @@ struct MemoryPlan {
   bool batch_is_open;
   // Is true if a chosen packing ratio leaves much of each row empty.
   bool has_loose_rows;
+  // Is true if the job's own spec does not say whether to shard the weights.
+  bool sharding_is_open;
 
  private:
+  int64_t NeededBytes() const;
+  int64_t PassingBytes(const Parameters& parameters, const WeightBytes& stored,
+                       int64_t copied_state) const;
   MemoryUse UseWith(int micro_batch) const;
   int64_t TrainingWorkspaceBytes(int micro_batch) const;
   int64_t ActivationBytes(int micro_batch) const;

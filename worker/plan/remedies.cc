@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-
 #include <numeric>
+#include <utility>
 
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/resolved_spec.h"
@@ -14,6 +14,7 @@ namespace traind {
 namespace {
 
 constexpr size_t kMostRemedies = 5;
+// Is for a device of which nothing says how many there are.
 constexpr int kMostRanks = 8;
 constexpr int kShortestRow = 128;
 
@@ -50,20 +51,38 @@ constexpr Change kChanges[] = {
                              plan.spec.trainer().optimizer().type() + "_8bit");
     },
     [](MemoryPlan& plan) {
-      // Ranks that share their memory each hold the weights.
-      const int ranks =
-          plan.capacity->shared
-              ? 1
-              : std::min(
-                    {kMostRanks, plan.capacity->most_ranks.value_or(kMostRanks),
-                     plan.batch_is_open ? kMostRanks
-                                        : plan.spec.trainer().batch_size()});
+      // It lifts what the spec has said against sharding over all ranks.
+      v1::TrainerSpec& trainer = *plan.spec.mutable_trainer();
+      const bool was_open = std::exchange(plan.sharding_is_open, true);
+      const bool applies =
+          was_open
+              ? plan.spec.resources().ranks() > 1 && !trainer.shard_optimizer()
+              : !trainer.shard_weights() || trainer.has_dp_shard_size();
+      trainer.set_shard_optimizer(true);
+      return applies;
+    },
+    [](MemoryPlan& plan) {
+      // More ranks than rows need a larger batch, which only a cluster is
+      // worth.
+      return !std::exchange(plan.batch_is_open, true) &&
+             plan.capacity->most_ranks > kMostRanks;
+    },
+    [](MemoryPlan& plan) {
+      // Ranks that share their memory each need some for themselves.
+      const int most = plan.capacity->most_ranks.value_or(kMostRanks);
+      const int ranks = plan.capacity->shared ? 1
+                        : plan.batch_is_open
+                            ? most
+                            : std::min(most, plan.spec.trainer().batch_size());
       const int before = plan.spec.resources().ranks();
       if (plan.capacity->shared ? before == 1 : before >= ranks) return false;
+      if (!plan.sharding_is_open && plan.spec.trainer().has_dp_shard_size())
+        return false;
       if (auto& host = plan.capacity->host_bytes)
         *host = *host * before / ranks;
       plan.spec.mutable_resources()->set_ranks(ranks);
-      plan.spec.mutable_trainer()->set_shard_optimizer(ranks > 1);
+      if (ranks > 1 || plan.sharding_is_open || !ShardSizeOf(plan.spec))
+        plan.spec.mutable_trainer()->set_shard_optimizer(ranks > 1);
       return true;
     },
     [](MemoryPlan& plan) {
@@ -78,6 +97,13 @@ constexpr Change kChanges[] = {
       return true;
     },
     [](MemoryPlan& plan) {
+      Architecture& model = plan.architecture;
+      if (!model.frozen || model.quantization) return false;
+      model.quantization = {.modules = model.AllLinear()};
+      plan.spec.mutable_model()->set_quantize("nf4");
+      return true;
+    },
+    [](MemoryPlan& plan) {
       const bool applies = PrecisionOf(plan.spec.trainer()) != Precision::kBf16;
       plan.spec.mutable_trainer()->set_precision("bf16");
       return applies;
@@ -86,7 +112,8 @@ constexpr Change kChanges[] = {
       // It comes last, so it can go just as far as is needed.
       v1::DataSpec& data = *plan.spec.mutable_data();
       const int before = data.max_seq_len();
-      while (data.max_seq_len() >= 2 * kShortestRow && !plan.Fits())
+      while (data.max_seq_len() >= 2 * kShortestRow &&
+             !plan.WithDefaultSharding().Fits())
         data.set_max_seq_len(data.max_seq_len() / 2);
       return data.max_seq_len() < before;
     },
@@ -98,12 +125,13 @@ void UseFewestRanks(int least, MemoryPlan& plan) {
        ranks *= 2) {
     MemoryPlan fewer = plan;
     fewer.spec.mutable_resources()->set_ranks(ranks);
-    if (fewer.Fits()) plan = fewer;
+    if (fewer.WithDefaultSharding().Fits()) plan = fewer;
   }
 }
 
-std::vector<std::string> Assignments(const v1::JobSpec& before,
+std::vector<std::string> Assignments(const MemoryPlan& start,
                                      const MemoryPlan& plan) {
+  const v1::JobSpec& before = start.spec;
   const v1::JobSpec& after = plan.spec;
   const v1::TrainerSpec& old = before.trainer();
   const v1::TrainerSpec& now = after.trainer();
@@ -118,6 +146,14 @@ std::vector<std::string> Assignments(const v1::JobSpec& before,
       "trainer.optimizer.type", now.optimizer().type());
   add(before.resources().ranks() != after.resources().ranks(),
       "resources.ranks", after.resources().ranks());
+  add(!start.batch_is_open && old.batch_size() < after.resources().ranks(),
+      "trainer.batch_size", after.resources().ranks());
+  add(!ShardSizeOf(before) && ShardSizeOf(after), "trainer.shard_weights",
+      "true");
+  add(!start.sharding_is_open && old.has_dp_shard_size() &&
+          plan.sharding_is_open,
+      "trainer.dp_shard_size",
+      ShardSizeOf(after).value_or(after.resources().ranks()));
   add(before.resources().ranks() > 1 && !old.shard_optimizer() &&
           now.shard_optimizer(),
       "trainer.shard_optimizer", "true");
@@ -125,6 +161,8 @@ std::vector<std::string> Assignments(const v1::JobSpec& before,
   add(adds_lora && !plan.adapter, "model.lora.r", after.model().lora().r());
   add(adds_lora && plan.adapter, "model.lora",
       FormatLora(plan.architecture, plan.architecture.lora));
+  add(before.model().quantize() != after.model().quantize(), "model.quantize",
+      after.model().quantize());
   add(old.precision() != now.precision(), "trainer.precision", now.precision());
   add(before.data().max_seq_len() != after.data().max_seq_len(),
       "data.max_seq_len", after.data().max_seq_len());
@@ -134,7 +172,8 @@ std::vector<std::string> Assignments(const v1::JobSpec& before,
 }  // namespace
 
 std::vector<std::vector<std::string>> MemoryPlan::Remedies() const {
-  if (Fits()) return {};
+  const MemoryPlan start = WithDefaultSharding();
+  if (start.Fits()) return {};
   // Bit i stands for change i.
   std::vector<unsigned> sets((1 << std::size(kChanges)) - 1);
   std::iota(sets.begin(), sets.end(), 1);
@@ -151,10 +190,10 @@ std::vector<std::vector<std::string>> MemoryPlan::Remedies() const {
     for (size_t i = 0; applies && i < std::size(kChanges); ++i) {
       if ((set >> i & 1) != 0) applies = kChanges[i](changed);
     }
-    if (!applies || !changed.Fits()) continue;
+    if (!applies || !changed.WithDefaultSharding().Fits()) continue;
     UseFewestRanks(spec.resources().ranks(), changed);
     found.push_back(set);
-    remedies.push_back(Assignments(spec, changed));
+    remedies.push_back(Assignments(start, changed.WithDefaultSharding()));
     if (remedies.size() == kMostRemedies) break;
   }
   return remedies;

@@ -4,10 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
 #include "common/base/text.h"
 #include "worker/job/batch_sampler.h"
 #include "worker/job/defaults_report.h"
 #include "worker/model/decoder.h"
+#include "worker/plan/time_estimate.h"
 
 namespace traind {
 namespace {
@@ -53,6 +56,7 @@ Totals Count(const Job& job, const PlanOptions& packing) {
 OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
   const MemoryUse use = plan.Use();
   const std::optional<int64_t> available = plan.BytesOfRank();
+  const std::optional<int> dp_shard_size = ShardSizeOf(plan.spec);
   return {{"steps", totals.steps},
           {"samples", totals.samples},
           {"tokens", totals.tokens},
@@ -60,6 +64,9 @@ OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
           {"trainable_parameters", totals.trainable_parameters},
           {"device", plan.spec.resources().device()},
           {"ranks", plan.spec.resources().ranks()},
+          {"shard_weights", dp_shard_size.has_value()},
+          {"dp_shard_size",
+           dp_shard_size ? OrderedJson(*dp_shard_size) : OrderedJson()},
           {"micro_batch_size", plan.MicroBatch()},
           {"peak_memory_bytes", use.peak()},
           {"memory_bytes",
@@ -79,7 +86,8 @@ OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
 std::string Verdict(const MemoryPlan& plan) {
   const std::optional<int64_t> available = plan.BytesOfRank();
   if (!available)
-    return "There is no GPU here to compare with; give --device-memory.\n";
+    return "There is no GPU here to compare with; give --gpu or "
+           "--device-memory.\n";
   if (plan.Fits()) {
     const int64_t host = plan.HostBytes();
     return absl::StrCat(
@@ -122,11 +130,14 @@ std::string AsText(const Totals& totals, const MemoryPlan& plan) {
                    {"Ranks", absl::StrCat(spec.resources().ranks(), " on ",
                                           spec.resources().device(), ", in ",
                                           spec.trainer().precision())},
+                   {"Weights", DescribeSharding(spec)},
                    {"Micro-batch",
                     absl::StrCat(plan.MicroBatch(), " of a step's ",
                                  spec.trainer().batch_size(), " rows")}}),
       "\n",
-      FormatTable({{"MEMORY", "OF A RANK"},
+      FormatTable({{"MEMORY", DeviceOf(spec) == DeviceType::kCpu
+                                  ? "OF A RANK"
+                                  : "OF A RANK, ESTIMATED"},
                    {"Weights", FormatBytes(use.weights)},
                    {"Gradients", FormatBytes(use.gradients)},
                    {"Optimizer", FormatBytes(use.optimizer)},
@@ -141,16 +152,46 @@ std::string AsText(const Totals& totals, const MemoryPlan& plan) {
       "\n", Verdict(plan));
 }
 
+void AddEstimate(const Totals& totals, const MemoryPlan& plan,
+                 const GpuModel& gpu, OrderedJson& report) {
+  const StepEstimate step = EstimateStep(plan, gpu);
+  report["gpu"] = gpu.name;
+  report["estimated_seconds"] = totals.steps * step.step_seconds;
+  report["estimate"] = {{"efficiency", StepEstimate::kEfficiency},
+                        {"link_efficiency", StepEstimate::kLinkEfficiency},
+                        {"step_seconds", step.step_seconds},
+                        {"compute_seconds", step.compute_seconds},
+                        {"communication_seconds", step.communication_seconds}};
+}
+
+std::string DescribeEstimate(const Totals& totals, const MemoryPlan& plan,
+                             const GpuModel& gpu) {
+  const StepEstimate step = EstimateStep(plan, gpu);
+  const absl::Duration all = absl::Seconds(totals.steps * step.step_seconds);
+  return absl::StrFormat(
+      "Estimated time on %s, not measured: %s, at %.3g s for each step.\n"
+      "A step computes for %.3g s and communicates for %.3g s, mostly at "
+      "once.\n"
+      "That assumes %s of the peak FLOP/s and %s of the links' bandwidth.\n",
+      gpu.name, absl::FormatDuration(absl::Ceil(all, absl::Seconds(1))),
+      step.step_seconds, step.compute_seconds, step.communication_seconds,
+      FormatShare(StepEstimate::kEfficiency),
+      FormatShare(StepEstimate::kLinkEfficiency));
+}
+
 }  // namespace
 
-void PrintPlan(const Job& job, std::optional<Capacity> capacity, bool json,
+void PrintPlan(const Job& job, std::optional<Capacity> capacity,
+               const std::optional<GpuModel>& gpu, bool json,
                std::ostream& out) {
   const PlanOptions packing = BatchSampler(job).PackingOfAllRanks();
   const Totals totals = Count(job, packing);
-  const MemoryPlan plan(job, capacity,
-                        Workload::Of(job, packing, totals.steps));
+  const MemoryPlan plan =
+      MemoryPlan(job, capacity, Workload::Of(job, packing, totals.steps))
+          .WithDefaultSharding();
   if (json) {
     OrderedJson report = AsJson(totals, plan);
+    if (gpu) AddEstimate(totals, plan, *gpu, report);
     report["chosen"] = ChosenAsJson(job);
     out << report << "\n";
     return;
@@ -159,6 +200,7 @@ void PrintPlan(const Job& job, std::optional<Capacity> capacity, bool json,
     out << Printable(line) << "\n";
   for (const std::string& line : DescribeChosen(job)) out << line << "\n";
   out << "\n" << AsText(totals, plan);
+  if (gpu) out << "\n" << DescribeEstimate(totals, plan, *gpu);
 }
 
 }  // namespace traind

@@ -9,8 +9,10 @@
 
 namespace traind {
 
-// Prints the result of `trainctl plan`, as JSON or for people.
-void PrintPlan(const Job& job, std::optional<Capacity> capacity, bool json,
+// Prints the result of `trainctl plan`, as JSON or for people. With a `gpu`, it
+// also estimates the time.
+void PrintPlan(const Job& job, std::optional<Capacity> capacity,
+               const std::optional<GpuModel>& gpu, bool json,
                std::ostream& out);
 
 }  // namespace traind

@@ -45,6 +45,11 @@ absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
   ASSIGN_OR_RETURN(const Sizing sizing,
                    SizeJob(rank.job, saved, capacity,
                            rank.assignment.micro_batch_limit(), rank.group));
+  if (sizing.dp_shard_size)
+    rank.job.spec = spec.WithShardedWeights(*sizing.dp_shard_size);
+  ASSIGN_OR_RETURN(
+      const DeviceMesh mesh,
+      rank.group.CreateMesh(sizing.dp_shard_size.value_or(spec.ranks())));
   // A checkpoint of a full model has all weights, so none are downloaded.
   ModelSource& source = rank.job.model;
   if (source.files != nullptr &&
@@ -52,7 +57,7 @@ absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
     RETURN_IF_ERROR(Annotate(source.FetchWeights(), "model.from"));
   std::optional<Trainer> trainer;
   try {
-    return trainer.emplace(rank, sizing).Train();
+    return trainer.emplace(rank, sizing, mesh).Train();
   } catch (const c10::OutOfMemoryError& error) {
     if (trainer) return OutOfMemory(sizing, error);
     return Failure("out of memory for the weights and their gradients (",

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/portable.h"
 #include "worker/data/permutation.h"
 
 namespace traind {
@@ -90,7 +91,14 @@ DataPipeline::Loaded DataPipeline::Load(PlannerState state) const {
     for (const Item& item : row.items) batch.positions.push_back(item.position);
   }
 
-  for (const Row& row : sampler_.RowsOf(options_.rank, std::move(rows))) {
+  const std::vector<std::vector<Row>> shares =
+      sampler_.ShareOut(std::move(rows));
+  for (const std::vector<Row>& share : shares) {
+    batch.most_micro_batches = std::max<int>(
+        batch.most_micro_batches,
+        kernels::DivideUp(share.size(), options_.rows_per_micro_batch));
+  }
+  for (const Row& row : shares[options_.rank]) {
     if (batch.rows++ % options_.rows_per_micro_batch == 0)
       batch.micro_batches.emplace_back();
     for (const Item& item : row.items) {

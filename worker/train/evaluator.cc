@@ -8,33 +8,47 @@
 
 namespace traind {
 
-Evaluator::Sums Evaluator::EvaluateOwnShare(const Source& source) const {
-  Sums sums;
+TokenBatch Evaluator::NextBatch(const Source& source, Cursor& cursor) const {
   TokenBatch batch;
-  const auto flush = [&] {
-    if (batch.size() == 0) return;
-    sums.loss += summed_loss_(batch);
-    sums.trained_tokens += batch.targets.size();
-    batch = {};
-    NoteProgress();
-  };
-  int64_t tokens = 0;
-  for (int64_t i = 0;
-       i < source.size() && tokens < options_.max_tokens && !ToldToStop();
-       ++i) {
-    tokens += source.Length(i);
-    if (i % group_.ranks() != group_.rank()) continue;
-    if (batch.size() + source.Length(i) > options_.tokens_per_batch) flush();
-    batch.Append(source.Read(i), /*key=*/0);
+  for (int64_t& i = cursor.sample;
+       i < source.size() && cursor.tokens < options_.max_tokens; ++i) {
+    if (i % group_.ranks() == group_.rank()) {
+      if (batch.size() > 0 &&
+          batch.size() + source.Length(i) > options_.tokens_per_batch)
+        break;
+      batch.Append(source.Read(i), /*key=*/0);
+    }
+    cursor.tokens += source.Length(i);
   }
-  flush();
-  return sums;
+  return batch;
+}
+
+absl::StatusOr<Evaluator::Sums> Evaluator::EvaluateOwnShare(
+    const Source& source) const {
+  enum Flag { kHasData, kStop, kFlags };
+  Sums sums;
+  Cursor cursor;
+  while (true) {
+    const TokenBatch batch = NextBatch(source, cursor);
+    std::vector<double> flags(kFlags);
+    flags[kHasData] = batch.size() > 0;
+    flags[kStop] = ToldToStop();
+    if (options_.in_lockstep) {
+      ASSIGN_OR_RETURN(flags,
+                       group_.AllReduce(flags, ProcessGroup::Reduction::kMax));
+    }
+    if (flags[kHasData] == 0 || flags[kStop] > 0) return sums;
+    sums.loss += batch.size() > 0 ? summed_loss_(batch)
+                                  : summed_loss_(TokenBatch::Filler());
+    sums.trained_tokens += batch.targets.size();
+    NoteProgress();
+  }
 }
 
 absl::StatusOr<std::optional<Scores>> Evaluator::Evaluate() const {
   std::vector<double> sums;
   for (const Source& source : dataset_.held_out()) {
-    const Sums own = EvaluateOwnShare(source);
+    ASSIGN_OR_RETURN(const Sums own, EvaluateOwnShare(source));
     sums.insert(sums.end(), {own.loss, own.trained_tokens});
   }
   sums.push_back(ToldToStop());

@@ -24,6 +24,8 @@ class Evaluator {
     // A set is read up to the sample that reaches this many tokens.
     int64_t max_tokens;
     int64_t tokens_per_batch;
+    // Makes all ranks run equally many batches, as sharded weights need.
+    bool in_lockstep = false;
   };
 
   // The references must outlive the evaluator.
@@ -39,7 +41,8 @@ class Evaluator {
   absl::StatusOr<std::optional<Scores>> Evaluate() const;
 
   // Returns true if the loss on the first training sample is finite. It serves
-  // after the last update, whose damage no later step would reveal.
+  // after the last update, whose damage no later step would reveal. All ranks
+  // call it.
   bool HasFiniteLoss() const;
 
  private:
@@ -48,7 +51,15 @@ class Evaluator {
     double trained_tokens = 0;
   };
 
-  Sums EvaluateOwnShare(const Source& source) const;
+  // Says how far the reading of a set has come, over all ranks.
+  struct Cursor {
+    int64_t sample = 0;
+    int64_t tokens = 0;
+  };
+
+  // Returns an empty batch once this rank's share of the set is read.
+  TokenBatch NextBatch(const Source& source, Cursor& cursor) const;
+  absl::StatusOr<Sums> EvaluateOwnShare(const Source& source) const;
 
   const Options options_;
   const LossFunction summed_loss_;

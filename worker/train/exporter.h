@@ -5,11 +5,14 @@
 #include "common/job/output_folder.h"
 #include "common/spec/resolved_spec.h"
 #include "traind/v1/checkpoint.pb.h"
+#include "worker/model/decoder.h"
+#include "worker/model/export.h"
 #include "worker/model/model_source.h"
-#include "worker/model/parameters.h"
-#include "worker/model/weights.h"
 
 namespace traind {
+
+// Lies in a merged model whose base was in 4 bits, and names that base.
+inline constexpr char kMergedBaseFile[] = "merged_base.json";
 
 // Writes a job's result into its output folder: the model or the adapter, the
 // merged model if the spec asks for one, and the manifest. Each appears whole
@@ -27,14 +30,22 @@ class Exporter {
   // when this attempt began.
   bool had_result() const { return had_result_; }
 
-  // Writes what an earlier attempt has not. `trained` holds the values of
-  // `parameters.all()`, and `manifest` is that of their checkpoint.
-  absl::Status Export(const ResolvedSpec& spec, const Parameters& parameters,
-                      const NamedTensors& trained, v1::Manifest manifest) const;
+  // Writes what an earlier attempt has not. All ranks call it, as they gather
+  // the trained weights together, and only the one that `writes` writes.
+  // `manifest` is that of the weights' checkpoint.
+  absl::Status Export(const ResolvedSpec& spec, const Decoder& model,
+                      v1::Manifest manifest, bool writes) const;
 
  private:
-  absl::Status WriteModel(const v1::OutputSpec& options, NamedTensors weights,
-                          const Merger* merger) const;
+  absl::Status ExportAdapter(const ResolvedSpec& spec,
+                             const Decoder& model) const;
+  absl::Status WriteMerged(const v1::OutputSpec& options,
+                           const std::deque<Parameter>& base,
+                           const NamedTensors& adapter) const;
+  absl::Status WriteModel(const v1::OutputSpec& options,
+                          const std::deque<Parameter>& parameters,
+                          decltype(WeightStream::visit) visit,
+                          TextFiles more_files = {}) const;
 
   const OutputFolder& output_;
   const Path staging_;

@@ -11,13 +11,12 @@ class ExporterTest : public JobTest {
   // Exports a model all of whose weights are `value`, and returns had_result.
   bool Export(int attempt, double value) {
     const auto job = Load({"output.dtype=fp32"});
-    Parameters parameters = Decoder::Outline(job->model.architecture);
-    parameters.Allocate(c10::kCPU, {});
-    parameters.buckets()[0].values.fill_(value);
+    const std::unique_ptr<Device> cpu = OpenCpu(1);
+    const Decoder model(job->model.architecture, *cpu);
+    model.parameters().buckets()[0].values.fill_(value);
     EXPECT_EQ(MakeFolders(output_.Staging(attempt)), absl::OkStatus());
     const Exporter exporter(output_, attempt, job->model);
-    EXPECT_EQ(exporter.Export(job->spec, parameters,
-                              parameters.Named(&Parameter::value), {}),
+    EXPECT_EQ(exporter.Export(job->spec, model, {}, /*writes=*/true),
               absl::OkStatus());
     return exporter.had_result();
   }

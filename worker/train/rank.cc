@@ -74,8 +74,10 @@ RankOutcome Work(int rank, const std::string& host, int slots,
     capacity = Capacity::Here(assignment.spec(), gpu, sharers);
     // A cluster has other nodes for more ranks.
     if (capacity && assignment.ranks_per_node() > 0)
-      capacity->most_ranks.reset();
+      capacity->most_ranks = Capacity::kMostRanksOfACluster;
   }
+  if (capacity && assignment.ranks_per_node() > 0)
+    capacity->ranks_per_node = assignment.ranks_per_node();
   const ProcessGroup::Backend backend = ChooseBackend(assignment);
   const int ranks = assignment.spec().resources().ranks();
   ASSIGN_OR_RETURN(group, ProcessGroup::Join({.rank = rank,

@@ -7,7 +7,25 @@
 
 namespace traind {
 
+namespace {
+
 using Reduction = ProcessGroup::Reduction;
+
+absl::StatusOr<std::optional<int>> AgreeOnSharding(
+    const MemoryPlan& plan, const v1::Manifest* checkpoint,
+    ProcessGroup& group) {
+  int size = ShardSizeOf(plan.WithDefaultSharding().spec).value_or(0);
+  // The last bits depend on the sharding, so a job with the same ranks shards
+  // no less than it did.
+  if (checkpoint != nullptr && plan.sharding_is_open &&
+      checkpoint->spec().resources().ranks() == group.ranks())
+    size = std::max(size, ShardSizeOf(checkpoint->spec()).value_or(0));
+  // The ranks' GPUs may differ.
+  ASSIGN_OR_RETURN(size, group.AllReduce(size, Reduction::kMax));
+  return size > 0 ? std::optional(size) : std::nullopt;
+}
+
+}  // namespace
 
 absl::StatusOr<Sizing> SizeJob(const Job& job, const v1::Manifest* checkpoint,
                                std::optional<Capacity> capacity,
@@ -28,10 +46,12 @@ absl::StatusOr<Sizing> SizeJob(const Job& job, const v1::Manifest* checkpoint,
   const v1::TrainerSpec& trainer = job.spec.trainer();
   const int64_t steps =
       trainer.has_train_steps() ? trainer.train_steps() : kEndless;
-  const MemoryPlan plan(
-      job, capacity,
-      Workload::Of(job, sampler.Packing(sizing.auto_ratio), steps));
+  MemoryPlan plan(job, capacity,
+                  Workload::Of(job, sampler.Packing(sizing.auto_ratio), steps));
   if (checkpoint == nullptr) RETURN_IF_ERROR(plan.Check());
+  ASSIGN_OR_RETURN(sizing.dp_shard_size,
+                   AgreeOnSharding(plan, checkpoint, group));
+  if (sizing.dp_shard_size) plan = plan.ShardedOver(*sizing.dp_shard_size);
 
   int own = plan.MicroBatch();
   if (micro_batch_limit > 0) own = std::min(own, micro_batch_limit);

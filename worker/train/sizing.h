@@ -23,6 +23,8 @@ struct Sizing {
   std::vector<double> rank_ratios;
   std::vector<ProfileEntry> profile;
 
+  // Is set if the weights are sharded, over this many ranks.
+  std::optional<int> dp_shard_size;
   int micro_batch_size = 1;
   // These are the most rows and tokens that a micro-batch will really have.
   int rows_at_once = 1;

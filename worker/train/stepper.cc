@@ -82,15 +82,20 @@ StepResult ResultOf(const double* totals) {
 absl::StatusOr<std::vector<at::Tensor>> Stepper::ComputeGradients(
     const StepBatch& batch) {
   WeightStore& weights = model_.weights();
-  weights.BeginStep(batch.micro_batches.size(), clock_);
+  const int own = batch.micro_batches.size();
+  const int count = model_.parameters().layout().shard_weights
+                        ? batch.most_micro_batches
+                        : own;
+  weights.BeginStep(count, clock_);
+  const TokenBatch filler = TokenBatch::Filler();
   std::vector<at::Tensor> outputs;
-  for (const TokenBatch& micro_batch : batch.micro_batches) {
-    weights.BeginMicroBatch();
-    outputs.push_back(
-        objective_.ForwardBackward(model_, micro_batch,
-                                   {.recompute = options_.recompute,
-                                    .accumulate = !outputs.empty(),
-                                    .clock = &clock_}));
+  for (int i = 0; i < count; ++i) {
+    at::Tensor output = objective_.ForwardBackward(
+        model_, i < own ? batch.micro_batches[i] : filler,
+        {.recompute = options_.recompute,
+         .accumulate = weights.BeginMicroBatch(),
+         .clock = &clock_});
+    if (i < own) outputs.push_back(std::move(output));
     NoteProgress();
   }
   RETURN_IF_ERROR(weights.FinishGradients());

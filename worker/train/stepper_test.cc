@@ -51,7 +51,7 @@ class StepperTest : public JobTest {
     OnEachRank({.ranks = 2}, [&](ProcessGroup& group) {
       const auto device = OpenCpu(1);
       const Decoder model(job->model.architecture, *device,
-                          CreateWeightStore({}, &group));
+                          CreateWeightStore({}, {&group}));
       const auto optimizer = Unwrap(Optimizer::Create(
           job->spec.trainer(), {model.parameters(), *device}, folder()));
       const FakeObjective objective(loss);

@@ -42,8 +42,9 @@ TextFiles CheckpointCompanions(const ModelSource& source, Precision precision) {
 
 }  // namespace
 
-Trainer::Trainer(const RankContext& rank, Sizing sizing)
+Trainer::Trainer(const RankContext& rank, Sizing sizing, DeviceMesh mesh)
     : rank_(rank),
+      mesh_(mesh),
       sizing_(std::move(sizing)),
       output_(rank.assignment.output_dir()),
       spec_(rank.job.spec),
@@ -52,7 +53,7 @@ Trainer::Trainer(const RankContext& rank, Sizing sizing)
           rank.job.model.architecture, rank.device,
           CreateWeightStore(LayoutFor(spec_.proto(), rank.job.model.weight_type,
                                       rank.group.rank()),
-                            &rank.group)),
+                            mesh)),
       objective_(CreateObjective(spec_)),
       data_(rank.job,
             {.rank = rank.group.rank(),
@@ -63,7 +64,8 @@ Trainer::Trainer(const RankContext& rank, Sizing sizing)
       evaluator_(
           {.max_tokens = spec_.eval().max_tokens(),
            .tokens_per_batch =
-               int64_t{sizing_.micro_batch_size} * spec_.data().max_seq_len()},
+               int64_t{sizing_.micro_batch_size} * spec_.data().max_seq_len(),
+           .in_lockstep = ShardSizeOf(spec_.proto()).has_value()},
           [this](const TokenBatch& batch) {
             return model_.Evaluate(batch).sum(at::kDouble).item<double>();
           },
@@ -90,6 +92,8 @@ absl::Status Trainer::Start() {
     for (const std::string& line : DescribeChosen(rank_.job))
       rank_.reporter.Log(line);
     for (const std::string& line : Notices(rank_.job)) rank_.reporter.Log(line);
+    if (ShardSizeOf(spec_.proto()))
+      rank_.reporter.Log("The weights are " + DescribeSharding(spec_.proto()));
   }
   ASSIGN_OR_RETURN(gemm_rate_,
                    rank_.group.AllReduce(
@@ -104,10 +108,12 @@ absl::Status Trainer::Start() {
         output_.result().string(),
         " exists and would be overwritten; choose another --output-dir");
   }
-  spec_ = spec_.ForTraining({.micro_batch_size = sizing_.micro_batch_size,
-                             .total_steps = state_.total_steps(),
-                             .weight_type = rank_.job.model.weight_type},
-                            /*saved=*/state_.manifest().spec());
+  spec_ = spec_.ForTraining(
+      {.micro_batch_size = sizing_.micro_batch_size,
+       .total_steps = state_.total_steps(),
+       .weight_type = rank_.job.model.weight_type,
+       .quantized = rank_.job.model.architecture.quantization.has_value()},
+      /*saved=*/state_.manifest().spec());
   DescribeAttemptInManifest();
   if (rank_.is_rank_zero()) RETURN_IF_ERROR(OpenOutput());
   if (rank_.checkpoint == nullptr) {
@@ -134,7 +140,7 @@ absl::Status Trainer::CreateOptimizer() {
       optimizer_,
       Optimizer::Create(trainer,
                         {model_.parameters(), rank_.device,
-                         trainer.shard_optimizer() ? &rank_.group : nullptr},
+                         trainer.shard_optimizer() ? mesh_.shards : nullptr},
                         staging));
   return absl::OkStatus();
 }
@@ -237,7 +243,8 @@ absl::Status Trainer::RunSteps() {
   Stepper stepper({.recompute = spec_.trainer().recompute(),
                    .max_grad_norm = spec_.trainer().max_grad_norm()},
                   model_, *objective_, *optimizer_, rank_.group, clock_);
-  Saver saver({output_, rank_.assignment.attempt(), rank_.group, *optimizer_,
+  Saver saver({output_, rank_.assignment.attempt(), rank_.group,
+               model_.weights(), *optimizer_,
                CheckpointCompanions(rank_.job.model, spec_.precision())});
   Checkpointer checkpointer(spec_.checkpoint(), CheckpointActions(saver));
   ReportTotalSteps();
@@ -249,7 +256,10 @@ absl::Status Trainer::RunSteps() {
     RETURN_IF_ERROR(CloseStep(flags));
     if (state_.finished()) {
       RETURN_IF_ERROR(model_.weights().Synchronize());
-      if (!evaluator_.HasFiniteLoss()) return Diverged();
+      const bool finite = evaluator_.HasFiniteLoss();
+      // Weights that failed to arrive would look like divergence.
+      RETURN_IF_ERROR(model_.weights().Synchronize());
+      if (!finite) return Diverged();
     }
     last = flags.stop || state_.finished();
     RETURN_IF_ERROR(checkpointer.AfterStep(state_.step(), flags, last));
@@ -406,11 +416,14 @@ absl::Status Trainer::Finish() {
         "training");
   }
   RETURN_IF_ERROR(Summarize());
-  ASSIGN_OR_RETURN(const NamedTensors weights,
-                   model_.weights().GatherWeights());
-  if (rank_.is_rank_zero()) {
-    RETURN_IF_ERROR(exporter_.Export(spec_, model_.parameters(), weights,
-                                     std::move(manifest)));
+  RETURN_IF_ERROR(exporter_.Export(spec_, model_, std::move(manifest),
+                                   /*writes=*/rank_.is_rank_zero()));
+  if (rank_.job.model.architecture.quantization &&
+      spec_.model().lora().merge()) {
+    rank_.LogOnRankZero(absl::StrCat(
+        "The adapter is merged, in ", spec_.output().dtype(),
+        ", into the dequantised 4-bit weights of ",
+        rank_.job.model.files->reference(), "; see ", kMergedBaseFile));
   }
   summary.set_peak_memory_bytes(std::max<int64_t>(
       summary.peak_memory_bytes(), rank_.device.PeakMemoryBytes()));
@@ -434,7 +447,7 @@ absl::Status Trainer::Summarize() {
   summary.set_packing_ratio(
       data_.packing().ratio.value_or(1.0 * summary.samples() / rows));
   summary.set_padding(data_.sampler().Padding(summary.tokens(), rows));
-  const int copies = spec_.trainer().shard_optimizer() ? 1 : group.ranks();
+  const int copies = group.ranks() / model_.parameters().layout().shards;
   const int64_t fp32_bytes = copies * sizeof(float) * trained;
   summary.set_optimizer_fp32_state_bytes(optimizer_->states() * fp32_bytes);
   if (spec_.precision() == Precision::kBf16Mixed)
@@ -445,6 +458,7 @@ absl::Status Trainer::Summarize() {
 absl::StatusOr<std::optional<Scores>> Trainer::Evaluate(std::string_view when) {
   RETURN_IF_ERROR(model_.weights().Synchronize());
   ASSIGN_OR_RETURN(std::optional<Scores> scores, evaluator_.Evaluate());
+  RETURN_IF_ERROR(model_.weights().Synchronize());
   if (!scores || scores->empty()) return scores;
   const auto is_finite = [](const SetScore& score) {
     return std::isfinite(score.loss);

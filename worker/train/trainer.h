@@ -27,7 +27,7 @@ namespace traind {
 class Trainer {
  public:
   // Allocates the model's weights and gradients.
-  Trainer(const RankContext& rank, Sizing sizing);
+  Trainer(const RankContext& rank, Sizing sizing, DeviceMesh mesh);
 
   // Is called once.
   absl::StatusOr<std::optional<v1::Summary>> Train();
@@ -62,6 +62,7 @@ class Trainer {
   void ReportTotalSteps() const;
 
   const RankContext rank_;
+  const DeviceMesh mesh_;
   const Sizing sizing_;
   const OutputFolder output_;
   // Is the job's spec. Start adds the defaults that depend on the steps.

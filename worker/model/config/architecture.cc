@@ -17,6 +17,15 @@ std::vector<Projection> Architecture::ProjectionsOf(int64_t layer) const {
   return all;
 }
 
+std::set<std::string> Architecture::AllLinear() const {
+  std::set<std::string> modules;
+  for (int64_t layer = 0; layer < num_hidden_layers(); ++layer) {
+    for (const Projection& part : ProjectionsOf(layer))
+      modules.insert(part.name);
+  }
+  return modules;
+}
+
 std::vector<TokenRows> Architecture::AdaptedRows() const {
   std::vector<TokenRows> all = {
       {names.Embedding(), names.Embedding() + ".weight", lora.embedding_rows},

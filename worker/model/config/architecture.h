@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/four_bit.h"
 #include "worker/model/config/layer_spec.h"
 
 namespace traind {
@@ -66,11 +67,23 @@ struct TokenRows {
   std::vector<int32_t> ids;
 };
 
+// Says which weights of a frozen base are kept in 4 bits.
+struct Quantization {
+  kernels::QuantType type = kernels::QuantType::kNf4;
+  // Holds the full names of the projections.
+  std::set<std::string> modules;
+};
+
 // Describes a decoder-only model, as far as the families differ.
 struct Architecture {
   int64_t num_hidden_layers() const { return layers.size(); }
   // Returns the projections of a layer, with their full names.
   std::vector<Projection> ProjectionsOf(int64_t layer) const;
+  // Returns the full names of all layers' projections.
+  std::set<std::string> AllLinear() const;
+  bool IsQuantized(const std::string& module) const {
+    return quantization && quantization->modules.contains(module);
+  }
   // Returns an entry for each table that has rows in the adapter.
   std::vector<TokenRows> AdaptedRows() const;
   bool TrainsEmbeddings() const {
@@ -111,6 +124,8 @@ struct Architecture {
   bool frozen = false;
   // Has no modules if there is no adapter.
   Lora lora;
+  // It needs `frozen`.
+  std::optional<Quantization> quantization;
 };
 
 }  // namespace traind

@@ -54,6 +54,8 @@ bench: build
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl
 	@tools/peer_python.sh bench/planning.py bin/trainctl
+	@tools/peer_python.sh bench/sharding.py bin/trainctl
+	@tools/peer_python.sh bench/qlora.py bin/trainctl
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
 	@tools/peer_python.sh bench/templating.py bin/trainctl
 

@@ -1,7 +1,7 @@
 """Trains a Llama with Transformers, or with PEFT, as one of the peers of training.py.
 
 It prints one JSON object: each step's loss and seconds, and the peak memory. With
-WORLD_SIZE set, it is one rank of DDP.
+WORLD_SIZE set, it is one rank of DDP or of FSDP2.
 
 Every form is as fast as we know how to make it. Only trained positions go through the output
 head, no mask is built where causal attention needs none, the optimizer is fused, and
@@ -104,10 +104,14 @@ def load_model(arguments: argparse.Namespace, scope: contextlib.ExitStack) -> Su
     in_bf16 = arguments.precision == "bf16" or (
         arguments.precision == "autocast" and arguments.lora
     )
+    keys: dict[str, Any] = {"dtype": torch.bfloat16 if in_bf16 else torch.float32}
+    if arguments.nf4:
+        keys["device_map"] = arguments.device
+        keys["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=keys["dtype"]
+        )
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        arguments.model,
-        dtype=torch.bfloat16 if in_bf16 else torch.float32,
-        attn_implementation=ATTENTION[arguments.layout],
+        arguments.model, attn_implementation=ATTENTION[arguments.layout], **keys
     )
     if arguments.lora:
         import peft
@@ -123,6 +127,21 @@ def load_model(arguments: argparse.Namespace, scope: contextlib.ExitStack) -> Su
         # Or each input would be copied to fp32, for autocast to copy it back.
         scope.enter_context(peft.helpers.disable_input_dtype_casting(model))
     return SummedLoss(model.to(arguments.device).train())
+
+
+def shard(model: SummedLoss, arguments: argparse.Namespace, ranks: int) -> None:
+    """With `keep`, FSDP2 holds all weights from the forward to the backward pass."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    keys = {
+        "mesh": init_device_mesh(arguments.device, (ranks,)),
+        "reshard_after_forward": arguments.fsdp == "reshard",
+    }
+    if arguments.precision == "autocast":
+        keys["mp_policy"] = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32)
+    for module in [*model.model.model.layers, model]:
+        fully_shard(module, **keys)
 
 
 def compiled_graphs() -> int:
@@ -150,16 +169,19 @@ def train(arguments: argparse.Namespace, scope: contextlib.ExitStack) -> dict[st
         # Padding all steps to one shape would add far more work than fixed shapes save.
         shapes = {tuple(value.shape for value in batch.values()) for batch in batches}
         model.compile_layers(dynamic=len(shapes) > 1)
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(
-        parameters, lr=arguments.learning_rate, weight_decay=0, fused=True
-    )
     if ranks > 1:
         torch.distributed.init_process_group(
             "gloo", init_method=Path(arguments.meeting).as_uri(), rank=rank, world_size=ranks
         )
         scope.callback(torch.distributed.destroy_process_group)
-        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        if arguments.fsdp:
+            shard(model, arguments, ranks)
+        else:
+            model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(
+        parameters, lr=arguments.learning_rate, weight_decay=0, fused=True
+    )
 
     def compute_gradients(batch: dict[str, Any], trained: int) -> Any:
         optimizer.zero_grad()
@@ -202,6 +224,8 @@ def main() -> None:
     parser.add_argument("--layout", required=True, choices=ATTENTION)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--lora", type=json.loads, help="a spec's model.lora, as JSON")
+    parser.add_argument("--nf4", action="store_true", help="load the base with bitsandbytes")
+    parser.add_argument("--fsdp", choices=["reshard", "keep"], help="use FSDP2 instead of DDP")
     parser.add_argument("--meeting", help="a new file, through which DDP's ranks meet")
     with contextlib.ExitStack() as scope:
         print(json.dumps(train(parser.parse_args(), scope)))

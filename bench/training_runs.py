@@ -2,11 +2,12 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ class RunError(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """Every step is `examples` examples, which each rank runs as one micro-batch."""
+    """Every step is `examples` examples, of which each rank runs its share in `micro_batches`."""
 
     # The keys of a spec's `model`. `from` is a folder.
     model: dict[str, str]
@@ -41,6 +42,9 @@ class Job:
     cores: Sequence[int]
     ranks: int = 1
     lora: bool = False
+    # The peers ignore these two.
+    micro_batches: int = 1
+    shard_weights: bool = False
 
     @property
     def learning_rate(self) -> float:
@@ -60,7 +64,8 @@ class Job:
                 "learning_rate": self.learning_rate,
                 "schedule": {"type": "constant", "warmup_fraction": 0},
                 "batch_size": self.examples,
-                "micro_batch_size": self.examples // self.ranks,
+                "micro_batch_size": self.examples // self.ranks // self.micro_batches,
+                "shard_weights": self.shard_weights,
                 # The job is killed in this extra step, so it writes no checkpoint and no model.
                 "train_steps": self.steps + 1,
             },
@@ -189,13 +194,13 @@ def peer_environment(job: Job) -> dict[str, str]:
     return env
 
 
-def run_peer(job: Job, steps: Steps, peer: Peer) -> Outcome:
+def run_peer(job: Job, steps: Steps, peer: Peer, *flags: str) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "steps.json").write_text(json.dumps(steps))
         command = [sys.executable, HERE / "training_peer.py", job.model["from"]]
         command += [f"{folder}/steps.json", f"--meeting={folder}/meeting"]
         command += [f"--device={job.device}", f"--learning-rate={job.learning_rate}"]
-        command += [f"--precision={peer.precision}", f"--layout={peer.layout}"]
+        command += [f"--precision={peer.precision}", f"--layout={peer.layout}", *flags]
         command += ["--compile"] if peer.mode == "compiled" else []
         command += [f"--lora={json.dumps(LORA)}"] if job.lora else []
         env = peer_environment(job)
@@ -207,3 +212,32 @@ def run_peer(job: Job, steps: Steps, peer: Peer) -> Outcome:
                 rank.kill()
     peak = max(result["peak_bytes"] for result in results)
     return Outcome(results[0]["losses"], results[0]["seconds"], peak)
+
+
+def plan_and_run(trainctl: str, spec: dict[str, Any]) -> tuple[int, Any, list[Any]]:
+    """Runs a job to its end, and returns the planned peak, the summary and each step's metrics."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, output = Path(folder, "job.json"), Path(folder, "out")
+        path.write_text(json.dumps(spec))
+        cores = sorted(os.sched_getaffinity(0))
+        plan, result = (
+            json.loads(finish(start([trainctl, *command, path, "-o", "json"], cores)))
+            for command in (["plan"], ["run", "--output-dir", str(output)])
+        )
+        steps = list(map(json.loads, (output / "metrics.jsonl").read_text().splitlines()))
+    return plan["peak_memory_bytes"], result["summary"], steps
+
+
+def time_in_turns(runs: dict[str, Callable[[], Outcome]], rounds: int) -> None:
+    """Prints each run's step times. They take turns, because a shared machine's speed drifts."""
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            outcomes[name].append(run())
+    for name, all_rounds in outcomes.items():
+        seconds = [each for outcome in all_rounds for each in outcome.seconds[1:]]
+        print(
+            f"  {name:52} median {statistics.median(seconds):5.2f} s, best {min(seconds):5.2f} s,",
+            f"{all_rounds[0].peak_bytes / 1e6:5.0f} MB, last loss {all_rounds[0].losses[-1]:.4f}",
+            flush=True,
+        )

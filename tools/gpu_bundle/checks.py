@@ -33,6 +33,8 @@ class Variant:
 MIXED = "precision=bf16_mixed"
 # Shards even one rank, so that one GPU runs NCCL's reduce-scatter and all-gather.
 SHARDED = "shard_optimizer=true"
+SHARDED_WEIGHTS = "shard_weights=true"
+ONE_ROW = ("micro_batch_size=1",)
 STREAMED = "paging.resident_limit=256KiB"
 PLAIN = [
     Variant("llama", "llama", "adamw", 1e-3),
@@ -42,6 +44,10 @@ PLAIN = [
     Variant("gpt_neox", "gpt_neox", "adamw", 5e-2, (MIXED,)),
     Variant("lora", "lora", "adamw", 5e-2, (MIXED,)),
     Variant("lamb_8bit", "gpt2", "lamb_8bit", 5e-2, (MIXED,), (SHARDED,)),
+    Variant("shard_weights", "gpt2", "adamw", 1e-3, ONE_ROW, (SHARDED_WEIGHTS,)),
+    Variant("shard_weights_bf16", "llama", "adamw_8bit", 5e-2, (MIXED,), (SHARDED_WEIGHTS,)),
+    Variant("qlora", "qlora", "adamw", 1e-3),
+    Variant("qlora_sharded", "qlora", "adamw", 5e-2, (MIXED, "recompute=true"), (SHARDED_WEIGHTS,)),
 ]
 PAGED = [
     Variant("paged_adamw", "llama", "paged_adamw", 1e-3, (), (SHARDED, STREAMED)),
@@ -118,9 +124,11 @@ def comparisons(
 
 def resumptions(jobs: Jobs, device: str, ranks: int) -> Checks:
     usual = Job("llama", device, ranks, "adamw_8bit", (MIXED,))
+    sharded = Job("llama", device, ranks, keys=(SHARDED_WEIGHTS,))
     return {
         "resume/fp32": partial(jobs.check_resuming, Job("llama", device, ranks), 1e-3),
         "resume/bf16_mixed": partial(jobs.check_resuming, usual, 2e-2),
+        "resume/shard_weights": partial(jobs.check_resuming, sharded, 1e-3),
     }
 
 
@@ -131,15 +139,19 @@ def gpu_checks(supervisor: Supervisor, gpus: int) -> Checks:
     def sharing_the_gpu(variants: list[Variant]) -> Checks:
         return comparisons(jobs, variants, "cuda", 2, "Gloo") if gpus == 1 else {}
 
+    # Two copies of the weights need process groups of their own.
+    copies = Variant("dp_shard_size", "llama", "adamw", 1e-3, (), (f"dp_shard_size={gpus // 2}",))
+    hybrid = [copies] if gpus % 2 == 0 else []
     # Of seven chunks, two are in unified memory and five stream.
     mixed = Job("large", "cuda", 1, "paged_adamw", ("paging.resident_limit=640MiB",))
     return {
         "doctor": partial(check_doctor, supervisor),
         "kernels": partial(check_kernels, supervisor),
         "gradients": partial(check_gradients, supervisor, on_gpu=True),
-        **comparisons(jobs, PLAIN, "cuda", gpus, "NCCL"),
+        **comparisons(jobs, PLAIN + hybrid, "cuda", gpus, "NCCL"),
         "generation": jobs.check_generation,
         "plan": jobs.check_plan,
+        "plan/shard_weights": partial(jobs.check_plan, SHARDED_WEIGHTS),
         **resumptions(jobs, "cuda", gpus),
         **sharing_the_gpu(PLAIN),
         "out_of_memory": jobs.check_running_out_of_memory,

@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 TRAINCTL = HERE / "bin/trainctl"
 SPEC = HERE / "examples/from_scratch.yaml"
 GPU_QUERY = [sys.executable, HERE / "gpu_query.py"]
+NEW_TEXT = f"data.train.0.path={HERE}/examples/data/ledger.txt"
 FAMILIES = {
     "llama": [],
     # With dropout, whose masks are the same on every device unless flash attention draws them.
@@ -31,7 +32,8 @@ FAMILIES = {
         " num_hidden_layers: 2, num_attention_heads: 4}"
     ],
     # On text that is new to the base, so that the adapter has something to learn.
-    "lora": [f"data.train.0.path={HERE}/examples/data/ledger.txt"],
+    "lora": [NEW_TEXT],
+    "qlora": [NEW_TEXT],
     # 100M parameters.
     "large": [
         "model.config={model_type: llama, hidden_size: 1024, intermediate_size: 2720,"
@@ -145,8 +147,10 @@ class Jobs:
             *FAMILIES[job.family],
             *(f"trainer.{key}" for key in job.keys),
         ]
-        if job.family == "lora":
+        if job.family in ("lora", "qlora"):
             overrides.append(f"model={{from: {self.base_model()}, lora: {{dropout: 0.1}}}}")
+        if job.family == "qlora":
+            overrides.append("model.quantize=nf4")
         return [f"--set={override}" for override in overrides]
 
     def command(self, job: Job, folder: Path) -> list[object]:
@@ -238,9 +242,9 @@ class Jobs:
             if query.process.poll() is not None:
                 raise query.error(f"ended too early, with code {query.process.returncode}")
 
-    def check_plan(self) -> str:
-        rows = f"batch_size={32 * self.gpus}"
-        job = Job("large", "cuda", self.gpus, "adamw_8bit", ("precision=bf16_mixed", rows), steps=6)
+    def check_plan(self, *more_keys: str) -> str:
+        keys = ("precision=bf16_mixed", f"batch_size={32 * self.gpus}", *more_keys)
+        job = Job("large", "cuda", self.gpus, "adamw_8bit", keys, steps=6)
         planned = int(self.plan(job)["peak_memory_bytes"])
         with self.querying("watch") as watcher:
             self.train(job)

@@ -16,7 +16,11 @@ cc_library(
 
 cc_library(
     name = "process_group",
-    srcs = ["process_group.cc"],
+    srcs = [
+        "gloo_reduce_scatter.cc",
+        "gloo_reduce_scatter.h",
+        "process_group.cc",
+    ],
     hdrs = ["process_group.h"],
     local_defines = ["USE_C10D_GLOO"],
     deps = [

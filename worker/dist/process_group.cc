@@ -16,6 +16,7 @@
 #include "worker/device/memory.h"
 #include "worker/dist/collective_counter.h"
 #include "worker/dist/collective_error.h"
+#include "worker/dist/gloo_reduce_scatter.h"
 #include "worker/dist/nccl_backend.h"
 #include "worker/dist/network_interface.h"
 #include "worker/dist/progress_counters.h"
@@ -148,6 +149,7 @@ struct ProcessGroup::Connection {
   std::shared_ptr<CollectiveCounter> counter;
   Store store;
   c10::intrusive_ptr<c10d::Backend> backend;
+  GlooReduceScatter reduce_scatter;
   CollectiveQueue sums, gathers;
   std::vector<std::unique_ptr<ProcessGroup>> subgroups;
 };
@@ -237,12 +239,15 @@ void ProcessGroup::StartReduce(const at::Tensor& tensor, bool to_shards) {
   connection_->sums.Start([&](Pending& pending) {
     connection_->counter->Enter();
     std::vector<at::Tensor> whole = {tensor};
-    // Gloo's reduce-scatter is an all-reduce of a copy.
-    if (!to_shards || options_.backend == Backend::kGloo) {
-      return pending.push_back(backend.allreduce(whole));
+    if (to_shards && options_.backend == Backend::kNccl) {
+      at::Tensor own = tensor.chunk(ranks())[rank()];
+      pending.push_back(backend._reduce_scatter_base(own, whole[0]));
+    } else if (to_shards && tensor.is_cpu()) {
+      pending.push_back(connection_->reduce_scatter.Start(backend, tensor));
+    } else {
+      // Gloo cannot send from a GPU, so that gets the whole sum too.
+      pending.push_back(backend.allreduce(whole));
     }
-    at::Tensor own = tensor.chunk(ranks())[rank()];
-    pending.push_back(backend._reduce_scatter_base(own, whole[0]));
   });
 }
 

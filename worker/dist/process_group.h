@@ -75,8 +75,8 @@ class ProcessGroup {
   absl::StatusOr<double> AllReduce(double value, Reduction reduction);
   // Starts an asynchronous sum of `tensor` over all ranks, in place. Other work
   // may overlap with it, but must not touch the tensor before FinishReduces.
-  // With `to_shards` it is a reduce-scatter: only this rank's shard is
-  // guaranteed to hold the sum.
+  // With `to_shards` it is a reduce-scatter of a flat fp32 tensor: only this
+  // rank's shard is guaranteed to hold the sum.
   void StartReduce(const at::Tensor& tensor, bool to_shards);
   // Waits for the `count` oldest pending sums, or for all, so that later work
   // on the device sees them. Returns any failure of StartReduce since the last

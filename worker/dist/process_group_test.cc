@@ -1,4 +1,5 @@
 // The Gloo branches. tests/fake_gpu runs those for NCCL.
+#include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 
 #include "worker/dist/test_ranks.h"
@@ -33,6 +34,38 @@ TEST(ProcessGroupTest, AllGathersFinishOldestFirstAmongOtherCollectives) {
     EXPECT_EQ(group.pending_all_gathers(), 0);
     EXPECT_THAT(ValuesIn(tensors[1]), ElementsAre(20, 21, 22));
     EXPECT_THAT(ValuesIn(tensors[2]), ElementsAre(30, 31, 32));
+  });
+}
+
+TEST(ProcessGroupTest, EachShardGetsItsSumWhileOtherCollectivesRun) {
+  OnEachRank({.ranks = 3}, [](ProcessGroup& group) {
+    std::vector<at::Tensor> tensors;
+    // The last shards travel in several pieces.
+    for (const int64_t shard : {1, 7, 600'000}) {
+      tensors.push_back(at::arange(3 * shard, at::kFloat).add_(group.rank()));
+      group.StartReduce(tensors.back(), /*to_shards=*/true);
+    }
+    EXPECT_THAT(Unwrap(group.AllGather(group.rank())), ElementsAre(0, 1, 2));
+    for (const at::Tensor& tensor : tensors) {
+      ASSERT_OK(group.FinishReduces(/*count=*/1));
+      const at::Tensor sums =
+          at::arange(tensor.numel(), at::kFloat).mul_(3).add_(3);
+      EXPECT_TRUE(
+          tensor.chunk(3)[group.rank()].equal(sums.chunk(3)[group.rank()]));
+    }
+    ASSERT_OK(group.Leave());
+  });
+}
+
+TEST(ProcessGroupTest, AMeshShardsOverConsecutiveRanks) {
+  OnEachRank({.ranks = 6}, [](ProcessGroup& group) {
+    const DeviceMesh mesh = Unwrap(group.CreateMesh(/*shard_size=*/3));
+    const int shard = group.rank() % 3, first = group.rank() - shard;
+    EXPECT_THAT(Unwrap(mesh.shards->AllGather(group.rank())),
+                ElementsAre(first, first + 1, first + 2));
+    EXPECT_THAT(Unwrap(mesh.replicas->AllGather(group.rank())),
+                ElementsAre(shard, shard + 3));
+    ASSERT_OK(group.Leave());
   });
 }
 

@@ -101,6 +101,8 @@ absl::Status Trainer::Start() {
                        Reduction::kSum));
   RETURN_IF_ERROR(CreateOptimizer());
   ASSIGN_OR_RETURN(state_, Restore(rank_, *optimizer_));
+  // The allocator would keep the memory that whole tensors passed through.
+  rank_.device.ReleaseCachedMemory();
   if (sizing_.packs_frozen_weights) model_.PackFrozenWeights();
   rank_.checkpoint != nullptr ? ResumeJob() : BeginJob();
   if (exporter_.had_result() && !state_.finished()) {

@@ -259,13 +259,17 @@ TEST_F(FaultsTest, PreemptionAndPausesChangeNoResult) {
 }
 
 TEST_F(FaultsTest, ARunningJobIsResized) {
-  const std::string id = Submit({kEndless, "max_restarts=0"});
-  const int64_t step = AwaitTraining(id).step();
-  EXPECT_EQ(Call({"resume", id, "--ranks", "3"}).code, 2);
-  EXPECT_EQ(Call({"resume", id, "--ranks", "1"}).code, 0);
-  const Job job = AwaitTraining(id, 2);
-  EXPECT_EQ(job.ranks_size(), 1);
-  EXPECT_GE(job.checkpoint_step(), step);
+  for (const std::string size : {"null", "2"}) {
+    const std::string id =
+        Submit({kEndless, "max_restarts=0", "trainer.dp_shard_size=" + size});
+    const int64_t step = AwaitTraining(id).step();
+    EXPECT_EQ(Call({"resume", id, "--ranks", "3"}).code, 2);
+    EXPECT_EQ(Call({"resume", id, "--ranks", "1"}).code, 0);
+    const Job job = AwaitTraining(id, 2);
+    EXPECT_EQ(job.ranks_size(), 1);
+    EXPECT_GE(job.checkpoint_step(), step);
+    EXPECT_EQ(Call({"cancel", id}).code, 0);
+  }
 }
 
 TEST_F(FaultsTest, JobsStartSideBySideWithTorchsPortTakenAndRankZeroLate) {

@@ -90,6 +90,9 @@ TEST_F(GpuPlanTest, TheSmallestChangeIsNamed) {
   EXPECT_THAT(
       Remedies("h100", {"resources.ranks=2", "trainer.batch_size=2"}),
       Contains(IsSupersetOf({"resources.ranks=16", "trainer.batch_size=16"})));
+  EXPECT_THAT(Remedies("h100", {"resources={ranks: 1, ranks_per_node: 6}",
+                                "trainer.batch_size=20"}),
+              Contains(IsSupersetOf({"resources.ranks=18"})));
 }
 
 TEST_F(GpuPlanTest, TheTimeFollowsFromTheFlopsAndTheLinks) {
@@ -111,6 +114,24 @@ TEST_F(GpuPlanTest, TheTimeFollowsFromTheFlopsAndTheLinks) {
               2 * 16.06 * 7 / 8 / (32 * 0.8), 0.02);
   EXPECT_THAT(Trainctl({"plan", spec_, "--gpu", "h100"}, job).out,
               AllOf(HasSubstr("ESTIMATED"), HasSubstr("not measured")));
+}
+
+TEST_F(GpuPlanTest, StateOnTheHostTakesTime) {
+  const Json estimate =
+      Plan("h200", {"model.from=8b", "trainer.optimizer.type=paged_adamw",
+                    "trainer.paging.resident_limit=1GB"})["estimate"];
+  const double paging = estimate["paging_seconds"];
+  EXPECT_NEAR(paging, (8 * 8.03 - 1) / (64 * 0.8), 0.01);
+  EXPECT_DOUBLE_EQ(estimate["step_seconds"],
+                   estimate["compute_seconds"].get<double>() + paging);
+}
+
+TEST_F(GpuPlanTest, TheSpecsNodesCountWithAGivenMemoryToo) {
+  const CommandResult result =
+      Trainctl({"plan", spec_, "-o", "json", "--device-memory=80GiB"},
+               {"model={from: 70b, tokenizer: bytes, lora: {}}",
+                "resources={device: cuda, ranks: 16, ranks_per_node: 4}"});
+  EXPECT_EQ(result.json()["dp_shard_size"], 4);
 }
 
 TEST_F(GpuPlanTest, AnUnknownCardIsRefused) {

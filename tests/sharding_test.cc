@@ -117,6 +117,8 @@ TEST_F(ShardingTest, ACheckpointResumesOnAnyRanksShardedOrNot) {
   resume("one", "sharded", With(On(3, job), {kSharded}));
   resume("hybrid", "resharded", With(On(3, job), {kSharded}));
   resume("hybrid", "whole", On(2, job));
+  resume("hybrid", "replicated",
+         With(On(4, job), {"trainer.shard_optimizer=false"}));
 }
 
 TEST_F(ShardingTest, TheBestStepIsExportedInSeveralFiles) {

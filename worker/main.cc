@@ -64,8 +64,8 @@ void AdaptToRentedGpus(v1::JobSpec& spec) {
   spec.mutable_model()->set_tokenizer(kBytesTokenizer);
   NotifyUser(
       "Notice: the model's folder has no tokenizer.json, so each byte counts "
-      "as "
-      "a token, which overstates the tokens and the time; see model.tokenizer");
+      "as a token, which overstates the tokens and the time; see "
+      "model.tokenizer");
 }
 
 absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
@@ -115,9 +115,10 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
     PrintPlan(*job, Capacity::OfRented(*gpu, job->spec.proto()), gpu, json,
               std::cout);
   } else if (inspect.plan->parsed()) {
-    ASSIGN_OR_RETURN(const std::optional<Capacity> capacity,
-                     given ? std::optional(Capacity{*given})
-                           : CapacityHere(job->spec.proto(), inspect.slots));
+    ASSIGN_OR_RETURN(
+        const std::optional<Capacity> capacity,
+        given ? std::optional(Capacity::OfGiven(*given, job->spec.proto()))
+              : CapacityHere(job->spec.proto(), inspect.slots));
     PrintPlan(*job, capacity, /*gpu=*/std::nullopt, json, std::cout);
   } else if (inspect.stats->parsed()) {
     PrintDataStats(*job, json, std::cout);

@@ -107,6 +107,12 @@ absl::Status Resize(const Machine& machine, int ranks, JobRecord& record) {
   spec.mutable_resources()->set_ranks(ranks);
   if (record.notes.shards_by_default())
     spec.mutable_trainer()->clear_shard_optimizer();
+  // If the ranks no longer form whole copies of the weights, they share one.
+  if (const int size = spec.trainer().dp_shard_size();
+      size > 0 && ranks % size != 0) {
+    spec.mutable_trainer()->clear_dp_shard_size();
+    spec.mutable_trainer()->set_shard_weights(true);
+  }
   return FitSpec(machine, spec);
 }
 

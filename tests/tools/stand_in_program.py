@@ -100,6 +100,9 @@ def main():
     if LINE.startswith("trainctl run"):
         train(fault)
     elif LINE.startswith("trainctl plan"):
+        # An earlier job has given its memory back.
+        append("used", GIB)
+        os.truncate(f"{STATE}/seen", 0)
         print(json.dumps({"peak_memory_bytes": 10 * GIB, "memory_bytes": {"activations": 5 * GIB}}))
     else:
         print("[  SKIPPED ]" if fault == "skip" else "[       OK ]")

@@ -99,7 +99,7 @@ def test_the_plain_run_starts_with_the_doctor_and_ends_with_managed_memory(bundl
     assert {"plan", "resume/fp32", "out_of_memory", "gloo/llama"} <= bundle.results.keys()
     assert list((bundle.state / "tmp").iterdir()) == []
     # Of the free memory, it leaves the plan's 10 less two fifths of the 5 for activations.
-    assert int(*bundle.lines("filled")) == (80 - 9 - 8) * GIB
+    assert int(*bundle.lines("filled")) == (80 - 1 - 8) * GIB
 
 
 @pytest.mark.parametrize("part, gpus", [("cpu", 1), ("checks", 0)])

@@ -67,6 +67,7 @@ cc_library(
         "//common/base:status",
         "//common/fs:file",
         "//common/fs:git_lfs",
+        "//worker/dist:progress_counters",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
     ],

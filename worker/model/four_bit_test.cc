@@ -178,5 +178,14 @@ TEST(FourBitTest, ADescriptionThatDoesNotFitIsAnError) {
       FailsWith("model.quantize: is nf4, and the checkpoint is in fp4"));
 }
 
+using FourBitFolderTest = FolderTest;
+
+TEST_F(FourBitFolderTest, AConfigThatCallsPlainWeightsQuantizedIsAnError) {
+  std::filesystem::copy(Recorded("gpt2") / "four_bit/config.json", folder());
+  std::filesystem::copy(Recorded("gpt2") / "model.safetensors", folder());
+  EXPECT_THAT(OpenOn("gpt2", folder()).status(),
+              FailsWith("but no weight is in 4 bits"));
+}
+
 }  // namespace
 }  // namespace traind

@@ -238,6 +238,12 @@ absl::Status ModelSource::FetchWeights() {
       return !IsFourBit(name, weights) &&
              !IsFourBit(name.substr(architecture.names.body.size()), weights);
     });
+    if (modules.empty()) {
+      return Failure(kConfigFile,
+                     " has a quantization_config, but no weight is in 4 bits; "
+                     "remove that section, and set model.quantize: nf4 to "
+                     "round the weights as they load");
+    }
     architecture.quantization.value().modules = std::move(modules);
   }
   weight_type = "fp32";

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/fs/git_lfs.h"
+#include "worker/dist/progress_counters.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {
@@ -143,6 +144,7 @@ uint32_t Checksum(const StoredTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     sum = absl::ExtendCrc32c(sum, tensor.bytes);
     tensor.ReleasePages();
+    NoteProgress();
   }
   return static_cast<uint32_t>(sum);
 }

@@ -60,6 +60,7 @@ class ShardedWeightStore : public WeightStore {
   }
 
   void Allocate(Parameters& parameters, c10::Device device) override {
+    TORCH_CHECK(layout_.sharded && mesh_.shards->ranks() == layout_.shards);
     const GatherPlan plan(parameters, layout_);
     const at::Tensor memory = LargeZeros(plan.bytes, at::kByte, device);
     std::vector<Parameters::Room> rooms;

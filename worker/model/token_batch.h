@@ -12,10 +12,14 @@ namespace traind {
 // The examples that the model runs at once, as one sequence without padding.
 struct TokenBatch {
   // Returns a batch that trains nothing, with which a rank that has no data
-  // takes part in a pass. Its gradients are zeros.
+  // takes part in a pass. Its gradients are zeros. It has two tokens, because
+  // flash attention takes a path for generation if no segment has more than
+  // one.
   static TokenBatch Filler() {
     TokenBatch batch;
-    batch.Append({.tokens = {0}, .labels = {kNoLabel}, .segment_starts = {0}},
+    batch.Append({.tokens = {0, 0},
+                  .labels = {kNoLabel, kNoLabel},
+                  .segment_starts = {0}},
                  /*key=*/0);
     return batch;
   }

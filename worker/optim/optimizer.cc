@@ -65,6 +65,12 @@ int64_t Optimizer::StateBytes(const v1::OptimizerSpec& spec,
                              quantized);
 }
 
+int64_t Optimizer::NormBytes(const v1::OptimizerSpec& spec,
+                             const Parameters& parameters) {
+  const int64_t blocks = CountElements(parameters.all()) / kernels::kBlockSize;
+  return blocks * int64_t{sizeof(float)} * (spec.has_max_unorm() ? 2 : 1);
+}
+
 absl::StatusOr<at::Tensor> Optimizer::MeasureGradients() {
   for (const Bucket& bucket : context_.parameters.buckets()) {
     context_.device.BlockSquares(

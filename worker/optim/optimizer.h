@@ -58,6 +58,9 @@ class Optimizer {
   // Returns the size of the state of this parameter, over all shards.
   static int64_t StateBytes(const v1::OptimizerSpec& spec,
                             const Parameter& parameter);
+  // Returns the size of the sums from which each rank takes norms.
+  static int64_t NormBytes(const v1::OptimizerSpec& spec,
+                           const Parameters& parameters);
 
   // Returns the norm of all gradients together, as a double on the device. It
   // is not finite if any of them is not. This and Step read only the shard's

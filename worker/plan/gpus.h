@@ -21,8 +21,9 @@ struct GpuModel {
   // These are the peaks of dense matrix products, with fp32 sums.
   double bf16_teraflops, fp32_teraflops;
   // These are in GB/s and in each direction: that of one GPU to the others of
-  // its node, and that of a whole node to other nodes.
-  double link_bandwidth, network_bandwidth;
+  // its node, that of a whole node to other nodes, and that of one GPU to its
+  // host.
+  double link_bandwidth, network_bandwidth, host_bandwidth;
 };
 
 }  // namespace traind

@@ -23,8 +23,8 @@ constexpr double kDefaultFill = 0.9;
 // context, cuBLAS, and an NCCL group without peers.
 constexpr int64_t kCpuRuntimeBytes = 190 << 20;
 constexpr int64_t kGpuRuntimeBytes = int64_t{1536} << 20;
-// Also an allowance: NCCL's buffers for its peers are reported to take from 0.5
-// to 1.6 GB.
+// Also an allowance: the buffers of an NCCL group with peers are reported to
+// take from 0.5 to 1.6 GB.
 constexpr int64_t kNcclBufferBytes = int64_t{1536} << 20;
 // What a tokenizer leaves on the heap, for each byte of its file.
 constexpr int64_t kTokenizerGrowth = 12;
@@ -65,7 +65,10 @@ int64_t PackedWeightBytes(const Architecture& model,
 }
 
 int64_t NcclBytes(const v1::JobSpec& spec) {
-  return spec.resources().ranks() > 1 ? kNcclBufferBytes : 0;
+  const int ranks = spec.resources().ranks();
+  if (ranks == 1) return 0;
+  // Several copies of sharded weights take two more groups.
+  return kNcclBufferBytes * (ShardSizeOf(spec).value_or(ranks) < ranks ? 3 : 1);
 }
 
 }  // namespace
@@ -94,13 +97,19 @@ std::string DescribeSharding(const v1::JobSpec& spec) {
       copies > 1 ? absl::StrCat(", in ", copies, " copies") : "");
 }
 
+Capacity Capacity::OfGiven(int64_t bytes, const v1::JobSpec& spec) {
+  Capacity capacity{bytes};
+  if (spec.resources().has_ranks_per_node())
+    capacity.ranks_per_node = spec.resources().ranks_per_node();
+  return capacity;
+}
+
 Capacity Capacity::OfRented(const GpuModel& gpu, const v1::JobSpec& spec) {
-  const v1::ResourcesSpec& resources = spec.resources();
-  return {.bytes = gpu.memory_mib << 20,
-          .most_ranks = kMostRanksOfACluster,
-          .ranks_per_node = resources.has_ranks_per_node()
-                                ? resources.ranks_per_node()
-                                : GpuModel::kGpusPerNode};
+  Capacity capacity = OfGiven(gpu.memory_mib << 20, spec);
+  capacity.most_ranks = kMostRanksOfACluster;
+  capacity.ranks_per_node =
+      capacity.ranks_per_node.value_or(GpuModel::kGpusPerNode);
+  return capacity;
 }
 
 std::optional<Capacity> Capacity::Here(const v1::JobSpec& spec, int gpu,
@@ -271,10 +280,8 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
         ParseBytes(trainer.paging().resident_limit()).value_or(use.optimizer));
     use.yielding = use.optimizer;
   }
-  // The optimizer keeps a sum for each block of all shards.
-  use.other = stored.gathered + CountElements(parameters.all()) /
-                                    kernels::kBlockSize *
-                                    int64_t{sizeof(float)};
+  use.other =
+      stored.gathered + Optimizer::NormBytes(trainer.optimizer(), parameters);
   if (!OnCpu(spec)) {
     use.other += kGpuRuntimeBytes + NcclBytes(spec);
     return use;

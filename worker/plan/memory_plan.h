@@ -35,6 +35,8 @@ struct Capacity {
   // slots.
   static std::optional<Capacity> OfSmallestSlot(const v1::JobSpec& spec,
                                                 int slots);
+  // Returns that of ranks that have `bytes` each, on the spec's nodes.
+  static Capacity OfGiven(int64_t bytes, const v1::JobSpec& spec);
   // Returns what a rank has among as many of these GPUs as a job could want.
   static Capacity OfRented(const GpuModel& gpu, const v1::JobSpec& spec);
 

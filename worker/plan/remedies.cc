@@ -70,15 +70,20 @@ constexpr Change kChanges[] = {
     [](MemoryPlan& plan) {
       // Ranks that share their memory each need some for themselves.
       const int most = plan.capacity->most_ranks.value_or(kMostRanks);
-      const int ranks = plan.capacity->shared ? 1
-                        : plan.batch_is_open
-                            ? most
-                            : std::min(most, plan.spec.trainer().batch_size());
+      int ranks = plan.capacity->shared ? 1
+                  : plan.batch_is_open
+                      ? most
+                      : std::min(most, plan.spec.trainer().batch_size());
+      // Nodes must be full.
+      const int node = plan.spec.resources().ranks_per_node();
+      if (node > 0 && ranks > node) ranks -= ranks % node;
       const int before = plan.spec.resources().ranks();
       if (plan.capacity->shared ? before == 1 : before >= ranks) return false;
       if (!plan.sharding_is_open && plan.spec.trainer().has_dp_shard_size())
         return false;
-      if (auto& host = plan.capacity->host_bytes)
+      // In a cluster, more ranks bring more hosts.
+      auto& host = plan.capacity->host_bytes;
+      if (host && !plan.capacity->ranks_per_node)
         *host = *host * before / ranks;
       plan.spec.mutable_resources()->set_ranks(ranks);
       if (ranks > 1 || plan.sharding_is_open || !ShardSizeOf(plan.spec))
@@ -123,6 +128,8 @@ constexpr Change kChanges[] = {
 void UseFewestRanks(int least, MemoryPlan& plan) {
   for (int ranks = 2 * least; ranks < plan.spec.resources().ranks();
        ranks *= 2) {
+    const int node = plan.spec.resources().ranks_per_node();
+    if (node > 0 && ranks > node && ranks % node != 0) continue;
     MemoryPlan fewer = plan;
     fewer.spec.mutable_resources()->set_ranks(ranks);
     if (fewer.WithDefaultSharding().Fits()) plan = fewer;

@@ -161,7 +161,8 @@ void AddEstimate(const Totals& totals, const MemoryPlan& plan,
                         {"link_efficiency", StepEstimate::kLinkEfficiency},
                         {"step_seconds", step.step_seconds},
                         {"compute_seconds", step.compute_seconds},
-                        {"communication_seconds", step.communication_seconds}};
+                        {"communication_seconds", step.communication_seconds},
+                        {"paging_seconds", step.paging_seconds}};
 }
 
 std::string DescribeEstimate(const Totals& totals, const MemoryPlan& plan,
@@ -171,10 +172,14 @@ std::string DescribeEstimate(const Totals& totals, const MemoryPlan& plan,
   return absl::StrFormat(
       "Estimated time on %s, not measured: %s, at %.3g s for each step.\n"
       "A step computes for %.3g s and communicates for %.3g s, mostly at "
-      "once.\n"
+      "once.%s\n"
       "That assumes %s of the peak FLOP/s and %s of the links' bandwidth.\n",
       gpu.name, absl::FormatDuration(absl::Ceil(all, absl::Seconds(1))),
       step.step_seconds, step.compute_seconds, step.communication_seconds,
+      step.paging_seconds > 0
+          ? absl::StrFormat(" It then waits %.3g s for paged state.",
+                            step.paging_seconds)
+          : "",
       FormatShare(StepEstimate::kEfficiency),
       FormatShare(StepEstimate::kLinkEfficiency));
 }

@@ -67,10 +67,14 @@ StepEstimate EstimateStep(const MemoryPlan& plan, const GpuModel& gpu) {
   }
   const double compute = ComputeSeconds(plan, gpu);
   const double passes = std::max(compute, throughout);
-  return {
-      .compute_seconds = compute,
-      .communication_seconds = throughout + once,
-      .step_seconds = passes + std::max(0.0, once - passes / micro_batches)};
+  // The state moves in both directions at once.
+  const double paging = plan.HostBytes() / (gpu.host_bandwidth * 1e9 *
+                                            StepEstimate::kLinkEfficiency);
+  return {.compute_seconds = compute,
+          .communication_seconds = throughout + once,
+          .paging_seconds = paging,
+          .step_seconds =
+              passes + std::max(0.0, once - passes / micro_batches) + paging};
 }
 
 }  // namespace traind

@@ -16,7 +16,9 @@ struct StepEstimate {
 
   double compute_seconds = 0;
   double communication_seconds = 0;
-  // Is less than their sum, as far as they overlap.
+  // Is the time that paged state takes from the host and back.
+  double paging_seconds = 0;
+  // Is less than their sum, as far as the first two overlap.
   double step_seconds = 0;
 };
 

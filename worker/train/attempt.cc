@@ -16,8 +16,9 @@ std::string_view CauseOf(const c10::Error& error) {
 absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
   if (sizing.rows_at_once == 1) {
     return Failure("out of memory with one row at a time (", CauseOf(error),
-                   "); try trainer.recompute, a paged optimizer or more ranks, "
-                   "and see `trainctl plan`");
+                   "); try trainer.recompute, a paged optimizer, more ranks, "
+                   "trainer.shard_weights or model.quantize, and see "
+                   "`trainctl plan`");
   }
   const int rows = sizing.rows_at_once / 2;
   absl::Status status = absl::ResourceExhaustedError(
@@ -62,7 +63,8 @@ absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
     if (trainer) return OutOfMemory(sizing, error);
     return Failure("out of memory for the weights and their gradients (",
                    CauseOf(error),
-                   "); see what else uses it, and `trainctl plan`");
+                   "); see what else uses it, trainer.shard_weights, and "
+                   "`trainctl plan`");
   }
 }
 

@@ -18,6 +18,7 @@ absl::StatusOr<std::optional<int>> AgreeOnSharding(
   // The last bits depend on the sharding, so a job with the same ranks shards
   // no less than it did.
   if (checkpoint != nullptr && plan.sharding_is_open &&
+      plan.spec.trainer().shard_optimizer() &&
       checkpoint->spec().resources().ranks() == group.ranks())
     size = std::max(size, ShardSizeOf(checkpoint->spec()).value_or(0));
   // The ranks' GPUs may differ.

@@ -164,12 +164,12 @@ class RecordParser::Impl {
   // A prompt such as "Is this URL safe?" needs the column that it speaks of.
   void ReportAsides(const Record& record) {
     for (const Field* field : row_->All(Use::kAside)) {
-      const std::string_view value = StringOf(field->value).value_or("");
+      const absl::StatusOr<std::string> value = TextOf(field);
       const auto lacks_it = [&](const Turn& turn) {
         return turn.role == Turn::Role::kUser && turn.input.empty() &&
                absl::StrContainsIgnoreCase(turn.content,
                                            absl::StrCat(" ", field->key)) &&
-               !absl::StrContains(turn.content, value);
+               !(value.ok() && absl::StrContains(turn.content, *value));
       };
       if (!field->read && std::ranges::any_of(record.turns, lacks_it))
         reading_.Remark(DescribeUnread(field->key));

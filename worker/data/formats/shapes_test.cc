@@ -263,6 +263,8 @@ TEST(ShapesTest, AKeyThatUsuallyKeepsBooksMayHoldPartOfTheTask) {
         "'source'"},
        {"{`prompt`: `A URL?`, `url`: `x.org`, `output`: `r`}", "u(A URL?)A(r)",
         "'url'"},
+       {"{`prompt`: `A version?`, `version`: 3, `output`: `r`}",
+        "u(A version?)A(r)", "'version'"},
        {"{`text`: `t`, `dataset`: `test`}", "t", "every split"},
        {"{`text`: `t`, `dataset`: `web crawl`}", "t"},
        {"{`messages`: [{`from`: `gpt`, `value`: `r`, `type`: `reasoning`}]}",

@@ -56,6 +56,7 @@ bench: build
 	@tools/peer_python.sh bench/planning.py bin/trainctl
 	@tools/peer_python.sh bench/sharding.py bin/trainctl
 	@tools/peer_python.sh bench/qlora.py bin/trainctl
+	@tools/peer_python.sh bench/families.py bin/trainctl
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
 	@tools/peer_python.sh bench/templating.py bin/trainctl
 

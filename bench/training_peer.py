@@ -1,4 +1,4 @@
-"""Trains a Llama with Transformers, or with PEFT, as one of the peers of training.py.
+"""Trains a model with Transformers, or with PEFT, as one of the peers of training.py.
 
 It prints one JSON object: each step's loss and seconds, and the peak memory. With
 WORLD_SIZE set, it is one rank of DDP or of FSDP2.
@@ -105,6 +105,8 @@ def load_model(arguments: argparse.Namespace, scope: contextlib.ExitStack) -> Su
         arguments.precision == "autocast" and arguments.lora
     )
     keys: dict[str, Any] = {"dtype": torch.bfloat16 if in_bf16 else torch.float32}
+    if arguments.experts:
+        keys["experts_implementation"] = arguments.experts
     if arguments.nf4:
         keys["device_map"] = arguments.device
         keys["quantization_config"] = transformers.BitsAndBytesConfig(
@@ -225,6 +227,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--lora", type=json.loads, help="a spec's model.lora, as JSON")
     parser.add_argument("--nf4", action="store_true", help="load the base with bitsandbytes")
+    parser.add_argument("--experts", help="Transformers' experts_implementation")
     parser.add_argument("--fsdp", choices=["reshard", "keep"], help="use FSDP2 instead of DDP")
     parser.add_argument("--meeting", help="a new file, through which DDP's ranks meet")
     with contextlib.ExitStack() as scope:

@@ -21,6 +21,7 @@ cc_library(
         "four_bit.h",
         "gemm.h",
         "layers.h",
+        "linear_attention.h",
         "portable.h",
         "rule.h",
         "scalar.h",
@@ -33,6 +34,10 @@ cc_library(
         "codecs-inl.h",
         "rules-inl.h",
         "activation-inl.h",
+        "convolution-inl.h",
+        "delta_rule-inl.h",
+        "softcap-inl.h",
+        "sum_rows-inl.h",
     ] + glob(["rules/*-inl.h"]),
     deps = [":activation"],
 )
@@ -41,6 +46,8 @@ cc_library(
     name = "reference",
     srcs = [
         "reference.cc",
+        "reference_delta_rule.cc",
+        "reference_delta_rule.h",
         "reference_layers.cc",
     ],
     hdrs = ["reference.h"],

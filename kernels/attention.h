@@ -8,7 +8,7 @@
 namespace traind::kernels {
 
 // Computes causal attention within each segment of a packed sequence:
-//   P      = softmax(query key^T / sqrt(head_dim) + mask)
+//   P      = softmax(cap(scale * query key^T) + mask)
 //   output = dropout(P) value
 // A segment's tokens attend only to each other. The call overwrites `output`
 // and `logsumexp`.
@@ -34,13 +34,16 @@ struct AttentionCall {
   // the column is the key's position in its segment. The `values` and the sizes
   // are not used.
   DropoutCall dropout;
+  float scale;
+  // cap(x) is softcap * tanh(x / softcap), or x if this is 0.
+  float softcap = 0;
 };
 
 // Computes the gradients of an AttentionCall. It recomputes P from `logsumexp`.
 // With M as the scaled dropout mask and * as the elementwise product:
 //   grad_value = (P * M)^T grad_output
 //   dP         = (grad_output value^T) * M
-//   dS         = P * (dP - rowsum(grad_output * output)) / sqrt(head_dim)
+//   dS         = P * (dP - rowsum(grad_output * output)) * cap' * scale
 //   grad_query = dS key
 //   grad_key   = dS^T query
 // The call overwrites these three gradients and `scratch`. A key/value head

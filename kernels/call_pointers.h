@@ -32,7 +32,20 @@ void ForEachPointer(auto& visit, NormBackwardCall& call) {
             call.grad_residual, call.grad_branch, call.partial_sums);
 }
 void ForEachPointer(auto& visit, ActivateCall& call) {
-  ForEachOf(visit, call.input, call.output);
+  ForEachOf(visit, call.input, call.output, call.scales);
+}
+void ForEachPointer(auto& visit, SumRowsCall& call) {
+  ForEachOf(visit, call.rows, call.input, call.addend, call.output);
+}
+void ForEachPointer(auto& visit, ConvolutionCall& call) {
+  ForEachOf(visit, call.positions, call.input, call.weight, call.output,
+            call.partial_sums);
+}
+void ForEachPointer(auto& visit, DeltaRuleCall& call) {
+  ForEachOf(visit, call.cu_seqlens, call.query, call.key, call.value,
+            call.output, call.log_decay, call.beta, call.states,
+            call.running_state, call.grad_query, call.grad_key, call.grad_value,
+            call.scratch);
 }
 void ForEachPointer(auto& visit, RopeCall& call) {
   ForEachOf(visit, call.heads, call.rope_cos_sin);

@@ -55,6 +55,9 @@ class Arrays {
   // Lets a bf16 result be a sum of terms that were each rounded to bf16.
   void AllowRoundedTerms() { bf16_share_of_largest_ = 1.0f / 256; }
 
+  // Sets the error that any result may have, as a share of its array's largest.
+  void AllowError(float share) { share_of_largest_ = share; }
+
   std::span<char> used() const { return {memory_, memory_ + used_}; }
 
   // Runs both from the same start, and leaves what `tried` gave.
@@ -81,7 +84,7 @@ class Arrays {
     for (int64_t i = 0; i < count; ++i) {
       const float want = expected.Get(i);
       const float tolerance =
-          4e-6f * largest +
+          share_of_largest_ * largest +
           (actual.bf16 ? std::abs(want) / 128 + bf16_share_of_largest_ * largest
                        : 0);
       const bool close = std::isnan(want)
@@ -100,6 +103,7 @@ class Arrays {
   std::unique_ptr<char[]> own_;
   char* memory_;
   int64_t used_ = 0;
+  float share_of_largest_ = 4e-6f;
   float bf16_share_of_largest_ = 0;
   std::vector<std::pair<Values, int64_t>> checked_;
   std::mt19937 random_;
@@ -133,10 +137,11 @@ struct LayerCase {
     Arrays arrays(memory);
     const int64_t count = kTokens * width;
     NormCall call{kTokens, width, centered, 1e-2f};
-    call.input = call.previous =
-        static_cast<float*>(Input(arrays, width, false, 1).data);
+    call.input = Input(arrays, width, bf16 && !with_branch, 1);
+    call.weight_offset = centered ? 0 : 1;
     if (with_branch) {
-      call.input = arrays.Floats(count);
+      call.previous = static_cast<float*>(call.input.data);
+      call.input = arrays.Add(count);
       call.branch = arrays.Add(count, bf16);
     }
     call.weight = arrays.Add(width, bf16);
@@ -154,6 +159,11 @@ struct LayerCase {
                           arrays.Floats(count),
                           call.branch};
     back.partial_sums = arrays.Floats(back.groups() * 2 * width);
+    back.weight_offset = call.weight_offset;
+    Check(arrays, back);
+    // A norm apart from the residual stream works in place.
+    back.grad_residual = nullptr;
+    back.grad_branch = back.grad_output;
     Check(arrays, back);
   }
 
@@ -167,11 +177,92 @@ struct LayerCase {
                         false,
                         Input(arrays, (gated ? 2 : 1) * width, bf16, deviation),
                         arrays.Add(kTokens * width, bf16)};
+      if (deviation == 2 && gated) call.scales = arrays.Floats(kTokens);
       Check(arrays, call);
       call.backward = true;
       call.output = arrays.Add(kTokens * width, bf16);
       Check(arrays, call);
     }
+  }
+
+  void CheckSumRows(bool adds) const {
+    Arrays arrays(memory);
+    std::vector<int64_t> rows(3 * kTokens);
+    for (int i = 0; i < 3 * kTokens; ++i) rows[i] = i * i % kTokens;
+    const Values output = arrays.Add(kTokens * width, bf16);
+    Check(arrays, SumRowsCall{kTokens, width, 3, arrays.Unchecked(rows),
+                              Input(arrays, width, bf16, 1),
+                              adds ? output : Values{}, output});
+  }
+
+  void CheckConvolution(int64_t taps) const {
+    using enum ConvolutionCall::Stage;
+    Arrays arrays(memory);
+    std::vector<int64_t> positions;
+    for (const int length : {1, 2, 14, 18}) {
+      for (int i = 0; i < length; ++i) positions.push_back(i);
+    }
+    ConvolutionCall call{kTokens,
+                         width,
+                         taps,
+                         Activation::kSilu,
+                         kForward,
+                         arrays.Unchecked(positions),
+                         Input(arrays, width + 8, bf16, 1),
+                         width + 8,
+                         arrays.Floats(taps * width)};
+    call.partial_sums = arrays.Floats(call.groups() * taps * width);
+    for (const auto stage : {kForward, kGradSum, kGradWeight, kGradInput}) {
+      const Trace trace("convolution stage ", static_cast<int>(stage));
+      call.stage = stage;
+      call.output = arrays.Add(kTokens * width, bf16);
+      Check(arrays, call);
+    }
+  }
+
+  // The keys are as wide as the case. A token's decay is at least
+  // exp(-4 * forgetting).
+  void CheckDeltaRule(int64_t value_dim, float forgetting) const {
+    Arrays arrays(memory);
+    // A recurrence adds up its rounding errors.
+    arrays.AllowError(2e-5f);
+    const std::vector<int32_t> cu_seqlens = {0, 1, 65, 200, 217};
+    const int64_t tokens = cu_seqlens.back(), count = 4;
+    const auto heads = [&](int64_t number, int64_t size) {
+      return Heads{arrays.Add(tokens * (number + 1) * size, bf16), number,
+                   (number + 1) * size, size};
+    };
+    const int64_t state = count * width * value_dim, workers = 3;
+    DeltaRuleCall call{
+        .cu_seqlens = arrays.Unchecked(cu_seqlens),
+        .segments = std::ssize(cu_seqlens) - 1,
+        .key_dim = width,
+        .value_dim = value_dim,
+        .query = heads(2, width),
+        .key = heads(2, width),
+        .value = heads(count, value_dim),
+        .output = heads(count, value_dim),
+        .log_decay = arrays.Floats(tokens * count, forgetting, -2 * forgetting),
+        .beta = arrays.Floats(tokens * count, 0.25, 0.5),
+        .states = arrays.Floats(tokens / DeltaRuleCall::kChunk * state, 0.1),
+        .scratch = arrays.Unchecked(std::vector<float>(
+            workers * DeltaRuleCall::ScratchOf(width, value_dim), NAN)),
+        .workers = workers};
+    Check(arrays, call);
+
+    DeltaRuleCall running = call;
+    running.cu_seqlens += 2;
+    running.segments = 1;
+    running.states = nullptr;
+    running.running_state = arrays.Floats(state);
+    Check(arrays, running);
+
+    call.backward = true;
+    call.output = heads(count, value_dim);
+    call.grad_query = heads(count, width);
+    call.grad_key = heads(count, width);
+    call.grad_value = call.value;
+    Check(arrays, call);
   }
 
   void CheckRope(float direction) const {
@@ -187,7 +278,7 @@ struct LayerCase {
   }
 
   // The heads are twice the case's width, as far as CUDA takes them.
-  void CheckHeadNorm() const {
+  void CheckHeadNorm(bool rotates) const {
     Arrays arrays(memory);
     const int64_t head = std::min(2 * width, HeadNormCall::kWidestOnCuda);
     // A sixth head is left alone.
@@ -201,7 +292,8 @@ struct LayerCase {
                       heads(),
                       arrays.Add(kTokens * 5 * head, bf16),
                       arrays.Add(head, bf16),
-                      arrays.Floats(kTokens * head)};
+                      rotates ? arrays.Floats(kTokens * head) : nullptr};
+    call.weight_offset = rotates ? 0 : 1;
     Check(arrays, call);
     call.backward = true;
     call.heads = heads();
@@ -210,7 +302,8 @@ struct LayerCase {
   }
 
   void CheckCrossEntropy(bool backward) const {
-    for (const float deviation : {1.0f, 100.0f}) {
+    for (const auto& [deviation, softcap] :
+         {std::pair(1.0f, 0.0f), {100.0f, 0.0f}, {3.0f, 2.0f}}) {
       Arrays arrays(memory);
       std::vector<int64_t> targets(kTokens);
       for (int i = 0; i < kTokens; ++i)
@@ -219,9 +312,10 @@ struct LayerCase {
       // Small, so that they do not widen the gradient's tolerance.
       for (int i = 0; i < kTokens * 8; ++i)
         logits.Set(i / 8 * (width + 8) + width + i % 8, 0.25);
-      Check(arrays, CrossEntropyCall{kTokens, width, logits, width + 8,
-                                     arrays.Unchecked(targets),
-                                     arrays.Floats(kTokens), backward});
+      Check(arrays,
+            CrossEntropyCall{kTokens, width, logits, width + 8,
+                             arrays.Unchecked(targets), arrays.Floats(kTokens),
+                             backward, softcap});
     }
   }
 
@@ -263,10 +357,12 @@ void ExpectLayersMatchReference(
           layers.CheckActivation(kind, flag);
         }
         layers.CheckRope(flag ? 1 : -1);
+        layers.CheckHeadNorm(flag);
+        layers.CheckSumRows(flag);
+        layers.CheckConvolution(flag ? 4 : 5);
         layers.CheckCrossEntropy(flag);
         layers.CheckDequantize(flag ? QuantType::kFp4 : QuantType::kNf4);
       }
-      layers.CheckHeadNorm();
     }
   }
   // On CUDA these fill two packs of a lane, and overflow four.
@@ -275,6 +371,10 @@ void ExpectLayersMatchReference(
     const bool first = width == 2056;
     LayerCase{run, memory, width, /*bf16=*/first}.CheckNorm(!first, true);
   }
+  const Trace trace("the delta rule");
+  LayerCase{run, memory, 16, /*bf16=*/false}.CheckDeltaRule(32, 0.02f);
+  LayerCase{run, memory, 5, /*bf16=*/false}.CheckDeltaRule(70, 3);
+  LayerCase{run, memory, 72, /*bf16=*/true}.CheckDeltaRule(6, 0.2f);
 }
 
 void ExpectGemmMatchesReference(
@@ -322,13 +422,15 @@ void ExpectAttentionMatchesReference(
     int64_t head_dim, heads, shared_heads, window;
     float dropout;
     bool bf16;
+    float softcap = 0;
   };
   constexpr Case kCases[] = {
       {64, 2, 2, 0, 0, false},    {6, 6, 2, 0, 0.3f, false},
       {80, 2, 1, 50, 0, false},   {16, 2, 1, 1, 0, false},
       {8, 2, 2, 64, 0.3f, false}, {24, 3, 1, 0, 0, true},
       {64, 2, 2, 0, 0, true},     {7, 2, 1, 37, 0.3f, true},
-      {80, 1, 1, 70, 0, true}};
+      {80, 1, 1, 70, 0, true},    {20, 2, 1, 50, 0.3f, false, 1.5},
+      {32, 2, 1, 0, 0, true, 1.5}};
   const std::vector<int64_t> cu_seqlens = {0, 1, 65, 215, 232};
   const int64_t tokens = cu_seqlens.back();
   std::vector<uint64_t> keys(tokens);
@@ -353,7 +455,9 @@ void ExpectAttentionMatchesReference(
         heads(one.shared_heads),
         heads(one.heads),
         arrays.Floats(one.heads * tokens),
-        {.token_keys = keys.data(), .site = 5, .rate = one.dropout}};
+        {.token_keys = keys.data(), .site = 5, .rate = one.dropout},
+        0.9f / std::sqrt(1.0f * one.head_dim),
+        one.softcap};
     arrays.Compare(call, reference::Attend, forward);
     std::vector<float> scratch(
         one.heads * 2 * tokens *

@@ -9,6 +9,7 @@
 #include <variant>
 #include "kernels/activation.h"
 #include "kernels/four_bit.h"
+#include "kernels/linear_attention.h"
 #include "kernels/values.h"
 
 namespace traind::kernels {
@@ -17,7 +18,7 @@ namespace traind::kernels {
 // RMSNorm to each token:
 //   input  = previous + branch    (only if there is a branch)
 //   rstd   = 1 / sqrt(average((input - mean)^2) + eps)
-//   output = (input - mean) * rstd * weight + bias
+//   output = (input - mean) * rstd * (weight + weight_offset) + bias
 // The call overwrites `output` and `mean_rstd`, and `input` if there is a
 // branch.
 struct NormCall {
@@ -25,9 +26,9 @@ struct NormCall {
   // Is true for LayerNorm. It is false for RMSNorm, which takes the mean as 0.
   bool centered;
   float eps;
-  // `input` is the residual stream. `branch` is optional, and `previous` is
-  // read only with it.
-  float* input;
+  // `branch` is optional. With it, `input` is the residual stream in fp32, and
+  // `previous` is read.
+  Values input;
   float* previous;
   Values branch;
   // Both have the shape [width]. The bias is optional.
@@ -35,13 +36,15 @@ struct NormCall {
   Values output;
   // Receives each token's mean and rstd, as [tokens, 2].
   float* mean_rstd;
+  // Is 1 for the norms of Gemma and Qwen3.5, whose weights start as zeros.
+  float weight_offset = 0;
 };
 
 inline constexpr int kTokensPerPartialSum = 16;
 
 // Computes the gradients of a NormCall:
 //   x              = (input - mean) * rstd
-//   g              = grad_output * weight
+//   g              = grad_output * (weight + weight_offset)
 //   grad_residual += (g - average(g) - x * average(g * x)) * rstd
 //   grad_weight    = the sum over tokens of grad_output * x
 //   grad_bias      = the sum over tokens of grad_output
@@ -55,29 +58,30 @@ struct NormBackwardCall {
   // These fields must be as the NormCall left them.
   int64_t tokens, width;
   bool centered;
-  float* input;
+  Values input;
   Values weight;
   const float* mean_rstd;
 
   Values grad_output;
-  // The updated `grad_residual` is also copied to `grad_branch`, which is
-  // optional.
+  // The updated `grad_residual` is also copied to `grad_branch`, which may be
+  // `grad_output`. Either is optional, and an absent `grad_residual` is zero.
   float* grad_residual;
   Values grad_branch;
   // Receives grad_weight and grad_bias for each group of kTokensPerPartialSum
   // tokens, as [groups, 2, width]. The caller adds up the groups.
   float* partial_sums;
+  float weight_offset = 0;
 };
 
 // Applies an MLP's activation function f. In a gated MLP, each row of `input`
 // has `width` gate values and then `width` up values. Otherwise a row has only
 // the gate values, and up is taken as 1. The forward call overwrites `output`:
-//   output = f(gate) * up
+//   output = f(gate) * up * scale
 //
 // For the backward call, `output` holds grad_output on entry. The call
 // overwrites `output` with the recomputed forward result, and `input` with:
-//   grad_gate = grad_output * up * f'(gate)
-//   grad_up   = grad_output * f(gate)
+//   grad_gate = grad_output * scale * up * f'(gate)
+//   grad_up   = grad_output * scale * f(gate)
 struct ActivateCall {
   TRAIND_PORTABLE Values InputOf(int64_t token) const {
     return input + token * (gated ? 2 : 1) * width;
@@ -88,6 +92,19 @@ struct ActivateCall {
   bool gated;
   bool backward;
   Values input, output;
+  // Is optional, and has a scale for each token. The backward call replaces
+  // each by its gradient.
+  float* scales = nullptr;
+};
+
+// Gathers the results of the experts that each token chose:
+//   output[t] = addend[t] + the sum over j of input[rows[t][j]]
+// The addend is optional, and may be `output`.
+struct SumRowsCall {
+  int64_t tokens, width, count;
+  // Is [tokens, count].
+  const int64_t* rows;
+  Values input, addend, output;
 };
 
 // Applies the rotary position embedding (RoPE) to `heads` in place. For each i
@@ -111,12 +128,12 @@ struct RopeCall {
 // with the output:
 //   rstd   = 1 / sqrt(average(input^2) + eps)
 //   x      = input * rstd
-//   output = rope(x * weight)
+//   output = rope(x * (weight + weight_offset))
 //
 // For the backward call, `heads` holds grad_output on entry. The call
 // overwrites `heads` with grad_input and `partial_sums` with grad_weight:
 //   r           = inverse_rope(grad_output)
-//   g           = r * weight
+//   g           = r * (weight + weight_offset)
 //   grad_input  = (g - x * average(g * x)) * rstd
 //   grad_weight = the sum over a token's heads of r * x
 struct HeadNormCall {
@@ -136,11 +153,13 @@ struct HeadNormCall {
   Values saved;
   // All heads share this weight, of shape [head_dim].
   Values weight;
-  // Has the same layout as in RopeCall, with head_dim / 2 pairs.
+  // Has the same layout as in RopeCall, with head_dim / 2 pairs. If it is null,
+  // nothing is rotated.
   float* rope_cos_sin;
   // Receives each token's grad_weight, as [tokens, head_dim]. Only the backward
   // call uses it, and the caller adds up the tokens.
   float* partial_sums;
+  float weight_offset = 0;
 };
 
 // Overwrites `losses` with each token's cross-entropy:
@@ -156,11 +175,14 @@ struct CrossEntropyCall {
   const int64_t* targets;
   float* losses;
   bool backward;
+  // Unless it is 0, each logit x stands for softcap * tanh(x / softcap).
+  float softcap = 0;
 };
 
 using LayerCall =
     std::variant<NormCall, NormBackwardCall, ActivateCall, RopeCall,
-                 HeadNormCall, CrossEntropyCall, DequantizeCall>;
+                 HeadNormCall, CrossEntropyCall, DequantizeCall, SumRowsCall,
+                 ConvolutionCall, DeltaRuleCall>;
 
 // Returns the number of parts of a call that can run independently.
 inline int64_t TasksOf(const auto& call) { return call.tokens; }

@@ -5,26 +5,38 @@
 #include <vector>
 
 #include "kernels/reference.h"
+#include "kernels/reference_delta_rule.h"
 
 namespace traind::kernels::reference {
 namespace {
 
+double WeightAt(const auto& norm, int64_t i) {
+  return 1.0 * norm.weight.Get(i) + norm.weight_offset;
+}
+
+// Returns x under a soft cap, and the slope of that.
+std::pair<double, double> SoftCap(double x, double cap) {
+  if (cap == 0) return {x, 1};
+  return {cap * std::tanh(x / cap), std::pow(std::cosh(x / cap), -2)};
+}
+
 void RunToken(const NormCall& call, int64_t token) {
   const int64_t row = token * call.width;
-  float* input = call.input + row;
+  const Values input = call.input + row;
   double mean = 0;
   for (int64_t i = 0; i < call.width; ++i) {
     if (call.branch)
-      input[i] = call.previous[row + i] + call.branch.Get(row + i);
-    if (call.centered) mean += 1.0 * input[i] / call.width;
+      input.Set(i, call.previous[row + i] + call.branch.Get(row + i));
+    if (call.centered) mean += 1.0 * input.Get(i) / call.width;
   }
   double variance = 0;
   for (int64_t i = 0; i < call.width; ++i)
-    variance += std::pow(input[i] - mean, 2) / call.width;
+    variance += std::pow(input.Get(i) - mean, 2) / call.width;
   const double inverse = 1 / std::sqrt(variance + call.eps);
   for (int64_t i = 0; i < call.width; ++i) {
-    call.output.Set(row + i, (input[i] - mean) * inverse * call.weight.Get(i) +
-                                 (call.bias ? call.bias.Get(i) : 0));
+    call.output.Set(row + i,
+                    (input.Get(i) - mean) * inverse * WeightAt(call, i) +
+                        (call.bias ? call.bias.Get(i) : 0));
   }
   call.mean_rstd[2 * token] = mean;
   call.mean_rstd[2 * token + 1] = inverse;
@@ -35,10 +47,10 @@ void RunToken(const NormBackwardCall& call, int64_t token) {
   const double mean = call.mean_rstd[2 * token];
   const double inverse = call.mean_rstd[2 * token + 1];
   const auto unit = [&](int64_t i) {
-    return (call.input[row + i] - mean) * inverse;
+    return (call.input.Get(row + i) - mean) * inverse;
   };
   const auto grad_unit = [&](int64_t i) {
-    return 1.0 * call.grad_output.Get(row + i) * call.weight.Get(i);
+    return 1.0 * call.grad_output.Get(row + i) * WeightAt(call, i);
   };
   double along_unit = 0;
   double along_ones = 0;
@@ -50,12 +62,11 @@ void RunToken(const NormBackwardCall& call, int64_t token) {
       call.partial_sums + token / kTokensPerPartialSum * 2 * call.width;
   if (token % kTokensPerPartialSum == 0) std::fill_n(sums, 2 * call.width, 0);
   for (int64_t i = 0; i < call.width; ++i) {
-    call.grad_residual[row + i] +=
-        (grad_unit(i) - along_ones - unit(i) * along_unit) * inverse;
-    if (call.grad_branch)
-      call.grad_branch.Set(row + i, call.grad_residual[row + i]);
     sums[i] += call.grad_output.Get(row + i) * unit(i);
     sums[call.width + i] += call.grad_output.Get(row + i);
+    double sum = (grad_unit(i) - along_ones - unit(i) * along_unit) * inverse;
+    if (call.grad_residual != nullptr) sum = call.grad_residual[row + i] += sum;
+    if (call.grad_branch) call.grad_branch.Set(row + i, sum);
   }
 }
 
@@ -78,16 +89,69 @@ double Slope(Activation kind, double x) {
 void RunToken(const ActivateCall& call, int64_t token) {
   const Values input = call.InputOf(token);
   const Values output = call.output + token * call.width;
+  const double scale = call.scales != nullptr ? call.scales[token] : 1;
+  double grad_scale = 0;
   for (int64_t i = 0; i < call.width; ++i) {
     const double x = input.Get(i);
     const double up = call.gated ? input.Get(call.width + i) : 1;
     if (call.backward) {
-      input.Set(i, output.Get(i) * up * Slope(call.kind, x));
+      grad_scale += output.Get(i) * Function(call.kind, x) * up;
+      const double gradient = output.Get(i) * scale;
+      input.Set(i, gradient * up * Slope(call.kind, x));
       if (call.gated)
-        input.Set(call.width + i, output.Get(i) * Function(call.kind, x));
+        input.Set(call.width + i, gradient * Function(call.kind, x));
     }
-    output.Set(i, Function(call.kind, x) * up);
+    output.Set(i, Function(call.kind, x) * up * scale);
   }
+  if (call.backward && call.scales != nullptr) call.scales[token] = grad_scale;
+}
+
+void RunToken(const SumRowsCall& call, int64_t token) {
+  for (int64_t i = 0; i < call.width; ++i) {
+    double sum = call.addend ? call.addend.Get(token * call.width + i) : 0;
+    for (int64_t j = 0; j < call.count; ++j)
+      sum += call.input.Get(call.rows[token * call.count + j] * call.width + i);
+    call.output.Set(token * call.width + i, sum);
+  }
+}
+
+// Computes column `i` of one token.
+void Convolve(const ConvolutionCall& call, int64_t token, int64_t i) {
+  using enum ConvolutionCall::Stage;
+  const Values output = call.OutputOf(token);
+  double sum = 0;
+  for (int64_t back = 0; back < call.taps; ++back) {
+    const double weight = call.WeightOf(back).Get(i);
+    if (call.stage == kGradInput) {
+      if (call.Sees(token + back, back))
+        sum += weight * call.OutputOf(token + back).Get(i);
+      continue;
+    }
+    const double input =
+        call.Sees(token, back) ? call.InputOf(token - back).Get(i) : 0;
+    sum += weight * input;
+    if (call.stage != kGradWeight) continue;
+    const int64_t group = token / ConvolutionCall::kTaskTokens;
+    float& partial =
+        call.partial_sums[((group + 1) * call.taps - 1 - back) * call.width +
+                          i];
+    if (token % ConvolutionCall::kTaskTokens == 0) partial = 0;
+    if (call.Sees(token, back)) partial += output.Get(i) * input;
+  }
+  if (call.stage == kForward) output.Set(i, Function(call.kind, sum));
+  if (call.stage == kGradSum)
+    output.Set(i, output.Get(i) * Slope(call.kind, sum));
+  if (call.stage == kGradInput) call.InputOf(token).Set(i, sum);
+}
+
+void RunToken(const ConvolutionCall& call, int64_t task) {
+  // The first task does all the work.
+  for (int64_t i = 0; task == 0 && i < call.tokens * call.width; ++i)
+    Convolve(call, i / call.width, i % call.width);
+}
+
+void RunToken(const DeltaRuleCall& call, int64_t task) {
+  RunDeltaRule(call, task);
 }
 
 void RunToken(const RopeCall& call, int64_t token) {
@@ -107,8 +171,9 @@ void RunToken(const RopeCall& call, int64_t token) {
 
 void RunToken(const HeadNormCall& call, int64_t token) {
   const int64_t width = call.head_dim, half = width / 2;
-  const float* rope_cos_sin = call.rope_cos_sin + token * width;
   const auto rotate = [&](std::vector<double>& x, double direction) {
+    if (call.rope_cos_sin == nullptr) return;
+    const float* rope_cos_sin = call.rope_cos_sin + token * width;
     for (int64_t i = 0; i < half; ++i) {
       const double cosine = rope_cos_sin[i],
                    sine = direction * rope_cos_sin[half + i];
@@ -133,14 +198,14 @@ void RunToken(const HeadNormCall& call, int64_t token) {
       double along_unit = 0;
       for (int64_t i = 0; i < width; ++i) {
         grad_weight[i] += result[i] * input.Get(i) * inverse;
-        result[i] *= call.weight.Get(i);
+        result[i] *= WeightAt(call, i);
         along_unit += result[i] * input.Get(i) * inverse / width;
       }
       for (int64_t i = 0; i < width; ++i)
         result[i] = (result[i] - input.Get(i) * inverse * along_unit) * inverse;
     } else {
       for (int64_t i = 0; i < width; ++i)
-        result[i] *= inverse * call.weight.Get(i);
+        result[i] *= inverse * WeightAt(call, i);
       rotate(result, 1);
     }
     for (int64_t i = 0; i < width; ++i) values.Set(i, result[i]);
@@ -159,12 +224,14 @@ double LogSumOfExps(const std::vector<double>& values) {
 void RunToken(const CrossEntropyCall& call, int64_t token) {
   const Values row = call.logits + token * call.stride;
   std::vector<double> logits(call.vocab_size);
-  for (int64_t i = 0; i < call.vocab_size; ++i) logits[i] = row.Get(i);
+  for (int64_t i = 0; i < call.vocab_size; ++i)
+    logits[i] = SoftCap(row.Get(i), call.softcap).first;
   const double logsumexp = LogSumOfExps(logits);
   call.losses[token] = logsumexp - logits[call.targets[token]];
   for (int64_t i = 0; call.backward && i < call.vocab_size; ++i) {
-    row.Set(i, std::exp(logits[i] - logsumexp) -
-                   (i == call.targets[token] ? 1 : 0));
+    row.Set(i, (std::exp(logits[i] - logsumexp) -
+                (i == call.targets[token] ? 1 : 0)) *
+                   SoftCap(row.Get(i), call.softcap).second);
   }
 }
 
@@ -178,9 +245,9 @@ double Dot(Values a, Values b, int64_t count) {
 struct Softmax {
   int64_t token, head, first_key;
   double logsumexp;
-  // Both have an entry for each key from `first_key` on. Dropout multiplies a
-  // weight by its factor.
-  std::vector<double> weights, factors;
+  // These have an entry for each key from `first_key` on. Dropout multiplies a
+  // weight by its factor, and a slope is that of the score by the dot product.
+  std::vector<double> weights, factors, slopes;
 };
 
 Softmax SoftmaxOf(const AttentionCall& call, int64_t start, int64_t token,
@@ -190,10 +257,13 @@ Softmax SoftmaxOf(const AttentionCall& call, int64_t start, int64_t token,
       call.window > 0 ? std::max(start, token + 1 - call.window) : start};
   const DropoutCall& dropout = call.dropout;
   for (int64_t key = row.first_key; key <= token; ++key) {
-    row.weights.push_back(Dot(call.query.At(token, head),
-                              call.key.At(key, call.SharedHead(head)),
-                              call.head_dim) /
-                          std::sqrt(call.head_dim));
+    const auto [score, slope] =
+        SoftCap(call.scale * Dot(call.query.At(token, head),
+                                 call.key.At(key, call.SharedHead(head)),
+                                 call.head_dim),
+                call.softcap);
+    row.weights.push_back(score);
+    row.slopes.push_back(call.scale * slope);
     const bool dropped =
         dropout.rate > 0 &&
         IsDropped(dropout, MakeRowKey(dropout, head, token), key - start);
@@ -316,7 +386,7 @@ void AttendBackward(const AttentionBackwardCall& call) {
           row.factors[i] *
           Dot(grad_output, in.value.At(key, shared), in.head_dim);
       const double grad_dot =
-          row.weights[i] * (grad_weight - mean) / std::sqrt(in.head_dim);
+          row.weights[i] * (grad_weight - mean) * row.slopes[i];
       grad_query.Add(row.token, row.head, grad_dot, in.key.At(key, shared));
       grad_key.Add(key, shared, grad_dot, in.query.At(row.token, row.head));
       grad_value.Add(key, shared, row.weights[i] * row.factors[i], grad_output);

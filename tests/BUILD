@@ -48,6 +48,14 @@ traind_test(
 )
 
 traind_test(
+    name = "families_test",
+    size = "large",
+    srcs = ["families_test.cc"],
+    data = ["//worker/model:testdata"],
+    deps = [":system_test"],
+)
+
+traind_test(
     name = "bf16_test",
     size = "large",
     srcs = ["bf16_test.cc"],
@@ -170,6 +178,7 @@ test_suite(
     tests = [
         ":bf16_test",
         ":examples_test",
+        ":families_test",
         ":kill_test",
         ":optimizers_test",
     ],

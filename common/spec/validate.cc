@@ -168,6 +168,7 @@ class Validator : private Checker {
     for (const std::string& token : model.add_tokens())
       Require(!token.empty(), "model.add_tokens", "has an empty token");
     if (model.has_lora()) CheckLora(model);
+    Between("model.router_aux_loss_coef", model.router_aux_loss_coef(), 0, 1e6);
     if (model.quantize().empty()) return;
     OneOf("model.quantize", model.quantize(), {"nf4"});
     Require(model.has_lora(), "model.quantize",

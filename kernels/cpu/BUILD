@@ -32,6 +32,7 @@ cc_library(
         "amx.cc",
         "attention.cc",
         "block_squares.cc",
+        "delta_rule.cc",
         "dropout.cc",
         "four_bit.cc",
         "gemm.cc",
@@ -43,6 +44,7 @@ cc_library(
     hdrs = [
         "aligned_memory.h",
         "amx.h",
+        "delta_rule.h",
         "four_bit.h",
         "kernels.h",
         "pack.h",
@@ -57,6 +59,7 @@ cc_library(
     textual_hdrs = [
         "update.cc",
         "block_squares.cc",
+        "delta_rule.cc",
         "dropout.cc",
         "four_bit.cc",
         "simd-inl.h",

@@ -23,6 +23,8 @@ HWY_BEFORE_NAMESPACE();
 namespace traind::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+#include "kernels/softcap-inl.h"
+
 constexpr int kQueries = 64;
 // A block of keys is whole tiles: 48 keys in vectors, and 64 on AMX.
 constexpr int kMostKeys = 64;
@@ -60,7 +62,7 @@ class HeadOfSegment {
         width_(call.head_dim),
         padded_(AttentionBackwardCall::PaddedWidth(width_)),
         window_(call.window > 0 ? std::min(call.window, length_) : length_),
-        scale_(1 / std::sqrt(width_)),
+        scale_(call.scale),
         logsumexp_(call.logsumexp + head_ * call.tokens() + start_) {
     // AMX reads up to kPackUnit rows or words past a block, so each array has
     // that many more. An odd stride spreads rows over the cache's sets.
@@ -268,6 +270,13 @@ class HeadOfSegment {
                   {rows + first_key_ * padded_, padded_}, /*accumulate=*/true);
   }
 
+  void Cap(int lane) {
+    for (int key = 0; call_.softcap > 0 && key < key_count_; ++key) {
+      float* score = weights_ + key * kQueries + lane;
+      Store(SoftCap(Load(score), call_.softcap), score);
+    }
+  }
+
   // Sets the scores of keys that these queries do not see to minus infinity.
   void Mask(int lane) {
     const int64_t first = first_query_ + lane;
@@ -296,6 +305,7 @@ class HeadOfSegment {
   // running maximum), and rescales the sums from earlier keys.
   void ExtendSoftmax(int lane) {
     if (lane < first_lane_) return;
+    Cap(lane);
     Mask(lane);
     const int keys = key_count_;
     float* weights = weights_ + lane;
@@ -334,16 +344,20 @@ class HeadOfSegment {
   // `grad_scores_` with those of the scores.
   void DifferentiateSoftmax(int lane) {
     if (lane < first_lane_) return;
+    Cap(lane);
     Mask(lane);
     const Real logsumexp = Load(highest_ + lane);
     const Real mean = Load(sums_ + lane);
+    const float softcap = call_.softcap;
     for (int key = 0, keys = key_count_; key < keys; ++key) {
       const int at = key * kQueries + lane;
-      const Real weight = Exp(Load(weights_ + at) - logsumexp);
+      const Real score = Load(weights_ + at);
+      const Real weight = Exp(score - logsumexp);
       const Real kept = Drop(weight, key, lane);
       Store(kept, weights_ + at);
-      Store(hn::MulSub(kept, Load(grad_scores_ + at), weight * mean),
-            grad_scores_ + at);
+      Real gradient = hn::MulSub(kept, Load(grad_scores_ + at), weight * mean);
+      if (softcap > 0) gradient *= SoftCapSlope(score, softcap);
+      Store(gradient, grad_scores_ + at);
     }
   }
 

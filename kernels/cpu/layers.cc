@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
+#include "kernels/cpu/delta_rule.h"
 #include "kernels/cpu/four_bit.h"
 #include "kernels/cpu/kernels.h"
 
@@ -15,11 +17,26 @@ namespace traind::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 #include "kernels/activation-inl.h"
+#include "kernels/convolution-inl.h"
+#include "kernels/softcap-inl.h"
+#include "kernels/sum_rows-inl.h"
+
+struct OneThread {
+  template <typename Task>
+  HWY_INLINE static void ForEachVector(int64_t width, Task task) {
+    for (int64_t i = 0; i < width; i += kLanes) task(i);
+  }
+};
+
+template <typename Call>
+HWY_INLINE Real LoadWeight(const Call& norm, int64_t i) {
+  return Load(norm.weight, i, norm.width) + Splat(norm.weight_offset);
+}
 
 void RunToken(const NormCall call, int64_t token) {
   const int64_t width = call.width;
   const int64_t row = token * width;
-  const Values input{call.input + row};
+  const Values input = call.input + row;
   Real sum = hn::Zero(kF32);
   for (int64_t i = 0; i < width; i += kLanes) {
     if (call.branch) {
@@ -38,7 +55,7 @@ void RunToken(const NormCall call, int64_t token) {
   const float inverse = 1 / std::sqrt(SumOfLanes(squares) / width + call.eps);
   for (int64_t i = 0; i < width; i += kLanes) {
     Real y = (Load(input, i, width) - Splat(mean)) * Splat(inverse) *
-             Load(call.weight, i, width);
+             LoadWeight(call, i);
     if (call.bias) y += Load(call.bias, i, width);
     Store(y, call.output + row, i, width);
   }
@@ -49,7 +66,7 @@ void RunToken(const NormCall call, int64_t token) {
 void RunToken(const NormBackwardCall call, int64_t token) {
   const int64_t width = call.width;
   const int64_t row = token * width;
-  const Values input{call.input + row};
+  const Values input = call.input + row;
   const Real mean = Splat(call.mean_rstd[2 * token]);
   const Real inverse = Splat(call.mean_rstd[2 * token + 1]);
   float* sums = call.partial_sums + token / kTokensPerPartialSum * 2 * width;
@@ -59,7 +76,7 @@ void RunToken(const NormBackwardCall call, int64_t token) {
   for (int64_t i = 0; i < width; i += kLanes) {
     const Real unit = (Load(input, i, width) - mean) * inverse;
     const Real gradient = Load(call.grad_output + row, i, width);
-    const Real grad_unit = gradient * Load(call.weight, i, width);
+    const Real grad_unit = gradient * LoadWeight(call, i);
     along_unit = hn::MulAdd(grad_unit, unit, along_unit);
     along_ones += grad_unit;
     Store(hn::MulAdd(gradient, unit, Load(grad_weight, i, width)), grad_weight,
@@ -68,14 +85,15 @@ void RunToken(const NormBackwardCall call, int64_t token) {
   }
   along_unit = Splat(SumOfLanes(along_unit) / width);
   along_ones = Splat(call.centered ? SumOfLanes(along_ones) / width : 0);
-  const Values grad_residual{call.grad_residual + row};
+  const Values grad_residual{call.grad_residual};
   for (int64_t i = 0; i < width; i += kLanes) {
     const Real unit = (Load(input, i, width) - mean) * inverse;
     const Real grad_unit =
-        Load(call.grad_output + row, i, width) * Load(call.weight, i, width);
-    const Real sum = hn::MulAdd(grad_unit - along_ones - unit * along_unit,
-                                inverse, Load(grad_residual, i, width));
-    Store(sum, grad_residual, i, width);
+        Load(call.grad_output + row, i, width) * LoadWeight(call, i);
+    const Real sum = hn::MulAdd(
+        grad_unit - along_ones - unit * along_unit, inverse,
+        grad_residual ? Load(grad_residual + row, i, width) : hn::Zero(kF32));
+    if (grad_residual) Store(sum, grad_residual + row, i, width);
     if (call.grad_branch) Store(sum, call.grad_branch + row, i, width);
   }
 }
@@ -84,16 +102,30 @@ void RunToken(const ActivateCall call, int64_t token) {
   const int64_t width = call.width;
   const Values input = call.InputOf(token);
   const Values output = call.output + token * width;
+  const Real scale = Splat(call.scales != nullptr ? call.scales[token] : 1.0f);
+  Real grad_scale = hn::Zero(kF32);
   for (int64_t i = 0; i < width; i += kLanes) {
     const Activated gate = Activate(call.kind, Load(input, i, width));
     const Real up = call.gated ? Load(input + width, i, width) : Splat(1.0f);
     if (call.backward) {
-      const Real gradient = Load(output, i, width);
+      const Real grad_output = Load(output, i, width);
+      grad_scale = hn::MulAdd(grad_output, gate.value * up, grad_scale);
+      const Real gradient = grad_output * scale;
       Store(gradient * up * gate.slope, input, i, width);
       if (call.gated) Store(gradient * gate.value, input + width, i, width);
     }
-    Store(gate.value * up, output, i, width);
+    Store(gate.value * up * scale, output, i, width);
   }
+  if (call.backward && call.scales != nullptr)
+    call.scales[token] = SumOfLanes(grad_scale);
+}
+
+void RunToken(const SumRowsCall call, int64_t token) {
+  RunTask<OneThread>(call, token);
+}
+
+void RunToken(const ConvolutionCall call, int64_t task) {
+  RunTask<OneThread>(call, task);
 }
 
 void RunToken(const RopeCall call, int64_t token) {
@@ -143,7 +175,15 @@ HWY_INLINE Halves Times(Halves a, Real factor) {
 
 void RunToken(const HeadNormCall call, int64_t token) {
   const int64_t width = call.head_dim, half = width / 2;
-  const Values rope_cos_sin{call.rope_cos_sin + token * width};
+  const auto angles = [&](int64_t i) HWY_ATTR {
+    if (call.rope_cos_sin == nullptr) return Halves{Splat(1.0f), Splat(0.0f)};
+    return LoadHalves({call.rope_cos_sin + token * width}, i, half);
+  };
+  const auto weights = [&](int64_t i) HWY_ATTR {
+    const Halves stored = LoadHalves(call.weight, i, half);
+    const Real offset = Splat(call.weight_offset);
+    return Halves{stored.low + offset, stored.high + offset};
+  };
   const Values grad_weight{call.backward ? call.partial_sums + token * width
                                          : nullptr};
   if (call.backward) std::fill_n(call.partial_sums + token * width, width, 0);
@@ -152,8 +192,7 @@ void RunToken(const HeadNormCall call, int64_t token) {
     const Values input = call.SavedAt(token, head);
     // Returns the gradient of the norm's output.
     const auto gradient = [&](int64_t i) HWY_ATTR {
-      return Rotated(LoadHalves(values, i, half),
-                     LoadHalves(rope_cos_sin, i, half), -1);
+      return Rotated(LoadHalves(values, i, half), angles(i), -1);
     };
     Real squares = hn::Zero(kF32), products = hn::Zero(kF32);
     for (int64_t i = 0; i < half; i += kLanes) {
@@ -163,8 +202,7 @@ void RunToken(const HeadNormCall call, int64_t token) {
         StoreHalves(x, input, i, half);
         continue;
       }
-      const Halves product =
-          Times(Times(gradient(i), LoadHalves(call.weight, i, half)), x);
+      const Halves product = Times(Times(gradient(i), weights(i)), x);
       products += product.low + product.high;
     }
     const Real inverse =
@@ -172,11 +210,10 @@ void RunToken(const HeadNormCall call, int64_t token) {
     const Real along_unit = Splat(SumOfLanes(products) / width) * inverse;
     for (int64_t i = 0; i < half; i += kLanes) {
       const Halves unit = Times(LoadHalves(input, i, half), inverse);
-      const Halves weight = LoadHalves(call.weight, i, half);
+      const Halves weight = weights(i);
       if (!call.backward) {
-        StoreHalves(
-            Rotated(Times(unit, weight), LoadHalves(rope_cos_sin, i, half), 1),
-            values, i, half);
+        StoreHalves(Rotated(Times(unit, weight), angles(i), 1), values, i,
+                    half);
         continue;
       }
       const Halves grad_output = gradient(i);
@@ -193,27 +230,41 @@ void RunToken(const HeadNormCall call, int64_t token) {
   }
 }
 
-void RunToken(const CrossEntropyCall call, int64_t token) {
+template <bool kCapped>
+void CrossEntropy(const CrossEntropyCall call, int64_t token) {
   const int64_t end = call.vocab_size;
   const Values logits = call.logits + token * call.stride;
+  const auto cap = [&](Real x) HWY_ATTR {
+    return kCapped ? SoftCap(x, call.softcap) : x;
+  };
+  const auto slope = [&](Real capped) HWY_ATTR {
+    return kCapped ? SoftCapSlope(capped, call.softcap) : Splat(1.0f);
+  };
   Real highest = Splat(-kInfinity);
   for (int64_t i = 0; i < end; i += kLanes) {
     highest = Max(highest, Within(Load(logits, i, end), i, end, -kInfinity));
   }
-  highest = hn::MaxOfLanes(kF32, highest);
+  highest = cap(hn::MaxOfLanes(kF32, highest));
   Real sums = hn::Zero(kF32);
   for (int64_t i = 0; i < end; i += kLanes) {
-    sums += Within(Exp(Load(logits, i, end) - highest), i, end, 0);
+    sums += Within(Exp(cap(Load(logits, i, end)) - highest), i, end, 0);
   }
   const float sum = SumOfLanes(sums);
   const int64_t target = call.targets[token];
+  const Real hit = cap(Splat(logits.Get(target)));
   const float loss = call.losses[token] =
-      std::log(sum) - (logits.Get(target) - hn::GetLane(highest));
+      std::log(sum) - hn::GetLane(hit - highest);
   if (!call.backward) return;
   for (int64_t i = 0; i < end; i += kLanes) {
-    Store(Exp(Load(logits, i, end) - highest) * Splat(1 / sum), logits, i, end);
+    const Real logit = cap(Load(logits, i, end));
+    Store(Exp(logit - highest) * Splat(1 / sum) * slope(logit), logits, i, end);
   }
-  logits.Set(target, std::expm1(-loss));
+  logits.Set(target, std::expm1(-loss) * hn::GetLane(slope(hit)));
+}
+
+void RunToken(const CrossEntropyCall& call, int64_t token) {
+  call.softcap > 0 ? CrossEntropy<true>(call, token)
+                   : CrossEntropy<false>(call, token);
 }
 
 void RunToken(const DequantizeCall& call, int64_t task) {
@@ -227,7 +278,12 @@ void RunToken(const DequantizeCall& call, int64_t task) {
 
 void RunTokens(const LayerCall& call, int64_t begin, int64_t end) {
   for (int64_t token = begin; token < end; ++token) {
-    std::visit([token](const auto& one) { RunToken(one, token); }, call);
+    std::visit(
+        [token]<typename Call>(const Call& one) {
+          if constexpr (!std::is_same_v<Call, DeltaRuleCall>)
+            RunToken(one, token);
+        },
+        call);
   }
 }
 
@@ -240,6 +296,8 @@ namespace traind::kernels::cpu {
 HWY_EXPORT(RunTokens);
 
 void Run(const LayerCall& call, const ParallelFor& parallel_for) {
+  if (const auto* delta_rule = std::get_if<DeltaRuleCall>(&call))
+    return DeltaRule(*delta_rule, parallel_for);
   const int64_t tokens =
       std::visit([](const auto& one) { return TasksOf(one); }, call);
   // One thread computes all of a partial sum.

@@ -10,7 +10,9 @@ package(default_visibility = [
 cc_library(
     name = "warp_kernels",
     hdrs = [
+        "block_team.h",
         "packs.h",
+        "shared_kernels.h",
         "warp.h",
         "warp_kernels.h",
         "warp_layers.h",

@@ -1,4 +1,5 @@
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/shared_kernels.h"
 #include "kernels/cuda/warp_kernels.h"
 #include "kernels/cuda/warp_layers.h"
 #include "kernels/cuda/warp_norms.h"
@@ -59,6 +60,14 @@ struct DeviceBlock {
     task(threadIdx.x);
   }
 
+  __device__ static void Sync() { __syncthreads(); }
+
+  template <typename T>
+  __device__ static T& Shared() {
+    __shared__ T value;
+    return value;
+  }
+
   template <typename Fold>
   __device__ static float Reduce(PerLane<float> lanes, Fold fold) {
     constexpr int kWarps = kBlockLanes / kWarpLanes;
@@ -110,8 +119,14 @@ __global__ void __launch_bounds__(kThreadsPerGroup)
 }
 
 template <typename Call, int kHeld>
-__global__ void __launch_bounds__(kBlockLanes) NormKernel(Call call) {
+__global__ void __launch_bounds__(kBlockLanes, /*blocks at once=*/1)
+    NormKernel(Call call) {
   RunBlock<DeviceBlock, kHeld>(call, blockIdx.x);
+}
+
+__global__ void __launch_bounds__(kBlockLanes, /*blocks at once=*/1)
+    DeltaRuleKernel(const __grid_constant__ DeltaRuleCall call) {
+  RunWorker<DeviceBlock>(call, blockIdx.x);
 }
 
 template <typename Kernel, typename... Arguments>
@@ -137,6 +152,12 @@ cudaError_t LaunchLayer(const Call& call, cudaStream_t stream) {
   } else {
     return Launch(LayerKernel<Call>, TasksOf(call), stream, call);
   }
+}
+
+cudaError_t LaunchLayer(const DeltaRuleCall& call, cudaStream_t stream) {
+  const auto blocks = static_cast<unsigned>(BlocksFor(call));
+  DeltaRuleKernel<<<blocks, kBlockLanes, 0, stream>>>(call);
+  return cudaGetLastError();
 }
 
 }  // namespace

@@ -13,7 +13,10 @@
 //                      `end`, which are powers of two.
 //
 // A Block type provides the first three for a whole thread block. Its
-// ForEachLane does not wait, so lanes may share values only through Reduce.
+// ForEachLane does not wait, so lanes may share values only through Reduce, or
+// through memory with these two:
+//   Sync()             Waits until all lanes have come this far.
+//   Shared<T>()        Returns the block's one T, in shared memory.
 #ifndef KERNELS_CUDA_WARP_H_
 #define KERNELS_CUDA_WARP_H_
 

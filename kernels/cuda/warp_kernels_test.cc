@@ -7,6 +7,7 @@
 #include <array>
 
 #include "kernels/conformance.h"
+#include "kernels/cuda/shared_kernels.h"
 #include "kernels/cuda/warp_layers.h"
 #include "kernels/cuda/warp_norms.h"
 #include "kernels/cuda/warp_update.h"
@@ -33,6 +34,14 @@ struct HostLanes {
     return lanes[0];
   }
 
+  static void Sync() {}
+
+  template <typename T>
+  static T& Shared() {
+    static T value;
+    return value;
+  }
+
   static void AddAcross(PerLane<float>& lanes, int first, int end) {
     for (int bit = first; bit < end; bit *= 2) {
       const PerLane<float> before = lanes;
@@ -56,6 +65,11 @@ void RunLayer(const Call& call) {
     for (int64_t task = TasksOf(call) - 1; task >= 0; --task)
       RunWarp<HostWarp>(call, task);
   }
+}
+
+void RunLayer(const DeltaRuleCall& call) {
+  for (int64_t worker = BlocksFor(call) - 1; worker >= 0; --worker)
+    RunWorker<HostBlock>(call, worker);
 }
 
 void UpdateBlock(const UpdateCall& call, int64_t block) {

@@ -22,6 +22,7 @@ TRAIND_PORTABLE Real PositiveOrZero(Real test, Real value) {
 }
 
 #include "kernels/activation-inl.h"
+#include "kernels/softcap-inl.h"
 
 // Calls task(lane, i) for each pack of a row, where i is the pack's first
 // index. A given pack always goes to the same lane.
@@ -37,20 +38,28 @@ TRAIND_PORTABLE void RunWarp(const ActivateCall& call, int64_t token) {
   const int64_t width = call.width;
   const Values input = call.InputOf(token);
   const Values output = call.output + token * width;
-  ForEachPack<Warp>(width, [&](int /*lane*/, int64_t i) {
+  const float scale = call.scales != nullptr ? call.scales[token] : 1;
+  PerLane<Warp, float> grad_scales{};
+  ForEachPack<Warp>(width, [&](int lane, int64_t i) {
     Pack x = LoadPack(input, i, width);
     Pack up = call.gated ? LoadPack(input + width, i, width) : Pack{};
     Pack y = call.backward ? LoadPack(output, i, width) : Pack{};
     ForEachElement([&](int j) {
       const Activated gate = Activate(call.kind, x[j]);
       const float factor = call.gated ? up[j] : 1;
-      x[j] = y[j] * factor * gate.slope;
-      up[j] = y[j] * gate.value;
-      y[j] = gate.value * factor;
+      grad_scales[lane] += y[j] * gate.value * factor;
+      x[j] = y[j] * scale * factor * gate.slope;
+      up[j] = y[j] * scale * gate.value;
+      y[j] = gate.value * factor * scale;
     });
     StorePack(y, output, i, width);
     if (call.backward) StorePack(x, input, i, width);
     if (call.backward && call.gated) StorePack(up, input + width, i, width);
+  });
+  if (!call.backward || call.scales == nullptr) return;
+  const float grad_scale = Warp::Reduce(grad_scales, Sum());
+  Warp::ForEachLane([&](int lane) {
+    if (lane == 0) call.scales[token] = grad_scale;
   });
 }
 
@@ -86,13 +95,18 @@ TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
   const int64_t end = call.vocab_size;
   const Values logits = call.logits + token * call.stride;
   const int64_t target = call.targets[token];
-  const float hit = logits.Get(target);
+  const bool capped = call.softcap > 0;
+  const auto cap = [&](float x) {
+    return capped ? SoftCap(x, call.softcap) : x;
+  };
+  const float hit = cap(logits.Get(target));
   // As in an online softmax, each lane's sum of exponentials is relative to its
   // highest logit so far.
   PerLane<Warp, float> highests, sums{};
   Warp::ForEachLane([&](int lane) { highests[lane] = kLowest; });
   ForEachPack<Warp>(end, [&](int lane, int64_t i) {
-    Pack x = LoadPack(logits, i, end, kLowest);
+    Pack x = LoadPack(logits, i, end);
+    ForEachElement([&](int j) { x[j] = i + j < end ? cap(x[j]) : kLowest; });
     float highest = highests[lane];
     ForEachElement([&](int j) { highest = Max(x[j], highest); });
     sums[lane] *= Exp(highests[lane] - highest);
@@ -113,7 +127,9 @@ TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
   ForEachPack<Warp>(end, [&](int /*lane*/, int64_t i) {
     Pack x = LoadPack(logits, i, end);
     ForEachElement([&](int j) {
-      x[j] = i + j == target ? grad_target : Exp(x[j] - highest) * inverse;
+      const float logit = cap(x[j]);
+      x[j] = i + j == target ? grad_target : Exp(logit - highest) * inverse;
+      if (capped) x[j] *= SoftCapSlope(logit, call.softcap);
     });
     StorePack(x, logits, i, end);
   });

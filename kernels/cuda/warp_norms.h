@@ -57,7 +57,7 @@ template <typename Block, int kHeld>
 TRAIND_PORTABLE void RunBlock(const NormCall& call, int64_t token) {
   const int64_t width = call.width;
   const int64_t row = token * width;
-  const Values input{call.input + row};
+  const Values input = call.input + row;
   PerLane<Block, Pack[kHeld]> held;
   // Calls task(lane, x, i) for each pack of the input.
   const auto visit = [&](auto task) {
@@ -93,7 +93,9 @@ TRAIND_PORTABLE void RunBlock(const NormCall& call, int64_t token) {
   visit([&](int /*lane*/, Pack& x, int64_t i) {
     Pack weight = LoadPack(call.weight, i, width);
     Pack y = call.bias ? LoadPack(call.bias, i, width) : Pack{};
-    ForEachElement([&](int j) { y[j] += (x[j] - mean) * inverse * weight[j]; });
+    ForEachElement([&](int j) {
+      y[j] += (x[j] - mean) * inverse * (weight[j] + call.weight_offset);
+    });
     StorePack(y, call.output + row, i, width);
     if (i > 0) return;
     call.mean_rstd[2 * token] = mean;
@@ -127,12 +129,12 @@ TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
     const float mean = call.mean_rstd[2 * token];
     const float inverse = call.mean_rstd[2 * token + 1];
     const auto load = [&](Held& pack, int64_t i) {
-      Pack x = LoadPack({call.input + row}, i, width, mean);
+      Pack x = LoadPack(call.input + row, i, width, mean);
       Pack gradient = LoadPack(call.grad_output + row, i, width);
       Pack weight = LoadPack(call.weight, i, width);
       ForEachElement([&](int j) {
         pack.unit[j] = (x[j] - mean) * inverse;
-        pack.grad_unit[j] = gradient[j] * weight[j];
+        pack.grad_unit[j] = gradient[j] * (weight[j] + call.weight_offset);
         pack.grad_weight[j] += gradient[j] * pack.unit[j];
         pack.grad_bias[j] += gradient[j];
       });
@@ -162,12 +164,14 @@ TRAIND_PORTABLE void RunBlock(const NormBackwardCall& call, int64_t group) {
         call.centered ? Block::Reduce(sums, Sum()) / width : 0;
 
     const auto pass_on = [&](Held& pack, int64_t i) {
-      Pack sum = LoadPack({call.grad_residual + row}, i, width);
+      const Values grad_residual{call.grad_residual};
+      Pack sum =
+          grad_residual ? LoadPack(grad_residual + row, i, width) : Pack{};
       ForEachElement([&](int j) {
         sum[j] += (pack.grad_unit[j] - along_ones - pack.unit[j] * along_unit) *
                   inverse;
       });
-      StorePack(sum, {call.grad_residual + row}, i, width);
+      if (grad_residual) StorePack(sum, grad_residual + row, i, width);
       if (call.grad_branch) StorePack(sum, call.grad_branch + row, i, width);
     };
     Block::ForEachLane([&](int lane) {
@@ -206,7 +210,16 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
     StorePack(values.low, row, start(lane), half);
     StorePack(values.high, row + half, start(lane), half);
   };
+  const auto load_weight = [&](int lane) {
+    Halves weight = load(call.weight, lane);
+    ForEachElement([&](int j) {
+      weight.low[j] += call.weight_offset;
+      weight.high[j] += call.weight_offset;
+    });
+    return weight;
+  };
   const auto rotate = [&](Halves& x, float direction, int lane) {
+    if (call.rope_cos_sin == nullptr) return;
     Halves rope_cos_sin =
         load({call.rope_cos_sin + token * call.head_dim}, lane);
     ForEachElement([&](int j) {
@@ -237,7 +250,7 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
       });
       if (!call.backward) return store(x, saved, lane);
       Halves& g = gradients[lane] = load(head, lane);
-      Halves weight = load(call.weight, lane);
+      Halves weight = load_weight(lane);
       rotate(g, -1, lane);
       ForEachElement([&](int j) {
         products[lane] += g.low[j] * weight.low[j] * x.low[j] +
@@ -257,7 +270,7 @@ TRAIND_PORTABLE void RunWarp(const HeadNormCall& call, int64_t token) {
                           : unit * weight;
       };
       Halves &x = inputs[lane], &g = gradients[lane], &sum = grad_weights[lane];
-      Halves weight = load(call.weight, lane);
+      Halves weight = load_weight(lane);
       ForEachElement([&](int j) {
         finish(x.low[j], weight.low[j], g.low[j], sum.low[j]);
         finish(x.high[j], weight.high[j], g.high[j], sum.high[j]);

@@ -55,9 +55,7 @@ class Flash {
                     arguments_.at("max_k").toInt() >= longest,
                 "flash attention would skip the end of the longest example");
     TORCH_CHECK(Tensor("query").size(1) % Tensor("key").size(1) == 0);
-    TORCH_CHECK(
-        arguments_.at("is_causal").toBool() && arguments_.at("scale").isNone(),
-        "the stand-in is causal, and has the default scale");
+    TORCH_CHECK(arguments_.at("is_causal").toBool(), "the stand-in is causal");
   }
 
   const at::Tensor& Tensor(const std::string& name) const {
@@ -88,7 +86,8 @@ class Flash {
             .logsumexp = OnHost(logsumexp).data_ptr<float>(),
             .dropout = {.token_keys = token_keys_.data(),
                         .rate = static_cast<float>(
-                            arguments_.at("dropout_p").toDouble())}};
+                            arguments_.at("dropout_p").toDouble())},
+            .scale = static_cast<float>(arguments_.at("scale").toDouble())};
   }
 
  private:

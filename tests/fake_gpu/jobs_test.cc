@@ -209,6 +209,43 @@ TEST_F(FakeGpuJobsTest, AFourBitBaseGivesTheCpusLossesShardedOrNot) {
   ExpectOneWaitInAStep("sharded");
 }
 
+TEST_F(FakeGpuJobsTest, OnlyExpertsMakeTheHostWaitAgain) {
+  constexpr char kHybrid[] =
+      "model.config={hidden_size: 32, num_hidden_layers: 2, "
+      "num_attention_heads: 4, num_key_value_heads: 2, head_dim: 8, "
+      "full_attention_interval: 2, linear_num_key_heads: 1, "
+      "linear_num_value_heads: 2, linear_key_head_dim: 8, "
+      "linear_value_head_dim: 8, model_type: ";
+  const std::pair<std::string, Arguments> families[] = {
+      {"gemma2", {"model.config.model_type=gemma2", "model.config.head_dim=8"}},
+      {"olmo2", {"model.config.model_type=olmo2"}},
+      {"dense",
+       {absl::StrCat(kHybrid, "qwen3_5_text, intermediate_size: 32}")}},
+      {"experts",
+       {absl::StrCat(kHybrid,
+                     "qwen3_5_moe_text, num_experts: 8, num_experts_per_tok: "
+                     "2, moe_intermediate_size: 16, "
+                     "shared_expert_intermediate_size: 16}")}}};
+  for (const auto& [name, job] : families) {
+    std::filesystem::remove_all(folder() / "cpu");
+    TrainOnCpu(job);
+    TrainOnGpu(name, With(job, {"trainer.precision=bf16_mixed"}));
+    ExpectCpusLosses(name, kBf16Tolerance);
+    if (name != "experts") ExpectOneWaitInAStep(name);
+  }
+  EXPECT_THAT(NamesOf(StepsOf(TraceOf("experts")).at(1), "wait"),
+              ElementsAre("to_host", "to_host", "TakeIntervals"));
+  EXPECT_EQ(Generate("experts", "cuda"), Generate("experts", "cpu"));
+
+  const Arguments adapted = {
+      "model={from: experts, quantize: nf4, lora: {r: 4, target_modules: "
+      "[all-linear, gate_up_proj, experts.down_proj]}}"};
+  std::filesystem::remove_all(folder() / "cpu");
+  TrainOnCpu(adapted);
+  TrainOnGpu("adapted", With(adapted, {"trainer.precision=bf16_mixed"}));
+  ExpectCpusLosses("adapted", kBf16Tolerance);
+}
+
 TEST_F(FakeGpuJobsTest, OtherFamiliesGiveTheCpusLossesWithAnIdleRank) {
   // One is held out, so the fourth step has a row for only one of the ranks.
   const std::vector<Json> lines =

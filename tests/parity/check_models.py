@@ -16,18 +16,26 @@ import safetensors.torch
 import torch
 import transformers
 from peft import PeftModel
-from small_models import MODELS, add_adapter, gradients, load, save_small_model
+from small_models import (
+    MODELS,
+    add_adapter,
+    auto_class,
+    gradients,
+    load,
+    save_small_model,
+    summed_losses,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINCTL = ROOT / "bin/trainctl"
 TOKENIZER = ROOT / "worker/tokenizer/testdata/gpt2.json"
 STEPS, BATCH = 20, 2
 LIMITS = {
-    "loss": 1e-4,
+    "loss": 1e-5,
     "gradients": 1e-4,
-    "full steps": 1e-3,
+    "full steps": 1e-4,
     "export": 1e-4,
-    "LoRA steps": 1e-3,
+    "LoRA steps": 1e-4,
     "adapter": 1e-4,
     "merged": 1e-4,
     "other tokens": 0,
@@ -55,10 +63,9 @@ def train_peer(model: Any, examples: list[Any], rate: float) -> list[float]:
         optimizer.zero_grad()
         losses.append(0.0)
         for example in batch:
-            tensors = {key: torch.tensor([example[key]]) for key in ("input_ids", "labels")}
-            loss = model(**tensors, num_items_in_batch=count).loss
-            loss.backward()
-            losses[-1] += loss.item()
+            _, loss, objective = summed_losses(model, example["input_ids"], example["labels"])
+            (objective / count).backward()
+            losses[-1] += loss.item() / count
         torch.nn.utils.clip_grad_norm_(trained, 1)
         optimizer.step()
     return losses
@@ -102,8 +109,9 @@ class Comparison:
 
     def one_pass(self) -> dict[str, float]:
         ours, model = self.ours(self.base), load(self.base)
-        loss = model(input_ids=self.ids, labels=self.ids, num_items_in_batch=1).loss
-        loss.backward()
+        ids = self.ids[0].tolist()
+        _, loss, objective = summed_losses(model, ids, ids)
+        objective.backward()
         worst = max(error(ours[name], theirs) for name, theirs in gradients(model).items())
         return {"loss": error(ours["loss"], loss), "gradients": worst}
 
@@ -116,12 +124,16 @@ class Comparison:
         return max(abs(json.loads(line)["loss"] - theirs) for line, theirs in pairs)
 
     def full(self) -> dict[str, float]:
-        steps = self.follow(load(self.base), self.rate, "full")
+        peer = load(self.base)
+        steps = self.follow(peer, self.rate, "full")
         export = self.folder / "full/model"
-        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            export, output_loading_info=True
-        )
+        config = transformers.AutoConfig.from_pretrained(export)
+        model, loading = auto_class(config).from_pretrained(export, output_loading_info=True)
         assert not any(loading.values()), loading
+        assert config.architectures == [type(model).__name__]
+        # What took no part in training must be as it was.
+        for name, value in peer.named_parameters():
+            assert value.grad is not None or value.equal(model.get_parameter(name)), name
         theirs = model.eval()(self.ids).logits[0]
         return {"full steps": steps, "export": error(self.ours(export)["logits"], theirs)}
 
@@ -158,7 +170,11 @@ class Comparison:
             )
         inputs = torch.tensor([ids])
         theirs = peer.generate(
-            inputs, attention_mask=torch.ones_like(inputs), max_new_tokens=count, do_sample=False
+            inputs,
+            attention_mask=torch.ones_like(inputs),
+            max_new_tokens=count,
+            do_sample=False,
+            use_cache=not self.small,
         )[0, len(ids) :].tolist()
         if self.small:
             # Its tokenizer has an end token that its config does not name.

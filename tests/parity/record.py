@@ -1,17 +1,18 @@
 """Records the results of Transformers, PEFT and tokenizers, so that tests need no Python.
 
 Run it with `make record`. It rewrites worker/model/testdata and
-worker/tokenizer/testdata.
+worker/tokenizer/testdata. Names as arguments limit it to those models.
 """
 
 import json
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from small_models import MODELS, add_adapter, gradients, load, save_small_model
+from small_models import MODELS, add_adapter, gradients, load, save_small_model, summed_losses
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,6 +31,9 @@ STRUCTURES = [
     "llama2",
     "mistral",
     "metaspace",
+    "gemma",
+    "phi4",
+    "removing",
 ]
 SPLIT_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -49,13 +53,14 @@ TEXTS = [
 def record_results(model: Any, examples: list[dict[str, list[int]]], folder: Path) -> None:
     logits, losses = [], []
     for example in examples:
-        labels = torch.tensor([example["labels"]])
-        output = model(input_ids=torch.tensor([example["tokens"]]), labels=labels)
-        logits.append(output.logits[0].detach())
-        losses.append(output.loss * (labels != -100).sum())
-    loss = torch.stack(losses).sum()
-    loss.backward()
-    tensors = gradients(model) | {"logits": torch.cat(logits), "loss": loss.detach().reshape(1)}
+        scores, loss, objective = summed_losses(model, example["tokens"], example["labels"])
+        objective.backward()
+        logits.append(scores)
+        losses.append(loss)
+    tensors = gradients(model) | {
+        "logits": torch.cat(logits),
+        "loss": torch.stack(losses).sum()[None],
+    }
     save_file(tensors, folder / "expected.safetensors")
 
 
@@ -69,6 +74,8 @@ def record_adapter(model: Any, examples: list[dict[str, list[int]]], folder: Pat
     (folder / "README.md").unlink()
     config = json.loads((folder / "adapter_config.json").read_text())
     config |= {"base_model_name_or_path": "..", "target_modules": sorted(config["target_modules"])}
+    if config["target_parameters"]:
+        config["target_parameters"].sort()
     (folder / "adapter_config.json").write_text(json.dumps(config) + "\n")
     record_results(adapted, examples, folder)
 
@@ -79,14 +86,19 @@ def record_model(name: str) -> None:
     save_small_model(name, VOCABULARY, folder)
     model = load(folder)
     examples = []
-    for length, untrained in EXAMPLES:
+    # A gated delta net takes 64 tokens at a time.
+    for length, untrained in EXAMPLES + [(135, 60)] * (name == "qwen3_5_text"):
         tokens = torch.randint(VOCABULARY, (length,)).tolist()
         tokens[0] = 2  # The padding token, where there is one.
         examples.append({"tokens": tokens, "labels": [-100] * untrained + tokens[untrained:]})
     record_results(model, examples, folder)
     prompt = torch.tensor([examples[0]["tokens"][:7]])
     greedy = model.generate(
-        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=24, eos_token_id=VOCABULARY
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=24,
+        eos_token_id=VOCABULARY,
+        use_cache=False,
     )
     recorded = {"examples": examples, "greedy": greedy[0].tolist()}
     (folder / "examples.json").write_text(json.dumps(recorded) + "\n")
@@ -94,7 +106,7 @@ def record_model(name: str) -> None:
 
 
 def make_sentence_piece(structure: str, corpus: list[str]) -> Tokenizer:
-    """Llama 2's or Mistral's structure, or one with neither byte fallback nor their schemes."""
+    """The structure of Llama 2, Mistral or Gemma, or one without byte fallback."""
     falls_back = structure != "metaspace"
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=falls_back))
     # Trained on words, except for one whose tokens may span several.
@@ -118,6 +130,9 @@ def make_sentence_piece(structure: str, corpus: list[str]) -> Tokenizer:
     if structure == "llama2":
         steps = [normalizers.Prepend("\u2581"), normalizers.Replace(" ", "\u2581")]
         tokenizer.normalizer = normalizers.Sequence(steps)
+    if structure == "gemma":
+        tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     if structure == "mistral":
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     tokenizer.post_processor = processors.TemplateProcessing(
@@ -129,7 +144,7 @@ def make_sentence_piece(structure: str, corpus: list[str]) -> Tokenizer:
 def make_tokenizer(structure: str) -> Tokenizer:
     """A small tokenizer with the components of a well-known one."""
     corpus = [(ROOT / "examples/data/prose.txt").read_text()] + 20 * TEXTS
-    if structure in ("llama2", "mistral", "metaspace"):
+    if structure in ("llama2", "mistral", "metaspace", "gemma"):
         return make_sentence_piece(structure, corpus)
     tokenizer = Tokenizer(models.BPE(ignore_merges=structure == "llama3"))
     stages = [pre_tokenizers.ByteLevel(add_prefix_space=structure == "prefix_space")]
@@ -138,6 +153,18 @@ def make_tokenizer(structure: str) -> Tokenizer:
     if structure in ("llama3", "qwen"):
         stages = [
             pre_tokenizers.Split(Regex(SPLIT_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    if structure == "phi4":
+        stages = [
+            pre_tokenizers.Split(Regex(SPLIT_WORDS), "removed", invert=True),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    if structure == "removing":
+        # Unlike that of Phi-4, these do remove text.
+        stages = [
+            pre_tokenizers.Split(Regex(" ?[^ e]+"), "removed", invert=True),
+            pre_tokenizers.Split(Regex("[,;]"), "removed"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     if structure in ("qwen", "neox"):
@@ -170,6 +197,6 @@ def record_tokenizers() -> None:
 
 
 if __name__ == "__main__":
-    for model_name in MODELS:
+    for model_name in sys.argv[1:] or MODELS:
         record_model(model_name)
     record_tokenizers()

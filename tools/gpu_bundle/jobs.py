@@ -31,6 +31,15 @@ FAMILIES = {
         "model.config={model_type: gpt_neox, hidden_size: 128, intermediate_size: 384,"
         " num_hidden_layers: 2, num_attention_heads: 4}"
     ],
+    # Its cap takes the plain form of attention.
+    "gemma2": ["model.config.model_type=gemma2", "model.config.head_dim=32"],
+    "olmo2": ["model.config.model_type=olmo2"],
+    "qwen3_5_moe": [
+        "model.config={model_type: qwen3_5_moe_text, hidden_size: 128, num_hidden_layers: 2,"
+        " num_attention_heads: 4, head_dim: 32, full_attention_interval: 2,"
+        " linear_num_key_heads: 1, linear_num_value_heads: 2, num_experts: 8,"
+        " num_experts_per_tok: 2, moe_intermediate_size: 64, shared_expert_intermediate_size: 64}"
+    ],
     # On text that is new to the base, so that the adapter has something to learn.
     "lora": [NEW_TEXT],
     "qlora": [NEW_TEXT],

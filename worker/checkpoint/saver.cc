@@ -120,7 +120,10 @@ absl::Status Saver::Stage(bool overlap) {
     return parts_.back().Write(bytes);
   };
   RETURN_IF_ERROR(open(WeightsFileName(rank), overlap));
-  RETURN_IF_ERROR(WriteWeights(OwnWeights(), write));
+  WeightStream weights = OwnWeights();
+  if (rank == 0 && !saves_adapter())
+    RETURN_IF_ERROR(weights.Append(context_.other_weights));
+  RETURN_IF_ERROR(WriteWeights(weights, write));
   if (rank >= parameters.layout().shards) return absl::OkStatus();
   const bool paged =
       OptimizerType::Of(manifest_.spec().trainer().optimizer().type()).paged;
@@ -173,6 +176,8 @@ absl::Status Saver::AddModelFiles() {
   Json index = {{"metadata", Json::object()}};
   for (size_t i = 0; i < writers.size(); ++i)
     index["weight_map"][parameters.all()[i].name] = WeightsFileName(writers[i]);
+  for (const auto& [name, tensor] : context_.other_weights)
+    index["weight_map"][name] = WeightsFileName(0);
   std::map<std::string, std::string> files = context_.model_files;
   if (!saves_adapter()) files[kIndexFile] = index.dump(2) + "\n";
   for (const auto& [name, contents] : files) {

@@ -32,6 +32,9 @@ class Saver {
     // Maps file names to contents, for the extra files that let a checkpoint be
     // loaded as a model or as an adapter.
     std::map<std::string, std::string> model_files;
+    // Holds the model's tensors that are not trained but copied, such as a
+    // vision tower's.
+    StoredTensors other_weights;
   };
 
   explicit Saver(Context context) : context_(std::move(context)) {}

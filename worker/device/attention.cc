@@ -15,7 +15,9 @@ kernels::AttentionCall KernelCall(const Attention& attention) {
           .value = HeadsOf(attention.input.value),
           .output = HeadsOf(attention.output),
           .logsumexp = FloatsOf(attention.logsumexp),
-          .dropout = attention.dropout};
+          .dropout = attention.dropout,
+          .scale = static_cast<float>(attention.scale),
+          .softcap = static_cast<float>(attention.softcap)};
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ struct QueryKeyValue {
 };
 
 // Describes causal attention within each segment of a packed batch:
-//   output = dropout(softmax(query key^T / sqrt(head_dim))) value
+//   output = dropout(softmax(cap(scale * query key^T))) value
 // No mask over the whole batch ever exists.
 struct Attention {
   QueryKeyValue input;
@@ -30,6 +30,9 @@ struct Attention {
   at::Tensor device_cu_seqlens;
   // Is the number of tokens that a query sees, itself included, or 0 for all.
   int64_t window;
+  double scale;
+  // cap(x) is SoftCapInPlace with this.
+  double softcap;
   kernels::DropoutCall dropout;
   // Seeds flash attention, which draws dropout masks of its own.
   uint64_t flash_seed;
@@ -48,6 +51,11 @@ struct AttentionGradients {
   // Has the size that DeviceTraits::attention_scratch_width asks for.
   at::Tensor scratch;
 };
+
+// Replaces each value x by cap * tanh(x / cap), unless `cap` is 0.
+inline at::Tensor SoftCapInPlace(const at::Tensor& values, double cap) {
+  return cap > 0 ? values.div_(cap).tanh_().mul_(cap) : values;
+}
 
 // These run the kernels of kernels/cpu.
 void CpuAttend(const kernels::cpu::Threads& threads,

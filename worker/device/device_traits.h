@@ -15,6 +15,8 @@ struct AttentionShape {
   int64_t num_heads;
   int64_t head_dim;
   at::ScalarType type;
+  // Is true if the scores have a soft cap.
+  bool capped = false;
 };
 
 // The sizes and limits of one kind of device. They are apart from Device
@@ -27,6 +29,8 @@ struct DeviceTraits {
   int64_t gemm_row_multiple;
   // Is the widest head that kernels::HeadNormCall takes.
   int64_t widest_normed_head;
+  // Is the most that kernels::DeltaRuleCall::workers should be.
+  int64_t delta_rule_workers;
   // The workspace is allocated larger by this share, to save later growth.
   double workspace_headroom;
   // Is true if a product decodes all of a 4-bit factor before it multiplies.
@@ -42,10 +46,16 @@ struct DeviceTraits {
 extern const DeviceTraits kCpuTraits;
 extern const DeviceTraits kGpuTraits;
 
-// Returns true if LibTorch's flash attention serves such heads.
-constexpr bool FlashAttentionTakes(at::ScalarType type, int64_t head_dim) {
-  return type == at::kBFloat16 && head_dim % 8 == 0 && head_dim <= 256;
+// Returns true if LibTorch's flash attention serves such heads. It has no cap.
+constexpr bool FlashAttentionTakes(at::ScalarType type, int64_t head_dim,
+                                   bool capped) {
+  return type == at::kBFloat16 && head_dim % 8 == 0 && head_dim <= 256 &&
+         !capped;
 }
+
+// Where flash attention cannot serve, the weights exist for only this many
+// queries at a time.
+inline constexpr int64_t kPlainAttentionQueries = 256;
 
 }  // namespace traind
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -14,10 +15,12 @@
 #include "worker/hub/json_file.h"
 #include "worker/model/bitsandbytes.h"
 #include "worker/model/config/config_reader.h"
+#include "worker/model/stored_names.h"
 
 namespace traind {
 namespace {
 
+constexpr char kTargetParameters[] = "target_parameters";
 constexpr char kTokenIndices[] = "trainable_token_indices";
 // PEFT has no key for the base's quantisation, and complains of unknown ones.
 // It keeps any object under this key, and reads it only without a `task_type`.
@@ -27,21 +30,50 @@ std::string LastPart(const std::string& module) {
   return module.substr(module.rfind('.') + 1);
 }
 
-std::set<std::string> LastParts(const std::set<std::string>& modules) {
-  std::set<std::string> parts;
-  for (const std::string& module : modules) parts.insert(LastPart(module));
-  return parts;
+// Returns true if PEFT takes this entry of `target_modules` for the gate or the
+// up projection that Transformers 4 had in each expert.
+bool NamesHalfOfGateUp(const ModuleNames& names, const std::string& target) {
+  return names.experts_were_modules &&
+         (target == names.expert_parts[0] || target == names.expert_parts[1]);
 }
 
-// As short as picks these modules and no others.
-std::set<std::string> TargetsOf(const Architecture& model, const Lora& lora) {
-  const std::set<std::string> parts = LastParts(lora.modules);
+bool Selects(const ModuleNames& names, const std::string& target,
+             const Projection& projection) {
+  const bool is_linear = projection.is_module || names.experts_were_modules;
+  if (target == kAllLinear) return is_linear;
+  using enum Projection::Role;
+  if (projection.role == kExpertsUp && NamesHalfOfGateUp(names, target))
+    return true;
+  if (projection.role == kExpertsDown &&
+      (target == names.expert_parts[2] || target == MoeSpec::kDownProj))
+    return is_linear;
+  return projection.name == target || projection.name.ends_with("." + target);
+}
+
+// Returns the adapter's targets among the projections that are modules, or
+// among those that are not. They are as short as picks these and no others.
+std::set<std::string> TargetsOf(const Architecture& model, const Lora& lora,
+                                bool modules) {
+  const auto shortened = [&](const std::string& name) {
+    return modules ? LastPart(name) : name.substr(name.rfind(".mlp.") + 1);
+  };
+  std::vector<Projection> all = model.AllProjections();
+  std::set<std::string> whole, parts;
+  for (const Projection& projection : all) {
+    if (projection.is_module != modules ||
+        !lora.modules.contains(projection.name))
+      continue;
+    whole.insert(projection.name);
+    parts.insert(shortened(projection.name));
+  }
   const bool parts_suffice =
-      std::ranges::all_of(model.AllLinear(), [&](const std::string& module) {
-        return lora.modules.contains(module) ==
-               parts.contains(LastPart(module));
+      std::ranges::none_of(all, [&](const Projection& other) {
+        return !lora.modules.contains(other.name) &&
+               std::ranges::any_of(parts, [&](const std::string& part) {
+                 return Selects(model.names, part, other);
+               });
       });
-  return parts_suffice ? parts : lora.modules;
+  return parts_suffice ? parts : whole;
 }
 
 absl::Status Unsupported(std::string_view what) {
@@ -70,6 +102,24 @@ void RefuseVariants(const Json& config, ConfigReader& reader) {
   reader.Require(!start.is_string() || start == "gaussian" || start == "eva" ||
                      start == "orthogonal",
                  "init_lora_weights", start.dump() + " is not supported");
+}
+
+// The only patterns that are supported are those with which PEFT doubles the
+// rank and the alpha of the experts' `gate_up_proj`.
+void ReadPatterns(const Json& config, ConfigReader& reader, Lora& lora) {
+  const auto doubles = [&](const char* key, double value) {
+    const Json& pattern = Member(config, key);
+    return pattern.is_object() && pattern.size() == 1 &&
+           pattern.begin().key().ends_with(MoeSpec::kGateUpProj) &&
+           pattern.front() == 2 * value;
+  };
+  lora.doubles_gate_up = !reader.Flag("use_rslora", false) &&
+                         !reader.Texts(kTargetParameters).empty() &&
+                         doubles("rank_pattern", lora.rank) &&
+                         doubles("alpha_pattern", lora.alpha);
+  if (!lora.doubles_gate_up) return;
+  reader.Has("rank_pattern");
+  reader.Has("alpha_pattern");
 }
 
 void ReadTokenIndices(const Json& config, ConfigReader& reader,
@@ -122,6 +172,8 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
       "revision", "expected a branch, a tag or a commit");
   adapter.trained_in_nf4 =
       Member(Member(config, kFreeKey), "quantize") == "nf4";
+  adapter.target_parameters = reader.Texts(kTargetParameters);
+  ReadPatterns(config, reader, adapter.lora);
   ReadTokenIndices(config, reader, adapter);
   RefuseVariants(config, reader);
   if (!reader.status().ok())
@@ -133,18 +185,16 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
     return files.Missing(absl::StrCat(kAdapterWeightsFile,
                                       " (pickled weights are never loaded)"));
   ASSIGN_OR_RETURN(adapter.tensors, ReadSafetensors(*weights));
+  bool has_lora = false;
   for (const auto& [name, tensor] : adapter.tensors) {
-    std::string_view module = name;
-    if (absl::ConsumePrefix(&module, "base_model.model.") &&
-        absl::ConsumeSuffix(&module, ".lora_A.weight")) {
-      adapter.lora.modules.emplace(module);
+    if (name.starts_with(kAdapterPrefix) && name.ends_with(".lora_A.weight")) {
+      has_lora = true;
     } else if (!name.ends_with(".lora_B.weight") &&
                !name.ends_with(".trainable_tokens_delta")) {
       return Unsupported(name);
     }
   }
-  if (adapter.lora.modules.empty())
-    return Failure(weights->string(), " has no LoRA tensor");
+  if (!has_lora) return Failure(weights->string(), " has no LoRA tensor");
   return adapter;
 }
 
@@ -178,44 +228,83 @@ absl::Status PlaceTokenRows(const Architecture& model, Adapter& adapter) {
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
                                 const v1::LoraSpec& spec) {
   Lora lora{.rank = spec.r(), .alpha = spec.alpha(), .dropout = spec.dropout()};
-  const std::set<std::string> all = model.AllLinear();
+  const std::vector<Projection> all = model.AllProjections();
+  std::set<std::string> halves;
   for (const std::string& target : spec.target_modules()) {
+    std::set<std::string> choices;
     bool found = false;
-    for (const std::string& module : all) {
-      if (target != kAllLinear && module != target &&
-          !module.ends_with("." + target))
-        continue;
-      lora.modules.insert(module);
+    for (const Projection& projection : all) {
+      choices.insert(LastPart(projection.name));
+      if (!Selects(model.names, target, projection)) continue;
+      lora.modules.insert(projection.name);
       found = true;
+      if (!projection.is_module && lora.dropout > 0) {
+        return BadSpec(
+            "model.lora.dropout: PEFT has none for experts and routers; set it "
+            "to 0, or give target_modules such as [q_proj, k_proj, v_proj, "
+            "o_proj]");
+      }
+      if (projection.role != Projection::Role::kExpertsUp) continue;
+      if (NamesHalfOfGateUp(model.names, target)) halves.insert(target);
+      lora.doubles_gate_up |= target == kAllLinear || halves.size() == 2;
     }
     if (found) continue;
-    const std::set<std::string> choices = LastParts(all);
     return BadSpec(
         "model.lora.target_modules: the model's blocks have no linear layer '",
         target, "'; ", SuggestFrom(target, {choices.begin(), choices.end()}));
   }
-  return lora;
+  if (halves.empty() || lora.doubles_gate_up) return lora;
+  return BadSpec("model.lora.target_modules: the experts' ",
+                 model.names.expert_parts[0], " and ",
+                 model.names.expert_parts[1],
+                 " are one weight, so give both or neither");
 }
 
-absl::Status CheckTargets(const Architecture& model, const Lora& stored) {
-  const std::set<std::string> all = model.AllLinear();
-  for (const std::string& module : stored.modules) {
-    if (!all.contains(module)) return Unsupported(module);
+absl::Status FindTargets(const Architecture& model, Adapter& adapter) {
+  std::set<std::string> known;
+  for (const Projection& projection : model.AllProjections())
+    known.insert(projection.name);
+  for (auto& [stored, tensor] : std::exchange(adapter.tensors, {})) {
+    const std::string name = ParameterNameOf(
+        model.names, std::string(absl::StripPrefix(stored, kAdapterPrefix)));
+    adapter.tensors[kAdapterPrefix + name] = std::move(tensor);
+  }
+  const bool names_down = std::ranges::any_of(
+      adapter.target_parameters, [](const std::string& name) {
+        return name.ends_with(MoeSpec::kDownProj);
+      });
+  for (const auto& [name, tensor] : adapter.tensors) {
+    std::string_view owner = absl::StripPrefix(name, kAdapterPrefix);
+    if (!absl::ConsumeSuffix(&owner, ".lora_A.weight")) continue;
+    // This undoes Lora::TensorName.
+    const bool is_inner = absl::ConsumeSuffix(&owner, ".base_layer");
+    std::string module(owner);
+    if (owner.ends_with(MoeSpec::kExperts))
+      absl::StrAppend(
+          &module, ".",
+          is_inner || !names_down ? MoeSpec::kGateUpProj : MoeSpec::kDownProj);
+    if (!known.contains(module)) return Unsupported(module);
+    adapter.lora.modules.insert(module);
   }
   return absl::OkStatus();
 }
 
 std::string FormatLora(const Architecture& model, const Lora& lora) {
+  std::set<std::string> targets = TargetsOf(model, lora, /*modules=*/true);
+  targets.merge(TargetsOf(model, lora, /*modules=*/false));
+  if (lora.doubles_gate_up)
+    targets.insert({model.names.expert_parts[0], model.names.expert_parts[1]});
   return absl::StrCat("{r: ", lora.rank, ", alpha: ", lora.alpha,
-                      ", target_modules: [",
-                      absl::StrJoin(TargetsOf(model, lora), ", "), "]}");
+                      ", target_modules: [", absl::StrJoin(targets, ", "),
+                      "]}");
 }
 
 absl::Status CheckSameLora(const Architecture& model, const Lora& stored) {
   const Lora& wanted = model.lora;
   if (stored.rank == wanted.rank &&
       std::abs(stored.alpha / wanted.alpha - 1) < 1e-5 &&
-      stored.modules == wanted.modules)
+      stored.modules == wanted.modules &&
+      stored.doubles_gate_up == wanted.doubles_gate_up)
     return absl::OkStatus();
   return BadSpec(
       "model.lora: model.from is an adapter with ", FormatLora(model, stored),
@@ -234,10 +323,22 @@ std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
       {"lora_alpha",
        whole_alpha ? Json(static_cast<int64_t>(lora.alpha)) : Json(lora.alpha)},
       {"lora_dropout", lora.dropout},
-      {"target_modules", TargetsOf(model, lora)},
+      {"target_modules", TargetsOf(model, lora, /*modules=*/true)},
       {"fan_in_fan_out", model.weights_in_by_out},
       {"bias", "none"},
       {"inference_mode", true}};
+  for (const std::string& name : TargetsOf(model, lora, /*modules=*/false))
+    config[kTargetParameters].push_back(
+        name.ends_with(MoeSpec::kRouter) ? name + ".weight" : name);
+  if (lora.doubles_gate_up) {
+    const std::string pattern = absl::StrCat(R"(.*\.)", MoeSpec::kGateUpProj);
+    config["rank_pattern"][pattern] = 2 * lora.rank;
+    config["alpha_pattern"][pattern] = 2 * lora.alpha;
+  }
+  // A vision tower has modules of the same names.
+  if (model.multimodal)
+    config["exclude_modules"] =
+        R"(.*\b(vision_tower|multi_modal_projector|visual|mtp)\..*)";
   if (!model.AdaptedRows().empty())
     config[kTokenIndices] = TokenIndicesOf(model);
   if (model.quantization)

@@ -17,12 +17,13 @@ namespace traind {
 
 // An adapter that PEFT or traind has saved.
 struct Adapter {
-  // Has no rows until PlaceTokenRows.
+  // Has no modules until FindTargets, and no rows until PlaceTokenRows.
   Lora lora;
   // Is `trainable_token_indices`, by the end of a module's name. The key is
   // empty for a plain list, which applies to the embeddings.
   std::map<std::string, std::vector<int32_t>> token_indices;
   StoredTensors tensors;
+  std::vector<std::string> target_parameters;
   // Names the base model. It is usable only as a hub id or an absolute path.
   std::string base;
   std::string base_revision;
@@ -43,8 +44,9 @@ absl::StatusOr<Lora> ChooseLora(const Architecture& model,
 
 // Fails unless a job on `model` can go on training `stored`.
 absl::Status CheckSameLora(const Architecture& model, const Lora& stored);
-// Fails if a stored adapter is on layers that cannot have one.
-absl::Status CheckTargets(const Architecture& model, const Lora& stored);
+// Gives a stored adapter's tensors the model's names, and finds its modules. It
+// fails if the adapter is on layers that cannot have one.
+absl::Status FindTargets(const Architecture& model, Adapter& adapter);
 // Returns the adapter as a spec's `model.lora` would describe it.
 std::string FormatLora(const Architecture& model, const Lora& lora);
 

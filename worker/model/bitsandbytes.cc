@@ -69,7 +69,7 @@ void ReadQuantizationConfig(ConfigReader& reader, Architecture& model) {
   if (!reader.status().ok()) return;
   model.quantization = {
       .type = type == "nf4" ? QuantType::kNf4 : QuantType::kFp4,
-      .modules = model.AllLinear()};
+      .modules = model.Quantizable()};
   std::erase_if(model.quantization->modules, [&](const std::string& module) {
     return std::ranges::any_of(skipped, [&](const std::string& entry) {
       return IsSkipped(module, entry);

@@ -2,9 +2,9 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/index_select.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
@@ -114,7 +114,8 @@ Decoder::Decoder(Architecture architecture, Device& device,
     layer.CheckDevice(device.traits());
   device.PrepareGemm();
   weights_->Allocate(parameters_, device.place());
-  inv_freq_ = at::tensor(model_.inv_freq, at::kFloat).to(device.place());
+  for (const Rope& rope : model_.ropes)
+    ropes_.emplace_back(rope, device.place());
   modules_.embedding_rows.Prepare(device.place());
   modules_.head_rows.Prepare(device.place());
   groups_ = parameters_.groups();
@@ -173,6 +174,15 @@ at::Tensor Decoder::Logits(const TokenBatch& batch) const {
 
 at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
                                GenerationCache& cache) const {
+  cache.ids.insert(cache.ids.end(), tokens.begin(), tokens.end());
+  // A sequence that outgrows a short context rotates all its keys otherwise.
+  if (std::ranges::any_of(model_.ropes, [&](const Rope& rope) {
+        return cache.tokens > 0 && cache.tokens == rope.short_context;
+      })) {
+    cache.tokens = 0;
+    cache.layers.clear();
+    tokens = cache.ids;
+  }
   TokenBatch batch;
   batch.Append({{tokens.begin(), tokens.end()},
                 std::vector<int32_t>(tokens.size(), kNoLabel),
@@ -192,7 +202,7 @@ at::Tensor Decoder::LogitsOf(const ForwardResult& forward,
   at::Tensor logits =
       at::empty({normed.size(0), model_.vocab_size}, normed.options());
   ComputeLogits(forward.pass, normed, logits);
-  return logits;
+  return SoftCapInPlace(logits, model_.logit_softcap);
 }
 
 void Decoder::ComputeLogits(const Pass& pass, const at::Tensor& input,
@@ -212,13 +222,18 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
                                                      : SavedActivations::kAll;
   std::vector<int64_t> adapted_indices, adapted_rows;
   modules_.embedding_rows.Find(batch.tokens, adapted_indices, adapted_rows);
-  const std::vector<at::Tensor> arrays = UploadAll(
-      {&batch.tokens, &batch.positions, &batch.logit_indices, &batch.targets,
-       &batch.cu_seqlens, &batch.dropout_keys, &adapted_indices, &adapted_rows},
-      device_.place());
+  // Holds the length of each token's sequence.
+  std::vector<int64_t> lengths;
+  for (const int64_t end : std::span(batch.cu_seqlens).subspan(1)) {
+    if (end > 0) lengths.resize(end, batch.positions[end - 1] + 1);
+  }
+  const std::vector<at::Tensor> arrays =
+      UploadAll({&batch.tokens, &batch.positions, &batch.logit_indices,
+                 &batch.targets, &batch.cu_seqlens, &batch.dropout_keys,
+                 &adapted_indices, &adapted_rows, &lengths},
+                device_.place());
   ForwardResult forward{
       arrays[0],
-      arrays[1],
       arrays[2],
       arrays[3],
       arrays[6],
@@ -231,6 +246,7 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
        .seed = static_cast<uint64_t>(batch.dropout_keys[0]),
        .device_cu_seqlens = arrays[4].to(at::kInt),
        .dropout_keys = arrays[5],
+       .positions = arrays[1],
        .work = memory_.Allocate(
            model_, {batch.size(), compute_type(), device_.traits(), saved},
            device_),
@@ -238,11 +254,10 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
       options.clock};
   Pass& pass = forward.pass;
   const Workspace& work = pass.work;
-  if (inv_freq_.numel() > 0) {
-    const at::Tensor angles = forward.positions.to(at::kFloat).outer(inv_freq_);
-    pass.rope_cos_sin =
-        at::stack({angles.cos(), angles.sin()}, 1).mul_(model_.rotary_scale);
-  }
+  for (const RotaryEmbedding& rope : ropes_)
+    pass.ropes.push_back(rope.TablesFor(pass.positions, arrays[8]));
+  if (pass.training)
+    pass.balancer = LoadBalancer(model_, batch, options.router_stats);
 
   {
     // input = dropout(token_embedding[tokens] + position_embedding[positions]).
@@ -253,9 +268,9 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
     SelectRows(modules_.token_embedding->value, forward.tokens, work.branch);
     modules_.embedding_rows.Embed(pass, forward.adapted_indices,
                                   forward.adapted_rows);
-    input.copy_(work.branch);
+    ScaleEmbeddings(input.copy_(work.branch));
     if (modules_.position_embedding != nullptr) {
-      SelectRows(modules_.position_embedding->value, forward.positions,
+      SelectRows(modules_.position_embedding->value, pass.positions,
                  work.branch);
       input.add_(work.branch);
     }
@@ -271,10 +286,13 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
     modules_.layers[i].Forward(pass, previous);
     previous = work.layers[i].post_attention_residual;
   }
+  pass.balancer.Finish();
   // output = previous + branch, and normed = norm(output).
   const AcquiredWeights acquired(*weights_, final_norm_group(), kForward,
                                  forward);
   modules_.final_norm.Forward(device_, work, work.output, previous);
+  // That costs less than to scale the logits.
+  if (model_.logit_scale != 1) work.normed.mul_(model_.logit_scale);
   return forward;
 }
 
@@ -312,7 +330,8 @@ at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
         .stride = work.logits.stride(0),
         .targets = forward.targets.const_data_ptr<int64_t>() + begin,
         .losses = FloatsOf(losses) + begin,
-        .backward = backward});
+        .backward = backward,
+        .softcap = static_cast<float>(model_.logit_softcap)});
     if (!backward) continue;
     // The kernel has overwritten `logits` with softmax(logits) -
     // onehot(target).
@@ -334,6 +353,7 @@ at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
   if (chunks == 0 && !accumulate && trained != nullptr)
     trained->gradient.zero_();
   work.normed.copy_(work.branch);
+  if (model_.logit_scale != 1) work.normed.mul_(model_.logit_scale);
   return losses;
 }
 
@@ -358,6 +378,13 @@ void Decoder::Backward(ForwardResult& forward) const {
   if (model_.TrainsEmbeddings()) EmbeddingsBackward(forward);
 }
 
+void Decoder::ScaleEmbeddings(const at::Tensor& values) const {
+  double scale = model_.embedding_scale;
+  if (model_.rounds_embedding_scale && compute_type() == at::kBFloat16)
+    scale = static_cast<float>(c10::BFloat16(scale));
+  if (scale != 1) values.mul_(scale);
+}
+
 // Adds each token's row of `grad_residual`, after dropout, to the gradients of
 // the rows that the token looked up.
 void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
@@ -376,7 +403,8 @@ void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
   device_.ApplyDropout(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout),
                        gradient);
   if (positions != nullptr)
-    positions->gradient.index_add_(0, forward.positions, gradient);
+    positions->gradient.index_add_(0, pass.positions, gradient);
+  ScaleEmbeddings(gradient);
   if (model_.padding_token)
     gradient.masked_fill_(forward.tokens.eq(*model_.padding_token).unsqueeze(1),
                           0);

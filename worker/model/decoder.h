@@ -28,13 +28,15 @@ struct TrainOptions {
   bool accumulate = true;
   // Times the forward and the backward work, unless it is null.
   PhaseClock* clock = nullptr;
+  // Receives what the routers did, unless it is null.
+  RouterStats* router_stats = nullptr;
 };
 
 // A batch that has come as far as the final norm. Only the Decoder reads it.
 // It is valid while the batch exists, and until the decoder's next batch.
 struct ForwardResult {
   // These are the batch's arrays on the device.
-  at::Tensor tokens, positions, logit_indices, targets;
+  at::Tensor tokens, logit_indices, targets;
   // These are the lists of TrainableTokens::Find.
   at::Tensor adapted_indices, adapted_rows;
   Pass pass;
@@ -58,6 +60,7 @@ class Decoder {
   // Returns the parameters that such a model has, without their memory.
   static Parameters Outline(const Architecture& architecture);
 
+  const Architecture& architecture() const { return model_; }
   const Parameters& parameters() const { return parameters_; }
   WeightStore& weights() const { return *weights_; }
   // Returns the type of the factors of the matrix products.
@@ -87,7 +90,8 @@ class Decoder {
   // the objective's gradient for each loss, or is undefined if all are 1.
   at::Tensor HeadForwardBackward(ForwardResult& forward,
                                  const at::Tensor& grad_losses = {}) const;
-  // Runs the rest of the model backward, into the parameters' gradients.
+  // Runs the rest of the model backward, into the parameters' gradients. Those
+  // include the gradient of the experts' balancing loss.
   void Backward(ForwardResult& forward) const;
 
   // These three run without dropout.
@@ -124,6 +128,7 @@ class Decoder {
                       const at::Tensor& normed) const;
   void ComputeLogits(const Pass& pass, const at::Tensor& input,
                      const at::Tensor& logits) const;
+  void ScaleEmbeddings(const at::Tensor& values) const;
   void EmbeddingsBackward(const ForwardResult& forward) const;
   const ParameterGroup& final_norm_group() const {
     return groups_[groups_.size() - 2];
@@ -137,7 +142,7 @@ class Decoder {
   // Lists the groups as a forward pass acquires them: the embeddings, each
   // layer, the final norm and the head. A tied head's is the first again.
   std::vector<ParameterGroup> groups_;
-  at::Tensor inv_freq_;
+  std::vector<RotaryEmbedding> ropes_;
   mutable WorkspaceMemory memory_;
 };
 

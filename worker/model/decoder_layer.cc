@@ -1,5 +1,7 @@
 #include "worker/model/decoder_layer.h"
 
+#include <string>
+#include <utility>
 #include <variant>
 
 namespace traind {
@@ -15,6 +17,13 @@ std::unique_ptr<Sublayer> Create(const SublayerSpec& spec,
       spec);
 }
 
+Norm DeclareIfNamed(const std::string& name, const Architecture& model,
+                    int layer, Parameters& parameters) {
+  if (name.empty()) return {};
+  return DeclareNorm(model, model.names.LayerPrefix(layer) + name,
+                     model.hidden_size, parameters);
+}
+
 }  // namespace
 
 DecoderLayer::DecoderLayer(const Architecture& model, int index,
@@ -22,22 +31,26 @@ DecoderLayer::DecoderLayer(const Architecture& model, int index,
     : model_(model),
       spec_(model.layers[index]),
       index_(index),
-      token_mixer_norm_(DeclareNorm(
-          model, model.names.LayerPrefix(index) + spec_.token_mixer_norm,
-          model.hidden_size, parameters)),
-      token_mixer_(Create(spec_.token_mixer, model, index, parameters)),
-      feed_forward_norm_(DeclareNorm(
-          model, model.names.LayerPrefix(index) + spec_.feed_forward_norm,
-          model.hidden_size, parameters)),
-      feed_forward_(Create(spec_.feed_forward, model, index, parameters)) {}
+      token_mixer_{
+          DeclareIfNamed(spec_.token_mixer_norm, model, index, parameters),
+          Create(spec_.token_mixer, model, index, parameters),
+          DeclareIfNamed(spec_.token_mixer_post_norm, model, index, parameters),
+          LayerSite::kTokenMixer},
+      feed_forward_{
+          DeclareIfNamed(spec_.feed_forward_norm, model, index, parameters),
+          Create(spec_.feed_forward, model, index, parameters),
+          DeclareIfNamed(spec_.feed_forward_post_norm, model, index,
+                         parameters),
+          LayerSite::kFeedForward} {}
 
 void DecoderLayer::CheckDevice(const DeviceTraits& traits) const {
-  token_mixer_->CheckDevice(traits);
-  feed_forward_->CheckDevice(traits);
+  token_mixer_.sublayer->CheckDevice(traits);
+  feed_forward_.sublayer->CheckDevice(traits);
 }
 
 void DecoderLayer::PackWeights(Device& device, at::ScalarType input_type) {
-  for (Sublayer* sublayer : {token_mixer_.get(), feed_forward_.get()}) {
+  for (Sublayer* sublayer :
+       {token_mixer_.sublayer.get(), feed_forward_.sublayer.get()}) {
     for (Linear* linear : sublayer->linears())
       linear->PackWeights(device, input_type);
   }
@@ -45,13 +58,15 @@ void DecoderLayer::PackWeights(Device& device, at::ScalarType input_type) {
 
 void DecoderLayer::Forward(Pass& pass, const at::Tensor& previous) const {
   ForwardToFeedForward(pass, previous);
-  feed_forward_->Forward(pass, pass.work.layers[index_].feed_forward);
-  DropBranch(pass, LayerSite::kFeedForward);
+  RunBranch(pass, feed_forward_, pass.work.layers[index_].feed_forward);
 }
 
 void DecoderLayer::Recompute(Pass& pass) const {
   ForwardToFeedForward(pass, {});
-  feed_forward_->Recompute(pass, pass.work.layers[index_].feed_forward);
+  SublayerTensors& own = pass.work.layers[index_].feed_forward;
+  // Only a norm after the sublayer needs its result.
+  own.output.defined() ? RunBranch(pass, feed_forward_, own)
+                       : feed_forward_.sublayer->Recompute(pass, own);
   // The token mixer has overwritten the gradient in `branch`.
   pass.work.branch.copy_(pass.work.grad_residual);
 }
@@ -62,17 +77,16 @@ void DecoderLayer::ForwardToFeedForward(Pass& pass,
   Workspace& work = pass.work;
   LayerActivations& own = work.layers[index_];
   // input = previous + branch, and normed = norm(input).
-  token_mixer_norm_.Forward(pass.device, work, own.input, previous);
+  token_mixer_.norm.Forward(pass.device, work, own.input, previous);
   // branch = dropout(token_mixer(normed)).
-  token_mixer_->Forward(pass, own.token_mixer);
-  DropBranch(pass, LayerSite::kTokenMixer);
+  RunBranch(pass, token_mixer_, own.token_mixer);
   // post_attention_residual = input + branch, and `normed` is the norm of that
   // or of the input.
   if (spec_.parallel_residual) {
     own.post_attention_residual.copy_(own.input).add_(work.branch);
-    feed_forward_norm_.Forward(pass.device, work, own.input);
+    feed_forward_.norm.Forward(pass.device, work, own.input);
   } else {
-    feed_forward_norm_.Forward(pass.device, work, own.post_attention_residual,
+    feed_forward_.norm.Forward(pass.device, work, own.post_attention_residual,
                                own.input);
   }
 }
@@ -87,9 +101,8 @@ void DecoderLayer::Backward(Pass& pass) const {
 
   const at::Tensor& feed_forward_input =
       spec_.parallel_residual ? own.input : own.post_attention_residual;
-  DropBranch(pass, LayerSite::kFeedForward);
-  feed_forward_norm_.Forward(pass.device, work, feed_forward_input);
-  feed_forward_->Backward(pass, own.feed_forward, /*needs_grad_input=*/true);
+  BranchBackward(pass, feed_forward_, feed_forward_input, own.feed_forward,
+                 /*needs_grad_input=*/true);
   NormSpace space = static_cast<const NormSpace&>(work);
   if (spec_.parallel_residual) {
     // The token mixer's result did not pass through the feed-forward part, so
@@ -97,19 +110,49 @@ void DecoderLayer::Backward(Pass& pass) const {
     work.branch.copy_(work.grad_residual);
     space.branch.reset();
   }
-  feed_forward_norm_.Backward(pass, space, feed_forward_input);
+  feed_forward_.norm.Backward(pass, space, feed_forward_input);
 
   // Only embeddings can be trained before the first token mixer.
   const bool needs_grad_input = index_ > 0 || model_.TrainsEmbeddings();
-  DropBranch(pass, LayerSite::kTokenMixer);
-  token_mixer_norm_.Forward(pass.device, work, own.input);
-  token_mixer_->Backward(pass, own.token_mixer, needs_grad_input);
-  if (needs_grad_input) token_mixer_norm_.Backward(pass, work, own.input);
+  BranchBackward(pass, token_mixer_, own.input, own.token_mixer,
+                 needs_grad_input);
+  if (needs_grad_input) token_mixer_.norm.Backward(pass, work, own.input);
 }
 
-void DecoderLayer::DropBranch(const Pass& pass, LayerSite site) const {
+// Reads `normed`, and leaves in `branch` what is added to the residual stream.
+void DecoderLayer::RunBranch(Pass& pass, const Branch& branch,
+                             SublayerTensors& own) const {
+  if (own.output.defined()) {
+    // The sublayer writes straight to where the backward pass finds its result.
+    at::Tensor result = std::exchange(pass.work.branch, own.output);
+    branch.sublayer->Forward(pass, own);
+    branch.post_norm.ForwardApart(pass, own.output, own.output_mean_rstd,
+                                  result);
+    pass.work.branch = std::move(result);
+  } else {
+    branch.sublayer->Forward(pass, own);
+  }
+  ScaleAndDrop(pass, branch);
+}
+
+// Reads the gradient in `branch`, and leaves in `normed` the gradient of the
+// first norm's output.
+void DecoderLayer::BranchBackward(Pass& pass, const Branch& branch,
+                                  const at::Tensor& input, SublayerTensors& own,
+                                  bool needs_grad_input) const {
+  ScaleAndDrop(pass, branch);
+  if (own.output.defined())
+    branch.post_norm.BackwardApart(pass, own.output, own.output_mean_rstd,
+                                   pass.work.branch);
+  branch.norm.Forward(pass.device, pass.work, input);
+  branch.sublayer->Backward(pass, own, needs_grad_input);
+}
+
+// It is its own backward pass.
+void DecoderLayer::ScaleAndDrop(const Pass& pass, const Branch& branch) const {
+  if (model_.residual_scale != 1) pass.work.branch.mul_(model_.residual_scale);
   pass.device.ApplyDropout(
-      pass.DropoutAt(SiteOf(index_, site), model_.residual_dropout),
+      pass.DropoutAt(SiteOf(index_, branch.site), model_.residual_dropout),
       pass.work.branch);
 }
 

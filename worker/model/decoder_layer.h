@@ -33,17 +33,24 @@ class DecoderLayer {
   void Backward(Pass& pass) const;
 
  private:
+  // Holds a sublayer and its norms, in the order of their parameters.
+  struct Branch {
+    Norm norm;
+    std::unique_ptr<Sublayer> sublayer;
+    Norm post_norm;
+    LayerSite site;
+  };
+
   void ForwardToFeedForward(Pass& pass, const at::Tensor& previous) const;
-  void DropBranch(const Pass& pass, LayerSite site) const;
+  void RunBranch(Pass& pass, const Branch& branch, SublayerTensors& own) const;
+  void BranchBackward(Pass& pass, const Branch& branch, const at::Tensor& input,
+                      SublayerTensors& own, bool needs_grad_input) const;
+  void ScaleAndDrop(const Pass& pass, const Branch& branch) const;
 
   const Architecture& model_;
   const LayerSpec& spec_;
   int index_;
-  // These are in the order in which their parameters are declared.
-  Norm token_mixer_norm_;
-  std::unique_ptr<Sublayer> token_mixer_;
-  Norm feed_forward_norm_;
-  std::unique_ptr<Sublayer> feed_forward_;
+  Branch token_mixer_, feed_forward_;
 };
 
 }  // namespace traind

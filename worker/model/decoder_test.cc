@@ -28,6 +28,14 @@ double RelativeError(const at::Tensor& actual, const at::Tensor& expected) {
   return Length(actual.sub(expected)) / Length(expected);
 }
 
+// Leaves only the cross-entropy, without the jumps where a choice of experts changes.
+void SmoothLoss(Architecture& model) {
+  model.router_aux_loss_coef = 0;
+  for (LayerSpec& layer : model.layers) {
+    if (auto* experts = std::get_if<MoeSpec>(&layer.feed_forward)) experts->num_experts_per_tok = experts->num_experts;
+  }
+}
+
 class DecoderTest : public FolderTest,
                     public testing::WithParamInterface<const char*> {
  protected:
@@ -83,7 +91,7 @@ class DecoderTest : public FolderTest,
   void ExpectLossAndGradientsOfTransformers(const Decoder& model) {
     EXPECT_LT(
         RelativeError(ForwardBackward(model, packed_).sum(), Expected("loss")),
-        1e-4);
+        1e-5);
     EXPECT_EQ(model.parameters().all().size() + 2, expected_.size());
     for (const Parameter& parameter : model.parameters().all()) {
       EXPECT_LT(RelativeError(parameter.gradient, Expected(parameter.name)),
@@ -92,17 +100,34 @@ class DecoderTest : public FolderTest,
     }
   }
 
+  static bool HasDeltaNet() {
+    return std::string_view(GetParam()).starts_with("qwen3_5");
+  }
+
+  // Norms of heads and of results make more of bf16's rounding. Transformers'
+  // own gradients in bf16 are up to 0.1 off for these models, and 0.05 for the
+  // others.
+  static double Bf16Tolerance() {
+    const std::string_view name = GetParam();
+    return HasDeltaNet() || name.starts_with("gemma") ||
+                   name.starts_with("olmo")
+               ? 0.13
+               : 0.06;
+  }
+
   void ExpectSlope(const Decoder& model, int index) const {
     ForwardBackward(model, packed_);
     const Parameter& parameter = model.parameters().all()[index];
     const double slope = Length(parameter.gradient);
-    const at::Tensor step = parameter.gradient.mul(2e-3 / slope);
+    // The norms of a gated delta net bend the loss much more.
+    const double length = HasDeltaNet() ? 2e-4 : 2e-3;
+    const at::Tensor step = parameter.gradient.mul(length / slope);
     const auto loss_after = [&](double steps) {
       parameter.value.add_(step, steps);
       return ForwardBackward(model, packed_).sum(at::kDouble).item<double>();
     };
     const double above = loss_after(1);
-    EXPECT_NEAR((above - loss_after(-2)) / 4e-3, slope, 0.01 * slope);
+    EXPECT_NEAR((above - loss_after(-2)) / (2 * length), slope, 0.01 * slope);
   }
 
   const Path recorded_ =
@@ -133,7 +158,7 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
     std::vector<at::Tensor> once;
     for (const Parameter& parameter : model->parameters().all()) {
       EXPECT_LT(RelativeError(parameter.gradient, Expected(parameter.name)),
-                0.06)
+                Bf16Tolerance())
           << parameter.name;
       // It is no bf16 value, as it would be if a product had been rounded.
       EXPECT_FALSE(parameter.gradient.equal(
@@ -150,15 +175,22 @@ TEST_P(DecoderTest, InBf16TheyAreCloseAndAddUpInFp32) {
 }
 
 TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
-  ASSERT_OK(
-      WriteExport({.weights = WeightStream::Of(
-                       Load(recorded_)->parameters().Named(&Parameter::value)),
-                   .companions = Open(recorded_).ModelCompanions("fp32"),
-                   .max_shard_bytes = 5000},
-                  folder() / "staged", folder() / "model"));
+  const ModelSource source = Open(recorded_);
+  WeightStream weights =
+      WeightStream::Of(Load(source)->parameters().Named(&Parameter::value));
+  weights.UsePublishedLayout(source.architecture.names);
+  ASSERT_OK(weights.Append(source.other_weights));
+  ASSERT_OK(WriteExport({.weights = std::move(weights),
+                         .companions = source.ModelCompanions("fp32"),
+                         .max_shard_bytes = 5000},
+                        folder() / "staged", folder() / "model"));
   EXPECT_TRUE(Exists(folder() / "model" / kIndexFile));
   EXPECT_LT(RelativeError(Load(folder())->Logits(packed_), Expected("logits")),
             1e-5);
+  const StoredTensors copied = Open(folder()).other_weights;
+  EXPECT_EQ(copied.empty(), !source.architecture.multimodal);
+  for (const auto& [name, tensor] : source.other_weights)
+    EXPECT_EQ(copied.at(name).bytes, tensor.bytes) << name;
 }
 
 TEST_P(DecoderTest, AnAdaptersLossAndGradientsAreThoseOfPeft) {
@@ -181,6 +213,7 @@ TEST_P(DecoderTest, AnAdapterGivesPeftsLogitsMergedOrNot) {
 TEST_P(DecoderTest, AnAdaptersGradientUnderDropoutIsTheLossesSlope) {
   ModelSource source = OpenWithAdapter();
   source.architecture.lora.dropout = 0.3;
+  SmoothLoss(source.architecture);
   const auto model = Load(source);
   EXPECT_GT(
       RelativeError(ForwardBackward(*model, packed_), model->Evaluate(packed_)),
@@ -207,7 +240,7 @@ TEST_P(DecoderTest, AnAdaptersRowsHaveTheGradientsOfTheMergedTables) {
   const std::tuple<decltype(&OpenCpu), Precision, double> cases[] = {
       {OpenCpu, Precision::kFp32, 1e-4},
       {OpenCpuLikeGpu, Precision::kFp32, 1e-4},
-      {OpenCpu, Precision::kBf16Mixed, 0.1}};
+      {OpenCpu, Precision::kBf16Mixed, Bf16Tolerance() * 5 / 3}};
   for (const auto& [open, precision, tolerance] : cases) {
     device_ = open(2);
     const auto adapted = Load(source, {precision});
@@ -240,8 +273,9 @@ TEST_P(DecoderTest, AnAdaptersRowsHaveTheGradientsOfTheMergedTables) {
 }
 
 TEST_P(DecoderTest, NewRowsStartAtTheMeanOfTheOthers) {
-  const at::Tensor before = Load(recorded_)->Logits(packed_);
   ModelSource source = Open(recorded_);
+  source.architecture.logit_softcap = 0;
+  const at::Tensor before = Load(source)->Logits(packed_);
   const int64_t rows = source.architecture.vocab_size;
   source.architecture.vocab_size += 2;
   const at::Tensor after = Load(source)->Logits(packed_);
@@ -273,7 +307,7 @@ TEST_P(DecoderTest, GreedyTokensFromTheCacheAreThoseOfTransformers) {
   }
 }
 
-TEST_P(DecoderTest, AnExamplesLossIsTheSamePackedAndAlone) {
+TEST_P(DecoderTest, LossesAndGradientsAreTheSamePackedAndAlone) {
   for (const double dropout : {0.0, 0.3}) {
     const auto model = Load(recorded_, dropout);
     std::vector<at::Tensor> alone;
@@ -282,7 +316,13 @@ TEST_P(DecoderTest, AnExamplesLossIsTheSamePackedAndAlone) {
       batch.Append(example, /*key=*/alone.size() + 1);
       alone.push_back(ForwardBackward(*model, batch));
     }
-    const at::Tensor together = ForwardBackward(*model, packed_);
+    const auto gradients = [&] {
+      return at::cat(model->parameters().OfBuckets(&Bucket::gradients));
+    };
+    const at::Tensor summed = gradients();
+    const at::Tensor together =
+        ForwardBackward(*model, packed_, {.accumulate = false});
+    EXPECT_LT(RelativeError(gradients(), summed), 1e-5) << dropout;
     EXPECT_TRUE(together.allclose(at::cat(alone), 1e-5, 1e-5)) << dropout;
     EXPECT_EQ(together.allclose(model->Evaluate(packed_)), dropout == 0);
   }
@@ -305,10 +345,15 @@ TEST_P(DecoderTest, TheHeadsChunksChangeNothing) {
 TEST_P(DecoderTest, TheGradientUnderDropoutIsTheLossesSlope) {
   // The first norm's gradient has passed through every dropout but one, and the
   // second parameter of GPT-2, its positions, through that one too.
-  ExpectSlope(*Load(recorded_, /*dropout=*/0.3), 1);
+  ModelSource source = Open(recorded_, /*dropout=*/0.3);
+  SmoothLoss(source.architecture);
+  ExpectSlope(*Load(source), 1);
 }
 
-TEST_P(DecoderTest, WeightsThatDoNotFitAreNamed) {
+// These tests need files that hold each parameter as it is.
+using StoredWeightsTest = DecoderTest;
+
+TEST_P(StoredWeightsTest, WeightsThatDoNotFitAreNamed) {
   const auto model = Load(recorded_);
   const ModelSource source = Open(recorded_);
   const std::string name = model->parameters().all().back().name;
@@ -325,7 +370,8 @@ TEST_P(DecoderTest, WeightsThatDoNotFitAreNamed) {
   EXPECT_THAT(load(), FailsWith("lack the tensor " + name));
 }
 
-TEST_P(DecoderTest, WeightsAtAnyByteAreViewedInPlaceAndLoadAndExportAlike) {
+TEST_P(StoredWeightsTest,
+       WeightsAtAnyByteAreViewedInPlaceAndLoadAndExportAlike) {
   ModelSource source = Open(recorded_ / "adapter");
   const auto expected = Load(source);
   const auto views = [&] {
@@ -380,11 +426,20 @@ TEST_P(DecoderTest, ATiedHeadMayBeStoredUnderEitherNameButNotDiffer) {
   ASSERT_OK(LoadSource(source, model.parameters()));
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, DecoderTest,
+INSTANTIATE_TEST_SUITE_P(
+    Families, DecoderTest,
+    testing::Values("gpt2", "llama_tied", "llama_sharded_bf16", "mistral",
+                    "qwen2_fp16", "qwen3", "gpt_neox", "gpt_neox_sequential",
+                    "gemma2", "gemma3_text", "gemma3", "granite", "ministral",
+                    "ministral3", "mistral3", "olmo2", "olmo3", "phi3",
+                    "smollm3", "mixtral", "qwen3_moe", "qwen3_5_text",
+                    "qwen3_5_moe_text", "qwen3_5", "qwen3_5_moe_fused"),
+    [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Families, StoredWeightsTest,
                          testing::Values("gpt2", "llama_tied",
-                                         "llama_sharded_bf16", "mistral",
-                                         "qwen2_fp16", "qwen3", "gpt_neox",
-                                         "gpt_neox_sequential"),
+                                         "llama_sharded_bf16", "qwen2_fp16",
+                                         "gpt_neox", "mistral3",
+                                         "qwen3_5_moe_fused"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

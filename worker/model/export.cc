@@ -1,5 +1,6 @@
 #include "worker/model/export.h"
 
+#include <ATen/ops/from_blob.h>
 #include <c10/util/accumulate.h>
 
 #include <memory>
@@ -10,7 +11,10 @@
 #include "common/fs/folders.h"
 #include "worker/dist/progress_counters.h"
 #include "worker/hub/json_file.h"
+#include "worker/model/bitsandbytes.h"
+#include "worker/model/four_bit.h"
 #include "worker/model/source_weights.h"
+#include "worker/model/stored_names.h"
 
 namespace traind {
 namespace {
@@ -21,6 +25,9 @@ constexpr int64_t kSliceElements = 1 << 21;
 using Sink = absl::FunctionRef<absl::Status(std::string_view)>;
 
 TensorEntry StoredAs(const WeightStream::Entry& entry) {
+  if (!entry.label.empty())
+    return {entry.name, entry.label, entry.shape,
+            static_cast<size_t>(entry.bytes)};
   return {entry.name,
           entry.type == at::kFloat  ? "F32"
           : entry.type == at::kHalf ? "F16"
@@ -125,6 +132,57 @@ WeightStream WeightStream::Describing(const std::deque<Parameter>& parameters,
   for (const Parameter& parameter : parameters)
     stream.entries.push_back({parameter.name, parameter.shape, type});
   return stream;
+}
+
+void WeightStream::UsePublishedLayout(const ModuleNames& names) {
+  // Has the number of entries that each tensor becomes.
+  std::vector<int64_t> pieces;
+  for (const Entry& whole : std::exchange(entries, {})) {
+    std::vector<Parameter> parts = {{.name = whole.name, .shape = whole.shape}};
+    if (auto matrices = ExpertMatricesOf(parts[0], names);
+        names.experts_were_modules && !matrices.empty())
+      parts = std::move(matrices);
+    for (const Parameter& part : parts)
+      entries.push_back(
+          {ExportedNameOf(names, part.name), part.shape, whole.type});
+    pieces.push_back(std::ssize(parts));
+  }
+  visit = [pieces, inner = std::move(visit)](TensorVisitor visitor) {
+    auto count = pieces.begin();
+    return inner([&](const at::Tensor& tensor) {
+      for (const at::Tensor& piece : tensor.flatten().chunk(*count++))
+        RETURN_IF_ERROR(visitor(piece));
+      return absl::OkStatus();
+    });
+  };
+}
+
+absl::Status WeightStream::Append(StoredTensors stored) {
+  std::vector<FourBitTensor> four_bit;
+  for (const auto& [name, tensor] : StoredTensors(stored)) {
+    if (!IsFourBit(name, stored)) continue;
+    ASSIGN_OR_RETURN(FourBitTensor matrix,
+                     FourBitTensor::Extract(name, stored));
+    entries.push_back({name, matrix.shape(), at::kBFloat16});
+    four_bit.push_back(std::move(matrix));
+  }
+  for (const auto& [name, tensor] : stored)
+    entries.push_back({name, tensor.shape, at::kByte, tensor.dtype,
+                       std::ssize(tensor.bytes)});
+  visit = [four_bit, stored, inner = std::move(visit)](TensorVisitor visitor) {
+    RETURN_IF_ERROR(inner(visitor));
+    for (const FourBitTensor& matrix : four_bit)
+      RETURN_IF_ERROR(
+          visitor(Dequantize(BlocksOf(matrix), matrix.type(), matrix.shape())));
+    for (const auto& [name, tensor] : stored) {
+      RETURN_IF_ERROR(
+          visitor(at::from_blob(const_cast<char*>(tensor.bytes.data()),
+                                {std::ssize(tensor.bytes)}, at::kByte)));
+      tensor.ReleasePages();
+    }
+    return absl::OkStatus();
+  };
+  return absl::OkStatus();
 }
 
 at::ScalarType WeightTypeNamed(std::string_view name) {

@@ -28,6 +28,10 @@ struct WeightStream {
     std::vector<int64_t> shape;
     // Is the type that the tensor is written in.
     at::ScalarType type;
+    // If this is set, the tensor comes as flat bytes, and the file labels them
+    // with this type and `shape`.
+    std::string label;
+    int64_t bytes = 0;
   };
 
   // Each tensor keeps its type unless `type` is set.
@@ -36,6 +40,12 @@ struct WeightStream {
   // Returns a stream without `visit`, for these parameters.
   static WeightStream Describing(const std::deque<Parameter>& parameters,
                                  at::ScalarType type);
+
+  // Gives the tensors the names and the layout that the family's published
+  // files have.
+  void UsePublishedLayout(const ModuleNames& names);
+  // Adds stored tensors as they are, except that those in 4 bits become bf16.
+  absl::Status Append(StoredTensors stored);
 
   std::vector<Entry> entries;
   // Gives its argument the tensor of each entry, in order and in any type. A

@@ -21,15 +21,17 @@ struct FlopCounts {
     const auto add_mixing = [&](const auto& sublayer) {
       const MixingFlops mixing = sublayer.Flops();
       per_pair[mixing.window] += mixing.per_pair;
+      per_token += mixing.per_token;
     };
     for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
       std::visit(add_mixing, model.layers[layer].token_mixer);
       std::visit(add_mixing, model.layers[layer].feed_forward);
       for (const Projection& part : model.ProjectionsOf(layer)) {
-        per_token += per_weight * part.in_features * part.out_features;
+        const int64_t active = std::max<int64_t>(1, part.active_experts);
+        per_token += per_weight * active * part.in_features * part.out_features;
         if (model.lora.modules.contains(part.name))
-          per_token +=
-              6.0 * model.lora.rank * (part.in_features + part.out_features);
+          per_token += 6.0 * active * model.lora.RankOf(part) *
+                       (part.in_features + part.out_features);
       }
     }
   }

@@ -13,6 +13,8 @@ namespace traind {
 struct GenerationCache {
   // Is the length of the sequence before the current pass.
   int64_t tokens = 0;
+  // Holds that sequence.
+  std::vector<int32_t> ids;
   // Holds one tensor for each layer, whose token mixer decides what is in it.
   // It is undefined at first.
   std::vector<at::Tensor> layers;

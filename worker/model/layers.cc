@@ -44,26 +44,49 @@ bool Extend(FourBitMatrix* last, const FourBitMatrix& next) {
   return true;
 }
 
-LoraLayer DeclareAdapter(int64_t rank, const Projection& projection,
-                         int64_t first_column, uint32_t site,
-                         Parameters& parameters) {
-  // A starts uniform and B as zeros, as in PEFT.
-  return {
-      .a = parameters.Declare(
-          {.name = AdapterTensorName(projection.name, 'A'),
-           .shape = {rank, projection.in_features},
-           .init_bound = 1 / std::sqrt(projection.in_features)}),
-      .b = parameters.Declare({.name = AdapterTensorName(projection.name, 'B'),
-                               .shape = {projection.out_features, rank}}),
-      .first_column = first_column,
-      .dropout_site = site};
+// Adds up the rows that a kernel has written to `room`, `width` apart.
+at::Tensor SumOfRows(const at::Tensor& room, int64_t width) {
+  return room.as_strided({room.size(0), width}, {width, 1}).sum(0);
 }
 
 }  // namespace
 
+Parameter DescribeWeight(const Architecture& model,
+                         const Projection& projection) {
+  using enum Projection::Role;
+  std::vector<int64_t> shape = {projection.out_features,
+                                projection.in_features};
+  if (model.weights_in_by_out) std::ranges::reverse(shape);
+  if (projection.experts > 0) shape.insert(shape.begin(), projection.experts);
+  const bool writes_residual = projection.role == kAttentionOut ||
+                               projection.role == kDown ||
+                               projection.role == kExpertsDown;
+  return {
+      .name = projection.WeightName(),
+      .shape = std::move(shape),
+      .init_std = writes_residual ? model.residual_init_std : model.init_std,
+      .frozen = model.frozen,
+      .quant_type = model.IsQuantized(projection.name)
+                        ? std::optional(model.quantization.value().type)
+                        : std::nullopt,
+      .in_by_out = model.weights_in_by_out};
+}
+
+LoraLayer DeclareAdapter(const Lora& lora, const Projection& projection,
+                         Parameters& parameters) {
+  const int64_t rank =
+      lora.RankOf(projection) * std::max<int64_t>(1, projection.experts);
+  // A starts uniform and B as zeros, as in PEFT.
+  return {.a = parameters.Declare(
+              {.name = lora.TensorName(projection, 'A'),
+               .shape = {rank, projection.in_features},
+               .init_bound = 1 / std::sqrt(projection.in_features)}),
+          .b = parameters.Declare({.name = lora.TensorName(projection, 'B'),
+                                   .shape = {projection.out_features, rank}})};
+}
+
 Linear DeclareLinear(const Architecture& model, int layer,
                      Projection::Role role, Parameters& parameters) {
-  using enum Projection::Role;
   std::vector<Projection> projections = model.ProjectionsOf(layer);
   const Lora& lora = model.lora;
   LoraLayers adapters{
@@ -79,20 +102,10 @@ Linear DeclareLinear(const Architecture& model, int layer,
                 [&](const Projection& other) { return other.role != role; });
   std::vector<Linear::Part> parts;
   parts.reserve(projections.size());
-  for (const auto& [ignored, name, in, out, bias] : projections) {
-    parts.push_back({parameters.Declare(
-        {.name = name + ".weight",
-         .shape = model.weights_in_by_out ? std::vector{in, out}
-                                          : std::vector{out, in},
-         .init_std = role == kAttentionOut || role == kDown
-                         ? model.residual_init_std
-                         : model.init_std,
-         .frozen = model.frozen,
-         .joins_previous = !parts.empty(),
-         .quant_type = model.IsQuantized(name)
-                           ? std::optional(model.quantization.value().type)
-                           : std::nullopt,
-         .in_by_out = model.weights_in_by_out})});
+  for (const Projection& projection : projections) {
+    Parameter weight = DescribeWeight(model, projection);
+    weight.joins_previous = !parts.empty();
+    parts.push_back({parameters.Declare(std::move(weight))});
   }
   int64_t column = 0;
   for (size_t i = 0; i < parts.size();
@@ -104,19 +117,22 @@ Linear DeclareLinear(const Architecture& model, int layer,
                                           .frozen = model.frozen});
     }
     if (!lora.modules.contains(projection.name)) continue;
-    adapters.all.push_back(DeclareAdapter(lora.rank, projection, column,
-                                          AdapterSiteOf(layer, role, i),
-                                          parameters));
+    LoraLayer& adapter =
+        adapters.all.emplace_back(DeclareAdapter(lora, projection, parameters));
+    adapter.first_column = column;
+    adapter.dropout_site = AdapterSiteOf(layer, role, i);
   }
   return Linear(std::move(parts), std::move(adapters));
 }
 
 Norm DeclareNorm(const Architecture& model, const std::string& name,
                  int64_t width, Parameters& parameters) {
-  Norm norm{.kind = model.norm, .eps = model.norm_eps};
+  Norm norm{.kind = model.norm,
+            .eps = model.norm_eps,
+            .weight_offset = model.norm_weight_offset};
   norm.weight = parameters.Declare({.name = name + ".weight",
                                     .shape = {width},
-                                    .init_mean = 1,
+                                    .init_mean = 1 - model.norm_weight_offset,
                                     .frozen = model.frozen});
   if (model.norm == NormKind::kLayerNorm) {
     norm.bias = parameters.Declare(
@@ -218,12 +234,13 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
 }
 
 void Linear::InputGradient(const Pass& pass, const at::Tensor& grad_output,
-                           const at::Tensor& grad_input) const {
+                           const at::Tensor& grad_input,
+                           bool accumulate) const {
   ForEachWeight(pass.device, [&](const auto& weight, int64_t first,
                                  const Packed& packed) {
-    pass.device.Gemm(grad_output.narrow(1, first, weight.size(0)), weight,
-                     grad_input,
-                     {.accumulate = first > 0, .packed_b = packed.backward});
+    pass.device.Gemm(
+        grad_output.narrow(1, first, weight.size(0)), weight, grad_input,
+        {.accumulate = accumulate || first > 0, .packed_b = packed.backward});
   });
   adapters_.InputGradient(pass, grad_input);
 }
@@ -238,37 +255,86 @@ void Linear::Backward(const Pass& pass, const at::Tensor& input,
 
 void Norm::Forward(Device& device, const NormSpace& space,
                    const at::Tensor& input, const at::Tensor& previous) const {
+  if (weight == nullptr) {
+    if (previous.defined()) input.copy_(space.branch).add_(previous);
+    space.normed.copy_(input);
+    return;
+  }
   device.Run(kernels::NormCall{
       .tokens = input.size(0),
       .width = input.size(1),
       .centered = kind == NormKind::kLayerNorm,
       .eps = static_cast<float>(eps),
-      .input = FloatsOf(input),
+      .input = ValuesOf(input),
       .previous = FloatsOf(previous),
       .branch = previous.defined() ? ValuesOf(space.branch) : kernels::Values{},
       .weight = ValuesOf(weight->value),
       .bias = bias != nullptr ? ValuesOf(bias->value) : kernels::Values{},
       .output = ValuesOf(space.normed),
-      .mean_rstd = FloatsOf(space.mean_rstd)});
+      .mean_rstd = FloatsOf(space.mean_rstd),
+      .weight_offset = static_cast<float>(weight_offset)});
 }
 
 void Norm::Backward(const Pass& pass, const NormSpace& space,
                     const at::Tensor& input) const {
-  pass.device.Run(
-      kernels::NormBackwardCall{.tokens = input.size(0),
-                                .width = input.size(1),
-                                .centered = kind == NormKind::kLayerNorm,
-                                .input = FloatsOf(input),
-                                .weight = ValuesOf(weight->value),
-                                .mean_rstd = FloatsOf(space.mean_rstd),
-                                .grad_output = ValuesOf(space.normed),
-                                .grad_residual = FloatsOf(space.grad_residual),
-                                .grad_branch = ValuesOf(space.branch),
-                                .partial_sums = FloatsOf(space.norm_sums)});
+  if (weight == nullptr) {
+    space.grad_residual.add_(space.normed);
+    if (space.branch.defined()) space.branch.copy_(space.grad_residual);
+    return;
+  }
+  pass.device.Run(kernels::NormBackwardCall{
+      .tokens = input.size(0),
+      .width = input.size(1),
+      .centered = kind == NormKind::kLayerNorm,
+      .input = ValuesOf(input),
+      .weight = ValuesOf(weight->value),
+      .mean_rstd = FloatsOf(space.mean_rstd),
+      .grad_output = ValuesOf(space.normed),
+      .grad_residual = FloatsOf(space.grad_residual),
+      .grad_branch = ValuesOf(space.branch),
+      .partial_sums = FloatsOf(space.norm_sums),
+      .weight_offset = static_cast<float>(weight_offset)});
   if (weight->frozen) return;
-  const at::Tensor sums = space.norm_sums.sum(0).view({2, -1});
+  const at::Tensor sums =
+      SumOfRows(space.norm_sums, 2 * input.size(1)).view({2, -1});
   pass.AddGradient(weight->gradient, sums[0]);
   if (bias != nullptr) pass.AddGradient(bias->gradient, sums[1]);
+}
+
+void Norm::ForwardApart(const Pass& pass, const at::Tensor& input,
+                        const at::Tensor& mean_rstd,
+                        const at::Tensor& output) const {
+  Forward(pass.device, {.normed = output, .mean_rstd = mean_rstd}, input);
+}
+
+void Norm::BackwardApart(const Pass& pass, const at::Tensor& input,
+                         const at::Tensor& mean_rstd,
+                         const at::Tensor& gradient) const {
+  Backward(pass,
+           {.branch = gradient,
+            .normed = gradient,
+            .mean_rstd = mean_rstd,
+            .norm_sums = pass.work.norm_sums},
+           input);
+}
+
+void Norm::OnHeads(const Pass& pass, const at::Tensor& heads,
+                   const at::Tensor& saved, const at::Tensor& rope_cos_sin,
+                   bool backward) const {
+  const at::Tensor& sums = pass.work.head_norm_sums;
+  pass.device.Run(kernels::HeadNormCall{
+      .tokens = pass.tokens(),
+      .head_dim = heads.size(2),
+      .eps = static_cast<float>(eps),
+      .backward = backward,
+      .heads = HeadsOf(heads),
+      .saved = ValuesOf(saved),
+      .weight = ValuesOf(weight->value),
+      .rope_cos_sin = FloatsOf(rope_cos_sin),
+      .partial_sums = FloatsOf(sums),
+      .weight_offset = static_cast<float>(weight_offset)});
+  if (backward && !weight->frozen)
+    pass.AddGradient(weight->gradient, SumOfRows(sums, heads.size(2)));
 }
 
 }  // namespace traind

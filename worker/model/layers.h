@@ -61,9 +61,10 @@ class Linear {
   // Computes grad_W += grad_output^T input, and grad_bias += sum(grad_output).
   void AddGradients(const Pass& pass, const at::Tensor& input,
                     const at::Tensor& grad_output) const;
-  // Computes grad_input = grad_output W.
+  // Computes grad_input = grad_output W, or adds that to it.
   void InputGradient(const Pass& pass, const at::Tensor& grad_output,
-                     const at::Tensor& grad_input) const;
+                     const at::Tensor& grad_input,
+                     bool accumulate = false) const;
 
  private:
   struct Packed {
@@ -87,6 +88,7 @@ class Linear {
 };
 
 // Is a LayerNorm or an RMSNorm. It writes its output to the space's `normed`.
+// Without a weight, Forward and Backward pass their values on unchanged.
 struct Norm {
   // With `previous`, it first sets `input` to that plus the space's branch.
   void Forward(Device& device, const NormSpace& space, const at::Tensor& input,
@@ -97,12 +99,36 @@ struct Norm {
   void Backward(const Pass& pass, const NormSpace& space,
                 const at::Tensor& input) const;
 
+  // These two norm a contiguous tensor apart from the residual stream. The
+  // second turns the gradient of the output into that of the input.
+  void ForwardApart(const Pass& pass, const at::Tensor& input,
+                    const at::Tensor& mean_rstd,
+                    const at::Tensor& output) const;
+  void BackwardApart(const Pass& pass, const at::Tensor& input,
+                     const at::Tensor& mean_rstd,
+                     const at::Tensor& gradient) const;
+
+  // Applies an RMSNorm to each of the [tokens, heads, head_dim] `heads` in
+  // place, or runs backward on their gradients. `saved` keeps the input. If
+  // `rope_cos_sin` is defined, it also rotates whole heads.
+  void OnHeads(const Pass& pass, const at::Tensor& heads,
+               const at::Tensor& saved, const at::Tensor& rope_cos_sin,
+               bool backward) const;
+
   NormKind kind = NormKind::kLayerNorm;
   double eps = 0;
+  double weight_offset = 0;
   Parameter* weight = nullptr;
   // Only a LayerNorm has a bias.
   Parameter* bias = nullptr;
 };
+
+// Returns what declares a projection's weight.
+Parameter DescribeWeight(const Architecture& model,
+                         const Projection& projection);
+// Declares the two matrices of a projection's adapter.
+LoraLayer DeclareAdapter(const Lora& lora, const Projection& projection,
+                         Parameters& parameters);
 
 // Declares the parameters of a layer's projections of one role, with their
 // adapters. The weights follow each other in memory.

@@ -17,8 +17,8 @@ struct LoraLayer {
   Parameter* a;
   Parameter* b;
   // Is where the projection's output starts among those of its Linear.
-  int64_t first_column;
-  uint32_t dropout_site;
+  int64_t first_column = 0;
+  uint32_t dropout_site = 0;
 };
 
 // The adapters of projections that share an input. Each adds inner B^T to its

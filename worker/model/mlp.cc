@@ -18,13 +18,13 @@ class Mlp : public Sublayer {
         down_(
             DeclareLinear(model, layer, Projection::Role::kDown, parameters)) {}
 
-  void Forward(const Pass& pass, SublayerTensors& own) const override {
+  void Forward(Pass& pass, SublayerTensors& own) const override {
     Recompute(pass, own);
     Activate(pass, own, /*backward=*/false);
     down_.Forward(pass, own.scratch[kScratchActivated], pass.work.branch);
   }
 
-  void Recompute(const Pass& pass, SublayerTensors& own) const override {
+  void Recompute(Pass& pass, SublayerTensors& own) const override {
     up_.Forward(pass, pass.work.normed, own.saved[kSavedUp]);
   }
 
@@ -65,7 +65,8 @@ class Mlp : public Sublayer {
 
 }  // namespace
 
-SublayerBuffers BuffersOf(const MlpSpec& spec, const WorkspaceShape& shape) {
+SublayerBuffers BuffersOf(const MlpSpec& spec, const Architecture& /*model*/,
+                          const WorkspaceShape& shape) {
   const int64_t width = spec.intermediate_size;
   return {.saved = {{shape.tokens, (spec.gated() ? 2 : 1) * width, shape.type}},
           .scratch = {{shape.tokens, width, shape.type}}};

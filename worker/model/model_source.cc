@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/str_join.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 #include "common/fs/git_lfs.h"
@@ -16,6 +17,7 @@
 #include "worker/model/bitsandbytes.h"
 #include "worker/model/config/config_reader.h"
 #include "worker/model/families/families.h"
+#include "worker/model/stored_names.h"
 #include "worker/model/vocabulary.h"
 
 namespace traind {
@@ -50,15 +52,15 @@ absl::Status RefuseUnknownKeys(const Json& config,
 double CountWeights(const Architecture& model) {
   double count = 1.0 * (model.vocab_size + model.max_position_embeddings) *
                  model.hidden_size;
-  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
-    for (const Projection& projection : model.ProjectionsOf(layer))
-      count += 1.0 * projection.in_features * projection.out_features;
-  }
+  for (const Projection& projection : model.AllProjections())
+    count += 1.0 * projection.in_features * projection.out_features *
+             std::max<int64_t>(1, projection.experts);
   return count;
 }
 
 // Also readies `config` for the export.
-absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
+absl::StatusOr<Architecture> Describe(Json& config, bool hand_written,
+                                      std::vector<std::string>& notices) {
   ConfigReader reader(config);
   const std::string type = reader.Text("model_type", "");
   std::vector<std::string> types;
@@ -69,6 +71,12 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
                    "quantization_config", "fresh weights cannot be quantised");
     reader.RequireFlag("is_causal", true);
     Architecture architecture = family.describe(reader);
+    if (hand_written && architecture.multimodal) {
+      RETURN_IF_ERROR(reader.status());
+      return BadSpec(
+          "model_type: fresh weights can only be those of a text model; give "
+          "the keys and the type of its text_config");
+    }
     if (hand_written) {
       RETURN_IF_ERROR(RefuseUnknownKeys(config, reader.known_keys()));
     }
@@ -82,11 +90,16 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written) {
     config["architectures"] = {family.transformers_class};
     // It names code that the export will not have.
     config.erase("auto_map");
-
+    for (const std::string& key : reader.ignored()) {
+      notices.push_back(absl::StrCat(
+          "Notice: ", key,
+          " in the model's config has no effect, as in Transformers"));
+    }
     return architecture;
   }
-  return BadSpec("model_type: '", type, "' is not supported; ",
-                 SuggestFrom(type, types));
+  return BadSpec("model_type: '", type,
+                 "' is not supported; the known ones are ",
+                 absl::StrJoin(types, ", "));
 }
 
 absl::Status OpenFresh(const v1::ModelSpec& spec, Json& config,
@@ -96,7 +109,7 @@ absl::Status OpenFresh(const v1::ModelSpec& spec, Json& config,
   config.emplace("bos_token_id", model.tokenizer.end_token);
   config.emplace("eos_token_id", model.tokenizer.end_token);
   const absl::StatusOr<Architecture> described =
-      Describe(config, /*hand_written=*/true);
+      Describe(config, /*hand_written=*/true, model.notices);
   if (!described.ok()) {
     return BadSpec("model.config.", described.status().message());
   }
@@ -172,31 +185,41 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
   model.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(config.dump()));
   ASSIGN_OR_RETURN(
       model.architecture,
-      Annotate(Describe(config, /*hand_written=*/false), path.string()));
+      Annotate(Describe(config, /*hand_written=*/false, model.notices),
+               path.string()));
   // The error then comes before any data is read.
   if (!HasWeights(*model.files) &&
       (HasFile(*model.files, "pytorch_model.bin") ||
        HasFile(*model.files, "pytorch_model.bin.index.json")))
     return ReadWeights(*model.files).status();
   if (model.adapter)
-    RETURN_IF_ERROR(CheckTargets(model.architecture, model.adapter->lora));
+    RETURN_IF_ERROR(FindTargets(model.architecture, *model.adapter));
   ConfigReader reader(config);
-  const std::string dtype =
-      reader.Text("dtype", reader.Text("torch_dtype", ""));
+  const std::string dtype = reader.Text(
+      "dtype",
+      reader.Text("torch_dtype", reader.Text("text_config.dtype", "")));
   for (const auto& type : kWeightTypes) {
     if (type.config == dtype) model.weight_type = type.spec;
   }
   if (spec.tokenizer().empty()) {
     ASSIGN_OR_RETURN(ModelFiles * owner, owner_of("tokenizer.json"));
-    ASSIGN_OR_RETURN(
-        model.tokenizer,
-        LoadTokenizer(*owner, reader.TokenId("eos_token_id"), first_reader));
+    const std::optional<int64_t> end_token =
+        reader.TokenId(reader.Has("eos_token_id") ? "eos_token_id"
+                                                  : "text_config.eos_token_id");
+    ASSIGN_OR_RETURN(model.tokenizer,
+                     LoadTokenizer(*owner, end_token, first_reader));
   }
-  ASSIGN_OR_RETURN(ModelFiles * owner, owner_of(kGenerationConfigFile));
-  ASSIGN_OR_RETURN(const auto generation, owner->Find(kGenerationConfigFile));
-  if (generation) {
-    ASSIGN_OR_RETURN(model.export_files[kGenerationConfigFile],
-                     ReadUnlessLfsPointer(*generation));
+  std::vector<const char*> copied = {kGenerationConfigFile};
+  if (model.architecture.multimodal) {
+    copied.insert(copied.end(),
+                  {"preprocessor_config.json", "processor_config.json",
+                   "video_preprocessor_config.json"});
+  }
+  for (const char* name : copied) {
+    ASSIGN_OR_RETURN(ModelFiles * owner, owner_of(name));
+    ASSIGN_OR_RETURN(const auto found, owner->Find(name));
+    if (!found) continue;
+    ASSIGN_OR_RETURN(model.export_files[name], ReadUnlessLfsPointer(*found));
   }
   return absl::OkStatus();
 }
@@ -206,7 +229,8 @@ absl::Status ApplyQuantize(const v1::ModelSpec& spec, ModelSource& model) {
   std::optional<Quantization>& quantization = model.architecture.quantization;
   model.stored_in_4_bits = quantization.has_value();
   if (spec.quantize().empty()) return absl::OkStatus();
-  if (!quantization) quantization = {.modules = model.architecture.AllLinear()};
+  if (!quantization)
+    quantization = {.modules = model.architecture.Quantizable()};
   if (quantization->type == kernels::QuantType::kNf4) return absl::OkStatus();
   return BadSpec(
       "model.quantize: is nf4, and the checkpoint is in fp4; leave the key out "
@@ -217,7 +241,7 @@ absl::Status ApplyQuantize(const v1::ModelSpec& spec, ModelSource& model) {
 
 void ModelSource::FreezeIfQuantized() {
   if (!architecture.quantization && adapter && adapter->trained_in_nf4)
-    architecture.quantization = {.modules = architecture.AllLinear()};
+    architecture.quantization = {.modules = architecture.Quantizable()};
   if (!architecture.quantization) return;
   architecture.frozen = true;
   if (adapter) architecture.lora = adapter->lora;
@@ -225,6 +249,7 @@ void ModelSource::FreezeIfQuantized() {
 
 absl::Status ModelSource::FetchWeights() {
   ASSIGN_OR_RETURN(weights, ReadWeights(*files));
+  other_weights = KeepTextModel(architecture.names, weights);
   std::set<std::string_view> types;
   for (const auto& [name, tensor] : weights) {
     if (tensor.shape.size() == 2 && !IsFourBit(name, weights))
@@ -232,9 +257,16 @@ absl::Status ModelSource::FetchWeights() {
   }
   if (stored_in_4_bits) {
     // The config only approximates which projections are in 4 bits.
-    std::set<std::string> modules = architecture.AllLinear();
+    std::set<std::string> modules = architecture.Quantizable();
     std::erase_if(modules, [&](const std::string& module) {
-      const std::string name = module + ".weight";
+      const std::vector<std::string> experts =
+          ExpertMatrixNames(architecture.names, module, 1);
+      // Transformers leaves fused experts in 16 bits, but they are most of the
+      // model, so they are rounded as they load.
+      if (!experts.empty() && !IsFourBit(experts[0], weights))
+        return architecture.quantization->type != kernels::QuantType::kNf4;
+      const std::string name =
+          experts.empty() ? module + ".weight" : experts[0];
       return !IsFourBit(name, weights) &&
              !IsFourBit(name.substr(architecture.names.body.size()), weights);
     });
@@ -259,8 +291,11 @@ TextFiles ModelSource::ModelCompanions(std::string_view dtype) const {
   TextFiles all = export_files;
   Json config = Json::parse(all[kConfigFile]);
   for (const auto& type : kWeightTypes) {
-    if (type.spec == dtype)
-      config["dtype"] = config["torch_dtype"] = type.config;
+    if (type.spec != dtype) continue;
+    config["dtype"] = config["torch_dtype"] = type.config;
+    if (!architecture.multimodal) continue;
+    config["text_config"]["dtype"] = type.config;
+    config["text_config"].erase("torch_dtype");
   }
   all[kConfigFile] = config.dump(2) + "\n";
   return all;
@@ -293,6 +328,11 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                  "model.from"));
   Architecture& architecture = model.architecture;
   if (spec.has_dropout()) architecture.SetDropout(spec.dropout());
+  if (spec.has_router_aux_loss_coef()) {
+    if (!architecture.HasExperts())
+      return BadSpec("model.router_aux_loss_coef: the model has no experts");
+    architecture.router_aux_loss_coef = spec.router_aux_loss_coef();
+  }
   RETURN_IF_ERROR(ApplyQuantize(spec, model));
   if (spec.has_lora()) {
     ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec.lora()));
@@ -304,8 +344,11 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
   if (architecture.tied_head && model.files != nullptr &&
       HasWeights(*model.files)) {
     // FetchWeights reports a fault, if the job needs these weights at all.
-    const absl::StatusOr<StoredTensors> weights = ReadWeights(*model.files);
-    if (weights.ok()) RETURN_IF_ERROR(UntieDifferingHead(*weights, model));
+    if (absl::StatusOr<StoredTensors> weights = ReadWeights(*model.files);
+        weights.ok()) {
+      KeepTextModel(architecture.names, *weights);
+      RETURN_IF_ERROR(UntieDifferingHead(*weights, model));
+    }
   }
   RETURN_IF_ERROR(FitVocabulary(spec, model));
   model.export_files.insert(model.tokenizer.files.begin(),
@@ -347,7 +390,10 @@ absl::Status ExportStopTokens(const std::vector<int32_t>& stop_tokens,
   Json ends;
   for (const char* name : {kConfigFile, kGenerationConfigFile}) {
     ASSIGN_OR_RETURN(Json config, ParseJsonObject(files[name], name));
-    const Json listed = Member(config, "eos_token_id");
+    const Json listed =
+        Member(config.contains("eos_token_id") ? config
+                                               : Member(config, "text_config"),
+               "eos_token_id");
     if (!listed.is_null()) ends = listed;
     if (!ends.is_array())
       ends = ends.is_null() ? Json::array() : Json::array({ends});

@@ -43,7 +43,9 @@ struct ModelSource {
   ModelTokenizer tokenizer;
   // Says where the weights are. It is null for fresh weights.
   std::unique_ptr<ModelFiles> files;
-  StoredTensors weights;
+  // These hold the text model's tensors, under the parameters' names, and all
+  // others, which an export copies.
+  StoredTensors weights, other_weights;
   // Is less than the architecture's `vocab_size` if added tokens have grown
   // that.
   int64_t stored_vocab_size = 0;

@@ -36,10 +36,12 @@ struct Parameter {
   std::string name;
   std::vector<int64_t> shape;
   // Fresh values are normal with this mean and deviation, or else uniform
-  // within `init_bound` of zero.
+  // within `init_bound` of the mean. With `init_takes_log`, they are the
+  // logarithms of such numbers.
   double init_mean = 0;
   double init_std = 0;
   double init_bound = 0;
+  bool init_takes_log = false;
   // A frozen parameter has only a value.
   bool frozen = false;
   // If false, weight decay never applies to it.

@@ -5,11 +5,14 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "kernels/dropout.h"
 #include "worker/device/device.h"
 #include "worker/device/tensor_views.h"
 #include "worker/model/generation_cache.h"
+#include "worker/model/load_balancing.h"
+#include "worker/model/rope_tables.h"
 #include "worker/model/workspace.h"
 
 namespace traind {
@@ -24,7 +27,8 @@ constexpr uint32_t SiteOf(int layer, LayerSite site) {
 }
 // `part` counts the projections of one role, and must be below 4.
 constexpr uint32_t AdapterSiteOf(int layer, Projection::Role role, int part) {
-  return (1U << 31) + 16 * layer + 4 * static_cast<int>(role) + part;
+  const uint32_t number = static_cast<int>(role);
+  return (1U << 31) + (number / 4 << 30) + 16 * layer + 4 * (number % 4) + part;
 }
 
 // Holds what all layers share while one batch runs through the model.
@@ -52,12 +56,14 @@ struct Pass {
   std::span<const int64_t> cu_seqlens;
   // Is the host's copy of the first dropout key.
   uint64_t seed;
-  // These three are on the device. The first is int32. The last is laid out as
-  // RopeCall takes it, and is undefined without rotary positions.
-  at::Tensor device_cu_seqlens, dropout_keys, rope_cos_sin;
+  // These three are on the device. The first is int32.
+  at::Tensor device_cu_seqlens, dropout_keys, positions;
+  // Has an entry for each of the model's ropes.
+  std::vector<RopeTables> ropes;
   Workspace work;
   // Is null unless the pass generates.
   GenerationCache* cache = nullptr;
+  LoadBalancer balancer;
 };
 
 }  // namespace traind

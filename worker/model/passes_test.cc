@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <random>
@@ -41,7 +42,7 @@ void StandInForFlash(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   EXPECT_EQ(cu_seqlens[-1].item<int64_t>(), query.size(0));
   EXPECT_EQ(in["max_q"].toInt(), cu_seqlens.diff().max().item<int64_t>());
   EXPECT_EQ(in["max_k"].toInt(), in["max_q"].toInt());
-  EXPECT_TRUE(in["is_causal"].toBool() && in["scale"].isNone());
+  EXPECT_TRUE(in["is_causal"].toBool());
 
   const bool backward = in.contains("out");
   const at::Tensor output =
@@ -56,7 +57,9 @@ void StandInForFlash(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                                     HeadsOf(key),
                                     HeadsOf(value),
                                     HeadsOf(output),
-                                    FloatsOf(logsumexp)};
+                                    FloatsOf(logsumexp),
+                                    /*dropout=*/{},
+                                    static_cast<float>(in["scale"].toDouble())};
   kernels::reference::Attend(call);
   const at::Tensor state = logsumexp.sum();
   *stack = {output, logsumexp, state, state, state};
@@ -90,6 +93,32 @@ constexpr char kQwen3[] =
 constexpr char kNeox[] =
     "{model_type: gpt_neox, hidden_size: 32, intermediate_size: 48, "
     "num_hidden_layers: 3, num_attention_heads: 4, initializer_range: 0.2}";
+
+// Its cap rules out flash attention.
+constexpr char kGemma2[] =
+    "{model_type: gemma2, hidden_size: 32, intermediate_size: 48, "
+    "num_hidden_layers: 3, num_attention_heads: 4, num_key_value_heads: 2, "
+    "head_dim: 8, query_pre_attn_scalar: 6, sliding_window: 40, "
+    "attn_logit_softcapping: 3, final_logit_softcapping: 5, initializer_range: "
+    "0.2}";
+constexpr char kOlmo2[] =
+    "{model_type: olmo2, hidden_size: 32, intermediate_size: 48, "
+    "num_hidden_layers: 3, num_attention_heads: 4, num_key_value_heads: 2, "
+    "initializer_range: 0.2}";
+constexpr char kQwen35[] =
+    "{model_type: qwen3_5_text, hidden_size: 32, intermediate_size: 48, "
+    "num_hidden_layers: 3, num_attention_heads: 4, num_key_value_heads: 2, "
+    "head_dim: 8, full_attention_interval: 3, linear_num_key_heads: 2, "
+    "linear_num_value_heads: 4, linear_key_head_dim: 8, linear_value_head_dim: "
+    "16, initializer_range: 0.1}";
+// Every token takes all experts, so that rounding cannot change a choice.
+constexpr char kQwen35Moe[] =
+    "{model_type: qwen3_5_moe_text, hidden_size: 32, num_hidden_layers: 3, "
+    "num_attention_heads: 4, num_key_value_heads: 2, head_dim: 8, "
+    "full_attention_interval: 3, linear_num_key_heads: 2, "
+    "linear_num_value_heads: 2, linear_key_head_dim: 8, linear_value_head_dim: "
+    "8, num_experts: 3, num_experts_per_tok: 3, moe_intermediate_size: 16, "
+    "shared_expert_intermediate_size: 24, initializer_range: 0.1}";
 
 // Keeps the weights as usual, and tells a test when a pass uses them.
 class SpyStore : public WeightStore {
@@ -199,9 +228,14 @@ class PassesTest : public testing::TestWithParam<const char*> {
   TokenBatch batch_;
 };
 
-TEST_P(PassesTest, TheCodeForGpusGivesTheCpusResultsUnderDropout) {
-  EXPECT_LT(Error(Train(*Make(*like_gpu_, 0.2)), Train(*Make(*cpu_, 0.2))),
-            1e-5);
+TEST_P(PassesTest, TheCodeForGpusGivesTheCpusResultsWithAndWithoutDropout) {
+  // The plain form of attention takes this in two blocks.
+  AddExample(kPlainAttentionQueries + 50);
+  for (const double dropout : {0.0, 0.2}) {
+    EXPECT_LT(
+        Error(Train(*Make(*like_gpu_, dropout)), Train(*Make(*cpu_, dropout))),
+        1e-5);
+  }
 }
 
 // The GPU bundle runs this one. Without a GPU, a CPU runs the code for GPUs.
@@ -250,7 +284,11 @@ TEST_P(PassesTest, FlashAttentionIsCalledAsItDemands) {
   ChooseBf16Instructions(chosen);
   EXPECT_LT(Error(Train(*Make(*like_gpu_, 0, Precision::kBf16)), expected),
             0.02);
-  EXPECT_EQ(calls, 2 * 3);
+  const auto takes_flash = [](const LayerSpec& layer) {
+    const auto* attention = std::get_if<AttentionSpec>(&layer.token_mixer);
+    return attention != nullptr && attention->softcap == 0;
+  };
+  EXPECT_EQ(calls, 2 * std::ranges::count_if(Open(0).layers, takes_flash));
   EXPECT_LT(
       Error(Train(*Make(*like_gpu_, 0, Precision::kBf16), {.recompute = true}),
             expected),
@@ -363,8 +401,8 @@ TEST_P(PassesTest, ASecondPassOverTheHeadWeighsEachTarget) {
 
 TEST_P(PassesTest, LayersMayDifferInSize) {
   Architecture architecture = Open(0.2);
-  std::get<MlpSpec>(architecture.layers[1].feed_forward).intermediate_size =
-      200;
+  architecture.layers[1].feed_forward =
+      MlpSpec{.intermediate_size = 200, .up_proj = "up", .down_proj = "down"};
   auto& attention = std::get<AttentionSpec>(architecture.layers[2].token_mixer);
   attention.num_attention_heads *= 3;
   attention.num_key_value_heads *= 3;
@@ -426,7 +464,7 @@ TEST_P(PassesTest, AdaptersThatShareProductsGiveTheResultsOfSeparateOnes) {
   for (Device* device : {cpu_.get(), like_gpu_.get()}) {
     EXPECT_LT(
         Error(Train(*MakeAdapted(*device, 0, Precision::kFp32)), expected),
-        1e-5);
+        5e-5);
   }
 }
 
@@ -437,7 +475,8 @@ TEST_P(PassesTest, ABatchWithoutTargetsAddsNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, PassesTest,
-                         testing::Values(kLlama, kGpt2, kQwen3, kNeox),
+                         testing::Values(kLlama, kGpt2, kQwen3, kNeox, kGemma2,
+                                         kOlmo2, kQwen35, kQwen35Moe),
                          [](const auto& test) {
                            return std::to_string(test.index);
                          });

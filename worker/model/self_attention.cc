@@ -1,7 +1,9 @@
 #include <ATen/ops/empty.h>
+#include <ATen/ops/sigmoid.h>
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "worker/data/permutation.h"
 #include "worker/model/sublayer.h"
@@ -18,12 +20,17 @@ enum Saved {
   kAttentionOutput,
   // Is [heads, tokens].
   kLogsumexp,
+  // If the norms span the heads, these hold their statistics.
+  kQueryMeanRstd,
+  kKeyMeanRstd,
 };
 
 enum Scratch {
   kGradAttentionOutput,
   kGradQueryKeyValue,
   kKernelScratch,
+  // Holds the gated output, or the queries or keys for a norm that spans heads.
+  kSpare,
 };
 
 // Appends the pass's keys and values to `cached`, and attends to all of them.
@@ -49,10 +56,10 @@ void AttendWithCache(const Pass& pass, const Attention& attention,
   const at::Tensor seen = cached.slice(2, begin, end);
   // The queries that share a key head are the rows of one product.
   const at::Tensor grouped = query[0].unflatten(0, {key.size(1), -1});
-  const at::Tensor weights = grouped.bmm(seen[0].mT())
-                                 .to(at::kFloat)
-                                 .div_(std::sqrt(key.size(2)))
-                                 .softmax(-1);
+  const at::Tensor scores =
+      grouped.bmm(seen[0].mT()).to(at::kFloat).mul_(attention.scale);
+  const at::Tensor weights =
+      SoftCapInPlace(scores, attention.softcap).softmax(-1);
   attention.output[0].copy_(
       weights.to(cached.scalar_type()).bmm(seen[1]).flatten(0, 1));
 }
@@ -65,26 +72,26 @@ class SelfAttention : public Sublayer {
     using Role = Projection::Role;
     qkv_ = DeclareLinear(model, layer, Role::kQueryKeyValue, parameters);
     if (spec.has_qk_norm()) {
-      // One kernel norms and rotates a head, and knows only this case.
-      TORCH_CHECK(model.norm == NormKind::kRmsNorm &&
-                  2 * std::ssize(model.inv_freq) == spec.head_dim);
-      for (const std::string& name : {spec.q_norm, spec.k_norm}) {
-        head_norms_.push_back(DeclareNorm(model,
-                                          model.names.LayerPrefix(layer) + name,
-                                          spec.head_dim, parameters));
+      TORCH_CHECK(model.norm == NormKind::kRmsNorm);
+      for (const auto& [name, width] :
+           {std::pair(spec.q_norm, spec.query_width()),
+            {spec.k_norm, spec.key_width()}}) {
+        qk_norms_.push_back(DeclareNorm(
+            model, model.names.LayerPrefix(layer) + name,
+            spec.norms_span_heads ? width : spec.head_dim, parameters));
       }
     }
     out_ = DeclareLinear(model, layer, Role::kAttentionOut, parameters);
   }
 
   void CheckDevice(const DeviceTraits& traits) const override {
-    TORCH_CHECK(
-        !spec_.has_qk_norm() || spec_.head_dim <= traits.widest_normed_head,
-        "head_dim: on a GPU, normed heads can be at most ",
-        traits.widest_normed_head, " wide");
+    TORCH_CHECK(!spec_.has_qk_norm() || spec_.norms_span_heads ||
+                    spec_.head_dim <= traits.widest_normed_head,
+                "head_dim: on a GPU, normed heads can be at most ",
+                traits.widest_normed_head, " wide");
   }
 
-  void Forward(const Pass& pass, SublayerTensors& own) const override {
+  void Forward(Pass& pass, SublayerTensors& own) const override {
     qkv_.Forward(pass, pass.work.normed, own.saved[kQueryKeyValue]);
     const Attention attention = Describe(pass, own);
     NormAndRotate(pass, own, attention.input, /*backward=*/false);
@@ -93,7 +100,7 @@ class SelfAttention : public Sublayer {
     } else {
       pass.device.Attend(attention);
     }
-    out_.Forward(pass, own.saved[kAttentionOutput], pass.work.branch);
+    out_.Forward(pass, GatedOutput(own), pass.work.branch);
   }
 
   void Backward(const Pass& pass, SublayerTensors& own,
@@ -103,8 +110,9 @@ class SelfAttention : public Sublayer {
     const at::Tensor& grad_output = pass.work.branch;
     const at::Tensor& grad_attention_output = own.scratch[kGradAttentionOutput];
     out_.BeginBackward(pass, grad_output);
-    out_.AddGradients(pass, own.saved[kAttentionOutput], grad_output);
+    out_.AddGradients(pass, GatedOutput(own), grad_output);
     out_.InputGradient(pass, grad_output, grad_attention_output);
+    if (spec_.output_gate) GateBackward(own);
 
     // The attention gives the gradients of the rotated queries and keys, and of
     // the values. Rotating back and passing the norms overwrites the first two.
@@ -123,7 +131,44 @@ class SelfAttention : public Sublayer {
   std::vector<Linear*> linears() override { return {&qkv_, &out_}; }
 
  private:
+  // Returns the queries for 0 and the gates for 1, if there are gates.
+  at::Tensor QueryOrGate(const at::Tensor& projected, int which) const {
+    return projected.slice(1, 0, spec_.q_proj_width())
+        .unflatten(1, {-1, 2, spec_.head_dim})
+        .select(2, which);
+  }
+
+  at::Tensor AsHeads(const at::Tensor& rows) const {
+    return rows.unflatten(1, {-1, spec_.head_dim});
+  }
+
+  // Returns the input of the output projection.
+  at::Tensor GatedOutput(const SublayerTensors& own) const {
+    if (!spec_.output_gate) return own.saved[kAttentionOutput];
+    at::Tensor gated = AsHeads(own.scratch[kSpare]);
+    at::sigmoid_out(gated, QueryOrGate(own.saved[kQueryKeyValue], 1));
+    return own.scratch[kSpare].mul_(own.saved[kAttentionOutput]);
+  }
+
+  // Follows GatedOutput. With s = sigmoid(gate), and g as the gradient of the
+  // gated output, the gate gets g * output * s * (1 - s), and the output g * s.
+  void GateBackward(const SublayerTensors& own) const {
+    const at::Tensor gradient = AsHeads(own.scratch[kGradAttentionOutput]);
+    const at::Tensor grad_gate =
+        QueryOrGate(own.scratch[kGradQueryKeyValue], 1);
+    at::Tensor spare = AsHeads(own.scratch[kSpare]);
+    grad_gate.copy_(spare).mul_(gradient);
+    at::sigmoid_out(spare, QueryOrGate(own.saved[kQueryKeyValue], 1));
+    gradient.mul_(spare);
+    grad_gate.addcmul_(grad_gate, spare, -1);
+  }
+
   QueryKeyValue Split(const at::Tensor& projected) const {
+    if (spec_.output_gate) {
+      const std::vector<at::Tensor> rest =
+          AsHeads(projected.slice(1, spec_.q_proj_width())).chunk(2, 1);
+      return {QueryOrGate(projected, 0), rest[0], rest[1]};
+    }
     const std::vector<at::Tensor> parts =
         spec_.interleaved_heads
             ? projected.unflatten(1, {-1, 3, spec_.head_dim}).unbind(2)
@@ -141,6 +186,8 @@ class SelfAttention : public Sublayer {
             .cu_seqlens = pass.cu_seqlens,
             .device_cu_seqlens = pass.device_cu_seqlens,
             .window = spec_.sliding_window,
+            .scale = spec_.scale.value_or(1 / std::sqrt(spec_.head_dim)),
+            .softcap = spec_.softcap,
             .dropout = pass.DropoutAt(site, spec_.dropout),
             .flash_seed = CombineKeys(pass.seed, site),
             .output =
@@ -153,65 +200,88 @@ class SelfAttention : public Sublayer {
   // The backward pass of a rotation is the rotation by the opposite angle.
   void NormAndRotate(const Pass& pass, const SublayerTensors& own,
                      const QueryKeyValue& parts, bool backward) const {
-    if (!pass.rope_cos_sin.defined()) return;
+    const RopeTables tables =
+        spec_.rope ? pass.ropes[*spec_.rope] : RopeTables();
     for (const int i : {0, 1}) {
-      const kernels::Heads heads = HeadsOf(i == 0 ? parts.query : parts.key);
-      if (head_norms_.empty()) {
-        pass.device.Run(kernels::RopeCall{
-            pass.tokens(), pass.rope_cos_sin.size(2), heads,
-            FloatsOf(pass.rope_cos_sin), backward ? -1.0f : 1.0f});
-        continue;
+      const at::Tensor& heads = i == 0 ? parts.query : parts.key;
+      const at::Tensor& table = i == 0 ? tables.query : tables.key;
+      const bool norms_heads = spec_.has_qk_norm() && !spec_.norms_span_heads;
+      // One kernel does both, if it can.
+      const bool fused =
+          norms_heads && table.defined() && 2 * table.size(2) == spec_.head_dim;
+      const auto rotate = [&] {
+        if (fused || !table.defined()) return;
+        pass.device.Run(kernels::RopeCall{pass.tokens(), table.size(2),
+                                          HeadsOf(heads), FloatsOf(table),
+                                          backward ? -1.0f : 1.0f});
+      };
+      if (backward) rotate();
+      if (norms_heads) {
+        qk_norms_[i].OnHeads(pass, heads, own.saved[kUnnormedQuery + i],
+                             fused ? table : at::Tensor(), backward);
+      } else if (spec_.has_qk_norm()) {
+        NormAcrossHeads(pass, own, i, heads, backward);
       }
-      const Parameter& weight = *head_norms_[i].weight;
-      const at::Tensor& sums = pass.work.head_norm_sums;
-      pass.device.Run(kernels::HeadNormCall{
-          .tokens = pass.tokens(),
-          .head_dim = spec_.head_dim,
-          .eps = static_cast<float>(head_norms_[i].eps),
-          .backward = backward,
-          .heads = heads,
-          .saved = ValuesOf(own.saved[kUnnormedQuery + i]),
-          .weight = ValuesOf(weight.value),
-          .rope_cos_sin = FloatsOf(pass.rope_cos_sin),
-          .partial_sums = FloatsOf(sums)});
-      if (backward && !weight.frozen)
-        pass.AddGradient(weight.gradient, sums.sum(0));
+      if (!backward) rotate();
     }
+  }
+
+  // `i` is 0 for the queries and 1 for the keys. They are copied, because the
+  // kernel takes only contiguous rows.
+  void NormAcrossHeads(const Pass& pass, const SublayerTensors& own, int i,
+                       const at::Tensor& heads, bool backward) const {
+    const at::Tensor& input = own.saved[kUnnormedQuery + i];
+    const at::Tensor& mean_rstd = own.saved[kQueryMeanRstd + i];
+    const at::Tensor result =
+        own.scratch[kSpare].as_strided(input.sizes(), input.strides());
+    AsHeads(backward ? result : input).copy_(heads);
+    backward ? qk_norms_[i].BackwardApart(pass, input, mean_rstd, result)
+             : qk_norms_[i].ForwardApart(pass, input, mean_rstd, result);
+    heads.copy_(AsHeads(result));
   }
 
   const AttentionSpec& spec_;
   const int layer_;
   Linear qkv_, out_;
   // Holds the norms of the queries and the keys, if the model has them.
-  std::vector<Norm> head_norms_;
+  std::vector<Norm> qk_norms_;
 };
 
 }  // namespace
 
 SublayerBuffers BuffersOf(const AttentionSpec& spec,
+                          const Architecture& /*model*/,
                           const WorkspaceShape& shape) {
   const int64_t tokens = shape.tokens;
-  const int64_t projected = spec.query_width() + 2 * spec.key_width();
+  const int64_t projected = spec.q_proj_width() + 2 * spec.key_width();
   const int64_t normed = spec.has_qk_norm() ? 1 : 0;
+  const int64_t across = spec.norms_span_heads ? 1 : 0;
   const AttentionShape attention{.tokens = tokens,
                                  .segments = shape.segments,
                                  .longest_segment = shape.longest_segment,
                                  .num_heads = spec.num_attention_heads,
                                  .head_dim = spec.head_dim,
-                                 .type = shape.type};
+                                 .type = shape.type,
+                                 .capped = spec.softcap > 0};
   SublayerBuffers buffers{
       .saved = {{tokens, projected, shape.type},
                 {tokens, normed * spec.query_width(), shape.type},
                 {tokens, normed * spec.key_width(), shape.type},
                 {tokens, spec.query_width(), shape.type},
-                {spec.num_attention_heads, tokens}},
+                {spec.num_attention_heads, tokens},
+                {tokens, 2 * across},
+                {tokens, 2 * across}},
       .scratch = {{tokens, spec.query_width(), shape.type},
                   {tokens, projected, shape.type},
                   {tokens, shape.traits.attention_scratch_width(attention)}},
       .normed_head_dim = normed * spec.head_dim,
+      .widest_norm = across * spec.query_width(),
       .temporary_bytes = shape.traits.attention_temporary_bytes(attention)};
-  // Only the backward pass uses the scratch buffers.
+  // Only the backward pass uses those scratch buffers.
   if (!shape.training()) std::ranges::fill(buffers.scratch, BufferShape());
+  const bool spare = spec.output_gate || spec.norms_span_heads;
+  buffers.scratch.push_back(
+      {tokens, spare ? spec.query_width() : 0, shape.type});
   return buffers;
 }
 

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "worker/model/four_bit.h"
+#include "worker/model/stored_names.h"
 
 namespace traind {
 namespace {
@@ -125,6 +126,23 @@ std::vector<int64_t> TransposedIf(bool transposed, std::vector<int64_t> shape) {
 
 }  // namespace
 
+std::vector<Parameter> ExpertMatricesOf(const Parameter& parameter,
+                                        const ModuleNames& names) {
+  if (parameter.shape.size() != 3) return {};
+  const std::vector<std::string> all =
+      ExpertMatrixNames(names, parameter.name, parameter.shape[0]);
+  std::vector<Parameter> matrices;
+  matrices.reserve(all.size());
+  for (const std::string& name : all) {
+    matrices.push_back(
+        {.name = name,
+         .shape = {parameter.shape[0] * parameter.shape[1] / std::ssize(all),
+                   parameter.shape[2]},
+         .quant_type = parameter.quant_type});
+  }
+  return matrices;
+}
+
 absl::StatusOr<NamedTensors> ViewWeights(
     const std::deque<Parameter>& parameters, const ModuleNames& names,
     StoredTensors stored) {
@@ -134,6 +152,12 @@ absl::StatusOr<NamedTensors> ViewWeights(
   for (const Parameter& parameter : parameters)
     views.emplace_back(parameter.name, View(matched.at(parameter.name)));
   return views;
+}
+
+at::Tensor BlocksOf(const FourBitTensor& stored) {
+  at::Tensor blocks = at::empty({FourBitBytes(stored.elements())}, at::kByte);
+  stored.ReadBlocks(static_cast<kernels::FourBitBlock*>(blocks.data_ptr()));
+  return blocks;
 }
 
 at::Tensor Aligned(const at::Tensor& view) {
@@ -150,8 +174,21 @@ absl::StatusOr<SourceWeights> SourceWeights::Open(
   const ModuleNames& names = source.architecture.names;
   StoredTensors stored = source.weights;
   SourceWeights weights;
+  std::vector<Parameter> wanted;
+  for (const Parameter& parameter : parameters) {
+    const std::vector<Parameter> matrices =
+        stored.contains(StoredName(parameter, names, stored))
+            ? std::vector<Parameter>()
+            : ExpertMatricesOf(parameter, names);
+    wanted.insert(wanted.end(), matrices.begin(), matrices.end());
+    if (matrices.empty()) {
+      wanted.push_back(parameter);
+    } else {
+      weights.expert_matrices_[parameter.name] = matrices;
+    }
+  }
   std::deque<Parameter> plain;
-  for (Parameter as_stored : parameters) {
+  for (Parameter& as_stored : wanted) {
     if (as_stored.name == names.Embedding() + ".weight" ||
         as_stored.name == names.head + ".weight")
       as_stored.shape[0] = source.stored_vocab_size;
@@ -176,19 +213,45 @@ absl::StatusOr<SourceWeights> SourceWeights::Open(
 }
 
 at::Tensor SourceWeights::Read(const Parameter& parameter) const {
+  if (expert_matrices_.contains(parameter.name)) return JoinExperts(parameter);
   at::Tensor values;
   if (plain_.contains(parameter.name)) {
     values = View(plain_.at(parameter.name));
   } else {
     const FourBitTensor& stored = four_bit_.at(parameter.name);
-    at::Tensor blocks = at::empty({FourBitBytes(stored.elements())}, at::kByte);
-    stored.ReadBlocks(static_cast<kernels::FourBitBlock*>(blocks.data_ptr()));
+    at::Tensor blocks = BlocksOf(stored);
     if (parameter.quant_type) return blocks;
     values = Dequantize(blocks, stored.type(), stored.shape());
     if (parameter.in_by_out) values = values.t();
   }
   if (values.size(0) == parameter.shape[0]) return values;
   return WithMeanRows(values, parameter.shape[0]);
+}
+
+at::Tensor SourceWeights::JoinExperts(const Parameter& parameter) const {
+  const std::vector<Parameter>& matrices = expert_matrices_.at(parameter.name);
+  const int64_t elements = matrices[0].elements();
+  const bool in_blocks =
+      parameter.quant_type && elements % kernels::kFourBitBlockSize == 0;
+  const int64_t width = in_blocks ? elements / kernels::kFourBitBlockSize *
+                                        int64_t{sizeof(kernels::FourBitBlock)}
+                                  : elements;
+  at::Tensor joined;
+  for (size_t i = 0; i < matrices.size(); ++i) {
+    Parameter matrix = matrices[i];
+    if (!in_blocks) matrix.quant_type.reset();
+    at::Tensor part = Aligned(Read(matrix));
+    if (in_blocks && part.scalar_type() != at::kByte) part = QuantizeNf4(part);
+    if (i == 0) {
+      joined = in_blocks
+                   ? at::zeros({FourBitBytes(parameter.elements())}, at::kByte)
+                   : at::empty(parameter.shape, part.scalar_type());
+    }
+    joined.flatten()
+        .narrow(0, i * width, width)
+        .copy_(part.flatten().narrow(0, 0, width));
+  }
+  return joined;
 }
 
 at::Tensor SourceWeights::ReadRounded(const Parameter& parameter) const {

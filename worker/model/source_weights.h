@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "common/base/status.h"
 #include "worker/model/bitsandbytes.h"
@@ -25,6 +26,14 @@ absl::StatusOr<NamedTensors> ViewWeights(
 // put tensors at any byte. It may copy, so take one tensor or slice at a time.
 at::Tensor Aligned(const at::Tensor& view);
 
+// Returns a stored matrix in the form that four_bit.h describes.
+at::Tensor BlocksOf(const FourBitTensor& stored);
+
+// Describes the matrices of a weight of experts, as files have them that store
+// each expert apart. It returns none for any other parameter.
+std::vector<Parameter> ExpertMatricesOf(const Parameter& parameter,
+                                        const ModuleNames& names);
+
 // Reads the weights of a source one at a time, so that they need never be in
 // memory together.
 class SourceWeights {
@@ -41,7 +50,11 @@ class SourceWeights {
   at::Tensor ReadRounded(const Parameter& parameter) const;
 
  private:
+  at::Tensor JoinExperts(const Parameter& parameter) const;
+
   StoredTensors plain_;
+  // Maps a weight of experts to its matrices, if the files have each apart.
+  std::map<std::string, std::vector<Parameter>> expert_matrices_;
   std::map<std::string, FourBitTensor> four_bit_;
 };
 

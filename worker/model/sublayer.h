@@ -13,7 +13,7 @@
 
 namespace traind {
 
-// The DecoderLayer does the norm before a sublayer, and the dropout and the
+// The DecoderLayer does the norms around a sublayer, and the dropout and the
 // residual addition after it. `own` has the tensors that BuffersOf declared.
 class Sublayer {
  public:
@@ -23,9 +23,9 @@ class Sublayer {
   virtual void CheckDevice(const DeviceTraits& /*traits*/) const {}
 
   // Reads the workspace's `normed`, and writes its result to `branch`.
-  virtual void Forward(const Pass& pass, SublayerTensors& own) const = 0;
+  virtual void Forward(Pass& pass, SublayerTensors& own) const = 0;
   // Restores the saved tensors from `normed`. It need not give the result.
-  virtual void Recompute(const Pass& pass, SublayerTensors& own) const {
+  virtual void Recompute(Pass& pass, SublayerTensors& own) const {
     Forward(pass, own);
   }
   // On entry, `branch` holds the gradient of the result, and `normed` holds the
@@ -52,20 +52,36 @@ struct SublayerBuffers {
   std::vector<BufferShape> scratch;
   // Is the width of Workspace::head_norm_sums, if the sublayer norms heads.
   int64_t normed_head_dim = 0;
+  // Is the width of any other norm that the sublayer has.
+  int64_t widest_norm = 0;
   // Is what LibTorch's operators allocate outside the workspace.
   int64_t temporary_bytes = 0;
 };
 
 // CreateSublayer declares the sublayer's parameters. `model` holds the spec and
 // must outlive the result.
-SublayerBuffers BuffersOf(const AttentionSpec& spec,
+SublayerBuffers BuffersOf(const AttentionSpec& spec, const Architecture& model,
                           const WorkspaceShape& shape);
 std::unique_ptr<Sublayer> CreateSublayer(const AttentionSpec& spec,
                                          const Architecture& model, int layer,
                                          Parameters& parameters);
 
-SublayerBuffers BuffersOf(const MlpSpec& spec, const WorkspaceShape& shape);
+SublayerBuffers BuffersOf(const GatedDeltaNetSpec& spec,
+                          const Architecture& model,
+                          const WorkspaceShape& shape);
+std::unique_ptr<Sublayer> CreateSublayer(const GatedDeltaNetSpec& spec,
+                                         const Architecture& model, int layer,
+                                         Parameters& parameters);
+
+SublayerBuffers BuffersOf(const MlpSpec& spec, const Architecture& model,
+                          const WorkspaceShape& shape);
 std::unique_ptr<Sublayer> CreateSublayer(const MlpSpec& spec,
+                                         const Architecture& model, int layer,
+                                         Parameters& parameters);
+
+SublayerBuffers BuffersOf(const MoeSpec& spec, const Architecture& model,
+                          const WorkspaceShape& shape);
+std::unique_ptr<Sublayer> CreateSublayer(const MoeSpec& spec,
                                          const Architecture& model, int layer,
                                          Parameters& parameters);
 

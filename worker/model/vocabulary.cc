@@ -13,10 +13,13 @@ namespace {
 
 constexpr char kTied[] = "tie_word_embeddings";
 
-void SetInConfig(const char* key, const Json& value, ModelSource& model) {
+void SetInConfig(const std::string& key, const Json& value,
+                 ModelSource& model) {
   std::string& text = model.export_files.at(kConfigFile);
   Json config = Json::parse(text);
-  config[key] = value;
+  const bool multimodal = model.architecture.multimodal;
+  if (multimodal) config["text_config"][key] = value;
+  if (!multimodal || key == kTied) config[key] = value;
   text = config.dump(2) + "\n";
 }
 

@@ -8,10 +8,11 @@
 #include <functional>
 #include <utility>
 
-#include "absl/strings/strip.h"
 #include "worker/data/permutation.h"
 #include "worker/dist/progress_counters.h"
 #include "worker/model/decoder.h"
+#include "worker/model/expert_linear.h"
+#include "worker/model/stored_names.h"
 
 namespace traind {
 namespace {
@@ -58,10 +59,10 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed) {
     for (const char letter : parameter.name) key = CombineKeys(key, letter);
     const at::Generator generator = at::detail::createCPUGenerator(key);
     const at::Tensor values = at::empty(parameter.shape);
-    const double bound = parameter.init_bound;
-    parameter.Assign(bound > 0 ? values.uniform_(-bound, bound, generator)
-                               : values.normal_(parameter.init_mean,
-                                                parameter.init_std, generator));
+    const double mean = parameter.init_mean, bound = parameter.init_bound;
+    bound > 0 ? values.uniform_(mean - bound, mean + bound, generator)
+              : values.normal_(mean, parameter.init_std, generator);
+    parameter.Assign(parameter.init_takes_log ? values.log_() : values);
     NoteProgress();
   }
 }
@@ -72,6 +73,12 @@ Merger::Merger(const Architecture& model, const NamedTensors& tensors)
       rows_(model.AdaptedRows()) {
   for (const auto& [name, tensor] : tensors)
     tensors_[name] = Aligned(tensor).to(at::kCPU, at::kFloat);
+  for (const Projection& projection : model.AllProjections()) {
+    if (!model.lora.modules.contains(projection.name)) continue;
+    updates_[projection.WeightName()] = {
+        tensors_.at(model.lora.TensorName(projection, 'A')),
+        tensors_.at(model.lora.TensorName(projection, 'B'))};
+  }
 }
 
 at::Tensor Merger::Merge(const std::string& name,
@@ -83,10 +90,14 @@ at::Tensor Merger::Merge(const std::string& name,
         .index_copy_(0, IndicesOf(rows),
                      tensors_.at(TokenRowsTensorName(rows.module)));
   }
-  const std::string module(absl::StripSuffix(name, ".weight"));
-  if (!tensors_.contains(AdapterTensorName(module, 'A'))) return weight;
-  const at::Tensor& a = tensors_.at(AdapterTensorName(module, 'A'));
-  const at::Tensor& b = tensors_.at(AdapterTensorName(module, 'B'));
+  if (!updates_.contains(name)) return weight;
+  const auto& [a, b] = updates_.at(name);
+  if (weight.dim() == 3) {
+    return Aligned(weight)
+        .to(at::kFloat)
+        .baddbmm(LoraBByExpert(b, weight.size(0)),
+                 LoraAByExpert(a, weight.size(0)), 1, scale_);
+  }
   return Aligned(weight)
       .to(at::kFloat)
       .addmm(in_by_out_ ? a.t() : b, in_by_out_ ? b.t() : a, 1, scale_);
@@ -94,6 +105,7 @@ at::Tensor Merger::Merge(const std::string& name,
 
 absl::Status LoadWeights(const std::deque<Parameter>& parameters,
                          const ModuleNames& names, StoredTensors stored) {
+  KeepTextModel(names, stored);
   ASSIGN_OR_RETURN(NamedTensors views,
                    ViewWeights(parameters, names, std::move(stored)));
   for (size_t i = 0; i < views.size(); ++i) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/base/status.h"
@@ -37,6 +38,8 @@ class Merger {
   bool in_by_out_;
   std::vector<TokenRows> rows_;
   std::map<std::string, at::Tensor> tensors_;
+  // Maps the name of a weight to its A and B.
+  std::map<std::string, std::pair<at::Tensor, at::Tensor>> updates_;
 };
 
 absl::Status LoadWeights(const std::deque<Parameter>& parameters,

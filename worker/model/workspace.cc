@@ -12,8 +12,8 @@ namespace {
 
 using kernels::RoundUp;
 
-// The query, key and value projections share one input.
-constexpr int64_t kMostAdaptersOfAnInput = 3;
+// The four projections of a gated delta net share one input.
+constexpr int64_t kMostAdaptersOfAnInput = 4;
 
 // Cuts tensors from `bytes`, one after the other. If `bytes` is undefined, it
 // only counts. Setting `next` back makes the following tensors share memory
@@ -41,10 +41,10 @@ struct Cutter {
   int64_t end = 0;
 };
 
-SublayerBuffers Declared(const SublayerSpec& spec,
+SublayerBuffers Declared(const SublayerSpec& spec, const Architecture& model,
                          const WorkspaceShape& shape) {
-  return std::visit([&](const auto& kind) { return BuffersOf(kind, shape); },
-                    spec);
+  return std::visit(
+      [&](const auto& kind) { return BuffersOf(kind, model, shape); }, spec);
 }
 
 // Returns the most tokens whose logits exist at once.
@@ -86,16 +86,24 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
   }
   const int64_t saved_start = cutter.next;
   int64_t widest_adapter_input = 0, normed_head_dim = 0;
+  int64_t widest_norm = model.hidden_size;
   for (int i = 0; i < model.num_hidden_layers(); ++i) {
     if (shape.saved != SavedActivations::kAll) cutter.next = saved_start;
     const LayerSpec& spec = model.layers[i];
     LayerActivations& layer = work.layers[i];
     layer.post_attention_residual = residual();
-    const SublayerBuffers mixer = Declared(spec.token_mixer, shape);
+    const SublayerBuffers mixer = Declared(spec.token_mixer, model, shape);
     normed_head_dim = std::max(normed_head_dim, mixer.normed_head_dim);
+    widest_norm = std::max(widest_norm, mixer.widest_norm);
     layer.token_mixer.saved = cutter.Take(mixer.saved);
     layer.feed_forward.saved =
-        cutter.Take(Declared(spec.feed_forward, shape).saved);
+        cutter.Take(Declared(spec.feed_forward, model, shape).saved);
+    const auto keep_output = [&](SublayerTensors& own) {
+      own.output = rows(model.hidden_size);
+      own.output_mean_rstd = cutter.Take(tokens, 2, at::kFloat);
+    };
+    if (!spec.token_mixer_post_norm.empty()) keep_output(layer.token_mixer);
+    if (!spec.feed_forward_post_norm.empty()) keep_output(layer.feed_forward);
     if (rank == 0) continue;
     const std::vector<Projection> projections = model.ProjectionsOf(i);
     layer.lora_hidden = rows(rank * std::ssize(projections));
@@ -113,7 +121,7 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
     work.grad_residual = residual();
     work.norm_sums =
         cutter.Take(kernels::DivideUp(tokens, kernels::kTokensPerPartialSum),
-                    2 * model.hidden_size, at::kFloat);
+                    2 * widest_norm, at::kFloat);
     work.head_norm_sums = cutter.Take(tokens, normed_head_dim, at::kFloat);
     work.grad_lora_hidden = rows(kMostAdaptersOfAnInput * rank);
     if (model.lora.dropout > 0)
@@ -123,7 +131,7 @@ Workspace Cut(const Architecture& model, const WorkspaceShape& shape,
   const int64_t scratch_start = cutter.next;
   const auto scratch = [&](const SublayerSpec& spec) {
     cutter.next = scratch_start;
-    return cutter.Take(Declared(spec, shape).scratch);
+    return cutter.Take(Declared(spec, model, shape).scratch);
   };
   for (int i = 0; i < model.num_hidden_layers(); ++i) {
     work.layers[i].token_mixer.scratch = scratch(model.layers[i].token_mixer);
@@ -157,8 +165,9 @@ int64_t TemporaryBytes(const Architecture& model, const WorkspaceShape& shape) {
     most = std::max<int64_t>(
         most, LargestLinear(model) * c10::elementSize(shape.type));
   for (const LayerSpec& layer : model.layers) {
-    most = std::max({most, Declared(layer.token_mixer, shape).temporary_bytes,
-                     Declared(layer.feed_forward, shape).temporary_bytes});
+    most = std::max(
+        {most, Declared(layer.token_mixer, model, shape).temporary_bytes,
+         Declared(layer.feed_forward, model, shape).temporary_bytes});
   }
   return most;
 }

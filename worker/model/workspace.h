@@ -42,6 +42,10 @@ struct SublayerTensors {
   // Holds the state of a LibTorch operator that draws its own dropout masks.
   // These are small, and lie outside the workspace's memory.
   std::array<at::Tensor, 2> generator_state;
+  // Says on the host where each expert's rows start.
+  std::vector<int64_t> starts;
+  // If a norm follows the sublayer, these hold its input and its statistics.
+  at::Tensor output, output_mean_rstd;
 };
 
 // Holds what a layer's forward pass leaves for its backward pass. The outputs
@@ -56,7 +60,7 @@ struct LayerActivations {
 
 // Holds what a norm reads and writes, besides its input.
 struct NormSpace {
-  // Holds the gradient of the residual stream, in fp32.
+  // Holds the gradient of the residual stream, in fp32. It may be undefined.
   at::Tensor grad_residual;
   // Holds a sublayer's result, which the next norm adds to the residual stream.
   // In the backward pass it holds the gradient of that. It may be undefined.
@@ -65,7 +69,8 @@ struct NormSpace {
   at::Tensor normed;
   // Holds that norm's mean and reciprocal standard deviation for each token.
   at::Tensor mean_rstd;
-  // Holds partial sums of the gradients of the norm's weight and bias.
+  // Holds partial sums of the gradients of the norm's weight and bias. It may
+  // be larger than one norm needs.
   at::Tensor norm_sums;
 };
 

@@ -57,8 +57,8 @@ int64_t PackedWeightBytes(const Architecture& model,
            kernels::cpu::PackedWords(out, in, in_bf16);
   };
   int64_t words = both_ways(model.hidden_size, model.vocab_size);
-  for (int64_t layer = 0; layer < model.num_hidden_layers(); ++layer) {
-    for (const Projection& projection : model.ProjectionsOf(layer))
+  for (const Projection& projection : model.AllProjections()) {
+    if (projection.experts == 0)
       words += both_ways(projection.in_features, projection.out_features);
   }
   return words * sizeof(float);

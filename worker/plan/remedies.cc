@@ -104,7 +104,7 @@ constexpr Change kChanges[] = {
     [](MemoryPlan& plan) {
       Architecture& model = plan.architecture;
       if (!model.frozen || model.quantization) return false;
-      model.quantization = {.modules = model.AllLinear()};
+      model.quantization = {.modules = model.Quantizable()};
       plan.spec.mutable_model()->set_quantize("nf4");
       return true;
     },

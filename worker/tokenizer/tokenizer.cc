@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "worker/hub/json_file.h"
 #include "worker/tokenizer/token_id.h"
@@ -82,7 +83,12 @@ absl::Status Tokenizer::ReadPreTokenizer(const Json& stage) {
     expression = kWordPattern;
   } else if (type == "Digits") {
     expression = stage.value("individual_digits", false) ? "\\p{N}" : "\\p{N}+";
-  } else if (type == "Split" && stage.at("behavior") == "Isolated") {
+  } else if (type == "Split") {
+    const Json& behavior = stage.at("behavior");
+    if (behavior == "Removed")
+      added.removes_matched = !stage.value("invert", false);
+    if (behavior != "Removed" && behavior != "Isolated")
+      return ReadIdleSplit(stage);
     const Json& pattern = stage.at("pattern");
     expression = pattern.contains("Regex")
                      ? pattern.at("Regex").get<std::string>()
@@ -92,6 +98,18 @@ absl::Status Tokenizer::ReadPreTokenizer(const Json& stage) {
   }
   ASSIGN_OR_RETURN(added.pattern, Pattern::Compile(expression));
   return absl::OkStatus();
+}
+
+// Gemma splits at spaces, which its normalizer has already replaced.
+absl::Status Tokenizer::ReadIdleSplit(const Json& stage) {
+  ASSIGN_OR_RETURN(const std::string space,
+                   normalizer_.Apply(" ", /*continues=*/false));
+  if (Member(stage.at("pattern"), "String") == " " &&
+      !absl::StrContains(space, ' '))
+    return absl::OkStatus();
+  return Failure(
+      "the pre-tokenizer \"Split\" is not supported with the behavior ",
+      stage.at("behavior").dump());
 }
 
 absl::Status Tokenizer::ReadMetaspace(const Json& stage) {
@@ -266,7 +284,8 @@ absl::Status Tokenizer::EncodeFromStage(size_t stage, std::string_view text,
       edits.insert(edits.begin(), {0, 0, step.space.size()});
     text = changed = absl::StrCat(step.space, text);
   }
-  const auto encode = [&](std::string_view piece, bool /*matched*/) {
+  const auto encode = [&](std::string_view piece, bool matched) {
+    if (step.removes_matched == matched) return absl::OkStatus();
     const size_t first = out.count();
     absl::Status status = EncodeFromStage(
         stage + 1, piece, std::exchange(after, After::kText), out);

@@ -89,6 +89,9 @@ class Tokenizer {
     std::string space = " ";
     Prefix prefix = Prefix::kNever;
     std::optional<Pattern> pattern;
+    // If it is set, the stage drops the pattern's matches (true) or the text
+    // between them (false).
+    std::optional<bool> removes_matched;
   };
 
   // Each step of encoding appends offsets in its own input to `ends`, and the
@@ -110,6 +113,7 @@ class Tokenizer {
 
   absl::Status Read(const nlohmann::json& root);
   absl::Status ReadPreTokenizer(const nlohmann::json& stage);
+  absl::Status ReadIdleSplit(const nlohmann::json& stage);
   absl::Status ReadMetaspace(const nlohmann::json& stage);
   absl::Status ReadPostProcessor(const nlohmann::json& processor);
   absl::Status AddToken(const std::string& bytes, int64_t id);

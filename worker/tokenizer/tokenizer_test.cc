@@ -30,7 +30,7 @@ Ids Encode(const Tokenizer& tokenizer, const std::string& text) {
 
 TEST(TokenizerTest, GivesTheIdsOfHuggingFace) {
   const Json expected = Unwrap(ReadJsonObject(TestData("expected")));
-  ASSERT_EQ(expected.size(), 9);
+  ASSERT_EQ(expected.size(), 12);
   for (const auto& [structure, cases] : expected.items()) {
     Tokenizer tokenizer = Load(TestData(structure)).tokenizer;
     for (const Json& one : cases) {

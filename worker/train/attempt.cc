@@ -51,10 +51,12 @@ absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
   ASSIGN_OR_RETURN(
       const DeviceMesh mesh,
       rank.group.CreateMesh(sizing.dp_shard_size.value_or(spec.ranks())));
-  // A checkpoint of a full model has all weights, so none are downloaded.
+  // A checkpoint of a full model has all weights that a step needs, so none are
+  // downloaded unless the export copies some.
   ModelSource& source = rank.job.model;
   if (source.files != nullptr &&
-      (saved == nullptr || source.architecture.frozen))
+      (saved == nullptr || source.architecture.frozen ||
+       !source.architecture.names.other_parts.empty()))
     RETURN_IF_ERROR(Annotate(source.FetchWeights(), "model.from"));
   std::optional<Trainer> trainer;
   try {

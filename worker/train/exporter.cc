@@ -98,6 +98,8 @@ absl::Status Exporter::WriteModel(const v1::OutputSpec& options,
   WeightStream weights =
       WeightStream::Describing(parameters, WeightTypeNamed(options.dtype()));
   weights.visit = std::move(visit);
+  weights.UsePublishedLayout(source_.architecture.names);
+  RETURN_IF_ERROR(weights.Append(source_.other_weights));
   more_files.merge(source_.ModelCompanions(options.dtype()));
   return WriteExport(
       {.weights = std::move(weights),

@@ -4,7 +4,9 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -14,7 +16,8 @@
 namespace traind {
 namespace {
 
-// One all-reduce sums the objective's sums, and after them these numbers.
+// One all-reduce sums the objective's sums, then these numbers, and then any
+// RouterSums.
 enum Total {
   kDivisor,
   kStop,
@@ -46,6 +49,28 @@ at::Tensor OwnTotals(const StepBatch& batch, double divisor,
   totals[kTrainedTokens] = batch.trained_tokens;
   totals[kReplayTrainedTokens] = batch.replay_trained_tokens;
   return at::tensor(totals, at::kDouble);
+}
+
+// Returns the tokens of each expert, and then the summed balancing loss.
+at::Tensor RouterSums(const RouterStats& stats, c10::Device device) {
+  std::vector<double> host = stats.tokens_of_experts;
+  host.push_back(0);
+  at::Tensor sums = Upload(at::tensor(host, at::kDouble), device);
+  for (const at::Tensor& loss : stats.summed_losses) sums[-1].add_(loss);
+  return sums;
+}
+
+// `sums` adds up the RouterSums of all ranks.
+void WriteRouterMetrics(std::span<const double> sums, int64_t num_experts,
+                        v1::StepMetrics& metrics) {
+  metrics.set_aux_loss(sums.back() / metrics.trained_tokens());
+  const std::span counts = sums.first(sums.size() - 1);
+  // Every layer routes equally many tokens.
+  const double even =
+      std::accumulate(counts.begin(), counts.begin() + num_experts, 0.0) /
+      num_experts;
+  metrics.set_max_expert_load(std::ranges::max(counts) / even);
+  metrics.set_min_expert_load(std::ranges::min(counts) / even);
 }
 
 // Returns the factor that turns the summed gradients into the clipped mean:
@@ -80,7 +105,7 @@ StepResult ResultOf(const double* totals) {
 // Leaves the gradient of the summed loss of all ranks in this rank's shard.
 // Returns the objective's output for each micro-batch.
 absl::StatusOr<std::vector<at::Tensor>> Stepper::ComputeGradients(
-    const StepBatch& batch) {
+    const StepBatch& batch, RouterStats& router_stats) {
   WeightStore& weights = model_.weights();
   const int own = batch.micro_batches.size();
   const int count = model_.parameters().layout().shard_weights
@@ -94,7 +119,8 @@ absl::StatusOr<std::vector<at::Tensor>> Stepper::ComputeGradients(
         model_, i < own ? batch.micro_batches[i] : filler,
         {.recompute = options_.recompute,
          .accumulate = weights.BeginMicroBatch(),
-         .clock = &clock_});
+         .clock = &clock_,
+         .router_stats = i < own ? &router_stats : nullptr});
     if (i < own) outputs.push_back(std::move(output));
     NoteProgress();
   }
@@ -105,15 +131,19 @@ absl::StatusOr<std::vector<at::Tensor>> Stepper::ComputeGradients(
 absl::StatusOr<StepResult> Stepper::Step(
     const StepBatch& batch, double learning_rate,
     absl::FunctionRef<ControlFlags()> poll) {
+  RouterStats router_stats(model_.architecture());
   ASSIGN_OR_RETURN(const std::vector<at::Tensor> outputs,
-                   ComputeGradients(batch));
+                   ComputeGradients(batch, router_stats));
   const c10::Device device = optimizer_.context().device.place();
-  const at::Tensor reduced = at::cat(
-      {objective_.Sums(batch, outputs, device),
-       Upload(OwnTotals(batch, objective_.Divisor(batch), poll()), device)});
+  std::vector<at::Tensor> parts = {
+      objective_.Sums(batch, outputs, device),
+      Upload(OwnTotals(batch, objective_.Divisor(batch), poll()), device)};
+  if (router_stats.num_experts > 0)
+    parts.push_back(RouterSums(router_stats, device));
+  const at::Tensor reduced = at::cat(parts);
   RETURN_IF_ERROR(group_.AllReduce(std::vector<at::Tensor>{reduced},
                                    ProcessGroup::Reduction::kSum));
-  const size_t sum_count = reduced.numel() - kTotals;
+  const size_t sum_count = parts[0].numel();
   const at::Tensor divisor = reduced[sum_count + kDivisor];
 
   // The division and the clipping are one factor, which the optimizer applies
@@ -139,8 +169,12 @@ absl::StatusOr<StepResult> Stepper::Step(
   objective_.WriteMetrics(sums, metrics);
   *metrics.mutable_phase_seconds() = std::move(seconds);
   metrics.set_learning_rate(learning_rate);
-  metrics.set_grad_norm(totals[kTotals]);
-  metrics.set_skipped(std::isnan(totals[kTotals + 1]));
+  const double* norm_and_scale = sums.data() + reduced.numel();
+  if (router_stats.num_experts > 0)
+    WriteRouterMetrics({totals + kTotals, norm_and_scale},
+                       router_stats.num_experts, metrics);
+  metrics.set_grad_norm(norm_and_scale[0]);
+  metrics.set_skipped(std::isnan(norm_and_scale[1]));
   if (metrics.skipped()) optimizer_.UncountStep();
   return result;
 }

@@ -49,13 +49,14 @@ class Stepper {
   // A step whose loss or gradient is not finite changes nothing.
   //
   // The host waits for the device only once, when it stops the clock at the
-  // end. The new weights may still be arriving; see WeightStore::Synchronize.
+  // end, unless the model has experts. The new weights may still be arriving;
+  // see WeightStore::Synchronize.
   absl::StatusOr<StepResult> Step(const StepBatch& batch, double learning_rate,
                                   absl::FunctionRef<ControlFlags()> poll);
 
  private:
   absl::StatusOr<std::vector<at::Tensor>> ComputeGradients(
-      const StepBatch& batch);
+      const StepBatch& batch, RouterStats& router_stats);
 
   const Options options_;
   const Decoder& model_;

@@ -247,7 +247,8 @@ absl::Status Trainer::RunSteps() {
                   model_, *objective_, *optimizer_, rank_.group, clock_);
   Saver saver({output_, rank_.assignment.attempt(), rank_.group,
                model_.weights(), *optimizer_,
-               CheckpointCompanions(rank_.job.model, spec_.precision())});
+               CheckpointCompanions(rank_.job.model, spec_.precision()),
+               rank_.job.model.other_weights});
   Checkpointer checkpointer(spec_.checkpoint(), CheckpointActions(saver));
   ReportTotalSteps();
   for (bool last = state_.finished(); !last;) {

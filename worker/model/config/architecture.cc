@@ -1,8 +1,23 @@
 #include "worker/model/config/architecture.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace traind {
+
+std::string Lora::TensorName(const Projection& projection, char matrix) const {
+  std::string module = projection.name;
+  if (projection.experts > 0) {
+    // PEFT wraps the experts' module once for each weight, with the up
+    // projection's wrapper inside.
+    module.erase(module.rfind('.'));
+    if (projection.role == Projection::Role::kExpertsUp &&
+        modules.contains(module + "." + MoeSpec::kDownProj))
+      module += ".base_layer";
+  }
+  return kAdapterPrefix + module + ".lora_" + matrix + ".weight";
+}
 
 std::vector<Projection> Architecture::ProjectionsOf(int64_t layer) const {
   std::vector<Projection> all;
@@ -17,13 +32,29 @@ std::vector<Projection> Architecture::ProjectionsOf(int64_t layer) const {
   return all;
 }
 
-std::set<std::string> Architecture::AllLinear() const {
+std::vector<Projection> Architecture::AllProjections() const {
+  std::vector<Projection> all;
+  for (int64_t layer = 0; layer < num_hidden_layers(); ++layer)
+    std::ranges::move(ProjectionsOf(layer), std::back_inserter(all));
+  return all;
+}
+
+// A router stays exact, as in Transformers. Each expert must start a block.
+std::set<std::string> Architecture::Quantizable() const {
   std::set<std::string> modules;
-  for (int64_t layer = 0; layer < num_hidden_layers(); ++layer) {
-    for (const Projection& part : ProjectionsOf(layer))
+  for (const Projection& part : AllProjections()) {
+    const bool whole_blocks =
+        part.in_features * part.out_features % kernels::kFourBitBlockSize == 0;
+    if (part.is_module || (part.experts > 0 && whole_blocks))
       modules.insert(part.name);
   }
   return modules;
+}
+
+bool Architecture::HasExperts() const {
+  return std::ranges::any_of(layers, [](const LayerSpec& layer) {
+    return std::holds_alternative<MoeSpec>(layer.feed_forward);
+  });
 }
 
 std::vector<TokenRows> Architecture::AdaptedRows() const {

@@ -1,6 +1,7 @@
 #ifndef WORKER_MODEL_CONFIG_ARCHITECTURE_H_
 #define WORKER_MODEL_CONFIG_ARCHITECTURE_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -16,6 +17,14 @@ enum class NormKind { kLayerNorm, kRmsNorm };
 
 // Transformers 5 gives every family's head this name, whatever the files say.
 inline constexpr char kHeadModule[] = "lm_head";
+
+// Says how files may spell a part of the parameters' names. The part is a
+// name's start, unless it begins with a dot.
+struct Renaming {
+  std::string stored, ours;
+  // Is true if an export is spelt so too.
+  bool exported = false;
+};
 
 // Transformers' names for the modules outside the layers, without ".weight".
 struct ModuleNames {
@@ -34,11 +43,50 @@ struct ModuleNames {
   std::string final_norm;
   std::string head = kHeadModule;
   std::string layers;
+
+  // The first that fits a name applies.
+  std::vector<Renaming> renamings;
+  // Lists the starts of the tensors that are no part of the text model. They
+  // are not trained, and an export copies them.
+  std::vector<std::string> other_parts;
+  // These name the gate, up and down projections in files that store each
+  // expert apart.
+  std::array<std::string, 3> expert_parts = {"gate_proj", "up_proj",
+                                             "down_proj"};
+  // Is true if Transformers 4 had a module for each expert. An export then
+  // stores each apart, and PEFT counts the experts and the router as linear
+  // layers.
+  bool experts_were_modules = true;
+};
+
+// Describes rotary position embeddings.
+struct Rope {
+  // Holds the radians by which each position rotates each pair of a head. There
+  // may be fewer than a head has pairs.
+  std::vector<float> inv_freq;
+  // Multiplies the sines and cosines.
+  double scale = 1;
+  // Unless `short_context` is 0, a longer sequence takes `long_inv_freq`
+  // instead.
+  int64_t short_context = 0;
+  std::vector<float> long_inv_freq;
+  // Multiplies each query by 1 + query_growth * ln(1 + floor(position /
+  // query_period)).
+  double query_growth = 0;
+  int64_t query_period = 1;
 };
 
 // An adapter adds scale * B A to some of the weights, where A has `rank` rows.
 struct Lora {
   double scale() const { return alpha / rank; }
+  // Returns the rank of a projection's adapter, or of each expert's.
+  int64_t RankOf(const Projection& projection) const {
+    const bool doubled =
+        doubles_gate_up && projection.role == Projection::Role::kExpertsUp;
+    return doubled ? 2 * rank : rank;
+  }
+  // Returns PEFT's name for the matrix 'A' or 'B' of a projection's adapter.
+  std::string TensorName(const Projection& projection, char matrix) const;
 
   int64_t rank = 0;
   double alpha = 0;
@@ -48,16 +96,16 @@ struct Lora {
   // These list the tokens whose rows of the embeddings, and of the head, the
   // adapter replaces. A tied head shares the first, and the second is empty.
   std::vector<int32_t> embedding_rows, head_rows;
+  // Is true if the experts' `gate_up_proj` has twice the rank at the same
+  // scale. PEFT gives it that when it stands for two linear layers.
+  bool doubles_gate_up = false;
 };
 
-// Returns PEFT's name for a module's matrix 'A' or 'B'.
-inline std::string AdapterTensorName(const std::string& module, char matrix) {
-  return "base_model.model." + module + ".lora_" + matrix + ".weight";
-}
+inline constexpr char kAdapterPrefix[] = "base_model.model.";
 
 // Returns PEFT's name for the rows that replace some of a module's.
 inline std::string TokenRowsTensorName(const std::string& module) {
-  return "base_model.model." + module + ".token_adapter.trainable_tokens_delta";
+  return kAdapterPrefix + module + ".token_adapter.trainable_tokens_delta";
 }
 
 // Describes the rows of one table that an adapter replaces.
@@ -79,8 +127,9 @@ struct Architecture {
   int64_t num_hidden_layers() const { return layers.size(); }
   // Returns the projections of a layer, with their full names.
   std::vector<Projection> ProjectionsOf(int64_t layer) const;
-  // Returns the full names of all layers' projections.
-  std::set<std::string> AllLinear() const;
+  std::vector<Projection> AllProjections() const;
+  // Returns the full names of the projections that can be kept in 4 bits.
+  std::set<std::string> Quantizable() const;
   bool IsQuantized(const std::string& module) const {
     return quantization && quantization->modules.contains(module);
   }
@@ -89,6 +138,7 @@ struct Architecture {
   bool TrainsEmbeddings() const {
     return !frozen || !lora.embedding_rows.empty();
   }
+  bool HasExperts() const;
   // Sets the rate of every dropout but the adapter's.
   void SetDropout(double rate);
 
@@ -99,11 +149,23 @@ struct Architecture {
 
   NormKind norm = NormKind::kLayerNorm;
   double norm_eps = 0;
-  // Holds the radians by which each position rotates each pair of a head. There
-  // may be fewer than a head has pairs, and none with learned positions.
-  std::vector<float> inv_freq;
-  // Multiplies the rotation's sines and cosines.
-  double rotary_scale = 1;
+  // Is added to a norm's weight before that multiplies.
+  double norm_weight_offset = 0;
+  std::vector<Rope> ropes;
+  // These multiply the embeddings, the result of each sublayer, and the logits.
+  double embedding_scale = 1;
+  double residual_scale = 1;
+  double logit_scale = 1;
+  // Is true if `embedding_scale` is first rounded to the type of the weights.
+  bool rounds_embedding_scale = false;
+  // Unless it is 0, a scaled logit x becomes logit_softcap * tanh(x /
+  // logit_softcap).
+  double logit_softcap = 0;
+  // Is the weight of the experts' balancing loss.
+  double router_aux_loss_coef = 0;
+  // Is true for the text model inside a multimodal one, whose keys are under
+  // `text_config`.
+  bool multimodal = false;
   bool tied_head = false;
   // Is true if the layers' weights are stored [in, out], as in GPT-2's Conv1D.
   bool weights_in_by_out = false;

@@ -49,6 +49,12 @@ double ConfigReader::Number(const std::string& key, double fallback) {
   return *value = value->get<double>();
 }
 
+double ConfigReader::Positive(const std::string& key, double fallback) {
+  const double number = Number(key, fallback);
+  Require(number > 0, key, "must be above 0");
+  return number;
+}
+
 double ConfigReader::Rate(const std::string& key, double fallback) {
   const double rate = Number(key, fallback);
   Require(rate < 1, key, "must be below 1");
@@ -82,6 +88,23 @@ std::vector<std::string> ConfigReader::Texts(const std::string& key) {
                : std::vector<std::string>();
 }
 
+std::vector<double> ConfigReader::Numbers(const std::string& key) {
+  Json* value = Find(key);
+  if (value == nullptr) return {};
+  const bool valid =
+      value->is_array() &&
+      std::all_of(value->begin(), value->end(),
+                  [](const Json& item) { return item.is_number(); });
+  Require(valid, key, "expected a list of numbers");
+  if (!valid) return {};
+  // A spec's numbers all come as reals, and Transformers wants whole indices.
+  for (Json& item : *value) {
+    if (item >= 0 && item <= INT32_MAX && item == item.get<int>())
+      item = item.get<int>();
+  }
+  return value->get<std::vector<double>>();
+}
+
 Activation ConfigReader::ActivationFunction(const std::string& key,
                                             const std::string& fallback) {
   const std::string name = Text(key, fallback);
@@ -100,6 +123,28 @@ std::optional<int64_t> ConfigReader::TokenId(const std::string& key) {
   const Json& id = value->front();
   Require(id.is_number_integer(), key, "expected a token id");
   return id.is_number_integer() ? std::optional<int64_t>(id) : std::nullopt;
+}
+
+void ConfigReader::Default(const std::string& key, std::string_view json) {
+  if (!Has(key)) config_[key] = Json::parse(json);
+}
+
+void ConfigReader::Within(const std::string& key,
+                          absl::FunctionRef<void(ConfigReader&)> read) {
+  Json* object = Find(key);
+  const bool valid = object != nullptr && object->is_object();
+  Require(valid, key, "expected an object");
+  Json empty = Json::object();
+  ConfigReader inner(valid ? *object : empty);
+  read(inner);
+  if (!inner.status_.ok())
+    status_.Update(BadSpec(key, ".", inner.status_.message()));
+  for (const std::string& name : inner.ignored_)
+    ignored_.insert(absl::StrCat(key, ".", name));
+}
+
+void ConfigReader::Ignore(const std::string& key) {
+  if (Has(key)) ignored_.insert(key);
 }
 
 void ConfigReader::Alias(const std::string& alias, const std::string& key) {

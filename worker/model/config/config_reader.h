@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 #include "worker/model/config/architecture.h"
 
@@ -33,15 +34,27 @@ class ConfigReader {
   }
   // The value must not be negative.
   double Number(const std::string& key, double fallback);
+  double Positive(const std::string& key, double fallback);
   // The value must be at least 0 and below 1.
   double Rate(const std::string& key, double fallback);
   bool Flag(const std::string& key, bool fallback);
   std::string Text(const std::string& key, const std::string& fallback);
   std::vector<std::string> Texts(const std::string& key);
+  std::vector<double> Numbers(const std::string& key);
   Activation ActivationFunction(const std::string& key,
                                 const std::string& fallback);
   // Returns the first id if the key has a list.
   std::optional<int64_t> TokenId(const std::string& key);
+
+  // Writes `json` into the config under a top-level key that has no value.
+  void Default(const std::string& key, std::string_view json);
+  // Gives `read` a reader of the object under `key`, whose faults and notices
+  // become this reader's.
+  void Within(const std::string& key,
+              absl::FunctionRef<void(ConfigReader&)> read);
+  // Serves a key that looks as if it changed the model, but that Transformers
+  // does not use. It gets a notice if it has a value.
+  void Ignore(const std::string& key);
 
   // Makes `alias` another spelling of `key`.
   void Alias(const std::string& alias, const std::string& key);
@@ -52,6 +65,8 @@ class ConfigReader {
   void Require(bool holds, const std::string& key, std::string_view message);
 
   const absl::Status& status() const { return status_; }
+  // Returns the keys that had a value when Ignore was called.
+  const std::set<std::string>& ignored() const { return ignored_; }
   // Returns the top-level keys that were asked for.
   const std::set<std::string>& known_keys() const { return known_keys_; }
 
@@ -61,6 +76,7 @@ class ConfigReader {
   nlohmann::json& config_;
   std::set<std::string> known_keys_;
   std::set<std::string> asked_;
+  std::set<std::string> ignored_;
   absl::Status status_;
 };
 

@@ -1,5 +1,5 @@
 #include "worker/model/families/families.h"
-#include "worker/model/families/parts.h"
+#include "worker/model/families/rotary.h"
 
 namespace traind {
 
@@ -14,6 +14,7 @@ Architecture DescribeGptNeox(ConfigReader& config) {
   AttentionSpec attention{.num_attention_heads = heads,
                           .num_key_value_heads = heads,
                           .head_dim = model.hidden_size / heads,
+                          .rope = 0,
                           .interleaved_heads = true,
                           .qkv_proj = {"attention.query_key_value"},
                           .o_proj = "attention.dense"};
@@ -25,8 +26,6 @@ Architecture DescribeGptNeox(ConfigReader& config) {
   model.norm = NormKind::kLayerNorm;
   model.norm_eps = config.Number("layer_norm_eps", 1e-5);
   mlp.activation = config.ActivationFunction("hidden_act", "gelu");
-  ReadRotary(config, config.Number("rotary_emb_base", 10000),
-             config.Number("rotary_pct", 0.25), attention.head_dim, model);
   const bool parallel_residual = config.Flag("use_parallel_residual", true);
   attention.qkv_bias = attention.out_bias = config.Flag("attention_bias", true);
   model.tied_head = config.Flag("tie_word_embeddings", false);
@@ -43,6 +42,10 @@ Architecture DescribeGptNeox(ConfigReader& config) {
   model.layers.assign(
       layers, {"input_layernorm", attention, "post_attention_layernorm", mlp,
                parallel_residual});
+  AddRope(config,
+          {.theta = config.Number("rotary_emb_base", 10000),
+           .share = config.Number("rotary_pct", 0.25)},
+          model);
   return model;
 }
 

@@ -72,6 +72,8 @@ parity: build test-long
 	  distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_models.py bazel-bin/tests/parity/probe small \
 	  openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct
+	@tools/peer_python.sh tests/parity/check_large.py HuggingFaceTB/SmolLM3-3B \
+	  ibm-granite/granite-3.3-2b-instruct
 	@tools/peer_python.sh tests/parity/check_qlora.py distilbert/distilgpt2 \
 	  HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py

@@ -28,11 +28,21 @@ from training_runs import (
 
 TEXT = HERE.parent / "examples/data/ledger.txt"
 CORES = sorted(os.sched_getaffinity(0))
-# Each has layers like those of a published model, but fewer of them, and a vocabulary that takes
-# about as large a share of the work.
+# All but the first have fewer layers than the published model, and a vocabulary that takes about
+# as large a share of the work.
 SHAPES: dict[str, dict[str, Any]] = {
-    # Gemma 3 1B
-    "gemma3_text": {
+    "gemma3-270m": {
+        "model_type": "gemma3_text",
+        "hidden_size": 640,
+        "intermediate_size": 2048,
+        "num_hidden_layers": 18,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "sliding_window": 512,
+        "vocab_size": 262144,
+    },
+    "gemma3-1b": {
+        "model_type": "gemma3_text",
         "hidden_size": 1152,
         "intermediate_size": 6912,
         "num_hidden_layers": 3,
@@ -42,8 +52,9 @@ SHAPES: dict[str, dict[str, Any]] = {
         "sliding_window_pattern": 3,
         "vocab_size": 30208,
     },
-    # Qwen3-30B-A3B, at half its width
-    "qwen3_moe": {
+    # It also has half the width.
+    "qwen3-moe-30b": {
+        "model_type": "qwen3_moe",
         "hidden_size": 1024,
         "moe_intermediate_size": 384,
         "num_hidden_layers": 2,
@@ -54,8 +65,8 @@ SHAPES: dict[str, dict[str, Any]] = {
         "router_aux_loss_coef": 0.0,
         "vocab_size": 3072,
     },
-    # Qwen3.5-0.8B
-    "qwen3_5_text": {
+    "qwen3.5-0.8b": {
+        "model_type": "qwen3_5_text",
         "hidden_size": 1024,
         "intermediate_size": 3584,
         "num_hidden_layers": 4,
@@ -68,27 +79,27 @@ SHAPES: dict[str, dict[str, Any]] = {
 }
 
 
-def write_model(model_type: str, folder: Path) -> dict[str, str]:
+def write_model(shape: str, folder: Path) -> dict[str, str]:
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **SHAPES[model_type])
+    config = transformers.AutoConfig.for_model(**SHAPES[shape])
     automatic: Any = transformers.AutoModelForCausalLM
     automatic.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     return {"from": str(folder), "tokenizer": "bytes"}
 
 
-def compare(arguments: argparse.Namespace, model_type: str, job: Job, peers: list[Peer]) -> None:
+def compare(arguments: argparse.Namespace, shape: str, job: Job, peers: list[Peer]) -> None:
     traind = Traind(arguments.precision, "adamw_8bit")
     planned, summary, _ = plan_and_run(arguments.trainctl, replace(job, steps=1).spec(traind))
     peak = summary["peak_memory_bytes"]
     print(
-        f"{model_type}: {summary['parameters'] / 1e6:.0f}M parameters peak at {peak / 1e6:.0f} MB,",
+        f"{shape}: {summary['parameters'] / 1e6:.0f}M parameters peak at {peak / 1e6:.0f} MB,",
         f"and the plan says {planned / 1e6:.0f} MB ({planned / peak - 1:+.1%})",
     )
     runs: dict[str, Callable[[], Outcome]] = {
         str(traind): partial(run_traind, arguments.trainctl, job, traind)
     }
     steps = read_steps(arguments.trainctl, job)
-    forms = [[f"--experts={form}"] for form in arguments.experts] if "moe" in model_type else [[]]
+    forms = [[f"--experts={form}"] for form in arguments.experts] if "moe" in shape else [[]]
     for peer in peers:
         for flags in forms:
             runs[" ".join([str(peer), *flags])] = partial(run_peer, job, steps, peer, *flags)
@@ -99,7 +110,7 @@ def main() -> None:
     processor = Processor.of(Path("/proc/cpuinfo").read_text())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trainctl")
-    parser.add_argument("--families", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument(
         "--precision", default="bf16_mixed" if processor.bf16_instructions else "fp32"
     )
@@ -114,11 +125,11 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ.pop("TRAIND_CONFIG", None)
     print(processor)
-    for model_type in arguments.families:
+    for shape in arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
             # The peers build no mask, so a row must fit Gemma's window.
-            job = Job(write_model(model_type, Path(folder)), TEXT, 512, 2, 4, "cpu", CORES)
-            compare(arguments, model_type, job, select_peers(arguments.peers, "cpu", processor))
+            job = Job(write_model(shape, Path(folder)), TEXT, 512, 2, 4, "cpu", CORES)
+            compare(arguments, shape, job, select_peers(arguments.peers, "cpu", processor))
 
 
 if __name__ == "__main__":

@@ -88,6 +88,9 @@ class SummedLoss(torch.nn.Module):  # type: ignore[misc]
     def compile_layers(self, dynamic: bool) -> None:
         """The layers share one graph, which compiles many times faster than the whole model."""
         for layer in self.model.model.layers:
+            if hasattr(layer, "linear_attn") and layer.linear_attn.A_log.is_cpu:
+                # The C++ that Inductor writes for Qwen3.5's linear attention does not compile.
+                layer.linear_attn.forward = torch.compiler.disable(layer.linear_attn.forward)
             layer.compile(dynamic=dynamic)
         self.head_loss = torch.compile(head_loss, dynamic=dynamic)
 

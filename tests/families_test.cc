@@ -137,6 +137,32 @@ TEST_F(FamiliesTest, TheBalancingLossIsAMetricOfItsOwnAndEvensTheLoad) {
   }
 }
 
+TEST_F(FamiliesTest, AMultimodalQwensAdapterHasTheNamesOfBothClasses) {
+  UseModel("qwen3_5");
+  Train("a", {"model.lora={}", "trainer.train_steps=1"});
+  for (const std::string body : {"model.", "model.language_model."})
+    EXPECT_THAT(Weights("a"), HasSubstr("base_model.model." + body +
+                                        "layers.0.mlp.up_proj.lora_A"));
+}
+
+TEST_F(FamiliesTest, AHeadThatOnlyTheIndexRevealsIsPlanned) {
+  UseModel("mistral3");
+  const auto parameters = [&] {
+    return Trainctl({"plan", spec_, "-o", "json"}).json()["parameters"];
+  };
+  const Json whole = parameters();
+  Json config = Unwrap(ReadJsonObject(folder() / "base/config.json"));
+  config.erase("tie_word_embeddings");
+  Write("base/config.json", config.dump());
+  EXPECT_EQ(parameters(), whole);
+  std::filesystem::remove(folder() / "base/model.safetensors");
+  EXPECT_LT(parameters(), whole);
+  Write(
+      "base/model.safetensors.index.json",
+      R"({"weight_map": {"language_model.lm_head.weight": "absent.safetensors"}})");
+  EXPECT_EQ(parameters(), whole);
+}
+
 TEST_F(FamiliesTest, ADenseModelHasNoBalancingLoss) {
   UseModel("granite");
   Train("dense", {"trainer.train_steps=1"});

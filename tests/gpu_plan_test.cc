@@ -116,6 +116,19 @@ TEST_F(GpuPlanTest, TheTimeFollowsFromTheFlopsAndTheLinks) {
               AllOf(HasSubstr("ESTIMATED"), HasSubstr("not measured")));
 }
 
+TEST_F(GpuPlanTest, ExpertsCountInFullForMemoryAndByTheirLaunchesForTime) {
+  Write(
+      "moe/config.json",
+      R"({"model_type": "qwen3_moe", "dtype": "bfloat16", "num_hidden_layers": 48, "head_dim": 128})");
+  const Json plan =
+      Plan("h100", {"model.from=moe", "resources.ranks=8",
+                    "trainer.batch_size=8", "data.max_seq_len=512"});
+  EXPECT_EQ(plan["parameters"], 30532122624);
+  EXPECT_EQ(plan["fits"], true);
+  // Each of an expert's two weights takes four products.
+  EXPECT_NEAR(plan["estimate"]["compute_seconds"], 48 * 128 * 8 * 10e-6, 1e-9);
+}
+
 TEST_F(GpuPlanTest, StateOnTheHostTakesTime) {
   const Json estimate =
       Plan("h200", {"model.from=8b", "trainer.optimizer.type=paged_adamw",

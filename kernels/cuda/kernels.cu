@@ -112,7 +112,7 @@ __global__ void DropoutKernel(int64_t warps, DropoutCall call) {
 }
 
 template <typename Call>
-__global__ void __launch_bounds__(kThreadsPerGroup)
+__global__ void __launch_bounds__(kThreadsPerGroup, /*groups at once=*/2)
     LayerKernel(int64_t warps, Call call) {
   if (WarpIndex() >= warps) return;
   RunWarp<DeviceWarp>(call, WarpIndex());

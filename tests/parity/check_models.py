@@ -146,9 +146,14 @@ class Comparison:
         ours = self.ours(adapter)["logits"]
         with warnings.catch_warnings(action="error"):
             loaded = PeftModel.from_pretrained(load(self.base), adapter).eval()
+            others = [loaded]
+            if loaded.config.model_type.startswith("qwen3_5"):
+                # This class leaves out a vision tower, and has other names.
+                text = transformers.AutoModelForCausalLM.from_pretrained(self.base)
+                others.append(PeftModel.from_pretrained(text, adapter).eval())
         return {
             "LoRA steps": steps,
-            "adapter": error(ours, loaded(self.ids).logits[0]),
+            "adapter": max(error(ours, other(self.ids).logits[0]) for other in others),
             "merged": error(ours, load(self.folder / "lora/model")(self.ids).logits[0]),
             "other tokens": self.other_tokens(adapter, loaded)
             + self.other_tokens(self.base, load(self.base)),

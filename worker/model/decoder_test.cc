@@ -11,6 +11,7 @@
 #include <deque>
 #include <tuple>
 
+#include "common/job/output_folder.h"
 #include "common/testing/test_util.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/export.h"
@@ -28,11 +29,13 @@ double RelativeError(const at::Tensor& actual, const at::Tensor& expected) {
   return Length(actual.sub(expected)) / Length(expected);
 }
 
-// Leaves only the cross-entropy, without the jumps where a choice of experts changes.
+// Leaves only the cross-entropy, without the jumps where a choice of experts
+// changes.
 void SmoothLoss(Architecture& model) {
   model.router_aux_loss_coef = 0;
   for (LayerSpec& layer : model.layers) {
-    if (auto* experts = std::get_if<MoeSpec>(&layer.feed_forward)) experts->num_experts_per_tok = experts->num_experts;
+    if (auto* experts = std::get_if<MoeSpec>(&layer.feed_forward))
+      experts->num_experts_per_tok = experts->num_experts;
   }
 }
 
@@ -191,6 +194,15 @@ TEST_P(DecoderTest, AnExportGivesTheLogitsOfTransformers) {
   EXPECT_EQ(copied.empty(), !source.architecture.multimodal);
   for (const auto& [name, tensor] : source.other_weights)
     EXPECT_EQ(copied.at(name).bytes, tensor.bytes) << name;
+}
+
+// Transformers refuses a number of the wrong JSON type.
+TEST_P(DecoderTest, TheExportedConfigKeepsEachValueAndItsType) {
+  const Json stored = Unwrap(ReadJsonObject(recorded_ / kConfigFile)).flatten();
+  const Json exported =
+      Json::parse(Open(recorded_).export_files.at(kConfigFile)).flatten();
+  for (const auto& [key, value] : stored.items())
+    EXPECT_EQ(exported.at(key).dump(), value.dump()) << key;
 }
 
 TEST_P(DecoderTest, AnAdaptersLossAndGradientsAreThoseOfPeft) {

@@ -224,6 +224,15 @@ absl::Status OpenPretrained(const v1::ModelSpec& spec, const BaseOptions& base,
   return absl::OkStatus();
 }
 
+absl::Status CheckTiedHead(ModelSource& model) {
+  if (!HasWeights(*model.files)) return UntieListedHead(model);
+  absl::StatusOr<StoredTensors> weights = ReadWeights(*model.files);
+  // FetchWeights reports a fault, if the job needs these weights at all.
+  if (!weights.ok()) return UntieListedHead(model);
+  KeepTextModel(model.architecture.names, *weights);
+  return UntieDifferingHead(*weights, model);
+}
+
 // Applies `model.quantize`, unless the checkpoint is in 4 bits already.
 absl::Status ApplyQuantize(const v1::ModelSpec& spec, ModelSource& model) {
   std::optional<Quantization>& quantization = model.architecture.quantization;
@@ -341,15 +350,8 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
       RETURN_IF_ERROR(CheckSameLora(architecture, model.adapter->lora));
   }
   model.export_files[kConfigFile] = config.dump(2) + "\n";
-  if (architecture.tied_head && model.files != nullptr &&
-      HasWeights(*model.files)) {
-    // FetchWeights reports a fault, if the job needs these weights at all.
-    if (absl::StatusOr<StoredTensors> weights = ReadWeights(*model.files);
-        weights.ok()) {
-      KeepTextModel(architecture.names, *weights);
-      RETURN_IF_ERROR(UntieDifferingHead(*weights, model));
-    }
-  }
+  if (architecture.tied_head && model.files != nullptr)
+    RETURN_IF_ERROR(CheckTiedHead(model));
   RETURN_IF_ERROR(FitVocabulary(spec, model));
   model.export_files.insert(model.tokenizer.files.begin(),
                             model.tokenizer.files.end());

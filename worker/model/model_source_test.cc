@@ -25,6 +25,16 @@ TEST(ModelSourceTest, AFreshConfigFitsItsTokenizer) {
                              testing::HasSubstr(R"("eos_token_id": 256,)")));
 }
 
+TEST(ModelSourceTest, AFreshConfigGetsWhatTransformersCannotDoWithout) {
+  const auto exported = [](const std::string& keys) {
+    return Unwrap(OpenConfig(keys)).export_files.at("config.json");
+  };
+  EXPECT_THAT(exported("model_type: ministral"),
+              testing::HasSubstr(R"("head_dim": 128,)"));
+  EXPECT_THAT(exported("model_type: phi3"),
+              testing::HasSubstr(R"("pad_token_id": null,)"));
+}
+
 TEST(ModelSourceTest, BothSpellingsOfRotaryOptionsAgree) {
   const auto frequencies = [](const std::string& keys) {
     return Unwrap(OpenConfig("model_type: llama, " + keys))
@@ -38,6 +48,9 @@ TEST(ModelSourceTest, BothSpellingsOfRotaryOptionsAgree) {
       frequencies(
           "rope_parameters: {rope_theta: 5e5, rope_type: llama3, factor: 8}"));
   EXPECT_NE(old, frequencies("rope_theta: 5e5"));
+  EXPECT_EQ(
+      frequencies("rope_theta: 5e5"),
+      frequencies("rope_scaling: {}, rope_parameters: {rope_theta: 5e5}"));
   for (const std::string type : {"llama3", "yarn"}) {
     const std::string scaling = "rope_scaling: {factor: 8, rope_type: " + type +
                                 ", original_max_position_embeddings: ";
@@ -239,7 +252,7 @@ TEST(ModelSourceTest, RefusesByNameWhatItCannotRun) {
        "layer_types: needs one"},
       {"model_type: mistral, quantization_config: {bits: 4}",
        "quantization_config"},
-      {"model_type: llama, hidden_size: 16777216, head_dim: 16777216",
+      {"model_type: llama, hidden_size: 16777216, head_dim: 65536",
        "too large"},
       {"model_type: llama, hidden_act: mish", "hidden_act: 'mish'"},
       {"model_type: gpt2, add_cross_attention: true",

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 namespace traind {
 namespace {
@@ -34,6 +35,17 @@ std::string ExportedNameOf(const ModuleNames& names, std::string parameter) {
       break;
   }
   return parameter;
+}
+
+std::optional<std::string> AdapterAliasOf(const Architecture& model,
+                                          const std::string& tensor) {
+  std::string name(absl::StripPrefix(tensor, kAdapterPrefix));
+  for (const Renaming& renaming : model.names.renamings) {
+    if (model.multimodal && !renaming.exported &&
+        Replace(renaming.ours, renaming.stored, name))
+      return kAdapterPrefix + name;
+  }
+  return std::nullopt;
 }
 
 StoredTensors KeepTextModel(const ModuleNames& names, StoredTensors& tensors) {

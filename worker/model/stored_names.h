@@ -4,6 +4,7 @@
 #define WORKER_MODEL_STORED_NAMES_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,12 @@ namespace traind {
 
 std::string ParameterNameOf(const ModuleNames& names, std::string stored);
 std::string ExportedNameOf(const ModuleNames& names, std::string parameter);
+
+// Returns the second name of an adapter's tensor, if the model has one.
+// Transformers loads a multimodal Qwen3.5 under either of two classes, and PEFT
+// passes over tensors that have the other's names.
+std::optional<std::string> AdapterAliasOf(const Architecture& model,
+                                          const std::string& tensor);
 
 // Leaves only the text model's tensors, under the parameters' names. Returns
 // the others, such as a vision tower's.

@@ -7,6 +7,7 @@
 
 #include "common/job/output_folder.h"
 #include "worker/hub/json_file.h"
+#include "worker/model/stored_names.h"
 
 namespace traind {
 namespace {
@@ -143,6 +144,21 @@ absl::Status UntieDifferingHead(const StoredTensors& weights,
   embedding->second.ReleasePages();
   head->second.ReleasePages();
   return same ? absl::OkStatus() : Untie(model);
+}
+
+absl::Status UntieListedHead(ModelSource& model) {
+  const Architecture& architecture = model.architecture;
+  if (!architecture.tied_head || !architecture.multimodal ||
+      Json::parse(model.export_files.at(kConfigFile)).contains(kTied))
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<Path> path,
+                   model.files->Find(kIndexFile));
+  if (!path) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Json index, ReadJsonObject(*path));
+  const std::string head =
+      ExportedNameOf(architecture.names, architecture.names.head + ".weight");
+  return Member(index, "weight_map").contains(head) ? Untie(model)
+                                                    : absl::OkStatus();
 }
 
 absl::Status UntieAsInCheckpoint(const Path& folder, ModelSource& model) {

@@ -28,6 +28,11 @@ absl::Status UntieDifferingHead(const StoredTensors& weights,
 // config in its checkpoint's folder.
 absl::Status UntieAsInCheckpoint(const Path& folder, ModelSource& model);
 
+// Serves a pretrained model whose weights are not at hand. It unties the head
+// if that is tied only by a multimodal class's default, and the index of the
+// weights lists one, as for most Mistral 3 models.
+absl::Status UntieListedHead(ModelSource& model);
+
 }  // namespace traind
 
 #endif  // WORKER_MODEL_VOCABULARY_H_

@@ -19,6 +19,23 @@ double ComputeSeconds(const MemoryPlan& plan, const GpuModel& gpu) {
          (peak * 1e12 * StepEstimate::kEfficiency);
 }
 
+// Returns the time in which the host starts the experts' products of one
+// micro-batch. Each expert has its own, and the GPU cannot be done before the
+// host.
+double LaunchSeconds(const MemoryPlan& plan) {
+  constexpr double kSecondsOfALaunch = 10e-6;
+  const Architecture& model = plan.architecture;
+  const int passes = plan.spec.trainer().recompute() ? 3 : 2;
+  int64_t launches = 0;
+  for (const Projection& part : model.AllProjections()) {
+    const int adapter = model.lora.modules.contains(part.name) ? 2 : 0;
+    const int decoding = model.IsQuantized(part.name) ? 1 : 0;
+    const int gradients = model.frozen ? 2 * adapter : 1;
+    launches += part.experts * (passes * (1 + decoding + adapter) + gradients);
+  }
+  return launches * kSecondsOfALaunch;
+}
+
 // Describes ranks that pass data around a ring.
 struct Ring {
   // The ring has `ranks` ranks that are `stride` apart. So `stride` such rings
@@ -65,7 +82,8 @@ StepEstimate EstimateStep(const MemoryPlan& plan, const GpuModel& gpu) {
   } else {
     once += shards.Seconds(whole.gradients + whole.trained);
   }
-  const double compute = ComputeSeconds(plan, gpu);
+  const double compute =
+      std::max(ComputeSeconds(plan, gpu), micro_batches * LaunchSeconds(plan));
   const double passes = std::max(compute, throughout);
   // The state moves in both directions at once.
   const double paging = plan.HostBytes() / (gpu.host_bandwidth * 1e9 *

@@ -40,6 +40,13 @@ TEST(TokenizerTest, GivesTheIdsOfHuggingFace) {
   }
 }
 
+TEST(TokenizerTest, ASplitThatWouldMergeIsRefused) {
+  Json file = Unwrap(ReadJsonObject(TestData("gemma")));
+  file["normalizer"] = nullptr;
+  EXPECT_THAT(Tokenizer::FromJson(file.dump(), "file").status(),
+              FailsWith("MergedWithPrevious"));
+}
+
 TEST(TokenizerTest, ATextInPiecesGivesTheIdsOfTheWhole) {
   const Json expected = Unwrap(ReadJsonObject(TestData("expected")));
   for (const auto& [structure, cases] : expected.items()) {
@@ -89,6 +96,8 @@ TEST(TokenizerTest, OffsetsCutATextWhereItsTokensDo) {
   for (const auto& [structure, cases] : expected.items()) {
     const Tokenizer tokenizer = Load(TestData(structure)).tokenizer;
     for (const Json& one : cases) Parts(tokenizer, one["text"]);
+    // What this one removes goes to the token after it.
+    if (structure == "removing") continue;
     const std::string text = "and the  other one is 12 in all";
     const Ids ids = Encode(tokenizer, text);
     const Texts parts = Parts(tokenizer, text);

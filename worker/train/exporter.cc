@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/job/manifest.h"
 #include "worker/hub/json_file.h"
+#include "worker/model/stored_names.h"
 #include "worker/model/weights.h"
 
 namespace traind {
@@ -63,7 +64,12 @@ absl::Status Exporter::ExportAdapter(const ResolvedSpec& spec,
         return absl::OkStatus();
       }));
   if (!had_result_) {
-    RETURN_IF_ERROR(WriteExport({.weights = WeightStream::Of(adapter),
+    NamedTensors stored = adapter;
+    for (const auto& [name, tensor] : adapter) {
+      if (const auto alias = AdapterAliasOf(source_.architecture, name))
+        stored.emplace_back(*alias, tensor);
+    }
+    RETURN_IF_ERROR(WriteExport({.weights = WeightStream::Of(std::move(stored)),
                                  .companions = source_.AdapterCompanions(),
                                  .weights_file = kAdapterWeightsFile},
                                 staging_ / "adapter", output_.adapter()));

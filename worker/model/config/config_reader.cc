@@ -89,20 +89,14 @@ std::vector<std::string> ConfigReader::Texts(const std::string& key) {
 }
 
 std::vector<double> ConfigReader::Numbers(const std::string& key) {
-  Json* value = Find(key);
+  const Json* value = Find(key);
   if (value == nullptr) return {};
   const bool valid =
       value->is_array() &&
       std::all_of(value->begin(), value->end(),
                   [](const Json& item) { return item.is_number(); });
   Require(valid, key, "expected a list of numbers");
-  if (!valid) return {};
-  // A spec's numbers all come as reals, and Transformers wants whole indices.
-  for (Json& item : *value) {
-    if (item >= 0 && item <= INT32_MAX && item == item.get<int>())
-      item = item.get<int>();
-  }
-  return value->get<std::vector<double>>();
+  return valid ? value->get<std::vector<double>>() : std::vector<double>();
 }
 
 Activation ConfigReader::ActivationFunction(const std::string& key,

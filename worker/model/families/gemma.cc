@@ -33,7 +33,7 @@ Architecture DescribeGemma(ConfigReader& config, int64_t vocab_size,
   model.norm_weight_offset = 1;
   model.embedding_scale = std::sqrt(model.hidden_size);
   model.rounds_embedding_scale = true;
-  const double scalar = config.Positive("query_pre_attn_scalar", 256);
+  const int64_t scalar = config.Size("query_pre_attn_scalar", 256);
   for (LayerSpec& layer : model.layers) {
     AttentionOf(layer).scale = 1 / std::sqrt(scalar);
     layer.token_mixer_post_norm = "post_attention_layernorm";

@@ -11,6 +11,10 @@ Architecture DescribeMistral(ConfigReader& config) {
                                  .num_key_value_heads = 8,
                                  .max_position_embeddings = 131072});
   ReadWindows(config, ReadWindow(config), [](int64_t) { return true; }, model);
+  // Transformers' Ministral cannot work this out by itself.
+  if (config.Has("layer_types") || config.Text("model_type", "") == "ministral")
+    config.Default("head_dim",
+                   absl::StrCat(AttentionOf(model.layers[0]).head_dim));
   return model;
 }
 

@@ -34,9 +34,11 @@ Architecture DescribeLikeLlama(ConfigReader& config,
   config.Require(!derived || config.Has("head_dim") ||
                      model.hidden_size % attention.num_attention_heads == 0,
                  "num_attention_heads", "must divide hidden_size");
-  attention.head_dim = config.Size(
-      "head_dim", derived ? model.hidden_size / attention.num_attention_heads
-                          : defaults.head_dim);
+  attention.head_dim =
+      config.Size("head_dim",
+                  derived ? model.hidden_size / attention.num_attention_heads
+                          : defaults.head_dim,
+                  /*least=*/1, /*most=*/1 << 16);
   config.Require(attention.head_dim % 2 == 0, "head_dim", "must be even");
   mlp.intermediate_size =
       config.Size("intermediate_size", defaults.intermediate_size);

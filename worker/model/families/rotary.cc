@@ -125,7 +125,12 @@ void Scale(ConfigReader& config, const std::string& group, bool only_longrope,
 }  // namespace
 
 std::string RopeKey(ConfigReader& config) {
-  return config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const bool has_type =
+      config.Has("rope_scaling.rope_type") || config.Has("rope_scaling.type");
+  return has_type ||
+                 (config.Has("rope_scaling") && !config.Has("rope_parameters"))
+             ? "rope_scaling"
+             : "rope_parameters";
 }
 
 void AddRope(ConfigReader& config, const RopeOptions& options,

@@ -79,9 +79,10 @@ SHAPES: dict[str, dict[str, Any]] = {
 }
 
 
-def write_model(shape: str, folder: Path) -> dict[str, str]:
+def write_model(shape: str, folder: Path, least_vocabulary: int) -> dict[str, str]:
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(**SHAPES[shape])
+    config.vocab_size = max(config.vocab_size, least_vocabulary)
     automatic: Any = transformers.AutoModelForCausalLM
     automatic.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     return {"from": str(folder), "tokenizer": "bytes"}
@@ -121,14 +122,19 @@ def main() -> None:
         default=["grouped_mm", "eager"],
         help="the peer's experts_implementation",
     )
+    parser.add_argument("--answers", type=Path, help="GSM8K's training set, in place of a text")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     os.environ.pop("TRAIND_CONFIG", None)
     print(processor)
     for shape in arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
+            model = write_model(shape, Path(folder), 50304 if arguments.answers else 0)
             # The peers build no mask, so a row must fit Gemma's window.
-            job = Job(write_model(shape, Path(folder)), TEXT, 512, 2, 4, "cpu", CORES)
+            job = Job(model, TEXT, 512, 2, steps=4, device="cpu", cores=CORES)
+            if arguments.answers:
+                model["tokenizer"] = "openai-community/gpt2"
+                job = replace(job, model=model, data=arguments.answers.resolve(), examples=8)
             compare(arguments, shape, job, select_peers(arguments.peers, "cpu", processor))
 
 

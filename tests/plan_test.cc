@@ -89,24 +89,28 @@ TEST_F(PlanTest, PagedStateThatTheGpuCannotHoldCountsOnTheHost) {
   EXPECT_EQ(Plan(job, "1TiB")["host_memory_bytes"], 0);
 }
 
-TEST_F(PlanTest, HeadsThatFlashAttentionRefusesCountTheirWholeWeights) {
-  const auto activations = [&](int head_dim, const std::string& precision) {
-    const Json plan =
-        Plan({"resources={device: cuda, ranks: 1}", "data.max_seq_len=4096",
+TEST_F(PlanTest, WhatFlashAttentionRefusesCountsTheWeightsOfABlockOfQueries) {
+  const auto activations = [&](int head_dim, const Arguments& more = {}) {
+    const Json plan = Plan(
+        With({"resources={device: cuda, ranks: 1}", "data.max_seq_len=4096",
               "data.packing_ratio=dense", "trainer.micro_batch_size=1",
               "model.config.num_attention_heads=8",
-              "model.config.max_position_embeddings=4096",
-              "trainer.precision=" + precision,
-              absl::StrCat("model.config.head_dim=", head_dim)});
+              "model.config.max_position_embeddings=8192",
+              absl::StrCat("model.config.head_dim=", head_dim)},
+             more));
     return plan["memory_bytes"]["activations"].get<int64_t>();
   };
   // A row is nearly full, and the plain form holds four fp32 copies.
-  constexpr int64_t kWeights = int64_t{16} * 8 * 3500 * 3500;
-  for (const int taken : {8, 96, 256})
-    EXPECT_LT(activations(taken, "bf16_mixed"), kWeights) << taken;
-  for (const int refused : {4, 100, 264})
-    EXPECT_GT(activations(refused, "bf16_mixed"), kWeights) << refused;
-  EXPECT_GT(activations(96, "fp32"), kWeights);
+  constexpr int64_t kWeights = int64_t{16} * 8 * 256 * 3500;
+  for (const auto& [taken, refused] : {std::pair(8, 4), {96, 100}, {256, 264}})
+    EXPECT_GT(activations(refused) - activations(taken), kWeights) << refused;
+  EXPECT_GT(activations(8, {"trainer.precision=fp32"}) - activations(8),
+            kWeights);
+  const Arguments capped = {"model.config.model_type=gemma2"};
+  EXPECT_GT(activations(8, capped) - activations(8), kWeights);
+  // Twice the row takes twice the memory, and not four times.
+  EXPECT_LT(activations(8, With(capped, {"data.max_seq_len=8192"})),
+            2.4 * activations(8, capped));
 }
 
 TEST_F(PlanTest, RanksOnGpusLeaveRoomForTheBuffersOfNccl) {

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 readonly torch_version=2.11.0
 # With the working tree and the public data sets, it must fit a transfer of 64 MiB.
-readonly max_bytes=$((51 << 20))
+readonly max_bytes=$((49 << 20))
 readonly archive=dist/traind-gpu-bundle.tar.gz
 readonly targets=(client:trainctl server:traind worker:traind-worker
   kernels/cuda:gpu_test worker/model:passes_test bench:optimizer_step)
@@ -30,7 +30,7 @@ for target in "${targets[@]}"; do
   "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
 done
 tools/gpu_bundle/copy_scripts.sh "$bundle" "$torch_version"
-tar -czf "$archive" -C "$staging" traind-gpu-bundle
+tar -cf "$archive" -I 'gzip -9' -C "$staging" traind-gpu-bundle
 
 bytes=$(stat -c %s "$archive")
 echo "$archive: $((bytes >> 20)) MiB. Unpack it and run traind-gpu-bundle/check.py."

@@ -158,14 +158,14 @@ TEST(GpuPagerTest, ItReleasesTheCacheOnceAPassAndOnlyWhenTheCardIsNearlyFull) {
 class PagedJobTest : public FolderTest {
  protected:
   // Its attention allocates copies of the weights, and of the heads.
-  static constexpr int64_t kAttentionBytes = 2 * kGiB + 32 * kMiB;
+  static constexpr int64_t kAttentionBytes = 2 * kGiB + 40 * kMiB;
 
   MemoryPlan Plan(const std::vector<std::string>& overrides = {}) {
     Write("text.txt", "Only the model is opened.");
     v1::JobSpec spec = Unwrap(LoadSpec(Write("job.yaml", R"(
 model:
   config: {model_type: llama, hidden_size: 512, intermediate_size: 2048,
-           num_hidden_layers: 4, num_attention_heads: 8,
+           num_hidden_layers: 4, num_attention_heads: 128,
            max_position_embeddings: 4096}
 data: {max_seq_len: 4096, train: [{path: text.txt}]}
 trainer: {optimizer: {type: paged_adamw}, precision: fp32, micro_batch_size: 1}
@@ -231,7 +231,8 @@ TEST_F(PagedJobTest, WithoutThePlanTheStateWouldOversubscribeTheCard) {
 
 TEST_F(PagedJobTest, StateLeavesTheShareOfAJobThatStartsLater) {
   // With little to allocate later, the free memory alone would admit it all.
-  const MemoryPlan plan = Plan({"trainer.precision=bf16"});
+  const MemoryPlan plan =
+      Plan({"trainer.precision=bf16", "model.config.num_attention_heads=8"});
   const int64_t share = Earlier(plan) + Later(plan) + 64 * kMiB;
   StubGpu gpu(2 * share);
   Rank rank{gpu, kMiB, /*sharers=*/2};

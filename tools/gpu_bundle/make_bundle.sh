@@ -29,8 +29,10 @@ for target in "${targets[@]}"; do
   "$build_env/bin/x86_64-conda-linux-gnu-strip" -o "$binary" "$built"
   "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
 done
+# Nine tenths of this library are debugging information.
+"$build_env/bin/x86_64-conda-linux-gnu-strip" --strip-debug "$bundle/lib/libstdc++.so.6"
 tools/gpu_bundle/copy_scripts.sh "$bundle" "$torch_version"
-tar -cf "$archive" -I 'gzip -9' -C "$staging" traind-gpu-bundle
+tar -czf "$archive" -C "$staging" traind-gpu-bundle
 
 bytes=$(stat -c %s "$archive")
 echo "$archive: $((bytes >> 20)) MiB. Unpack it and run traind-gpu-bundle/check.py."

@@ -145,6 +145,11 @@ class Comparison:
         adapter = self.folder / "lora/adapter"
         ours = self.ours(adapter)["logits"]
         with warnings.catch_warnings(action="error"):
+            if hasattr(peer.config, "vision_config") and peer.config.model_type.startswith("qwen"):
+                # Each class warns of the other's names.
+                warnings.filterwarnings(
+                    "ignore", "(?s).*Found unexpected adapter keys(?!.*missing)"
+                )
             loaded = PeftModel.from_pretrained(load(self.base), adapter).eval()
             others = [loaded]
             if loaded.config.model_type.startswith("qwen3_5"):

@@ -335,10 +335,9 @@ std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
     config["rank_pattern"][pattern] = 2 * lora.rank;
     config["alpha_pattern"][pattern] = 2 * lora.alpha;
   }
-  // A vision tower has modules of the same names.
-  if (model.multimodal)
-    config["exclude_modules"] =
-        R"(.*\b(vision_tower|multi_modal_projector|visual|mtp)\..*)";
+  // The tower of Gemma 3 and Mistral 3 has modules of the same names.
+  if (std::ranges::count(model.names.other_parts, "vision_tower.") > 0)
+    config["exclude_modules"] = R"(.*\bvision_tower\..*)";
   if (!model.AdaptedRows().empty())
     config[kTokenIndices] = TokenIndicesOf(model);
   if (model.quantization)

@@ -13,7 +13,7 @@ export FLAVOR LIBTORCH
 
 BINARIES := client/trainctl server/traind worker/traind-worker
 
-.PHONY: build demo test test-long sanitize lint format bench forgetting parity record compare fuzz \
+.PHONY: build demo test test-long sanitize lint format bench forgetting chat-forgetting parity record compare fuzz \
   check-sass gpu-bundle install dist clean
 .NOTPARALLEL:
 
@@ -57,6 +57,8 @@ bench: build
 	@tools/peer_python.sh bench/sharding.py bin/trainctl
 	@tools/peer_python.sh bench/qlora.py bin/trainctl
 	@tools/peer_python.sh bench/families.py bin/trainctl
+	@tools/peer_python.sh bench/preferences.py bin/trainctl "$(ANSWERS)"
+	@tools/peer_python.sh bench/generating.py bin/trainctl "$(ANSWERS)"
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
 	@tools/peer_python.sh bench/templating.py bin/trainctl
 
@@ -65,6 +67,12 @@ forgetting: build
 	$(if $(and $(OLD),$(NEW)),,$(error give two text files: make forgetting OLD=a.txt NEW=b.txt))
 	@PYTHONPATH=$$(tools/env/pip_folder.sh matplotlib==3.10.7) \
 	  "$$(tools/env/ensure.sh tools)/bin/python" bench/forgetting.py bin "$(OLD)" "$(NEW)" "$(PLOT)"
+
+CHATS ?= $(TRAIND_TEST_DATA)/alpaca_style.json
+STAND_IN ?= $(TRAIND_TEST_DATA)/text_en_shakespeare.txt
+chat-forgetting: build
+	@"$(TOOLS)/python" bench/chat_forgetting.py bin/trainctl "$(ANSWERS)" "$(CHATS)" "$(TEXT)" \
+	  "$(STAND_IN)"
 
 parity: build test-long
 	@tools/bazelw build //tests/parity:probe
@@ -76,15 +84,17 @@ parity: build test-long
 	  ibm-granite/granite-3.3-2b-instruct
 	@tools/peer_python.sh tests/parity/check_qlora.py distilbert/distilgpt2 \
 	  HuggingFaceTB/SmolLM2-135M-Instruct
+	@tools/peer_python.sh tests/parity/check_objectives.py HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_tokens.py
 	@tools/peer_python.sh tests/parity/check_added_tokens.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_templates.py
 	@tools/peer_python.sh tests/parity/check_jinja.py
 
-record:
+record: build
 	@tools/peer_python.sh tests/parity/record.py
 	@tools/peer_python.sh tests/parity/record_four_bit.py
 	@tools/peer_python.sh tests/parity/check_templates.py --record
+	@tools/peer_python.sh tests/parity/check_objectives.py --record
 	@tools/peer_python.sh tests/parity/record_parquet.py
 	@tools/peer_python.sh tests/parity/record_jinja.py
 

@@ -5,6 +5,8 @@
 
 import argparse
 import json
+import math
+import re
 import subprocess
 import tempfile
 import time
@@ -17,7 +19,23 @@ from matplotlib.figure import Figure
 
 Json = dict[str, Any]
 
-SHARES = {"0%": 0, "5%": 0.05, "25%": 0.25, "auto": "auto"}
+FIXED = {f"{percent}%": {"fraction": percent / 100} for percent in range(0, 40, 5)}
+BUDGETS = {f"auto, budget {percent}%": percent / 100 for percent in (5, 10, 20)}
+REPLAYS: dict[str, Json] = (
+    FIXED
+    | {label: {"fraction": "auto", "max_forgetting": budget} for label, budget in BUDGETS.items()}
+    | {
+        "25%, `kl`": {"fraction": 0.25, "loss": "kl"},
+        "25%, generated": {"fraction": 0.25, "generate": {}},
+        "25%, generated, `cross_entropy`": {
+            "fraction": 0.25,
+            "generate": {},
+            "loss": "cross_entropy",
+        },
+        "auto, generated, budget 10%": {"fraction": "auto", "generate": {}},
+    }
+)
+DRAWN = ("0%", "5%", "25%", "25%, generated", "auto, budget 10%")
 SEEDS = (1, 2, 3)
 MODEL = {
     "model_type": "llama",
@@ -31,9 +49,9 @@ MODEL = {
 class Service:
     def __init__(self, binaries: Path, folder: Path) -> None:
         self.folder = folder
-        config = folder / "client.yaml"
+        config = folder / "state/client.yaml"
         self.trainctl = [str(binaries / "trainctl"), "--config", str(config), "-o", "json"]
-        self.process = subprocess.Popen([binaries / "traind", "--state-dir", folder])
+        self.process = subprocess.Popen([binaries / "traind", "--state-dir", folder / "state"])
         while not config.exists() and self.process.poll() is None:
             time.sleep(0.05)
 
@@ -52,30 +70,72 @@ class Service:
         return summary | {"metrics": self.call("metrics", job)}
 
 
-def stage(name: str, text: Path, seed: int) -> Json:
-    source = {"name": name, "path": str(text.resolve()), "eval_fraction": 0.02}
+def split(name: str, text: Path, folder: Path) -> Json:
+    """Holds out every fiftieth piece of the text, and returns the sources of both parts."""
+    pieces = re.findall(rb".{1,2000}[^\n]*\n?", text.read_bytes(), re.DOTALL)
+    held_out = folder / f"{name}_held_out.txt"
+    held_out.write_bytes(b"".join(pieces[25::50]))
+    del pieces[25::50]
+    (folder / f"{name}_text.txt").write_bytes(b"".join(pieces))
+    return {
+        "train": [{"path": str(folder / f"{name}_text.txt")}],
+        "eval": [{"name": name, "path": str(held_out)}],
+    }
+
+
+def stage(sources: Json, seed: int) -> Json:
     trainer = {"learning_rate": 3e-3, "batch_size": 20, "train_steps": 200, "seed": seed}
     return {
-        "data": {"max_seq_len": 128, "packing_ratio": 1, "train": [source]},
+        "data": {"max_seq_len": 128, "packing_ratio": 1} | sources,
         "trainer": trainer | {"optimizer": {"type": "adamw"}},
         "resources": {"ranks": 1},
     }
 
 
-def run_jobs(service: Service, old: Path, new: Path) -> dict[str, list[Json]]:
-    """For each share, the result of each seed."""
-    bases = [service.submit(stage("old", old, s) | {"model": {"config": MODEL}}) for s in SEEDS]
-    jobs: dict[str, list[str]] = {label: [] for label in SHARES}
+def run_jobs(service: Service, old_text: Path, new_text: Path) -> dict[str, list[Json]]:
+    """For each kind of replay, the result of each seed."""
+    old, new = split("old", old_text, service.folder), split("new", new_text, service.folder)
+    bases = [service.submit(stage(old, seed) | {"model": {"config": MODEL}}) for seed in SEEDS]
+    jobs: dict[str, list[str]] = {label: [] for label in REPLAYS}
     for seed, base in zip(SEEDS, bases, strict=True):
         service.result(base)
-        for label, share in SHARES.items():
-            spec = stage("new", new, seed) | {
+        for label, replay in REPLAYS.items():
+            # A job that generates its replay only watches the old text, and never acts on it.
+            generates = "generate" in replay
+            watched = new | {"eval": new["eval"] + old["eval"]} if generates else new
+            spec = stage(watched, seed) | {
                 "model": {"from": f"job:{base}"},
-                "replay": {"from": f"job:{base}", "fraction": share, "seed": 1234 + seed},
+                "replay": replay
+                | {"seed": 1234 + seed}
+                | ({} if generates else {"from": f"job:{base}"}),
                 "eval": {"every_steps": 10},
             }
             jobs[label].append(service.submit(spec))
     return {label: [service.result(job) for job in ids] for label, ids in jobs.items()}
+
+
+def forgetting(run: Json) -> float:
+    return float(run["eval"]["old"]["after"] / run["eval"]["old"]["before"] - 1)
+
+
+def compare_budgets(results: dict[str, list[Json]]) -> None:
+    """Sets each seed's `auto` against the fixed share that does best on that seed."""
+    print("\n| Budget | Seed | Forgetting | New text | Best fixed share | Its new text |")
+    print("|---|---|---|---|---|---|")
+    for label, budget in BUDGETS.items():
+        for i, run in enumerate(results[label]):
+            loss, share = min(
+                (
+                    (results[share][i]["eval"]["new"]["after"], share)
+                    for share in FIXED
+                    if forgetting(results[share][i]) <= budget
+                ),
+                default=(math.nan, "none"),
+            )
+            print(
+                f"| {budget:.0%} | {SEEDS[i]} | {forgetting(run):.1%} "
+                f"| {run['eval']['new']['after']:.3f} | {share} | {loss:.3f} |"
+            )
 
 
 def print_table(results: dict[str, list[Json]]) -> None:
@@ -97,7 +157,7 @@ def print_table(results: dict[str, list[Json]]) -> None:
             f"{mean(run['replay_samples'] / run['samples'] for run in runs):.1%}",
             spread(old),
             spread(new),
-            ", ".join(f"{run['forgetting']:.1%}" for run in runs),
+            ", ".join(f"{forgetting(run):.1%}" for run in runs),
             f"{1 - (mean(old) - mean(start)) / unaided:.0%}",
             f"{mean(new) / mean(losses('0%', 'new')) - 1:+.1%}",
         ]
@@ -107,7 +167,8 @@ def print_table(results: dict[str, list[Json]]) -> None:
 def draw(results: dict[str, list[Json]], path: Path) -> None:
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     old, new, shares = figure.subplots(1, 3)
-    for label, runs in results.items():
+    for label in DRAWN:
+        runs = results[label]
         rows = list(zip(*(run["metrics"] for run in runs), strict=True))
         evaluated = [row for row in rows if row[0]["eval"]]
         steps = [0] + [row[0]["step"] for row in evaluated]
@@ -136,6 +197,7 @@ def main() -> None:
             service.process.terminate()
             service.process.wait()
     print_table(results)
+    compare_budgets(results)
     arguments.plot.parent.mkdir(parents=True, exist_ok=True)
     draw(results, arguments.plot)
     print(f"\nThe plot is {arguments.plot}")

@@ -170,28 +170,33 @@ def read_available(pipe: int) -> bytes:
         return b""
 
 
-def peer_environment(job: Job) -> dict[str, str]:
+def fast_peer_environment(on_cpu: bool = True) -> dict[str, str]:
+    """The variables, besides those of this process, with which PyTorch is fastest."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "traind/inductor")
     env = {
-        "WORLD_SIZE": str(job.ranks),
-        "OMP_NUM_THREADS": str(len(job.cores) // job.ranks),
-        "GLOO_SOCKET_IFNAME": "lo",
         # Huge pages, which traind asks for too.
         "THP_MEM_ALLOC_ENABLE": "1",
         "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(cache)),
     }
-    if job.device == "cpu":
+    if on_cpu:
         # A pool of compilers would start up on the cores that are being timed.
         env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     # glibc gives freed tensors back to the kernel, and each step then faults them in again.
     # The GPU bundle has no environments, and needs no other allocator.
     ensure = HERE.parent / "tools/env/ensure.sh"
-    if job.device == "cpu" and ensure.exists():
-        prefix = finish(start([ensure, "tcmalloc"], job.cores)).strip()
-        env["LD_PRELOAD"] = (
-            f"{os.environ.get('LD_PRELOAD', '')} {prefix}/lib/libtcmalloc_minimal.so"
-        )
+    if on_cpu and ensure.exists():
+        found = subprocess.run([ensure, "tcmalloc"], check=True, stdout=subprocess.PIPE, text=True)
+        library = f"{found.stdout.strip()}/lib/libtcmalloc_minimal.so"
+        env["LD_PRELOAD"] = f"{os.environ.get('LD_PRELOAD', '')} {library}"
     return env
+
+
+def peer_environment(job: Job) -> dict[str, str]:
+    return fast_peer_environment(job.device == "cpu") | {
+        "WORLD_SIZE": str(job.ranks),
+        "OMP_NUM_THREADS": str(len(job.cores) // job.ranks),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
 
 
 def run_peer(job: Job, steps: Steps, peer: Peer, *flags: str) -> Outcome:

@@ -91,7 +91,16 @@ std::string FormatLearning(const v1::Summary& summary) {
                          loss.perplexity_after()),
          absl::StrCat(result, loss.replayed() ? " (replayed)" : "")});
   }
-  return "\n" + FormatTable(table);
+  Table rewards = {{"PREFERENCES", "REWARD ACCURACY", "MARGIN"}};
+  for (const auto& [name, loss] : sets) {
+    if (!loss.has_reward_accuracy()) continue;
+    rewards.push_back({name, FormatShare(loss.reward_accuracy()),
+                       loss.has_reward_margin()
+                           ? absl::StrFormat("%.4f", loss.reward_margin())
+                           : "-"});
+  }
+  return "\n" + FormatTable(table) +
+         (rewards.size() > 1 ? "\n" + FormatTable(rewards) : "");
 }
 
 }  // namespace
@@ -100,6 +109,7 @@ void ProgressDisplay::Show(const v1::JobEvent& event) {
   if (event.has_total_steps()) total_steps_ = event.total_steps();
   // Steps that come first are those of the checkpoint.
   if (event.has_metrics() && total_steps_ > 0) ShowStep(event.metrics());
+  if (event.has_task_progress()) ShowTask(event.task_progress());
   if (event.has_log()) ShowLine(event.log());
   if (event.has_resumed()) ShowLine(FormatResumption(event.resumed()));
   const v1::Job& job = event.job();
@@ -137,10 +147,29 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
     out_ << line + "\n";
     return;
   }
+  ShowBar(line, step.step(), total_steps_, columns);
+}
+
+void ProgressDisplay::ShowTask(const v1::TaskProgress& progress) {
+  const int64_t done = progress.done(), total = progress.total();
+  if (done < 0 || total <= 0) return;
+  const std::string line =
+      absl::StrCat(Printable(progress.task()), " ", done, "/", total);
+  if (const int columns = columns_(); columns > 0) {
+    ShowBar(line, done, total, columns);
+    if (done == total) EndBar();
+  } else if (const int64_t tenth = 10 * done / total;
+             std::exchange(tenth_shown_, tenth) != tenth) {
+    out_ << line + "\n";
+  }
+}
+
+void ProgressDisplay::ShowBar(std::string line, int64_t done, int64_t total,
+                              int columns) {
   // A line that wraps could not be redrawn.
   const int width = std::min<int>(30, columns - line.size() - 4);
-  if (width >= 5 && step.step() <= total_steps_) {
-    std::string bar(width * step.step() / total_steps_, '#');
+  if (width >= 5 && done <= total) {
+    std::string bar(width * done / total, '#');
     bar.resize(width, '-');
     line = absl::StrCat("[", bar, "] ", line);
   }

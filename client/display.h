@@ -28,6 +28,9 @@ class ProgressDisplay {
 
  private:
   void ShowStep(const v1::StepMetrics& step);
+  void ShowTask(const v1::TaskProgress& progress);
+  // Redraws the last line of a terminal, with a bar before it if that fits.
+  void ShowBar(std::string line, int64_t done, int64_t total, int columns);
   void ShowLine(const std::string& line);
   void EndBar();
 
@@ -36,6 +39,8 @@ class ProgressDisplay {
   int64_t total_steps_ = 0;
   int64_t steps_seen_ = 0;
   bool bar_shown_ = false;
+  // Is the tenth of a task that was last shown as a line.
+  int64_t tenth_shown_ = -1;
   // These two are moving averages over the last steps.
   double step_seconds_ = 0;
   double step_tokens_ = 0;

@@ -43,5 +43,23 @@ TEST(ProgressDisplayTest, RedrawsABarThatFitsTheTerminal) {
   EXPECT_THAT(Play(9), testing::EndsWith("\rstep 3/3\x1b[K\ndone\\x1b[2J\n"));
 }
 
+TEST(ProgressDisplayTest, ShowsATaskAsABarOrInTenths) {
+  const auto play = [](int columns) {
+    std::ostringstream out;
+    ProgressDisplay display(out, [=] { return columns; });
+    for (const int done : {0, 1, 20, 40}) {
+      v1::JobEvent event;
+      event.mutable_task_progress()->set_task("a\x1b");
+      event.mutable_task_progress()->set_done(done);
+      event.mutable_task_progress()->set_total(40);
+      display.Show(event);
+    }
+    return out.str();
+  };
+  EXPECT_EQ(play(0), "a\\x1b 0/40\na\\x1b 20/40\na\\x1b 40/40\n");
+  EXPECT_THAT(play(21), testing::EndsWith("\r[###---] a\\x1b 20/40\x1b[K"
+                                          "\r[######] a\\x1b 40/40\x1b[K\n"));
+}
+
 }  // namespace
 }  // namespace traind

@@ -72,7 +72,7 @@ void MetricsCsv::Add(const v1::StepMetrics& step) {
   Row& row = rows_.emplace_back();
   for (const auto& [name, value] : ValuesOf(step)) {
     if (name.starts_with(kEvalPrefix)) {
-      row.evaluation[name] = value.value();
+      if (value) row.evaluation[name] = *value;
     } else {
       absl::StrAppend(&row.usual_cells, row.usual_cells.empty() ? "" : ",",
                       value ? Cell(*value) : "");

@@ -17,6 +17,8 @@ cc_library(
     name = "interface",
     hdrs = [
         "attention.h",
+        "cached_attention.h",
+        "divergence.h",
         "dropout.h",
         "four_bit.h",
         "gemm.h",
@@ -37,6 +39,8 @@ cc_library(
         "convolution-inl.h",
         "delta_rule-inl.h",
         "softcap-inl.h",
+        "cached_attention-inl.h",
+        "divergence-inl.h",
         "sum_rows-inl.h",
     ] + glob(["rules/*-inl.h"]),
     deps = [":activation"],

@@ -57,6 +57,13 @@ void ForEachPointer(auto& visit, HeadNormCall& call) {
 void ForEachPointer(auto& visit, CrossEntropyCall& call) {
   ForEachOf(visit, call.logits, call.targets, call.losses);
 }
+void ForEachPointer(auto& visit, DivergenceCall& call) {
+  ForEachOf(visit, call.logits, call.teacher_logits, call.targets, call.losses);
+}
+void ForEachPointer(auto& visit, CachedAttentionCall& call) {
+  ForEachOf(visit, call.slots, call.positions, call.query, call.output,
+            call.keys, call.values, call.scratch);
+}
 void ForEachPointer(auto& visit, DequantizeCall& call) {
   ForEachOf(visit, call.blocks, call.output);
 }

@@ -319,6 +319,53 @@ struct LayerCase {
     }
   }
 
+  // With `mixed`, the loss has a temperature, caps and cross-entropy.
+  void CheckDivergence(bool mixed) const {
+    for (const float beta : {0.0f, 0.3f, 1.0f}) {
+      const Trace trace("divergence with beta ", beta);
+      Arrays arrays(memory);
+      std::vector<int64_t> targets(kTokens);
+      for (int i = 0; i < kTokens; ++i)
+        targets[i] = (width - 1 + 7 * i) % width;
+      DivergenceCall call{kTokens,
+                          width,
+                          arrays.Add(kTokens * width, bf16, mixed ? 3 : 20),
+                          arrays.Add(kTokens * width, bf16, 4),
+                          width,
+                          arrays.Unchecked(targets),
+                          arrays.Floats(kTokens)};
+      call.beta = beta;
+      if (mixed) {
+        call.temperature = 1.7f;
+        call.alpha = 0.6f;
+        call.softcap = 4;
+        call.teacher_softcap = 6;
+      }
+      arrays.AllowError(1e-4f);
+      Check(arrays, call);
+    }
+  }
+
+  void CheckCachedAttention(bool limited) const {
+    constexpr int64_t kSlots = 3, kKeyHeads = 2, kHeads = 4, kCapacity = 41;
+    Arrays arrays(memory);
+    const auto heads = [&] {
+      return Heads{arrays.Add(kSlots * kHeads * width, bf16), kHeads,
+                   kHeads * width, width};
+    };
+    const auto cache = [&] {
+      return arrays.Add(kSlots * kKeyHeads * kCapacity * width, bf16);
+    };
+    Check(arrays,
+          CachedAttentionCall{
+              kSlots, width, kKeyHeads, kCapacity, limited ? 19 : 0,
+              arrays.Unchecked<int64_t>({2, 0, 1}),
+              arrays.Unchecked<int64_t>({kCapacity - 1, 0, 17}), heads(),
+              heads(), cache(), cache(),
+              arrays.Unchecked(std::vector<float>(kSlots * kHeads * kCapacity)),
+              1 / std::sqrt(1.0f * width), limited ? 1.5f : 0});
+  }
+
   const std::function<void(const LayerCall&, std::span<char>)>& run;
   void* memory;
   int64_t width;
@@ -361,6 +408,8 @@ void ExpectLayersMatchReference(
         layers.CheckSumRows(flag);
         layers.CheckConvolution(flag ? 4 : 5);
         layers.CheckCrossEntropy(flag);
+        layers.CheckDivergence(flag);
+        layers.CheckCachedAttention(flag);
         layers.CheckDequantize(flag ? QuantType::kFp4 : QuantType::kNf4);
       }
     }

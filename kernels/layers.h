@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <variant>
 #include "kernels/activation.h"
+#include "kernels/cached_attention.h"
+#include "kernels/divergence.h"
 #include "kernels/four_bit.h"
 #include "kernels/linear_attention.h"
 #include "kernels/values.h"
@@ -182,7 +184,8 @@ struct CrossEntropyCall {
 using LayerCall =
     std::variant<NormCall, NormBackwardCall, ActivateCall, RopeCall,
                  HeadNormCall, CrossEntropyCall, DequantizeCall, SumRowsCall,
-                 ConvolutionCall, DeltaRuleCall>;
+                 ConvolutionCall, DeltaRuleCall, DivergenceCall,
+                 CachedAttentionCall>;
 
 // Returns the number of parts of a call that can run independently.
 inline int64_t TasksOf(const auto& call) { return call.tokens; }

@@ -241,6 +241,74 @@ double Dot(Values a, Values b, int64_t count) {
   return sum;
 }
 
+std::vector<double> LogSoftmax(Values row, int64_t width, double softcap,
+                               double temperature) {
+  std::vector<double> logits(width);
+  for (int64_t i = 0; i < width; ++i)
+    logits[i] = SoftCap(row.Get(i), softcap).first / temperature;
+  const double logsumexp = LogSumOfExps(logits);
+  for (double& logit : logits) logit -= logsumexp;
+  return logits;
+}
+
+void RunToken(const DivergenceCall& call, int64_t token) {
+  const int64_t width = call.vocab_size, target = call.targets[token];
+  const Values row = call.logits + token * call.stride;
+  const auto plain = LogSoftmax(row, width, call.softcap, 1);
+  const auto log_q = LogSoftmax(row, width, call.softcap, call.temperature);
+  const auto log_p = LogSoftmax(call.teacher_logits + token * call.stride,
+                                width, call.teacher_softcap, call.temperature);
+  const double beta = call.beta;
+  double divergence = 0, summed_slopes = 0;
+  // Holds the slope of the divergence along each log q, if those were free.
+  std::vector<double> slopes(width);
+  for (int64_t i = 0; i < width; ++i) {
+    const double p = std::exp(log_p[i]), q = std::exp(log_q[i]);
+    if (beta == 0) {
+      divergence += p * (log_p[i] - log_q[i]);
+      slopes[i] = -p;
+    } else if (beta == 1) {
+      divergence += q * (log_q[i] - log_p[i]);
+      slopes[i] = q * (log_q[i] - log_p[i] + 1);
+    } else {
+      const double log_m = LogSumOfExps(
+          {std::log(beta) + log_p[i], std::log(1 - beta) + log_q[i]});
+      slopes[i] = (1 - beta) * q * (log_q[i] - log_m);
+      divergence += beta * p * (log_p[i] - log_m) + slopes[i];
+    }
+    summed_slopes += slopes[i];
+  }
+  const double alpha = call.alpha;
+  call.losses[token] = alpha * divergence - (1 - alpha) * plain[target];
+  for (int64_t i = 0; i < width; ++i) {
+    const double soft = slopes[i] - std::exp(log_q[i]) * summed_slopes;
+    const double hard = std::exp(plain[i]) - (i == target ? 1 : 0);
+    row.Set(i, (alpha * soft / call.temperature + (1 - alpha) * hard) *
+                   SoftCap(row.Get(i), call.softcap).second);
+  }
+}
+
+void RunToken(const CachedAttentionCall& call, int64_t task) {
+  const int64_t token = task / call.query.count, head = task % call.query.count;
+  const int64_t width = call.head_dim, first = call.FirstSeen(token);
+  const int64_t start = call.CacheOf(token, head) + first * width;
+  std::vector<double> scores(call.positions[token] + 1 - first);
+  for (int64_t seen = 0; seen < std::ssize(scores); ++seen) {
+    const double dot = Dot(call.query.At(token, head),
+                           call.keys + (start + seen * width), width);
+    scores[seen] = SoftCap(call.scale * dot, call.softcap).first;
+  }
+  const double logsumexp = LogSumOfExps(scores);
+  for (int64_t i = 0; i < width; ++i) {
+    double sum = 0;
+    for (int64_t seen = 0; seen < std::ssize(scores); ++seen) {
+      sum += std::exp(scores[seen] - logsumexp) *
+             call.values.Get(start + seen * width + i);
+    }
+    call.output.At(token, head).Set(i, sum);
+  }
+}
+
 // Holds the attention probabilities of one head of one token.
 struct Softmax {
   int64_t token, head, first_key;

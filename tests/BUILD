@@ -147,6 +147,28 @@ cc_library(
     }.items()
 ]
 
+filegroup(
+    name = "objectives_data",
+    srcs = glob(["testdata/objectives/**"]),
+    visibility = ["//tests:__subpackages__"],
+)
+
+traind_test(
+    name = "objectives_test",
+    size = "large",
+    srcs = ["objectives_test.cc"],
+    data = [":objectives_data"],
+    deps = [":served_test"],
+)
+
+traind_test(
+    name = "generation_test",
+    size = "large",
+    srcs = ["generation_test.cc"],
+    data = [":objectives_data"],
+    deps = [":system_test"],
+)
+
 traind_test(
     name = "formats_test",
     size = "medium",

@@ -8,8 +8,9 @@ transformers=$("$env/pip_folder.sh" transformers==5.27.1 tokenizers==0.23.3)
 optimizers=$("$env/pip_folder.sh" --no-deps bitsandbytes==0.50.2 torchao==0.18.0)
 data=$("$env/pip_folder.sh" --no-deps trl==1.20.0 pyarrow==24.0.0)
 adapters=$("$env/pip_folder.sh" --no-deps peft==0.22.0 accelerate==1.16.0 psutil==7.1.0)
+datasets=$("$env/pip_folder.sh" datasets==5.2.0)
 build=$("$env/ensure.sh" build)
 # For torch.compile, whose output may need a newer C++ library than the system's.
 CXX=$build/bin/x86_64-conda-linux-gnu-g++ LD_PRELOAD=$build/lib/libstdc++.so.6 \
-  PYTHONPATH=$torch:$transformers:$optimizers:$data:$adapters PYTHONDONTWRITEBYTECODE=1 \
+  PYTHONPATH=$torch:$transformers:$optimizers:$data:$adapters:$datasets PYTHONDONTWRITEBYTECODE=1 \
   exec "$("$env/ensure.sh" tools)/bin/python" "$@"

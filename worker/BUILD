@@ -31,6 +31,7 @@ cc_library(
         "//common/system:hardware",
         "//worker/doctor",
         "//worker/generate",
+        "//worker/generate:replay_samples",
         "//worker/plan",
         "//worker/train:rank",
     ],

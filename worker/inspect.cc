@@ -48,7 +48,7 @@ DataStats Measure(const Job& job) {
     stats.truncated_tokens += cut;
     stats.tokens += sample.Length();
     ++stats.lengths[std::min<int>(std::bit_ceil<uint32_t>(sample.Length()),
-                                  job.spec.data().max_seq_len())];
+                                  job.spec.row_length())];
     stats.trained_tokens += sample.source->TrainedTokens(sample.number);
   }
   for (const Source* source : job.dataset.TrainingSources()) {
@@ -142,9 +142,39 @@ std::string MarkTrained(const Example& example, const Tokenizer& tokenizer) {
     const bool trained = example.labels[i] != kNoLabel;
     if (trained != inside) text += trained ? "⟦" : "⟧";
     inside = trained;
-    text += tokenizer.Decode({&example.tokens[i], 1});
+    // A model may generate ids that its tokenizer lacks.
+    if (example.tokens[i] < tokenizer.size())
+      text += tokenizer.Decode({&example.tokens[i], 1});
   }
   return inside ? text + "⟧" : text;
+}
+
+// Returns the halves that a preference has, each with its name.
+std::vector<std::pair<std::string, Example>> HalvesOf(
+    const Example& preference) {
+  std::vector<std::pair<std::string, Example>> halves = {
+      {"chosen", preference.Chosen()}, {"rejected", preference.Rejected()}};
+  std::erase_if(halves,
+                [](const auto& half) { return half.second.tokens.empty(); });
+  return halves;
+}
+
+OrderedJson AsJson(const Example& example) {
+  if (!example.rejected_start)
+    return {{"input_ids", example.tokens}, {"labels", example.labels}};
+  OrderedJson halves;
+  for (const auto& [name, half] : HalvesOf(example))
+    halves[name] = {{"input_ids", half.tokens}, {"labels", half.labels}};
+  return halves;
+}
+
+std::string AsText(const Example& example, const Tokenizer& tokenizer) {
+  if (!example.rejected_start) return MarkTrained(example, tokenizer) + "\n";
+  std::string text;
+  for (const auto& [name, half] : HalvesOf(example))
+    absl::StrAppend(&text, "- ", name, ":\n", MarkTrained(half, tokenizer),
+                    "\n");
+  return text;
 }
 
 void PrintSources(const Job& job, std::ostream& out) {
@@ -191,18 +221,16 @@ void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
     const std::string& source = sample.source->spec().name();
     const int64_t index = sample.source->IndexInFile(sample.number);
     if (json) {
-      out << OrderedJson{{"source", Printable(source)},
-                         {"index", index},
-                         {"replay", sample.replay},
-                         {"input_ids", example.tokens},
-                         {"labels", example.labels}}
-          << "\n";
+      OrderedJson line = {{"source", Printable(source)},
+                          {"index", index},
+                          {"replay", sample.replay}};
+      line.update(AsJson(example));
+      out << line << "\n";
     } else {
       out << Printable(absl::StrCat(
           "--- ", source, " #", index, sample.replay ? " (replay)" : "", ": ",
           example.tokens.size(), " tokens, ", example.TrainedTokens(),
-          " ⟦trained⟧\n", MarkTrained(example, job.model.tokenizer.tokenizer),
-          "\n"));
+          " ⟦trained⟧\n", AsText(example, job.model.tokenizer.tokenizer)));
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
@@ -18,6 +19,7 @@
 #include "common/system/hardware.h"
 #include "worker/doctor/checks.h"
 #include "worker/generate/generate.h"
+#include "worker/generate/replay_samples.h"
 #include "worker/inspect.h"
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
@@ -68,8 +70,34 @@ void AdaptToRentedGpus(v1::JobSpec& spec) {
       "model.tokenizer");
 }
 
+// Generates what neither the cache nor the spec's own output folder has.
+absl::StatusOr<Path> SamplesToShow(Job& job, const Path& spec_file,
+                                   const Path& scratch) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
+                   OpenLocalDevice(job.spec.device() == DeviceType::kCpu
+                                       ? DeviceType::kCpu
+                                       : DeviceType::kAuto));
+  absl::Time shown = absl::Now();
+  const auto progress = [&](int64_t done, int64_t total) {
+    if (absl::Now() < shown + absl::Seconds(5)) return;
+    shown = absl::Now();
+    NotifyUser(absl::StrCat("Generating replay: ", done, "/", total));
+  };
+  const SampleSetting setting{
+      .device = *device,
+      .memory_bytes = LocalMemoryBytes(*device),
+      .path = OutputFolder(scratch).generated_replay(),
+      .staged = scratch / "staged",
+      .also_at = OutputFolder(spec_file.parent_path()).generated_replay(),
+      .notify = NotifyUser,
+      .progress = progress};
+  RETURN_IF_ERROR(WriteReplaySamples(job, setting));
+  return setting.path;
+}
+
 absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
-    const SpecArguments& arguments, bool for_rented_gpus) {
+    const InspectCommands& inspect, bool for_rented_gpus) {
+  const SpecArguments& arguments = inspect.spec;
   ASSIGN_OR_RETURN(v1::JobSpec spec,
                    LoadSpec(arguments.path, arguments.overrides));
   if (for_rented_gpus) AdaptToRentedGpus(spec);
@@ -80,7 +108,13 @@ absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
       const ResolvedSpec resolved,
       ResolvedSpec::ForMachine(spec, std::max(CountGpus(), least_gpus)));
   ASSIGN_OR_RETURN(std::unique_ptr<Job> job, OpenJob(resolved, NotifyUser));
-  RETURN_IF_ERROR(LoadJobData(*job, NotifyUser));
+  std::unique_ptr<TemporaryFolder> scratch;
+  const GeneratedSamples real = [&](Job& sized) -> absl::StatusOr<Path> {
+    ASSIGN_OR_RETURN(scratch, TemporaryFolder::Create());
+    return SamplesToShow(sized, arguments.path, scratch->path());
+  };
+  RETURN_IF_ERROR(LoadJobData(*job, NotifyUser, /*checkpoint=*/nullptr,
+                              inspect.show->parsed() ? real : nullptr));
   return job;
 }
 
@@ -106,7 +140,7 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
   if (inspect.gpu) {
     ASSIGN_OR_RETURN(gpu, Annotate(GpuModel::Named(*inspect.gpu), "--gpu"));
   }
-  ASSIGN_OR_RETURN(const auto job, LoadJob(inspect.spec, gpu.has_value()));
+  ASSIGN_OR_RETURN(const auto job, LoadJob(inspect, gpu.has_value()));
   for (const std::string& line : Notices(*job)) NotifyUser(line);
   if (!inspect.show->parsed()) {
     if (const auto warning = WarnOfFewSteps(*job)) NotifyUser(*warning);

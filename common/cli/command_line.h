@@ -125,11 +125,22 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
       .add_option("model", to.model,
                   "A hub id, or the folder of a model, an adapter or a job")
       ->required();
+  CLI::Option* prompt = command.add_option(
+      "prompt", to.prompt,
+      "The user's turn; or the text to go on with, if there is "
+      "no chat template");
+  CLI::Option* prompts =
+      command
+          .add_option(
+              "--prompts", to.prompts,
+              "A file of prompts, as JSON Lines with `prompt` or `messages`")
+          ->excludes(prompt);
   command
-      .add_option("prompt", to.prompt,
-                  "The user's turn; or the text to go on with, if there is no "
-                  "chat template")
-      ->required();
+      .add_option(
+          "--batch-size", to.batch_size,
+          "How many prompts run at once; default: 64, or as many as fit")
+      ->check(CLI::Range(1, 4096))
+      ->needs(prompts);
   CLI::Option* raw_flag =
       command.add_flag("--raw", to.raw, "Use no chat template");
   command.add_option("--system", to.system, "A system prompt")
@@ -163,6 +174,12 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
   command.add_option("--revision", to.revision, "Of a hub model");
   command.add_option("--base", to.base,
                      "An adapter's model, in place of the one that it names");
+  command
+      .add_option(
+          "--precision", to.precision,
+          "auto is bf16 for 16-bit weights on a GPU, and otherwise fp32")
+      ->check(CLI::IsMember({"auto", "fp32", "bf16"}))
+      ->capture_default_str();
   command.add_option("--device", to.device, "Where to run")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();

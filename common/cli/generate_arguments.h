@@ -10,13 +10,17 @@ namespace traind {
 // Holds the arguments of `trainctl generate`, whose --help describes them.
 struct GenerateArguments {
   std::string model, revision, base;
-  std::string prompt, system, chat_template, chat_template_kwargs, tools;
+  // The second names a file, and counts only without the first.
+  std::optional<std::string> prompt;
+  std::string prompts;
+  std::string system, chat_template, chat_template_kwargs, tools;
   bool raw = false;
   int max_tokens = 256;
   std::optional<double> temperature, top_p, repetition_penalty;
-  std::optional<int> top_k;
+  std::optional<int> top_k, batch_size;
   std::optional<uint64_t> seed;
   std::string device = "auto";
+  std::string precision = "auto";
 };
 
 }  // namespace traind

@@ -97,6 +97,7 @@ absl::Status CheckHistory(const History& history, const v1::PathRules* rules) {
     spec.mutable_model()->set_from("any");
     *spec.mutable_data() = seen.data();
     *spec.mutable_data()->add_train() = seen.source();
+    spec.mutable_trainer()->mutable_objective()->set_type(seen.objective());
     if (!seen.data().has_max_seq_len() || !CompleteSpec(spec).ok() ||
         !std::ranges::all_of(seen.selections(), IsValid)) {
       return Failure("its manifest is not one that traind wrote");

@@ -51,10 +51,23 @@ class OutputFolder {
   Path checkpoints() const { return root_ / "checkpoints"; }
   // This file is the manifest of the checkpoint from which the result was made.
   Path manifest() const { return root_ / kManifestFile; }
+  // These two hold what the starting model wrote for `replay.generate`, and how
+  // likely it finds the answers of the job's preferences.
+  Path generated_replay() const { return root_ / "generated_replay.jsonl"; }
+  Path reference_log_probs() const { return root_ / "reference_log_probs.bin"; }
   // Returns every entry that a job writes into the folder.
   std::vector<Path> Contents() const {
-    return {model(), adapter(),     spec(),     metrics(),    summary(),
-            logs(),  checkpoints(), manifest(), tensorboard()};
+    return {model(),
+            adapter(),
+            spec(),
+            metrics(),
+            summary(),
+            logs(),
+            checkpoints(),
+            manifest(),
+            tensorboard(),
+            generated_replay(),
+            reference_log_probs()};
   }
   Path RankLog(int attempt, int rank) const;
   Path Checkpoint(int64_t step, int attempt) const;

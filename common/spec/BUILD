@@ -8,6 +8,7 @@ cc_library(
     srcs = [
         "changes.cc",
         "checker.h",
+        "objective_spec.cc",
         "optimizer_spec.cc",
         "resolved_spec.cc",
         "spec.cc",
@@ -17,6 +18,7 @@ cc_library(
     ],
     hdrs = [
         "changes.h",
+        "objective_spec.h",
         "optimizer_spec.h",
         "resolved_spec.h",
         "spec.h",

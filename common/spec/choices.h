@@ -29,6 +29,8 @@ enum class OnBadRecord { kFail, kSkip };
 enum class AttentionScope { kDocument, kWindow };
 enum class WeightBy { kSamples, kTokens, kDocuments };
 enum class ReplayUnit { kSamples, kTokens };
+enum class ReplayLoss { kCrossEntropy, kKl };
+enum class ObjectiveType { kSft, kDpo, kIpo, kOrpo, kSimpo, kKto, kDistill };
 enum class TrainOn { kResponse, kAll };
 enum class SampleKind { kWindow, kDocument };
 enum class ScheduleType {
@@ -62,6 +64,11 @@ inline constexpr std::array kChoiceNames<WeightBy> = {"samples", "tokens",
                                                       "documents"};
 template <>
 inline constexpr std::array kChoiceNames<ReplayUnit> = {"samples", "tokens"};
+template <>
+inline constexpr std::array kChoiceNames<ReplayLoss> = {"cross_entropy", "kl"};
+template <>
+inline constexpr std::array kChoiceNames<ObjectiveType> = {
+    "sft", "dpo", "ipo", "orpo", "simpo", "kto", "distill"};
 template <>
 inline constexpr std::array kChoiceNames<TrainOn> = {"response", "all"};
 template <>
@@ -116,8 +123,33 @@ WeightBy WeightByOf(const Section& section) {
 inline ReplayUnit UnitOf(const v1::ReplaySpec& replay) {
   return ParseChoice<ReplayUnit>(replay.unit()).value_or(ReplayUnit{});
 }
+inline ReplayLoss LossOf(const v1::ReplaySpec& replay) {
+  return ParseChoice<ReplayLoss>(replay.loss()).value_or(ReplayLoss{});
+}
+inline ObjectiveType ObjectiveOf(const v1::JobSpec& spec) {
+  return ParseChoice<ObjectiveType>(spec.trainer().objective().type())
+      .value_or(ObjectiveType{});
+}
 inline ScheduleType TypeOf(const v1::ScheduleSpec& schedule) {
   return ParseChoice<ScheduleType>(schedule.type()).value_or(ScheduleType{});
+}
+
+// Returns true if the objective learns from better and worse answers.
+inline bool LearnsPreferences(ObjectiveType type) {
+  return type != ObjectiveType::kSft && type != ObjectiveType::kDistill;
+}
+
+// Returns true if the objective's rewards are relative to the starting model.
+inline bool HasReference(ObjectiveType type) {
+  return type == ObjectiveType::kDpo || type == ObjectiveType::kIpo ||
+         type == ObjectiveType::kKto;
+}
+
+// Returns the number of tokens in a packed row. A preference pair must fit in
+// one, and each of its halves may be as long as any example.
+inline int RowLengthOf(const v1::JobSpec& spec) {
+  return spec.data().max_seq_len() *
+         (LearnsPreferences(ObjectiveOf(spec)) ? 2 : 1);
 }
 
 // Returns the number of ranks that share a copy of the weights, or nothing if

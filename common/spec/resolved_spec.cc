@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
+#include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 #include "common/spec/training_defaults.h"
@@ -25,6 +26,7 @@ void Default(std::string* value, std::string_view fallback) {
 // Names each source after its file, with a number if that name is taken.
 void NameSources(v1::JobSpec& spec) {
   std::set<std::string> taken;
+  if (spec.replay().has_generate()) taken.insert(kGeneratedSource);
   for (const auto& [key, source] : SourcesOf(spec))
     taken.insert(source->name());
   for (const auto& [key, source] : SourcesOf(spec)) {
@@ -105,6 +107,10 @@ void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
   if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
   if (!replay.has_reshuffle()) replay.set_reshuffle(true);
   if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
+  Default(replay.mutable_loss(),
+          replay.has_generate() ? "kl" : "cross_entropy");
+  if (replay.has_generate() && !replay.generate().has_temperature())
+    replay.mutable_generate()->set_temperature(1);
 }
 
 void FillEval(v1::EvalSpec& eval) {
@@ -145,6 +151,7 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   NameSources(spec);
   FillService(spec);
   FillTrainer(*spec.mutable_trainer());
+  FillObjective(spec);
   FillKnownDefaults(spec);
   Default(spec.mutable_resources()->mutable_device(), "auto");
   FillEval(*spec.mutable_eval());
@@ -185,6 +192,10 @@ ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
   spec.mutable_model()->set_revision(saved.model().revision());
   spec.mutable_model()->set_tokenizer_revision(
       saved.model().tokenizer_revision());
+  if (!trainer().objective().teacher().empty()) {
+    spec.mutable_trainer()->mutable_objective()->set_teacher_revision(
+        saved.trainer().objective().teacher_revision());
+  }
   KeepSourceDecisions(saved, spec);
   Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());
   // The first release recorded no version.
@@ -199,6 +210,10 @@ absl::StatusOr<ResolvedSpec> ResolvedSpec::ForModel(
   spec.mutable_model()->set_revision(model.commit);
   if (!spec.model().tokenizer().empty())
     spec.mutable_model()->set_tokenizer_revision(model.tokenizer_commit);
+  if (!trainer().objective().teacher().empty()) {
+    spec.mutable_trainer()->mutable_objective()->set_teacher_revision(
+        model.teacher_commit);
+  }
   if (spec.model().has_config()) {
     auto& config = *spec.mutable_model()->mutable_config()->mutable_fields();
     config["vocab_size"].set_number_value(model.vocab_size);
@@ -209,9 +224,10 @@ absl::StatusOr<ResolvedSpec> ResolvedSpec::ForModel(
     data.set_max_seq_len(
         std::min(model.max_position_embeddings, kLongestDefaultRow));
   if (data.max_seq_len() > model.max_position_embeddings) {
-    return BadSpec("data.max_seq_len: is ", data.max_seq_len(),
-                   ", and the model takes at most ",
-                   model.max_position_embeddings);
+    return BadSpec(
+        "data.max_seq_len: is ", data.max_seq_len(), ", and the model",
+        objective() == ObjectiveType::kDistill ? " or its teacher" : "",
+        " takes at most ", model.max_position_embeddings);
   }
   return ResolvedSpec(std::move(spec));
 }
@@ -222,6 +238,8 @@ void ResolveSource(const SourceFacts& facts, v1::SourceSpec& source) {
   if (facts.chat_template) {
     source.set_template_(*facts.chat_template);
     Default(source.mutable_template_date(), facts.template_date);
+    Default(source.mutable_train_on(), "response");
+  } else if (facts.holds_preferences) {
     Default(source.mutable_train_on(), "response");
   } else {
     Default(source.mutable_sample(),

@@ -34,6 +34,7 @@ struct ModelFacts {
   // These are the hub's commits. They are empty for local files.
   std::string commit;
   std::string tokenizer_commit;
+  std::string teacher_commit;
 };
 
 // Describes what a source's files turned out to hold.
@@ -44,6 +45,7 @@ struct SourceFacts {
   std::optional<std::string> chat_template;
   // Is the date that the template took for today's, if it asks for one.
   std::string template_date;
+  bool holds_preferences = false;
 };
 
 // Fills in the defaults of one source. It works in place, because an earlier
@@ -101,6 +103,8 @@ class ResolvedSpec {
   // The result is never kAuto.
   DeviceType device() const { return DeviceOf(spec_); }
   Precision precision() const { return PrecisionOf(spec_.trainer()); }
+  ObjectiveType objective() const { return ObjectiveOf(spec_); }
+  int row_length() const { return RowLengthOf(spec_); }
   Overlong overlong() const { return OverlongOf(spec_.data()); }
 
  private:

@@ -21,6 +21,17 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
   if (spec.has_replay())
     all.push_back(
         {"replay.from", spec.mutable_replay()->mutable_from(), Kind::kHistory});
+  if (spec.replay().has_generate()) {
+    all.push_back({"replay.generate.prompts",
+                   spec.mutable_replay()->mutable_generate()->mutable_prompts(),
+                   Kind::kData});
+  }
+  if (spec.trainer().has_objective()) {
+    all.push_back(
+        {kTeacherKey,
+         spec.mutable_trainer()->mutable_objective()->mutable_teacher(),
+         Kind::kModel});
+  }
   for (const auto& [key, source] : SourcesOf(spec)) {
     all.push_back({key + ".path", source->mutable_path(), Kind::kData});
     all.push_back({key + ".labels", source->mutable_labels(), Kind::kData});

@@ -18,6 +18,9 @@ namespace traind {
 
 inline constexpr std::string_view kBytesTokenizer = "bytes";
 inline constexpr std::string_view kAllLinear = "all-linear";
+// Names the source, and the held-out set, that `replay.generate` makes.
+inline constexpr char kGeneratedSource[] = "generated";
+inline constexpr char kTeacherKey[] = "trainer.objective.teacher";
 inline constexpr int kReaderVersion = 2;
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 

@@ -39,6 +39,49 @@ TEST_F(SpecTest, LoraHasItsOwnDefaults) {
   EXPECT_EQ(Unwrap(Load(kMinimal, {"model.lora={}"})).model().lora().r(), 16);
 }
 
+TEST_F(SpecTest, AnObjectiveGetsOnlyItsOwnKeysAndNoDropout) {
+  const v1::JobSpec spec =
+      Unwrap(Load(kMinimal, {"trainer.objective.type=kto"}));
+  EXPECT_EQ(spec.trainer().objective().beta(), 0.1);
+  EXPECT_EQ(spec.trainer().objective().loss_type(), "kto");
+  EXPECT_FALSE(spec.trainer().objective().has_simpo_gamma());
+  EXPECT_TRUE(spec.model().has_dropout());
+  EXPECT_FALSE(
+      Unwrap(Load(kMinimal, {"trainer.objective={}"})).model().has_dropout());
+  EXPECT_EQ(Unwrap(Load(kMinimal, {"replay.generate={}"})).replay().loss(),
+            "kl");
+}
+
+TEST_F(SpecTest, BadKeysOfObjectivesAndOfGeneratedReplayAreNamed) {
+  const std::pair<std::vector<std::string>, const char*> cases[] = {
+      {{"trainer.objective.type=dp0"}, "did you mean 'dpo'"},
+      {{"trainer.objective.beta=0.1"}, "objective.beta: does not apply to sft"},
+      {{"trainer.objective={type: dpo, teacher: a/b}"},
+       "teacher: does not apply"},
+      {{"trainer.objective={type: dpo, beta: 0}"}, "beta: must be above 0"},
+      {{"trainer.objective={type: dpo, label_smoothing: 0.1}"},
+       "loss_type: robust"},
+      {{"trainer.objective={type: dpo, loss_type: ipo}"}, "set `type: ipo`"},
+      {{"trainer.objective={type: simpo, label_smoothing: 0.5}"}, "below 0.5"},
+      {{"trainer.objective={type: distill}"}, "teacher: is required"},
+      {{"trainer.objective={type: distill, teacher: a/b, alpha: 2}"},
+       "alpha: must"},
+      {{"data.train.0.columns={chosen: a, rejected: b}"}, "type to dpo"},
+      {{"trainer.objective.type=dpo", "data.train.0.columns={chosen: a}"},
+       "a pair needs"},
+      {{"trainer.objective.type=dpo", "data.train.0.columns={label: a}"},
+       "type: kto"},
+      {{"trainer.objective.type=dpo", "data.train.0.train_on=all"},
+       "train_on: suits"},
+      {{"replay={generate: {samples: 0}}"}, "generate.samples: must"},
+      {{"replay={generate: {temperature: 0}}"}, "all samples are the same"},
+      {{"replay={generate: {}, loss: js}"}, "replay.loss: unknown"},
+      {{"replay={generate: {}, sources: [{path: b, weight: 1}]}"}, "weights"},
+      {{"replay.generate={}", "data.train.0.name=generated"}, "another name"}};
+  for (const auto& [overrides, message] : cases)
+    EXPECT_THAT(Load(kMinimal, overrides).status(), FailsWith(message));
+}
+
 TEST_F(SpecTest, ListsOfTextAreReadAndWritten) {
   const v1::JobSpec spec = Unwrap(
       Load(kMinimal,

@@ -27,8 +27,13 @@ constexpr double kMostTokensPerStep = 4 << 20;
 // Steps of this many rows are the same on all GPUs of a node as on one.
 constexpr double kLeastRows = 8;
 
-double FixedRate(const v1::ModelSpec& model) {
-  return model.has_config() ? 3e-4 : model.has_lora() ? 2e-4 : 2e-5;
+double FixedRate(const v1::JobSpec& spec) {
+  const v1::ModelSpec& model = spec.model();
+  if (model.has_config()) return 3e-4;
+  // The rate for all weights is TRL's.
+  if (LearnsPreferences(ObjectiveOf(spec)))
+    return model.has_lora() ? 1e-5 : 1e-6;
+  return model.has_lora() ? 2e-4 : 2e-5;
 }
 
 bool HasLength(const v1::TrainerSpec& trainer) {
@@ -109,8 +114,7 @@ class Chooser {
         batch_given_(trainer_.has_batch_size()),
         tuned_(batch_given_ &&
                (trainer_.has_learning_rate() || HasLength(trainer_))),
-        full_row_(
-            std::max(1.0, spec.data().max_seq_len() / facts.mean_length)) {}
+        full_row_(std::max(1.0, RowLengthOf(spec) / facts.mean_length)) {}
 
   std::vector<ChosenValue> Choose() && {
     if (!batch_given_) ChooseBatch();
@@ -232,12 +236,13 @@ class Chooser {
   std::pair<double, std::string> Rate() const {
     if (GoesOn(spec_) && facts_.earlier.has_learning_rate())
       return {facts_.earlier.learning_rate(), "that of the earlier job"};
-    if (tuned_)
-      return {FixedRate(spec_.model()), "the usual one beside a given batch"};
+    if (LearnsPreferences(ObjectiveOf(spec_)) && !fresh_)
+      return {FixedRate(spec_), "the usual one for preferences"};
+    if (tuned_) return {FixedRate(spec_), "the usual one beside a given batch"};
     const std::string family =
         OptimizerType::Of(trainer_.optimizer().type()).family;
     if (family != "adam" && family != "adamw") {
-      return {FixedRate(spec_.model()),
+      return {FixedRate(spec_),
               "a cautious one for Adam; give one that suits " + family};
     }
     return {TwoDigits(RateForAdam()),
@@ -320,8 +325,7 @@ void FillFixedDefaults(v1::JobSpec& spec) {
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
   if (!trainer.has_batch_size()) trainer.set_batch_size(kFixedBatchSize);
   if (!HasLength(trainer)) trainer.set_epochs(1);
-  if (!trainer.has_learning_rate())
-    trainer.set_learning_rate(FixedRate(spec.model()));
+  if (!trainer.has_learning_rate()) trainer.set_learning_rate(FixedRate(spec));
   if (!trainer.schedule().has_warmup_fraction() && !GoesOn(spec))
     trainer.mutable_schedule()->set_warmup_fraction(kFixedWarmup);
   FillSchedule(spec);
@@ -343,6 +347,13 @@ void FillSavedDefaults(const v1::JobSpec& saved, v1::JobSpec& spec) {
   v1::ScheduleSpec schedule = before.schedule();
   schedule.MergeFrom(trainer.schedule());
   *trainer.mutable_schedule() = std::move(schedule);
+  if (!spec.replay().has_generate()) return;
+  v1::GenerateSpec& generate = *spec.mutable_replay()->mutable_generate();
+  const v1::GenerateSpec& generated = saved.replay().generate();
+  if (!generate.has_samples() && generated.has_samples())
+    generate.set_samples(generated.samples());
+  if (!generate.has_max_tokens() && generated.has_max_tokens())
+    generate.set_max_tokens(generated.max_tokens());
 }
 
 std::vector<ChosenValue> ChooseDefaults(const SizeFacts& facts,

@@ -15,6 +15,7 @@
 #include "common/spec/choices.h"
 #include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
+#include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
 
@@ -149,16 +150,8 @@ class Validator : private Checker {
             "needs exactly one of `from` and `config`");
     Require(IsJson(model.config(), 0), "model.config",
             "is nested too deeply, or holds a value that JSON cannot");
-    for (const auto& [key, reference] :
-         {std::pair("model.from", model.from()),
-          std::pair("model.tokenizer", model.tokenizer())}) {
-      Require(reference.empty() || CanNameModel(reference), key,
-              "must be a hub id, an absolute path or job:ID");
-      Require(Location::Parse(reference).scheme() != kHubScheme, key,
-              "hf:// names only data sets; name a model on the hub as "
-              "OWNER/NAME");
-      OneLine(key, reference);
-    }
+    CheckModelName("model.from", model.from());
+    CheckModelName("model.tokenizer", model.tokenizer());
     OneOfOrUnset("model.checkpoint", model.checkpoint(),
                  {"last", "pre_anneal"});
     BelowOne("model.dropout", model.dropout());
@@ -175,6 +168,15 @@ class Validator : private Checker {
             "needs model.lora, as 4-bit weights cannot be trained; add "
             "`lora: {}` for QLoRA, or use trainer.shard_weights to train all "
             "weights in less memory");
+  }
+
+  void CheckModelName(std::string_view key, const std::string& reference) {
+    Require(reference.empty() || CanNameModel(reference), key,
+            "must be a hub id, an absolute path or job:ID");
+    Require(Location::Parse(reference).scheme() != kHubScheme, key,
+            "hf:// names only data sets; name a model on the hub as "
+            "OWNER/NAME");
+    OneLine(key, reference);
   }
 
   void CheckRevision(std::string_view key, const std::string& revision,
@@ -283,14 +285,24 @@ class Validator : private Checker {
   }
 
   void CheckColumns(const std::string& key, const v1::Columns& columns) {
+    if (!columns.chosen().empty() || !columns.rejected().empty()) {
+      Require(!columns.chosen().empty() && !columns.rejected().empty() &&
+                  columns.response().empty() && columns.label().empty() &&
+                  (columns.prompt().empty() || columns.messages().empty()) &&
+                  (!columns.prompt().empty() || columns.input().empty()),
+              key,
+              "a pair needs `chosen` and `rejected`, and takes `prompt` or "
+              "`messages`, but neither `response` nor `label`");
+      return;
+    }
     const bool prompt = !columns.prompt().empty();
     const bool ids = !columns.input_ids().empty();
     const int shapes =
         prompt + ids + !columns.text().empty() + !columns.messages().empty();
     // These keys may stand alone, and the shape is then detected.
-    const bool adjusts = !columns.ignore().empty() ||
-                         !columns.system().empty() ||
-                         !columns.reasoning().empty();
+    const bool adjusts =
+        !columns.ignore().empty() || !columns.system().empty() ||
+        !columns.label().empty() || !columns.reasoning().empty();
     Require((shapes == 1 || (shapes == 0 && adjusts)) &&
                 prompt != columns.response().empty() &&
                 (prompt || columns.input().empty()),
@@ -355,13 +367,16 @@ class Validator : private Checker {
             "replay.fraction", "expected a number or auto");
     BelowOne("replay.fraction", replay.fraction().number_value());
     Require(!replay.sources().empty() || !replay.from().empty() ||
+                replay.has_generate() ||
                 (!automatic && replay.fraction().number_value() == 0),
             "replay.sources",
-            "needs at least one source, unless there is `from`");
+            "needs at least one source, unless there is `from` or `generate`");
     CheckSources("replay.sources", replay.sources());
     CheckHeldOut("replay.eval", replay.eval());
     CheckWeightBy("replay.weight_by", replay.weight_by(), replay.sources());
     OneOf("replay.unit", replay.unit(), ChoiceNames<ReplayUnit>());
+    OneOfOrUnset("replay.loss", replay.loss(), ChoiceNames<ReplayLoss>());
+    if (replay.has_generate()) CheckGenerate(replay);
     if (!replay.from().empty()) {
       Require(CanNameJob(replay.from()), "replay.from",
               "must be an absolute path or job:ID");
@@ -383,6 +398,29 @@ class Validator : private Checker {
     Positive("replay.min_fraction", replay.min_fraction());
     Between("replay.min_fraction", replay.min_fraction(), 0,
             replay.max_fraction());
+  }
+
+  void CheckGenerate(const v1::ReplaySpec& replay) {
+    const v1::GenerateSpec& generate = replay.generate();
+    const std::string key = "replay.generate";
+    Require(std::ranges::none_of(replay.sources(), &v1::SourceSpec::has_weight),
+            key,
+            "cannot go with weights in replay.sources; see replay.weight_by");
+    Require(!names_.contains(kGeneratedSource), key,
+            absl::StrCat("its samples are named '", kGeneratedSource,
+                         "', so give that source another name"));
+    if (generate.has_samples())
+      Between(key + ".samples", generate.samples(), 1, 1e6);
+    if (generate.has_max_tokens())
+      Between(key + ".max_tokens", generate.max_tokens(), 2, 1 << 24);
+    Between(key + ".temperature", generate.temperature(), 0, 100);
+    Require(generate.temperature() != 0 || !generate.prompts().empty(),
+            key + ".temperature",
+            "must be above 0 without `prompts`, or all samples are the same");
+    Require(generate.prompts().empty() ||
+                Location::Parse(generate.prompts()).is_absolute_path(),
+            key + ".prompts", "must be the absolute path of a file");
+    OneLine(key + ".prompts", generate.prompts());
   }
 
   void CheckEval(const v1::EvalSpec& eval) {
@@ -486,6 +524,10 @@ class Validator : private Checker {
     if (trainer.has_train_tokens()) {
       Positive("trainer.train_tokens", trainer.train_tokens());
     }
+    const v1::ObjectiveSpec& objective = trainer.objective();
+    CheckModelName(kTeacherKey, objective.teacher());
+    CheckRevision("trainer.objective.teacher_revision",
+                  objective.teacher_revision(), objective.teacher());
     OneOfOrUnset("trainer.precision", trainer.precision(),
                  ChoiceNames<Precision>());
   }
@@ -497,6 +539,7 @@ class Validator : private Checker {
 
 absl::Status ValidateSpec(const v1::JobSpec& spec) {
   RETURN_IF_ERROR(Validator().Check(spec));
+  RETURN_IF_ERROR(ValidateObjective(spec));
   return ValidateOptimizer(spec.trainer());
 }
 

@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace traind::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Real Iota(int first) { return hn::Iota(kF32, first); }
-
 #include "kernels/delta_rule-inl.h"
 
 struct OneThread {

@@ -20,11 +20,35 @@ namespace {
 #include "kernels/convolution-inl.h"
 #include "kernels/softcap-inl.h"
 #include "kernels/sum_rows-inl.h"
+// These need the soft cap.
+#include "kernels/cached_attention-inl.h"
+#include "kernels/divergence-inl.h"
 
 struct OneThread {
   template <typename Task>
+  HWY_INLINE static void ForEach(int64_t count, Task task) {
+    for (int64_t n = 0; n < count; ++n) task(n);
+  }
+
+  template <typename Task>
   HWY_INLINE static void ForEachVector(int64_t width, Task task) {
     for (int64_t i = 0; i < width; i += kLanes) task(i);
+  }
+
+  template <typename Row>
+  HWY_INLINE static float SumOf(int64_t width, Row row) {
+    Real sums = hn::Zero(kF32);
+    for (int64_t i = 0; i < width; i += kLanes)
+      sums += Within(row(i), i, width, 0);
+    return SumOfLanes(sums);
+  }
+
+  template <typename Row>
+  HWY_INLINE static float HighestOf(int64_t width, Row row) {
+    Real highest = Splat(-kInfinity);
+    for (int64_t i = 0; i < width; i += kLanes)
+      highest = Max(highest, Within(row(i), i, width, -kInfinity));
+    return hn::ReduceMax(kF32, highest);
   }
 };
 
@@ -120,11 +144,9 @@ void RunToken(const ActivateCall call, int64_t token) {
     call.scales[token] = SumOfLanes(grad_scale);
 }
 
-void RunToken(const SumRowsCall call, int64_t token) {
-  RunTask<OneThread>(call, token);
-}
-
-void RunToken(const ConvolutionCall call, int64_t task) {
+// Runs the kernels whose source CUDA shares.
+template <typename Call>
+void RunToken(const Call call, int64_t task) {
   RunTask<OneThread>(call, task);
 }
 

@@ -50,6 +50,8 @@ HWY_INLINE Real Within(Real value, int64_t i, int64_t end, float filler) {
   return hn::IfThenElse(hn::FirstN(kF32, end - i), value, Splat(filler));
 }
 
+HWY_INLINE Real Iota(int first) { return hn::Iota(kF32, first); }
+
 HWY_INLINE float SumOfLanes(Real value) { return hn::ReduceSum(kF32, value); }
 
 HWY_INLINE Real PositiveOrZero(Real test, Real value) {

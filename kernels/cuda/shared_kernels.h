@@ -70,7 +70,11 @@ TRAIND_PORTABLE void Store(Real value, Values row, int64_t i, int64_t end) {
 #include "kernels/activation-inl.h"
 #include "kernels/convolution-inl.h"
 #include "kernels/delta_rule-inl.h"
+#include "kernels/softcap-inl.h"
 #include "kernels/sum_rows-inl.h"
+// These need the soft cap.
+#include "kernels/cached_attention-inl.h"
+#include "kernels/divergence-inl.h"
 
 }  // namespace packed
 
@@ -79,6 +83,38 @@ struct WarpTeam {
   template <typename Task>
   TRAIND_PORTABLE static void ForEachVector(int64_t width, Task task) {
     ForEachPack<Warp>(width, [&](int /*lane*/, int64_t i) { task(i); });
+  }
+
+  template <typename Task>
+  TRAIND_PORTABLE static void ForEach(int64_t count, Task task) {
+    Warp::ForEachLane([&](int lane) {
+      for (int64_t n = lane; n < count; n += kWarpLanes) task(n);
+    });
+  }
+
+  template <typename Row>
+  TRAIND_PORTABLE static float SumOf(int64_t width, Row row) {
+    return FoldRow(width, row, 0, Sum());
+  }
+
+  template <typename Row>
+  TRAIND_PORTABLE static float HighestOf(int64_t width, Row row) {
+    return FoldRow(width, row, -INFINITY, Highest());
+  }
+
+ private:
+  template <typename Row, typename Fold>
+  TRAIND_PORTABLE static float FoldRow(int64_t width, Row row, float start,
+                                       Fold fold) {
+    PerLane<Warp, float> results;
+    Warp::ForEachLane([&](int lane) { results[lane] = start; });
+    ForEachPack<Warp>(width, [&](int lane, int64_t i) {
+      Pack x = row(i);
+      ForEachElement([&](int j) {
+        if (i + j < width) results[lane] = fold(results[lane], x[j]);
+      });
+    });
+    return Warp::Reduce(results, fold);
   }
 };
 
@@ -90,6 +126,16 @@ TRAIND_PORTABLE void RunWarp(const ConvolutionCall& call, int64_t task) {
 template <typename Warp>
 TRAIND_PORTABLE void RunWarp(const SumRowsCall& call, int64_t token) {
   packed::RunTask<WarpTeam<Warp>>(call, token);
+}
+
+template <typename Warp>
+TRAIND_PORTABLE void RunWarp(const DivergenceCall& call, int64_t token) {
+  packed::RunTask<WarpTeam<Warp>>(call, token);
+}
+
+template <typename Warp>
+TRAIND_PORTABLE void RunWarp(const CachedAttentionCall& call, int64_t task) {
+  packed::RunTask<WarpTeam<Warp>>(call, task);
 }
 
 inline int64_t BlocksFor(const DeltaRuleCall& call) {

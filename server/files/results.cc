@@ -129,7 +129,8 @@ absl::Status SendJobFiles(
   if (with_checkpoints)
     std::ranges::copy(output.ListCheckpoints(), std::back_inserter(folders));
   std::vector<Path> files = {output.spec(), output.metrics(), output.summary(),
-                             output.manifest()};
+                             output.manifest(), output.generated_replay()};
+  if (with_checkpoints) files.push_back(output.reference_log_probs());
   std::erase_if(files, [](const Path& file) { return !Exists(file); });
   for (const Path& folder : folders)
     std::ranges::copy(ListFolder(folder), std::back_inserter(files));

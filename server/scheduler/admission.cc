@@ -64,9 +64,12 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
     record.notes.add_parent_folders(earlier->job.output_dir());
     inherited.insert(earlier->notes.inherited_paths().begin(),
                      earlier->notes.inherited_paths().end());
+    if (earlier->job.spec().replay().has_generate())
+      inherited.insert(
+          OutputFolder(earlier->job.output_dir()).generated_replay());
     for (const SpecPath& used : PathsOf(*earlier->job.mutable_spec())) {
-      const bool is_base = used.kind == SpecPath::Kind::kModel &&
-                           earlier->job.spec().model().has_lora();
+      const bool is_base =
+          used.key == "model.from" && earlier->job.spec().model().has_lora();
       if (is_base || used.kind == SpecPath::Kind::kData)
         inherited.insert(*used.value);
     }

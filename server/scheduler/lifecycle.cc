@@ -68,6 +68,8 @@ absl::Status ApplyProgress(const v1::JobEvent& event, JobRecord& record) {
       *record.notes.mutable_outline() = std::move(outline);
       return absl::OkStatus();
     }
+    case v1::JobEvent::kTaskProgress:
+      return absl::OkStatus();
     case v1::JobEvent::kTotalSteps:
       job.set_total_steps(event.total_steps());
       return job.state() == Job::STARTING

@@ -54,6 +54,23 @@ def fact(page, name):
     return page.locator(f"dt:text-is('{name}') + dd")
 
 
+def test_a_preference_job_shows_its_rewards(coordinator, page, tmp_path):
+    pairs = ROOT / "tests/testdata/objectives/text_pairs.jsonl"
+    spec = {
+        "model": {"from": str(pairs.parent / "student")},
+        "data": {"train": [{"path": str(pairs), "eval_fraction": 0.2}]},
+        "trainer": {"objective": {"type": "dpo"}, "train_steps": 4},
+        "eval": {"every_steps": 2},
+    }
+    (tmp_path / "dpo.json").write_text(json.dumps(spec))
+    job = coordinator("submit", tmp_path / "dpo.json").stdout.strip()
+    coordinator.succeeded(job)
+    sign_in(page, coordinator.endpoint["token"])
+    page.get_by_role("link", name=job).first.click()
+    for title in ("Reward accuracy", "Reward margin", "Rewards"):
+        expect(figure(page, title).locator("polyline")).to_have_count(2)
+
+
 def test_the_queue_a_live_job_and_a_comparison(coordinator, page):
     done = coordinator.submit(10)
     coordinator.succeeded(done)

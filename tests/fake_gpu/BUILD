@@ -100,7 +100,10 @@ traind_test(
     name = "jobs_test",
     size = "large",
     srcs = ["jobs_test.cc"] + SKIP_WITH_CUDA,
-    data = [":install"],
+    data = [
+        ":install",
+        "//tests:objectives_data",
+    ],
     deps = [
         ":trace",
         "//tests:fake_driver_variables",

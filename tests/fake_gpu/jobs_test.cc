@@ -4,7 +4,9 @@
 #include <cstdlib>
 #include <iostream>
 #include <set>
+#include <tuple>
 
+#include "common/fs/folders.h"
 #include "tests/fake_driver.h"
 #include "tests/fake_gpu/settings.h"
 #include "tests/fake_gpu/trace.h"
@@ -104,6 +106,30 @@ max_restarts: 0
 
   const FakeDriver driver_{"80 80"};
 };
+
+TEST_F(FakeGpuJobsTest, ObjectivesAndGeneratedReplayGiveTheCpusLosses) {
+  std::filesystem::copy("tests/testdata/objectives", folder(),
+                        std::filesystem::copy_options::recursive);
+  for (const auto& [objective, file, sharded] :
+       {std::tuple<std::string, std::string, std::string>(
+            "type: dpo", "chat_pairs", "false"),
+        {"type: orpo", "chat_pairs", "true"},
+        {"type: kto", "chat_labels", "false"},
+        {"type: distill, teacher: teacher", "tokens", "true"}}) {
+    const Arguments job = {
+        "model={from: student}", "trainer.objective={" + objective + "}",
+        "data.train=[{name: orders, eval_fraction: 0.1, path: " + file +
+            ".jsonl}]",
+        "replay={fraction: 0.25, generate: {samples: 4, max_tokens: 6}}"};
+    for (const char* name : {"cpu", "gpu", "gpu-traces"})
+      RemoveAll(folder() / name);
+    // The GPU comes first, so that it writes the samples.
+    TrainOnGpu("gpu", With(job, {"trainer.shard_weights=" + sharded}));
+    TrainOnCpu(job);
+    ExpectCpusLosses("gpu", kFp32Tolerance);
+    ExpectOneWaitInAStep("gpu");
+  }
+}
 
 TEST_F(FakeGpuJobsTest, EachLayoutAndPrecisionGivesTheCpusLosses) {
   const Arguments job = {"eval.every_steps=2", "trainer.micro_batch_size=1"};

@@ -15,8 +15,9 @@
 namespace traind {
 namespace {
 
-// An `auto` replay fraction starts at this value.
-constexpr double kFirstShare = 0.1;
+// An `auto` replay fraction starts at this value. The first steps do the most
+// damage, and replay costs the new data least in them.
+constexpr double kFirstShare = 0.4;
 
 }  // namespace
 
@@ -51,10 +52,10 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
   v1::DataSpec& data = *spec.mutable_data();
   const SourceOpener opener{data,     tokenizer, vocab_size,
                             fetchers, notify,    dataset.held_out_};
-  RETURN_IF_ERROR(
-      opener.Open("data.train", *data.mutable_train(), dataset.new_));
-  RETURN_IF_ERROR(
-      opener.Open("data.eval", *data.mutable_eval(), dataset.held_out_));
+  RETURN_IF_ERROR(opener.Open("data.train", *data.mutable_train(), dataset.new_,
+                              ObjectiveOf(spec)));
+  RETURN_IF_ERROR(opener.Open("data.eval", *data.mutable_eval(),
+                              dataset.held_out_, ObjectiveOf(spec)));
   dataset.first_replayed_held_out_ = std::ssize(dataset.held_out());
   if (spec.has_replay()) {
     RETURN_IF_ERROR(opener.Open("replay.sources",
@@ -65,6 +66,7 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                 dataset.held_out_));
   }
   std::set<std::string> names;
+  if (spec.replay().has_generate()) names.insert(kGeneratedSource);
   for (const auto& [key, source] : SourcesOf(spec))
     names.insert(source->name());
   RETURN_IF_ERROR(opener.Reopen(inherited, std::move(names), dataset.replay_));
@@ -87,6 +89,61 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                              replay.max_fraction())
                                 : replay.fraction().number_value());
   return dataset;
+}
+
+absl::Status Dataset::StandInForGenerated(int64_t samples, int64_t held_out,
+                                          int length) {
+  v1::SourceSpec spec;
+  spec.set_name(kGeneratedSource);
+  spec.set_sample(NameOfChoice(SampleKind::kDocument));
+  v1::DataSpec data;
+  data.set_max_seq_len(max_seq_len_);
+  ASSIGN_OR_RETURN(const Source one,
+                   Source::Create(spec, data, {Shard::OfZeros(length)}));
+  const auto repeated = [&](int64_t count) {
+    SourceList list;
+    list.Add(one.Subset(count, [](int64_t /*sample*/) { return 0; }), {});
+    return list;
+  };
+  SetGenerated(Generated::kStandIn, repeated(samples), repeated(held_out));
+  return absl::OkStatus();
+}
+
+absl::Status Dataset::LoadGenerated(const Path& path, double held_out_share,
+                                    const v1::DataSpec& data,
+                                    const ModelTokenizer& tokenizer,
+                                    int64_t vocab_size, const Notify& notify) {
+  SourceOpener::Specs specs;
+  v1::SourceSpec& spec = *specs.Add();
+  spec.set_path(path.string());
+  spec.set_name(kGeneratedSource);
+  spec.set_eval_fraction(held_out_share);
+  // The first reader knows no rows of token ids.
+  v1::DataSpec latest = data;
+  latest.set_reader_version(kReaderVersion);
+  SourceList samples, held_out;
+  const SourceOpener opener{latest, tokenizer, vocab_size, BuiltInFetchers(),
+                            notify, held_out};
+  RETURN_IF_ERROR(opener.Open("replay.generate", specs, samples));
+  SetGenerated(Generated::kLoaded, samples, held_out);
+  return absl::OkStatus();
+}
+
+void Dataset::SetGenerated(Generated kind, const SourceList& samples,
+                           const SourceList& held_out) {
+  for (const auto& [from, to] :
+       {std::pair<const SourceList*, SourceList*>(&samples, &replay_),
+        {&held_out, &held_out_}}) {
+    if (generated_ != Generated::kNone) {
+      to->sources.pop_back();
+      to->recipes.pop_back();
+    }
+    to->Add(from->sources[0], from->recipes[0]);
+  }
+  generated_ = kind;
+  replay_.pool = {};
+  replay_.pool.SetWeights(0, replay_.Weights());
+  mix_.Forget(0);
 }
 
 void Dataset::SetReplayShare(int64_t position, double share) {

@@ -47,6 +47,20 @@ class Dataset {
                                       const History& inherited = {},
                                       Fetchers fetchers = BuiltInFetchers());
 
+  // These two give a job with `replay.generate` its last replayed source, and
+  // must come before the stream is used. Each replaces what either gave before.
+  //
+  // Makes up `samples` samples of `length` tokens, and `held_out` more, so that
+  // a job can be sized before the real ones exist.
+  absl::Status StandInForGenerated(int64_t samples, int64_t held_out,
+                                   int length);
+  // Loads a file of rows with `input_ids` and `labels`, and holds out a share.
+  absl::Status LoadGenerated(const Path& path, double held_out_share,
+                             const v1::DataSpec& data,
+                             const ModelTokenizer& tokenizer,
+                             int64_t vocab_size, const Notify& notify);
+  bool has_stand_in() const { return generated_ == Generated::kStandIn; }
+
   Sample At(int64_t position) const;
 
   // Returns the length of the stream that holds this many epochs of new data.
@@ -55,6 +69,7 @@ class Dataset {
 
   // Returns the sources of new data, followed by the replayed sources.
   std::vector<const Source*> TrainingSources() const;
+  const std::vector<Source>& new_sources() const { return new_.sources; }
   // Returns the chat templates of the training sources that hold conversations.
   std::vector<const ChatTemplate*> Templates() const;
   const std::vector<Source>& held_out() const { return held_out_.sources; }
@@ -110,6 +125,11 @@ class Dataset {
     Order order;
   };
 
+  enum class Generated { kNone, kStandIn, kLoaded };
+
+  // Each list has one source.
+  void SetGenerated(Generated kind, const SourceList& samples,
+                    const SourceList& held_out);
   Sample Take(Draw side) const;
   auto TokensOf() const {
     return [this](Draw side) {
@@ -129,6 +149,7 @@ class Dataset {
   SourceList held_out_;
   int64_t first_replayed_held_out_ = 0;
   int max_seq_len_ = 0;
+  Generated generated_ = Generated::kNone;
 };
 
 }  // namespace traind

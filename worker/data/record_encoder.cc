@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/spec/choices.h"
+#include "worker/data/preference_encoder.h"
 #include "worker/data/templates/messages.h"
 
 namespace traind {
@@ -70,6 +71,9 @@ absl::Status RecordEncoder::Add(Record record, Origin origin) {
   if (!record.turns.empty()) RETURN_IF_ERROR(request_.chat_template.status());
   open_bytes_ += BytesOf(record) + record.input_ids.size() * sizeof(int32_t);
   if (!record.turns.empty()) open_bytes_ += kTemplateBytes;
+  for (const std::vector<Turn>* answer : {&record.chosen, &record.rejected}) {
+    for (const Turn& turn : *answer) open_bytes_ += turn.content.size();
+  }
   open_.push_back({std::move(record), origin});
   return open_bytes_ < kBatchBytes ? absl::OkStatus() : StartBatch();
 }
@@ -107,6 +111,12 @@ absl::Status RecordEncoder::WriteOldestBatch() {
     }
     for (const std::string& remark : entry.remarks)
       notes_.AddRemark(entry.origin, remark);
+    if (entry.record.is_preference()) {
+      notes_.has_templated_preferences |= !IsPlainText(entry.record, request_);
+      RETURN_IF_ERROR(
+          writer_.AddPreference(entry.tokens, entry.rejected, entry.origin));
+      continue;
+    }
     RETURN_IF_ERROR(writer_.Append(entry.tokens));
     if (entry.record.last_piece) {
       RETURN_IF_ERROR(writer_.EndDocument(entry.origin));
@@ -117,6 +127,7 @@ absl::Status RecordEncoder::WriteOldestBatch() {
 
 absl::Status RecordEncoder::Encode(WordCache& cache, Entry& entry) const {
   const Record& record = entry.record;
+  if (record.is_preference()) return EncodePreference(cache, entry);
   if (!record.turns.empty()) return EncodeConversation(cache, entry);
   if (record.input_ids.empty()) return EncodeText(cache, entry);
   SetTokens(record.input_ids, record.trained, entry);
@@ -152,31 +163,68 @@ absl::Status RecordEncoder::EncodeText(WordCache& cache, Entry& entry) const {
   return absl::OkStatus();
 }
 
-absl::Status RecordEncoder::EncodeConversation(WordCache& cache,
-                                               Entry& entry) const {
-  if (stray_markers_) stray_markers_->Remove(entry.record, entry.remarks);
-  const absl::StatusOr<EncodedChat> chat =
-      request_.chat_template->encoder->Encode(
-          entry.record, request_.tokenizer.tokenizer, cache);
+absl::StatusOr<std::optional<EncodedChat>> RecordEncoder::ApplyTemplate(
+    Record& chat, WordCache& cache, Entry& entry) const {
+  if (stray_markers_) stray_markers_->Remove(chat, entry.remarks);
+  absl::StatusOr<EncodedChat> encoded = request_.chat_template->encoder->Encode(
+      chat, request_.tokenizer.tokenizer, cache);
   // Skipping the record would let such a template take its time on each one.
-  if (absl::IsResourceExhausted(chat.status()))
-    return BadSpec(chat.status().message());
-  entry.fault = chat.status();
-  if (!chat.ok()) return absl::OkStatus();
+  if (absl::IsResourceExhausted(encoded.status()))
+    return BadSpec(encoded.status().message());
+  entry.fault = encoded.status();
+  if (!encoded.ok()) return std::nullopt;
   const auto is_context = [](const Turn& turn) {
     return turn.role == Turn::Role::kAssistant && !turn.trained;
   };
-  if (train_all_ && std::ranges::any_of(entry.record.turns, is_context)) {
+  if (train_all_ && std::ranges::any_of(chat.turns, is_context)) {
     entry.remarks.emplace_back(
         "has answers that are marked as context, but `train_on: all` trains "
         "them");
   }
-  for (const Omission omission : chat->omissions)
+  for (const Omission omission : encoded->omissions)
     entry.remarks.emplace_back(DescribeOmission(omission));
   std::ranges::sort(entry.remarks);
   entry.remarks.erase(std::ranges::unique(entry.remarks).begin(),
                       entry.remarks.end());
-  SetTokens(chat->ids, chat->trained, entry);
+  return *std::move(encoded);
+}
+
+absl::Status RecordEncoder::EncodeConversation(WordCache& cache,
+                                               Entry& entry) const {
+  ASSIGN_OR_RETURN(const std::optional<EncodedChat> chat,
+                   ApplyTemplate(entry.record, cache, entry));
+  if (chat) SetTokens(chat->ids, chat->trained, entry);
+  return absl::OkStatus();
+}
+
+absl::Status RecordEncoder::EncodePreference(WordCache& cache,
+                                             Entry& entry) const {
+  const Record& record = entry.record;
+  EncodedAnswer chosen, rejected;
+  for (const auto& [turns, answer] :
+       {std::pair(&record.chosen, &chosen), {&record.rejected, &rejected}}) {
+    if (turns->empty()) continue;
+    Record conversation = ConversationOf(record, *turns);
+    if (IsPlainText(record, request_)) {
+      ASSIGN_OR_RETURN(*answer, EncodeAsText(conversation, request_, cache));
+      continue;
+    }
+    ASSIGN_OR_RETURN(std::optional<EncodedChat> chat,
+                     ApplyTemplate(conversation, cache, entry));
+    if (!chat) return absl::OkStatus();
+    absl::StatusOr<EncodedAnswer> found = FindAnswer(
+        std::move(conversation), turns->size(), std::move(chat->ids), request_);
+    entry.fault = found.status();
+    if (!found.ok()) return absl::OkStatus();
+    *answer = *std::move(found);
+  }
+  AdaptToObjective(request_, chosen, rejected);
+  for (const auto& [answer, tokens] :
+       {std::pair(&chosen, &entry.tokens), {&rejected, &entry.rejected}}) {
+    tokens->assign(answer->ids.begin(), answer->ids.end());
+    for (size_t i = 0; i < answer->prompt_size; ++i)
+      (*tokens)[i] |= kUntrainedBit;
+  }
   return absl::OkStatus();
 }
 

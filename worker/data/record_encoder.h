@@ -34,6 +34,8 @@ class RecordEncoder {
     Origin origin;
     // Holds the token ids, with kUntrainedBit on those that take no loss.
     std::vector<uint32_t> tokens;
+    // Holds the second half of a preference, whose first half is `tokens`.
+    std::vector<uint32_t> rejected;
     absl::Status fault;
     std::vector<std::string> remarks;
   };
@@ -44,6 +46,12 @@ class RecordEncoder {
   absl::Status Encode(WordCache& cache, Entry& entry) const;
   absl::Status EncodeText(WordCache& cache, Entry& entry) const;
   absl::Status EncodeConversation(WordCache& cache, Entry& entry) const;
+  absl::Status EncodePreference(WordCache& cache, Entry& entry) const;
+  // Returns nothing, and sets the entry's fault, if the template refuses
+  // `chat`.
+  absl::StatusOr<std::optional<EncodedChat>> ApplyTemplate(Record& chat,
+                                                           WordCache& cache,
+                                                           Entry& entry) const;
   void SetTokens(const std::vector<int32_t>& ids,
                  const std::vector<bool>& trained, Entry& entry) const;
 

@@ -54,6 +54,17 @@ absl::StatusOr<Shard> Shard::Open(const Path& path,
   return shard;
 }
 
+Shard Shard::OfZeros(int64_t tokens) {
+  Shard shard;
+  shard.in_memory_ = std::make_shared<std::pair<std::string, ShardDocument>>(
+      std::string(tokens, '\0'),
+      ShardDocument{.end = tokens, .first_trained = 1});
+  shard.footer_ = {.tokens = tokens, .documents = 1};
+  shard.parts_.push_back({0, {shard.in_memory_->first}});
+  shard.documents_ = {&shard.in_memory_->second, 1};
+  return shard;
+}
+
 absl::Status Shard::MapPairs(const std::vector<Path>& files, bool labelled) {
   const size_t token_files = files.size() / (labelled ? 2 : 1);
   int64_t end = 0;
@@ -129,6 +140,19 @@ absl::Status ShardWriter::EndDocument(Origin origin) {
   has_untrained_ = false;
   return documents_.size() < kBufferedDocuments ? absl::OkStatus()
                                                 : SpillDocuments();
+}
+
+absl::Status ShardWriter::AddPreference(std::span<const uint32_t> chosen,
+                                        std::span<const uint32_t> rejected,
+                                        Origin origin) {
+  for (const std::span<const uint32_t> half : {chosen, rejected}) {
+    // The tokens alone do not tell a desirable answer from an undesirable one.
+    const uint64_t size = half.size();
+    XXH3_128bits_update(token_hash_.get(), &size, sizeof size);
+    RETURN_IF_ERROR(Append(half));
+    RETURN_IF_ERROR(EndDocument(origin));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ShardWriter::SpillDocuments() {

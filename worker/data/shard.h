@@ -10,6 +10,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "common/base/status.h"
@@ -42,6 +44,9 @@ enum class ShardKind : int32_t {
   kConversations,
   // The data came already tokenized, and the tokens stay in their .bin files.
   kTokens,
+  // Each sample is two documents, which are the halves of a preference. One of
+  // them may be empty.
+  kPreferences,
 };
 
 struct ShardFooter {
@@ -67,6 +72,9 @@ class Shard {
   static absl::StatusOr<Shard> Open(const Path& path,
                                     const std::vector<Path>& files = {},
                                     bool labelled = false);
+
+  // Returns a shard of one text, whose tokens are all 0.
+  static Shard OfZeros(int64_t tokens);
 
   const ShardFooter& footer() const { return footer_; }
   const ShardNotes& notes() const { return notes_; }
@@ -99,6 +107,8 @@ class Shard {
   absl::StatusOr<TokenArray> MapPair(const Path& index, const Path& data);
 
   std::vector<MappedFile> files_;
+  // Holds the contents of a shard that has no file.
+  std::shared_ptr<const std::pair<std::string, ShardDocument>> in_memory_;
   std::map<Path, std::filesystem::file_time_type> write_times_;
   ShardFooter footer_;
   ShardNotes notes_;
@@ -124,6 +134,9 @@ class ShardWriter {
 
   absl::Status Append(std::span<const uint32_t> tokens);
   absl::Status EndDocument(Origin origin);
+  // Writes the two documents of a preference.
+  absl::Status AddPreference(std::span<const uint32_t> chosen,
+                             std::span<const uint32_t> rejected, Origin origin);
   absl::Status Finish(ShardKind kind, const ShardNotes& notes);
 
  private:

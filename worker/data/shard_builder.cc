@@ -9,8 +9,6 @@
 #include "absl/time/clock.h"
 #include "common/base/text.h"
 #include "common/system/hardware.h"
-#include "worker/data/formats/compression.h"
-#include "worker/data/formats/encoding.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/record_encoder.h"
 #include "worker/data/shard.h"
@@ -48,6 +46,8 @@ class RecordShardBuilder {
       RemarkOnIdleColumn("input", columns.input());
     if (!saw_system_) RemarkOnIdleColumn("system", columns.system());
     if (!saw_reasoning_) RemarkOnIdleColumn("reasoning", columns.reasoning());
+    if (purpose() != Purpose::kExamples)
+      return writer_.Finish(ShardKind::kPreferences, notes_);
     return writer_.Finish(contents_ == Contents::kConversations
                               ? ShardKind::kConversations
                               : ShardKind::kTexts,
@@ -70,37 +70,25 @@ class RecordShardBuilder {
            (notes_.bad_records > 0 && !request_.skip_bad_records);
   }
 
-  const Path& path() const { return request_.files[file_]; }
-
-  // Returns the current file's contents, decompressed, and any text as UTF-8.
-  absl::StatusOr<MappedFile> OpenDecoded() {
-    ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path()));
-    if (IsCompressed(file.bytes())) {
-      ASSIGN_OR_RETURN(
-          file, Annotate(Decompress(file.bytes(), scratch_), path().string()));
-    }
-    const v1::SourceSpec& source = request_.source;
-    if (const FileFormat format = DetectFormat(path(), file.bytes());
-        format == FileFormat::kParquet || format == FileFormat::kArrow) {
-      if (!source.has_encoding()) return file;
-      return BadSpec("`encoding` does not apply to the ",
-                     format == FileFormat::kArrow ? "Arrow" : "Parquet",
-                     " file ", path().string());
-    }
-    if (source.has_encoding()) {
-      return Annotate(DecodeAs(file.bytes(), source.encoding(), scratch_),
-                      path().string());
-    }
-    ASSIGN_OR_RETURN(
-        const DecodedText text,
-        Annotate(DetectAndDecode(file, scratch_), path().string()));
-    if (!text.assumed_encoding.empty())
-      notes_.AddAssumedEncoding(file_, text.assumed_encoding);
-    return text.utf8;
+  Purpose purpose() const {
+    if (!LearnsPreferences(request_.objective)) return Purpose::kExamples;
+    return request_.objective == ObjectiveType::kKto ? Purpose::kPreferences
+                                                     : Purpose::kPairs;
   }
 
+  const Path& path() const { return request_.files[file_]; }
+
   absl::Status ReadOneFile() {
-    ASSIGN_OR_RETURN(const MappedFile file, OpenDecoded());
+    const v1::SourceSpec& source = request_.source;
+    ASSIGN_OR_RETURN(
+        const DecodedText text,
+        OpenDecoded(path(),
+                    source.has_encoding() ? std::optional(source.encoding())
+                                          : std::nullopt,
+                    scratch_));
+    if (!text.assumed_encoding.empty())
+      notes_.AddAssumedEncoding(file_, text.assumed_encoding);
+    const MappedFile& file = text.utf8;
     const bool is_text =
         FormatForSource(path(), file.bytes(), request_.source,
                         request_.first_reader) == FileFormat::kText;
@@ -114,8 +102,9 @@ class RecordShardBuilder {
       notes_.AddFault(origin, record.status());
       return absl::OkStatus();
     };
-    const absl::StatusOr<v1::Columns> columns = ReadRecords(
-        path(), file.bytes(), request_.source, visit, request_.first_reader);
+    const absl::StatusOr<v1::Columns> columns =
+        ReadRecords(path(), file.bytes(), request_.source, visit,
+                    request_.first_reader, purpose());
     // An earlier bad record is reported in preference to this error.
     if (!columns.ok()) return Failed() ? absl::OkStatus() : columns.status();
     NoteColumns(*columns);

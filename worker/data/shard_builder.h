@@ -6,6 +6,7 @@
 
 #include "common/base/status.h"
 #include "common/fs/file.h"
+#include "common/spec/choices.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/templates/chat_template.h"
 #include "worker/hub/model_files.h"
@@ -23,6 +24,8 @@ struct ShardRequest {
   const Notify& notify;
   // Is the result of IsFirstReader.
   bool first_reader = false;
+  // Only a preference objective reads files otherwise than `sft` does.
+  ObjectiveType objective = ObjectiveType::kSft;
 };
 
 // Tokenizes the records of the files. Unless `skip_bad_records` is set, a bad

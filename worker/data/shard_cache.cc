@@ -13,7 +13,7 @@ namespace traind {
 namespace {
 
 // Raise it when the shard format changes, or the tokens that a file gives.
-constexpr int kShardVersion = 4;
+constexpr int kShardVersion = 5;
 
 // Covers all that decides a shard's contents but the chat template, and nothing
 // else.
@@ -31,6 +31,8 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
     absl::StrAppend(&key, " ", WithoutCompression(path).extension().string(),
                     " ", DigestOfFile(path, file.bytes()));
   }
+  if (LearnsPreferences(request.objective))
+    absl::StrAppend(&key, " ", NameOfChoice(request.objective));
   // The same four files may be two pairs of tokens, or one with its labels.
   if (!source.labels().empty()) key += " labelled";
   for (const auto& [name, text] : request.tokenizer.files) {
@@ -68,7 +70,8 @@ absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
   RETURN_IF_ERROR(indexed ? BuildFromTokens(request, of_chats)
                           : BuildFromRecords(request, of_chats));
   ASSIGN_OR_RETURN(Shard built, open());
-  if (built.footer().kind != ShardKind::kConversations) {
+  if (built.footer().kind != ShardKind::kConversations &&
+      !built.notes().has_templated_preferences) {
     // If this fails, the shard still serves under the longer key.
     std::error_code ignored;
     std::filesystem::rename(of_chats, of_texts, ignored);
@@ -81,28 +84,42 @@ absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
 absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
                                       const v1::DataSpec& data, SourceUse use,
                                       const ModelTokenizer& tokenizer,
-                                      Fetchers fetchers, const Notify& notify) {
+                                      Fetchers fetchers, const Notify& notify,
+                                      ObjectiveType objective) {
+  const bool preferences = LearnsPreferences(objective);
   ASSIGN_OR_RETURN(const SourceFiles files,
                    FetchSourceFiles(source, data, use, fetchers, notify));
+  if (preferences && files.indexed) {
+    return Failure(source.path(),
+                   " holds token ids, and no preferences; it suits "
+                   "trainer.objective.type: sft");
+  }
   const absl::StatusOr<ChatTemplate> chosen = ChooseTemplate(source, tokenizer);
   LoadedShard loaded{.files = files.paths};
   ASSIGN_OR_RETURN(
       loaded.shard,
-      OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer,
-                   chosen, loaded.files, notify, IsFirstReader(data)},
-                  files.indexed));
+      OpenOrBuild(
+          {source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer, chosen,
+           loaded.files, notify, IsFirstReader(data), objective},
+          files.indexed));
   const ShardNotes& notes = loaded.shard.notes();
-  const int64_t records = loaded.shard.footer().documents + notes.bad_records;
+  const int64_t records =
+      loaded.shard.footer().documents / (preferences ? 2 : 1) +
+      notes.bad_records;
   if (notes.bad_records > data.max_skipped_fraction() * records) {
     return Failure(notes.bad_records, " of ", records,
                    " records are bad, and data.max_skipped_fraction allows ",
                    FormatShare(data.max_skipped_fraction()), ": ",
                    notes.DescribeFaults(loaded.files));
   }
-  SourceFacts facts{.columns = notes.columns};
-  if (loaded.shard.footer().kind == ShardKind::kConversations) {
+  SourceFacts facts{.columns = notes.columns, .holds_preferences = preferences};
+  if (loaded.shard.footer().kind == ShardKind::kConversations ||
+      notes.has_templated_preferences) {
     ASSIGN_OR_RETURN(loaded.chat_template, chosen);
-    facts.chat_template = chosen->name;
+    // To name the default template would put it around plain preferences too.
+    facts.chat_template = preferences && tokenizer.chat_template.empty()
+                              ? source.template_()
+                              : chosen->name;
     facts.template_date = chosen->date;
   }
   ResolveSource(facts, source);

@@ -29,6 +29,8 @@ std::string Origin::In(const std::vector<Path>& files) const {
 absl::StatusOr<ShardNotes> ShardNotes::Parse(std::string_view text) {
   ASSIGN_OR_RETURN(const Json json, ParseJsonObject(text, "a shard's notes"));
   ShardNotes notes{.has_records = json.at("has_records"),
+                   .has_templated_preferences =
+                       json.value("has_templated_preferences", false),
                    .bad_records = json.at("bad_records"),
                    .blank_records = json.value("blank_records", int64_t{0}),
                    .marked_records = json.value("marked_records", int64_t{0}),
@@ -46,6 +48,7 @@ std::string ShardNotes::Serialize() const {
   std::ignore = TextFormat::PrintToString(columns, &keys);
   return Json{{"columns", keys},
               {"has_records", has_records},
+              {"has_templated_preferences", has_templated_preferences},
               {"bad_records", bad_records},
               {"blank_records", blank_records},
               {"marked_records", marked_records},

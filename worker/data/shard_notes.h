@@ -58,6 +58,8 @@ struct ShardNotes {
   v1::Columns columns;
   // Is true if any file is JSON or a table.
   bool has_records = false;
+  // Is true if the chat template wrote any preference. The others are texts.
+  bool has_templated_preferences = false;
   int64_t bad_records = 0;
   // Count the sound records that were left out: those with nothing in them, and
   // those that a flag marks as not to be learned.

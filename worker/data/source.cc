@@ -13,7 +13,9 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
                                       const v1::DataSpec& data,
                                       LoadedShard loaded) {
   const ShardFooter footer = loaded.shard.footer();
-  const bool has_prompts = footer.kind == ShardKind::kConversations;
+  const bool preferences = footer.kind == ShardKind::kPreferences;
+  const bool has_prompts =
+      footer.kind == ShardKind::kConversations || preferences;
   if (has_prompts && SampleKindOf(spec) == SampleKind::kWindow) {
     return BadSpec("`sample: window` applies only to text, and ", spec.path(),
                    " holds prompts");
@@ -32,12 +34,13 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   source.chat_template_ = std::move(loaded.chat_template);
   source.row_length_ = data.max_seq_len();
   source.windows_ = !has_prompts && SampleKindOf(spec) != SampleKind::kDocument;
+  source.preferences_ = preferences;
   source.split_at_documents_ =
       source.windows_ && AttentionScopeOf(data) == AttentionScope::kDocument;
   source.all_samples_ =
       source.windows_
           ? (footer.tokens + source.row_length_ - 1) / source.row_length_
-          : footer.documents;
+          : footer.documents / source.halves();
   const ShardNotes& notes = source.shard_.notes();
   source.skips_.bad = notes.bad_records;
   source.skips_.blank = notes.blank_records;
@@ -73,19 +76,21 @@ absl::Status Source::Select(Overlong overlong, const std::vector<Path>& files) {
   const int64_t first = only_last_can_fail ? all_samples_ - 1 : 0;
   for (int64_t index = std::max<int64_t>(first, 0); index < all_samples_;
        ++index) {
-    const int64_t length = Locate(index).size;
-    const bool too_long = length > row_length_;
+    const int64_t excess = Excess(index);
+    const bool too_long = excess > 0;
     if (too_long && overlong == Overlong::kFail) {
-      return Failure(shard_.documents()[index].origin.In(files),
-                     ": the example has ", length,
-                     " tokens, and data.max_seq_len is ", row_length_);
+      return Failure(
+          shard_.documents()[DocumentOf(index, 0)].origin.In(files),
+          ": the example has ",
+          std::max(Locate(index).size, Locate(index, halves() - 1).size),
+          " tokens, and data.max_seq_len is ", row_length_);
     }
     if ((too_long && overlong == Overlong::kDrop) || !TrainsAnything(index)) {
       ++(too_long && overlong == Overlong::kDrop ? skips_.too_long
                                                  : skips_.untrained);
       gaps_.push_back(index - std::ssize(gaps_));
     } else if (too_long) {
-      cuts_.Add(length - row_length_);
+      cuts_.Add(excess);
     }
   }
   size_ = all_samples_ - std::ssize(gaps_);
@@ -179,8 +184,27 @@ Source Source::Refit(int row_length) const {
   return kept;
 }
 
+Source Source::ChosenHalves() const {
+  std::vector<int64_t> gaps;
+  for (int64_t i = 0; i < size(); ++i) {
+    if (RangeOf(i).size == 0) gaps.push_back(i - std::ssize(gaps));
+  }
+  const int64_t kept = size() - std::ssize(gaps);
+  Source chosen = Subset(
+      kept, [gaps = std::move(gaps)](int64_t i) { return SkipGaps(i, gaps); });
+  chosen.preferences_ = false;
+  return chosen;
+}
+
+int64_t Source::Excess(int64_t index) const {
+  int64_t excess = 0;
+  for (int half = 0; half < halves(); ++half)
+    excess += std::max<int64_t>(0, Locate(index, half).size - row_length_);
+  return excess;
+}
+
 int64_t Source::TokensCut(int64_t sample) const {
-  return windows_ ? 0 : Locate(IndexInFile(sample)).size - Length(sample);
+  return windows_ ? 0 : Excess(IndexInFile(sample));
 }
 
 int64_t Source::IndexInFile(int64_t sample) const {
@@ -205,9 +229,18 @@ Source::Range Source::RangeOf(int64_t sample) const {
           std::clamp<int64_t>(range.size - part.begin, 0, part.size)};
 }
 
-int Source::Length(int64_t sample) const { return RangeOf(sample).size; }
+Source::Range Source::RejectedRangeOf(int64_t sample) const {
+  if (!preferences_) return {};
+  const Range range = Locate(IndexInFile(sample), /*half=*/1);
+  return {range.begin, std::min<int64_t>(range.size, row_length_)};
+}
+
+int Source::Length(int64_t sample) const {
+  return RangeOf(sample).size + RejectedRangeOf(sample).size;
+}
 
 int64_t Source::TrainedTokens(int64_t sample) const {
+  if (preferences_) return Read(sample).TrainedTokens();
   const Range range = RangeOf(sample);
   if (range.size == 0) return 0;
   if (shard_.footer().irregular_documents > 0)
@@ -225,21 +258,39 @@ int64_t Source::TrainedTokens(int64_t sample) const {
 }
 
 Example Source::Read(int64_t sample) const {
-  return ReadRange(RangeOf(sample));
+  Example example = ReadRange(RangeOf(sample));
+  if (!preferences_) return example;
+  return Example::Preference(std::move(example),
+                             ReadRange(RejectedRangeOf(sample)));
 }
 
-Source::Range Source::Locate(int64_t index) const {
+absl::Status Source::VisitGroups(int64_t max_tokens,
+                                 ExamplesVisitor visit) const {
+  // KTO's held-out loss depends on this.
+  constexpr size_t kGroupSize = 256;
+  std::vector<Example> group;
+  for (int64_t i = 0, tokens = 0; i < size() && tokens < max_tokens; ++i) {
+    tokens += std::ssize(group.emplace_back(Read(i)).tokens);
+    if (group.size() == kGroupSize)
+      RETURN_IF_ERROR(visit(std::exchange(group, {})));
+  }
+  return group.empty() ? absl::OkStatus() : visit(group);
+}
+
+Source::Range Source::Locate(int64_t index, int half) const {
   if (windows_) {
     const int64_t begin = index * row_length_;
     return {begin,
             std::min<int64_t>(row_length_, shard_.footer().tokens - begin)};
   }
-  const int64_t begin = shard_.DocumentStart(index);
-  return {begin, shard_.documents()[index].end - begin};
+  const int64_t document = DocumentOf(index, half);
+  const int64_t begin = shard_.DocumentStart(document);
+  return {begin, shard_.documents()[document].end - begin};
 }
 
 Example Source::ReadRange(Range range) const {
   const int64_t size = range.size;
+  if (size == 0) return {};
   Example example{.segment_starts = {0}};
   example.tokens.reserve(size);
   example.labels.reserve(size);
@@ -264,8 +315,14 @@ Example Source::ReadRange(Range range) const {
 
 bool Source::TrainsAnything(int64_t index) const {
   if (windows_) return ReadRange(Locate(index)).TrainedTokens() > 0;
-  return shard_.documents()[index].first_trained <
-         std::min<int64_t>(Locate(index).size, row_length_);
+  for (int half = 0; half < halves(); ++half) {
+    const int64_t size =
+        std::min<int64_t>(Locate(index, half).size, row_length_);
+    if (preferences_ && size == 0) continue;
+    if (shard_.documents()[DocumentOf(index, half)].first_trained >= size)
+      return false;
+  }
+  return true;
 }
 
 }  // namespace traind

@@ -6,9 +6,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 #include "common/spec/choices.h"
 #include "traind/v1/spec.pb.h"
@@ -17,8 +19,12 @@
 
 namespace traind {
 
+using ExamplesVisitor =
+    absl::FunctionRef<absl::Status(std::span<const Example>)>;
+
 // Presents a shard as numbered samples that each fit in a row. A sample is
-// either a document or a fixed-length window over the concatenated documents.
+// a document, a fixed-length window over the concatenated documents, or a
+// preference, of which each half fits in `data.max_seq_len`.
 // Every sample has at least one trained token. Const methods are thread-safe.
 class Source {
  public:
@@ -37,6 +43,9 @@ class Source {
   // Returns this source fitted to shorter rows: windows are split, and
   // documents are truncated. The result may be empty.
   Source Refit(int row_length) const;
+  // Returns the chosen halves of a source of preferences, as ordinary samples.
+  // The result may be empty. Preferences must pass through this before Refit.
+  Source ChosenHalves() const;
 
   const v1::SourceSpec& spec() const { return spec_; }
   uint64_t content_hash() const { return shard_.footer().content_hash; }
@@ -53,6 +62,7 @@ class Source {
   // Returns warnings for the user about what was skipped or assumed while
   // reading the files.
   const std::vector<std::string>& warnings() const { return warnings_; }
+  bool preferences() const { return preferences_; }
   bool windows() const { return windows_; }
   // Returns the number of tokens that the sample loses to truncation.
   int64_t TokensCut(int64_t sample) const;
@@ -81,6 +91,9 @@ class Source {
   int Length(int64_t sample) const;
   int64_t TrainedTokens(int64_t sample) const;
   Example Read(int64_t sample) const;
+  // Gives `visit` the samples in order and in groups of a fixed size, up to the
+  // sample that reaches `max_tokens`. An error of `visit` ends that.
+  absl::Status VisitGroups(int64_t max_tokens, ExamplesVisitor visit) const;
 
  private:
   // Is a range of the shard's tokens.
@@ -106,10 +119,20 @@ class Source {
     int64_t bad = 0, blank = 0, marked = 0, too_long = 0, untrained = 0;
   };
 
-  // Returns the tokens of a document or a window, before any truncation.
-  Range Locate(int64_t index) const;
+  // Returns the tokens of a document or a window, before any truncation. For a
+  // preference, half 0 is the chosen one.
+  Range Locate(int64_t index, int half = 0) const;
   // Returns the sample's tokens after truncation to the row length.
   Range RangeOf(int64_t sample) const;
+  // Does that for the rejected half. It is empty for any other sample.
+  Range RejectedRangeOf(int64_t sample) const;
+  int64_t DocumentOf(int64_t index, int half) const {
+    return shard_.footer().kind == ShardKind::kPreferences ? 2 * index + half
+                                                           : index;
+  }
+  int halves() const { return preferences_ ? 2 : 1; }
+  // Returns the tokens by which a sample in the files exceeds the row length.
+  int64_t Excess(int64_t index) const;
   Example ReadRange(Range range) const;
   Source View(int64_t size, std::function<Part(int64_t)> part_of) const;
   bool TrainsAnything(int64_t index) const;
@@ -122,6 +145,7 @@ class Source {
   std::vector<std::string> warnings_;
   int row_length_ = 0;
   bool windows_ = false;
+  bool preferences_ = false;
   bool split_at_documents_ = false;
   int64_t all_samples_ = 0;
   // Holds, for each skipped sample, the number of kept samples before it.

@@ -59,10 +59,10 @@ absl::StatusOr<ModelTokenizer> TokenizerFor(
 absl::StatusOr<Parts> Load(const SourceOpener& opener,
                            const ModelTokenizer& tokenizer,
                            const v1::DataSpec& data, SourceUse use,
-                           v1::SourceSpec& spec) {
-  ASSIGN_OR_RETURN(
-      LoadedShard loaded,
-      LoadShard(spec, data, use, tokenizer, opener.fetchers, opener.notify));
+                           ObjectiveType objective, v1::SourceSpec& spec) {
+  ASSIGN_OR_RETURN(LoadedShard loaded,
+                   LoadShard(spec, data, use, tokenizer, opener.fetchers,
+                             opener.notify, objective));
   const int32_t highest_id = loaded.shard.footer().highest_id;
   if (highest_id >= opener.vocab_size) {
     return BadSpec(
@@ -95,7 +95,10 @@ absl::StatusOr<std::optional<Source>> Rebuild(
                             : SourceUse::kTraining;
   ASSIGN_OR_RETURN(const ModelTokenizer tokenizer,
                    TokenizerFor(seen, opener, checksums, IsFirstReader(data)));
-  ASSIGN_OR_RETURN(Parts parts, Load(opener, tokenizer, data, use, spec));
+  const ObjectiveType objective = ParseChoice<ObjectiveType>(seen.objective())
+                                      .value_or(ObjectiveType::kSft);
+  ASSIGN_OR_RETURN(Parts parts,
+                   Load(opener, tokenizer, data, use, objective, spec));
   if (parts.main.content_hash() != seen.content_hash()) {
     return Failure(spec.path(),
                    ": the data has changed since; put it back, or list it "
@@ -103,9 +106,15 @@ absl::StatusOr<std::optional<Source>> Rebuild(
   }
   std::optional<Source> source =
       seen.held_out() && parts.held_out ? parts.held_out : parts.main;
+  const auto keep_chosen = [&] {
+    if (source && source->preferences()) source = source->ChosenHalves();
+  };
+  // Only the job that learned the preferences drew whole pairs.
   for (const Selection& selection : seen.selections()) {
     if (source) source = Select(*source, selection);
+    keep_chosen();
   }
+  keep_chosen();
   if (source) source = source->Refit(opener.data.max_seq_len());
   if (source && source->size() > 0) return source;
   opener.notify(
@@ -117,21 +126,24 @@ absl::StatusOr<std::optional<Source>> Rebuild(
 }  // namespace
 
 absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
-                                SourceList& list) const {
+                                SourceList& list,
+                                ObjectiveType objective) const {
   if (specs.empty()) return absl::OkStatus();
   v1::SeenSource recipe;
   *recipe.mutable_data() = data;
   recipe.mutable_data()->clear_train();
   recipe.mutable_data()->clear_eval();
   recipe.mutable_data()->clear_weight_by();
+  if (LearnsPreferences(objective))
+    recipe.set_objective(NameOfChoice(objective));
   recipe.set_end_token(tokenizer.end_token);
   recipe.set_tokenizer_crc32c(ChecksumsOf(tokenizer.tokenizer).back());
   const SourceUse use =
       &list == &held_out ? SourceUse::kHeldOut : SourceUse::kTraining;
   for (int i = 0; i < specs.size(); ++i) {
-    ASSIGN_OR_RETURN(Parts parts,
-                     Annotate(Load(*this, tokenizer, data, use, specs[i]),
-                              absl::StrCat(key, "[", i, "]")));
+    ASSIGN_OR_RETURN(Parts parts, Annotate(Load(*this, tokenizer, data, use,
+                                                objective, specs[i]),
+                                           absl::StrCat(key, "[", i, "]")));
     *recipe.mutable_source() = specs[i];
     recipe.set_content_hash(parts.main.content_hash());
     recipe.set_chat_template(

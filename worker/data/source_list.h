@@ -31,11 +31,12 @@ struct SourceOpener {
   using Specs = google::protobuf::RepeatedPtrField<v1::SourceSpec>;
 
   // Loads the sources of `specs`, and fills in their defaults. `key` names the
-  // list in error messages.
-  absl::Status Open(std::string_view key, Specs& specs, SourceList& list) const;
+  // list in error messages. `objective` says what the records are read as.
+  absl::Status Open(std::string_view key, Specs& specs, SourceList& list,
+                    ObjectiveType objective = ObjectiveType::kSft) const;
   // Loads exactly the samples that `history` records, fitted to
   // `data.max_seq_len`. A source whose name is taken gets "@" and its job's id
-  // appended.
+  // appended. Of preferences, it loads the chosen halves.
   absl::Status Reopen(const History& history, std::set<std::string> names_taken,
                       SourceList& list) const;
 

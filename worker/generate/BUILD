@@ -10,24 +10,55 @@ cc_library(
 )
 
 cc_library(
-    name = "generate",
+    name = "batch_generator",
     srcs = [
-        "generate.cc",
+        "batch_generator.cc",
         "prompt.cc",
+    ],
+    hdrs = [
+        "batch_generator.h",
         "prompt.h",
     ],
-    hdrs = ["generate.h"],
     deps = [
         ":sampler",
         "//common/base:proto_json",
         "//common/base:text",
         "//common/cli:generate_arguments",
-        "//common/job:ancestor",
         "//common/spec",
-        "//common/system:hardware",
         "//worker/data/templates",
+        "//worker/device:torch_threads",
+        "//worker/dist:progress_counters",
         "//worker/model:decoder",
+        "//worker/model:model_source",
+    ],
+)
+
+cc_library(
+    name = "generate",
+    srcs = ["generate.cc"],
+    hdrs = ["generate.h"],
+    deps = [
+        ":batch_generator",
+        "//common/job:ancestor",
+        "//common/system:hardware",
+        "//worker/data",
         "//worker/model:weights",
+    ],
+)
+
+cc_library(
+    name = "replay_samples",
+    srcs = [
+        "replay_samples.cc",
+        "sample_recipe.cc",
+        "sample_recipe.h",
+    ],
+    hdrs = ["replay_samples.h"],
+    deps = [
+        ":batch_generator",
+        "//worker/dist:process_group",
+        "//worker/job",
+        "//worker/model:frozen_model",
     ],
 )
 
@@ -37,5 +68,16 @@ traind_test(
     deps = [
         ":sampler",
         "//common/testing:test_util",
+    ],
+)
+
+traind_test(
+    name = "replay_samples_test",
+    size = "medium",
+    srcs = ["replay_samples_test.cc"],
+    deps = [
+        ":replay_samples",
+        "//worker/dist:test_ranks",
+        "//worker/job:test_job",
     ],
 )

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <random>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/base/text.h"
 #include "common/job/ancestor.h"
 #include "common/job/output_folder.h"
@@ -15,8 +16,9 @@
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
+#include "worker/data/prompt_file.h"
+#include "worker/generate/batch_generator.h"
 #include "worker/generate/prompt.h"
-#include "worker/generate/sampler.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/config/config_reader.h"
 #include "worker/model/decoder.h"
@@ -54,11 +56,9 @@ absl::StatusOr<ModelSource> OpenSource(const GenerateArguments& arguments,
     ASSIGN_OR_RETURN(base.reference,
                      Annotate(Locate(arguments.base), "--base"));
   }
-  absl::StatusOr<ModelSource> source = OpenModel(spec, notify, base);
-  if (!source.ok())
-    return absl::Status(
-        source.status().code(),
-        absl::StripPrefix(source.status().message(), "model.from: "));
+  absl::StatusOr<ModelSource> source =
+      WithoutModelKey(OpenModel(spec, notify, base));
+  RETURN_IF_ERROR(source.status());
   if (!arguments.base.empty() && !source->adapter)
     return BadSpec("--base: ", arguments.model, " is no adapter");
   source->architecture.frozen = true;
@@ -84,7 +84,6 @@ absl::StatusOr<SamplerOptions> ChooseSampling(
     options.top_k =
         arguments.top_k.value_or(defaults.Size("top_k", 50, /*least=*/0));
     options.top_p = arguments.top_p.value_or(defaults.Number("top_p", 1));
-    options.seed = arguments.seed.value_or(std::random_device()());
   }
   RETURN_IF_ERROR(Annotate(defaults.status(), kGenerationConfigFile));
   Checker check;
@@ -97,14 +96,6 @@ absl::StatusOr<SamplerOptions> ChooseSampling(
                 "must be above 0 for --seed, --top-k and --top-p");
   RETURN_IF_ERROR(check.status());
   return options;
-}
-
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& name) {
-  const std::optional<DeviceType> type = ParseChoice<DeviceType>(name);
-  if (type == DeviceType::kCuda ||
-      (type == DeviceType::kAuto && CountGpus() > 0))
-    return OpenGpu(0);
-  return OpenCpu(CountCores());
 }
 
 // Prints text as it grows, in whole characters, and safely for a terminal.
@@ -131,81 +122,170 @@ class Printer {
   std::string waiting_;
 };
 
-struct Answer {
-  // With the stop token, which the text lacks.
-  std::vector<int32_t> ids;
-  std::string text;
-  bool stopped = false;
-};
-
-absl::StatusOr<Answer> Continue(const Decoder& model,
-                                const Tokenizer& tokenizer,
-                                const Prompt& prompt, int64_t most,
-                                Sampler sampler, Printer* printer) {
-  Answer answer;
-  std::vector<int32_t> history = prompt.ids;
-  GenerationCache cache;
-  while (std::ssize(answer.ids) < most) {
-    const at::Tensor logits =
-        model.NextLogits(std::span(history).subspan(cache.tokens), cache);
-    const std::span<const float> values(logits.const_data_ptr<float>(),
-                                        logits.numel());
-    if (!std::ranges::all_of(values,
-                             [](float value) { return std::isfinite(value); }))
-      return Failure("the model's logits are not finite");
-    const int32_t id = sampler.Next({values.begin(), values.end()}, history);
-    history.push_back(id);
-    answer.ids.push_back(id);
-    answer.stopped = prompt.stop_tokens.contains(id);
-    if (answer.stopped) break;
-    // A model may have more rows than its tokenizer has tokens.
-    const std::string piece =
-        id < tokenizer.size() ? tokenizer.Decode({&id, 1}) : "";
-    answer.text += piece;
-    if (printer != nullptr) printer->Add(piece);
+absl::StatusOr<std::vector<std::vector<int32_t>>> EncodePrompts(
+    const GenerateArguments& arguments, Prompter& prompter,
+    const Notify& notify) {
+  std::vector<std::vector<int32_t>> prompts;
+  if (arguments.prompt) {
+    ASSIGN_OR_RETURN(prompts.emplace_back(),
+                     prompter.Encode(*arguments.prompt));
+    return prompts;
   }
-  return answer;
+  ASSIGN_OR_RETURN(std::vector<PromptRow> rows,
+                   ReadPromptFile(arguments.prompts, notify));
+  for (PromptRow& row : rows) {
+    ASSIGN_OR_RETURN(
+        prompts.emplace_back(),
+        Annotate(prompter.Encode(std::move(row.record)), row.place));
+  }
+  return prompts;
 }
 
-}  // namespace
-
-absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
-                      bool json, std::ostream& out) {
-  ASSIGN_OR_RETURN(ModelSource source, OpenSource(arguments, notify));
-  ASSIGN_OR_RETURN(const SamplerOptions sampling,
-                   ChooseSampling(arguments, source.export_files));
-  ASSIGN_OR_RETURN(const Prompt prompt, MakePrompt(arguments, source, notify));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
-                   OpenDevice(arguments.device));
+absl::StatusOr<std::unique_ptr<Decoder>> LoadModel(
+    const GenerateArguments& arguments, const Notify& notify,
+    ModelSource& source, Device& device) {
   RETURN_IF_ERROR(source.FetchWeights());
   source.FreezeIfQuantized();
   for (const std::string& line : source.notices) notify(line);
-  const bool on_cpu = device->place().is_cpu();
-  const bool in_bf16 =
-      !on_cpu && source.weight_type != "fp32" && device->SupportsBf16();
-  const Decoder model(
-      source.architecture, *device,
-      {.precision = in_bf16 ? Precision::kBf16 : Precision::kFp32,
-       .frozen_in_bf16 = on_cpu && source.weight_type == "bf16"});
-  RETURN_IF_ERROR(LoadSource(source, model.parameters()));
+  const bool on_cpu = device.place().is_cpu();
+  if (arguments.precision == "bf16" && !device.SupportsBf16())
+    return BadSpec(
+        "--precision: bf16 needs a GPU of compute capability 8.0 or later");
+  const bool in_bf16 = arguments.precision == "bf16" ||
+                       (arguments.precision == "auto" && !on_cpu &&
+                        source.weight_type != "fp32" && device.SupportsBf16());
+  auto model = std::make_unique<Decoder>(
+      source.architecture, device,
+      Parameters::Layout{
+          .precision = in_bf16 ? Precision::kBf16 : Precision::kFp32,
+          .frozen_in_bf16 = on_cpu && source.weight_type == "bf16"});
+  RETURN_IF_ERROR(LoadSource(source, model->parameters()));
+  return model;
+}
 
-  Printer printer(out);
-  const int64_t most = std::min<int64_t>(
-      arguments.max_tokens,
-      source.architecture.max_position_embeddings - prompt.ids.size());
-  ASSIGN_OR_RETURN(const Answer answer,
-                   Continue(model, source.tokenizer.tokenizer, prompt, most,
-                            Sampler(sampling), json ? nullptr : &printer));
-  if (json) {
-    const Json result = {{"text", answer.text},
-                         {"prompt_ids", prompt.ids},
-                         {"ids", answer.ids},
-                         {"finish_reason", answer.stopped ? "stop" : "length"}};
-    out << result.dump(-1, ' ', /*ensure_ascii=*/true,
-                       Json::error_handler_t::replace);
+// Prints the answers in the order of their prompts, each as soon as it can.
+class Answers {
+ public:
+  enum class Form {
+    kJson,
+    // Prints the text of the only answer as it grows.
+    kStream,
+    // Prints each answer as one line, with its line ends escaped.
+    kLines,
+  };
+
+  Answers(Form form, const Tokenizer& tokenizer, std::ostream& out)
+      : form_(form), tokenizer_(tokenizer), out_(out), printer_(out) {}
+
+  void AddToken(int32_t id) {
+    if (form_ == Form::kStream) printer_.Add(TextOf({&id, 1}));
   }
-  printer.Flush();
-  out << "\n";
+
+  // `ids` end with a stop token if the answer has `stopped`.
+  void Finish(size_t index, const std::vector<int32_t>& prompt,
+              std::span<const int32_t> ids, bool stopped) {
+    const std::string text = TextOf(ids.first(ids.size() - stopped));
+    std::string& line = waiting_[index];
+    if (form_ == Form::kJson) {
+      const Json result = {{"text", text},
+                           {"prompt_ids", prompt},
+                           {"ids", std::vector(ids.begin(), ids.end())},
+                           {"finish_reason", stopped ? "stop" : "length"}};
+      line = result.dump(-1, ' ', /*ensure_ascii=*/true,
+                         Json::error_handler_t::replace);
+    } else if (form_ == Form::kLines) {
+      line = Printable(absl::StrReplaceAll(
+          text, {{"\\", "\\\\"}, {"\n", "\\n"}, {"\t", "\\t"}}));
+    }
+    printer_.Flush();
+    for (; waiting_.contains(printed_); ++printed_)
+      out_ << waiting_.extract(printed_).mapped() << "\n" << std::flush;
+  }
+
+ private:
+  std::string TextOf(std::span<const int32_t> ids) const {
+    std::string text;
+    for (const int32_t id : ids) {
+      // A model may have more rows than its tokenizer has tokens.
+      if (id < tokenizer_.size()) text += tokenizer_.Decode({&id, 1});
+    }
+    return text;
+  }
+
+  const Form form_;
+  const Tokenizer& tokenizer_;
+  std::ostream& out_;
+  Printer printer_;
+  std::map<size_t, std::string> waiting_;
+  size_t printed_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenLocalDevice(DeviceType type) {
+  if (type == DeviceType::kCuda ||
+      (type == DeviceType::kAuto && CountGpus() > 0))
+    return OpenGpu(0);
+  return OpenCpu(CountCores());
+}
+
+int64_t LocalMemoryBytes(const Device& device) {
+  return device.place().is_cpu() ? AvailableMemoryBytes()
+                                 : GpuMemoryBytes(0).value_or(0);
+}
+
+absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
+                      bool json, std::ostream& out) {
+  if (!arguments.prompt && arguments.prompts.empty())
+    return BadSpec(
+        "give a prompt, or a file of them with --prompts; see --help");
+  ASSIGN_OR_RETURN(ModelSource source, OpenSource(arguments, notify));
+  ASSIGN_OR_RETURN(SamplerOptions sampling,
+                   ChooseSampling(arguments, source.export_files));
+  ASSIGN_OR_RETURN(Prompter prompter,
+                   Prompter::Create(arguments, source, notify));
+  ASSIGN_OR_RETURN(const std::vector<std::vector<int32_t>> prompts,
+                   EncodePrompts(arguments, prompter, notify));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
+                   OpenLocalDevice(ParseChoice<DeviceType>(arguments.device)
+                                       .value_or(DeviceType::kAuto)));
+  const int64_t memory_bytes = LocalMemoryBytes(*device);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Decoder> model,
+                   LoadModel(arguments, notify, source, *device));
+
+  const int64_t most_tokens = std::min<int64_t>(
+      source.architecture.max_position_embeddings,
+      std::ssize(std::ranges::max(prompts, {}, &std::vector<int32_t>::size)) +
+          arguments.max_tokens);
+  const int wanted = std::min<int64_t>(
+      arguments.batch_size.value_or(kDefaultBatchSize), std::ssize(prompts));
+  const int fitting =
+      PrepareToGenerate(*model, wanted, most_tokens, memory_bytes);
+  BatchGenerator generator(*model, arguments.batch_size ? wanted : fitting,
+                           most_tokens);
+  Answers answers(json               ? Answers::Form::kJson
+                  : arguments.prompt ? Answers::Form::kStream
+                                     : Answers::Form::kLines,
+                  source.tokenizer.tokenizer, out);
+  const auto ends = [&](std::span<const int32_t> answer) {
+    if (prompter.stop_tokens().contains(answer.back())) return true;
+    answers.AddToken(answer.back());
+    return false;
+  };
+  std::random_device seeds;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    sampling.seed = arguments.seed.value_or(seeds());
+    generator.Add(
+        {.prompt = prompts[i],
+         .max_tokens = std::min<int64_t>(arguments.max_tokens,
+                                         most_tokens - std::ssize(prompts[i])),
+         .sampling = sampling,
+         .ends = ends,
+         .done = [&, i](std::span<const int32_t> answer, bool stopped) {
+           answers.Finish(i, prompts[i], answer, stopped);
+         }});
+  }
+  while (!generator.idle() && out) RETURN_IF_ERROR(generator.Step());
   return absl::OkStatus();
 }
 

@@ -7,18 +7,10 @@
 #include "common/base/text.h"
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
-#include "worker/data/templates/chat_template.h"
 #include "worker/hub/json_file.h"
 
 namespace traind {
 namespace {
-
-absl::Status AddText(const std::string& text, const Tokenizer& tokenizer,
-                     Prompt& prompt) {
-  WordCache cache;
-  prompt.ids = tokenizer.start_ids();
-  return tokenizer.Encode(text, Tokenizer::After::kNothing, cache, prompt.ids);
-}
 
 absl::StatusOr<std::vector<std::string>> ReadTools(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
@@ -60,85 +52,116 @@ absl::StatusOr<v1::SourceSpec> TemplateKeys(
   return source;
 }
 
-absl::Status AddConversation(const GenerateArguments& arguments,
-                             const ModelTokenizer& model, const Notify& notify,
-                             Prompt& prompt) {
-  ASSIGN_OR_RETURN(const v1::SourceSpec source, TemplateKeys(arguments));
-  ASSIGN_OR_RETURN(
-      const ChatTemplate chosen,
-      Annotate(ChooseTemplate(source, model), "--template or --raw"));
-  Record chat;
-  if (!arguments.tools.empty()) {
-    ASSIGN_OR_RETURN(chat.tools,
-                     Annotate(ReadTools(arguments.tools), "--tools"));
-  }
-  if (!arguments.system.empty())
-    chat.turns.push_back({Turn::Role::kSystem, arguments.system});
-  chat.turns.push_back({Turn::Role::kUser, arguments.prompt});
-  ASSIGN_OR_RETURN(prompt.ids,
-                   chosen.encoder->EncodePrompt(chat, model.tokenizer));
-  prompt.stop_tokens.insert(chosen.stop_tokens.begin(),
-                            chosen.stop_tokens.end());
-
-  for (const std::string& notice : chosen.notices) {
-    if (notice.starts_with("Notice")) notify(notice);
-  }
-  WordCache cache;
-  const auto encoded = chosen.encoder->Encode(chat, model.tokenizer, cache);
-  for (const Omission omission : encoded.value_or(EncodedChat()).omissions) {
-    if (omission != Omission::kTools && omission != Omission::kSystemPrompt)
-      continue;
-    notify(NoEffectNotice(omission == Omission::kTools ? "--tools" : "--system",
-                          "the chat template leaves it out"));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
-absl::StatusOr<Prompt> MakePrompt(const GenerateArguments& arguments,
-                                  const ModelSource& model,
-                                  const Notify& notify) {
-  for (const std::string& text : {arguments.prompt, arguments.system}) {
-    if (!IsUtf8(text)) return BadSpec("the prompt is not valid UTF-8");
+absl::StatusOr<Prompter> Prompter::Create(const GenerateArguments& arguments,
+                                          const ModelSource& model,
+                                          Notify notify) {
+  Prompter prompter(model, std::move(notify));
+  RETURN_IF_ERROR(prompter.FindStopTokens());
+  if (!arguments.raw && !(model.tokenizer.chat_template.empty() &&
+                          arguments.chat_template.empty())) {
+    RETURN_IF_ERROR(prompter.TakeTemplate(arguments));
+    return prompter;
   }
-  Prompt prompt{.stop_tokens = {model.tokenizer.end_token}};
-  const bool chats =
-      !arguments.raw && !(model.tokenizer.chat_template.empty() &&
-                          arguments.chat_template.empty());
   for (const auto& [flag, value] :
        {std::pair("--system", arguments.system),
         {"--tools", arguments.tools},
         {"--chat-template-kwargs", arguments.chat_template_kwargs}}) {
-    if (chats || value.empty()) continue;
+    if (value.empty()) continue;
     return BadSpec(
         flag, ": the model has no chat template; name one with --template");
   }
-  RETURN_IF_ERROR(
-      chats ? AddConversation(arguments, model.tokenizer, notify, prompt)
-            : AddText(arguments.prompt, model.tokenizer.tokenizer, prompt));
-  if (prompt.ids.empty()) prompt.ids = {model.tokenizer.end_token};
+  return prompter;
+}
 
-  const Architecture& architecture = model.architecture;
-  if (std::ssize(prompt.ids) >= architecture.max_position_embeddings) {
-    return BadSpec("the prompt has ", prompt.ids.size(),
+absl::Status Prompter::FindStopTokens() {
+  stop_tokens_.insert(model_.tokenizer.end_token);
+  for (const char* name : {kConfigFile, kGenerationConfigFile}) {
+    if (!model_.export_files.contains(name)) continue;
+    ASSIGN_OR_RETURN(const Json config,
+                     ParseJsonObject(model_.export_files.at(name), name));
+    for (const Json& id : Member(config, "eos_token_id")) {
+      if (id.is_number_integer()) stop_tokens_.insert(id.get<int32_t>());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Prompter::TakeTemplate(const GenerateArguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::SourceSpec source, TemplateKeys(arguments));
+  ASSIGN_OR_RETURN(const ChatTemplate chosen,
+                   Annotate(ChooseTemplate(source, model_.tokenizer),
+                            "--template or --raw"));
+  if (!arguments.tools.empty()) {
+    ASSIGN_OR_RETURN(tools_, Annotate(ReadTools(arguments.tools), "--tools"));
+  }
+  system_ = arguments.system;
+  stop_tokens_.insert(chosen.stop_tokens.begin(), chosen.stop_tokens.end());
+  for (const std::string& notice : chosen.notices) {
+    if (notice.starts_with("Notice")) notify_(notice);
+  }
+  template_ = chosen;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int32_t>> Prompter::EncodeText(
+    const Record& chat) const {
+  if (chat.turns.size() > 1 || !chat.tools.empty())
+    return BadSpec("the prompt is a conversation, which needs a chat template");
+  const Tokenizer& tokenizer = model_.tokenizer.tokenizer;
+  const Turn& turn = chat.turns[0];
+  WordCache cache;
+  std::vector<int32_t> ids = tokenizer.start_ids();
+  RETURN_IF_ERROR(tokenizer.Encode(
+      absl::StrCat(turn.content, turn.input.empty() ? "" : "\n\n", turn.input),
+      Tokenizer::After::kNothing, cache, ids));
+  return ids;
+}
+
+absl::StatusOr<std::vector<int32_t>> Prompter::EncodeChat(
+    const ChatEncoder& encoder, Record chat) {
+  const bool takes_system =
+      !system_.empty() && chat.turns[0].role != Turn::Role::kSystem;
+  if (takes_system)
+    chat.turns.insert(chat.turns.begin(), {Turn::Role::kSystem, system_});
+  const bool takes_tools = chat.tools.empty();
+  if (takes_tools) chat.tools = tools_;
+  const Tokenizer& tokenizer = model_.tokenizer.tokenizer;
+  WordCache cache;
+  const auto encoded = encoder.Encode(chat, tokenizer, cache);
+  for (const Omission omission : encoded.value_or(EncodedChat()).omissions) {
+    const bool of_tools = omission == Omission::kTools;
+    if ((!of_tools && omission != Omission::kSystemPrompt) ||
+        !told_.insert(omission).second)
+      continue;
+    const char* what = of_tools
+                           ? (takes_tools ? "--tools" : "a list of tools")
+                           : (takes_system ? "--system" : "a system prompt");
+    notify_(NoEffectNotice(what, "the chat template leaves it out"));
+  }
+  return encoder.EncodePrompt(chat, tokenizer);
+}
+
+absl::StatusOr<std::vector<int32_t>> Prompter::Encode(Record chat) {
+  if (!IsUtf8(chat.turns.back().content) || !IsUtf8(system_))
+    return BadSpec("the prompt is not valid UTF-8");
+  ASSIGN_OR_RETURN(std::vector<int32_t> ids,
+                   template_ ? EncodeChat(*template_->encoder, std::move(chat))
+                             : EncodeText(chat));
+  if (ids.empty()) ids = {model_.tokenizer.end_token};
+  const Architecture& architecture = model_.architecture;
+  if (std::ssize(ids) >= architecture.max_position_embeddings) {
+    return BadSpec("the prompt has ", ids.size(),
                    " tokens, and the model takes at most ",
                    architecture.max_position_embeddings, " with its answer");
   }
-  if (const int32_t highest = std::ranges::max(prompt.ids);
+  if (const int32_t highest = std::ranges::max(ids);
       highest >= architecture.vocab_size) {
     return Failure("the prompt has the token id ", highest,
                    ", and the model's vocab_size is ", architecture.vocab_size);
   }
-  for (const char* name : {kConfigFile, kGenerationConfigFile}) {
-    if (!model.export_files.contains(name)) continue;
-    ASSIGN_OR_RETURN(const Json config,
-                     ParseJsonObject(model.export_files.at(name), name));
-    for (const Json& id : Member(config, "eos_token_id")) {
-      if (id.is_number_integer()) prompt.stop_tokens.insert(id.get<int32_t>());
-    }
-  }
-  return prompt;
+  return ids;
 }
 
 }  // namespace traind

@@ -9,12 +9,24 @@ namespace traind {
 
 int32_t Sampler::Next(std::vector<float> logits,
                       std::span<const int32_t> history) {
-  for (const int32_t id : std::set(history.begin(), history.end())) {
-    logits[id] *= logits[id] < 0 ? options_.repetition_penalty
-                                 : 1 / options_.repetition_penalty;
+  if (options_.repetition_penalty != 1) {
+    for (const int32_t id : std::set(history.begin(), history.end())) {
+      logits[id] *= logits[id] < 0 ? options_.repetition_penalty
+                                   : 1 / options_.repetition_penalty;
+    }
   }
-  if (options_.temperature == 0)
-    return std::ranges::max_element(logits) - logits.begin();
+  const auto best = std::ranges::max_element(logits);
+  if (options_.temperature == 0) return best - logits.begin();
+  const double uniform = (random_() >> 11) * 0x1p-53;
+  // If no token is left out, their order does not matter, and sorting is slow.
+  if (options_.top_k == 0 && options_.top_p == 1) {
+    const float highest = *best, coldness = 1 / options_.temperature;
+    for (float& logit : logits) logit = std::exp((logit - highest) * coldness);
+    double left = uniform * std::accumulate(logits.begin(), logits.end(), 0.0);
+    const auto drawn = std::ranges::find_if(
+        logits, [&](float weight) { return (left -= weight) < 0; });
+    return (drawn != logits.end() ? drawn : best) - logits.begin();
+  }
 
   std::vector<int32_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
@@ -31,8 +43,7 @@ int32_t Sampler::Next(std::vector<float> logits,
         std::exp((logits[ids[i]] - logits[ids[0]]) / options_.temperature);
   }
   const double kept = *std::ranges::lower_bound(sums, options_.top_p * sum);
-  const double draw = (random_() >> 11) * 0x1p-53 * kept;
-  return ids[std::ranges::lower_bound(sums, draw) - sums.begin()];
+  return ids[std::ranges::lower_bound(sums, uniform * kept) - sums.begin()];
 }
 
 }  // namespace traind

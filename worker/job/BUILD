@@ -8,15 +8,19 @@ cc_library(
     srcs = [
         "batch_sampler.cc",
         "defaults_report.cc",
+        "generated_replay.cc",
         "job.cc",
         "lineage.cc",
         "notices.cc",
+        "teacher.cc",
+        "teacher.h",
         "trained_tokens.cc",
         "trained_tokens.h",
     ],
     hdrs = [
         "batch_sampler.h",
         "defaults_report.h",
+        "generated_replay.h",
         "job.h",
         "lineage.h",
         "notices.h",
@@ -40,7 +44,7 @@ cc_library(
 cc_library(
     name = "step_batch",
     hdrs = ["step_batch.h"],
-    deps = ["//worker/model:token_batch"],
+    deps = ["//worker/data:example"],
 )
 
 cc_library(

@@ -39,7 +39,7 @@ bool BatchSampler::ratio_is_auto() const {
 }
 
 Profile BatchSampler::ProfileRank(int rank) const {
-  ProfileOptions options{.row_length = spec_.data().max_seq_len(),
+  ProfileOptions options{.row_length = spec_.row_length(),
                          .rows_per_step = spec_.trainer().batch_size(),
                          .rank = rank,
                          .ranks = spec_.ranks()};
@@ -50,7 +50,7 @@ Profile BatchSampler::ProfileRank(int rank) const {
 }
 
 PlanOptions BatchSampler::Packing(double auto_ratio) const {
-  PlanOptions options{.row_length = spec_.data().max_seq_len(),
+  PlanOptions options{.row_length = spec_.row_length(),
                       .rows_per_step = spec_.trainer().batch_size(),
                       .seed = static_cast<uint64_t>(spec_.trainer().seed())};
   if (ratio_is_auto()) {
@@ -88,7 +88,7 @@ std::vector<std::vector<Row>> BatchSampler::ShareOut(
 }
 
 double BatchSampler::Padding(int64_t tokens, int64_t rows) const {
-  return 1 - static_cast<double>(tokens) / rows / spec_.data().max_seq_len();
+  return 1 - static_cast<double>(tokens) / rows / spec_.row_length();
 }
 
 }  // namespace traind

@@ -16,8 +16,7 @@ constexpr int64_t kFewSteps = 10;
 // Returns true if the job's tokens could fill that many steps to the brim.
 bool SurelyHasEnoughSteps(const Job& job) {
   const v1::TrainerSpec& trainer = job.spec.trainer();
-  int64_t room =
-      kFewSteps * trainer.batch_size() * job.spec.data().max_seq_len();
+  int64_t room = kFewSteps * trainer.batch_size() * job.spec.row_length();
   if (trainer.has_train_tokens()) return trainer.train_tokens() >= room;
   const Lengths lengths = BatchSampler(job).WholeJob();
   for (int64_t i = 0; i < lengths.count && room > 0; ++i) room -= lengths.at(i);

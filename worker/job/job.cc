@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +13,9 @@
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "kernels/cpu/bf16_instructions.h"
+#include "worker/data/prompt_file.h"
+#include "worker/job/generated_replay.h"
+#include "worker/job/teacher.h"
 #include "worker/job/trained_tokens.h"
 
 namespace traind {
@@ -82,6 +86,35 @@ SizeFacts MeasureSize(const Job& job) {
           .earlier = job.lineage.parent.manifest.spec().trainer()};
 }
 
+// Fills in the defaults that follow from the data, unless the job resumes.
+absl::Status ChooseFromData(bool resumes, Job& job, v1::JobSpec& spec) {
+  const bool generates = spec.replay().has_generate();
+  if (generates)
+    RETURN_IF_ERROR(StandInForSamples(spec, job.dataset, job.chosen));
+  if (resumes) return absl::OkStatus();
+  const SizeFacts size = MeasureSize(job);
+  std::ranges::move(ChooseDefaults(size, spec), std::back_inserter(job.chosen));
+  if (!generates) return absl::OkStatus();
+  ChooseSampleCount(job.dataset, size.mean_length, spec, job.chosen);
+  return StandInForSamples(spec, job.dataset, job.chosen);
+}
+
+absl::Status LoadGenerated(const GeneratedSamples& generated,
+                           const Notify& notify, Job& job) {
+  const v1::GenerateSpec& generate = job.spec.replay().generate();
+  if (!generated) {
+    if (generate.prompts().empty()) return absl::OkStatus();
+    return Annotate(ReadPromptFile(generate.prompts(), notify).status(),
+                    "replay.generate.prompts");
+  }
+  ASSIGN_OR_RETURN(const Path path,
+                   Annotate(generated(job), "replay.generate"));
+  const double held_out = HeldOutSamples(generate);
+  return job.dataset.LoadGenerated(
+      path, held_out / (held_out + generate.samples()), job.spec.data(),
+      job.model.tokenizer, job.model.architecture.vocab_size, notify);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
@@ -121,26 +154,37 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
         "model: its config.json has changed since the job's "
         "checkpoint; put it back, or choose another --output-dir");
   }
-  ASSIGN_OR_RETURN(
-      spec, spec.ForModel({.vocab_size = model.architecture.vocab_size,
-                           .max_position_embeddings =
-                               model.architecture.max_position_embeddings,
-                           .commit = model.commit,
-                           .tokenizer_commit = model.tokenizer.commit}));
+  ModelFacts facts{
+      .vocab_size = model.architecture.vocab_size,
+      .max_position_embeddings = model.architecture.max_position_embeddings,
+      .commit = model.commit,
+      .tokenizer_commit = model.tokenizer.commit};
+  std::optional<ModelSource> teacher;
+  if (spec.objective() == ObjectiveType::kDistill) {
+    ASSIGN_OR_RETURN(teacher, OpenTeacher(spec.proto(), model, notify, rules));
+    facts.teacher_commit = teacher->commit;
+    facts.max_position_embeddings =
+        std::min(facts.max_position_embeddings,
+                 teacher->architecture.max_position_embeddings);
+  }
+  ASSIGN_OR_RETURN(spec, spec.ForModel(facts));
   return std::make_unique<Job>(Job{.spec = std::move(spec),
                                    .model = std::move(model),
+                                   .teacher = std::move(teacher),
                                    .lineage = std::move(lineage)});
 }
 
 absl::Status LoadJobData(Job& job, const Notify& notify,
-                         const v1::Manifest* checkpoint) {
+                         const v1::Manifest* checkpoint,
+                         const GeneratedSamples& generated) {
   v1::JobSpec spec = job.spec.proto();
   ASSIGN_OR_RETURN(job.dataset, Dataset::Load(spec, job.model.tokenizer,
                                               job.model.architecture.vocab_size,
                                               notify, job.lineage.inherited));
-  if (checkpoint == nullptr)
-    job.chosen = ChooseDefaults(MeasureSize(job), spec);
+  RETURN_IF_ERROR(ChooseFromData(checkpoint != nullptr, job, spec));
   job.spec = ResolvedSpec(std::move(spec));
+  if (job.spec.replay().has_generate())
+    RETURN_IF_ERROR(LoadGenerated(generated, notify, job));
   if (checkpoint != nullptr) {
     ASSIGN_OR_RETURN(job.source_weights_changed,
                      job.dataset.Resume(checkpoint->stream()));

@@ -4,7 +4,9 @@
 #define WORKER_JOB_JOB_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +24,8 @@ struct Job {
   ResolvedSpec spec;
   // Its weights are not fetched yet.
   ModelSource model;
+  // Is set under the objective `distill`. Its weights are not fetched either.
+  std::optional<ModelSource> teacher;
   Lineage lineage;
   // Is empty until LoadJobData.
   Dataset dataset;
@@ -41,10 +45,17 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(
     const v1::Manifest* checkpoint = nullptr,
     const v1::PathRules* rules = nullptr);
 
+// Returns a file with the samples of `replay.generate`, for a job whose spec
+// has all of that key's defaults.
+using GeneratedSamples = std::function<absl::StatusOr<Path>(Job&)>;
+
 // Tokenizes the job's sources, or finds them in the shard cache. It then
-// chooses the defaults that follow from their size.
+// chooses the defaults that follow from their size. Without `generated`,
+// samples of the greatest length stand in for those of `replay.generate`. No
+// default depends on the real ones.
 absl::Status LoadJobData(Job& job, const Notify& notify,
-                         const v1::Manifest* checkpoint = nullptr);
+                         const v1::Manifest* checkpoint = nullptr,
+                         const GeneratedSamples& generated = nullptr);
 
 // Returns true if the spec left `key` open, and LoadJobData chose it.
 bool WasChosen(const Job& job, std::string_view key);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 
+#include "absl/strings/str_format.h"
 #include "common/base/text.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/resolved_spec.h"
@@ -26,6 +28,36 @@ double ReplayedShare(const Job& job) {
     if (sample.replay) replayed += tokens;
   }
   return replayed / all;
+}
+
+// Returns the warning if KTO's two kinds of examples are far from balanced. Its
+// authors advise 1 to 4/3 as the ratio of their weighted counts.
+std::optional<std::string> WarnOfImbalance(const Job& job) {
+  constexpr int64_t kMostCounted = 10'000;
+  double desirable = 0, undesirable = 0;
+  for (const Source& source : job.dataset.new_sources()) {
+    const int64_t stride = 1 + source.size() / kMostCounted;
+    for (int64_t i = 0; i < source.size(); i += stride) {
+      const Example example = source.Read(i);
+      desirable += stride * !example.Chosen().tokens.empty();
+      undesirable += stride * !example.Rejected().tokens.empty();
+    }
+  }
+  if (desirable == 0 || undesirable == 0) {
+    return absl::StrCat("Warning: every example is ",
+                        desirable == 0 ? "undesirable" : "desirable",
+                        ", and KTO learns from the difference of both kinds");
+  }
+  const v1::ObjectiveSpec& kto = job.spec.trainer().objective();
+  const double ratio = kto.desirable_weight() * desirable /
+                       (kto.undesirable_weight() * undesirable);
+  // A sample of a large file is not exact.
+  if (ratio > 0.95 && ratio < 1.4) return std::nullopt;
+  return absl::StrFormat(
+      "Warning: the desirable examples weigh %.2g times as much as the others, "
+      "and 1 to 1.33 works best; set trainer.objective.desirable_weight to "
+      "%.2g",
+      ratio, kto.desirable_weight() / ratio * 1.15);
 }
 
 }  // namespace
@@ -142,6 +174,12 @@ std::vector<std::string> Notices(const Job& job) {
         "only ",
         rows, " of its ", spec.ranks(), " ranks get a row"));
   }
+  const v1::ObjectiveSpec& objective = spec.trainer().objective();
+  idle(spec.objective() == ObjectiveType::kDistill && objective.alpha() == 0,
+       kTeacherKey, "trainer.objective.alpha is 0");
+  if (spec.objective() == ObjectiveType::kKto) {
+    if (const auto warning = WarnOfImbalance(job)) lines.push_back(*warning);
+  }
   if (!spec.proto().has_replay()) return lines;
 
   const v1::ReplaySpec& replay = spec.replay();
@@ -153,11 +191,26 @@ std::vector<std::string> Notices(const Job& job) {
   idle(WeightByOf(replay) != WeightBy::kSamples && replayed == 1 &&
            spec.data().train_size() == 1,
        "replay.weight_by", "there is one source");
+  if (dataset.has_stand_in()) {
+    lines.emplace_back(
+        "Notice: the samples of replay.generate are written when the job "
+        "starts, or by `trainctl data show`; here each counts at its greatest "
+        "length");
+  }
+  if (spec.model().has_config() &&
+      (replay.has_generate() || LossOf(replay) == ReplayLoss::kKl)) {
+    lines.emplace_back(
+        "Warning: the replay keeps what the starting model knows, but that has "
+        "fresh weights; see model.from");
+  }
   if (IsAuto(replay.fraction())) return lines;
   if (fraction == 0 && replayed > 0) {
     lines.emplace_back("Notice: replay.fraction is 0, so nothing is replayed");
   }
-  if (UnitOf(replay) == ReplayUnit::kTokens) return lines;
+  // Beside preferences, a replayed sample weighs the same at any length.
+  if (UnitOf(replay) == ReplayUnit::kTokens || dataset.has_stand_in() ||
+      LearnsPreferences(spec.objective()))
+    return lines;
   if (const double share = ReplayedShare(job); share > 2 * fraction) {
     lines.push_back(absl::StrCat(
         "Warning: replay.fraction counts samples, and the replayed ones are "

@@ -12,8 +12,8 @@
 
 namespace traind {
 
-// Gives a test a tiny job. Its folder has the sources new.jsonl, old.jsonl and
-// held_out.jsonl, of which the spec names only the first.
+// Gives a test a tiny job. Its folder has the sources new.jsonl, old.jsonl,
+// held_out.jsonl and pairs.jsonl, of which the spec names only the first.
 class JobTest : public FolderTest {
  protected:
   JobTest() {
@@ -26,6 +26,13 @@ class JobTest : public FolderTest {
       }
       Write(name + ".jsonl", lines);
     }
+    std::string pairs;
+    for (int i = 0; i < 60; ++i) {
+      absl::StrAppend(&pairs, R"({"prompt": "pair)", i, R"(", "chosen": ")",
+                      std::string(1 + i % 7, 'x'), R"(", "rejected": ")",
+                      std::string(1 + i % 5, 'y'), "\"}\n");
+    }
+    Write("pairs.jsonl", pairs);
     Write("job.yaml", R"(
 model:
   config: {model_type: llama, hidden_size: 16, intermediate_size: 32, num_hidden_layers: 2,

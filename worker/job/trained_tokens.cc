@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "common/spec/spec.h"
 #include "worker/model/vocabulary.h"
 
 namespace traind {
@@ -53,7 +54,8 @@ std::vector<int32_t> StopTokensOf(const Job& job) {
   for (const Source* source : job.dataset.TrainingSources()) {
     if (const auto& chosen = source->chat_template()) {
       std::ranges::copy(chosen->stop_tokens, std::back_inserter(stops));
-    } else {
+    } else if (source->spec().name() != kGeneratedSource ||
+               !job.spec.replay().has_generate()) {
       stops.push_back(job.model.tokenizer.end_token);
     }
   }

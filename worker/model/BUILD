@@ -90,7 +90,7 @@ cc_library(
     hdrs = ["flops.h"],
     deps = [
         ":architecture",
-        ":token_batch",
+        "//worker/data:example",
     ],
 )
 
@@ -142,6 +142,18 @@ cc_library(
 )
 
 cc_library(
+    name = "frozen_model",
+    srcs = ["frozen_model.cc"],
+    hdrs = ["frozen_model.h"],
+    deps = [
+        ":decoder",
+        ":model_source",
+        ":weights",
+        "//common/job:output_folder",
+    ],
+)
+
+cc_library(
     name = "weight_store",
     srcs = [
         "gather_plan.cc",
@@ -163,7 +175,9 @@ cc_library(
 cc_library(
     name = "decoder",
     srcs = [
+        "acquired_weights.h",
         "decoder.cc",
+        "decoder_head.cc",
         "decoder_layer.cc",
         "expert_linear.cc",
         "gated_delta_net.cc",
@@ -174,6 +188,7 @@ cc_library(
         "moe.cc",
         "rope_tables.cc",
         "self_attention.cc",
+        "shared_prefixes.cc",
         "trainable_tokens.cc",
         "workspace.cc",
     ],
@@ -187,6 +202,7 @@ cc_library(
         "lora_layers.h",
         "pass.h",
         "rope_tables.h",
+        "shared_prefixes.h",
         "sublayer.h",
         "trainable_tokens.h",
         "workspace.h",

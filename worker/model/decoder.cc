@@ -1,14 +1,12 @@
 #include "worker/model/decoder.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/index_select.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
 #include "worker/device/memory.h"
+#include "worker/model/acquired_weights.h"
 
 namespace traind {
 namespace {
@@ -24,47 +22,6 @@ std::vector<at::Tensor> UploadAll(
   }
   return Upload(at::tensor(joined, at::kLong), device).split_with_sizes(sizes);
 }
-
-void SelectRows(const at::Tensor& table, const at::Tensor& rows,
-                at::Tensor selected) {
-  if (table.scalar_type() == selected.scalar_type()) {
-    at::index_select_out(selected, table, 0, rows);
-  } else {
-    selected.copy_(table.index_select(0, rows));
-  }
-}
-
-void Enter(const ForwardResult& forward, PhaseClock::Phase phase) {
-  if (forward.clock != nullptr) forward.clock->Enter(phase);
-}
-
-// Holds a group's weights for as long as it exists. The groups in `next` arrive
-// meanwhile.
-class AcquiredWeights {
- public:
-  AcquiredWeights(WeightStore& store, const ParameterGroup& group,
-                  WeightUse use, const ForwardResult& forward,
-                  std::span<const ParameterGroup> next = {})
-      : store_(store), group_(group), use_(use) {
-    store.Acquire(group, use);
-    for (const ParameterGroup& later : next) store.Prefetch(later);
-    // The store may have timed a wait for the other ranks.
-    Enter(forward, use == WeightUse::kForward ? PhaseClock::kForward
-                                              : PhaseClock::kBackward);
-  }
-  AcquiredWeights(const AcquiredWeights&) = delete;
-  AcquiredWeights& operator=(const AcquiredWeights&) = delete;
-
-  // A pass that has thrown must start no collective, as the attempt is over.
-  ~AcquiredWeights() {
-    if (std::uncaught_exceptions() == 0) store_.Release(group_, use_);
-  }
-
- private:
-  WeightStore& store_;
-  const ParameterGroup group_;
-  const WeightUse use_;
-};
 
 using enum WeightUse;
 
@@ -132,106 +89,90 @@ Parameters Decoder::Outline(const Architecture& architecture) {
   return parameters;
 }
 
-void Decoder::PackFrozenWeights() {
+void Decoder::PackFrozenWeights(bool backward) {
   for (DecoderLayer& layer : modules_.layers)
-    layer.PackWeights(device_, compute_type());
-  modules_.head.PackWeights(device_, compute_type());
+    layer.PackWeights(device_, compute_type(), backward);
+  modules_.head.PackWeights(device_, compute_type(), backward);
 }
 
-void Decoder::Reserve(int64_t tokens, bool recompute) const {
+void Decoder::Reserve(int64_t tokens, SavedActivations saved) const {
   if (tokens == 0) return;
-  memory_.Allocate(
-      model_,
-      {tokens, compute_type(), device_.traits(),
-       recompute ? SavedActivations::kInputs : SavedActivations::kAll},
-      device_);
+  memory_.Allocate(model_, {tokens, compute_type(), device_.traits(), saved},
+                   device_);
 }
 
 ForwardResult Decoder::Forward(const TokenBatch& batch,
                                const TrainOptions& options) const {
   if (options.clock != nullptr) options.clock->Enter(PhaseClock::kForward);
-  return RunLayers(batch, &options);
-}
-
-at::Tensor Decoder::HeadForward(ForwardResult& forward) const {
-  return RunHead(forward, /*backward=*/false, {});
-}
-
-at::Tensor Decoder::HeadForwardBackward(ForwardResult& forward,
-                                        const at::Tensor& grad_losses) const {
-  return RunHead(forward, /*backward=*/true, grad_losses);
-}
-
-at::Tensor Decoder::Evaluate(const TokenBatch& batch) const {
-  ForwardResult forward = RunLayers(batch, /*training=*/nullptr);
-  return HeadForward(forward);
+  return RunLayers(batch, {.training = &options});
 }
 
 at::Tensor Decoder::Logits(const TokenBatch& batch) const {
-  const ForwardResult forward = RunLayers(batch, /*training=*/nullptr);
+  const ForwardResult forward = RunLayers(batch, {});
   return LogitsOf(forward, forward.pass.work.normed);
 }
 
-at::Tensor Decoder::NextLogits(std::span<const int32_t> tokens,
+at::Tensor Decoder::NextLogits(std::span<const CachedSequence> sequences,
                                GenerationCache& cache) const {
-  cache.ids.insert(cache.ids.end(), tokens.begin(), tokens.end());
-  // A sequence that outgrows a short context rotates all its keys otherwise.
-  if (std::ranges::any_of(model_.ropes, [&](const Rope& rope) {
-        return cache.tokens > 0 && cache.tokens == rope.short_context;
-      })) {
-    cache.tokens = 0;
-    cache.layers.clear();
-    tokens = cache.ids;
+  for (const CachedSequence& sequence : sequences) {
+    // A sequence that outgrows a short context rotates all its keys otherwise.
+    int64_t& length = cache.lengths[sequence.slot];
+    if (std::ranges::count(model_.ropes, length, &Rope::short_context) > 0)
+      length = 0;
   }
   TokenBatch batch;
-  batch.Append({{tokens.begin(), tokens.end()},
-                std::vector<int32_t>(tokens.size(), kNoLabel),
-                {0}},
-               /*key=*/0);
-  for (int64_t& position : batch.positions) position += cache.tokens;
+  batch.logit_indices.resize(sequences.size());
+  CacheUse use{.cache = &cache};
+  for (const bool fresh : {true, false}) {
+    for (size_t i = 0; i < sequences.size(); ++i) {
+      const auto& [slot, tokens] = sequences[i];
+      const int64_t past = cache.lengths[slot];
+      if ((past == 0) != fresh) continue;
+      TORCH_CHECK(fresh || std::ssize(tokens) == past + 1);
+      for (int64_t position = past; position < std::ssize(tokens); ++position)
+        batch.AppendToken(tokens[position], position, /*dropout_key=*/0);
+      batch.cu_seqlens.push_back(batch.size());
+      batch.logit_indices[i] = batch.size() - 1;
+      use.slots.push_back(slot);
+      use.fresh += fresh;
+      use.longest = std::max<int64_t>(use.longest, std::ssize(tokens));
+    }
+  }
+  TORCH_CHECK(use.longest <= cache.most_tokens);
+  for (const auto& [slot, tokens] : sequences)
+    cache.lengths[slot] = std::ssize(tokens);
   cache.layers.resize(model_.layers.size());
-  const ForwardResult forward = RunLayers(batch, /*training=*/nullptr, &cache);
-  cache.tokens += batch.size();
-  return LogitsOf(forward, forward.pass.work.normed.slice(0, -1))[0].to(
-      at::kCPU, at::kFloat);
-}
-
-at::Tensor Decoder::LogitsOf(const ForwardResult& forward,
-                             const at::Tensor& normed) const {
-  const AcquiredWeights acquired(*weights_, groups_.back(), kForward, forward);
-  at::Tensor logits =
-      at::empty({normed.size(0), model_.vocab_size}, normed.options());
-  ComputeLogits(forward.pass, normed, logits);
-  return SoftCapInPlace(logits, model_.logit_softcap);
-}
-
-void Decoder::ComputeLogits(const Pass& pass, const at::Tensor& input,
-                            const at::Tensor& logits) const {
-  modules_.head.Forward(pass, input, logits);
-  modules_.head_rows.Score(pass, input, logits);
+  const ForwardResult forward = RunLayers(batch, {.cached = std::move(use)});
+  return LogitsOf(forward, forward.pass.work.normed.index_select(
+                               0, forward.logit_indices))
+      .to(at::kCPU, at::kFloat);
 }
 
 // Leaves the output of the final norm in the workspace's `normed`.
 ForwardResult Decoder::RunLayers(const TokenBatch& batch,
-                                 const TrainOptions* training,
-                                 GenerationCache* cache) const {
+                                 PassOptions pass_options) const {
+  auto& [training, adapted, cached] = pass_options;
   const TrainOptions options = training != nullptr ? *training : TrainOptions();
   const SavedActivations saved = training == nullptr
                                      ? SavedActivations::kNothing
                                  : options.recompute ? SavedActivations::kInputs
                                                      : SavedActivations::kAll;
   std::vector<int64_t> adapted_indices, adapted_rows;
-  modules_.embedding_rows.Find(batch.tokens, adapted_indices, adapted_rows);
-  // Holds the length of each token's sequence.
-  std::vector<int64_t> lengths;
-  for (const int64_t end : std::span(batch.cu_seqlens).subspan(1)) {
+  if (adapted)
+    modules_.embedding_rows.Find(batch.tokens, adapted_indices, adapted_rows);
+  // These hold the length of each token's sequence, and its slot in the cache.
+  std::vector<int64_t> lengths, slots;
+  for (size_t segment = 0; segment + 1 < batch.cu_seqlens.size(); ++segment) {
+    const int64_t end = batch.cu_seqlens[segment + 1];
     if (end > 0) lengths.resize(end, batch.positions[end - 1] + 1);
+    if (cached.cache != nullptr) slots.resize(end, cached.slots[segment]);
   }
   const std::vector<at::Tensor> arrays =
       UploadAll({&batch.tokens, &batch.positions, &batch.logit_indices,
                  &batch.targets, &batch.cu_seqlens, &batch.dropout_keys,
-                 &adapted_indices, &adapted_rows, &lengths},
+                 &adapted_indices, &adapted_rows, &lengths, &slots},
                 device_.place());
+  cached.slots_of_tokens = arrays[9];
   ForwardResult forward{
       arrays[0],
       arrays[2],
@@ -242,6 +183,7 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
        .training = training != nullptr,
        .recompute = options.recompute,
        .accumulate = options.accumulate,
+       .adapted = adapted,
        .cu_seqlens = batch.cu_seqlens,
        .seed = static_cast<uint64_t>(batch.dropout_keys[0]),
        .device_cu_seqlens = arrays[4].to(at::kInt),
@@ -250,14 +192,16 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
        .work = memory_.Allocate(
            model_, {batch.size(), compute_type(), device_.traits(), saved},
            device_),
-       .cache = cache},
+       .cached = std::move(cached)},
       options.clock};
   Pass& pass = forward.pass;
   const Workspace& work = pass.work;
   for (const RotaryEmbedding& rope : ropes_)
     pass.ropes.push_back(rope.TablesFor(pass.positions, arrays[8]));
+  if (!batch.prefixes.empty()) pass.prefixes.emplace(batch, pass.dropout_keys);
   if (pass.training)
-    pass.balancer = LoadBalancer(model_, batch, options.router_stats);
+    pass.balancer = LoadBalancer(model_, batch, options.balancing_scale,
+                                 options.router_stats);
 
   {
     // input = dropout(token_embedding[tokens] + position_embedding[positions]).
@@ -294,67 +238,6 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
   // That costs less than to scale the logits.
   if (model_.logit_scale != 1) work.normed.mul_(model_.logit_scale);
   return forward;
-}
-
-// With `backward`, it overwrites `normed` with the gradient of `normed`.
-at::Tensor Decoder::RunHead(ForwardResult& forward, bool backward,
-                            const at::Tensor& grad_losses) const {
-  const WeightUse use = !backward          ? kForward
-                        : model_.tied_head ? kTiedHeadBackward
-                                           : kBackward;
-  const AcquiredWeights acquired(*weights_, groups_.back(), use, forward);
-  Pass& pass = forward.pass;
-  const Workspace& work = pass.work;
-  const bool accumulate = pass.accumulate;
-  const int64_t count = forward.logit_indices.size(0);
-  at::Tensor losses = at::empty({count}, device_.place());
-  // The gradient gathers in `branch`, as later chunks still read `normed`.
-  // Tokens that predict no target keep a gradient of zero.
-  if (backward) work.branch.zero_();
-  const int64_t chunks = kernels::DivideUp(count, work.logits.size(0));
-  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    const int64_t begin = count * chunk / chunks;
-    const int64_t size = count * (chunk + 1) / chunks - begin;
-    const at::Tensor rows = forward.logit_indices.narrow(0, begin, size);
-    const at::Tensor input = work.head_input.narrow(0, 0, size);
-    const at::Tensor logits =
-        work.logits.narrow(0, 0, size).narrow(1, 0, model_.vocab_size);
-    // logits = input W^T, and loss = logsumexp(logits) - logits[target].
-    Enter(forward, PhaseClock::kForward);
-    SelectRows(work.normed, rows, input);
-    ComputeLogits(pass, input, logits);
-    device_.Run(kernels::CrossEntropyCall{
-        .tokens = size,
-        .vocab_size = model_.vocab_size,
-        .logits = ValuesOf(logits),
-        .stride = work.logits.stride(0),
-        .targets = forward.targets.const_data_ptr<int64_t>() + begin,
-        .losses = FloatsOf(losses) + begin,
-        .backward = backward,
-        .softcap = static_cast<float>(model_.logit_softcap)});
-    if (!backward) continue;
-    // The kernel has overwritten `logits` with softmax(logits) -
-    // onehot(target).
-    Enter(forward, PhaseClock::kBackward);
-    if (grad_losses.defined())
-      logits.mul_(grad_losses.narrow(0, begin, size).unsqueeze(1));
-    const at::Tensor taken =
-        modules_.head_rows.TakeGradient(pass, input, logits);
-    modules_.head.Backward(pass, input, logits);
-    modules_.head_rows.AddInputGradient(pass, taken, input);
-    work.branch.index_copy_(0, rows, input);
-    // Only the first chunk may replace the head's gradient.
-    pass.accumulate = true;
-  }
-  if (!backward) return losses;
-  pass.accumulate = accumulate;
-  const Parameter* trained =
-      model_.frozen ? modules_.head_rows.rows() : modules_.head_weight;
-  if (chunks == 0 && !accumulate && trained != nullptr)
-    trained->gradient.zero_();
-  work.normed.copy_(work.branch);
-  if (model_.logit_scale != 1) work.normed.mul_(model_.logit_scale);
-  return losses;
 }
 
 void Decoder::Backward(ForwardResult& forward) const {

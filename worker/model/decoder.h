@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -30,11 +31,48 @@ struct TrainOptions {
   PhaseClock* clock = nullptr;
   // Receives what the routers did, unless it is null.
   RouterStats* router_stats = nullptr;
+  // Multiplies the gradient of the experts' balancing loss, which is a sum over
+  // the targets.
+  double balancing_scale = 1;
+};
+
+class Decoder;
+
+// Holds what a model needs to give its logits for the targets of a batch, one
+// chunk at a time.
+struct TeacherStates {
+  const Decoder* model = nullptr;
+  // Has the head's input for each target.
+  at::Tensor hidden_states;
+  // Holds the rows that an adapter puts into the head. It may be undefined.
+  at::Tensor head_rows;
+};
+
+// Makes the targets from `first` on, one for each of the teacher's states,
+// learn the teacher's distribution. kernels::DivergenceCall gives their loss.
+struct SoftTargets {
+  int64_t first = 0;
+  TeacherStates teacher;
+  double temperature = 1, alpha = 1, beta = 0;
+};
+
+struct HeadOptions {
+  // These are in order, and do not overlap. The loss of any other target is
+  // -log p(target).
+  std::vector<SoftTargets> soft_targets;
+  // Takes all losses, and returns the objective's gradient for each. It must
+  // not read those of soft targets. Without it, all gradients are 1. With it, a
+  // head that has trained weights computes its logits twice.
+  std::function<at::Tensor(const at::Tensor& losses)> grad_losses;
 };
 
 // A batch that has come as far as the final norm. Only the Decoder reads it.
 // It is valid while the batch exists, and until the decoder's next batch.
 struct ForwardResult {
+  void Enter(PhaseClock::Phase phase) const {
+    if (clock != nullptr) clock->Enter(phase);
+  }
+
   // These are the batch's arrays on the device.
   at::Tensor tokens, logit_indices, targets;
   // These are the lists of TrainableTokens::Find.
@@ -69,40 +107,40 @@ class Decoder {
   }
 
   // Lays out frozen weights for the CPU's products, once they are loaded. That
-  // takes memory for two more copies of them, and changes no result.
-  void PackFrozenWeights();
+  // takes memory for one more copy of them, or two with `backward`, and changes
+  // no result.
+  void PackFrozenWeights(bool backward = true);
 
-  // Takes the memory for training on this many tokens. Otherwise it grows with
+  // Takes the memory for a pass over this many tokens. Otherwise it grows with
   // the batches, and on a GPU each growth waits for the device.
-  void Reserve(int64_t tokens, bool recompute) const;
+  void Reserve(int64_t tokens, SavedActivations saved) const;
 
-  // An Objective trains with these stages, in this order. A target's loss is
-  // -log p(target). The logits exist for one chunk of the targets at a time.
+  // An Objective trains with these stages, in this order. The logits exist for
+  // one chunk of the targets at a time.
   //
   // Runs the layers with dropout, and keeps what Backward needs.
   ForwardResult Forward(const TokenBatch& batch,
                         const TrainOptions& options) const;
-  // Returns each target's loss. Only an objective that needs all losses before
-  // it knows their gradients calls this, as it costs another pass over the
-  // head.
-  at::Tensor HeadForward(ForwardResult& forward) const;
-  // Returns each target's loss, and runs the head backward. `grad_losses` holds
-  // the objective's gradient for each loss, or is undefined if all are 1.
+  // Returns each target's loss, and runs the head backward.
   at::Tensor HeadForwardBackward(ForwardResult& forward,
-                                 const at::Tensor& grad_losses = {}) const;
+                                 const HeadOptions& options = {}) const;
   // Runs the rest of the model backward, into the parameters' gradients. Those
   // include the gradient of the experts' balancing loss.
   void Backward(ForwardResult& forward) const;
 
-  // These three run without dropout.
+  // These four run without dropout. Unless `adapted` is true, they leave out
+  // the adapter.
   //
-  // Returns each target's loss.
-  at::Tensor Evaluate(const TokenBatch& batch) const;
+  // Returns -log p(target) for each target.
+  at::Tensor Evaluate(const TokenBatch& batch, bool adapted = true) const;
+  // Returns what makes this model the teacher of the batch's targets. The
+  // result outlasts later passes.
+  TeacherStates Teach(const TokenBatch& batch, bool adapted = true) const;
   // Returns [tokens, vocab_size] logits, in the weights' type.
   at::Tensor Logits(const TokenBatch& batch) const;
-  // Appends `tokens` to the cache's sequence, and gives the host the fp32
-  // logits of the token after them.
-  at::Tensor NextLogits(std::span<const int32_t> tokens,
+  // Brings the sequences' slots up to date, and gives the host the fp32 logits
+  // of the token after each sequence, as [sequences, vocab_size].
+  at::Tensor NextLogits(std::span<const CachedSequence> sequences,
                         GenerationCache& cache) const;
 
  private:
@@ -119,15 +157,41 @@ class Decoder {
     TrainableTokens embedding_rows, head_rows;
   };
 
-  // `training` is null for any other pass.
-  ForwardResult RunLayers(const TokenBatch& batch, const TrainOptions* training,
-                          GenerationCache* cache = nullptr) const;
-  at::Tensor RunHead(ForwardResult& forward, bool backward,
+  struct PassOptions {
+    // Is null for any other pass.
+    const TrainOptions* training = nullptr;
+    bool adapted = true;
+    CacheUse cached;
+  };
+
+  // Names some targets whose logits exist at once. `soft` may be null.
+  struct Chunk {
+    int64_t begin, size;
+    const SoftTargets* soft;
+  };
+
+  ForwardResult RunLayers(const TokenBatch& batch, PassOptions options) const;
+
+  // These are in decoder_head.cc.
+  static std::vector<Chunk> ChunksOf(const ForwardResult& forward,
+                                     std::span<const SoftTargets> soft_targets);
+  // Writes the chunk's part of `losses`. It leaves the head's input in the
+  // workspace, and with `backward` also the gradient of the logits.
+  void ScoreChunk(const ForwardResult& forward, const Chunk& chunk,
+                  const at::Tensor& losses, bool backward) const;
+  // Follows ScoreChunk. `grad_losses` may be undefined.
+  void ChunkBackward(const ForwardResult& forward, const Chunk& chunk,
                      const at::Tensor& grad_losses) const;
   at::Tensor LogitsOf(const ForwardResult& forward,
                       const at::Tensor& normed) const;
   void ComputeLogits(const Pass& pass, const at::Tensor& input,
+                     const at::Tensor& head_rows,
                      const at::Tensor& logits) const;
+  // Returns the rows that the pass's adapter puts into the head, if any.
+  at::Tensor HeadRows(const Pass& pass) const {
+    return pass.adapted ? modules_.head_rows.values() : at::Tensor();
+  }
+
   void ScaleEmbeddings(const at::Tensor& values) const;
   void EmbeddingsBackward(const ForwardResult& forward) const;
   const ParameterGroup& final_norm_group() const {

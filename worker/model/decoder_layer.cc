@@ -48,11 +48,12 @@ void DecoderLayer::CheckDevice(const DeviceTraits& traits) const {
   feed_forward_.sublayer->CheckDevice(traits);
 }
 
-void DecoderLayer::PackWeights(Device& device, at::ScalarType input_type) {
+void DecoderLayer::PackWeights(Device& device, at::ScalarType input_type,
+                               bool backward) {
   for (Sublayer* sublayer :
        {token_mixer_.sublayer.get(), feed_forward_.sublayer.get()}) {
     for (Linear* linear : sublayer->linears())
-      linear->PackWeights(device, input_type);
+      linear->PackWeights(device, input_type, backward);
   }
 }
 

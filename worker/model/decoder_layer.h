@@ -20,7 +20,7 @@ class DecoderLayer {
   // Throws if a device with these traits cannot run the layer.
   void CheckDevice(const DeviceTraits& traits) const;
   // See Linear::PackWeights.
-  void PackWeights(Device& device, at::ScalarType input_type);
+  void PackWeights(Device& device, at::ScalarType input_type, bool backward);
 
   // The layer's input is `previous` plus the workspace's `branch`. If
   // `previous` is undefined, the input is already in place. On return, the

@@ -303,20 +303,84 @@ TEST_P(DecoderTest, GreedyTokensFromTheCacheAreThoseOfTransformers) {
     device_ = open(2);
     const auto model = Load(recorded_);
     std::vector<int32_t> tokens(expected.begin(), expected.begin() + 7);
-    GenerationCache cache;
-    at::Tensor logits;
+    GenerationCache cache(/*slots=*/1, std::ssize(expected));
     while (tokens.size() < expected.size()) {
-      logits =
-          model->NextLogits(std::span(tokens).subspan(cache.tokens), cache);
-      tokens.push_back(logits.argmax().item<int64_t>());
+      tokens.push_back(
+          model->NextLogits({{{0, tokens}}}, cache).argmax().item<int64_t>());
     }
     EXPECT_EQ(tokens, expected);
-    GenerationCache fresh;
-    EXPECT_LT(RelativeError(logits,
-                            model->NextLogits(
-                                std::span(tokens).first(cache.tokens), fresh)),
-              1e-5);
   }
+}
+
+TEST_P(DecoderTest, SequencesInOneCacheGiveTheLogitsThatEachHasAlone) {
+  const Json file = Unwrap(ReadJsonObject(recorded_ / "examples.json"));
+  const std::vector<int32_t> tokens = file["greedy"];
+  const auto model = Load(recorded_);
+  const auto alone = [&](std::span<const int32_t> sequence) {
+    GenerationCache fresh(/*slots=*/1, std::ssize(tokens));
+    return model->NextLogits({{{0, sequence}}}, fresh)[0];
+  };
+  // Each slot starts at another time, and takes a new sequence after a while.
+  GenerationCache cache(/*slots=*/3, std::ssize(tokens));
+  for (int pass = 0; pass + 4 < std::ssize(tokens); ++pass) {
+    std::vector<CachedSequence> batch;
+    for (int slot = std::min(pass, 2); slot >= 0; --slot) {
+      const int age = (pass - slot) % (5 + 20 * slot);
+      if (age == 0) cache.lengths[slot] = 0;
+      batch.push_back({slot, std::span(tokens).subspan(slot, 1 + slot + age)});
+    }
+    const at::Tensor logits = model->NextLogits(batch, cache);
+    for (size_t i = 0; i < batch.size(); ++i)
+      EXPECT_LT(RelativeError(logits[i], alone(batch[i].tokens)), 1e-5) << pass;
+  }
+}
+
+TEST_P(DecoderTest, APairMayComputeItsPromptOnce) {
+  const Json file = Unwrap(ReadJsonObject(recorded_ / "examples.json"));
+  const std::vector<int32_t> tokens = file["greedy"];
+  const auto half = [&](int prompt, int32_t answer, int length) {
+    Example example{{tokens.begin(), tokens.begin() + prompt},
+                    std::vector<int32_t>(prompt, kNoLabel),
+                    {0}};
+    example.tokens.resize(prompt + length, answer);
+    example.labels.resize(prompt + length, answer);
+    return example;
+  };
+  for (const auto open : {OpenCpu, OpenCpuLikeGpu}) {
+    device_ = open(2);
+    const auto run = [&](bool shares) {
+      const auto model = Load(recorded_);
+      shares &= model->architecture().CanSharePrompts();
+      TokenBatch batch;
+      for (const int prompt : {9, 1, 4}) {
+        batch.Append(
+            Example::Preference(half(prompt, 5, 3), half(prompt, 6, 7)),
+            /*key=*/0, shares);
+      }
+      EXPECT_EQ(batch.size(), shares ? 47 : 58);
+      std::vector<at::Tensor> results = {
+          ForwardBackward(*model, batch, {.recompute = true})};
+      for (const Bucket& bucket : model->parameters().buckets())
+        results.push_back(bucket.gradients);
+      return at::cat(results);
+    };
+    EXPECT_LT(RelativeError(run(true), run(false)), 1e-5);
+  }
+}
+
+TEST_P(DecoderTest, ItsOwnSoftTargetsHaveNoLossAndNoGradient) {
+  const Json file = Unwrap(ReadJsonObject(recorded_ / "examples.json"));
+  Example example{.tokens = file["greedy"], .segment_starts = {0}};
+  example.labels = example.tokens;
+  example.labels[0] = kNoLabel;
+  TokenBatch batch;
+  batch.Append(example, /*key=*/0);
+  const auto model = Load(recorded_);
+  const HeadOptions head{.soft_targets = {{.teacher = model->Teach(batch)}}};
+  ForwardResult forward = model->Forward(batch, {});
+  EXPECT_LT(model->HeadForwardBackward(forward, head).abs().max().item<float>(),
+            1e-6);
+  EXPECT_LT(forward.pass.work.normed.abs().max().item<float>(), 1e-6);
 }
 
 TEST_P(DecoderTest, LossesAndGradientsAreTheSamePackedAndAlone) {

@@ -62,7 +62,8 @@ void ExpertLinear::Multiply(const Pass& pass, Starts starts, bool backward,
   const int64_t experts = weight_->shape[0];
   // The adapter's update is `first` and then `second`.
   at::Tensor first, second, inner;
-  if (a_ != nullptr) {
+  const bool adapted = a_ != nullptr && pass.adapted;
+  if (adapted) {
     const at::Tensor a = LoraAByExpert(a_->value, experts);
     const at::Tensor b = GroupedB(b_->value, experts);
     first = backward ? b : a.mT();
@@ -78,7 +79,7 @@ void ExpertLinear::Multiply(const Pass& pass, Starts starts, bool backward,
     };
     weight_->quant_type ? multiply(FourBitMatrixOf(*weight_, expert))
                         : multiply(weight_->value[expert]);
-    if (a_ == nullptr) continue;
+    if (!adapted) continue;
     const at::Tensor between = RowsOf(inner, starts, expert);
     pass.device.Gemm(from, first[expert], between, {.alpha = scale_});
     pass.device.Gemm(between, second[expert], to, {.accumulate = true});

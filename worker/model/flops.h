@@ -4,8 +4,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <ranges>
+#include <utility>
+
+#include "worker/data/example.h"
 #include "worker/model/config/architecture.h"
-#include "worker/model/token_batch.h"
 
 namespace traind {
 
@@ -14,7 +17,8 @@ namespace traind {
 // recomputation.
 struct FlopCounts {
   FlopCounts() = default;
-  explicit FlopCounts(const Architecture& model) {
+  explicit FlopCounts(const Architecture& model)
+      : shares_prompts(model.CanSharePrompts()) {
     // A frozen weight needs no gradient.
     const double per_weight = model.frozen ? 4 : 6;
     per_target = per_weight * model.vocab_size * model.hidden_size;
@@ -50,13 +54,16 @@ struct FlopCounts {
     return OfSegment(tokens) + per_target * tokens;
   }
 
-  double Of(const TokenBatch& batch) const {
-    double sum = per_target * batch.targets.size();
-    for (size_t i = 1; i < batch.cu_seqlens.size(); ++i)
-      sum += OfSegment(batch.cu_seqlens[i] - batch.cu_seqlens[i - 1]);
+  double Of(const Example& example) const {
+    double sum = per_target * example.TrainedTokens();
+    if (shares_prompts) sum -= OfSegment(example.SharedPrompt());
+    int64_t end = example.tokens.size();
+    for (const int32_t start : example.segment_starts | std::views::reverse)
+      sum += OfSegment(std::exchange(end, start) - start);
     return sum;
   }
 
+  bool shares_prompts = false;
   double per_token = 0;
   // Maps a window to the cost of a token and one that it sees, summed over the
   // layers that have this window.

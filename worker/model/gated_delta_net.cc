@@ -13,7 +13,6 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/sum.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
@@ -102,14 +101,15 @@ class GatedDeltaNet : public Sublayer {
     in_.Forward(pass, pass.work.normed, projected.all);
     own.saved[kBeta].copy_(projected.b).sigmoid_();
     own.saved[kLogDecay].copy_(LogDecayOf(projected.a));
-    DeltaRuleCall delta_rule = Describe(pass, own);
-    if (pass.cache != nullptr) {
-      delta_rule.running_state = ConvolveWithCache(pass, own);
+    if (pass.cached.cache != nullptr) {
+      for (int64_t segment = 0; segment < std::ssize(pass.cached.slots);
+           ++segment)
+        MixWithCache(pass, own, segment);
     } else {
       Convolve(pass, pass.positions, projected.qkv, own.saved[kConvolved],
                {ConvolutionCall::Stage::kForward});
+      pass.device.Run(Describe(pass, own));
     }
-    pass.device.Run(delta_rule);
     norm_.OnHeads(pass, Output(own), own.saved[kUnnormedOutput], {},
                   /*backward=*/false);
     Gate(own).copy_(projected.z);
@@ -262,24 +262,37 @@ class GatedDeltaNet : public Sublayer {
     }
   }
 
-  // The cache holds the delta rule's state, which this returns, and then the
-  // convolution's latest inputs. Both start as zeros.
-  float* ConvolveWithCache(const Pass& pass, const SublayerTensors& own) const {
+  // Runs the convolution and the delta rule on one segment. Its slot holds the
+  // delta rule's state, and then the convolution's latest inputs.
+  void MixWithCache(const Pass& pass, const SublayerTensors& own,
+                    int64_t segment) const {
     const int64_t state = spec_.key_head_dim * spec_.value_width();
     const int64_t kept = spec_.conv_kernel_dim - 1;
-    at::Tensor& cached = pass.cache->layers[layer_];
-    if (!cached.defined())
-      cached =
-          at::zeros({state + kept * spec_.conv_width()}, pass.device.place());
+    const CacheUse& use = pass.cached;
+    at::Tensor& slots = use.cache->layers[layer_];
+    if (!slots.defined()) {
+      slots = at::empty(
+          {std::ssize(use.cache->lengths), state + kept * spec_.conv_width()},
+          pass.device.place());
+    }
+    const at::Tensor cached = slots[use.slots[segment]];
+    if (segment < use.fresh) cached.zero_();
+    const int64_t begin = pass.cu_seqlens[segment];
+    const int64_t tokens = pass.cu_seqlens[segment + 1] - begin;
     const at::Tensor history =
         cached.slice(0, state).view({kept, spec_.conv_width()});
-    const at::Tensor input = at::cat({history, Split(own).qkv.to(at::kFloat)});
+    const at::Tensor input = at::cat(
+        {history, Split(own).qkv.narrow(0, begin, tokens).to(at::kFloat)});
     const at::Tensor output = at::empty_like(input);
     Convolve(pass, at::arange(input.size(0), pass.positions.options()), input,
              output, {ConvolutionCall::Stage::kForward});
-    own.saved[kConvolved].copy_(output.slice(0, kept));
-    history.copy_(input.slice(0, pass.tokens()));
-    return FloatsOf(cached);
+    own.saved[kConvolved].narrow(0, begin, tokens).copy_(output.slice(0, kept));
+    history.copy_(input.slice(0, tokens));
+    DeltaRuleCall call = Describe(pass, own);
+    call.cu_seqlens += segment;
+    call.segments = 1;
+    call.running_state = FloatsOf(cached);
+    pass.device.Run(call);
   }
 
   void ApplyGate(const Pass& pass, const SublayerTensors& own,

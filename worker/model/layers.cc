@@ -177,13 +177,15 @@ void Linear::ForEachWeight(const Device& device, const auto& visit) const {
   }
 }
 
-void Linear::PackWeights(Device& device, at::ScalarType input_type) {
+void Linear::PackWeights(Device& device, at::ScalarType input_type,
+                         bool backward) {
   packed_.clear();
   if (!parts_[0].weight->frozen) return;
   for (const Matrix& matrix : Matrices(device, &Parameter::value)) {
     const auto& weight = std::get<at::Tensor>(matrix);
-    packed_.push_back({device.PackWeight(input_type, weight.t()),
-                       device.PackWeight(input_type, weight)});
+    packed_.push_back(
+        {device.PackWeight(input_type, weight.t()),
+         backward ? device.PackWeight(input_type, weight) : at::Tensor()});
   }
 }
 

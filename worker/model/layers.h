@@ -35,10 +35,10 @@ class Linear {
   explicit Linear(std::vector<Part> parts, LoraLayers adapters = {})
       : parts_(std::move(parts)), adapters_(std::move(adapters)) {}
 
-  // On a CPU, keeps two copies of frozen weights in the kernel's layout, for
-  // the forward and the backward product. `input_type` is that of the inputs.
-  // The weights must be neither sharded nor in 4 bits.
-  void PackWeights(Device& device, at::ScalarType input_type);
+  // On a CPU, keeps a copy of frozen weights in the kernel's layout for the
+  // forward product, and another for the `backward` one. `input_type` is that
+  // of the inputs. The weights must be neither sharded nor in 4 bits.
+  void PackWeights(Device& device, at::ScalarType input_type, bool backward);
 
   void Forward(const Pass& pass, const at::Tensor& input,
                const at::Tensor& output) const;

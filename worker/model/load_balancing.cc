@@ -19,8 +19,12 @@ RouterStats::RouterStats(const Architecture& model) {
 }
 
 LoadBalancer::LoadBalancer(const Architecture& model, const TokenBatch& batch,
-                           RouterStats* stats)
-    : batch_(&batch), stats_(stats), coefficient_(model.router_aux_loss_coef) {}
+                           double scale, RouterStats* stats)
+    : batch_(&batch),
+      stats_(stats),
+      coefficient_(scale * model.router_aux_loss_coef) {
+  if (stats != nullptr) stats->targets += std::ssize(batch.targets);
+}
 
 void LoadBalancer::Record(const at::Tensor& probabilities,
                           std::span<const int64_t> choices) {

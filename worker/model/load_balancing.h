@@ -31,14 +31,17 @@ struct RouterStats {
   std::vector<double> tokens_of_experts;
   // Holds each pass's summed balancing loss, as a double on the device.
   std::vector<at::Tensor> summed_losses;
+  // Counts the targets, for each of which the loss counts once.
+  int64_t targets = 0;
 };
 
 // Follows one pass of training. In a model without experts it does nothing.
 class LoadBalancer {
  public:
-  // The default one records nothing. `stats` may be null.
+  // The default one records nothing. `scale` multiplies the gradient, and
+  // `stats` may be null.
   LoadBalancer() = default;
-  LoadBalancer(const Architecture& model, const TokenBatch& batch,
+  LoadBalancer(const Architecture& model, const TokenBatch& batch, double scale,
                RouterStats* stats);
 
   // Each layer with experts calls this in turn. `probabilities` is [tokens,

@@ -76,6 +76,7 @@ at::Tensor AfterDropout(const Group& group, const Pass& pass,
 }  // namespace
 
 void LoraLayers::Project(const Pass& pass, const at::Tensor& input) const {
+  if (!pass.adapted) return;
   for (const Group& group : GroupsOf(*this, pass)) {
     pass.device.Gemm(AfterDropout(group, pass, input), group.JoinedA().t(),
                      group.Own(InnerOf(*this, pass)), {.alpha = scale});
@@ -83,7 +84,7 @@ void LoraLayers::Project(const Pass& pass, const at::Tensor& input) const {
 }
 
 void LoraLayers::Expand(const Pass& pass, const at::Tensor& output) const {
-  if (all.empty()) return;
+  if (all.empty() || !pass.adapted) return;
   ForEachAdapter(*this, InnerOf(*this, pass), output,
                  [&](const LoraLayer& adapter, const at::Tensor& inner,
                      const at::Tensor& part) {

@@ -6,6 +6,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 #include "common/fs/git_lfs.h"
@@ -257,6 +258,7 @@ void ModelSource::FreezeIfQuantized() {
 }
 
 absl::Status ModelSource::FetchWeights() {
+  if (files == nullptr || !weights.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(weights, ReadWeights(*files));
   other_weights = KeepTextModel(architecture.names, weights);
   std::set<std::string_view> types;
@@ -356,6 +358,14 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
   model.export_files.insert(model.tokenizer.files.begin(),
                             model.tokenizer.files.end());
   return model;
+}
+
+absl::StatusOr<ModelSource> WithoutModelKey(
+    absl::StatusOr<ModelSource> opened) {
+  if (opened.ok()) return opened;
+  return absl::Status(
+      opened.status().code(),
+      absl::StripPrefix(opened.status().message(), "model.from: "));
 }
 
 void ExportChatTemplate(const std::string& jinja, const std::string& tool_use,

@@ -26,7 +26,8 @@ using TextFiles = std::map<std::string, std::string>;
 // Holds all that a spec's `model` names.
 struct ModelSource {
   // Downloads and maps `weights`, and corrects `weight_type` by them. The head
-  // of a model on the hub may come untied only now.
+  // of a model on the hub may come untied only now. It does nothing for fresh
+  // weights, or a second time.
   absl::Status FetchWeights();
 
   // Readies a model that was opened without `lora` for inference. If its
@@ -86,6 +87,10 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
                                       const Notify& notify,
                                       const BaseOptions& base = {},
                                       bool first_reader = false);
+
+// Takes "model.from: " off an error of OpenModel, for a model that something
+// else names.
+absl::StatusOr<ModelSource> WithoutModelKey(absl::StatusOr<ModelSource> opened);
 
 // Makes the export carry this chat template. Unless it is the model's own, the
 // export then has no other.

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "worker/model/generation_cache.h"
 #include "worker/model/load_balancing.h"
 #include "worker/model/rope_tables.h"
+#include "worker/model/shared_prefixes.h"
 #include "worker/model/workspace.h"
 
 namespace traind {
@@ -52,6 +54,8 @@ struct Pass {
   // These two are as in TrainOptions.
   bool recompute = false;
   bool accumulate = true;
+  // If false, a forward pass leaves out the adapter, and runs the base model.
+  bool adapted = true;
   // Is the batch's, which must outlive the pass.
   std::span<const int64_t> cu_seqlens;
   // Is the host's copy of the first dropout key.
@@ -61,8 +65,9 @@ struct Pass {
   // Has an entry for each of the model's ropes.
   std::vector<RopeTables> ropes;
   Workspace work;
-  // Is null unless the pass generates.
-  GenerationCache* cache = nullptr;
+  CacheUse cached;
+  // Is set if the batch has prefixes.
+  std::optional<SharedPrefixes> prefixes;
   LoadBalancer balancer;
 };
 

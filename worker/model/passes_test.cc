@@ -376,17 +376,23 @@ TEST_P(PassesTest, AWeightIsReadOnlyWhileItsGroupIsAcquired) {
   }
 }
 
-TEST_P(PassesTest, ASecondPassOverTheHeadWeighsEachTarget) {
+TEST_P(PassesTest, TheHeadWeighsEachTargetOnceItHasAllLosses) {
   // There are more targets than the head takes at once.
   AddExample(200);
   const TokenBatch whole = batch_;
   const int64_t count = whole.targets.size();
   const auto model = Make(*cpu_, 0.2);
   ForwardResult forward = model->Forward(whole, {});
-  const at::Tensor losses = model->HeadForward(forward);
-  const at::Tensor weights = at::empty({count}).fill_(-3);
+  at::Tensor weights = at::empty({count}).fill_(-3);
   weights.slice(0, 0, count / 3).zero_();
-  EXPECT_TRUE(model->HeadForwardBackward(forward, weights).equal(losses));
+  at::Tensor seen;
+  const auto weigh = [&](const at::Tensor& losses) {
+    seen = losses.clone();
+    return weights;
+  };
+  const at::Tensor losses =
+      model->HeadForwardBackward(forward, {.grad_losses = weigh});
+  EXPECT_TRUE(losses.equal(seen));
   model->Backward(forward);
 
   // That is -3 times the gradient of the later targets alone.

@@ -1,3 +1,4 @@
+#include <ATen/core/List.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/sigmoid.h>
 
@@ -33,35 +34,47 @@ enum Scratch {
   kSpare,
 };
 
-// Appends the pass's keys and values to `cached`, and attends to all of them.
-// `cached` is [2, key heads, room for tokens, head_dim].
+// Adds the pass's keys and values to `cached`, and attends to all of them.
+// `cached` is [2, slots, key heads, capacity, head_dim].
 void AttendWithCache(const Pass& pass, const Attention& attention,
                      at::Tensor& cached) {
   const auto& [query, key, value] = attention.input;
-  const int64_t past = pass.cache->tokens;
-  const int64_t end = past + pass.tokens();
-  if (!cached.defined() || cached.size(2) < end) {
-    const at::Tensor larger =
-        at::empty({2, key.size(1), 2 * end, key.size(2)}, key.options());
-    if (cached.defined()) larger.narrow(2, 0, cached.size(2)).copy_(cached);
+  const CacheUse& use = pass.cached;
+  if (!cached.defined() || cached.size(3) < use.longest) {
+    const at::Tensor larger = at::empty(
+        {2, std::ssize(use.cache->lengths), key.size(1),
+         std::min(2 * use.longest, use.cache->most_tokens), key.size(2)},
+        key.options());
+    if (cached.defined()) larger.narrow(3, 0, cached.size(3)).copy_(cached);
     cached = larger;
   }
-  cached[0].slice(1, past, end).copy_(key.transpose(0, 1));
-  cached[1].slice(1, past, end).copy_(value.transpose(0, 1));
-  if (past == 0) return pass.device.Attend(attention);
+  const c10::List<std::optional<at::Tensor>> places(
+      {use.slots_of_tokens, pass.positions});
+  cached[0].transpose(1, 2).index_put_(places, key);
+  cached[1].transpose(1, 2).index_put_(places, value);
+  // It takes the other segments for sequences of one token, which costs little.
+  if (use.fresh > 0) pass.device.Attend(attention);
 
-  TORCH_CHECK(pass.tokens() == 1);
-  const int64_t begin =
-      attention.window > 0 ? std::max<int64_t>(0, end - attention.window) : 0;
-  const at::Tensor seen = cached.slice(2, begin, end);
-  // The queries that share a key head are the rows of one product.
-  const at::Tensor grouped = query[0].unflatten(0, {key.size(1), -1});
-  const at::Tensor scores =
-      grouped.bmm(seen[0].mT()).to(at::kFloat).mul_(attention.scale);
-  const at::Tensor weights =
-      SoftCapInPlace(scores, attention.softcap).softmax(-1);
-  attention.output[0].copy_(
-      weights.to(cached.scalar_type()).bmm(seen[1]).flatten(0, 1));
+  const int64_t first = pass.cu_seqlens[use.fresh];
+  const int64_t tokens = pass.tokens() - first;
+  if (tokens == 0) return;
+  const at::Tensor scratch =
+      at::empty({tokens, query.size(1), cached.size(3)}, pass.device.place());
+  pass.device.Run(kernels::CachedAttentionCall{
+      .tokens = tokens,
+      .head_dim = key.size(2),
+      .key_heads = key.size(1),
+      .capacity = cached.size(3),
+      .window = attention.window,
+      .slots = use.slots_of_tokens.const_data_ptr<int64_t>() + first,
+      .positions = pass.positions.const_data_ptr<int64_t>() + first,
+      .query = HeadsOf(query.slice(0, first)),
+      .output = HeadsOf(attention.output.slice(0, first)),
+      .keys = ValuesOf(cached[0]),
+      .values = ValuesOf(cached[1]),
+      .scratch = FloatsOf(scratch),
+      .scale = static_cast<float>(attention.scale),
+      .softcap = static_cast<float>(attention.softcap)});
 }
 
 class SelfAttention : public Sublayer {
@@ -95,8 +108,11 @@ class SelfAttention : public Sublayer {
     qkv_.Forward(pass, pass.work.normed, own.saved[kQueryKeyValue]);
     const Attention attention = Describe(pass, own);
     NormAndRotate(pass, own, attention.input, /*backward=*/false);
-    if (pass.cache != nullptr) {
-      AttendWithCache(pass, attention, pass.cache->layers[layer_]);
+    if (pass.cached.cache != nullptr) {
+      AttendWithCache(pass, attention, pass.cached.cache->layers[layer_]);
+    } else if (pass.prefixes) {
+      own.logsumexp_with_prefixes =
+          pass.prefixes->Attend(pass.device, attention);
     } else {
       pass.device.Attend(attention);
     }
@@ -118,11 +134,16 @@ class SelfAttention : public Sublayer {
     // the values. Rotating back and passing the norms overwrites the first two.
     const Attention attention = Describe(pass, own);
     const QueryKeyValue grad_qkv = Split(own.scratch[kGradQueryKeyValue]);
-    pass.device.AttendBackward(
-        attention,
-        {.grad_output = grad_attention_output.view_as(attention.output),
-         .grad_input = grad_qkv,
-         .scratch = own.scratch[kKernelScratch]});
+    const AttentionGradients gradients{
+        .grad_output = grad_attention_output.view_as(attention.output),
+        .grad_input = grad_qkv,
+        .scratch = own.scratch[kKernelScratch]};
+    if (pass.prefixes) {
+      pass.prefixes->AttendBackward(pass.device, attention,
+                                    own.logsumexp_with_prefixes, gradients);
+    } else {
+      pass.device.AttendBackward(attention, gradients);
+    }
     NormAndRotate(pass, own, grad_qkv, /*backward=*/true);
     qkv_.Backward(pass, pass.work.normed, own.scratch[kGradQueryKeyValue],
                   needs_grad_input);

@@ -54,11 +54,12 @@ void TrainableTokens::EmbedBackward(const Pass& pass, const at::Tensor& indices,
 }
 
 void TrainableTokens::Score(const Pass& pass, const at::Tensor& input,
+                            const at::Tensor& rows,
                             const at::Tensor& logits) const {
-  if (rows_ == nullptr) return;
+  if (!rows.defined()) return;
   const at::Tensor own =
       at::empty({input.size(0), ids_.size(0)}, logits.options());
-  pass.device.Gemm(input, rows_->value.t(), own);
+  pass.device.Gemm(input, rows.t(), own);
   logits.scatter_(1, ColumnsIn(logits), own);
 }
 

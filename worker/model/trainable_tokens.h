@@ -27,6 +27,10 @@ class TrainableTokens {
   void Prepare(c10::Device device);
   // Is null if there are no tokens.
   Parameter* rows() const { return rows_; }
+  // Is undefined if there are no tokens.
+  at::Tensor values() const {
+    return rows_ != nullptr ? rows_->value : at::Tensor();
+  }
 
   // These serve the embeddings. Find appends, for each token of a batch that
   // has a row here, its index in the batch and its row. The other two take
@@ -41,8 +45,8 @@ class TrainableTokens {
                      const at::Tensor& rows) const;
 
   // These serve the head. Score follows the frozen head's forward pass, and
-  // replaces the tokens' logits.
-  void Score(const Pass& pass, const at::Tensor& input,
+  // replaces the tokens' logits by those of `rows`, unless that is undefined.
+  void Score(const Pass& pass, const at::Tensor& input, const at::Tensor& rows,
              const at::Tensor& logits) const;
   // Precedes the frozen head's backward pass. It adds to the rows' gradient,
   // and moves the tokens' columns out of `grad_logits` into its result.

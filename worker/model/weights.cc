@@ -53,7 +53,11 @@ void StartAdapter(const Architecture& model, const SourceWeights& base,
 }  // namespace
 
 void InitializeWeights(const Parameters& parameters, uint64_t seed) {
-  for (const Parameter& parameter : parameters.all()) {
+  InitializeWeights(parameters.all(), seed);
+}
+
+void InitializeWeights(const std::deque<Parameter>& parameters, uint64_t seed) {
+  for (const Parameter& parameter : parameters) {
     if (!parameter.is_held()) continue;
     uint64_t key = seed;
     for (const char letter : parameter.name) key = CombineKeys(key, letter);
@@ -118,7 +122,11 @@ absl::Status LoadWeights(const std::deque<Parameter>& parameters,
 
 absl::Status LoadSource(const ModelSource& source,
                         const Parameters& parameters) {
-  const Architecture& model = source.architecture;
+  return LoadSource(source, source.architecture, parameters);
+}
+
+absl::Status LoadSource(const ModelSource& source, const Architecture& model,
+                        const Parameters& parameters) {
   const bool merges = model.lora.modules.empty();
   NamedTensors adapter;
   std::optional<Merger> merger;

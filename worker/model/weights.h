@@ -22,6 +22,7 @@ namespace traind {
 // Draws fresh values for the trained parameters. A tensor's values depend on
 // the seed and its name alone.
 void InitializeWeights(const Parameters& parameters, uint64_t seed);
+void InitializeWeights(const std::deque<Parameter>& parameters, uint64_t seed);
 
 // Adds an adapter's update to a model's weights.
 class Merger {
@@ -47,6 +48,10 @@ absl::Status LoadWeights(const std::deque<Parameter>& parameters,
 
 // Loads the source's weights and its adapter, after ModelSource::FetchWeights.
 absl::Status LoadSource(const ModelSource& source,
+                        const Parameters& parameters);
+// Does the same for a `model` that differs from the source's architecture only
+// in what is frozen and adapted.
+absl::Status LoadSource(const ModelSource& source, const Architecture& model,
                         const Parameters& parameters);
 
 }  // namespace traind

@@ -42,6 +42,8 @@ struct SublayerTensors {
   // Holds the state of a LibTorch operator that draws its own dropout masks.
   // These are small, and lie outside the workspace's memory.
   std::array<at::Tensor, 2> generator_state;
+  // Holds the result of SharedPrefixes::Attend, which lies outside it too.
+  at::Tensor logsumexp_with_prefixes;
   // Says on the host where each expert's rows start.
   std::vector<int64_t> starts;
   // If a norm follows the sublayer, these hold its input and its statistics.

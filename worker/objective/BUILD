@@ -9,16 +9,17 @@ cc_library(
         ["*.cc"],
         exclude = ["*_test.cc"],
     ),
-    hdrs = [
-        "objective.h",
-        "objectives.h",
-    ],
+    hdrs = glob(["*.h"]),
     deps = [
         "//common/spec",
         "//proto:job",
         "//worker/device:memory",
+        "//worker/dist:process_group",
+        "//worker/dist:progress_counters",
         "//worker/job:step_batch",
         "//worker/model:decoder",
+        "//worker/model:frozen_model",
+        "@packages//:xxhash",
     ],
 )
 
@@ -27,6 +28,7 @@ traind_test(
     srcs = ["objective_test.cc"],
     deps = [
         ":objective",
+        "//worker/dist:test_ranks",
         "//worker/job:test_job",
         "//worker/model:weights",
     ],

@@ -1,15 +1,14 @@
 #include "worker/objective/objective.h"
 
+#include <iterator>
+
 #include "worker/objective/objectives.h"
 
 namespace traind {
 
-std::unique_ptr<Objective> CreateObjective(const ResolvedSpec& spec) {
-  std::unique_ptr<Objective> objective;
-  for (ObjectiveFactory* create : kObjectives) {
-    if (objective == nullptr) objective = create(spec);
-  }
-  return objective;
+std::unique_ptr<Objective> CreateObjective(const ObjectiveContext& context) {
+  static_assert(std::size(kObjectives) == kChoiceNames<ObjectiveType>.size());
+  return kObjectives[static_cast<int>(context.spec.objective())](context);
 }
 
 }  // namespace traind

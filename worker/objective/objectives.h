@@ -8,15 +8,15 @@
 
 namespace traind {
 
-// Returns null if `spec` asks for another objective.
-using ObjectiveFactory = std::unique_ptr<Objective>(const ResolvedSpec& spec);
+using ObjectiveFactory = std::unique_ptr<Objective>(const ObjectiveContext&);
 
-// Is the mean cross-entropy of the trained tokens. It takes every spec.
-ObjectiveFactory CreateCrossEntropy;
+ObjectiveFactory CreateCrossEntropy, CreateDpo, CreateIpo, CreateOrpo,
+    CreateSimpo, CreateKto, CreateDistill;
 
-// A job gets the first of these that takes its spec.
+// These are in the order of ObjectiveType.
 inline constexpr ObjectiveFactory* kObjectives[] = {
-    CreateCrossEntropy,
+    CreateCrossEntropy, CreateDpo, CreateIpo,     CreateOrpo,
+    CreateSimpo,        CreateKto, CreateDistill,
 };
 
 }  // namespace traind

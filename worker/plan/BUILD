@@ -26,6 +26,7 @@ cc_library(
         "//kernels/cpu:bf16_instructions",
         "//worker/job",
         "//worker/model:decoder",
+        "//worker/model:frozen_model",
         "//worker/optim:optimizer",
     ],
 )

@@ -4,10 +4,12 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/system/hardware.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/model/decoder.h"
+#include "worker/model/frozen_model.h"
 #include "worker/optim/optimizer.h"
 
 namespace traind {
@@ -157,6 +159,10 @@ MemoryPlan::MemoryPlan(const Job& job, std::optional<Capacity> capacity,
       sharding_is_open(!spec.trainer().has_shard_weights() &&
                        !spec.trainer().has_dp_shard_size()) {
   if (job.model.adapter) adapter = job.model.adapter->lora;
+  if (job.teacher) {
+    teacher = FrozenShape::Of(*job.teacher, {}).architecture;
+    teacher_weight_type = job.teacher->weight_type;
+  }
 }
 
 MemoryPlan MemoryPlan::ShardedOver(int dp_shard_size) const {
@@ -192,7 +198,7 @@ int64_t MemoryPlan::NeededBytes() const {
 int MemoryPlan::MicroBatch() const {
   if (spec.trainer().has_micro_batch_size())
     return spec.trainer().micro_batch_size();
-  const int length = spec.data().max_seq_len();
+  const int length = RowLengthOf(spec);
   const int tokens = OnCpu(spec) ? kCpuMicroBatchTokens : kGpuMicroBatchTokens;
   int rows = std::max(1, tokens / length);
   while (has_loose_rows && rows < workload.MostRows() &&
@@ -209,7 +215,7 @@ int MemoryPlan::MicroBatch() const {
 int64_t MemoryPlan::TrainingWorkspaceBytes(int micro_batch) const {
   return WorkspaceBytes(
       architecture,
-      {workload.MostTokens(micro_batch, spec.data().max_seq_len()),
+      {workload.MostTokens(micro_batch, RowLengthOf(spec)),
        LayoutFor(spec, weight_type, 0).compute_type(), TraitsOf(spec),
        spec.trainer().recompute() ? SavedActivations::kInputs
                                   : SavedActivations::kAll});
@@ -217,7 +223,7 @@ int64_t MemoryPlan::TrainingWorkspaceBytes(int micro_batch) const {
 
 int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   const at::ScalarType type = LayoutFor(spec, weight_type, 0).compute_type();
-  const int length = spec.data().max_seq_len();
+  const int length = RowLengthOf(spec);
   const int64_t tokens = workload.MostTokens(micro_batch, length);
   const int64_t evaluated =
       std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
@@ -225,7 +231,13 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
       std::max(TrainingWorkspaceBytes(micro_batch),
                WorkspaceBytes(architecture, {evaluated, type, TraitsOf(spec),
                                              SavedActivations::kNothing}));
-  return workspace +
+  // SharedPrefixes copies one layer's queries, keys, values and outputs, and
+  // their gradients.
+  const int64_t copies =
+      LearnsPreferences(ObjectiveOf(spec)) && architecture.CanSharePrompts()
+          ? 8 * tokens * architecture.hidden_size * c10::elementSize(type)
+          : 0;
+  return workspace + copies +
          TemporaryBytes(
              architecture,
              {.tokens = tokens,
@@ -261,6 +273,26 @@ int64_t MemoryPlan::PassingBytes(const Parameters& parameters,
   return passing;
 }
 
+void MemoryPlan::AddFrozenModels(int micro_batch, MemoryUse& use) const {
+  const int64_t tokens = workload.MostTokens(micro_batch, RowLengthOf(spec));
+  const auto add = [&](const Architecture& model, const std::string& type,
+                       bool shares_memory) {
+    const FrozenShape shape(model, LayoutFor(spec, type, 0));
+    const at::ScalarType compute_type = shape.layout.compute_type();
+    // Its hidden states wait for the head of the model in training.
+    use.activations +=
+        tokens * model.hidden_size * c10::elementSize(compute_type);
+    if (shares_memory) return;
+    use.weights += shape.WeightBytes();
+    use.activations += WorkspaceBytes(
+        model,
+        {tokens, compute_type, TraitsOf(spec), SavedActivations::kNothing});
+  };
+  if (teacher) add(*teacher, teacher_weight_type, /*shares_memory=*/false);
+  if (RunsStartingModel(spec))
+    add(architecture, weight_type, /*shares_memory=*/architecture.frozen);
+}
+
 MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   const v1::TrainerSpec& trainer = spec.trainer();
   const Parameters::Layout layout = LayoutFor(spec, weight_type, 0);
@@ -269,6 +301,10 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
   MemoryUse use{.weights = stored.frozen + stored.trained + stored.master,
                 .gradients = stored.gradients,
                 .activations = ActivationBytes(micro_batch)};
+  AddFrozenModels(micro_batch, use);
+  // The adapter as it started stays too.
+  if (adapter && architecture.frozen && RunsStartingModel(spec))
+    use.weights += stored.trained;
   for (const Parameter& parameter : parameters.all())
     use.optimizer += Optimizer::StateBytes(trainer.optimizer(), parameter);
   use.optimizer /= layout.shards;
@@ -303,7 +339,7 @@ MemoryUse MemoryPlan::UseWith(int micro_batch) const {
 
 std::optional<int64_t> MemoryPlan::BytesOfRank() const {
   if (!capacity) return std::nullopt;
-  return capacity->bytes / (capacity->shared ? spec.resources().ranks() : 1);
+  return capacity->OfOneRank(spec.resources().ranks());
 }
 
 int64_t MemoryPlan::HostBytes() const {
@@ -379,7 +415,7 @@ absl::Status CheckModelFits(const Job& job, std::optional<Capacity> capacity) {
   const int rows =
       trainer.has_batch_size() ? trainer.batch_size() : kFixedBatchSize;
   const std::vector<int> full_rows(kernels::DivideUp(rows, job.spec.ranks()),
-                                   job.spec.data().max_seq_len());
+                                   job.spec.row_length());
   return MemoryPlan(job, capacity, {.shares = {full_rows}}).Check();
 }
 

@@ -40,6 +40,8 @@ struct Capacity {
   // Returns what a rank has among as many of these GPUs as a job could want.
   static Capacity OfRented(const GpuModel& gpu, const v1::JobSpec& spec);
 
+  int64_t OfOneRank(int ranks) const { return bytes / (shared ? ranks : 1); }
+
   // A cluster is not asked for more ranks than this.
   static constexpr int kMostRanksOfACluster = 512;
 
@@ -66,7 +68,7 @@ struct MemoryUse {
     return weights + gradients + optimizer + activations + other;
   }
 
-  // Includes the master weights.
+  // Includes the master weights, a teacher, and a copy of the starting model.
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t optimizer = 0;
@@ -134,6 +136,9 @@ struct MemoryPlan {
   int64_t tokenizer_bytes;
   // Describes the adapter that the job starts from.
   std::optional<Lora> adapter;
+  // These describe the teacher, if there is one.
+  std::optional<Architecture> teacher;
+  std::string teacher_weight_type;
   v1::JobSpec spec;
   std::optional<Capacity> capacity;
   Workload workload;
@@ -146,6 +151,8 @@ struct MemoryPlan {
 
  private:
   int64_t NeededBytes() const;
+  // Adds the teacher and the starting model, if they run beside the job's own.
+  void AddFrozenModels(int micro_batch, MemoryUse& use) const;
   int64_t PassingBytes(const Parameters& parameters, const WeightBytes& stored,
                        int64_t copied_state) const;
   MemoryUse UseWith(int micro_batch) const;

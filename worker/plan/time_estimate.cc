@@ -14,8 +14,9 @@ double ComputeSeconds(const MemoryPlan& plan, const GpuModel& gpu) {
   const double peak = PrecisionOf(trainer) == Precision::kFp32
                           ? gpu.fp32_teraflops
                           : gpu.bf16_teraflops;
-  return plan.workload.busiest_flops *
-         (1 + (trainer.recompute() ? forward : 0)) /
+  return (plan.workload.busiest_flops *
+              (1 + (trainer.recompute() ? forward : 0)) +
+          plan.workload.frozen_flops) /
          (peak * 1e12 * StepEstimate::kEfficiency);
 }
 

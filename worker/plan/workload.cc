@@ -2,13 +2,44 @@
 
 #include <algorithm>
 
+#include "common/spec/objective_spec.h"
 #include "kernels/portable.h"
 #include "worker/job/batch_sampler.h"
+#include "worker/model/frozen_model.h"
 
 namespace traind {
 namespace {
 
 constexpr int64_t kMostSimulatedSamples = 50'000;
+
+// Estimates the forward passes that a sample takes besides its training.
+class FrozenFlops {
+ public:
+  explicit FrozenFlops(const Job& job) : own_(ForwardOf(job.model)) {
+    const v1::JobSpec& spec = job.spec.proto();
+    if (job.teacher) teacher_ = ForwardOf(*job.teacher);
+    if (HasReference(job.spec.objective()))
+      new_passes_ = 1 / std::max(1.0, spec.trainer().epochs());
+    if (MismatchesAnswers(spec)) new_passes_ += 2;
+    replay_passes_ = LossOf(spec.replay()) == ReplayLoss::kKl ? 1 : 0;
+  }
+
+  // The counts of a frozen model are half forward and half backward.
+  double Of(const Sample& sample) const {
+    const int length = sample.Length();
+    if (sample.replay) return replay_passes_ * own_.OfSample(length) / 2;
+    return (new_passes_ * own_.OfSample(length) + teacher_.OfSample(length)) /
+           2;
+  }
+
+ private:
+  static FlopCounts ForwardOf(const ModelSource& source) {
+    return FlopCounts(FrozenShape::Of(source, {}).architecture);
+  }
+
+  FlopCounts own_, teacher_;
+  double new_passes_ = 0, replay_passes_ = 0;
+};
 
 }  // namespace
 
@@ -18,7 +49,8 @@ Workload Workload::Of(const Job& job, const PlanOptions& packing,
   Workload workload{.steps = steps};
   const int ranks = job.spec.ranks();
   Planner planner(sampler.WholeJob(), packing);
-  double all_tokens = 0, samples = 0;
+  const FrozenFlops frozen(job);
+  double all_tokens = 0, samples = 0, frozen_flops = 0;
   for (int64_t step = 0;
        step < steps &&
        (step == 0 || planner.state().position * ranks < kMostSimulatedSamples);
@@ -28,7 +60,10 @@ Workload Workload::Of(const Job& job, const PlanOptions& packing,
     for (const Row& row : rows) {
       all_tokens += row.tokens;
       samples += row.items.size();
+      for (const Item& item : row.items)
+        frozen_flops += frozen.Of(job.dataset.At(item.position));
     }
+    workload.frozen_flops = frozen_flops / ranks / (step + 1);
     workload.mean_length = all_tokens / samples;
     double most_flops = 0;
     for (const std::vector<Row>& own : sampler.ShareOut(rows)) {
@@ -56,13 +91,13 @@ Workload Workload::Of(const Job& job, const PlanOptions& packing,
   return workload;
 }
 
-int64_t Workload::MostTokens(size_t micro_batch, int max_seq_len) const {
+int64_t Workload::MostTokens(size_t micro_batch, int row_length) const {
   int64_t most = 0;
   for (const std::vector<int>& rows : shares) {
     int64_t tokens = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
       tokens =
-          (i % micro_batch == 0 ? 0 : tokens) + std::min(rows[i], max_seq_len);
+          (i % micro_batch == 0 ? 0 : tokens) + std::min(rows[i], row_length);
       most = std::max(most, tokens);
     }
   }

@@ -15,7 +15,7 @@ struct Workload {
   static Workload Of(const Job& job, const PlanOptions& packing, int64_t steps);
 
   int MostRows() const;
-  int64_t MostTokens(size_t micro_batch, int max_seq_len) const;
+  int64_t MostTokens(size_t micro_batch, int row_length) const;
   // Returns the mean over the steps of the most micro-batches that a rank has.
   double MeanMicroBatches(int micro_batch, int ranks) const;
 
@@ -27,6 +27,9 @@ struct Workload {
   double mean_length = 1e9;
   // Is the mean over the steps of the most FLOPs that a rank has.
   double busiest_flops = 0;
+  // Is what a rank spends in a mean step on forward passes without gradients:
+  // those of a teacher, of the starting model and of KTO's mismatched answers.
+  double frozen_flops = 0;
   // Counts the steps of the whole job.
   int64_t steps = 0;
 };

@@ -92,6 +92,7 @@ cc_library(
         "//worker/dist:process_group",
         "//worker/dist:progress_counters",
         "//worker/model:token_batch",
+        "//worker/objective",
     ],
 )
 
@@ -143,6 +144,8 @@ cc_library(
     name = "trainer",
     srcs = [
         "attempt.cc",
+        "references.cc",
+        "references.h",
         "restore.cc",
         "restore.h",
         "sizing.cc",
@@ -184,6 +187,7 @@ cc_library(
         "//common/base:text",
         "//common/job:path_rules",
         "//common/net:endpoint",
+        "//worker/generate:replay_samples",
     ],
 )
 
@@ -222,9 +226,16 @@ traind_test(
 
 cc_library(
     name = "monitor",
-    srcs = ["monitor.cc"],
-    hdrs = ["monitor.h"],
+    srcs = [
+        "monitor.cc",
+        "replay_share.cc",
+    ],
+    hdrs = [
+        "monitor.h",
+        "replay_share.h",
+    ],
     deps = [
+        "//common/base:text",
         "//common/spec",
         "//proto:checkpoint",
     ],
@@ -232,6 +243,9 @@ cc_library(
 
 traind_test(
     name = "monitor_test",
-    srcs = ["monitor_test.cc"],
+    srcs = [
+        "monitor_test.cc",
+        "replay_share_test.cc",
+    ],
     deps = [":monitor"],
 )

@@ -33,11 +33,6 @@ absl::Status OutOfMemory(const Sizing& sizing, const c10::Error& error) {
 absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
     const RankContext& rank, std::optional<Capacity> capacity) {
   const ResolvedSpec& spec = rank.job.spec;
-  if (spec.precision() != Precision::kFp32 && !rank.device.SupportsBf16()) {
-    return BadSpec(
-        "trainer.precision: ", spec.trainer().precision(),
-        " needs a GPU of compute capability 8.0 or later; set it to fp32");
-  }
   const v1::Manifest* saved =
       rank.checkpoint != nullptr ? &rank.checkpoint->manifest : nullptr;
   if (saved != nullptr)
@@ -54,9 +49,8 @@ absl::StatusOr<std::optional<v1::Summary>> RunAttempt(
   // A checkpoint of a full model has all weights that a step needs, so none are
   // downloaded unless the export copies some.
   ModelSource& source = rank.job.model;
-  if (source.files != nullptr &&
-      (saved == nullptr || source.architecture.frozen ||
-       !source.architecture.names.other_parts.empty()))
+  if (saved == nullptr || source.architecture.frozen ||
+      !source.architecture.names.other_parts.empty())
     RETURN_IF_ERROR(Annotate(source.FetchWeights(), "model.from"));
   std::optional<Trainer> trainer;
   try {

@@ -36,6 +36,28 @@ void RecordPlanner(const PlannerState& state, v1::StreamState& stream) {
     stream.mutable_loose()->add_positions(item.position);
 }
 
+std::vector<int64_t> PositionsIn(const std::vector<Row>& rows) {
+  std::vector<int64_t> positions;
+  for (const Row& row : rows) {
+    for (const Item& item : row.items) positions.push_back(item.position);
+  }
+  return positions;
+}
+
+// Returns the replayed or the new examples among `positions`, in the order of
+// the stream.
+std::vector<Example> ReadInOrder(const Dataset& dataset,
+                                 std::vector<int64_t> positions,
+                                 bool replayed) {
+  std::ranges::sort(positions);
+  std::vector<Example> examples;
+  for (const int64_t position : positions) {
+    const Sample sample = dataset.At(position);
+    if (sample.replay == replayed) examples.push_back(sample.Read());
+  }
+  return examples;
+}
+
 }  // namespace
 
 DataPipeline::DataPipeline(Job& job, const Options& options,
@@ -52,6 +74,17 @@ StepBatch DataPipeline::Next() {
   planner_state_ = std::move(loaded.planner_state);
   StartLoading();
   return std::move(loaded.batch);
+}
+
+absl::Status DataPipeline::VisitLaterSteps(int64_t steps,
+                                           ExamplesVisitor visit) const {
+  Planner planner(sampler_.WholeJob(), packing_, planner_state_);
+  for (int64_t step = 0; step < steps; ++step) {
+    RETURN_IF_ERROR(
+        visit(ReadInOrder(job_.dataset, PositionsIn(planner.NextStep()),
+                          /*replayed=*/false)));
+  }
+  return absl::OkStatus();
 }
 
 void DataPipeline::SetReplayShare(double share) {
@@ -87,8 +120,12 @@ DataPipeline::Loaded DataPipeline::Load(PlannerState state) const {
   Planner planner(sampler_.WholeJob(), packing_, std::move(state));
   StepBatch batch;
   std::vector<Row> rows = planner.NextStep();
-  for (const Row& row : rows) {
-    for (const Item& item : row.items) batch.positions.push_back(item.position);
+  batch.positions = PositionsIn(rows);
+  if (LearnsPreferences(job_.spec.objective())) {
+    batch.all_preferences =
+        ReadInOrder(job_.dataset, batch.positions, /*replayed=*/false);
+    batch.all_replayed =
+        ReadInOrder(job_.dataset, batch.positions, /*replayed=*/true);
   }
 
   const std::vector<std::vector<Row>> shares =
@@ -103,12 +140,14 @@ DataPipeline::Loaded DataPipeline::Load(PlannerState state) const {
       batch.micro_batches.emplace_back();
     for (const Item& item : row.items) {
       const Sample sample = job_.dataset.At(item.position);
-      const Example example = sample.Read();
-      // Dropout masks follow the sample, whichever rank or row it lands in.
-      batch.micro_batches.back().Append(
-          example, CombineKeys(job_.spec.trainer().seed(), item.position));
+      Example example = sample.Read();
       const int64_t trained = example.TrainedTokens();
-      batch.replayed.insert(batch.replayed.end(), trained, sample.replay);
+      batch.flops += sampler_.flops().Of(example);
+      // Dropout masks follow the sample, whichever rank or row it lands in.
+      batch.micro_batches.back().push_back(
+          {std::move(example),
+           CombineKeys(job_.spec.trainer().seed(), item.position),
+           sample.replay});
       ++batch.samples;
       batch.tokens += item.length;
       batch.trained_tokens += trained;
@@ -118,8 +157,6 @@ DataPipeline::Loaded DataPipeline::Load(PlannerState state) const {
       }
     }
   }
-  for (const TokenBatch& micro_batch : batch.micro_batches)
-    batch.flops += sampler_.flops().Of(micro_batch);
   return {std::move(batch), planner.state()};
 }
 

@@ -43,6 +43,10 @@ class DataPipeline {
     return sampler_.CountSteps(packing_, planner_state_, done);
   }
 
+  // Gives `visit` the new examples of each of the next `steps` steps, as
+  // StepBatch::all_preferences will have them unless the replay share changes.
+  absl::Status VisitLaterSteps(int64_t steps, ExamplesVisitor visit) const;
+
   double replay_share() const { return job_.dataset.replay_share(); }
   // Changes the replay share from position() on.
   void SetReplayShare(double share);

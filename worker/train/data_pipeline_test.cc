@@ -4,6 +4,7 @@
 
 #include "common/spec/spec.h"
 #include "worker/job/test_job.h"
+#include "worker/model/token_batch.h"
 
 namespace traind {
 namespace {
@@ -28,7 +29,10 @@ class DataPipelineTest : public JobTest {
       for (StepTokens& step : steps) {
         const StepBatch batch = pipeline.Next();
         samples += batch.samples;
-        for (const TokenBatch& part : batch.micro_batches) {
+        for (const MicroBatch& examples : batch.micro_batches) {
+          TokenBatch part;
+          for (const StepExample& one : examples)
+            part.Append(one.example, one.key);
           EXPECT_LE(part.size(), micro_batch * spec.data().max_seq_len());
           for (int i = 0; i < part.size(); ++i) {
             step.insert(
@@ -70,7 +74,7 @@ TEST_F(DataPipelineTest, ItGoesOnFromItsRecordAndNotFromWhatItReadAhead) {
     const StepBatch expected = unbroken.Next(), actual = resumed.Next();
     EXPECT_THAT(actual.positions, testing::SizeIs(testing::Gt(0)));
     EXPECT_EQ(actual.positions, expected.positions);
-    EXPECT_EQ(actual.replayed, expected.replayed);
+    EXPECT_EQ(actual.replay_trained_tokens, expected.replay_trained_tokens);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "worker/train/evaluator.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <cmath>
 #include <vector>
 
@@ -45,20 +47,44 @@ absl::StatusOr<Evaluator::Sums> Evaluator::EvaluateOwnShare(
   }
 }
 
+absl::StatusOr<v1::Score> Evaluator::EvaluatePreferences(
+    const Source& source) const {
+  const at::Tensor sums = at::zeros({objective_->sum_count()}, at::kDouble);
+  const auto add = [&](std::span<const Example> preferences) -> absl::Status {
+    ASSIGN_OR_RETURN(
+        const double stop,
+        group_.AllReduce(ToldToStop(), ProcessGroup::Reduction::kMax));
+    if (stop > 0) return absl::CancelledError();
+    ASSIGN_OR_RETURN(const at::Tensor more, objective_->Evaluate(preferences));
+    sums.add_(more);
+    return absl::OkStatus();
+  };
+  const absl::Status status = source.VisitGroups(options_.max_tokens, add);
+  if (!absl::IsCancelled(status)) RETURN_IF_ERROR(status);
+  return objective_->ScoreOf(
+      {sums.const_data_ptr<double>(), static_cast<size_t>(sums.numel())});
+}
+
 absl::StatusOr<std::optional<Scores>> Evaluator::Evaluate() const {
+  Scores scores;
   std::vector<double> sums;
   for (const Source& source : dataset_.held_out()) {
-    ASSIGN_OR_RETURN(const Sums own, EvaluateOwnShare(source));
+    scores.push_back({source.spec().name(), dataset_.IsReplayed(source)});
+    Sums own;
+    if (source.preferences()) {
+      ASSIGN_OR_RETURN(scores.back().of_preferences,
+                       EvaluatePreferences(source));
+    } else {
+      ASSIGN_OR_RETURN(own, EvaluateOwnShare(source));
+    }
     sums.insert(sums.end(), {own.loss, own.trained_tokens});
   }
   sums.push_back(ToldToStop());
   ASSIGN_OR_RETURN(sums, group_.AllReduce(sums, ProcessGroup::Reduction::kSum));
   if (sums.back() > 0) return std::nullopt;
-  Scores scores;
-  for (const Source& source : dataset_.held_out()) {
-    const size_t at = 2 * scores.size();
-    scores.push_back({source.spec().name(), dataset_.IsReplayed(source),
-                      sums[at] / sums[at + 1]});
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const std::optional<v1::Score>& whole = scores[i].of_preferences;
+    scores[i].loss = whole ? whole->loss() : sums[2 * i] / sums[2 * i + 1];
   }
   return scores;
 }

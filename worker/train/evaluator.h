@@ -10,6 +10,7 @@
 #include "worker/data/dataset.h"
 #include "worker/dist/process_group.h"
 #include "worker/model/token_batch.h"
+#include "worker/objective/objective.h"
 #include "worker/train/monitor.h"
 
 namespace traind {
@@ -28,16 +29,19 @@ class Evaluator {
     bool in_lockstep = false;
   };
 
-  // The references must outlive the evaluator.
+  // The references must outlive the evaluator. `objective` scores the sets of
+  // preferences, and may be null if there are none.
   Evaluator(Options options, LossFunction summed_loss, const Dataset& dataset,
-            ProcessGroup& group)
+            ProcessGroup& group, Objective* objective = nullptr)
       : options_(options),
         summed_loss_(std::move(summed_loss)),
         dataset_(dataset),
-        group_(group) {}
+        group_(group),
+        objective_(objective) {}
 
-  // Returns each set's mean loss per trained token. All ranks call it, and
-  // share the work. It returns nothing if a rank was told to stop meanwhile.
+  // Returns each set's mean loss per trained token, or per preference. All
+  // ranks call it, and share the work. It returns nothing if a rank was told to
+  // stop meanwhile.
   absl::StatusOr<std::optional<Scores>> Evaluate() const;
 
   // Returns true if the loss on the first training sample is finite. It serves
@@ -60,11 +64,14 @@ class Evaluator {
   // Returns an empty batch once this rank's share of the set is read.
   TokenBatch NextBatch(const Source& source, Cursor& cursor) const;
   absl::StatusOr<Sums> EvaluateOwnShare(const Source& source) const;
+  // Ends early if a rank was told to stop.
+  absl::StatusOr<v1::Score> EvaluatePreferences(const Source& source) const;
 
   const Options options_;
   const LossFunction summed_loss_;
   const Dataset& dataset_;
   ProcessGroup& group_;
+  Objective* const objective_;
 };
 
 }  // namespace traind

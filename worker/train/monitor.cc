@@ -4,21 +4,25 @@
 #include <cmath>
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/base/text.h"
 #include "common/spec/spec.h"
 
 namespace traind {
 namespace {
 
-// Of the budget: the loss wanders, and follows the share late.
-constexpr double kAim = 0.9;
-// Forgetting is about inversely proportional to the share. Going only part of
-// the way at each evaluation keeps the delay from making it swing.
-constexpr double kGain = 0.6;
-constexpr double kSteepestFall = 0.7;
-constexpr double kSteepestRise = 2;
-
 // JSON has no infinity.
-double Perplexity(double loss) { return std::exp(std::min(loss, 700.0)); }
+double Perplexity(const SetScore& score) {
+  return score.of_preferences ? score.of_preferences->perplexity()
+                              : std::exp(std::min(score.loss, 700.0));
+}
+
+void NoteRewards(const v1::Score& score, v1::HeldOutLoss& entry) {
+  entry.set_reward_accuracy(score.reward_accuracy());
+  if (score.has_reward_margin()) entry.set_reward_margin(score.reward_margin());
+  if (score.has_chosen_reward()) entry.set_chosen_reward(score.chosen_reward());
+  if (score.has_rejected_reward())
+    entry.set_rejected_reward(score.rejected_reward());
+}
 
 double MonitoredLoss(const Scores& scores, const std::string& name) {
   const bool all_replayed = std::ranges::all_of(scores, &SetScore::replayed);
@@ -39,8 +43,13 @@ std::string Describe(const Scores& scores, std::string_view when) {
   return absl::StrCat(
       "Held-out loss ", when, ": ",
       absl::StrJoin(scores, ", ", [](std::string* line, const SetScore& score) {
-        absl::StrAppendFormat(line, "%s %.4f (perplexity %.4g)", score.name,
-                              score.loss, Perplexity(score.loss));
+        absl::StrAppendFormat(line, "%s %.4f (perplexity %.4g", score.name,
+                              score.loss, Perplexity(score));
+        if (score.of_preferences) {
+          absl::StrAppend(line, ", reward accuracy ",
+                          FormatShare(score.of_preferences->reward_accuracy()));
+        }
+        *line += ")";
       }));
 }
 
@@ -48,7 +57,7 @@ void NoteStart(const Scores& scores, v1::Summary& summary) {
   for (const SetScore& score : scores) {
     v1::HeldOutLoss& entry = (*summary.mutable_eval())[score.name];
     entry.set_before(score.loss);
-    entry.set_perplexity_before(Perplexity(score.loss));
+    entry.set_perplexity_before(Perplexity(score));
     entry.set_replayed(score.replayed);
   }
 }
@@ -59,7 +68,8 @@ void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
   for (const SetScore& score : scores) {
     v1::HeldOutLoss& entry = (*summary.mutable_eval())[score.name];
     entry.set_after(score.loss);
-    entry.set_perplexity_after(Perplexity(score.loss));
+    entry.set_perplexity_after(Perplexity(score));
+    if (score.of_preferences) NoteRewards(*score.of_preferences, entry);
     if (!score.replayed) continue;
     const double rise =
         (score.loss - entry.before()) / std::max(entry.before(), 1e-9);
@@ -74,8 +84,9 @@ void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
 void NoteInStep(const Scores& scores, v1::StepMetrics& step) {
   for (const SetScore& score : scores) {
     v1::Score& entry = (*step.mutable_eval())[score.name];
+    if (score.of_preferences) entry = *score.of_preferences;
     entry.set_loss(score.loss);
-    entry.set_perplexity(Perplexity(score.loss));
+    entry.set_perplexity(Perplexity(score));
   }
 }
 
@@ -103,16 +114,6 @@ bool GainedNothing(const Scores& scores, const v1::EvalSpec& eval,
     score.loss = summary.eval().at(score.name).before();
   return MonitoredLoss(scores, eval.monitor()) >=
          MonitoredLoss(before, eval.monitor());
-}
-
-double NextReplayShare(const v1::ReplaySpec& replay, double share,
-                       double forgetting) {
-  const double aim = std::max(kAim * replay.max_forgetting(), 1e-9);
-  const double factor =
-      std::clamp(std::pow(std::max(forgetting, 0.0) / aim, kGain),
-                 kSteepestFall, kSteepestRise);
-  return std::clamp(share * factor, replay.min_fraction(),
-                    replay.max_fraction());
 }
 
 }  // namespace traind

@@ -3,6 +3,7 @@
 #ifndef WORKER_TRAIN_MONITOR_H_
 #define WORKER_TRAIN_MONITOR_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 #include "traind/v1/checkpoint.pb.h"
@@ -12,7 +13,9 @@ namespace traind {
 struct SetScore {
   std::string name;
   bool replayed;
-  double loss;
+  double loss = 0;
+  // Is the whole score, if the set holds preferences.
+  std::optional<v1::Score> of_preferences;
 };
 using Scores = std::vector<SetScore>;
 
@@ -39,10 +42,6 @@ Verdict Judge(const Scores& scores, const v1::EvalSpec& eval,
 // Returns true if the monitored loss is no lower than before training.
 bool GainedNothing(const Scores& scores, const v1::EvalSpec& eval,
                    const v1::Summary& summary);
-
-// Returns the share that `replay.fraction: auto` goes on with.
-double NextReplayShare(const v1::ReplaySpec& replay, double share,
-                       double forgetting);
 
 }  // namespace traind
 

@@ -30,23 +30,5 @@ TEST(MonitorTest, ForgettingIsThatOfTheWorstReplayedSet) {
   EXPECT_EQ(summary.forgetting(), 0.25);
 }
 
-TEST(MonitorTest, TheShareSettlesJustWithinTheBudgetOrAtABound) {
-  v1::ReplaySpec replay;
-  replay.set_max_forgetting(0.1);
-  replay.set_min_fraction(0.01);
-  replay.set_max_fraction(0.5);
-  // Forgetting is `harm` over the share.
-  const auto settle = [&](double harm) {
-    double share = 0.1;
-    for (int i = 0; i < 20; ++i)
-      share = NextReplayShare(replay, share, harm / share);
-    return share;
-  };
-  EXPECT_GT(settle(0.02), 0.2);
-  EXPECT_LT(settle(0.02), 0.26);
-  EXPECT_EQ(settle(1), 0.5);
-  EXPECT_EQ(settle(-1), 0.01);
-}
-
 }  // namespace
 }  // namespace traind

@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
+#include "worker/generate/replay_samples.h"
 #include "worker/train/attempt.h"
 #include "worker/train/coordinator_link.h"
 #include "worker/train/stop_order.h"
@@ -33,6 +34,14 @@ ProcessGroup::Backend ChooseBackend(const v1::RegisterResponse& assignment) {
   for (int rank = 0; rank < assignment.gpus_size(); ++rank)
     one_each &= CountSharers(assignment, rank) == 1;
   return one_each ? ProcessGroup::Backend::kNccl : ProcessGroup::Backend::kGloo;
+}
+
+absl::Status CheckPrecision(const ResolvedSpec& spec, const Device& device) {
+  if (spec.precision() == Precision::kFp32 || device.SupportsBf16())
+    return absl::OkStatus();
+  return BadSpec(
+      "trainer.precision: ", spec.trainer().precision(),
+      " needs a GPU of compute capability 8.0 or later; set it to fp32");
 }
 
 // `group` is the caller's so that it outlives an error: peers must not lose
@@ -112,8 +121,22 @@ RankOutcome Work(int rank, const std::string& host, int slots,
       OpenJob(
           ResolvedSpec(assignment.spec()), notify, saved,
           assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
+  RETURN_IF_ERROR(CheckPrecision(job->spec, *device));
   if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*job, capacity));
-  RETURN_IF_ERROR(LoadJobData(*job, notify, saved));
+  const auto generate = [&](Job& sized) -> absl::StatusOr<Path> {
+    const SampleSetting setting{
+        .device = *device,
+        .group = group.get(),
+        .memory_bytes = capacity ? capacity->OfOneRank(ranks) : 0,
+        .path = output.generated_replay(),
+        .staged = output.Staging(assignment.attempt()) / "generated",
+        .resumes = saved != nullptr,
+        .notify = notify,
+        .progress = TaskProgress(link, "generating replay")};
+    RETURN_IF_ERROR(WriteReplaySamples(sized, setting));
+    return setting.path;
+  };
+  RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
   return RunAttempt({.assignment = assignment,
                      .job = *job,
                      .checkpoint = checkpoint ? &*checkpoint : nullptr,

@@ -25,6 +25,29 @@ class Reporter {
   }
 };
 
+// Reports how far a task has come, once for each percent.
+class TaskProgress {
+ public:
+  // `reporter` must outlive this.
+  TaskProgress(Reporter& reporter, std::string task)
+      : reporter_(reporter), task_(std::move(task)) {}
+
+  void operator()(int64_t done, int64_t total) {
+    const int64_t percent = 100 * done / total;
+    if (std::exchange(percent_, percent) == percent) return;
+    v1::JobEvent event;
+    event.mutable_task_progress()->set_task(task_);
+    event.mutable_task_progress()->set_done(done);
+    event.mutable_task_progress()->set_total(total);
+    reporter_.Report(std::move(event));
+  }
+
+ private:
+  Reporter& reporter_;
+  std::string task_;
+  int64_t percent_ = -1;
+};
+
 }  // namespace traind
 
 #endif  // WORKER_TRAIN_REPORTER_H_

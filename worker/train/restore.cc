@@ -67,8 +67,8 @@ absl::Status LoadParent(const RankContext& rank, Optimizer& optimizer,
 
 }  // namespace
 
-absl::StatusOr<TrainState> Restore(const RankContext& rank,
-                                   Optimizer& optimizer) {
+absl::StatusOr<TrainState> RestoreStart(const RankContext& rank,
+                                        Optimizer& optimizer) {
   RETURN_IF_ERROR(RequireSame(rank.group, ChecksumOfInputs(rank.job),
                               "data, configs or tokenizers"));
   const ModelSource& source = rank.job.model;
@@ -77,9 +77,6 @@ absl::StatusOr<TrainState> Restore(const RankContext& rank,
     // A checkpoint holds only the weights that are trained.
     if (source.architecture.frozen)
       RETURN_IF_ERROR(LoadBase(rank, parameters).status());
-    RETURN_IF_ERROR(Annotate(
-        LoadCheckpoint(*rank.checkpoint, source.architecture.names, optimizer),
-        rank.checkpoint->folder.string()));
     return TrainState(rank.checkpoint->manifest);
   }
   TrainState state;
@@ -90,6 +87,13 @@ absl::StatusOr<TrainState> Restore(const RankContext& rank,
   if (source.files != nullptr)
     RETURN_IF_ERROR(LoadParent(rank, optimizer, state));
   return state;
+}
+
+absl::Status RestoreCheckpoint(const RankContext& rank, Optimizer& optimizer) {
+  if (rank.checkpoint == nullptr) return absl::OkStatus();
+  return Annotate(LoadCheckpoint(*rank.checkpoint,
+                                 rank.job.model.architecture.names, optimizer),
+                  rank.checkpoint->folder.string());
 }
 
 absl::StatusOr<v1::Manifest> RestoreBestStep(const RankContext& rank,

@@ -10,11 +10,16 @@
 
 namespace traind {
 
-// Loads the rank's checkpoint into `optimizer` and its parameters. Without a
-// checkpoint, it loads or initializes the model that the spec names. All ranks
-// call it, and it fails unless they have read the same files.
-absl::StatusOr<TrainState> Restore(const RankContext& rank,
-                                   Optimizer& optimizer);
+// Loads or initializes the model that the spec names. Of a job with a
+// checkpoint, it loads only frozen weights, with the adapter that the job
+// started from. All ranks call it, and it fails unless they have read the same
+// files.
+absl::StatusOr<TrainState> RestoreStart(const RankContext& rank,
+                                        Optimizer& optimizer);
+
+// Follows RestoreStart, and loads the rank's checkpoint, if it has one, into
+// `optimizer` and its parameters.
+absl::Status RestoreCheckpoint(const RankContext& rank, Optimizer& optimizer);
 
 // Loads the checkpoint of the step that `eval.keep_best` chose, unless that is
 // the last one. It returns the manifest of the weights that the model then has.

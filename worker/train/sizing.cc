@@ -60,8 +60,8 @@ absl::StatusOr<Sizing> SizeJob(const Job& job, const v1::Manifest* checkpoint,
                    group.AllReduce(own, Reduction::kMin));
   sizing.rows_at_once =
       std::min(sizing.micro_batch_size, plan.workload.MostRows());
-  sizing.tokens_at_once = plan.workload.MostTokens(
-      sizing.micro_batch_size, job.spec.data().max_seq_len());
+  sizing.tokens_at_once =
+      plan.workload.MostTokens(sizing.micro_batch_size, job.spec.row_length());
   sizing.state_budget = plan.BudgetForState(sizing.micro_batch_size);
   sizing.packs_frozen_weights = plan.Use().packed > 0;
   return sizing;

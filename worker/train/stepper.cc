@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
@@ -51,9 +52,11 @@ at::Tensor OwnTotals(const StepBatch& batch, double divisor,
   return at::tensor(totals, at::kDouble);
 }
 
-// Returns the tokens of each expert, and then the summed balancing loss.
+// Returns the tokens of each expert, the targets, and the summed balancing
+// loss.
 at::Tensor RouterSums(const RouterStats& stats, c10::Device device) {
   std::vector<double> host = stats.tokens_of_experts;
+  host.push_back(stats.targets);
   host.push_back(0);
   at::Tensor sums = Upload(at::tensor(host, at::kDouble), device);
   for (const at::Tensor& loss : stats.summed_losses) sums[-1].add_(loss);
@@ -63,8 +66,8 @@ at::Tensor RouterSums(const RouterStats& stats, c10::Device device) {
 // `sums` adds up the RouterSums of all ranks.
 void WriteRouterMetrics(std::span<const double> sums, int64_t num_experts,
                         v1::StepMetrics& metrics) {
-  metrics.set_aux_loss(sums.back() / metrics.trained_tokens());
-  const std::span counts = sums.first(sums.size() - 1);
+  metrics.set_aux_loss(sums.back() / sums[sums.size() - 2]);
+  const std::span counts = sums.first(sums.size() - 2);
   // Every layer routes equally many tokens.
   const double even =
       std::accumulate(counts.begin(), counts.begin() + num_experts, 0.0) /
@@ -103,40 +106,45 @@ StepResult ResultOf(const double* totals) {
 }  // namespace
 
 // Leaves the gradient of the summed loss of all ranks in this rank's shard.
-// Returns the objective's output for each micro-batch.
-absl::StatusOr<std::vector<at::Tensor>> Stepper::ComputeGradients(
+// Returns this rank's part of the objective's sums.
+absl::StatusOr<at::Tensor> Stepper::ComputeGradients(
     const StepBatch& batch, RouterStats& router_stats) {
   WeightStore& weights = model_.weights();
   const int own = batch.micro_batches.size();
   const int count = model_.parameters().layout().shard_weights
                         ? batch.most_micro_batches
                         : own;
+  clock_.Enter(PhaseClock::kForward);
+  RETURN_IF_ERROR(objective_.BeginStep(batch));
   weights.BeginStep(count, clock_);
-  const TokenBatch filler = TokenBatch::Filler();
-  std::vector<at::Tensor> outputs;
+  const MicroBatch filler;
+  at::Tensor sums = at::zeros(
+      {objective_.sum_count()},
+      at::device(optimizer_.context().device.place()).dtype(at::kDouble));
   for (int i = 0; i < count; ++i) {
-    at::Tensor output = objective_.ForwardBackward(
-        model_, i < own ? batch.micro_batches[i] : filler,
+    sums.add_(objective_.ForwardBackward(
+        i < own ? batch.micro_batches[i] : filler,
         {.recompute = options_.recompute,
          .accumulate = weights.BeginMicroBatch(),
          .clock = &clock_,
-         .router_stats = i < own ? &router_stats : nullptr});
-    if (i < own) outputs.push_back(std::move(output));
+         .router_stats = i < own ? &router_stats : nullptr}));
+    // The next micro-batch may start with a teacher's pass.
+    clock_.Enter(PhaseClock::kForward);
     NoteProgress();
   }
   RETURN_IF_ERROR(weights.FinishGradients());
-  return outputs;
+  return sums;
 }
 
 absl::StatusOr<StepResult> Stepper::Step(
     const StepBatch& batch, double learning_rate,
     absl::FunctionRef<ControlFlags()> poll) {
   RouterStats router_stats(model_.architecture());
-  ASSIGN_OR_RETURN(const std::vector<at::Tensor> outputs,
+  ASSIGN_OR_RETURN(const at::Tensor own_sums,
                    ComputeGradients(batch, router_stats));
   const c10::Device device = optimizer_.context().device.place();
   std::vector<at::Tensor> parts = {
-      objective_.Sums(batch, outputs, device),
+      own_sums,
       Upload(OwnTotals(batch, objective_.Divisor(batch), poll()), device)};
   if (router_stats.num_experts > 0)
     parts.push_back(RouterSums(router_stats, device));

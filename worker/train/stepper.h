@@ -36,7 +36,7 @@ class Stepper {
   };
 
   // The references must outlive the stepper.
-  Stepper(Options options, const Decoder& model, const Objective& objective,
+  Stepper(Options options, const Decoder& model, Objective& objective,
           Optimizer& optimizer, ProcessGroup& group, PhaseClock& clock)
       : options_(options),
         model_(model),
@@ -55,12 +55,12 @@ class Stepper {
                                   absl::FunctionRef<ControlFlags()> poll);
 
  private:
-  absl::StatusOr<std::vector<at::Tensor>> ComputeGradients(
-      const StepBatch& batch, RouterStats& router_stats);
+  absl::StatusOr<at::Tensor> ComputeGradients(const StepBatch& batch,
+                                              RouterStats& router_stats);
 
   const Options options_;
   const Decoder& model_;
-  const Objective& objective_;
+  Objective& objective_;
   Optimizer& optimizer_;
   ProcessGroup& group_;
   PhaseClock& clock_;

@@ -14,22 +14,19 @@ namespace {
 // gradient of the first weight. The divisor is the number of samples.
 class FakeObjective : public Objective {
  public:
-  explicit FakeObjective(double loss) : loss_(loss) {}
+  FakeObjective(const Decoder& model, double loss)
+      : model_(model), loss_(loss) {}
 
-  at::Tensor ForwardBackward(const Decoder& model,
-                             const TokenBatch& /*micro_batch*/,
-                             const TrainOptions& options) const override {
-    const at::Tensor& gradients = model.parameters().buckets()[0].gradients;
+  at::Tensor ForwardBackward(const MicroBatch& /*micro_batch*/,
+                             TrainOptions options) const override {
+    const at::Tensor& gradients = model_.parameters().buckets()[0].gradients;
     if (!options.accumulate) gradients.zero_();
-    return gradients[0].add_(6);
+    gradients[0].add_(6);
+    return at::tensor({loss_, 0.5}, at::kDouble);
   }
+  int64_t sum_count() const override { return 2; }
   double Divisor(const StepBatch& batch) const override {
     return batch.samples;
-  }
-  at::Tensor Sums(const StepBatch& /*batch*/,
-                  const std::vector<at::Tensor>& outputs,
-                  c10::Device /*device*/) const override {
-    return at::tensor({loss_ * outputs.size(), 0.5}, at::kDouble);
   }
   void WriteMetrics(std::span<const double> sums,
                     v1::StepMetrics& metrics) const override {
@@ -37,6 +34,7 @@ class FakeObjective : public Objective {
   }
 
  private:
+  const Decoder& model_;
   const double loss_;
 };
 
@@ -54,13 +52,13 @@ class StepperTest : public JobTest {
                           CreateWeightStore({}, {&group}));
       const auto optimizer = Unwrap(Optimizer::Create(
           job->spec.trainer(), {model.parameters(), *device}, folder()));
-      const FakeObjective objective(loss);
+      FakeObjective objective(model, loss);
       PhaseClock clock(*device);
       Stepper stepper({.max_grad_norm = max_grad_norm}, model, objective,
                       *optimizer, group, clock);
       StepBatch batch;
       if (group.rank() == 0)
-        batch = {.micro_batches = std::vector<TokenBatch>(3), .samples = 4};
+        batch = {.micro_batches = std::vector<MicroBatch>(3), .samples = 4};
       const StepResult result =
           Unwrap(stepper.Step(batch, /*learning_rate=*/2, [&] {
             return ControlFlags{.stop = group.rank() == 1};
@@ -74,7 +72,7 @@ TEST_F(StepperTest, AllRanksDivideByTheObjectivesDivisorAndShareTheirFlags) {
   Step(/*loss=*/8, /*max_grad_norm=*/0,
        [](const StepResult& result, double weight) {
          EXPECT_EQ(result.metrics.loss(), 3 * 8 / 4.0);
-         EXPECT_EQ(result.metrics.new_loss(), 2 * 0.5);
+         EXPECT_EQ(result.metrics.new_loss(), 3 * 0.5);
          EXPECT_EQ(result.metrics.grad_norm(), 3 * 6 / 4.0);
          EXPECT_EQ(weight, -2 * 3 * 6 / 4.0);
          EXPECT_TRUE(result.flags.stop);

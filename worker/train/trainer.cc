@@ -14,6 +14,7 @@
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
 #include "worker/optim/schedule.h"
+#include "worker/train/replay_share.h"
 #include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
 
@@ -54,22 +55,14 @@ Trainer::Trainer(const RankContext& rank, Sizing sizing, DeviceMesh mesh)
           CreateWeightStore(LayoutFor(spec_.proto(), rank.job.model.weight_type,
                                       rank.group.rank()),
                             mesh)),
-      objective_(CreateObjective(spec_)),
+      references_(rank_, model_, mesh,
+                  std::max<int64_t>(sizing_.tokens_at_once, 1)),
       data_(rank.job,
             {.rank = rank.group.rank(),
              .rows_per_micro_batch = sizing_.micro_batch_size,
              .auto_ratio = sizing_.auto_ratio},
             rank.checkpoint != nullptr ? rank.checkpoint->manifest.stream()
                                        : v1::StreamState::default_instance()),
-      evaluator_(
-          {.max_tokens = spec_.eval().max_tokens(),
-           .tokens_per_batch =
-               int64_t{sizing_.micro_batch_size} * spec_.data().max_seq_len(),
-           .in_lockstep = ShardSizeOf(spec_.proto()).has_value()},
-          [this](const TokenBatch& batch) {
-            return model_.Evaluate(batch).sum(at::kDouble).item<double>();
-          },
-          rank.job.dataset, rank.group),
       exporter_(output_, rank.assignment.attempt(), rank.job.model) {}
 
 absl::StatusOr<std::optional<v1::Summary>> Trainer::Train() {
@@ -85,7 +78,9 @@ absl::StatusOr<std::optional<v1::Summary>> Trainer::Train() {
 }
 
 absl::Status Trainer::Start() {
-  model_.Reserve(sizing_.tokens_at_once, spec_.trainer().recompute());
+  model_.Reserve(sizing_.tokens_at_once, spec_.trainer().recompute()
+                                             ? SavedActivations::kInputs
+                                             : SavedActivations::kAll);
   if (rank_.is_rank_zero()) {
     for (const std::string& line : data_.sampler().DescribeSources())
       rank_.reporter.Log(line);
@@ -100,11 +95,8 @@ absl::Status Trainer::Start() {
                        MeasureGemmRate(rank_.device, model_.compute_type()),
                        Reduction::kSum));
   RETURN_IF_ERROR(CreateOptimizer());
-  ASSIGN_OR_RETURN(state_, Restore(rank_, *optimizer_));
-  // The allocator would keep the memory that whole tensors passed through.
-  rank_.device.ReleaseCachedMemory();
-  if (sizing_.packs_frozen_weights) model_.PackFrozenWeights();
-  rank_.checkpoint != nullptr ? ResumeJob() : BeginJob();
+  RETURN_IF_ERROR(LoadState());
+  CreateEvaluator();
   if (exporter_.had_result() && !state_.finished()) {
     return Failure(
         output_.result().string(),
@@ -147,6 +139,39 @@ absl::Status Trainer::CreateOptimizer() {
   return absl::OkStatus();
 }
 
+absl::Status Trainer::LoadState() {
+  ASSIGN_OR_RETURN(state_, RestoreStart(rank_, *optimizer_));
+  RETURN_IF_ERROR(references_.Load(state_.manifest()));
+  objective_ = CreateObjective(references_.ContextFor(spec_));
+  // The allocator would keep the memory that whole tensors passed through.
+  rank_.device.ReleaseCachedMemory();
+  if (sizing_.packs_frozen_weights) model_.PackFrozenWeights();
+  rank_.checkpoint != nullptr ? ResumeJob() : BeginJob();
+  RETURN_IF_ERROR(references_.Precompute(*objective_, data_,
+                                         state_.total_steps() - state_.step(),
+                                         state_.manifest()));
+  RETURN_IF_ERROR(RestoreCheckpoint(rank_, *optimizer_));
+  rank_.device.ReleaseCachedMemory();
+  if (rank_.checkpoint == nullptr) return absl::OkStatus();
+  rank_.LogOnRankZero(exporter_.had_result()
+                          ? "The job had finished; its model is left as it is"
+                          : "Loaded the checkpoint " +
+                                rank_.checkpoint->folder.string());
+  return absl::OkStatus();
+}
+
+void Trainer::CreateEvaluator() {
+  evaluator_ = std::make_unique<Evaluator>(
+      Evaluator::Options{.max_tokens = spec_.eval().max_tokens(),
+                         .tokens_per_batch = int64_t{sizing_.micro_batch_size} *
+                                             spec_.row_length(),
+                         .in_lockstep = ShardSizeOf(spec_.proto()).has_value()},
+      [this](const TokenBatch& batch) {
+        return model_.Evaluate(batch).sum(at::kDouble).item<double>();
+      },
+      rank_.job.dataset, rank_.group, objective_.get());
+}
+
 void Trainer::BeginJob() {
   const std::vector<double>& found = sizing_.rank_ratios;
   state_.summary().mutable_rank_ratios()->Add(found.begin(), found.end());
@@ -156,16 +181,14 @@ void Trainer::BeginJob() {
                                      absl::StrJoin(found, ", ")));
   }
   state_.summary().set_packing_ratio(data_.packing().ratio.value_or(0));
+  if (IsAuto(spec_.replay().fraction()))
+    state_.manifest().mutable_forgetting_curve();
   RecountSteps();
   if (const auto warning = WarnOfFewSteps(rank_.job, state_.total_steps()))
     rank_.LogOnRankZero(*warning);
 }
 
 void Trainer::ResumeJob() {
-  rank_.LogOnRankZero(exporter_.had_result()
-                          ? "The job had finished; its model is left as it is"
-                          : "Loaded the checkpoint " +
-                                rank_.checkpoint->folder.string());
   if (rank_.job.source_weights_changed && !state_.finished()) {
     RecountSteps();
     rank_.LogOnRankZero(
@@ -259,7 +282,7 @@ absl::Status Trainer::RunSteps() {
     RETURN_IF_ERROR(CloseStep(flags));
     if (state_.finished()) {
       RETURN_IF_ERROR(model_.weights().Synchronize());
-      const bool finite = evaluator_.HasFiniteLoss();
+      const bool finite = evaluator_->HasFiniteLoss();
       // Weights that failed to arrive would look like divergence.
       RETURN_IF_ERROR(model_.weights().Synchronize());
       if (!finite) return Diverged();
@@ -359,16 +382,31 @@ void Trainer::SteerReplay() {
   const v1::ReplaySpec& replay = spec_.replay();
   const v1::Summary& summary = state_.summary();
   const double before = data_.replay_share();
-  data_.SetReplayShare(NextReplayShare(replay, before, summary.forgetting()));
+  const v1::EvalSpec& eval = spec_.eval();
+  double expected = summary.forgetting();
+  const bool to_the_end = state_.manifest().has_forgetting_curve() &&
+                          !eval.has_early_stopping() && !eval.keep_best();
+  if (to_the_end) {
+    v1::ForgettingCurve& curve = *state_.manifest().mutable_forgetting_curve();
+    ExtendCurve(state_.step(), summary.forgetting(), state_.total_steps(),
+                curve);
+    expected = ExpectedForgetting(curve, state_.total_steps());
+    data_.SetReplayShare(
+        ShareToEndWithinBudget(replay, before, curve, state_.total_steps()));
+  } else {
+    data_.SetReplayShare(
+        ShareToHoldBudget(replay, before, summary.forgetting()));
+  }
   const double after = data_.replay_share();
-  const bool at_limit = after == before && !summary.forgetting_within_budget();
-  rank_.LogOnRankZero(
-      absl::StrCat(at_limit ? "Warning: forgetting is " : "Forgetting is ",
-                   FormatShare(summary.forgetting()), " against a budget of ",
-                   FormatShare(replay.max_forgetting()),
-                   "; the replay share is ", FormatShare(after),
-                   at_limit ? ", which is replay.max_fraction"
-                            : absl::StrCat(" from sample ", data_.position())));
+  const bool at_limit = after == before && expected > replay.max_forgetting() &&
+                        std::abs(after - replay.max_fraction()) < 1e-8;
+  rank_.LogOnRankZero(absl::StrCat(
+      at_limit ? "Warning: forgetting is " : "Forgetting is ",
+      FormatShare(summary.forgetting()), " against a budget of ",
+      FormatShare(replay.max_forgetting()), to_the_end ? " for the end" : "",
+      "; the replay share is ", FormatShare(after),
+      at_limit ? ", which is replay.max_fraction"
+               : absl::StrCat(" from sample ", data_.position())));
   const int64_t steps = state_.total_steps();
   if (after != before) RecountSteps();
   if (state_.total_steps() != steps) ReportTotalSteps();
@@ -460,7 +498,7 @@ absl::Status Trainer::Summarize() {
 
 absl::StatusOr<std::optional<Scores>> Trainer::Evaluate(std::string_view when) {
   RETURN_IF_ERROR(model_.weights().Synchronize());
-  ASSIGN_OR_RETURN(std::optional<Scores> scores, evaluator_.Evaluate());
+  ASSIGN_OR_RETURN(std::optional<Scores> scores, evaluator_->Evaluate());
   RETURN_IF_ERROR(model_.weights().Synchronize());
   if (!scores || scores->empty()) return scores;
   const auto is_finite = [](const SetScore& score) {

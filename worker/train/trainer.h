@@ -16,6 +16,7 @@
 #include "worker/train/exporter.h"
 #include "worker/train/metrics_writer.h"
 #include "worker/train/rank_context.h"
+#include "worker/train/references.h"
 #include "worker/train/sizing.h"
 #include "worker/train/stepper.h"
 #include "worker/train/train_state.h"
@@ -36,6 +37,8 @@ class Trainer {
   // These come before the first step.
   absl::Status Start();
   absl::Status CreateOptimizer();
+  absl::Status LoadState();
+  void CreateEvaluator();
   void BeginJob();
   void ResumeJob();
   void DescribeAttemptInManifest();
@@ -69,12 +72,14 @@ class Trainer {
   ResolvedSpec spec_;
   PhaseClock clock_;
   Decoder model_;
-  const std::unique_ptr<Objective> objective_;
+  References references_;
+  // Start makes these two, and the evaluator.
+  std::unique_ptr<Objective> objective_;
   std::unique_ptr<Optimizer> optimizer_;
 
   TrainState state_;
   DataPipeline data_;
-  const Evaluator evaluator_;
+  std::unique_ptr<Evaluator> evaluator_;
   MetricsWriter metrics_;
   const Exporter exporter_;
 

@@ -23,11 +23,28 @@ function plots() {
       name,
       points: outline.profile.map((trial) => [trial.ratio, trial[name]]),
     }));
+  const rewards = (details) =>
+    ["chosen", "rejected"].map((name) => ({
+      name,
+      points: curve(details, (step) => step[`${name}_reward`]),
+    }));
+  const alsoHeldOut = (field) => (details) => [
+    { name: "training", points: curve(details, (step) => step[field]) },
+    ...Object.keys(details.outline.eval)
+      .sort()
+      .map((name) => ({
+        name,
+        points: details.evaluations.map((step) => [step.step, step.eval[name]?.[field]]),
+      })),
+  ];
   const share = { format: format.percent, zero: true };
   return [
     [new Plot("Loss"), losses],
     [new Plot("Held-out loss"), heldOut],
     [new Plot("Learning (down) and forgetting (up)", share), changes],
+    [new Plot("Reward accuracy", share), alsoHeldOut("reward_accuracy")],
+    [new Plot("Reward margin"), alsoHeldOut("reward_margin")],
+    [new Plot("Rewards"), rewards],
     [new Plot("Learning rate", { zero: true }), one("rate", (step) => step.learning_rate)],
     [new Plot("Throughput", { zero: true }), one("tokens/s", throughput)],
     [new Plot("Packing profile, by ratio", { xName: "ratio", ...share }), profile],

@@ -85,8 +85,10 @@ bool AddForeignTool(dom::object tool, std::vector<std::string>& tools) {
 class Conversation {
  public:
   Conversation(Fields& row, const v1::Columns& columns, TurnReader& reader,
-               Reading& reading, Record& record)
-      : row_(row),
+               Reading& reading, Record& record,
+               std::optional<Field*> answer = std::nullopt)
+      : answer_(answer),
+        row_(row),
         columns_(columns),
         reader_(reader),
         reading_(reading),
@@ -95,12 +97,12 @@ class Conversation {
 
   absl::Status Read() {
     RETURN_IF_ERROR(AddTools());
-    RETURN_IF_ERROR(columns_.messages().empty() ? AddExchange()
-                                                : AddMessages());
+    RETURN_IF_ERROR(columns_.prompt().empty() ? AddMessages() : AddExchange());
     RETURN_IF_ERROR(AddSystem());
     if (reading_.first_reader()) return absl::OkStatus();
-    RETURN_IF_ERROR(AddReasoning());
     AddTemplateVariables();
+    if (answer_) return absl::OkStatus();
+    RETURN_IF_ERROR(AddReasoning());
     if (const std::string_view key = JudgingKey(); !key.empty())
       TrainOnlyLastAnswer(key);
     return absl::OkStatus();
@@ -108,9 +110,11 @@ class Conversation {
 
  private:
   absl::Status AddMessages() {
-    const std::string& key = columns_.messages();
-    const Field* given = row_.Take(Use::kMessages);
-    if (!given) return row_.Missing(Use::kMessages, key);
+    const bool in_answer = columns_.messages().empty();
+    const Field* given =
+        in_answer ? answer_.value_or(nullptr) : row_.Take(Use::kMessages);
+    if (!given) return row_.Missing(Use::kMessages, columns_.messages());
+    const std::string_view key = in_answer ? given->key : columns_.messages();
     const Unwrapped list(given->value, reading_);
     if (!reader_.IsTurns(list)) {
       const std::string_view text = StringOf(given->value).value_or("");
@@ -122,6 +126,12 @@ class Conversation {
                 "`columns`");
     }
     RETURN_IF_ERROR(reader_.Add(list, /*trained=*/true, turns_));
+    if (in_answer) return absl::OkStatus();
+    if (answer_) {
+      while (turns_.size() > 1 && turns_.back().role == Role::kAssistant)
+        turns_.pop_back();
+      return *answer_ ? AddResponse(**answer_) : absl::OkStatus();
+    }
     const bool rejected = turns_.size() > 1 && !SameKey(key, "chosen") &&
                           IsRejected(turns_.back());
     if (rejected) turns_.pop_back();
@@ -161,7 +171,8 @@ class Conversation {
       turns_.push_back(std::move(turn));
     }
     const size_t asked = turns_.size();
-    const Field* response = row_.Take(Use::kResponse);
+    if (answer_ == nullptr) return absl::OkStatus();
+    const Field* response = answer_ ? *answer_ : row_.Take(Use::kResponse);
     if (!response) return row_.Missing(Use::kResponse, columns_.response());
     RETURN_IF_ERROR(AddResponse(*response));
     if (has_turns || turns_.size() != asked + 1) return absl::OkStatus();
@@ -258,8 +269,10 @@ class Conversation {
   absl::Status AddAnswer(absl::StatusOr<std::string> text,
                          const Field& response) {
     RETURN_IF_ERROR(text.status());
-    if (text->empty()) return Failure(Quoted(response.key), " is empty");
-    if (SameKey(response.key, "chosen") && !reading_.first_reader())
+    // In a pair, to say nothing is an answer too.
+    if (text->empty() && !answer_)
+      return Failure(Quoted(response.key), " is empty");
+    if (SameKey(response.key, "chosen") && !answer_ && !reading_.first_reader())
       RemovePrompt(*text);
     turns_.push_back({.role = Role::kAssistant,
                       .content = *std::move(text),
@@ -494,6 +507,8 @@ class Conversation {
         "context and are not trained"));
   }
 
+  // Is unset if the columns say where the last answer is.
+  const std::optional<Field*> answer_;
   Fields& row_;
   const v1::Columns& columns_;
   TurnReader& reader_;
@@ -509,6 +524,12 @@ absl::Status ReadConversation(Fields& row, const v1::Columns& columns,
                               TurnReader& turns, Reading& reading,
                               Record& record) {
   return Conversation(row, columns, turns, reading, record).Read();
+}
+
+absl::Status ReadConversationWith(Field* answer, Fields& row,
+                                  const v1::Columns& columns, TurnReader& turns,
+                                  Reading& reading, Record& record) {
+  return Conversation(row, columns, turns, reading, record, answer).Read();
 }
 
 }  // namespace traind

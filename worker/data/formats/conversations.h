@@ -14,6 +14,12 @@ absl::Status ReadConversation(Fields& row, const v1::Columns& columns,
                               TurnReader& turns, Reading& reading,
                               Record& record);
 
+// Works like ReadConversation, but the last answer is that in `answer`, or none
+// if that is null. If the columns name no prompt, `answer` has all the turns.
+absl::Status ReadConversationWith(Field* answer, Fields& row,
+                                  const v1::Columns& columns, TurnReader& turns,
+                                  Reading& reading, Record& record);
+
 }  // namespace traind
 
 #endif  // WORKER_DATA_FORMATS_CONVERSATIONS_H_

@@ -7,6 +7,7 @@
 #include "common/spec/choices.h"
 #include "common/spec/spec.h"
 #include "worker/data/formats/arrow_file.h"
+#include "worker/data/formats/compression.h"
 #include "worker/data/formats/json_values.h"
 #include "worker/data/formats/keys.h"
 #include "worker/data/formats/lines.h"
@@ -76,14 +77,44 @@ FileFormat FormatForSource(const Path& name, std::string_view contents,
   return StartsWithTable(contents, is_header) ? FileFormat::kTsv : format;
 }
 
+absl::StatusOr<DecodedText> OpenDecoded(
+    const Path& path, const std::optional<std::string>& encoding,
+    const Path& scratch_folder) {
+  ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
+  if (IsCompressed(file.bytes())) {
+    ASSIGN_OR_RETURN(file, Annotate(Decompress(file.bytes(), scratch_folder),
+                                    path.string()));
+  }
+  if (const FileFormat format = DetectFormat(path, file.bytes());
+      format == FileFormat::kParquet || format == FileFormat::kArrow) {
+    if (!encoding) return DecodedText{file};
+    return BadSpec("`encoding` does not apply to the ",
+                   format == FileFormat::kArrow ? "Arrow" : "Parquet", " file ",
+                   path.string());
+  }
+  if (!encoding)
+    return Annotate(DetectAndDecode(file, scratch_folder), path.string());
+  ASSIGN_OR_RETURN(file,
+                   Annotate(DecodeAs(file.bytes(), *encoding, scratch_folder),
+                            path.string()));
+  return DecodedText{file};
+}
+
 absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,
-                                        RecordVisitor visit,
-                                        bool first_reader) {
+                                        RecordVisitor visit, bool first_reader,
+                                        Purpose purpose) {
   const FileFormat format =
       FormatForSource(path, contents, source, first_reader);
   if (format == FileFormat::kText) {
+    if (purpose != Purpose::kExamples) {
+      return Failure(
+          path.string(), " is plain text, which ",
+          purpose == Purpose::kPrompts
+              ? "has no prompts; write JSON Lines with `prompt` or `messages`"
+              : "has no preferences; it suits trainer.objective.type: sft");
+    }
     if (source.has_columns()) {
       return BadSpec("`columns` does not apply to the text file ",
                      path.string());
@@ -93,7 +124,7 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return v1::Columns();
   }
 
-  RecordParser parser(source.columns(), first_reader);
+  RecordParser parser(source.columns(), first_reader, purpose);
   absl::Status visited;
   const auto parse = [&](Place place,
                          const absl::StatusOr<std::string_view>& json) {
@@ -113,7 +144,8 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return parser.columns();
   }
   const auto is_header = [&](const std::vector<std::string>& names) {
-    return DetectColumns(source.columns(), names, first_reader).status();
+    return DetectColumns(source.columns(), names, first_reader, purpose)
+        .status();
   };
   const absl::Status split =
       format == FileFormat::kJson

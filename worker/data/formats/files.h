@@ -2,12 +2,15 @@
 #ifndef WORKER_DATA_FORMATS_FILES_H_
 #define WORKER_DATA_FORMATS_FILES_H_
 
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/fs/data_files.h"
 #include "common/fs/file.h"
 #include "traind/v1/spec.pb.h"
+#include "worker/data/formats/encoding.h"
 #include "worker/data/formats/record.h"
 
 namespace traind {
@@ -28,6 +31,12 @@ FileFormat DetectFormat(const Path& name, std::string_view contents);
 FileFormat FormatForSource(const Path& name, std::string_view contents,
                            const v1::SourceSpec& source, bool first_reader);
 
+// Returns a file's contents, decompressed, and any text as UTF-8. `encoding` is
+// that of the file's source. Errors start with the path.
+absl::StatusOr<DecodedText> OpenDecoded(
+    const Path& path, const std::optional<std::string>& encoding,
+    const Path& scratch_folder);
+
 // Calls `visit` for each record of `contents`, which must be UTF-8, Parquet or
 // Arrow. Returns the columns that were read, which are empty for plain text.
 // Errors start with `path` and the line, except those that `visit` returns.
@@ -35,7 +44,8 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,
                                         RecordVisitor visit,
-                                        bool first_reader = false);
+                                        bool first_reader = false,
+                                        Purpose purpose = Purpose::kExamples);
 
 }  // namespace traind
 

@@ -167,6 +167,34 @@ class Detector {
            Tokens();
   }
 
+  // A pair may also leave its prompt inside both answers.
+  bool FindPair() {
+    const std::string chosen =
+        First({"chosen", "chosen_response", "response_chosen"});
+    const std::string rejected =
+        First({"rejected", "rejected_response", "response_rejected"});
+    if (chosen.empty() || rejected.empty()) return false;
+    columns_.set_chosen(chosen);
+    columns_.set_rejected(rejected);
+    if (!Prompt({"instruction", "prompt", "question", "query", "problem"}) &&
+        !Messages({"conversations", "messages", "conversation"}))
+      Prompt({"input"});
+    return true;
+  }
+
+  bool FindLabel() {
+    if (columns_.label().empty()) {
+      columns_.set_label(First({"label", "kto_tag", "desirable", "is_desirable",
+                                "is_good", "thumbs_up"}));
+    }
+    return !columns_.label().empty();
+  }
+
+  bool FindPrompt() {
+    return Messages({"messages", "conversations"}) ||
+           Prompt({"prompt", "instruction", "question", "query", "problem"});
+  }
+
  private:
   bool Messages(Keys keys) {
     columns_.set_messages(First(keys));
@@ -187,9 +215,14 @@ class Detector {
   }
 
   bool Exchange(Keys prompts, Keys responses) {
-    if (First(prompts).empty() || First(responses).empty()) return false;
-    columns_.set_prompt(First(prompts));
+    if (First(responses).empty() || !Prompt(prompts)) return false;
     columns_.set_response(First(responses));
+    return true;
+  }
+
+  bool Prompt(Keys prompts) {
+    if (First(prompts).empty()) return false;
+    columns_.set_prompt(First(prompts));
     // Other records may have an input that this one lacks.
     const auto is_input = [](const std::string& key) {
       return SameKey(key, "input");
@@ -227,6 +260,9 @@ Vocabulary RecordVocabulary(const v1::Columns& columns, bool first_reader) {
   Name(Use::kMessages, {columns.messages()}, words);
   Name(Use::kPrompt, {columns.prompt()}, words);
   Name(Use::kResponse, {columns.response()}, words);
+  Name(Use::kChosen, {columns.chosen()}, words);
+  Name(Use::kRejected, {columns.rejected()}, words);
+  Name(Use::kVerdict, {columns.label()}, words);
   Name(Use::kInput, {columns.input()}, words);
   Name(Use::kInputIds, {columns.input_ids()}, words);
   const bool converses = columns.text().empty() && columns.input_ids().empty();
@@ -289,36 +325,58 @@ Vocabulary TurnVocabulary(const v1::Columns& columns, bool first_reader) {
 
 absl::StatusOr<v1::Columns> DetectColumns(const v1::Columns& given,
                                           std::vector<std::string> keys,
-                                          bool first_reader) {
+                                          bool first_reader, Purpose purpose) {
   v1::Columns columns = given;
   Detector detector(keys, columns);
-  if (NamesShape(given)) {
-    for (const std::string& key :
-         {given.prompt(), given.response(), given.text(), given.messages(),
-          given.input_ids(), given.labels()}) {
-      if (key.empty() || !detector.First({key}).empty()) continue;
-      return Failure("'", key, "' is missing; ", DescribeKeys(keys));
-    }
-    return columns;
+  const bool named = NamesShape(given);
+  for (const std::string& key :
+       {given.prompt(), given.response(), given.text(), given.messages(),
+        given.input_ids(), given.labels(), given.chosen(), given.rejected(),
+        given.label()}) {
+    if (!named || key.empty() || !detector.First({key}).empty()) continue;
+    return Failure("'", key, "' is missing; ", DescribeKeys(keys));
   }
-  const std::vector<std::string> all = keys;
+  if (NamesShape(given, purpose)) return columns;
+  const std::string found = DescribeKeys(keys);
   const Vocabulary words = WithoutSpellings(given, first_reader);
   std::erase_if(keys, [&](const std::string& key) {
     return words.Ignores(key) || SameKey(key, given.system()) ||
            SameKey(key, given.reasoning());
   });
-  if (first_reader ? detector.FindFirstShapes() : detector.FindAnyShape())
-    return columns;
-  return Failure(
-      "expected prompt and response or completion, question and answer, "
-      "instruction and output, messages, conversations, text, or input_ids, "
-      "but ",
-      DescribeKeys(all), "; name the right ones under `columns`");
+  constexpr char kAdvice[] = "; name the right ones under `columns`";
+  if (purpose == Purpose::kPrompts) {
+    if (detector.FindPrompt()) return columns;
+    return Failure("expected prompt or messages, but ", found);
+  }
+  if (purpose == Purpose::kExamples) {
+    if (first_reader ? detector.FindFirstShapes() : detector.FindAnyShape())
+      return columns;
+    return Failure(
+        "expected prompt and response or completion, question and answer, "
+        "instruction and output, messages, conversations, text, or input_ids, "
+        "but ",
+        found, kAdvice);
+  }
+  if (!named && given.label().empty() && detector.FindPair()) return columns;
+  const std::string wrong = absl::StrCat(
+      "expected chosen and rejected",
+      purpose == Purpose::kPairs ? "" : ", or an answer with a label",
+      named ? ", which `columns` does not name" : ", but " + found);
+  if (!named && !detector.FindAnyShape()) return Failure(wrong, kAdvice);
+  const bool labelled = columns.text().empty() && columns.input_ids().empty() &&
+                        detector.FindLabel();
+  if (labelled && purpose == Purpose::kPreferences) return columns;
+  return Failure(wrong, "; such data suits trainer.objective.type: ",
+                 labelled ? "kto" : "sft");
 }
 
-bool NamesShape(const v1::Columns& columns) {
-  return !columns.text().empty() || !columns.messages().empty() ||
-         !columns.prompt().empty() || !columns.input_ids().empty();
+bool NamesShape(const v1::Columns& columns, Purpose purpose) {
+  if (!columns.chosen().empty()) return true;
+  const bool converses =
+      !columns.messages().empty() || !columns.prompt().empty();
+  if (purpose == Purpose::kPairs || purpose == Purpose::kPreferences)
+    return converses && !columns.label().empty();
+  return converses || !columns.text().empty() || !columns.input_ids().empty();
 }
 
 bool IsBookkeeping(std::string_view key) {

@@ -8,6 +8,7 @@
 
 #include "common/base/status.h"
 #include "traind/v1/spec.pb.h"
+#include "worker/data/formats/record.h"
 
 namespace traind {
 
@@ -28,8 +29,10 @@ enum class Use {
   kOption,
   // The answer to `messages` that end with a question.
   kReply,
-  // The worse answer of a preference pair.
+  // The two answers of a preference pair, and the verdict on a single answer.
+  kChosen,
   kRejected,
+  kVerdict,
   kTemplateKwargs,
   kDocuments,
 
@@ -84,10 +87,11 @@ Vocabulary TurnVocabulary(const v1::Columns& columns, bool first_reader);
 // Works like ChooseColumns.
 absl::StatusOr<v1::Columns> DetectColumns(const v1::Columns& given,
                                           std::vector<std::string> keys,
-                                          bool first_reader);
+                                          bool first_reader, Purpose purpose);
 
-// Returns true if the columns say where a record's contents are.
-bool NamesShape(const v1::Columns& columns);
+// Returns true if the columns say where all that the purpose needs is.
+bool NamesShape(const v1::Columns& columns,
+                Purpose purpose = Purpose::kExamples);
 
 // Returns true for keys such as `id` and `url`, which change no meaning.
 bool IsBookkeeping(std::string_view key);

@@ -43,16 +43,36 @@ struct Turn {
   std::string original;
 };
 
-// Holds a text, a conversation or token ids.
+// Says what the records of a file are wanted as.
+enum class Purpose {
+  // These are texts, conversations or token ids.
+  kExamples,
+  // These have a chosen and a rejected answer.
+  kPairs,
+  // These are pairs, or have one answer that a label judges.
+  kPreferences,
+  // These are conversations that still lack their last answer.
+  kPrompts,
+};
+
+// Holds a text, a conversation, a preference or token ids.
 struct Record {
   // Says why a sound record is left out. Only its remarks count then.
   enum class Skip { kNo, kBlank, kMarked };
+  // Says if a preference is a text that each answer continues, and no chat.
+  enum class AsText { kNever, kWithoutTemplate, kAlways };
+
+  bool is_preference() const { return !chosen.empty() || !rejected.empty(); }
 
   std::string text;
   // A long text arrives in pieces, which tokenize to the same ids as the whole.
   bool first_piece = true;
   bool last_piece = true;
   std::vector<Turn> turns;
+  // In a preference, `turns` are the prompt, and these are its answers. One of
+  // them is empty if a label judges a single answer.
+  std::vector<Turn> chosen, rejected;
+  AsText as_text = AsText::kNever;
   // Holds the tool definitions as JSON objects, with no whitespace between
   // tokens.
   std::vector<std::string> tools;

@@ -9,6 +9,7 @@
 #include "worker/data/formats/json_values.h"
 #include "worker/data/formats/keys.h"
 #include "worker/data/formats/lines.h"
+#include "worker/data/formats/preferences.h"
 #include "worker/data/formats/python_literal.h"
 #include "worker/data/formats/token_rows.h"
 #include "worker/data/formats/turns.h"
@@ -61,7 +62,9 @@ std::string DescribeUnread(std::string_view key) {
   if (starts_with({"image", "audio", "video", "pixelvalues"})) {
     advice = "traind trains on text only, so remove such records";
   } else if (word == "rejected" || word == "rejectedresponse") {
-    advice = "only the other answer is trained, so remove the column";
+    advice =
+        "only the other answer is trained, so set trainer.objective.type: dpo "
+        "to learn from both, or remove the column";
   } else if (word == "split" || word == "dataset") {
     advice = "records of every split are trained, so separate them";
   } else if (starts_with({"label", "score", "rating", "reward", "rank"}) ||
@@ -91,9 +94,10 @@ v1::Columns WithTextAsMessages(v1::Columns columns) {
 
 }  // namespace
 
-absl::StatusOr<v1::Columns> ChooseColumns(
-    const v1::Columns& given, const std::vector<std::string>& keys) {
-  return DetectColumns(given, keys, /*first_reader=*/false);
+absl::StatusOr<v1::Columns> ChooseColumns(const v1::Columns& given,
+                                          const std::vector<std::string>& keys,
+                                          Purpose purpose) {
+  return DetectColumns(given, keys, /*first_reader=*/false, purpose);
 }
 
 bool ReadsKey(const v1::Columns& columns, std::string_view key) {
@@ -102,21 +106,23 @@ bool ReadsKey(const v1::Columns& columns, std::string_view key) {
 
 class RecordParser::Impl {
  public:
-  Impl(v1::Columns columns, bool first_reader)
+  Impl(v1::Columns columns, bool first_reader, Purpose purpose)
       : columns_(std::move(columns)),
+        purpose_(purpose),
         reading_(first_reader),
         turns_(columns_, reading_) {
     // Should it fail, so will parsing.
     std::ignore = parser_.allocate(1 << 16, kMaxRecordDepth);
-    if (NamesShape(columns_)) Adopt(columns_);
+    if (NamesShape(columns_, purpose_)) Adopt(columns_);
   }
 
   const v1::Columns& columns() const { return columns_; }
 
   absl::StatusOr<v1::Columns> ReadSchema(
       const std::vector<std::string>& names) {
-    ASSIGN_OR_RETURN(v1::Columns fetched,
-                     DetectColumns(columns_, names, reading_.first_reader()));
+    ASSIGN_OR_RETURN(
+        v1::Columns fetched,
+        DetectColumns(columns_, names, reading_.first_reader(), purpose_));
     schema_ = names;
     // Only the first value can tell whether `text` holds turns.
     if (!row_ && !fetched.text().empty() && !reading_.first_reader())
@@ -144,7 +150,7 @@ class RecordParser::Impl {
   absl::Status Read(Record& record) {
     const absl::Status fault = ReadContents(record);
     // A record that is marked as bad may well be broken too.
-    if (IsMarked(record)) {
+    if (purpose_ != Purpose::kPrompts && IsMarked(record)) {
       record = {.skip = Skip::kMarked};
     } else {
       RETURN_IF_ERROR(fault);
@@ -197,6 +203,11 @@ class RecordParser::Impl {
       return ExplainSyntax(error, json);
     dom::object object;
     if (root.get(object)) return Failure("expected a JSON object");
+    // Each prompt may have either form.
+    if (purpose_ == Purpose::kPrompts) {
+      columns_.Clear();
+      row_.reset();
+    }
     if (!row_ || may_hold_turns_) RETURN_IF_ERROR(Detect(object));
     row_->Bind(object);
     if (!HasFraction()) return absl::OkStatus();
@@ -209,11 +220,12 @@ class RecordParser::Impl {
   // Returns true if a number that may be read as text would not be printed as
   // it was written in the file.
   bool HasFraction() const {
-    const auto is_text = [](Use use) {
+    const auto is_text = [this](Use use) {
       return use == Use::kText || use == Use::kPrompt ||
              use == Use::kResponse || use == Use::kInput ||
              use == Use::kContext || use == Use::kSystem ||
-             use == Use::kOption || use == Use::kReply;
+             use == Use::kOption || use == Use::kReply || use == Use::kChosen ||
+             (use == Use::kRejected && !columns_.rejected().empty());
     };
     return std::ranges::any_of(
         row_->matches(), [&](const Fields::Match& match) {
@@ -227,8 +239,9 @@ class RecordParser::Impl {
     if (!row_) {
       std::vector<std::string> keys = schema_;
       for (const auto [key, value] : object) keys.emplace_back(key);
-      ASSIGN_OR_RETURN(const v1::Columns columns,
-                       DetectColumns(columns_, keys, reading_.first_reader()));
+      ASSIGN_OR_RETURN(
+          const v1::Columns columns,
+          DetectColumns(columns_, keys, reading_.first_reader(), purpose_));
       Adopt(columns);
       may_hold_turns_ = !columns_.text().empty() && !reading_.first_reader();
       if (!may_hold_turns_) return absl::OkStatus();
@@ -254,6 +267,12 @@ class RecordParser::Impl {
   }
 
   absl::Status ReadContents(Record& record) {
+    if (purpose_ == Purpose::kPrompts) {
+      return ReadConversationWith(nullptr, *row_, columns_, turns_, reading_,
+                                  record);
+    }
+    if (purpose_ != Purpose::kExamples)
+      return ReadPreference(*row_, columns_, turns_, reading_, record);
     const bool is_text = !columns_.text().empty();
     // Detection passes over blank texts before it finds turns among them.
     if (is_text
@@ -305,10 +324,14 @@ class RecordParser::Impl {
       flag.read = true;
       if (trains) return;
       marked = true;
+      const bool judges_answers =
+          SameKey(flag.key, "label") || SameKey(flag.key, "kto_tag");
       reading_.Remark(absl::StrCat(
           "has records that ", Quoted(flag.key),
           " marks as not to be learned, which are skipped; if it means "
-          "something else, list it under `columns.ignore`"));
+          "something else, list it under `columns.ignore`",
+          judges_answers ? "; trainer.objective.type: kto learns from them"
+                         : ""));
     };
     ForEachFlag(*row_, apply);
     if (!judges && answer.size() <= kLongestClass &&
@@ -325,6 +348,7 @@ class RecordParser::Impl {
   }
 
   v1::Columns columns_;
+  const Purpose purpose_;
   Reading reading_;
   TurnReader turns_;
   dom::parser parser_{kMaxRecordBytes};
@@ -336,8 +360,10 @@ class RecordParser::Impl {
   std::vector<std::string> schema_;
 };
 
-RecordParser::RecordParser(v1::Columns columns, bool first_reader)
-    : impl_(std::make_unique<Impl>(std::move(columns), first_reader)) {}
+RecordParser::RecordParser(v1::Columns columns, bool first_reader,
+                           Purpose purpose)
+    : impl_(std::make_unique<Impl>(std::move(columns), first_reader, purpose)) {
+}
 
 RecordParser::~RecordParser() = default;
 

@@ -15,7 +15,8 @@ namespace traind {
 // `given` if that names a shape, and otherwise those of a known layout, such as
 // Alpaca's or ShareGPT's.
 absl::StatusOr<v1::Columns> ChooseColumns(const v1::Columns& given,
-                                          const std::vector<std::string>& keys);
+                                          const std::vector<std::string>& keys,
+                                          Purpose purpose = Purpose::kExamples);
 
 // Returns true if a record's `key` may be read when these are the columns.
 bool ReadsKey(const v1::Columns& columns, std::string_view key);
@@ -33,7 +34,7 @@ class RecordParser {
   // Unless `columns` names a shape, the first record with a known layout
   // decides it. A parser that is given the resulting columns gives the same
   // records. `first_reader` selects the rules of `reader_version` 1.
-  RecordParser(v1::Columns columns, bool first_reader);
+  RecordParser(v1::Columns columns, bool first_reader, Purpose purpose);
   ~RecordParser();
 
   // Serves as the ColumnChooser for a format that fetches only the columns that

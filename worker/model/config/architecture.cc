@@ -51,6 +51,14 @@ std::set<std::string> Architecture::Quantizable() const {
   return modules;
 }
 
+bool Architecture::CanSharePrompts() const {
+  const auto attends = [](const LayerSpec& layer) {
+    return std::holds_alternative<AttentionSpec>(layer.token_mixer);
+  };
+  return !HasExperts() && std::ranges::all_of(layers, attends) &&
+         std::ranges::none_of(ropes, &Rope::short_context);
+}
+
 bool Architecture::HasExperts() const {
   return std::ranges::any_of(layers, [](const LayerSpec& layer) {
     return std::holds_alternative<MoeSpec>(layer.feed_forward);

@@ -139,6 +139,10 @@ struct Architecture {
     return !frozen || !lora.embedding_rows.empty();
   }
   bool HasExperts() const;
+  // Returns true if two sequences with the same start may compute it once. A
+  // recurrent state, a router's balance or a rope that follows the length would
+  // need each sequence whole.
+  bool CanSharePrompts() const;
   // Sets the rate of every dropout but the adapter's.
   void SetDropout(double rate);
 

@@ -30,9 +30,11 @@ cc_library(
         "//common/spec",
         "//common/system:hardware",
         "//worker/doctor",
+        "//worker/export",
         "//worker/generate",
         "//worker/generate:replay_samples",
         "//worker/plan",
+        "//worker/push",
         "//worker/train:rank",
     ],
 )

@@ -18,6 +18,7 @@
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
 #include "worker/doctor/checks.h"
+#include "worker/export/export_command.h"
 #include "worker/generate/generate.h"
 #include "worker/generate/replay_samples.h"
 #include "worker/inspect.h"
@@ -25,6 +26,7 @@
 #include "worker/job/notices.h"
 #include "worker/node.h"
 #include "worker/plan/report.h"
+#include "worker/push/push_command.h"
 #include "worker/train/rank.h"
 
 namespace traind {
@@ -132,6 +134,10 @@ absl::StatusOr<std::optional<Capacity>> CapacityHere(const v1::JobSpec& spec,
 absl::Status Inspect(const InspectCommands& inspect, bool json) {
   if (inspect.generate->parsed())
     return Generate(inspect.generation, NotifyUser, json, std::cout);
+  if (inspect.exporter->parsed())
+    return ExportCommand(inspect.exporting, NotifyUser, json, std::cout);
+  if (inspect.push->parsed())
+    return PushCommand(inspect.pushing, NotifyUser, json, std::cout);
   const std::optional<int64_t> given =
       ParseBytes(inspect.device_memory.value_or(""));
   if (inspect.device_memory && given <= 0)

@@ -4,9 +4,16 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "command_line",
-    hdrs = ["command_line.h"],
+    hdrs = [
+        "command_line.h",
+        "export_flags.h",
+        "model_flags.h",
+        "push_flags.h",
+    ],
     deps = [
+        ":export_arguments",
         ":generate_arguments",
+        ":push_arguments",
         "//common/base:status",
         "//common/base:text",
         "//common/base:version",
@@ -14,6 +21,16 @@ cc_library(
 )
 
 cc_library(
-    name = "generate_arguments",
-    hdrs = ["generate_arguments.h"],
+    name = "model_arguments",
+    hdrs = ["model_arguments.h"],
 )
+
+[cc_library(
+    name = command + "_arguments",
+    hdrs = [command + "_arguments.h"],
+    deps = [":model_arguments"],
+) for command in [
+    "export",
+    "generate",
+    "push",
+]]

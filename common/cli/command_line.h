@@ -13,7 +13,10 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/cli/export_flags.h"
 #include "common/cli/generate_arguments.h"
+#include "common/cli/model_flags.h"
+#include "common/cli/push_flags.h"
 
 namespace traind {
 
@@ -121,10 +124,7 @@ struct SpecArguments {
 };
 
 inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
-  command
-      .add_option("model", to.model,
-                  "A hub id, or the folder of a model, an adapter or a job")
-      ->required();
+  AddModelFlags(command, to.model);
   CLI::Option* prompt = command.add_option(
       "prompt", to.prompt,
       "The user's turn; or the text to go on with, if there is "
@@ -171,9 +171,6 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
   command.add_option("--repetition-penalty", to.repetition_penalty,
                      "Default: the model's, else 1");
   command.add_option("--seed", to.seed, "For sampling; default: a new one");
-  command.add_option("--revision", to.revision, "Of a hub model");
-  command.add_option("--base", to.base,
-                     "An adapter's model, in place of the one that it names");
   command
       .add_option(
           "--precision", to.precision,
@@ -194,7 +191,11 @@ struct InspectCommands {
         data(app.add_subcommand("data", "Look at a spec's data")),
         stats(data->add_subcommand("stats", "Count and pack one epoch")),
         show(data->add_subcommand("show", "Print examples in stream order")),
-        generate(app.add_subcommand("generate", "Try a model on a prompt")) {
+        generate(app.add_subcommand("generate", "Try a model on a prompt")),
+        exporter(app.add_subcommand(
+            "export",
+            "Write a model as a merged Hugging Face folder or as GGUF")),
+        push(app.add_subcommand("push", "Upload a model to the hub")) {
     data->require_subcommand(1);
     for (CLI::App* command : {validate, plan, stats, show})
       spec.AddTo(*command);
@@ -214,12 +215,27 @@ struct InspectCommands {
     show->add_option("--limit", limit, "How many")
         ->check(CLI::NonNegativeNumber);
     AddGenerateFlags(*generate, generation);
+    AddExportFlags(*exporter, exporting);
+    AddPushFlags(*push, pushing);
   }
 
   bool takes_spec() const {
     return validate->parsed() || plan->parsed() || data->parsed();
   }
-  bool parsed() const { return takes_spec() || generate->parsed(); }
+  bool parsed() const {
+    return takes_spec() || generate->parsed() || exporter->parsed() ||
+           push->parsed();
+  }
+
+  // Returns the names of the models that the command was given.
+  std::vector<std::string> ModelNames() const {
+    std::vector<std::string> names;
+    for (const ModelArguments& model :
+         {generation.model, exporting.model, pushing.model})
+      names.insert(names.end(), {model.name, model.base});
+    std::erase(names, "");
+    return names;
+  }
 
   CLI::App* validate;
   CLI::App* plan;
@@ -227,12 +243,16 @@ struct InspectCommands {
   CLI::App* stats;
   CLI::App* show;
   CLI::App* generate;
+  CLI::App* exporter;
+  CLI::App* push;
   SpecArguments spec;
   std::optional<std::string> device_memory;
   std::optional<int> slots;
   std::optional<std::string> gpu;
   std::optional<int64_t> limit;
   GenerateArguments generation;
+  ExportArguments exporting;
+  PushArguments pushing;
 };
 
 }  // namespace traind

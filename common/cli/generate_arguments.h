@@ -5,11 +5,13 @@
 #include <optional>
 #include <string>
 
+#include "common/cli/model_arguments.h"
+
 namespace traind {
 
 // Holds the arguments of `trainctl generate`, whose --help describes them.
 struct GenerateArguments {
-  std::string model, revision, base;
+  ModelArguments model;
   // The second names a file, and counts only without the first.
   std::optional<std::string> prompt;
   std::string prompts;

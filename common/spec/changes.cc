@@ -54,6 +54,8 @@ Values FixedValues(v1::JobSpec spec) {
   // An earlier version's spec lacks the defaults of later keys.
   CompleteSpec(spec).IgnoreError();
   spec.clear_name();
+  spec.clear_tags();
+  spec.clear_report();
   spec.clear_priority();
   spec.clear_max_restarts();
   spec.clear_timeouts();

@@ -27,6 +27,11 @@ class Checker {
             absl::StrCat("must be from ", low, " to ", high, ", not ", value));
   }
 
+  void OneLine(std::string_view key, const std::string& text) {
+    Require(IsOneLine(text), key,
+            "must be one line, without control characters");
+  }
+
   void Positive(std::string_view key, double value) {
     Require(value > 0 && std::isfinite(value), key,
             absl::StrCat("must be above 0, not ", value));

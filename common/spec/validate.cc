@@ -76,8 +76,7 @@ bool IsEncoding(const std::string& name) {
 class Validator : private Checker {
  public:
   absl::Status Check(const v1::JobSpec& spec) {
-    Require(spec.name().size() <= 200, "name", "is longer than 200 bytes");
-    OneLine("name", spec.name());
+    CheckLabels(spec);
     CheckService(spec);
     CheckModel(spec.model());
     CheckData(spec.data());
@@ -115,11 +114,6 @@ class Validator : private Checker {
   }
 
  private:
-  void OneLine(std::string_view key, const std::string& text) {
-    Require(IsOneLine(text), key,
-            "must be one line, without control characters");
-  }
-
   void Time(std::string_view key, const std::string& time,
             absl::Duration most) {
     Require(
@@ -127,6 +121,20 @@ class Validator : private Checker {
         key,
         absl::StrCat("expected a time such as 90s or 1h30m, from 100ms to ",
                      absl::FormatDuration(most), ", found '", time, "'"));
+  }
+
+  void CheckLabels(const v1::JobSpec& spec) {
+    const auto check = [this](std::string_view key, const std::string& text) {
+      Require(text.size() <= 200, key, "is longer than 200 bytes");
+      OneLine(key, text);
+    };
+    check("name", spec.name());
+    check("report.mlflow.experiment", spec.report().mlflow().experiment());
+    Require(spec.tags_size() <= 64, "tags", "may list at most 64");
+    for (const std::string& tag : spec.tags()) {
+      Require(!tag.empty(), "tags", "has an empty tag");
+      check("tags", tag);
+    }
   }
 
   void CheckService(const v1::JobSpec& spec) {

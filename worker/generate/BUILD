@@ -39,9 +39,9 @@ cc_library(
     hdrs = ["generate.h"],
     deps = [
         ":batch_generator",
-        "//common/job:ancestor",
         "//common/system:hardware",
         "//worker/data",
+        "//worker/job:named_model",
         "//worker/model:weights",
     ],
 )

@@ -9,7 +9,6 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
-#include "common/job/ancestor.h"
 #include "common/job/output_folder.h"
 #include "common/spec/checker.h"
 #include "common/spec/choices.h"
@@ -20,51 +19,13 @@
 #include "worker/generate/batch_generator.h"
 #include "worker/generate/prompt.h"
 #include "worker/hub/json_file.h"
+#include "worker/job/named_model.h"
 #include "worker/model/config/config_reader.h"
 #include "worker/model/decoder.h"
 #include "worker/model/weights.h"
 
 namespace traind {
 namespace {
-
-// A folder wins over a hub model of the same name.
-absl::StatusOr<std::string> Locate(const std::string& reference) {
-  const Location location = Location::Parse(reference);
-  if (location.is_supported_url() ||
-      (location.is_hub_id() && !Exists(reference)))
-    return reference;
-  if (reference.empty()) return BadSpec("the model's name is empty");
-  ASSIGN_OR_RETURN(
-      const Ancestor found,
-      FindAncestor(std::filesystem::absolute(reference).lexically_normal(),
-                   /*pre_anneal=*/false));
-  return found.model.string();
-}
-
-absl::StatusOr<ModelSource> OpenSource(const GenerateArguments& arguments,
-                                       const Notify& notify) {
-  v1::ModelSpec spec;
-  ASSIGN_OR_RETURN(*spec.mutable_from(), Locate(arguments.model));
-  spec.set_revision(arguments.revision);
-  if (!spec.revision().empty() && !(Location::Parse(spec.from()).is_hub_id() &&
-                                    IsRevision(spec.revision()))) {
-    return BadSpec(
-        "--revision: expected a branch, a tag or a commit of a hub model");
-  }
-  BaseOptions base;
-  if (!arguments.base.empty()) {
-    ASSIGN_OR_RETURN(base.reference,
-                     Annotate(Locate(arguments.base), "--base"));
-  }
-  absl::StatusOr<ModelSource> source =
-      WithoutModelKey(OpenModel(spec, notify, base));
-  RETURN_IF_ERROR(source.status());
-  if (!arguments.base.empty() && !source->adapter)
-    return BadSpec("--base: ", arguments.model, " is no adapter");
-  source->architecture.frozen = true;
-  if (source->adapter) source->architecture.lora = source->adapter->lora;
-  return source;
-}
 
 // What the flags leave open is as the model's generation config has it.
 absl::StatusOr<SamplerOptions> ChooseSampling(
@@ -239,7 +200,7 @@ absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
   if (!arguments.prompt && arguments.prompts.empty())
     return BadSpec(
         "give a prompt, or a file of them with --prompts; see --help");
-  ASSIGN_OR_RETURN(ModelSource source, OpenSource(arguments, notify));
+  ASSIGN_OR_RETURN(ModelSource source, OpenNamedModel(arguments.model, notify));
   ASSIGN_OR_RETURN(SamplerOptions sampling,
                    ChooseSampling(arguments, source.export_files));
   ASSIGN_OR_RETURN(Prompter prompter,

@@ -65,3 +65,15 @@ traind_test(
     ],
     deps = [":test_job"],
 )
+
+cc_library(
+    name = "named_model",
+    srcs = ["named_model.cc"],
+    hdrs = ["named_model.h"],
+    deps = [
+        "//common/cli:model_arguments",
+        "//common/job:ancestor",
+        "//common/spec:location",
+        "//worker/model:model_source",
+    ],
+)

@@ -1,0 +1,61 @@
+#include "worker/job/named_model.h"
+
+#include <cstdlib>
+
+#include "common/spec/location.h"
+
+namespace traind {
+namespace {
+
+absl::StatusOr<std::string> ReferenceFor(const std::string& name) {
+  ASSIGN_OR_RETURN(const std::optional<Ancestor> found, FindNamedModel(name));
+  return found ? found->model.string() : name;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Ancestor>> FindNamedModel(
+    const std::string& name) {
+  if (name.empty()) return BadSpec("the model's name is empty");
+  const Location location = Location::Parse(name);
+  if (location.is_supported_url() || (location.is_hub_id() && !Exists(name)))
+    return std::nullopt;
+  Path folder = name;
+  if (location.is_job()) {
+    const char* told = std::getenv(JobFolderVariable(location.name()).c_str());
+    if (told == nullptr) {
+      return BadSpec(name,
+                     " needs a coordinator; give --config, or name the job's "
+                     "output folder");
+    }
+    folder = told;
+  }
+  return FindAncestor(std::filesystem::absolute(folder).lexically_normal(),
+                      /*pre_anneal=*/false);
+}
+
+absl::StatusOr<ModelSource> OpenNamedModel(const ModelArguments& arguments,
+                                           const Notify& notify) {
+  v1::ModelSpec spec;
+  ASSIGN_OR_RETURN(*spec.mutable_from(), ReferenceFor(arguments.name));
+  spec.set_revision(arguments.revision);
+  if (!spec.revision().empty() && !(Location::Parse(spec.from()).is_hub_id() &&
+                                    IsRevision(spec.revision()))) {
+    return BadSpec(
+        "--revision: expected a branch, a tag or a commit of a hub model");
+  }
+  BaseOptions base;
+  if (!arguments.base.empty()) {
+    ASSIGN_OR_RETURN(base.reference,
+                     Annotate(ReferenceFor(arguments.base), "--base"));
+  }
+  ASSIGN_OR_RETURN(ModelSource source,
+                   WithoutModelKey(OpenModel(spec, notify, base)));
+  if (!arguments.base.empty() && !source.adapter)
+    return BadSpec("--base: ", arguments.name, " is no adapter");
+  source.architecture.frozen = true;
+  if (source.adapter) source.architecture.lora = source.adapter->lora;
+  return source;
+}
+
+}  // namespace traind

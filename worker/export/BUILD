@@ -11,3 +11,18 @@ cc_library(
         "//worker/job:named_model",
     ],
 )
+
+cc_library(
+    name = "model_card",
+    srcs = ["model_card.cc"],
+    hdrs = ["model_card.h"],
+    deps = [
+        "//common/base:text",
+        "//common/base:version",
+        "//common/spec",
+        "//common/spec:dataset_url",
+        "//common/spec:location",
+        "//proto:checkpoint",
+        "@packages//:yaml_cpp",
+    ],
+)

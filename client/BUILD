@@ -55,6 +55,7 @@ cc_library(
     name = "commands",
     srcs = [
         "commands.cc",
+        "job_models.cc",
         "metrics_command.cc",
         "remote_files.cc",
         "remote_files.h",
@@ -68,6 +69,7 @@ cc_library(
         ":metrics_view",
         "//common/base:proto_json",
         "//common/base:status",
+        "//common/cli:model_arguments",
         "//common/job:ancestor",
         "//common/job:manifest",
         "//common/job:path_rules",

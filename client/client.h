@@ -86,9 +86,11 @@ class Client {
       const std::function<void(const LocalFile&, int64_t bytes)>& on_send)
       const;
   // Writes the job's files under `folder`. Each file is checked, and appears
-  // whole or not at all.
-  absl::Status Download(const v1::DownloadJobRequest& request,
-                        const Path& folder) const;
+  // whole or not at all. `on_progress` gets the bytes so far, and their total
+  // if the coordinator tells it.
+  absl::Status Download(
+      const v1::DownloadJobRequest& request, const Path& folder,
+      const std::function<void(int64_t, int64_t)>& on_progress = {}) const;
 
   // Creates a user, and returns that user's token.
   absl::StatusOr<std::string> CreateUser(const std::string& name) const;

@@ -1,6 +1,5 @@
 #include "client/commands.h"
 
-#include <unistd.h>
 #include <iostream>
 #include <memory>
 #include "absl/strings/str_join.h"
@@ -58,8 +57,7 @@ absl::StatusOr<std::unique_ptr<Client>> Connect(const Invocation& invocation) {
 
 absl::StatusOr<v1::Job> ShowProgress(const Client& client,
                                      const std::string& id, bool until_paused) {
-  ProgressDisplay display(std::cerr,
-                          [] { return TerminalColumns(STDERR_FILENO); });
+  ProgressDisplay display = StandardErrorDisplay();
   v1::WatchJobRequest request;
   request.set_id(id);
   request.set_until_paused(until_paused);

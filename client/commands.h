@@ -47,6 +47,11 @@ absl::StatusOr<std::vector<std::string>> LocateJobs(
 absl::Status RunCommand(const Invocation& invocation);
 absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
 
+// Finds or downloads the files of each job:ID among `models`, and names their
+// folder in this process's environment, for the worker that it will become.
+absl::Status ProvideJobModels(const Invocation& invocation,
+                              const std::vector<std::string>& models);
+
 // Prints the metrics of a job or of an output folder. A folder needs no
 // coordinator.
 absl::Status MetricsCommand(const Invocation& invocation);

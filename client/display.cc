@@ -1,8 +1,10 @@
 #include "client/display.h"
 
 #include <sys/ioctl.h>
+#include <unistd.h>
 #include <algorithm>
 #include <cmath>
+#include <iostream>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -109,7 +111,9 @@ void ProgressDisplay::Show(const v1::JobEvent& event) {
   if (event.has_total_steps()) total_steps_ = event.total_steps();
   // Steps that come first are those of the checkpoint.
   if (event.has_metrics() && total_steps_ > 0) ShowStep(event.metrics());
-  if (event.has_task_progress()) ShowTask(event.task_progress());
+  if (const v1::TaskProgress& task = event.task_progress();
+      event.has_task_progress())
+    ShowTask(task.task(), task.done(), task.total());
   if (event.has_log()) ShowLine(event.log());
   if (event.has_resumed()) ShowLine(FormatResumption(event.resumed()));
   const v1::Job& job = event.job();
@@ -150,11 +154,10 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
   ShowBar(line, step.step(), total_steps_, columns);
 }
 
-void ProgressDisplay::ShowTask(const v1::TaskProgress& progress) {
-  const int64_t done = progress.done(), total = progress.total();
+void ProgressDisplay::ShowTask(std::string_view task, int64_t done,
+                               int64_t total) {
   if (done < 0 || total <= 0) return;
-  const std::string line =
-      absl::StrCat(Printable(progress.task()), " ", done, "/", total);
+  const std::string line = absl::StrCat(Printable(task), " ", done, "/", total);
   if (const int columns = columns_(); columns > 0) {
     ShowBar(line, done, total, columns);
     if (done == total) EndBar();
@@ -186,6 +189,10 @@ int TerminalColumns(int descriptor) {
   winsize size{};
   if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return 0;
   return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+ProgressDisplay StandardErrorDisplay() {
+  return {std::cerr, [] { return TerminalColumns(STDERR_FILENO); }};
 }
 
 std::string FormatSummary(const v1::Job& job) {

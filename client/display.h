@@ -25,13 +25,14 @@ class ProgressDisplay {
   ~ProgressDisplay() { EndBar(); }
 
   void Show(const v1::JobEvent& event);
+  // These two also serve for the progress of a command's own work.
+  void ShowTask(std::string_view task, int64_t done, int64_t total);
+  void ShowLine(const std::string& line);
 
  private:
   void ShowStep(const v1::StepMetrics& step);
-  void ShowTask(const v1::TaskProgress& progress);
   // Redraws the last line of a terminal, with a bar before it if that fits.
   void ShowBar(std::string line, int64_t done, int64_t total, int columns);
-  void ShowLine(const std::string& line);
   void EndBar();
 
   std::ostream& out_;
@@ -50,6 +51,9 @@ class ProgressDisplay {
 
 // Returns the terminal's width, or 0 if the descriptor is not a terminal.
 int TerminalColumns(int descriptor);
+
+// Returns a display on standard error.
+ProgressDisplay StandardErrorDisplay();
 
 // Returns the summary of a job that has succeeded.
 std::string FormatSummary(const v1::Job& job);

@@ -18,7 +18,9 @@ using Command = absl::Status (*)(const Invocation&, const Client&);
 
 // Becomes traind-worker with the same arguments; returns only on an error.
 absl::Status HandOverToWorker(const Invocation& invocation,
+                              const std::vector<std::string>& models,
                               std::vector<char*> arguments) {
+  RETURN_IF_ERROR(ProvideJobModels(invocation, models));
   ASSIGN_OR_RETURN(std::vector<std::string> overrides, LocateJobs(invocation));
   for (std::string& assignment : overrides)
     arguments.push_back(assignment.insert(0, "--set=").data());
@@ -189,7 +191,8 @@ int Main(int argc, char** argv) {
   invocation.overrides = spec.overrides;
   absl::Status status = CheckWords(invocation);
   if (inspect.parsed())
-    status = HandOverToWorker(invocation, {argv, argv + argc});
+    status =
+        HandOverToWorker(invocation, inspect.ModelNames(), {argv, argv + argc});
   if (status.ok()) {
     status = run->parsed()       ? RunCommand(invocation)
              : metrics->parsed() ? MetricsCommand(invocation)

@@ -119,14 +119,19 @@ absl::StatusOr<std::string> Client::Upload(
   return Failure("the coordinator does not keep the files that were uploaded");
 }
 
-absl::Status Client::Download(const v1::DownloadJobRequest& request,
-                              const Path& folder) const {
+absl::Status Client::Download(
+    const v1::DownloadJobRequest& request, const Path& folder,
+    const std::function<void(int64_t, int64_t)>& on_progress) const {
   return connection_->Retry([&](Stub& stub, grpc::ClientContext& context) {
     const auto reader = stub.DownloadJob(&context, request);
     Receiver receiver(folder);
     absl::Status status;
-    for (v1::DownloadJobResponse part; status.ok() && reader->Read(&part);)
+    int64_t bytes = 0;
+    for (v1::DownloadJobResponse part; status.ok() && reader->Read(&part);) {
       status = receiver.Take(part);
+      bytes += std::ssize(part.data());
+      if (on_progress) on_progress(bytes, part.total_bytes());
+    }
     if (!status.ok()) context.TryCancel();
     status.Update(FromGrpc(reader->Finish()));
     return status;

@@ -27,6 +27,7 @@ cc_library(
         "//common/base:sha256",
         "//common/base:text",
         "//common/fs:folders",
+        "//common/job:ancestor",
         "//common/job:job_state",
         "//common/job:output_folder",
         "//common/net:endpoint",

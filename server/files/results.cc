@@ -8,6 +8,7 @@
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/fs/folders.h"
+#include "common/job/ancestor.h"
 #include "common/job/job_state.h"
 #include "common/job/output_folder.h"
 
@@ -46,13 +47,14 @@ absl::StatusOr<OpenFile> OpenPlainFile(const Path& path) {
 }
 
 absl::Status SendFile(
-    const Path& root, const Path& path,
+    const Path& root, const OpenFile& file, int64_t total_bytes,
     absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send) {
+  const Path& path = file.file.path();
   v1::DownloadJobResponse part;
+  part.set_total_bytes(total_bytes);
   part.set_name(path.lexically_relative(root).string());
   if (!IsSafeRelativeName(part.name()))
     return Failure(path.string(), ": its name is not plain text");
-  ASSIGN_OR_RETURN(const OpenFile file, OpenPlainFile(path));
   Sha256 digest;
   for (int64_t offset = 0; part.sha256().empty(); offset += kPartBytes) {
     ASSIGN_OR_RETURN(*part.mutable_data(), file.Read(offset, kPartBytes));
@@ -61,6 +63,38 @@ absl::Status SendFile(
     if (!send(part)) return absl::CancelledError();
   }
   return absl::OkStatus();
+}
+
+// An open file stays readable even if the job prunes its checkpoint. It is an
+// error if the job did so before all were open.
+absl::StatusOr<std::vector<OpenFile>> OpenModel(const v1::Job& job) {
+  const OutputFolder output(job.output_dir());
+  ASSIGN_OR_RETURN(const Ancestor found,
+                   FindAncestor(output.root(), /*pre_anneal=*/false));
+  std::vector<Path> folders = {found.model};
+  if (found.model != found.checkpoint)
+    folders = {output.model(), output.adapter()};
+  std::vector<Path> paths;
+  for (const Path& folder : folders) {
+    std::ranges::copy(ListFolder(folder), std::back_inserter(paths));
+    std::ranges::copy(ListFolder(folder / "additional_chat_templates"),
+                      std::back_inserter(paths));
+  }
+  for (const Path& path :
+       {output.spec(), output.summary(), output.manifest()}) {
+    if (Exists(path)) paths.push_back(path);
+  }
+  std::vector<OpenFile> files;
+  for (const Path& path : paths) {
+    if (IsFolder(path) || path.extension() == ".optimizer") continue;
+    ASSIGN_OR_RETURN(OpenFile file, OpenPlainFile(path));
+    files.push_back(std::move(file));
+  }
+  if (!HoldsModel(found.model)) {
+    return absl::NotFoundError(absl::StrCat(
+        "job ", job.id(), " has no model or checkpoint in ", job.output_dir()));
+  }
+  return files;
 }
 
 }  // namespace
@@ -137,8 +171,24 @@ absl::Status SendJobFiles(
   std::erase_if(files, IsFolder);
   if (files.empty())
     return Failure("job ", job.id(), " has no files in ", job.output_dir());
-  for (const Path& file : files)
-    RETURN_IF_ERROR(SendFile(output.root(), file, send));
+  for (const Path& path : files) {
+    ASSIGN_OR_RETURN(const OpenFile file, OpenPlainFile(path));
+    RETURN_IF_ERROR(SendFile(output.root(), file, /*total_bytes=*/0, send));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SendJobModel(
+    const v1::Job& job,
+    absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send) {
+  absl::StatusOr<std::vector<OpenFile>> files = OpenModel(job);
+  // A file that is pruned just after it was opened looks like a link.
+  for (int tries = 1; !files.ok() && tries < 5; ++tries) files = OpenModel(job);
+  RETURN_IF_ERROR(files.status());
+  int64_t total_bytes = 0;
+  for (const OpenFile& file : *files) total_bytes += file.bytes;
+  for (const OpenFile& file : *files)
+    RETURN_IF_ERROR(SendFile(job.output_dir(), file, total_bytes, send));
   return absl::OkStatus();
 }
 

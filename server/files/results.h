@@ -23,6 +23,12 @@ absl::Status SendJobFiles(
     const v1::Job& job, bool with_checkpoints,
     absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send);
 
+// Does the same for the job's result, or else for its newest checkpoint without
+// the optimizer's state. The job may be running.
+absl::Status SendJobModel(
+    const v1::Job& job,
+    absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send);
+
 }  // namespace traind
 
 #endif  // SERVER_FILES_RESULTS_H_

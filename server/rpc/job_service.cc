@@ -162,13 +162,20 @@ class JobService : public v1::JobService::Service, private Backend {
     return ForOwner(*context, request->id(), [&](const v1::Job& job) {
       ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
                        store.FindLatestIn(job.output_dir()));
-      if (last && (HasRanks(last->job.state()) != HasRanks(job.state()) ||
-                   !TrainAlike(job.spec(), last->job.spec()))) {
+      // A model's files never change, so they may be read beside any ranks.
+      const bool in_use = !request->only_model() && last &&
+                          HasRanks(last->job.state()) != HasRanks(job.state());
+      if (in_use || (last && !TrainAlike(job.spec(), last->job.spec()))) {
         return Failure("job ", last->job.id(), " has taken over ",
                        job.output_dir());
       }
-      return AsStream(
-          [&] { return SendJobFiles(job, request->with_checkpoints(), send); });
+      if (request->only_model() && request->with_checkpoints())
+        return BadSpec("only_model: excludes with_checkpoints");
+      return AsStream([&] {
+        return request->only_model()
+                   ? SendJobModel(job, send)
+                   : SendJobFiles(job, request->with_checkpoints(), send);
+      });
     });
   }
 

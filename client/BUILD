@@ -41,8 +41,14 @@ cc_library(
 
 cc_library(
     name = "display",
-    srcs = ["display.cc"],
-    hdrs = ["display.h"],
+    srcs = [
+        "display.cc",
+        "task_display.cc",
+    ],
+    hdrs = [
+        "display.h",
+        "task_display.h",
+    ],
     deps = [
         "//common/base:text",
         "//common/job:job_state",
@@ -55,11 +61,19 @@ cc_library(
     name = "commands",
     srcs = [
         "commands.cc",
+        "compare_command.cc",
         "job_models.cc",
+        "job_reader.cc",
+        "job_reader.h",
         "metrics_command.cc",
         "remote_files.cc",
         "remote_files.h",
         "submission.cc",
+        "sweep_command.cc",
+        "sweep_monitor.cc",
+        "sweep_monitor.h",
+        "sweep_plan.cc",
+        "sweep_plan.h",
     ],
     hdrs = ["commands.h"],
     deps = [
@@ -67,7 +81,9 @@ cc_library(
         ":display",
         ":local_coordinator",
         ":metrics_view",
+        "//client/sweep",
         "//common/base:proto_json",
+        "//common/base:sha256",
         "//common/base:status",
         "//common/cli:model_arguments",
         "//common/job:ancestor",

@@ -27,6 +27,16 @@ struct Invocation {
   bool validate_only = false;
   std::string output_dir;
 
+  std::vector<std::string> grid;
+  bool stop_worse_half = false;
+  double stop_at = 0.25;
+  int slots = 0;
+  bool retry_failed = false;
+  bool no_data_check = false;
+
+  std::vector<std::string> jobs;
+  std::string tag;
+
   std::string job;
   int ranks = 0;
   int points = 0;
@@ -41,9 +51,11 @@ struct Invocation {
 };
 
 // Returns the overrides that replace each job:ID in the spec with that job's
-// output folder. This function and the next two are in submission.cc.
+// output folder. This function and the next three are in submission.cc.
 absl::StatusOr<std::vector<std::string>> LocateJobs(
     const Invocation& invocation);
+// Returns runs/NAME-SUFFIX, with only plain characters in NAME.
+std::string DefaultOutputDir(std::string name, std::string_view suffix);
 absl::Status RunCommand(const Invocation& invocation);
 absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
 
@@ -55,6 +67,9 @@ absl::Status ProvideJobModels(const Invocation& invocation,
 // Prints the metrics of a job or of an output folder. A folder needs no
 // coordinator.
 absl::Status MetricsCommand(const Invocation& invocation);
+// These two also work without a coordinator.
+absl::Status SweepCommand(const Invocation& invocation);
+absl::Status CompareCommand(const Invocation& invocation);
 
 absl::Status ListCommand(const Invocation& invocation, const Client& client);
 absl::Status GetCommand(const Invocation& invocation, const Client& client);

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/task_display.h"
 #include "common/base/text.h"
 #include "common/job/job_state.h"
 #include "common/job/output_folder.h"
@@ -115,6 +116,9 @@ void ProgressDisplay::Show(const v1::JobEvent& event) {
       event.has_task_progress())
     ShowTask(task.task(), task.done(), task.total());
   if (event.has_log()) ShowLine(event.log());
+  ShowAnswers("before training", event.outline().sample_answers());
+  ShowAnswers(absl::StrCat("after step ", event.metrics().step()),
+              event.metrics().sample_answers());
   if (event.has_resumed()) ShowLine(FormatResumption(event.resumed()));
   const v1::Job& job = event.job();
   // The end of the watch gives the last word.
@@ -127,6 +131,14 @@ void ProgressDisplay::Show(const v1::JobEvent& event) {
 void ProgressDisplay::ShowLine(const std::string& line) {
   EndBar();
   out_ << Printable(line) + "\n";
+}
+
+void ProgressDisplay::ShowAnswers(const std::string& when,
+                                  const SampleAnswers& answers) {
+  if (answers.empty()) return;
+  ShowLine(absl::StrCat("Answers ", when, ":"));
+  for (const v1::SampleAnswer& answer : answers)
+    ShowLine("  " + FormatAnswerBriefly(answer));
 }
 
 void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
@@ -255,7 +267,8 @@ std::string FormatSummary(const v1::Job& job) {
     table.push_back({"Adapter", output.adapter().string() + of_step});
   if (!model.has_lora() || model.lora().merge())
     table.push_back({"Model", output.model().string() + of_step});
-  return Printable(FormatTable(table) + FormatLearning(summary));
+  return Printable(FormatTable(table) + FormatLearning(summary) +
+                   FormatTasks(summary));
 }
 
 std::string FormatJob(const v1::Job& job) {
@@ -268,6 +281,8 @@ std::string FormatJob(const v1::Job& job) {
                        const std::string& value) {
     if (shown) table.push_back({label, value});
   };
+  add(!job.spec().tags().empty(), "Tags",
+      absl::StrJoin(job.spec().tags(), ", "));
   add(job.step() > 0, "Loss", FormatLoss(job));
   add(job.eta_seconds() > 0, "Time left", FormatSeconds(job.eta_seconds()));
   add(job.checkpoint_step() > 0, "Checkpoint",
@@ -283,6 +298,10 @@ std::string FormatJob(const v1::Job& job) {
 std::string FormatJobs(const std::vector<v1::Job>& jobs) {
   Table table = {{"ID", "STATE", "STEP", "LOSS", "LEFT", "RANKS", "PRIORITY",
                   "OWNER", "NAME"}};
+  const auto has_tags = [](const v1::Job& job) {
+    return !job.spec().tags().empty();
+  };
+  if (std::ranges::any_of(jobs, has_tags)) table[0].push_back("TAGS");
   for (const v1::Job& job : jobs) {
     table.push_back(
         {job.id(), v1::Job::State_Name(job.state()), FormatSteps(job),
@@ -290,20 +309,21 @@ std::string FormatJobs(const std::vector<v1::Job>& jobs) {
          job.eta_seconds() > 0 ? FormatSeconds(job.eta_seconds()) : "-",
          absl::StrCat(job.spec().resources().ranks()),
          absl::StrCat(job.spec().priority()), job.owner(),
-         absl::StrReplaceAll(job.name(), {{"\n", " "}})});
+         absl::StrReplaceAll(job.name(), {{"\n", " "}}),
+         absl::StrJoin(job.spec().tags(), ",")});
   }
   return Printable(FormatTable(table));
 }
 
 std::string FormatStep(const v1::StepMetrics& step, bool heading) {
-  return absl::StrFormat("%s%9d %9.4f %10.3e %10.4g %8d %9d %9.3f%s\n",
+  return absl::StrFormat("%s%9d %9.4f %10.3e %10.4g %8d %9d %9.3f%s%s\n",
                          heading ? "     STEP      LOSS       RATE  GRAD NORM  "
                                    "SAMPLES    TOKENS   SECONDS\n"
                                  : "",
                          step.step(), step.loss(), step.learning_rate(),
                          step.grad_norm(), step.samples(), step.tokens(),
-                         step.step_seconds(),
-                         step.skipped() ? "  skipped" : "");
+                         step.step_seconds(), step.skipped() ? "  skipped" : "",
+                         Printable(FormatTaskScores(step)));
 }
 
 std::string FormatLog(const v1::LogChunk& chunk, bool label) {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/task_display.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
@@ -30,6 +31,7 @@ class ProgressDisplay {
   void ShowLine(const std::string& line);
 
  private:
+  void ShowAnswers(const std::string& when, const SampleAnswers& answers);
   void ShowStep(const v1::StepMetrics& step);
   // Redraws the last line of a terminal, with a bar before it if that fits.
   void ShowBar(std::string line, int64_t done, int64_t total, int columns);

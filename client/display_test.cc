@@ -61,5 +61,36 @@ TEST(ProgressDisplayTest, ShowsATaskAsABarOrInTenths) {
                                           "\r[######] a\\x1b 40/40\x1b[K\n"));
 }
 
+v1::SampleAnswer AnswerOf(const std::string& prompt, const std::string& text) {
+  v1::SampleAnswer answer;
+  answer.set_prompt(prompt);
+  answer.set_answer(text);
+  return answer;
+}
+
+TEST(TaskDisplayTest, AModelsAnswerStaysOnOneHarmlessLine) {
+  std::ostringstream out;
+  v1::JobEvent event;
+  event.mutable_metrics()->set_step(4);
+  std::string text = "a\nError: \x1b[2J";
+  for (int i = 0; i < 200; ++i) text += "語";
+  *event.mutable_metrics()->add_sample_answers() = AnswerOf("Hi", text);
+  ProgressDisplay(out, [] { return 0; }).Show(event);
+  EXPECT_THAT(out.str(), testing::StartsWith("Answers after step 4:\n  Hi -> "
+                                             "a\\nError: \\x1b[2J語"));
+  EXPECT_THAT(out.str(), testing::EndsWith("語...\n"));
+}
+
+TEST(TaskDisplayTest, PairsAnswersByTheirPrompts) {
+  v1::Summary summary;
+  *summary.add_sample_answers_before() = AnswerOf("Gone", "x");
+  *summary.add_sample_answers_before() = AnswerOf("Hi", "old");
+  *summary.add_sample_answers() = AnswerOf("Hi", "new\nline");
+  *summary.add_sample_answers() = AnswerOf("Added", "y");
+  EXPECT_EQ(FormatTasks(summary),
+            "\nPrompt    Hi\nBefore    old\nAfter     new\n          line\n"
+            "\nPrompt    Added\nAfter     y\n");
+}
+
 }  // namespace
 }  // namespace traind

@@ -123,6 +123,54 @@ CLI::App* AddMetricsCommand(CLI::App& app, Invocation& invocation) {
   return metrics;
 }
 
+CLI::App* AddSweepCommand(CLI::App& app, SpecArguments& spec,
+                          Invocation& invocation) {
+  CLI::App* sweep = app.add_subcommand(
+      "sweep", "Run a job for each combination of some values, and rank them");
+  spec.AddTo(*sweep);
+  sweep
+      ->add_option("--grid", invocation.grid,
+                   "A key and its values: dotted.key=value,value")
+      ->required();
+  sweep->add_option("--output-dir", invocation.output_dir,
+                    "Holds a folder for each job");
+  CLI::Option* halving =
+      sweep->add_flag("--stop-worse-half", invocation.stop_worse_half,
+                      "Cancel the worse half of the jobs early");
+  sweep
+      ->add_option("--stop-at", invocation.stop_at,
+                   "At this share of their steps")
+      ->check(CLI::Range(0.05, 0.9))
+      ->needs(halving)
+      ->capture_default_str();
+  sweep
+      ->add_option("--slots", invocation.slots,
+                   "Without a coordinator, the ranks that may run at once; "
+                   "default: the GPUs, or one job")
+      ->check(CLI::Range(1, 4096));
+  sweep->add_option("--request-id", invocation.request_id,
+                    "Tells this sweep from an earlier one with the same grid");
+  sweep->add_flag("--retry-failed", invocation.retry_failed,
+                  "Resume the jobs that failed in an earlier run of the sweep");
+  sweep->add_flag("--no-data-check", invocation.no_data_check,
+                  "Check only the specs first, and not the models and data");
+  return sweep;
+}
+
+CLI::App* AddCompareCommand(CLI::App& app, Invocation& invocation) {
+  CLI::App* compare = app.add_subcommand(
+      "compare", "Show how the specs, results and curves of jobs differ");
+  compare->add_option("job", invocation.jobs,
+                      "The jobs' ids or output folders, or a sweep's folder");
+  compare->add_option("--tag", invocation.tag, "All jobs with this tag too");
+  compare
+      ->add_option("--field", invocation.field,
+                   "Plot this column of the CSV; default: the loss and the "
+                   "score")
+      ->each([&](const std::string&) { invocation.plot = true; });
+  return compare;
+}
+
 absl::Status CheckWords(const Invocation& invocation) {
   for (const std::string& word :
        {invocation.job, invocation.user, invocation.request_id}) {
@@ -158,6 +206,8 @@ int Main(int argc, char** argv) {
                    "Have the coordinator check the job, and store none");
   commands.AddJobCommands();
   const CLI::App* metrics = AddMetricsCommand(app, invocation);
+  const CLI::App* sweep = AddSweepCommand(app, spec, invocation);
+  const CLI::App* compare = AddCompareCommand(app, invocation);
   InspectCommands inspect(app);
   commands.AddUserCommands();
   std::string timeout = "60s";
@@ -196,6 +246,8 @@ int Main(int argc, char** argv) {
   if (status.ok()) {
     status = run->parsed()       ? RunCommand(invocation)
              : metrics->parsed() ? MetricsCommand(invocation)
+             : sweep->parsed()   ? SweepCommand(invocation)
+             : compare->parsed() ? CompareCommand(invocation)
                                  : commands.Run();
   }
   const int code = ReportAndExitCode(status);

@@ -21,27 +21,45 @@ class MetricsCsv {
   void Print(std::ostream& out) const;
 
  private:
+  // The flag is true for a task, whose columns come last.
+  using Column = std::pair<bool, std::string>;
   struct Row {
     std::string usual_cells;
-    std::map<std::string, double> evaluation;
+    std::map<Column, double> evaluation;
   };
 
   std::vector<Row> rows_;
 };
 
+struct PlotLayout {
+  int columns;
+  int rows = 16;
+  bool coloured = false;
+};
+
 // Plots one value against the step, in Braille dots.
 class MetricsPlot {
  public:
-  // `name` is one of the names that ValuesOf returns.
+  // For Add, `name` must be one of the names that ValuesOf returns.
   explicit MetricsPlot(std::string name) : name_(std::move(name)) {}
 
+  // Makes the later points a curve of their own, which is marked with `label`.
+  void BeginCurve(char label) { curves_.push_back({label}); }
   void Add(const v1::StepMetrics& step);
+  void AddPoint(int64_t step, double value);
   // Returns the plot. It fails if no step had the value.
-  absl::StatusOr<std::string> Draw(int columns, int rows) const;
+  absl::StatusOr<std::string> Draw(const PlotLayout& layout) const;
 
  private:
+  using Point = std::pair<int64_t, double>;
+  struct Curve {
+    char label = 0;
+    std::vector<Point> points;
+  };
+
   std::string name_;
-  std::vector<std::pair<int64_t, double>> points_;
+  std::vector<Curve> curves_ = std::vector<Curve>(1);
+  bool has_points_ = false;
   std::vector<std::string> other_names_;
 };
 

@@ -89,7 +89,8 @@ absl::StatusOr<Selection> Select(const Path& path, const v1::JobSpec& spec,
 
 absl::Status UploadPath(const Client& client,
                         const v1::GetServerResponse& server,
-                        const v1::JobSpec& spec, const SpecPath& reference) {
+                        const v1::JobSpec& spec, const SpecPath& reference,
+                        UploadedPaths& uploaded) {
   const Path path = Path(*reference.value).lexically_normal();
   const auto shared = [&](const Path& file) { return IsShared(server, file); };
   const absl::StatusOr<Selection> selection =
@@ -106,7 +107,12 @@ absl::Status UploadPath(const Client& client,
     std::cerr << Printable(absl::StrCat("Uploading ", file.path.string(), " (",
                                         FormatBytes(bytes), ")\n"));
   };
-  ASSIGN_OR_RETURN(const Path folder, client.Upload(files, announce));
+  std::vector<Path> key = selection->files;
+  key.push_back(selection->base);
+  Path& folder = uploaded[key];
+  if (folder.empty()) {
+    ASSIGN_OR_RETURN(folder, client.Upload(files, announce));
+  }
   const Path inner = path.lexically_relative(selection->base);
   *reference.value = inner == "." ? folder : folder / inner;
   return absl::OkStatus();
@@ -130,7 +136,7 @@ bool IsShared(const v1::GetServerResponse& server, const Path& path) {
 absl::Status UploadInputs(const Client& client,
                           const v1::GetServerResponse& server,
                           const std::set<std::string>& server_keys,
-                          v1::JobSpec& spec) {
+                          v1::JobSpec& spec, UploadedPaths* uploaded) {
   // A job that can never run is refused before any upload. Its paths are
   // checked last, and may be denied for now.
   v1::SubmitJobRequest trial;
@@ -139,10 +145,12 @@ absl::Status UploadInputs(const Client& client,
   if (absl::Status tried = client.Submit(trial).status();
       absl::IsInvalidArgument(tried))
     return tried;
+  UploadedPaths own;
   for (const SpecPath& reference : PathsOf(spec)) {
     if (server_keys.contains(reference.key)) continue;
-    RETURN_IF_ERROR(Annotate(
-        UploadPath(client, server, trial.spec(), reference), reference.key));
+    RETURN_IF_ERROR(Annotate(UploadPath(client, server, trial.spec(), reference,
+                                        uploaded != nullptr ? *uploaded : own),
+                             reference.key));
   }
   return absl::OkStatus();
 }

@@ -3,8 +3,10 @@
 #ifndef CLIENT_REMOTE_FILES_H_
 #define CLIENT_REMOTE_FILES_H_
 
+#include <map>
 #include <set>
 #include <string>
+#include <vector>
 #include "client/client.h"
 
 namespace traind {
@@ -13,13 +15,16 @@ namespace traind {
 // and lets this user's jobs use it.
 bool IsShared(const v1::GetServerResponse& server, const Path& path);
 
+// Maps the files of an upload to the coordinator's folder that holds them.
+using UploadedPaths = std::map<std::vector<Path>, Path>;
+
 // Uploads the files that the coordinator cannot read in place, and points the
 // spec at the copies. `server_keys` lists the keys whose paths are on the
-// server already.
+// server already. With `uploaded`, several jobs read their common files once.
 absl::Status UploadInputs(const Client& client,
                           const v1::GetServerResponse& server,
                           const std::set<std::string>& server_keys,
-                          v1::JobSpec& spec);
+                          v1::JobSpec& spec, UploadedPaths* uploaded = nullptr);
 
 // A mirror is a local folder that receives the results from one of the
 // coordinator's output folders.

@@ -30,15 +30,6 @@ struct Submission {
   bool output_on_server = false;
 };
 
-// runs/NAME-TIME
-std::string DefaultOutputDir(std::string name) {
-  std::ranges::replace_if(
-      name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
-  return absl::StrCat(
-      "runs/", name,
-      absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
-}
-
 absl::StatusOr<Submission> Prepare(const Invocation& invocation) {
   Submission submission;
   v1::SubmitJobRequest& request = submission.request;
@@ -111,7 +102,11 @@ absl::Status RunPrivately(v1::SubmitJobRequest request, bool json) {
   spec = resolved.proto();
   if (request.output_dir().empty())
     request.set_output_dir(
-        std::filesystem::absolute(DefaultOutputDir(spec.name())).string());
+        std::filesystem::absolute(
+            DefaultOutputDir(spec.name(),
+                             absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(),
+                                              absl::LocalTimeZone())))
+            .string());
   ASSIGN_OR_RETURN(const Path binary, SiblingBinary("traind"));
   ASSIGN_OR_RETURN(std::unique_ptr<TemporaryFolder> state,
                    TemporaryFolder::Create());
@@ -159,6 +154,12 @@ absl::Status RunOnServer(const Client& client, Submission submission,
 }
 
 }  // namespace
+
+std::string DefaultOutputDir(std::string name, std::string_view suffix) {
+  std::ranges::replace_if(
+      name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
+  return absl::StrCat("runs/", name, "-", suffix);
+}
 
 absl::Status RunCommand(const Invocation& invocation) {
   ASSIGN_OR_RETURN(Submission submission, Prepare(invocation));

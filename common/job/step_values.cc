@@ -39,7 +39,17 @@ std::vector<StepValue> ValuesOf(const v1::StepMetrics& step) {
   for (const auto& [name, score] :
        std::map<std::string, v1::Score>(step.eval().begin(), step.eval().end()))
     AddFields(score, absl::StrCat(kEvalPrefix, name, "."), values);
+  for (const auto& [name, score] : std::map<std::string, v1::TaskScore>(
+           step.tasks().begin(), step.tasks().end())) {
+    const std::string column = ColumnOfTask(name, score);
+    values.push_back({column, score.value()});
+    values.push_back({column + "_stderr", score.standard_error()});
+  }
   return values;
+}
+
+std::string ColumnOfTask(std::string_view name, const v1::TaskScore& score) {
+  return absl::StrCat(kEvalPrefix, name, ".", score.metric());
 }
 
 }  // namespace traind

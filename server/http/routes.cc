@@ -1,5 +1,6 @@
 #include "server/http/routes.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/numbers.h"
@@ -17,6 +18,8 @@ namespace {
 constexpr int kJobsInAPage = 50;
 // About one for each pixel of a plot.
 constexpr int kPoints = 600;
+// As many as a sweep may have.
+constexpr size_t kMostTagged = 256;
 
 template <typename Messages>
 std::string JsonList(const Messages& messages) {
@@ -63,9 +66,27 @@ absl::StatusOr<HttpBody> Overview(const Backend& backend,
       JsonList(page.jobs), R"(,"older":)", page.next, "}"));
 }
 
+// Lists the ids of the newest jobs that have a tag, oldest first.
+absl::StatusOr<HttpBody> Tagged(JobStore& store, const HttpRequest& request) {
+  if (!request.query.contains("tag")) return BadSpec("tag: is missing");
+  std::vector<std::string> ids;
+  for (int64_t before = std::numeric_limits<int64_t>::max();
+       before > 0 && ids.size() < kMostTagged;) {
+    ASSIGN_OR_RETURN(const JobStore::Page page,
+                     store.ListNewest(before, kJobsInAPage));
+    for (const v1::Job& job : page.jobs) {
+      if (ids.size() < kMostTagged &&
+          std::ranges::count(job.spec().tags(), request.query.at("tag")) > 0)
+        ids.push_back(absl::StrCat("\"", job.id(), "\""));
+    }
+    before = page.next;
+  }
+  return JsonBody("[" + absl::StrJoin(ids.rbegin(), ids.rend(), ",") + "]");
+}
+
 absl::StatusOr<HttpBody> Details(JobStore& store, const JobRecord& record) {
   const v1::Outline& outline = record.notes.outline();
-  ASSIGN_OR_RETURN(const std::vector<v1::StepMetrics> steps,
+  ASSIGN_OR_RETURN(std::vector<v1::StepMetrics> steps,
                    store.SampleMetrics(record.job.id(), kPoints));
   std::vector<v1::StepMetrics> evaluations;
   if (outline.eval_every_steps() > 0) {
@@ -73,6 +94,10 @@ absl::StatusOr<HttpBody> Details(JobStore& store, const JobRecord& record) {
                      store.SampleMetrics(record.job.id(), kPoints,
                                          outline.eval_every_steps()));
   }
+  // The page shows only the latest answers, and the others may be megabytes.
+  for (v1::StepMetrics& step : steps) step.clear_sample_answers();
+  for (size_t i = 1; i < evaluations.size(); ++i)
+    evaluations[i - 1].clear_sample_answers();
   return JsonBody(absl::StrCat(
       R"({"job":)", ToJson(record.job), R"(,"outline":)", ToJson(outline),
       R"(,"interruptions":)", JsonList(record.notes.interruptions()),
@@ -99,6 +124,7 @@ absl::StatusOr<HttpBody> Route(const Backend& backend,
                    backend.users.Authenticate(request.token));
   if (request.path == "/metrics") return PrometheusMetrics(backend);
   if (request.path == "/api/jobs") return Overview(backend, user, request);
+  if (request.path == "/api/tagged") return Tagged(backend.store, request);
   if (request.path.starts_with("/api/jobs/")) {
     const std::vector<std::string> parts = absl::StrSplit(request.path, '/');
     ASSIGN_OR_RETURN(const JobRecord record, backend.store.Get(parts[3]));

@@ -8,10 +8,11 @@ import signal
 import socket
 import sqlite3
 import ssl
+import subprocess
 from urllib.parse import urlsplit
 
 import pytest
-from harness import ENDLESS, ROOT, Client, eventually, protos, system_tool
+from harness import BIN, ENDLESS, ROOT, Client, eventually, protos, system_tool, write_spec
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script>"
@@ -115,6 +116,83 @@ def test_the_queue_a_live_job_and_a_comparison(coordinator, page):
     page.get_by_role("button", name="Compare").click()
     for title in ("Loss", "Held-out loss: orders"):
         expect(figure(page, title).locator("polyline")).to_have_count(2)
+
+
+def test_a_sweep_survives_a_restart_and_the_page_compares_its_jobs(coordinator, page, tmp_path):
+    def listed():
+        return json.loads(coordinator("list", "-o", "json").stdout)["jobs"]
+
+    spec = write_spec(tmp_path, 30, eval={"every_steps": 10})
+    grid = ["trainer.learning_rate=1e-4,1e-3,1e-2", "trainer.batch_size=2,4"]
+    words = ["sweep", spec, "--no-data-check", "-o", "json", "--grid", *grid]
+    command = [BIN / "trainctl", "--config", coordinator.config, *words]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as sweep:
+        try:
+            eventually(lambda: any(job["state"] == "SUCCEEDED" for job in listed()))
+            coordinator.process.kill()
+            coordinator.process.wait()
+            with contextlib.closing(sqlite3.connect(tmp_path / "state/jobs.sqlite")) as store:
+                assert store.execute("SELECT COUNT(*) FROM metrics").fetchone()[0] < 6 * 30
+            again = list(coordinator.process.args)
+            again[again.index("--http-port") + 1] = str(urlsplit(page.url).port)
+            coordinator.process = subprocess.Popen(
+                again, env=os.environ | {"XDG_CACHE_HOME": f"{tmp_path}/cache"}
+            )
+            result = json.loads(sweep.communicate(timeout=300)[0])
+        finally:
+            sweep.kill()
+    jobs = result["jobs"]
+    assert [job["state"] for job in jobs] == ["SUCCEEDED"] * 6
+    assert len({str(job["values"]) for job in jobs}) == 6
+    assert [job["score"] for job in jobs] == sorted(job["score"] for job in jobs)
+    assert json.loads(coordinator(*words).stdout) == result
+    assert sorted(job["id"] for job in listed()) == sorted(job["id"] for job in jobs)
+
+    coordinator.submit(1)
+    sign_in(page, coordinator.endpoint["token"])
+    page.get_by_role("link", name=result["tag"]).first.click()
+    for title in ("Loss", "Held-out loss: orders", "Learning rate"):
+        expect(figure(page, title).locator("polyline")).to_have_count(6)
+    results, keys = page.locator("table").all()
+    best = results.locator("tr", has_text=jobs[0]["id"]).locator(".best")
+    expect(best.first).to_have_text(f"{jobs[0]['score']:.4f}")
+    expect(keys.locator("td:first-child")).to_have_text(
+        ["trainer.batch_size", "trainer.learning_rate", "trainer.schedule.min_learning_rate"]
+    )
+    expect(keys.locator("tr").nth(1).locator("td + td")).to_have_text(["2", "4"] * 3)
+    page.screenshot(path=tmp_path / "comparison.png", full_page=True)
+
+
+def test_a_job_shows_its_tasks_and_sample_answers(coordinator, page, tmp_path):
+    (tmp_path / "test.jsonl").write_text(json.dumps({"prompt": "Why?", "response": MARKUP}) + "\n")
+    task = {"path": "test.jsonl", "metric": "exact_match", "max_tokens": 8}
+    evaluation = {"tasks": [task], "sample_prompts": [MARKUP], "every_steps": 10}
+    job = coordinator.submit(ENDLESS, eval=evaluation, tags=[MARKUP])
+    coordinator.beyond(job, 20)
+    step = json.loads(coordinator("pause", job, "-o", "json").stdout)["step"] // 10 * 10
+    events = [json.loads(coordinator.fetch(f"api/jobs/{job}")[1])["outline"]]
+    events.append(
+        json.loads(coordinator("metrics", job, "-o", "json").stdout.split("\n")[step - 1])
+    )
+    before, after = (
+        next(one["answer"] for one in event["sample_answers"] if one["prompt"] == MARKUP)
+        for event in events
+    )
+    assert before != after
+
+    sign_in(page, coordinator.endpoint["token"])
+    page.get_by_role("link", name=job).first.click()
+    expect(figure(page, "Tasks").locator("polyline")).to_have_count(1)
+    expect(page.locator(".answers th").nth(2)).to_have_text(f"After step {step}")
+    rows = page.locator(".answers tr").all()
+    cells = [row.locator("td").all_text_contents() for row in rows]
+    assert [MARKUP, before, after, ""] in cells
+    expect(page.locator(".answers tr", has_text="Why?").locator(".wrong")).to_have_count(2)
+    expect(page.locator("main img, main script")).to_have_count(0)
+    page.screenshot(path=tmp_path / "answers.png", full_page=True)
+    fact(page, "Tags").get_by_role("link", name=MARKUP).click()
+    expect(page.locator("h1")).to_have_text(f"Jobs with the tag {MARKUP}")
+    expect(figure(page, "exact_match: test").locator("polyline")).to_have_count(1)
 
 
 def test_users_text_stays_text(coordinator, page):

@@ -142,10 +142,10 @@ std::string Origin(const v1::Manifest& manifest, const v1::Summary& summary,
     text = absl::StrCat("This model was converted from ", base, ".");
   }
   if (manifest.spec().has_data()) {
-    absl::StrAppend(&text, " It was trained with traind for ",
-                    summary.best_step() > 0 ? summary.best_step()
-                                            : manifest.step(),
-                    " steps.");
+    absl::StrAppend(
+        &text, " It was trained with traind for ",
+        summary.best_step() > 0 ? summary.best_step() : manifest.step(),
+        " steps.");
     if (summary.job_id().empty())
       text += " It comes from a checkpoint, and has no final results.";
   }
@@ -163,9 +163,9 @@ std::string Data(const v1::Manifest& manifest) {
                        const char* use) {
     for (const v1::SourceSpec& source : sources) {
       const auto found = samples.find(role + "/" + source.name());
-      rows.push_back({Code(source.name()), Code(PublicName(source.path())), use,
-                      found == samples.end() ? ""
-                                             : absl::StrCat(found->second)});
+      rows.push_back(
+          {Code(source.name()), Code(PublicName(source.path())), use,
+           found == samples.end() ? "" : absl::StrCat(found->second)});
     }
   };
   const v1::JobSpec& spec = manifest.spec();
@@ -206,16 +206,14 @@ std::string FormatScore(const v1::TaskScore& score) {
 
 std::string Results(const v1::Summary& summary) {
   Rows losses = {{"Held-out set", "Loss before", "Loss after"}};
-  for (const auto& [name, loss] :
-       std::map<std::string, v1::HeldOutLoss>(summary.eval().begin(),
-                                              summary.eval().end())) {
+  for (const auto& [name, loss] : std::map<std::string, v1::HeldOutLoss>(
+           summary.eval().begin(), summary.eval().end())) {
     losses.push_back({Code(name), absl::StrFormat("%.4f", loss.before()),
                       absl::StrFormat("%.4f", loss.after())});
   }
   Rows scores = {{"Task", "Metric", "Examples", "Before", "After"}};
-  for (const auto& [name, task] :
-       std::map<std::string, v1::TaskResult>(summary.tasks().begin(),
-                                             summary.tasks().end())) {
+  for (const auto& [name, task] : std::map<std::string, v1::TaskResult>(
+           summary.tasks().begin(), summary.tasks().end())) {
     scores.push_back({Code(name), Code(task.after().metric()),
                       absl::StrCat(task.after().examples()),
                       task.has_before() ? FormatScore(task.before()) : "",

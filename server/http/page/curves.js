@@ -3,7 +3,7 @@
 export const curve = (details, read) => details.steps.map((step) => [step.step, read(step)]);
 export const throughput = (step) => step.tokens / step.step_seconds;
 
-// By held-out set: {name, before, points}, from step 0 on.
+// By held-out set: {name, set, before, points}, from step 0 on.
 export function heldOut({ job, outline, evaluations }) {
   return Object.keys(outline.eval)
     .sort()
@@ -15,6 +15,21 @@ export function heldOut({ job, outline, evaluations }) {
       if (job.summary?.best_step === 0 && points.at(-1)[0] < job.step) {
         points.push([job.step, job.summary.eval[set]?.after]);
       }
-      return { name: replayed ? `${set} (replayed)` : set, before, points };
+      return { name: replayed ? `${set} (replayed)` : set, set, before, points };
     });
+}
+
+// By task: {name, metric, points}, from step 0 on.
+export function tasks({ job, outline, evaluations }) {
+  return (job.spec.eval?.tasks ?? []).map(({ name, metric }) => {
+    const during = evaluations.filter((step) => Object.hasOwn(step.tasks, name));
+    const points = [
+      [0, outline.tasks[name]?.value],
+      ...during.map((step) => [step.step, step.tasks[name].value]),
+    ];
+    if (job.summary?.best_step === 0 && points.at(-1)[0] < job.step) {
+      points.push([job.step, job.summary.tasks[name]?.after?.value]);
+    }
+    return { name, metric, points };
+  });
 }

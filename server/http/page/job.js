@@ -1,7 +1,8 @@
 // One job: its figures, plots, interruptions and logs.
 
+import { sampleAnswers } from "./answers.js";
 import { get, getText, jobPath } from "./api.js";
-import { curve, heldOut, throughput } from "./curves.js";
+import { curve, heldOut, tasks, throughput } from "./curves.js";
 import { el, facts, fill, table } from "./dom.js";
 import * as format from "./format.js";
 import { Plot } from "./plot.js";
@@ -41,6 +42,7 @@ function plots() {
   return [
     [new Plot("Loss"), losses],
     [new Plot("Held-out loss"), heldOut],
+    [new Plot("Tasks", share), tasks],
     [new Plot("Learning (down) and forgetting (up)", share), changes],
     [new Plot("Reward accuracy", share), alsoHeldOut("reward_accuracy")],
     [new Plot("Reward margin"), alsoHeldOut("reward_margin")],
@@ -65,6 +67,7 @@ function heading({ job, outline, steps }) {
     facts([
       ["Job", job.id],
       ["Owner", job.owner],
+      ["Tags", job.spec.tags.length > 0 ? format.tags(job) : ""],
       ["Step", format.steps(job)],
       ["Loss", format.loss(job)],
       ["Left", format.timeLeft(job)],
@@ -117,12 +120,14 @@ function logViewer(id) {
 export function jobView(id) {
   const top = el("div", {});
   const figures = plots();
+  const answers = el("div", {});
   const interruptions = el("div", {});
   const log = logViewer(id);
   async function refresh() {
     const details = await get(jobPath(id));
     fill(top, heading(details));
     for (const [plot, series] of figures) plot.show(series(details));
+    fill(answers, sampleAnswers(details));
     fill(interruptions, history(details));
     await log.refresh();
   }
@@ -131,5 +136,5 @@ export function jobView(id) {
     { class: "plots" },
     figures.map(([plot]) => plot.node),
   );
-  return { nodes: [top, grid, interruptions, log.node], refresh };
+  return { nodes: [top, grid, answers, interruptions, log.node], refresh };
 }

@@ -1,7 +1,7 @@
 // Shows the view that the URL's fragment names, and keeps it fresh.
 
 import { hasToken, signIn, signOut } from "./api.js";
-import { comparison } from "./compare.js";
+import { comparison, comparisonOfTag } from "./compare.js";
 import { jobView } from "./job.js";
 import { overview } from "./overview.js";
 
@@ -12,6 +12,7 @@ let current = null;
 function viewOf(hash) {
   const [, kind, argument = ""] = hash.split("/");
   if (kind === "job") return jobView(argument);
+  if (kind === "tag") return comparisonOfTag(argument);
   return kind === "compare" ? comparison(argument.split(",")) : overview(argument);
 }
 

@@ -49,11 +49,25 @@ export function overview(before) {
 function jobTable(jobs) {
   if (jobs.length === 0) return el("p", { class: "faint" }, "None.");
   return table(
-    ["", "Job", "Name", "Owner", "State", "Step", "Loss", "Left", "Ranks", "Priority", "Message"],
+    [
+      "",
+      "Job",
+      "Name",
+      "Tags",
+      "Owner",
+      "State",
+      "Step",
+      "Loss",
+      "Left",
+      "Ranks",
+      "Priority",
+      "Message",
+    ],
     jobs.map((job) => [
       el("input", { type: "checkbox", value: job.id, "aria-label": `Compare ${job.id}` }),
       el("a", { href: `#/job/${job.id}` }, job.id),
       job.name,
+      format.tags(job),
       job.owner,
       format.state(job.state),
       format.steps(job),

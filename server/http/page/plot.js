@@ -6,6 +6,9 @@ const COLOURS = 8;
 // With more, only the line is drawn.
 const MOST_DOTS = 40;
 
+// The classes of a series, by its position. Once the colours are used up, lines are dashed.
+export const colourOf = (i) => `s${i % COLOURS}${i < COLOURS ? "" : " dashed"}`;
+
 // Maps the values' range onto the pixels from `from` to `to`, with round ticks.
 function axis(values, from, to, { zero = false, unit = 1 } = {}) {
   let least = values.reduce((a, b) => Math.min(a, b), zero ? 0 : Infinity);
@@ -55,7 +58,7 @@ export class Plot {
     this.series = series
       .map(({ name, points }, i) => ({
         name,
-        colour: `s${i % COLOURS}`,
+        colour: colourOf(i),
         points: points.filter(([, y]) => Number.isFinite(y)),
       }))
       .filter(({ points }) => points.length > 0);

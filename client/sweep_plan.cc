@@ -1,0 +1,214 @@
+#include "client/sweep_plan.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <map>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "client/display.h"
+#include "client/sweep/score.h"
+#include "client/sweep/spec_values.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/fs/data_files.h"
+#include "common/spec/resolved_spec.h"
+#include "common/spec/spec.h"
+#include "common/system/process.h"
+
+namespace traind {
+namespace {
+
+constexpr size_t kMaxNameBytes = 200;
+// The id of a sweep covers the size of each data file, and this much of it.
+constexpr size_t kHashedBytes = 16 << 20;
+// It is more than the evaluations of a job with the default interval.
+constexpr int kEndlessPatience = 1000;
+
+absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
+                                   const GridPoint& point) {
+  PlannedJob job{.point = point, .overrides = invocation.overrides};
+  for (const auto& [key, value] : point)
+    job.overrides.push_back(absl::StrCat(key, "=", value));
+  v1::JobSpec& spec = *job.request.mutable_spec();
+  ASSIGN_OR_RETURN(spec,
+                   LoadSpec(invocation.spec, job.overrides, &job.server_keys));
+  if (!invocation.stop_worse_half) return job;
+  if (!MayBeEvaluated(spec)) {
+    return BadSpec(
+        "--stop-worse-half: needs held-out data or a task; set "
+        "data.train.0.eval_fraction, data.eval or eval.tasks");
+  }
+  // Only a job knows its number of steps, and so the interval to choose.
+  const v1::EvalSpec& eval = spec.eval();
+  if (!eval.has_every_steps() && !eval.has_early_stopping() &&
+      !eval.keep_best() && !IsAuto(spec.replay().fraction())) {
+    spec.mutable_eval()->mutable_early_stopping()->set_patience(
+        kEndlessPatience);
+  }
+  return job;
+}
+
+absl::Status CheckComparable(const std::vector<PlannedJob>& jobs) {
+  const v1::JobSpec& first = jobs[0].request.spec();
+  std::map<SpecValues, const PlannedJob*> seen;
+  std::vector<SpecValues> specs;
+  for (const PlannedJob& job : jobs) {
+    const v1::JobSpec& spec = job.request.spec();
+    const auto [same, is_new] =
+        seen.emplace(specs.emplace_back(ValuesOfSpec(spec)), &job);
+    if (!is_new) {
+      return BadSpec("--grid: ", Describe(same->second->point), " and ",
+                     Describe(job.point), " give the same job");
+    }
+    if (spec.eval().monitor() != first.eval().monitor() ||
+        MayBeEvaluated(spec) != MayBeEvaluated(first)) {
+      return BadSpec("--grid: ", Describe(jobs[0].point), " and ",
+                     Describe(job.point),
+                     " would be scored on different things");
+    }
+  }
+  if (!MayBeEvaluated(first)) {
+    std::cerr << "Warning: nothing is held out, so the jobs are ranked by the "
+                 "training loss of their last tenth, which rewards "
+                 "overfitting; set data.train.0.eval_fraction or data.eval\n";
+  }
+  const auto is_monitored = [&](const v1::TaskSpec& task) {
+    return task.name() == first.eval().monitor();
+  };
+  if (std::ranges::any_of(first.eval().tasks(), is_monitored))
+    return absl::OkStatus();
+  for (const std::string& key : DifferingKeys(specs)) {
+    if (key == "model.from" || key == "model.tokenizer" ||
+        key == "data.max_seq_len" || key.starts_with("data.eval") ||
+        key.starts_with("trainer.objective.") ||
+        key.ends_with(".eval_fraction")) {
+      std::cerr << "Warning: " << key
+                << " can change what a loss measures; to compare its values, "
+                   "let eval.monitor name a task\n";
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Covers the data too, so that a sweep on edited data is a new one.
+std::string IdOf(const Invocation& invocation, std::vector<PlannedJob> jobs) {
+  Sha256 digest;
+  const auto add = [&](std::string_view text) {
+    digest.Add(absl::StrCat(text.size(), " "));
+    digest.Add(text);
+  };
+  add(invocation.request_id);
+  add(invocation.stop_worse_half ? absl::StrCat(invocation.stop_at) : "");
+  // Without a coordinator, the folder holds the jobs and so tells sweeps apart.
+  add(invocation.config.empty() ? "" : invocation.output_dir);
+  std::set<Path> data;
+  for (PlannedJob& job : jobs) {
+    add(absl::StrJoin(ValuesOfSpec(job.request.spec()), "\n",
+                      absl::PairFormatter("=")));
+    for (const SpecPath& path : PathsOf(*job.request.mutable_spec())) {
+      if (path.kind == SpecPath::Kind::kData &&
+          !job.server_keys.contains(path.key))
+        data.insert(*path.value);
+    }
+  }
+  for (const Path& path : data) {
+    for (const Path& name : FilesBehind(path)) {
+      const absl::StatusOr<MappedFile> file = MappedFile::Open(name);
+      if (!file.ok()) continue;
+      add(absl::StrCat(file->bytes().size()));
+      add(file->bytes().substr(0, kHashedBytes));
+    }
+  }
+  return digest.Finish().substr(0, 10);
+}
+
+absl::Status RunValidate(Invocation invocation, const PlannedJob& job) {
+  invocation.overrides = job.overrides;
+  ASSIGN_OR_RETURN(const std::vector<std::string> located,
+                   LocateJobs(invocation));
+  ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
+  // A file without a name leaves nothing behind after an interrupt.
+  const int log = memfd_create("errors", MFD_CLOEXEC);
+  if (log < 0) return FileError("a file in memory");
+  const absl::Cleanup close_log = [log] { close(log); };
+  Process::Options options{
+      .command = {worker, "validate",
+                  std::filesystem::absolute(invocation.spec)},
+      .stdout_path = "/dev/null",
+      .stderr_path = absl::StrCat("/proc/self/fd/", log),
+      .own_process_group = true};
+  for (const std::vector<std::string>& overrides : {job.overrides, located}) {
+    for (const std::string& assignment : overrides)
+      options.command.push_back("--set=" + assignment);
+  }
+  ASSIGN_OR_RETURN(const auto process, Process::Start(options));
+  const ExitStatus exit = process->Wait();
+  if (exit.ok()) return absl::OkStatus();
+  constexpr std::string_view kMark = "\nError: ";
+  const std::string errors = "\n" + ReadFile(options.stderr_path).value_or("");
+  const size_t at = errors.find(kMark);
+  const std::string message(absl::StripAsciiWhitespace(
+      at == std::string::npos ? "traind-worker " + exit.Describe() + errors
+                              : errors.substr(at + kMark.size())));
+  return exit.code == kExitBadUsage ? BadSpec(message) : Failure(message);
+}
+
+}  // namespace
+
+absl::StatusOr<SweepPlan> PlanSweep(const Invocation& invocation) {
+  ASSIGN_OR_RETURN(const std::vector<GridPoint> points,
+                   ExpandGrid(invocation.grid));
+  for (const Setting& setting : points[0]) {
+    for (const std::string& assignment : invocation.overrides) {
+      if (assignment.starts_with(setting.key + "="))
+        return BadSpec("--grid ", setting.key, ": --set has the key too");
+    }
+  }
+  if (std::isnan(invocation.stop_at))
+    return BadSpec("--stop-at: expected a number");
+  SweepPlan plan;
+  for (const GridPoint& point : points) {
+    ASSIGN_OR_RETURN(
+        plan.jobs.emplace_back(),
+        Annotate(PlanJob(invocation, point), "with " + Describe(point)));
+  }
+  RETURN_IF_ERROR(CheckComparable(plan.jobs));
+  plan.name = plan.jobs[0].request.spec().name();
+  plan.tag = "sweep-" + IdOf(invocation, plan.jobs);
+  int number = 0;
+  for (PlannedJob& job : plan.jobs) {
+    job.request.set_request_id(absl::StrCat(plan.tag, "-", ++number));
+    v1::JobSpec& spec = *job.request.mutable_spec();
+    spec.add_tags(plan.tag);
+    std::string name = absl::StrCat(spec.name(), " ", Describe(job.point));
+    name.resize(std::min(name.size(), kMaxNameBytes));
+    while (!IsUtf8(name)) name.pop_back();
+    spec.set_name(name);
+    RETURN_IF_ERROR(CompleteSpec(spec));
+  }
+  return plan;
+}
+
+absl::Status CheckModelsAndData(const Invocation& invocation,
+                                const SweepPlan& plan) {
+  ProgressDisplay display = StandardErrorDisplay();
+  constexpr char kTask[] = "Checking the model and the data of each job";
+  int64_t done = 0;
+  for (const PlannedJob& job : plan.jobs) {
+    display.ShowTask(kTask, done++, std::ssize(plan.jobs));
+    // Such a job's files may be closed to this user.
+    if (!job.server_keys.empty()) continue;
+    RETURN_IF_ERROR(
+        Annotate(RunValidate(invocation, job), "with " + Describe(job.point)));
+  }
+  display.ShowTask(kTask, done, done);
+  return absl::OkStatus();
+}
+
+}  // namespace traind

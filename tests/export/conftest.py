@@ -1,0 +1,6 @@
+import os
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "deployment"))
+os.environ.pop("TRAIND_CONFIG", None)

@@ -59,6 +59,7 @@ bench: build
 	@tools/peer_python.sh bench/families.py bin/trainctl
 	@tools/peer_python.sh bench/preferences.py bin/trainctl "$(ANSWERS)"
 	@tools/peer_python.sh bench/generating.py bin/trainctl "$(ANSWERS)"
+	@tools/peer_python.sh bench/evaluating.py bin/trainctl "$(ANSWERS)"
 	@tools/peer_python.sh bench/tokenizing.py bin/trainctl
 	@tools/peer_python.sh bench/templating.py bin/trainctl
 
@@ -95,6 +96,7 @@ record: build
 	@tools/peer_python.sh tests/parity/record_four_bit.py
 	@tools/peer_python.sh tests/parity/check_templates.py --record
 	@tools/peer_python.sh tests/parity/check_objectives.py --record
+	@tools/peer_python.sh tests/parity/record_evaluation.py
 	@tools/peer_python.sh tests/parity/record_parquet.py
 	@tools/peer_python.sh tests/parity/record_jinja.py
 

@@ -30,6 +30,7 @@ cc_library(
         "//common/spec",
         "//common/system:hardware",
         "//worker/doctor",
+        "//worker/evaluate",
         "//worker/export",
         "//worker/generate",
         "//worker/generate:replay_samples",

@@ -181,6 +181,11 @@ void PrintSources(const Job& job, std::ostream& out) {
   for (const std::string& line : BatchSampler(job).DescribeSources()) {
     out << Printable(line) << "\n";
   }
+  for (const Task& task : job.tasks) {
+    if (task.spec.metric().empty()) continue;
+    out << "Score " << task.spec.name() << ": " << task.questions.size()
+        << " questions, by " << task.spec.metric() << "\n";
+  }
   for (const std::string& line : DescribeChosen(job)) out << line << "\n";
 }
 

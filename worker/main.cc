@@ -1,6 +1,8 @@
 // traind-worker runs one rank of a job. It also runs the commands that trainctl
 // hands over because they need a model's files.
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <iostream>
@@ -8,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
@@ -18,8 +19,12 @@
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
 #include "worker/doctor/checks.h"
+#include "worker/evaluate/evaluate_command.h"
 #include "worker/export/export_command.h"
+#include "worker/generate/chat.h"
 #include "worker/generate/generate.h"
+#include "worker/generate/local_model.h"
+#include "worker/generate/progress_lines.h"
 #include "worker/generate/replay_samples.h"
 #include "worker/inspect.h"
 #include "worker/job/defaults_report.h"
@@ -79,12 +84,6 @@ absl::StatusOr<Path> SamplesToShow(Job& job, const Path& spec_file,
                    OpenLocalDevice(job.spec.device() == DeviceType::kCpu
                                        ? DeviceType::kCpu
                                        : DeviceType::kAuto));
-  absl::Time shown = absl::Now();
-  const auto progress = [&](int64_t done, int64_t total) {
-    if (absl::Now() < shown + absl::Seconds(5)) return;
-    shown = absl::Now();
-    NotifyUser(absl::StrCat("Generating replay: ", done, "/", total));
-  };
   const SampleSetting setting{
       .device = *device,
       .memory_bytes = LocalMemoryBytes(*device),
@@ -92,7 +91,7 @@ absl::StatusOr<Path> SamplesToShow(Job& job, const Path& spec_file,
       .staged = scratch / "staged",
       .also_at = OutputFolder(spec_file.parent_path()).generated_replay(),
       .notify = NotifyUser,
-      .progress = progress};
+      .progress = ProgressLines("Generating replay", NotifyUser)};
   RETURN_IF_ERROR(WriteReplaySamples(job, setting));
   return setting.path;
 }
@@ -134,6 +133,11 @@ absl::StatusOr<std::optional<Capacity>> CapacityHere(const v1::JobSpec& spec,
 absl::Status Inspect(const InspectCommands& inspect, bool json) {
   if (inspect.generate->parsed())
     return Generate(inspect.generation, NotifyUser, json, std::cout);
+  if (inspect.chat->parsed())
+    return Chat(inspect.chatting, NotifyUser, json, isatty(STDIN_FILENO) == 1,
+                std::cin, std::cout);
+  if (inspect.evaluate->parsed())
+    return EvaluateCommand(inspect.evaluation, NotifyUser, json, std::cout);
   if (inspect.exporter->parsed())
     return ExportCommand(inspect.exporting, NotifyUser, json, std::cout);
   if (inspect.push->parsed())

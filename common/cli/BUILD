@@ -7,10 +7,12 @@ cc_library(
     hdrs = [
         "command_line.h",
         "export_flags.h",
+        "inference_flags.h",
         "model_flags.h",
         "push_flags.h",
     ],
     deps = [
+        ":evaluate_arguments",
         ":export_arguments",
         ":generate_arguments",
         ":push_arguments",
@@ -34,3 +36,9 @@ cc_library(
     "generate",
     "push",
 ]]
+
+cc_library(
+    name = "evaluate_arguments",
+    hdrs = ["evaluate_arguments.h"],
+    deps = [":generate_arguments"],
+)

@@ -14,8 +14,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/cli/export_flags.h"
-#include "common/cli/generate_arguments.h"
-#include "common/cli/model_flags.h"
+#include "common/cli/inference_flags.h"
 #include "common/cli/push_flags.h"
 
 namespace traind {
@@ -123,65 +122,6 @@ struct SpecArguments {
   std::vector<std::string> overrides;
 };
 
-inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
-  AddModelFlags(command, to.model);
-  CLI::Option* prompt = command.add_option(
-      "prompt", to.prompt,
-      "The user's turn; or the text to go on with, if there is "
-      "no chat template");
-  CLI::Option* prompts =
-      command
-          .add_option(
-              "--prompts", to.prompts,
-              "A file of prompts, as JSON Lines with `prompt` or `messages`")
-          ->excludes(prompt);
-  command
-      .add_option(
-          "--batch-size", to.batch_size,
-          "How many prompts run at once; default: 64, or as many as fit")
-      ->check(CLI::Range(1, 4096))
-      ->needs(prompts);
-  CLI::Option* raw_flag =
-      command.add_flag("--raw", to.raw, "Use no chat template");
-  command.add_option("--system", to.system, "A system prompt")
-      ->excludes(raw_flag);
-  command
-      .add_option("--template", to.chat_template,
-                  "A built-in chat template or a Jinja file, in place of the "
-                  "model's")
-      ->excludes(raw_flag);
-  command
-      .add_option("--chat-template-kwargs", to.chat_template_kwargs,
-                  "Variables for the chat template, as a JSON object")
-      ->excludes(raw_flag);
-  command
-      .add_option("--tools", to.tools,
-                  "A JSON file that lists the tools which the model may call")
-      ->excludes(raw_flag);
-  command.add_option("--max-tokens", to.max_tokens, "The most to generate")
-      ->check(CLI::PositiveNumber)
-      ->capture_default_str();
-  command.add_option("--temperature", to.temperature,
-                     "Sample at this temperature; default: greedy");
-  command.add_option("--top-k", to.top_k, "Sample among this many tokens")
-      ->check(CLI::PositiveNumber);
-  command.add_option(
-      "--top-p", to.top_p,
-      "Sample among the likeliest tokens that have this much probability");
-  command.add_option("--repetition-penalty", to.repetition_penalty,
-                     "Default: the model's, else 1");
-  command.add_option("--seed", to.seed, "For sampling; default: a new one");
-  command
-      .add_option(
-          "--precision", to.precision,
-          "auto is bf16 for 16-bit weights on a GPU, and otherwise fp32")
-      ->check(CLI::IsMember({"auto", "fp32", "bf16"}))
-      ->capture_default_str();
-  command.add_option("--device", to.device, "Where to run")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
-      ->capture_default_str();
-}
-
 // Defines the commands that trainctl offers and traind-worker carries out.
 struct InspectCommands {
   explicit InspectCommands(CLI::App& app)
@@ -192,6 +132,9 @@ struct InspectCommands {
         stats(data->add_subcommand("stats", "Count and pack one epoch")),
         show(data->add_subcommand("show", "Print examples in stream order")),
         generate(app.add_subcommand("generate", "Try a model on a prompt")),
+        chat(app.add_subcommand("chat", "Talk to a model")),
+        evaluate(app.add_subcommand("evaluate",
+                                    "Score models side by side on a file")),
         exporter(app.add_subcommand(
             "export",
             "Write a model as a merged Hugging Face folder or as GGUF")),
@@ -215,6 +158,8 @@ struct InspectCommands {
     show->add_option("--limit", limit, "How many")
         ->check(CLI::NonNegativeNumber);
     AddGenerateFlags(*generate, generation);
+    AddChatFlags(*chat, chatting);
+    AddEvaluateFlags(*evaluate, evaluation);
     AddExportFlags(*exporter, exporting);
     AddPushFlags(*push, pushing);
   }
@@ -223,15 +168,16 @@ struct InspectCommands {
     return validate->parsed() || plan->parsed() || data->parsed();
   }
   bool parsed() const {
-    return takes_spec() || generate->parsed() || exporter->parsed() ||
-           push->parsed();
+    return takes_spec() || generate->parsed() || chat->parsed() ||
+           evaluate->parsed() || exporter->parsed() || push->parsed();
   }
 
   // Returns the names of the models that the command was given.
   std::vector<std::string> ModelNames() const {
-    std::vector<std::string> names;
+    std::vector<std::string> names = evaluation.models;
     for (const ModelArguments& model :
-         {generation.model, exporting.model, pushing.model})
+         {generation.model, chatting.model, evaluation.model, exporting.model,
+          pushing.model})
       names.insert(names.end(), {model.name, model.base});
     std::erase(names, "");
     return names;
@@ -243,6 +189,8 @@ struct InspectCommands {
   CLI::App* stats;
   CLI::App* show;
   CLI::App* generate;
+  CLI::App* chat;
+  CLI::App* evaluate;
   CLI::App* exporter;
   CLI::App* push;
   SpecArguments spec;
@@ -251,6 +199,8 @@ struct InspectCommands {
   std::optional<std::string> gpu;
   std::optional<int64_t> limit;
   GenerateArguments generation;
+  ChatArguments chatting;
+  EvaluateArguments evaluation;
   ExportArguments exporting;
   PushArguments pushing;
 };

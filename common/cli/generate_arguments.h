@@ -1,3 +1,5 @@
+// Holds the arguments of the commands that run a model. Their --help describes
+// them.
 #ifndef COMMON_CLI_GENERATE_ARGUMENTS_H_
 #define COMMON_CLI_GENERATE_ARGUMENTS_H_
 
@@ -9,20 +11,40 @@
 
 namespace traind {
 
-// Holds the arguments of `trainctl generate`, whose --help describes them.
+struct PromptArguments {
+  std::string system, chat_template, chat_template_kwargs, tools;
+  bool raw = false;
+};
+
+struct SamplingArguments {
+  std::optional<double> temperature, top_p, repetition_penalty;
+  std::optional<int> top_k;
+  std::optional<uint64_t> seed;
+};
+
+struct DeviceArguments {
+  std::string device = "auto";
+  std::string precision = "auto";
+};
+
+struct ChatArguments {
+  ModelArguments model;
+  PromptArguments prompting;
+  SamplingArguments sampling;
+  DeviceArguments device;
+  int max_tokens = 1024;
+};
+
 struct GenerateArguments {
   ModelArguments model;
   // The second names a file, and counts only without the first.
   std::optional<std::string> prompt;
   std::string prompts;
-  std::string system, chat_template, chat_template_kwargs, tools;
-  bool raw = false;
+  PromptArguments prompting;
+  SamplingArguments sampling;
+  DeviceArguments device;
   int max_tokens = 256;
-  std::optional<double> temperature, top_p, repetition_penalty;
-  std::optional<int> top_k, batch_size;
-  std::optional<uint64_t> seed;
-  std::string device = "auto";
-  std::string precision = "auto";
+  std::optional<int> batch_size;
 };
 
 }  // namespace traind

@@ -9,6 +9,7 @@
 #include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/task_spec.h"
 #include "common/spec/training_defaults.h"
 #include "common/spec/validate.h"
 
@@ -23,27 +24,40 @@ void Default(std::string* value, std::string_view fallback) {
   if (value->empty()) *value = fallback;
 }
 
-// Names each source after its file, with a number if that name is taken.
-void NameSources(v1::JobSpec& spec) {
+// Returns the name of a file without its extensions, or that of a folder.
+std::string StemOf(const std::string& reference) {
+  Path path = reference;
+  if (const auto url = DatasetUrl::Parse(reference); url.ok())
+    path = Path(url->id) / url->path;
+  // A glob, or a folder with its slash, is named after the folder.
+  if (!path.has_filename() || absl::StrContains(path.filename().string(), '*'))
+    path = path.parent_path();
+  return WithoutCompression(path).stem();
+}
+
+// Names each source and each task after its file. If that name is taken, a task
+// adds its metric, and either adds a number.
+void NameSourcesAndTasks(v1::JobSpec& spec) {
   std::set<std::string> taken;
   if (spec.replay().has_generate()) taken.insert(kGeneratedSource);
+  const auto take = [&](const std::string& stem) {
+    std::string name = stem;
+    for (int n = 2; !taken.insert(name).second; ++n)
+      name = absl::StrCat(stem, "-", n);
+    return name;
+  };
   for (const auto& [key, source] : SourcesOf(spec))
     taken.insert(source->name());
+  for (const v1::TaskSpec& task : spec.eval().tasks())
+    taken.insert(task.name());
   for (const auto& [key, source] : SourcesOf(spec)) {
-    if (!source->name().empty()) continue;
-    Path path = source->path();
-    if (const auto url = DatasetUrl::Parse(source->path()); url.ok())
-      path = Path(url->id) / url->path;
-    // A glob, or a folder with its slash, is named after the folder.
-    if (!path.has_filename() ||
-        absl::StrContains(path.filename().string(), '*')) {
-      path = path.parent_path();
-    }
-    const std::string stem = WithoutCompression(path).stem();
-    source->set_name(stem);
-    for (int n = 2; !taken.insert(source->name()).second; ++n) {
-      source->set_name(absl::StrCat(stem, "-", n));
-    }
+    if (source->name().empty()) source->set_name(take(StemOf(source->path())));
+  }
+  for (v1::TaskSpec& task : *spec.mutable_eval()->mutable_tasks()) {
+    if (!task.name().empty()) continue;
+    const std::string stem = StemOf(task.path());
+    task.set_name(
+        take(taken.contains(stem) ? stem + "-" + task.metric() : stem));
   }
 }
 
@@ -64,6 +78,20 @@ void KeepSourceDecisions(v1::JobSpec saved, v1::JobSpec& spec) {
     if (saved.data().reader_version() < 2)
       Default(now[i].second->mutable_template_(),
               before[i].second->template_());
+  }
+}
+
+// A task on the hub stays at the revision that the job has recorded, unless the
+// user has named another file since.
+void KeepTaskRevisions(const v1::EvalSpec& saved, const v1::EvalSpec& submitted,
+                       v1::EvalSpec& eval) {
+  const int count =
+      std::min({saved.tasks_size(), submitted.tasks_size(), eval.tasks_size()});
+  for (int i = 0; i < count; ++i) {
+    if (eval.tasks(i).path() == submitted.tasks(i).path() &&
+        eval.tasks(i).name() == saved.tasks(i).name() &&
+        Location::Parse(saved.tasks(i).path()).is_supported_url())
+      eval.mutable_tasks(i)->set_path(saved.tasks(i).path());
   }
 }
 
@@ -115,6 +143,7 @@ void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
 
 void FillEval(v1::EvalSpec& eval) {
   if (!eval.has_max_tokens()) eval.set_max_tokens(kDefaultEvalTokens);
+  for (v1::TaskSpec& task : *eval.mutable_tasks()) FillTask(task);
   if (!eval.has_early_stopping()) return;
   v1::EarlyStoppingSpec& stopping = *eval.mutable_early_stopping();
   if (!stopping.has_patience()) stopping.set_patience(3);
@@ -148,13 +177,13 @@ absl::Status CompleteSpec(v1::JobSpec& spec) {
   Default(spec.mutable_output()->mutable_max_shard_size(), kDefaultShardSize);
   FillData(*spec.mutable_data());
   if (spec.has_replay()) FillReplay(spec.data(), *spec.mutable_replay());
-  NameSources(spec);
   FillService(spec);
   FillTrainer(*spec.mutable_trainer());
   FillObjective(spec);
   FillKnownDefaults(spec);
   Default(spec.mutable_resources()->mutable_device(), "auto");
   FillEval(*spec.mutable_eval());
+  NameSourcesAndTasks(spec);
   return ValidateSpec(spec);
 }
 
@@ -197,6 +226,7 @@ ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
         saved.trainer().objective().teacher_revision());
   }
   KeepSourceDecisions(saved, spec);
+  KeepTaskRevisions(saved.eval(), submitted.eval(), *spec.mutable_eval());
   Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());
   // The first release recorded no version.
   spec.mutable_data()->set_reader_version(

@@ -32,6 +32,11 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
          spec.mutable_trainer()->mutable_objective()->mutable_teacher(),
          Kind::kModel});
   }
+  for (int i = 0; i < spec.eval().tasks_size(); ++i) {
+    all.push_back({absl::StrCat("eval.tasks[", i, "].path"),
+                   spec.mutable_eval()->mutable_tasks(i)->mutable_path(),
+                   Kind::kData});
+  }
   for (const auto& [key, source] : SourcesOf(spec)) {
     all.push_back({key + ".path", source->mutable_path(), Kind::kData});
     all.push_back({key + ".labels", source->mutable_labels(), Kind::kData});

@@ -1,7 +1,5 @@
 #include "common/spec/validate.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -9,15 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/time/civil_time.h"
 #include "common/spec/checker.h"
 #include "common/spec/choices.h"
 #include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
 #include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/source_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/task_spec.h"
 
 namespace traind {
 namespace {
@@ -52,25 +50,10 @@ bool CanNameJob(std::string_view reference) {
   return location.is_absolute_path() || location.is_job();
 }
 
-bool CanNameData(std::string_view reference) {
-  const Location location = Location::Parse(reference);
-  return location.is_absolute_path() || location.is_supported_url();
-}
-
 bool CanNameModel(std::string_view reference) {
   const Location location = Location::Parse(reference);
   return location.is_absolute_path() || location.is_job() ||
          location.is_hub_id() || location.is_supported_url();
-}
-
-// iconv would take an empty name as the locale's encoding, and a suffix such as
-// //IGNORE as leave to drop bytes. Neither is the name of an encoding.
-bool IsEncoding(const std::string& name) {
-  if (name.empty() || absl::StrContains(name, '/')) return false;
-  iconv_t converter = iconv_open("UTF-8", name.c_str());
-  if (reinterpret_cast<intptr_t>(converter) == -1) return false;
-  iconv_close(converter);
-  return true;
 }
 
 class Validator : private Checker {
@@ -265,100 +248,12 @@ class Validator : private Checker {
     for (int i = 0; i < sources.size(); ++i) {
       const v1::SourceSpec& source = sources[i];
       const std::string key = absl::StrCat(list, "[", i, "].");
-      Require(!source.path().empty(), key + "path", "is required");
-      Require(CanNameData(source.path()), key + "path", "must be absolute");
-      // A NUL would end the path early, after it was checked.
-      OneLine(key + "path", source.path());
-      OneLine(key + "labels", source.labels());
-      OneLine(key + "name", source.name());
-      CheckDataSet(key, source);
+      CheckSource(key, source, *this);
       Require(names_.insert(source.name()).second, key + "name",
               "another source has this name");
-      if (source.has_weight()) Positive(key + "weight", source.weight());
       Require(source.has_weight() == sources[0].has_weight(), key + "weight",
               "give a weight to every source of a list, or to none");
-      if (source.has_columns()) CheckColumns(key + "columns", source.columns());
-      Require(source.labels().empty() || source.train_on().empty(),
-              key + "train_on", "cannot go with `labels`, which decide it");
-      Require(source.labels().empty() || CanNameData(source.labels()),
-              key + "labels", "must be absolute");
-      if (source.has_encoding())
-        CheckEncoding(key + "encoding", source.encoding());
-      CheckTemplate(key, source);
-      OneOfOrUnset(key + "train_on", source.train_on(), ChoiceNames<TrainOn>());
-      OneOfOrUnset(key + "sample", source.sample(), ChoiceNames<SampleKind>());
-      Between(key + "offset", source.offset(), 0, 1e15);
-      BelowOne(key + "eval_fraction", source.eval_fraction());
     }
-  }
-
-  void CheckColumns(const std::string& key, const v1::Columns& columns) {
-    if (!columns.chosen().empty() || !columns.rejected().empty()) {
-      Require(!columns.chosen().empty() && !columns.rejected().empty() &&
-                  columns.response().empty() && columns.label().empty() &&
-                  (columns.prompt().empty() || columns.messages().empty()) &&
-                  (!columns.prompt().empty() || columns.input().empty()),
-              key,
-              "a pair needs `chosen` and `rejected`, and takes `prompt` or "
-              "`messages`, but neither `response` nor `label`");
-      return;
-    }
-    const bool prompt = !columns.prompt().empty();
-    const bool ids = !columns.input_ids().empty();
-    const int shapes =
-        prompt + ids + !columns.text().empty() + !columns.messages().empty();
-    // These keys may stand alone, and the shape is then detected.
-    const bool adjusts =
-        !columns.ignore().empty() || !columns.system().empty() ||
-        !columns.label().empty() || !columns.reasoning().empty();
-    Require((shapes == 1 || (shapes == 0 && adjusts)) &&
-                prompt != columns.response().empty() &&
-                (prompt || columns.input().empty()),
-            key,
-            "needs `prompt` with `response`, or `messages`, or `text`, or "
-            "`input_ids`");
-    Require(ids || columns.labels().empty(), key + ".labels",
-            "needs `columns.input_ids`");
-  }
-
-  void CheckTemplate(const std::string& key, const v1::SourceSpec& source) {
-    const std::string& name = source.template_();
-    if (IsTemplateFile(name)) {
-      Require(Location::Parse(name).is_absolute_path(), key + "template",
-              "must be absolute");
-    } else {
-      OneOfOrUnset(key + "template", name, TemplateNames());
-    }
-    Require(name.empty() || !source.has_roles(), key + "roles",
-            "cannot go with `template`");
-    absl::CivilDay day;
-    Require(source.template_date().empty() ||
-                (absl::ParseCivilTime(source.template_date(), &day) &&
-                 day.year() >= 1 && day.year() <= 9999),
-            key + "template_date", "must be a date such as 2026-01-31");
-  }
-
-  void CheckDataSet(const std::string& key, const v1::SourceSpec& source) {
-    OneLine(key + "subset", source.subset());
-    OneLine(key + "split", source.split());
-    Require(source.split().find_first_of("[+") == std::string::npos,
-            key + "split",
-            "must be the name of one split, or `all`; to hold out a part, set "
-            "`eval_fraction`, and to join splits, give each a source");
-    for (const auto& [name, reference] :
-         {std::pair("path", source.path()), {"labels", source.labels()}}) {
-      if (Location::Parse(reference).scheme() != kHubScheme) continue;
-      const absl::Status parsed = DatasetUrl::Parse(reference).status();
-      Require(parsed.ok(), key + name, parsed.message());
-    }
-  }
-
-  void CheckEncoding(std::string_view key, const std::string& name) {
-    OneLine(key, name);
-    Require(IsEncoding(name), key,
-            absl::StrCat("unknown encoding '", name,
-                         "'; use a name that iconv knows, such as utf-8, "
-                         "utf-16, latin1, cp1250 or shift_jis"));
   }
 
   void CheckWeightBy(std::string_view key, const std::string& value,
@@ -444,6 +339,18 @@ class Validator : private Checker {
     Require(
         eval.monitor().empty() || eval.has_early_stopping() || eval.keep_best(),
         "eval.monitor", "applies only to `early_stopping` and `keep_best`");
+    Require(eval.tasks_size() <= 16, "eval.tasks", "may list at most 16");
+    for (int i = 0; i < eval.tasks_size(); ++i) {
+      const std::string key = absl::StrCat("eval.tasks[", i, "].");
+      OneOf(key + "metric", eval.tasks(i).metric(), {kExactMatch, kChoice});
+      CheckTask(key, eval.tasks(i), *this);
+      Require(names_.insert(eval.tasks(i).name()).second, key + "name",
+              "a source or another task has this name");
+    }
+    Require(eval.sample_prompts_size() <= 8, "eval.sample_prompts",
+            "may list at most 8");
+    for (const std::string& prompt : eval.sample_prompts())
+      Require(!prompt.empty(), "eval.sample_prompts", "has an empty prompt");
   }
 
   void CheckSchedule(const v1::ScheduleSpec& schedule, double peak) {

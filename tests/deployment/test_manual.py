@@ -10,13 +10,14 @@ from harness import BIN, ROOT, protos, run
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *DOCS.glob("*.md")]
+OWN_TABLES = {"SourceSpec": "## Sources", "TaskSpec": "## Tasks"}
 
 
 def keys_of(message, prefix=""):
-    """The dotted keys of a message's leaves. A source's keys have a table of their own."""
+    """The dotted keys of a message's leaves. Sources and tasks have tables of their own."""
     for field in message.fields:
         inner = field.message_type
-        if inner is None or inner.file.package != "traind.v1" or inner.name == "SourceSpec":
+        if inner is None or inner.file.package != "traind.v1" or inner.name in OWN_TABLES:
             yield prefix + field.name
         else:
             yield from keys_of(inner, f"{prefix}{field.name}.")
@@ -47,9 +48,9 @@ def test_the_spec_reference_has_the_protos_keys_and_no_others():
     assert {
         name for name in documented if not any(f"{key}.".startswith(f"{name}.") for key in keys)
     } == set()
-    assert documented_keys("spec.md", "## Sources") == set(
-        spec.SourceSpec.DESCRIPTOR.fields_by_name
-    )
+    for name, heading in OWN_TABLES.items():
+        fields = getattr(spec, name).DESCRIPTOR.fields_by_name
+        assert documented_keys("spec.md", heading) == set(fields)
 
 
 def test_the_kubernetes_settings_are_the_protos():

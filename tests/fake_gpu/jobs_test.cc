@@ -344,6 +344,27 @@ TEST_F(FakeGpuJobsTest, AnAdapterTrainsMergesAndGenerates) {
   EXPECT_GT(TraceOf("gpu").size(), events);
 }
 
+TEST_F(FakeGpuJobsTest, TasksGiveTheCpusScoresAndAnswersWithShardedWeights) {
+  std::string lines;
+  for (const char* question : {"One?", "One more?", "Two?"}) {
+    lines += Json{{"question", question},
+                  {"choices", {"{", "the", "so"}},
+                  {"answer", 0}}
+                 .dump() +
+             "\n";
+  }
+  Write("quiz.jsonl", lines);
+  const Arguments job = {
+      "eval.tasks=[{path: quiz.jsonl, metric: choice}, {path: orders.jsonl, "
+      "limit: 5, max_tokens: 4}]",
+      "trainer.train_steps=2"};
+  TrainOnCpu(job);
+  TrainOnGpu("gpu", With(job, {"trainer.shard_weights=true"}));
+  ASSERT_EQ(Summary("cpu")["sample_answers"].size(), 3);
+  for (const char* key : {"tasks", "sample_answers", "sample_answers_before"})
+    EXPECT_EQ(Summary("gpu")[key], Summary("cpu")[key]) << key;
+}
+
 TEST_F(FakeGpuJobsTest, AJobThatRunsOutOfMemoryGoesOnWithSmallerMicroBatches) {
   const Arguments job = {"resources.ranks=1", "trainer.train_steps=2"};
   TrainOnGpu("two", With(job, {"trainer.micro_batch_size=2"}));

@@ -1,11 +1,13 @@
 #ifndef WORKER_DATA_PROMPT_FILE_H_
 #define WORKER_DATA_PROMPT_FILE_H_
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "common/base/status.h"
 #include "common/fs/file.h"
+#include "traind/v1/spec.pb.h"
 #include "worker/data/formats/record.h"
 #include "worker/hub/model_files.h"
 
@@ -23,6 +25,14 @@ struct PromptRow {
 // at the first bad record, or if there is none.
 absl::StatusOr<std::vector<PromptRow>> ReadPromptFile(const Path& path,
                                                       const Notify& notify);
+
+// Reads the first `limit` questions of a source, in the same way. With
+// `kExamples`, each conversation must end with its right answer. It records in
+// `source` which revision, subset and split were read.
+absl::StatusOr<std::vector<PromptRow>> ReadQuestions(v1::SourceSpec& source,
+                                                     Purpose purpose,
+                                                     int64_t limit,
+                                                     const Notify& notify);
 
 }  // namespace traind
 

@@ -10,39 +10,70 @@ cc_library(
 )
 
 cc_library(
-    name = "batch_generator",
-    srcs = [
-        "batch_generator.cc",
-        "prompt.cc",
-    ],
-    hdrs = [
-        "batch_generator.h",
-        "prompt.h",
-    ],
+    name = "sampling_options",
+    srcs = ["sampling_options.cc"],
+    hdrs = ["sampling_options.h"],
     deps = [
         ":sampler",
-        "//common/base:proto_json",
-        "//common/base:text",
         "//common/cli:generate_arguments",
         "//common/spec",
-        "//worker/data/templates",
-        "//worker/device:torch_threads",
-        "//worker/dist:progress_counters",
-        "//worker/model:decoder",
         "//worker/model:model_source",
     ],
 )
 
 cc_library(
-    name = "generate",
-    srcs = ["generate.cc"],
-    hdrs = ["generate.h"],
+    name = "answer_printer",
+    srcs = ["answer_printer.cc"],
+    hdrs = ["answer_printer.h"],
     deps = [
-        ":batch_generator",
+        "//common/base:text",
+        "//worker/hub:json_file",
+        "//worker/tokenizer",
+    ],
+)
+
+cc_library(
+    name = "batch_generator",
+    srcs = ["batch_generator.cc"],
+    hdrs = ["batch_generator.h"],
+    deps = [
+        ":sampler",
+        "//worker/device:torch_threads",
+        "//worker/dist:progress_counters",
+        "//worker/model:decoder",
+    ],
+)
+
+cc_library(
+    name = "local_model",
+    srcs = ["local_model.cc"],
+    hdrs = ["local_model.h"],
+    deps = [
+        "//common/cli:generate_arguments",
         "//common/system:hardware",
+        "//worker/model:decoder",
+        "//worker/model:weights",
+    ],
+)
+
+cc_library(
+    name = "generate",
+    srcs = [
+        "chat.cc",
+        "generate.cc",
+    ],
+    hdrs = [
+        "chat.h",
+        "generate.h",
+    ],
+    deps = [
+        ":answer_printer",
+        ":batch_generator",
+        ":local_model",
+        ":sampling_options",
         "//worker/data",
         "//worker/job:named_model",
-        "//worker/model:weights",
+        "//worker/job:prompter",
     ],
 )
 
@@ -80,4 +111,10 @@ traind_test(
         "//worker/dist:test_ranks",
         "//worker/job:test_job",
     ],
+)
+
+cc_library(
+    name = "progress_lines",
+    hdrs = ["progress_lines.h"],
+    deps = ["//worker/hub:model_files"],
 )

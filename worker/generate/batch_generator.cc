@@ -10,17 +10,17 @@
 namespace traind {
 namespace {
 
-// A pass starts prompts up to this many tokens, which bounds its memory.
-constexpr int64_t kPromptTokensOfAPass = 1024;
 constexpr int32_t kNoToken = -1;
 
-int64_t CacheBytesOfASlot(const Decoder& model, int64_t tokens) {
+}  // namespace
+
+int64_t CacheBytesOfASlot(const Architecture& model, at::ScalarType type,
+                          int64_t tokens) {
   int64_t bytes = 0;
-  for (const LayerSpec& layer : model.architecture().layers) {
+  for (const LayerSpec& layer : model.layers) {
     if (const auto* attention =
             std::get_if<AttentionSpec>(&layer.token_mixer)) {
-      bytes += 2 * tokens * attention->key_width() *
-               c10::elementSize(model.compute_type());
+      bytes += 2 * tokens * attention->key_width() * c10::elementSize(type);
     } else {
       const auto& delta_net = std::get<GatedDeltaNetSpec>(layer.token_mixer);
       bytes +=
@@ -30,8 +30,6 @@ int64_t CacheBytesOfASlot(const Decoder& model, int64_t tokens) {
   }
   return bytes;
 }
-
-}  // namespace
 
 bool BatchGenerator::idle() const {
   return waiting_.empty() &&
@@ -107,8 +105,11 @@ int PrepareToGenerate(Decoder& model, int wanted, int64_t most_tokens,
     model.PackFrozenWeights(/*backward=*/false);
     spare -= 2 * weights.frozen;
   }
-  return std::clamp<int64_t>(spare / 2 / CacheBytesOfASlot(model, most_tokens),
-                             1, wanted);
+  return std::clamp<int64_t>(
+      spare / 2 /
+          CacheBytesOfASlot(model.architecture(), model.compute_type(),
+                            most_tokens),
+      1, wanted);
 }
 
 }  // namespace traind

@@ -16,6 +16,9 @@ namespace traind {
 
 // This many sequences run at once, if they fit.
 inline constexpr int kDefaultBatchSize = 64;
+// A pass starts prompts up to this many tokens, or one longer prompt. That
+// bounds its memory.
+inline constexpr int64_t kPromptTokensOfAPass = 1024;
 
 struct GenerationRequest {
   // Must not be empty.
@@ -64,6 +67,10 @@ class BatchGenerator {
   // Has an entry for each slot.
   std::vector<std::optional<Sequence>> running_;
 };
+
+// Returns the bytes that a generator keeps for each sequence of this length.
+int64_t CacheBytesOfASlot(const Architecture& model, at::ScalarType type,
+                          int64_t tokens);
 
 // Readies a frozen model for up to `wanted` sequences of `most_tokens` at once.
 // Returns how many of them fit, beside its weights, in `memory_bytes`. That is

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "worker/data/permutation.h"
 #include "worker/data/prompt_file.h"
-#include "worker/generate/prompt.h"
+#include "worker/job/prompter.h"
 
 namespace traind {
 

@@ -26,6 +26,7 @@ cc_library(
         "notices.h",
     ],
     deps = [
+        ":task",
         "//common/base:status",
         "//common/base:text",
         "//common/job:manifest",
@@ -75,5 +76,37 @@ cc_library(
         "//common/job:ancestor",
         "//common/spec:location",
         "//worker/model:model_source",
+    ],
+)
+
+cc_library(
+    name = "prompter",
+    srcs = ["prompter.cc"],
+    hdrs = ["prompter.h"],
+    deps = [
+        "//common/base:proto_json",
+        "//common/base:text",
+        "//common/cli:generate_arguments",
+        "//common/spec",
+        "//worker/data/templates",
+        "//worker/model:model_source",
+    ],
+)
+
+cc_library(
+    name = "task",
+    srcs = [
+        "answer_matcher.cc",
+        "task.cc",
+    ],
+    hdrs = [
+        "answer_matcher.h",
+        "task.h",
+    ],
+    deps = [
+        ":prompter",
+        "//worker/data",
+        "@packages//:pcre2",
+        "@packages//:utf8proc",
     ],
 )

@@ -55,17 +55,20 @@ absl::Status CheckHeldOut(const ResolvedSpec& spec, const Dataset& dataset) {
         "a replayed source an eval_fraction, or list one under replay.eval");
   }
   const v1::EvalSpec& eval = spec.eval();
-  if (sets.empty() && (eval.has_early_stopping() || eval.keep_best())) {
+  if (sets.empty() && eval.tasks().empty() &&
+      (eval.has_early_stopping() || eval.keep_best())) {
     return BadSpec(
         "eval: early_stopping and keep_best need data.eval, or a source with "
-        "an eval_fraction");
+        "an eval_fraction, or eval.tasks");
   }
   std::vector<std::string> names(sets.size());
   std::ranges::transform(sets, names.begin(),
                          [](const Source& set) { return set.spec().name(); });
+  for (const v1::TaskSpec& task : eval.tasks()) names.push_back(task.name());
   if (eval.monitor().empty() || std::ranges::count(names, eval.monitor()) > 0)
     return absl::OkStatus();
-  return BadSpec("eval.monitor: there is no held-out set '", eval.monitor(),
+  return BadSpec("eval.monitor: there is no held-out set ",
+                 eval.tasks().empty() ? "'" : "or task '", eval.monitor(),
                  "'; ", SuggestFrom(eval.monitor(), names));
 }
 
@@ -113,6 +116,17 @@ absl::Status LoadGenerated(const GeneratedSamples& generated,
   return job.dataset.LoadGenerated(
       path, held_out / (held_out + generate.samples()), job.spec.data(),
       job.model.tokenizer, job.model.architecture.vocab_size, notify);
+}
+
+// The questions are asked with the template that the export will carry.
+absl::Status LoadTasksOf(Job& job, const Notify& notify) {
+  v1::JobSpec spec = job.spec.proto();
+  const std::vector<const ChatTemplate*> templates = job.dataset.Templates();
+  ASSIGN_OR_RETURN(
+      job.tasks, LoadTasks(*spec.mutable_eval(), job.model,
+                           templates.empty() ? nullptr : templates[0], notify));
+  job.spec = ResolvedSpec(std::move(spec));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -193,6 +207,7 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
     ExportChatTemplate(templates[0]->jinja, templates[0]->tool_use, job.model);
   RETURN_IF_ERROR(ExportStopTokens(StopTokensOf(job), job.model));
   RETURN_IF_ERROR(ChooseTokenRows(job, checkpoint));
+  RETURN_IF_ERROR(LoadTasksOf(job, notify));
   return CheckHeldOut(job.spec, job.dataset);
 }
 
@@ -205,6 +220,8 @@ uint32_t ChecksumOfInputs(const Job& job) {
   for (const auto& [name, contents] : job.model.export_files) all += contents;
   for (const Source* source : job.dataset.TrainingSources())
     absl::StrAppend(&all, " ", source->content_hash());
+  for (const Task& task : job.tasks)
+    absl::StrAppend(&all, " ", task.Checksum());
   return static_cast<uint32_t>(absl::ComputeCrc32c(all));
 }
 

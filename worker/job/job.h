@@ -15,6 +15,7 @@
 #include "common/spec/training_defaults.h"
 #include "worker/data/dataset.h"
 #include "worker/job/lineage.h"
+#include "worker/job/task.h"
 #include "worker/model/model_source.h"
 
 namespace traind {
@@ -29,6 +30,8 @@ struct Job {
   Lineage lineage;
   // Is empty until LoadJobData.
   Dataset dataset;
+  // Holds `eval.tasks` and the sample prompts, from LoadJobData on.
+  std::vector<Task> tasks;
   // Is true if the spec weighs the sources otherwise than the checkpoint did.
   bool source_weights_changed = false;
   // Lists what LoadJobData chose. A job that resumes chooses nothing.
@@ -61,7 +64,8 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
 bool WasChosen(const Job& job, std::string_view key);
 
 // Returns a checksum of the model's config, the tokenizer and the tokens of
-// every source. Ranks compare it, because each reads the files for itself.
+// every source and task. Ranks compare it, because each reads the files for
+// itself.
 uint32_t ChecksumOfInputs(const Job& job);
 
 }  // namespace traind

@@ -101,7 +101,7 @@ std::vector<std::string> Notices(const Job& job) {
   std::ranges::copy(job.model.notices, std::back_inserter(lines));
   const v1::EvalSpec& eval = spec.eval();
   if ((eval.keep_best() || eval.has_early_stopping()) &&
-      eval.monitor().empty() &&
+      eval.monitor().empty() && !dataset.held_out().empty() &&
       dataset.IsReplayed(dataset.held_out().front())) {
     lines.emplace_back(
         "Warning: the new data has no held-out set, so early stopping and "
@@ -144,7 +144,8 @@ std::vector<std::string> Notices(const Job& job) {
   idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
            dataset.held_out().empty(),
        "eval.max_tokens", "nothing is held out");
-  idle(spec.eval().has_every_steps() && dataset.held_out().empty(),
+  idle(spec.eval().has_every_steps() && dataset.held_out().empty() &&
+           job.tasks.empty(),
        "eval.every_steps", "nothing is held out");
   idle(WeightByOf(spec.data()) != WeightBy::kSamples &&
            spec.data().train_size() == 1 && !spec.proto().has_replay(),

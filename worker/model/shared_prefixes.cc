@@ -16,10 +16,10 @@ SharedPrefixes::SharedPrefixes(const TokenBatch& batch,
   auto prefix = batch.prefixes.begin();
   for (int64_t segment = 0; segment + 1 < std::ssize(batch.cu_seqlens);
        ++segment) {
-    if (prefix != batch.prefixes.end() && prefix->segment == segment) {
+    for (; prefix != batch.prefixes.end() && prefix->segment == segment;
+         ++prefix) {
       for (int64_t i = 0; i < prefix->count; ++i)
         sources.push_back(prefix->first + i);
-      ++prefix;
     }
     for (int64_t i = batch.cu_seqlens[segment];
          i < batch.cu_seqlens[segment + 1]; ++i) {

@@ -24,6 +24,7 @@ cc_library(
         "//common/spec",
         "//common/system:hardware",
         "//kernels/cpu:bf16_instructions",
+        "//worker/evaluate:task_scorer",
         "//worker/job",
         "//worker/model:decoder",
         "//worker/model:frozen_model",

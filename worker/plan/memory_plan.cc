@@ -8,6 +8,7 @@
 #include "common/spec/optimizer_spec.h"
 #include "common/system/hardware.h"
 #include "kernels/cpu/bf16_instructions.h"
+#include "worker/evaluate/task_scorer.h"
 #include "worker/model/decoder.h"
 #include "worker/model/frozen_model.h"
 #include "worker/optim/optimizer.h"
@@ -159,6 +160,12 @@ MemoryPlan::MemoryPlan(const Job& job, std::optional<Capacity> capacity,
       sharding_is_open(!spec.trainer().has_shard_weights() &&
                        !spec.trainer().has_dp_shard_size()) {
   if (job.model.adapter) adapter = job.model.adapter->lora;
+  for (const Task& task : job.tasks) {
+    const ScoringShape shape = ScoringShape::InAJob(
+        task, architecture, LayoutFor(spec, weight_type, 0).compute_type());
+    task_tokens = std::max(task_tokens, shape.tokens);
+    task_bytes = std::max(task_bytes, shape.bytes);
+  }
   if (job.teacher) {
     teacher = FrozenShape::Of(*job.teacher, {}).architecture;
     teacher_weight_type = job.teacher->weight_type;
@@ -225,8 +232,9 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
   const at::ScalarType type = LayoutFor(spec, weight_type, 0).compute_type();
   const int length = RowLengthOf(spec);
   const int64_t tokens = workload.MostTokens(micro_batch, length);
-  const int64_t evaluated =
-      std::min(workload.held_out_tokens, int64_t{micro_batch} * length);
+  const int64_t evaluated = std::max(
+      task_tokens,
+      std::min(workload.held_out_tokens, int64_t{micro_batch} * length));
   const int64_t workspace =
       std::max(TrainingWorkspaceBytes(micro_batch),
                WorkspaceBytes(architecture, {evaluated, type, TraitsOf(spec),
@@ -237,7 +245,7 @@ int64_t MemoryPlan::ActivationBytes(int micro_batch) const {
       LearnsPreferences(ObjectiveOf(spec)) && architecture.CanSharePrompts()
           ? 8 * tokens * architecture.hidden_size * c10::elementSize(type)
           : 0;
-  return workspace + copies +
+  return workspace + std::max(copies, task_bytes) +
          TemporaryBytes(
              architecture,
              {.tokens = tokens,

@@ -142,6 +142,9 @@ struct MemoryPlan {
   v1::JobSpec spec;
   std::optional<Capacity> capacity;
   Workload workload;
+  // These are the most tokens of a pass over a task, and the most memory that a
+  // task takes beside the workspace.
+  int64_t task_tokens = 0, task_bytes = 0;
   // Is true if the batch is chosen, and so grows to the number of ranks.
   bool batch_is_open;
   // Is true if a chosen packing ratio leaves much of each row empty.

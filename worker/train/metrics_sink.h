@@ -19,7 +19,7 @@ class MetricsSink {
 
   virtual absl::Status WriteStep(const v1::StepMetrics& metrics) = 0;
   // Takes an evaluation that belongs to no step's metrics, such as the one
-  // before training. Only `step` and the held-out losses are set.
+  // before training. Only `step` and the evaluation's fields are set.
   virtual absl::Status WriteEvalMetrics(const v1::StepMetrics& metrics) = 0;
   // Makes what was written survive a crash of the machine.
   virtual absl::Status Sync() = 0;

@@ -24,10 +24,10 @@ absl::Status MetricsWriter::WriteStep(const v1::StepMetrics& metrics) {
 }
 
 absl::Status MetricsWriter::WriteEvalMetrics(int64_t step,
-                                             const Scores& scores) {
+                                             const Evaluation& evaluation) {
   v1::StepMetrics metrics;
   metrics.set_step(step);
-  NoteInStep(scores, metrics);
+  NoteInStep(evaluation, metrics);
   for (const auto& sink : sinks_)
     RETURN_IF_ERROR(sink->WriteEvalMetrics(metrics));
   return absl::OkStatus();

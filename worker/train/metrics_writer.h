@@ -24,7 +24,7 @@ class MetricsWriter {
   // The coordinator hears of a step only after all sinks have it.
   absl::Status WriteStep(const v1::StepMetrics& metrics);
   // Writes an evaluation that no step's metrics hold.
-  absl::Status WriteEvalMetrics(int64_t step, const Scores& scores);
+  absl::Status WriteEvalMetrics(int64_t step, const Evaluation& evaluation);
   // Comes before a checkpoint is published, so that a resume from it finds the
   // metrics of all its steps.
   absl::Status Sync();

@@ -24,7 +24,13 @@ void NoteRewards(const v1::Score& score, v1::HeldOutLoss& entry) {
     entry.set_rejected_reward(score.rejected_reward());
 }
 
-double MonitoredLoss(const Scores& scores, const std::string& name) {
+// A task's score counts with its sign changed, so that less is always better.
+double MonitoredLoss(const Evaluation& evaluation, const v1::EvalSpec& eval) {
+  const Scores& scores = evaluation.sets;
+  if (const std::string task = MonitoredTask(eval, !scores.empty());
+      !task.empty())
+    return -evaluation.tasks.by_name.at(task).value();
+  const std::string& name = eval.monitor();
   const bool all_replayed = std::ranges::all_of(scores, &SetScore::replayed);
   double sum = 0;
   int count = 0;
@@ -37,9 +43,7 @@ double MonitoredLoss(const Scores& scores, const std::string& name) {
   return sum / count;
 }
 
-}  // namespace
-
-std::string Describe(const Scores& scores, std::string_view when) {
+std::string DescribeSets(const Scores& scores, std::string_view when) {
   return absl::StrCat(
       "Held-out loss ", when, ": ",
       absl::StrJoin(scores, ", ", [](std::string* line, const SetScore& score) {
@@ -53,8 +57,29 @@ std::string Describe(const Scores& scores, std::string_view when) {
       }));
 }
 
-void NoteStart(const Scores& scores, v1::Summary& summary) {
-  for (const SetScore& score : scores) {
+}  // namespace
+
+std::vector<std::string> Describe(const Evaluation& evaluation,
+                                  std::string_view when) {
+  std::vector<std::string> lines;
+  if (!evaluation.sets.empty())
+    lines.push_back(DescribeSets(evaluation.sets, when));
+  for (const auto& [name, score] : evaluation.tasks.by_name) {
+    lines.push_back(
+        absl::StrFormat("Task %s %s: %s %.1f%% +- %.1f%% on %d examples", name,
+                        when, score.metric(), 100 * score.value(),
+                        100 * score.standard_error(), score.examples()));
+  }
+  return lines;
+}
+
+void NoteStart(const Evaluation& evaluation, v1::Summary& summary) {
+  const auto& [tasks, answers] = evaluation.tasks;
+  for (const auto& [name, score] : tasks)
+    *(*summary.mutable_tasks())[name].mutable_before() = score;
+  summary.mutable_sample_answers_before()->Assign(answers.begin(),
+                                                  answers.end());
+  for (const SetScore& score : evaluation.sets) {
     v1::HeldOutLoss& entry = (*summary.mutable_eval())[score.name];
     entry.set_before(score.loss);
     entry.set_perplexity_before(Perplexity(score));
@@ -62,10 +87,14 @@ void NoteStart(const Scores& scores, v1::Summary& summary) {
   }
 }
 
-void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
+void NoteLatest(const Evaluation& evaluation, const v1::ReplaySpec& replay,
                 v1::Summary& summary) {
+  const auto& [tasks, answers] = evaluation.tasks;
+  for (const auto& [name, score] : tasks)
+    *(*summary.mutable_tasks())[name].mutable_after() = score;
+  summary.mutable_sample_answers()->Assign(answers.begin(), answers.end());
   summary.clear_forgetting();
-  for (const SetScore& score : scores) {
+  for (const SetScore& score : evaluation.sets) {
     v1::HeldOutLoss& entry = (*summary.mutable_eval())[score.name];
     entry.set_after(score.loss);
     entry.set_perplexity_after(Perplexity(score));
@@ -81,8 +110,11 @@ void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
                                          replay.max_forgetting());
 }
 
-void NoteInStep(const Scores& scores, v1::StepMetrics& step) {
-  for (const SetScore& score : scores) {
+void NoteInStep(const Evaluation& evaluation, v1::StepMetrics& step) {
+  const auto& [tasks, answers] = evaluation.tasks;
+  step.mutable_tasks()->insert(tasks.begin(), tasks.end());
+  step.mutable_sample_answers()->Assign(answers.begin(), answers.end());
+  for (const SetScore& score : evaluation.sets) {
     v1::Score& entry = (*step.mutable_eval())[score.name];
     if (score.of_preferences) entry = *score.of_preferences;
     entry.set_loss(score.loss);
@@ -90,9 +122,18 @@ void NoteInStep(const Scores& scores, v1::StepMetrics& step) {
   }
 }
 
-Verdict Judge(const Scores& scores, const v1::EvalSpec& eval,
+std::string MonitoredTask(const v1::EvalSpec& eval, bool has_held_out_sets) {
+  for (const v1::TaskSpec& task : eval.tasks()) {
+    if (eval.monitor().empty() ? !has_held_out_sets
+                               : task.name() == eval.monitor())
+      return task.name();
+  }
+  return "";
+}
+
+Verdict Judge(const Evaluation& evaluation, const v1::EvalSpec& eval,
               v1::Manifest& state) {
-  const double loss = MonitoredLoss(scores, eval.monitor());
+  const double loss = MonitoredLoss(evaluation, eval);
   const bool first = !state.has_standing();
   v1::Standing& standing = *state.mutable_standing();
   const bool best = first || loss < standing.least_loss();
@@ -107,13 +148,17 @@ Verdict Judge(const Scores& scores, const v1::EvalSpec& eval,
                                            eval.early_stopping().patience()};
 }
 
-bool GainedNothing(const Scores& scores, const v1::EvalSpec& eval,
+bool GainedNothing(const Evaluation& evaluation, const v1::EvalSpec& eval,
                    const v1::Summary& summary) {
-  Scores before = scores;
-  for (SetScore& score : before)
+  Evaluation before = evaluation;
+  for (SetScore& score : before.sets)
     score.loss = summary.eval().at(score.name).before();
-  return MonitoredLoss(scores, eval.monitor()) >=
-         MonitoredLoss(before, eval.monitor());
+  if (const std::string task = MonitoredTask(eval, !before.sets.empty());
+      !task.empty()) {
+    if (!summary.tasks().at(task).has_before()) return false;
+    before.tasks.by_name[task] = summary.tasks().at(task).before();
+  }
+  return MonitoredLoss(evaluation, eval) >= MonitoredLoss(before, eval);
 }
 
 }  // namespace traind

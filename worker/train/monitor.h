@@ -1,8 +1,9 @@
-// Draws a job's conclusions from its held-out losses. All ranks have the same
-// losses, so they conclude the same.
+// Draws a job's conclusions from its evaluations. All ranks have the same
+// scores, so they conclude the same.
 #ifndef WORKER_TRAIN_MONITOR_H_
 #define WORKER_TRAIN_MONITOR_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,28 +20,45 @@ struct SetScore {
 };
 using Scores = std::vector<SetScore>;
 
-// Returns a line such as "Held-out loss: a 2.5000 (perplexity 12.18)".
-std::string Describe(const Scores& scores, std::string_view when);
+struct TaskScores {
+  std::map<std::string, v1::TaskScore> by_name;
+  // Only rank 0 has these.
+  std::vector<v1::SampleAnswer> answers;
+};
 
-// Sets the losses before training.
-void NoteStart(const Scores& scores, v1::Summary& summary);
-// Sets the losses after training, and the forgetting.
-void NoteLatest(const Scores& scores, const v1::ReplaySpec& replay,
+struct Evaluation {
+  Scores sets;
+  TaskScores tasks;
+};
+
+// Returns lines such as "Held-out loss WHEN: a 2.5000 (perplexity 12.18)".
+std::vector<std::string> Describe(const Evaluation& evaluation,
+                                  std::string_view when);
+
+// Sets the scores before training.
+void NoteStart(const Evaluation& evaluation, v1::Summary& summary);
+// Sets the scores after training, and the forgetting.
+void NoteLatest(const Evaluation& evaluation, const v1::ReplaySpec& replay,
                 v1::Summary& summary);
-// Adds the losses to a step's metrics.
-void NoteInStep(const Scores& scores, v1::StepMetrics& step);
+// Adds the scores to a step's metrics.
+void NoteInStep(const Evaluation& evaluation, v1::StepMetrics& step);
 
 struct Verdict {
   bool best;
   bool out_of_patience;
 };
 
-// Compares the monitored loss with those so far, and updates the standing.
-Verdict Judge(const Scores& scores, const v1::EvalSpec& eval,
+// Returns the name of the task that the job goes by, or "" if it goes by a
+// loss.
+std::string MonitoredTask(const v1::EvalSpec& eval, bool has_held_out_sets);
+
+// Compares the monitored score with those so far, and updates the standing.
+Verdict Judge(const Evaluation& evaluation, const v1::EvalSpec& eval,
               v1::Manifest& state);
 
-// Returns true if the monitored loss is no lower than before training.
-bool GainedNothing(const Scores& scores, const v1::EvalSpec& eval,
+// Returns true if the monitored score is known to be no better than before
+// training.
+bool GainedNothing(const Evaluation& evaluation, const v1::EvalSpec& eval,
                    const v1::Summary& summary);
 
 }  // namespace traind

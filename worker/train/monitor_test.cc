@@ -12,21 +12,44 @@ TEST(MonitorTest, PatienceCountsFromTheLastGainOfTheNewSets) {
   v1::Manifest state;
   std::string verdicts;
   for (const double loss : {3.0, 2.95, 2.85, 2.9, 2.8}) {
-    const Verdict verdict = Judge(
-        {{"new", false, loss}, {"old", true, 10 - 2 * loss}}, eval, state);
+    const Verdict verdict =
+        Judge({.sets = {{"new", false, loss}, {"old", true, 10 - 2 * loss}}},
+              eval, state);
     verdicts += std::string(verdict.best ? "b" : "-") +
                 (verdict.out_of_patience ? "!" : "");
   }
   EXPECT_EQ(verdicts, "bbb-b!");
   eval.set_monitor("old");
-  EXPECT_TRUE(Judge({{"new", false, 9}, {"old", true, 1}}, eval, state).best);
+  EXPECT_TRUE(
+      Judge({.sets = {{"new", false, 9}, {"old", true, 1}}}, eval, state).best);
+}
+
+TEST(MonitorTest, AHigherScoreOfAMonitoredTaskIsBetterWhateverTheLoss) {
+  v1::EvalSpec eval;
+  eval.add_tasks()->set_name("quiz");
+  eval.mutable_early_stopping()->set_patience(2);
+  EXPECT_EQ(MonitoredTask(eval, /*has_held_out_sets=*/true), "");
+  EXPECT_EQ(MonitoredTask(eval, /*has_held_out_sets=*/false), "quiz");
+  eval.set_monitor("quiz");
+  v1::Manifest state;
+  std::string verdicts;
+  for (const double share : {0.2, 0.5, 0.5, 0.4}) {
+    Evaluation evaluation{.sets = {{"new", false, share}}};
+    evaluation.tasks.by_name["quiz"].set_value(share);
+    if (verdicts.empty()) NoteStart(evaluation, *state.mutable_summary());
+    EXPECT_EQ(GainedNothing(evaluation, eval, state.summary()), share == 0.2);
+    const Verdict verdict = Judge(evaluation, eval, state);
+    verdicts += verdict.out_of_patience ? "!" : verdict.best ? "b" : "-";
+  }
+  EXPECT_EQ(verdicts, "bb-!");
 }
 
 TEST(MonitorTest, ForgettingIsThatOfTheWorstReplayedSet) {
   v1::Summary summary;
-  NoteStart({{"new", false, 1}, {"a", true, 2}, {"b", true, 4}}, summary);
-  NoteLatest({{"new", false, 9}, {"a", true, 2.5}, {"b", true, 3}}, {},
-             summary);
+  NoteStart({.sets = {{"new", false, 1}, {"a", true, 2}, {"b", true, 4}}},
+            summary);
+  NoteLatest({.sets = {{"new", false, 9}, {"a", true, 2.5}, {"b", true, 3}}},
+             {}, summary);
   EXPECT_EQ(summary.forgetting(), 0.25);
 }
 

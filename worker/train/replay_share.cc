@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
+#include "common/base/text.h"
+
 namespace traind {
 namespace {
 
@@ -80,6 +83,34 @@ double ShareToEndWithinBudget(const v1::ReplaySpec& replay, double share,
   const double aim = budget - std::clamp(0.01, 0.1 * budget, 0.25 * budget);
   return Corrected(replay, share * WorthOfReplay(now) / WorthOfReplay(before),
                    ExpectedForgetting(curve, total_steps), aim, gain);
+}
+
+ShareDecision DecideShare(const v1::JobSpec& spec, double share, int64_t step,
+                          int64_t total_steps, v1::Manifest& manifest) {
+  const double forgetting = manifest.summary().forgetting();
+  if (!manifest.has_forgetting_curve() || spec.eval().has_early_stopping() ||
+      spec.eval().keep_best()) {
+    return {ShareToHoldBudget(spec.replay(), share, forgetting), forgetting,
+            forgetting, /*to_the_end=*/false};
+  }
+  v1::ForgettingCurve& curve = *manifest.mutable_forgetting_curve();
+  ExtendCurve(step, forgetting, total_steps, curve);
+  return {ShareToEndWithinBudget(spec.replay(), share, curve, total_steps),
+          forgetting, ExpectedForgetting(curve, total_steps),
+          /*to_the_end=*/true};
+}
+
+std::string ShareDecision::Describe(const v1::ReplaySpec& replay, double before,
+                                    double after, int64_t position) const {
+  const bool at_limit = after == before && expected > replay.max_forgetting() &&
+                        std::abs(after - replay.max_fraction()) < 1e-8;
+  return absl::StrCat(at_limit ? "Warning: forgetting is " : "Forgetting is ",
+                      FormatShare(forgetting), " against a budget of ",
+                      FormatShare(replay.max_forgetting()),
+                      to_the_end ? " for the end" : "",
+                      "; the replay share is ", FormatShare(after),
+                      at_limit ? ", which is replay.max_fraction"
+                               : absl::StrCat(" from sample ", position));
 }
 
 }  // namespace traind

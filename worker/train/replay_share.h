@@ -4,6 +4,7 @@
 #define WORKER_TRAIN_REPLAY_SHARE_H_
 
 #include <cstdint>
+#include <string>
 
 #include "traind/v1/checkpoint.pb.h"
 
@@ -27,6 +28,24 @@ double ExpectedForgetting(const v1::ForgettingCurve& curve,
 double ShareToEndWithinBudget(const v1::ReplaySpec& replay, double share,
                               const v1::ForgettingCurve& curve,
                               int64_t total_steps);
+
+struct ShareDecision {
+  // Returns the line for the log. The stream had the share `before`, and has
+  // `after` from `position` on.
+  std::string Describe(const v1::ReplaySpec& replay, double before,
+                       double after, int64_t position) const;
+
+  double share;
+  // These are the forgetting now, and the one that is held against the budget.
+  double forgetting, expected;
+  // Is true if the budget is for the job's end, and not for every evaluation.
+  bool to_the_end;
+};
+
+// Applies the rule that suits the job, after an evaluation that the manifest's
+// summary has. It extends the manifest's curve.
+ShareDecision DecideShare(const v1::JobSpec& spec, double share, int64_t step,
+                          int64_t total_steps, v1::Manifest& manifest);
 
 }  // namespace traind
 

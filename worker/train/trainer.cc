@@ -17,6 +17,7 @@
 #include "worker/train/replay_share.h"
 #include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
+#include "worker/train/task_evaluation.h"
 
 namespace traind {
 namespace {
@@ -111,10 +112,10 @@ absl::Status Trainer::Start() {
   DescribeAttemptInManifest();
   if (rank_.is_rank_zero()) RETURN_IF_ERROR(OpenOutput());
   if (rank_.checkpoint == nullptr) {
-    ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+    ASSIGN_OR_RETURN(const std::optional<Evaluation> evaluation,
                      Evaluate("before training"));
-    NoteStart(scores.value(), state_.summary());
-    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *scores));
+    NoteStart(evaluation.value(), state_.summary());
+    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *evaluation));
   }
   ReportOutline();
   return absl::OkStatus();
@@ -183,6 +184,7 @@ void Trainer::BeginJob() {
   state_.summary().set_packing_ratio(data_.packing().ratio.value_or(0));
   if (IsAuto(spec_.replay().fraction()))
     state_.manifest().mutable_forgetting_curve();
+  RecordTasks(rank_.job.tasks, state_.manifest());
   RecountSteps();
   if (const auto warning = WarnOfFewSteps(rank_.job, state_.total_steps()))
     rank_.LogOnRankZero(*warning);
@@ -202,10 +204,21 @@ void Trainer::ResumeJob() {
         "Warning: eval.max_tokens has changed, so the losses before and after "
         "training may be of different samples");
   }
-  // The best loss so far counts only if later ones are measured as it was.
-  const bool comparable = before.max_tokens() == now.max_tokens() &&
-                          before.monitor() == now.monitor() &&
-                          before.keep_best() == now.keep_best();
+  // The best score so far counts only if later ones are measured as it was.
+  const bool has_sets = !rank_.job.dataset.held_out().empty();
+  const std::string task = MonitoredTask(now, has_sets);
+  bool comparable =
+      (!task.empty() || before.max_tokens() == now.max_tokens()) &&
+      before.monitor() == now.monitor() &&
+      MonitoredTask(before, has_sets) == task &&
+      before.keep_best() == now.keep_best();
+  for (const std::string& name :
+       RecordTasks(rank_.job.tasks, state_.manifest())) {
+    rank_.LogOnRankZero(absl::StrCat(
+        "Warning: the task ", name,
+        " is new or has changed, so it has no score from before training"));
+    comparable &= name != task;
+  }
   if (!comparable && !exporter_.had_result()) {
     state_.manifest().clear_standing();
     state_.summary().clear_best_step();
@@ -260,6 +273,10 @@ void Trainer::ReportOutline() const {
     trial.set_waste(entry.waste);
   }
   *outline.mutable_eval() = state_.summary().eval();
+  for (const auto& [name, result] : state_.summary().tasks()) {
+    if (result.has_before()) (*outline.mutable_tasks())[name] = result.before();
+  }
+  *outline.mutable_sample_answers() = state_.summary().sample_answers_before();
   outline.set_eval_every_steps(spec_.eval().every_steps());
   rank_.ReportOnRankZero(event);
 }
@@ -330,14 +347,16 @@ absl::StatusOr<ControlFlags> Trainer::TakeStep(
 absl::Status Trainer::CloseStep(ControlFlags& flags) {
   const int64_t step = state_.step();
   const v1::EvalSpec& eval = spec_.eval();
-  if (eval.has_every_steps() && !rank_.job.dataset.held_out().empty() &&
+  if (eval.has_every_steps() &&
+      !(rank_.job.dataset.held_out().empty() && rank_.job.tasks.empty()) &&
       (step % eval.every_steps() == 0 || step == state_.total_steps())) {
     if (flags.stop) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::optional<Scores> scores,
+    ASSIGN_OR_RETURN(std::optional<Evaluation> evaluation,
                      Evaluate(absl::StrCat("after step ", step)));
-    flags.stop = !scores;
+    flags.stop = !evaluation;
     if (flags.stop) return absl::OkStatus();
-    ActOnScores(*scores, flags);
+    ActOnScores(*evaluation, flags);
+    if (step == state_.total_steps()) last_evaluation_ = std::move(evaluation);
   }
   // An infinite schedule keeps a checkpoint from before its annealing, for a
   // later job to go on from.
@@ -355,11 +374,11 @@ absl::Status Trainer::CloseStep(ControlFlags& flags) {
   return absl::OkStatus();
 }
 
-void Trainer::ActOnScores(const Scores& scores, ControlFlags& flags) {
+void Trainer::ActOnScores(const Evaluation& evaluation, ControlFlags& flags) {
   v1::Summary& summary = state_.summary();
-  NoteInStep(scores, state_.unreported_step());
-  NoteLatest(scores, spec_.replay(), summary);
-  const Verdict verdict = Judge(scores, spec_.eval(), state_.manifest());
+  NoteInStep(evaluation, state_.unreported_step());
+  NoteLatest(evaluation, spec_.replay(), summary);
+  const Verdict verdict = Judge(evaluation, spec_.eval(), state_.manifest());
   if (verdict.best && spec_.eval().keep_best()) {
     summary.set_best_step(state_.step());
     flags.save = true;
@@ -379,34 +398,14 @@ void Trainer::ActOnScores(const Scores& scores, ControlFlags& flags) {
 }
 
 void Trainer::SteerReplay() {
-  const v1::ReplaySpec& replay = spec_.replay();
-  const v1::Summary& summary = state_.summary();
   const double before = data_.replay_share();
-  const v1::EvalSpec& eval = spec_.eval();
-  double expected = summary.forgetting();
-  const bool to_the_end = state_.manifest().has_forgetting_curve() &&
-                          !eval.has_early_stopping() && !eval.keep_best();
-  if (to_the_end) {
-    v1::ForgettingCurve& curve = *state_.manifest().mutable_forgetting_curve();
-    ExtendCurve(state_.step(), summary.forgetting(), state_.total_steps(),
-                curve);
-    expected = ExpectedForgetting(curve, state_.total_steps());
-    data_.SetReplayShare(
-        ShareToEndWithinBudget(replay, before, curve, state_.total_steps()));
-  } else {
-    data_.SetReplayShare(
-        ShareToHoldBudget(replay, before, summary.forgetting()));
-  }
+  const ShareDecision decision =
+      DecideShare(spec_.proto(), before, state_.step(), state_.total_steps(),
+                  state_.manifest());
+  data_.SetReplayShare(decision.share);
   const double after = data_.replay_share();
-  const bool at_limit = after == before && expected > replay.max_forgetting() &&
-                        std::abs(after - replay.max_fraction()) < 1e-8;
-  rank_.LogOnRankZero(absl::StrCat(
-      at_limit ? "Warning: forgetting is " : "Forgetting is ",
-      FormatShare(summary.forgetting()), " against a budget of ",
-      FormatShare(replay.max_forgetting()), to_the_end ? " for the end" : "",
-      "; the replay share is ", FormatShare(after),
-      at_limit ? ", which is replay.max_fraction"
-               : absl::StrCat(" from sample ", data_.position())));
+  rank_.LogOnRankZero(
+      decision.Describe(spec_.replay(), before, after, data_.position()));
   const int64_t steps = state_.total_steps();
   if (after != before) RecountSteps();
   if (state_.total_steps() != steps) ReportTotalSteps();
@@ -437,12 +436,18 @@ absl::Status Trainer::Finish() {
     rank_.LogOnRankZero(line);
   ASSIGN_OR_RETURN(v1::Manifest manifest,
                    RestoreBestStep(rank_, *optimizer_, state_));
-  ASSIGN_OR_RETURN(const std::optional<Scores> scores,
-                   Evaluate("of the trained model"));
   v1::Summary& summary = state_.summary();
-  NoteLatest(scores.value(), spec_.replay(), summary);
+  constexpr char kWhen[] = "of the trained model";
+  std::optional<Evaluation> evaluation = last_evaluation_;
+  if (evaluation &&
+      (summary.best_step() == 0 || summary.best_step() == state_.step())) {
+    LogScores(*evaluation, kWhen);
+  } else {
+    ASSIGN_OR_RETURN(evaluation, Evaluate(kWhen));
+  }
+  NoteLatest(evaluation.value(), spec_.replay(), summary);
   if (!spec_.eval().has_every_steps() && !exporter_.had_result())
-    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *scores));
+    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *evaluation));
   if (summary.has_forgetting_within_budget() &&
       !summary.forgetting_within_budget()) {
     rank_.LogOnRankZero(absl::StrCat(
@@ -451,7 +456,7 @@ absl::Status Trainer::Finish() {
         "; raise replay.max_fraction, or lower trainer.learning_rate"));
   }
   if (summary.best_step() > 0 &&
-      GainedNothing(*scores, spec_.eval(), summary)) {
+      GainedNothing(*evaluation, spec_.eval(), summary)) {
     rank_.LogOnRankZero(
         "Warning: even the best step is no better than the model before "
         "training");
@@ -496,18 +501,31 @@ absl::Status Trainer::Summarize() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<Scores>> Trainer::Evaluate(std::string_view when) {
+absl::StatusOr<std::optional<Evaluation>> Trainer::Evaluate(
+    std::string_view when) {
   RETURN_IF_ERROR(model_.weights().Synchronize());
-  ASSIGN_OR_RETURN(std::optional<Scores> scores, evaluator_->Evaluate());
+  ASSIGN_OR_RETURN(std::optional<Scores> sets, evaluator_->Evaluate());
   RETURN_IF_ERROR(model_.weights().Synchronize());
-  if (!scores || scores->empty()) return scores;
+  if (!sets) return std::nullopt;
   const auto is_finite = [](const SetScore& score) {
     return std::isfinite(score.loss);
   };
-  if (state_.step() > 0 && !std::ranges::all_of(*scores, is_finite))
+  if (state_.step() > 0 && !std::ranges::all_of(*sets, is_finite))
     return Diverged();
-  rank_.LogOnRankZero(Describe(*scores, when));
-  return scores;
+  ASSIGN_OR_RETURN(
+      std::optional<TaskScores> tasks,
+      EvaluateTasks(rank_, model_, /*reports_progress=*/state_.step() == 0));
+  RETURN_IF_ERROR(model_.weights().Synchronize());
+  if (!tasks) return std::nullopt;
+  Evaluation evaluation{*std::move(sets), *std::move(tasks)};
+  LogScores(evaluation, when);
+  return evaluation;
+}
+
+void Trainer::LogScores(const Evaluation& evaluation,
+                        std::string_view when) const {
+  for (const std::string& line : Describe(evaluation, when))
+    rank_.LogOnRankZero(line);
 }
 
 // Follows each change to the rest of the stream.

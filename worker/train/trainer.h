@@ -51,7 +51,7 @@ class Trainer {
   absl::StatusOr<ControlFlags> TakeStep(Stepper& stepper,
                                         const Checkpointer& checkpointer);
   absl::Status CloseStep(ControlFlags& flags);
-  void ActOnScores(const Scores& scores, ControlFlags& flags);
+  void ActOnScores(const Evaluation& evaluation, ControlFlags& flags);
   void SteerReplay();
   Checkpointer::Actions CheckpointActions(Saver& saver);
 
@@ -60,7 +60,8 @@ class Trainer {
   absl::Status Summarize();
 
   // Returns nothing if a rank was told to stop meanwhile.
-  absl::StatusOr<std::optional<Scores>> Evaluate(std::string_view when);
+  absl::StatusOr<std::optional<Evaluation>> Evaluate(std::string_view when);
+  void LogScores(const Evaluation& evaluation, std::string_view when) const;
   void RecountSteps();
   void ReportTotalSteps() const;
 
@@ -83,6 +84,8 @@ class Trainer {
   MetricsWriter metrics_;
   const Exporter exporter_;
 
+  // Is set once this attempt has evaluated the job's last step.
+  std::optional<Evaluation> last_evaluation_;
   // Is the matrix rate of all ranks together, in FLOP/s.
   double gemm_rate_ = 0;
   // Is the time that the previous step's report took.

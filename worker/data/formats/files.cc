@@ -111,7 +111,10 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     if (purpose != Purpose::kExamples) {
       return Failure(
           path.string(), " is plain text, which ",
-          purpose == Purpose::kPrompts
+          purpose == Purpose::kChoices
+              ? "has no choices; write JSON Lines with `question`, `choices` "
+                "and `answer`"
+          : purpose == Purpose::kPrompts
               ? "has no prompts; write JSON Lines with `prompt` or `messages`"
               : "has no preferences; it suits trainer.objective.type: sft");
     }

@@ -190,6 +190,12 @@ class Detector {
     return !columns_.label().empty();
   }
 
+  bool FindChoices() {
+    return Exchange({"question", "prompt", "query", "question_stem",
+                     "instruction", "problem", "ctx"},
+                    {"answer_index", "answer", "answerKey", "label", "gold"});
+  }
+
   bool FindPrompt() {
     return Messages({"messages", "conversations"}) ||
            Prompt({"prompt", "instruction", "question", "query", "problem"});
@@ -347,6 +353,11 @@ absl::StatusOr<v1::Columns> DetectColumns(const v1::Columns& given,
   if (purpose == Purpose::kPrompts) {
     if (detector.FindPrompt()) return columns;
     return Failure("expected prompt or messages, but ", found);
+  }
+  if (purpose == Purpose::kChoices) {
+    if (detector.FindChoices()) return columns;
+    return Failure("expected question, choices and answer, but ", found,
+                   kAdvice);
   }
   if (purpose == Purpose::kExamples) {
     if (first_reader ? detector.FindFirstShapes() : detector.FindAnyShape())

@@ -1,6 +1,7 @@
 #include "worker/data/formats/options.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -192,7 +193,57 @@ bool Lists(std::string_view question, const Option& option) {
       });
 }
 
+// Returns the end of the options if `answer` names none of them.
+std::vector<Option>::const_iterator FindAnswer(const std::vector<Option>& all,
+                                               const std::string& answer) {
+  if (const auto labelled = std::ranges::find(all, answer, &Option::label);
+      labelled != all.end())
+    return labelled;
+  if (double number;
+      absl::SimpleAtod(answer, &number) && number == std::floor(number)) {
+    // A table may write 1 as 1.0. Numbered options go by their own numbers.
+    return absl::ascii_isdigit(all[0].label[0])
+               ? std::ranges::find(all, absl::StrCat(number), &Option::label)
+               : std::ranges::find(all, number, [](const Option& option) {
+                   return static_cast<double>(option.index);
+                 });
+  }
+  if (const auto quoted = std::ranges::find(all, answer, &Option::text);
+      quoted != all.end())
+    return quoted;
+  return std::ranges::find(all, absl::AsciiStrToUpper(answer), &Option::label);
+}
+
 }  // namespace
+
+absl::Status ReadChoices(Fields& row, std::string_view answer_key,
+                         const Reading& reading, Record& record) {
+  const Field* field = row.Take(Use::kResponse);
+  if (!field) return row.Missing(Use::kResponse, answer_key);
+  ASSIGN_OR_RETURN(std::string answer, TextOf(field));
+  absl::StripAsciiWhitespace(&answer);
+  Options options = FromList(row, reading);
+  if (options.all.empty()) options = FromColumns(row, answer);
+  if (options.all.empty()) {
+    return Failure(
+        "expected a list of at least two texts under 'choices', or columns "
+        "such as A, B and C");
+  }
+  LetterIfAnsweredSo(answer, options);
+  const auto right = FindAnswer(options.all, answer);
+  if (right == options.all.end()) {
+    return Failure(Quoted(answer_key), " names none of the ",
+                   options.all.size(),
+                   " choices; give its index, counted from 0, or its letter");
+  }
+  record.right_choice = right - options.all.begin();
+  for (Option& option : options.all) {
+    if (option.text.empty())
+      return Failure(Quoted(options.key), " has an empty choice");
+    record.choices.push_back(std::move(option.text));
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::string> ReadOptions(Fields& row, Reading& reading,
                                         std::string_view question,

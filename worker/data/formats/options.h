@@ -16,6 +16,12 @@ absl::StatusOr<std::string> ReadOptions(Fields& row, Reading& reading,
                                         std::string_view question,
                                         bool is_number, std::string& answer);
 
+// Reads a row's options into the record's `choices`. The right one is under
+// `answer_key`, as its label, as its index from 0, or as its text. A whole
+// number is never taken as a text.
+absl::Status ReadChoices(Fields& row, std::string_view answer_key,
+                         const Reading& reading, Record& record);
+
 }  // namespace traind
 
 #endif  // WORKER_DATA_FORMATS_OPTIONS_H_

@@ -53,6 +53,8 @@ enum class Purpose {
   kPreferences,
   // These are conversations that still lack their last answer.
   kPrompts,
+  // These are such conversations, with the answers to choose from.
+  kChoices,
 };
 
 // Holds a text, a conversation, a preference or token ids.
@@ -73,6 +75,9 @@ struct Record {
   // them is empty if a label judges a single answer.
   std::vector<Turn> chosen, rejected;
   AsText as_text = AsText::kNever;
+  // These are the answers to choose from, and the index of the right one.
+  std::vector<std::string> choices;
+  size_t right_choice = 0;
   // Holds the tool definitions as JSON objects, with no whitespace between
   // tokens.
   std::vector<std::string> tools;

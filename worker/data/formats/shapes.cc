@@ -9,6 +9,7 @@
 #include "worker/data/formats/json_values.h"
 #include "worker/data/formats/keys.h"
 #include "worker/data/formats/lines.h"
+#include "worker/data/formats/options.h"
 #include "worker/data/formats/preferences.h"
 #include "worker/data/formats/python_literal.h"
 #include "worker/data/formats/token_rows.h"
@@ -147,10 +148,14 @@ class RecordParser::Impl {
   }
 
  private:
+  bool awaits_answer() const {
+    return purpose_ == Purpose::kPrompts || purpose_ == Purpose::kChoices;
+  }
+
   absl::Status Read(Record& record) {
     const absl::Status fault = ReadContents(record);
     // A record that is marked as bad may well be broken too.
-    if (purpose_ != Purpose::kPrompts && IsMarked(record)) {
+    if (!awaits_answer() && IsMarked(record)) {
       record = {.skip = Skip::kMarked};
     } else {
       RETURN_IF_ERROR(fault);
@@ -267,9 +272,11 @@ class RecordParser::Impl {
   }
 
   absl::Status ReadContents(Record& record) {
-    if (purpose_ == Purpose::kPrompts) {
-      return ReadConversationWith(nullptr, *row_, columns_, turns_, reading_,
-                                  record);
+    if (awaits_answer()) {
+      RETURN_IF_ERROR(ReadConversationWith(nullptr, *row_, columns_, turns_,
+                                           reading_, record));
+      if (purpose_ == Purpose::kPrompts) return absl::OkStatus();
+      return ReadChoices(*row_, columns_.response(), reading_, record);
     }
     if (purpose_ != Purpose::kExamples)
       return ReadPreference(*row_, columns_, turns_, reading_, record);

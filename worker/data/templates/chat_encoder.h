@@ -50,6 +50,12 @@ class ChatEncoder {
   virtual absl::StatusOr<std::vector<int32_t>> EncodePrompt(
       const Record& chat, const Tokenizer& tokenizer) const = 0;
 
+  // Returns the ids of that prompt with the start of an answer after it, which
+  // may change how the prompt's end is tokenized.
+  virtual absl::StatusOr<std::vector<int32_t>> EncodeContinued(
+      const Record& chat, std::string_view answer,
+      const Tokenizer& tokenizer) const = 0;
+
   // Returns the text that Encode tokenizes.
   virtual absl::StatusOr<std::string> Render(
       const Record& chat, const Tokenizer& tokenizer) const = 0;

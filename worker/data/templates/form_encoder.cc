@@ -81,11 +81,20 @@ class Encoder : public ChatEncoder {
       const Record& chat, const Tokenizer& tokenizer) const override {
     // The context's end is tokenised as it is before an answer, whose first
     // token may take a space from it.
+    ASSIGN_OR_RETURN(std::vector<int32_t> ids,
+                     EncodeContinued(chat, "a", tokenizer));
+    ids.pop_back();
+    return ids;
+  }
+
+  absl::StatusOr<std::vector<int32_t>> EncodeContinued(
+      const Record& chat, std::string_view answer,
+      const Tokenizer& tokenizer) const override {
     Record answered = chat;
     answered.turns.push_back({Turn::Role::kAssistant, "a"});
     ASSIGN_OR_RETURN(std::vector<Stretch> stretches, StretchesOf(answered));
     stretches.pop_back();
-    stretches.back().answer = "a";
+    stretches.back().answer = answer;
     WordCache cache;
     std::vector<int32_t> ids = tokens_.start_ids;
     After after = AfterStart();
@@ -95,7 +104,6 @@ class Encoder : public ChatEncoder {
                                        cache, ids));
       if (&stretch != &stretches.back()) ids.push_back(tokens_.stop);
     }
-    ids.pop_back();
     return ids;
   }
 

@@ -117,13 +117,14 @@ absl::StatusOr<EncodedChat> JinjaEncoder::Encode(const Record& chat,
   return out;
 }
 
-absl::StatusOr<std::vector<int32_t>> JinjaEncoder::EncodePrompt(
-    const Record& chat, const Tokenizer& tokenizer) const {
+absl::StatusOr<std::vector<int32_t>> JinjaEncoder::EncodeContinued(
+    const Record& chat, std::string_view answer,
+    const Tokenizer& tokenizer) const {
   ASSIGN_OR_RETURN(const jinja::Rendering rendering, Run(chat, true));
   WordCache cache;
   std::vector<int32_t> ids;
-  RETURN_IF_ERROR(
-      tokenizer.Encode(rendering.text, Tokenizer::After::kNothing, cache, ids));
+  RETURN_IF_ERROR(tokenizer.Encode(absl::StrCat(rendering.text, answer),
+                                   Tokenizer::After::kNothing, cache, ids));
   return ids;
 }
 

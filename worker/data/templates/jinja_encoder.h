@@ -26,7 +26,12 @@ class JinjaEncoder : public ChatEncoder {
                                      const Tokenizer& tokenizer,
                                      WordCache& cache) const override;
   absl::StatusOr<std::vector<int32_t>> EncodePrompt(
-      const Record& chat, const Tokenizer& tokenizer) const override;
+      const Record& chat, const Tokenizer& tokenizer) const override {
+    return EncodeContinued(chat, "", tokenizer);
+  }
+  absl::StatusOr<std::vector<int32_t>> EncodeContinued(
+      const Record& chat, std::string_view answer,
+      const Tokenizer& tokenizer) const override;
   absl::StatusOr<std::string> Render(const Record& chat,
                                      const Tokenizer& tokenizer) const override;
 

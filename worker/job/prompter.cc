@@ -1,8 +1,9 @@
-#include "worker/generate/prompt.h"
+#include "worker/job/prompter.h"
 
 #include <algorithm>
 #include <stdexcept>
 
+#include "absl/strings/cord.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 #include "common/job/output_folder.h"
@@ -11,6 +12,8 @@
 
 namespace traind {
 namespace {
+
+constexpr char kTooLong[] = "traind/prompt_too_long";
 
 absl::StatusOr<std::vector<std::string>> ReadTools(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
@@ -33,8 +36,9 @@ absl::StatusOr<std::vector<std::string>> ReadTools(const Path& path) {
   return tools;
 }
 
-absl::StatusOr<v1::SourceSpec> TemplateKeys(
-    const GenerateArguments& arguments) {
+}  // namespace
+
+absl::StatusOr<v1::SourceSpec> TemplateKeys(const PromptArguments& arguments) {
   v1::SourceSpec source;
   const std::string& name = arguments.chat_template;
   source.set_template_(name);
@@ -52,16 +56,30 @@ absl::StatusOr<v1::SourceSpec> TemplateKeys(
   return source;
 }
 
-}  // namespace
+bool IsPromptTooLong(const absl::Status& status) {
+  return status.GetPayload(kTooLong).has_value();
+}
 
-absl::StatusOr<Prompter> Prompter::Create(const GenerateArguments& arguments,
+absl::StatusOr<Prompter> Prompter::Create(const PromptArguments& arguments,
                                           const ModelSource& model,
-                                          Notify notify) {
+                                          Notify notify,
+                                          const ChatTemplate* trained) {
   Prompter prompter(model, std::move(notify));
   RETURN_IF_ERROR(prompter.FindStopTokens());
+  if (!arguments.raw && trained != nullptr) {
+    RETURN_IF_ERROR(prompter.TakeTemplate(*trained, arguments));
+    return prompter;
+  }
   if (!arguments.raw && !(model.tokenizer.chat_template.empty() &&
                           arguments.chat_template.empty())) {
-    RETURN_IF_ERROR(prompter.TakeTemplate(arguments));
+    ASSIGN_OR_RETURN(const v1::SourceSpec source, TemplateKeys(arguments));
+    ASSIGN_OR_RETURN(const ChatTemplate chosen,
+                     Annotate(ChooseTemplate(source, model.tokenizer),
+                              "--template or --raw"));
+    for (const std::string& notice : chosen.notices) {
+      if (notice.starts_with("Notice")) prompter.notify_(notice);
+    }
+    RETURN_IF_ERROR(prompter.TakeTemplate(chosen, arguments));
     return prompter;
   }
   for (const auto& [flag, value] :
@@ -88,25 +106,19 @@ absl::Status Prompter::FindStopTokens() {
   return absl::OkStatus();
 }
 
-absl::Status Prompter::TakeTemplate(const GenerateArguments& arguments) {
-  ASSIGN_OR_RETURN(const v1::SourceSpec source, TemplateKeys(arguments));
-  ASSIGN_OR_RETURN(const ChatTemplate chosen,
-                   Annotate(ChooseTemplate(source, model_.tokenizer),
-                            "--template or --raw"));
+absl::Status Prompter::TakeTemplate(const ChatTemplate& chosen,
+                                    const PromptArguments& arguments) {
   if (!arguments.tools.empty()) {
     ASSIGN_OR_RETURN(tools_, Annotate(ReadTools(arguments.tools), "--tools"));
   }
   system_ = arguments.system;
   stop_tokens_.insert(chosen.stop_tokens.begin(), chosen.stop_tokens.end());
-  for (const std::string& notice : chosen.notices) {
-    if (notice.starts_with("Notice")) notify_(notice);
-  }
   template_ = chosen;
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<int32_t>> Prompter::EncodeText(
-    const Record& chat) const {
+    const Record& chat, std::string_view answer) const {
   if (chat.turns.size() > 1 || !chat.tools.empty())
     return BadSpec("the prompt is a conversation, which needs a chat template");
   const Tokenizer& tokenizer = model_.tokenizer.tokenizer;
@@ -114,13 +126,14 @@ absl::StatusOr<std::vector<int32_t>> Prompter::EncodeText(
   WordCache cache;
   std::vector<int32_t> ids = tokenizer.start_ids();
   RETURN_IF_ERROR(tokenizer.Encode(
-      absl::StrCat(turn.content, turn.input.empty() ? "" : "\n\n", turn.input),
+      absl::StrCat(turn.content, turn.input.empty() ? "" : "\n\n", turn.input,
+                   answer.empty() ? "" : " ", answer),
       Tokenizer::After::kNothing, cache, ids));
   return ids;
 }
 
 absl::StatusOr<std::vector<int32_t>> Prompter::EncodeChat(
-    const ChatEncoder& encoder, Record chat) {
+    const ChatEncoder& encoder, Record chat, std::string_view answer) {
   const bool takes_system =
       !system_.empty() && chat.turns[0].role != Turn::Role::kSystem;
   if (takes_system)
@@ -128,6 +141,7 @@ absl::StatusOr<std::vector<int32_t>> Prompter::EncodeChat(
   const bool takes_tools = chat.tools.empty();
   if (takes_tools) chat.tools = tools_;
   const Tokenizer& tokenizer = model_.tokenizer.tokenizer;
+  if (!answer.empty()) return encoder.EncodeContinued(chat, answer, tokenizer);
   WordCache cache;
   const auto encoded = encoder.Encode(chat, tokenizer, cache);
   for (const Omission omission : encoded.value_or(EncodedChat()).omissions) {
@@ -143,18 +157,22 @@ absl::StatusOr<std::vector<int32_t>> Prompter::EncodeChat(
   return encoder.EncodePrompt(chat, tokenizer);
 }
 
-absl::StatusOr<std::vector<int32_t>> Prompter::Encode(Record chat) {
+absl::StatusOr<std::vector<int32_t>> Prompter::EncodeContinued(
+    Record chat, std::string_view answer) {
   if (!IsUtf8(chat.turns.back().content) || !IsUtf8(system_))
     return BadSpec("the prompt is not valid UTF-8");
-  ASSIGN_OR_RETURN(std::vector<int32_t> ids,
-                   template_ ? EncodeChat(*template_->encoder, std::move(chat))
-                             : EncodeText(chat));
+  ASSIGN_OR_RETURN(
+      std::vector<int32_t> ids,
+      template_ ? EncodeChat(*template_->encoder, std::move(chat), answer)
+                : EncodeText(chat, answer));
   if (ids.empty()) ids = {model_.tokenizer.end_token};
   const Architecture& architecture = model_.architecture;
   if (std::ssize(ids) >= architecture.max_position_embeddings) {
-    return BadSpec("the prompt has ", ids.size(),
-                   " tokens, and the model takes at most ",
-                   architecture.max_position_embeddings, " with its answer");
+    absl::Status status = BadSpec(
+        "the prompt has ", ids.size(), " tokens, and the model takes at most ",
+        architecture.max_position_embeddings, " with its answer");
+    status.SetPayload(kTooLong, absl::Cord());
+    return status;
   }
   if (const int32_t highest = std::ranges::max(ids);
       highest >= architecture.vocab_size) {

@@ -1,5 +1,5 @@
-#ifndef WORKER_GENERATE_PROMPT_H_
-#define WORKER_GENERATE_PROMPT_H_
+#ifndef WORKER_JOB_PROMPTER_H_
+#define WORKER_JOB_PROMPTER_H_
 
 #include <cstdint>
 #include <optional>
@@ -15,14 +15,22 @@
 
 namespace traind {
 
+// Returns a source with the `template` and the `chat_template_kwargs` that the
+// arguments give.
+absl::StatusOr<v1::SourceSpec> TemplateKeys(const PromptArguments& arguments);
+
+// Returns true if Prompter::Encode failed because the prompt is too long.
+bool IsPromptTooLong(const absl::Status& status);
+
 // Turns conversations into the tokens after which a model is to answer.
 class Prompter {
  public:
-  // It reads the arguments about the template, the system prompt and the tools.
-  // `model` must outlive the result.
-  static absl::StatusOr<Prompter> Create(const GenerateArguments& arguments,
+  // `model` must outlive the result. `trained`, unless it is null, takes the
+  // place of the model's own chat template.
+  static absl::StatusOr<Prompter> Create(const PromptArguments& arguments,
                                          const ModelSource& model,
-                                         Notify notify);
+                                         Notify notify,
+                                         const ChatTemplate* trained = nullptr);
 
   // Is false if prompts are texts to go on with.
   bool chats() const { return template_.has_value(); }
@@ -32,20 +40,29 @@ class Prompter {
   // With a chat template, the ids end with its generation prompt. The chat's
   // own system prompt and tools win over those of the arguments. It fails
   // unless the ids leave room for an answer.
-  absl::StatusOr<std::vector<int32_t>> Encode(Record chat);
+  absl::StatusOr<std::vector<int32_t>> Encode(Record chat) {
+    return EncodeContinued(std::move(chat), "");
+  }
   absl::StatusOr<std::vector<int32_t>> Encode(const std::string& question) {
     return Encode(Record{.turns = {{Turn::Role::kUser, question}}});
   }
+  // Works like Encode, with the start of an answer after the prompt. Without a
+  // chat template, a space stands between the two.
+  absl::StatusOr<std::vector<int32_t>> EncodeContinued(Record chat,
+                                                       std::string_view answer);
 
  private:
   Prompter(const ModelSource& model, Notify notify)
       : model_(model), notify_(std::move(notify)) {}
 
-  absl::Status TakeTemplate(const GenerateArguments& arguments);
+  absl::Status TakeTemplate(const ChatTemplate& chosen,
+                            const PromptArguments& arguments);
   absl::Status FindStopTokens();
-  absl::StatusOr<std::vector<int32_t>> EncodeText(const Record& chat) const;
+  absl::StatusOr<std::vector<int32_t>> EncodeText(
+      const Record& chat, std::string_view answer) const;
   absl::StatusOr<std::vector<int32_t>> EncodeChat(const ChatEncoder& encoder,
-                                                  Record chat);
+                                                  Record chat,
+                                                  std::string_view answer);
 
   const ModelSource& model_;
   Notify notify_;
@@ -59,4 +76,4 @@ class Prompter {
 
 }  // namespace traind
 
-#endif  // WORKER_GENERATE_PROMPT_H_
+#endif  // WORKER_JOB_PROMPTER_H_

@@ -78,10 +78,9 @@ absl::StatusOr<Path> CachedModel(const Client& client, const v1::Job& job) {
   RETURN_IF_ERROR(MakeFolders(home.parent_path()));
   RETURN_IF_ERROR(MakeOneFolder(home, 0700));
   ASSIGN_OR_RETURN(const File lock, File::Lock(home / ".lock", /*wait=*/true));
-  const Path folder =
-      home / (job.state() == v1::Job::SUCCEEDED
-                  ? "result"
-                  : absl::StrCat("step-", job.checkpoint_step()));
+  Path folder = home / (job.state() == v1::Job::SUCCEEDED
+                            ? "result"
+                            : absl::StrCat("step-", job.checkpoint_step()));
   if (!IsFolder(folder)) RETURN_IF_ERROR(DownloadModel(client, job, folder));
   RemoveOthers(folder);
   // The descriptor stays open across the exec, so its lock marks the folder as

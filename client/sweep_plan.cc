@@ -54,6 +54,36 @@ absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
   return job;
 }
 
+bool IsScoredOnTask(v1::JobSpec spec) {
+  const v1::EvalSpec eval = spec.eval();
+  spec.clear_eval();
+  return std::ranges::any_of(eval.tasks(), [&](const v1::TaskSpec& task) {
+    return eval.monitor().empty() ? !MayBeEvaluated(spec)
+                                  : task.name() == eval.monitor();
+  });
+}
+
+void WarnOfScore(const v1::JobSpec& spec,
+                 const std::vector<std::string>& differing) {
+  if (!MayBeEvaluated(spec)) {
+    std::cerr << "Warning: nothing is held out, so the jobs are ranked by the "
+                 "training loss of their last tenth, which rewards "
+                 "overfitting; set data.train.0.eval_fraction or data.eval\n";
+  }
+  const auto changes_loss = [&](const std::string& key) {
+    if (key.ends_with(".name") || key.ends_with(".weight")) return false;
+    return key == "model.from" || key == "model.tokenizer" ||
+           key == "data.max_seq_len" || key.starts_with("trainer.objective.") ||
+           key.starts_with(spec.data().eval().empty() ? "data.train["
+                                                      : "data.eval[");
+  };
+  const auto key = std::ranges::find_if(differing, changes_loss);
+  if (key == differing.end() || IsScoredOnTask(spec)) return;
+  std::cerr << "Warning: " << Printable(*key)
+            << " can change what a loss measures; to compare its values, let "
+               "eval.monitor name a task\n";
+}
+
 absl::Status CheckComparable(const std::vector<PlannedJob>& jobs) {
   const v1::JobSpec& first = jobs[0].request.spec();
   std::map<SpecValues, const PlannedJob*> seen;
@@ -73,26 +103,7 @@ absl::Status CheckComparable(const std::vector<PlannedJob>& jobs) {
                      " would be scored on different things");
     }
   }
-  if (!MayBeEvaluated(first)) {
-    std::cerr << "Warning: nothing is held out, so the jobs are ranked by the "
-                 "training loss of their last tenth, which rewards "
-                 "overfitting; set data.train.0.eval_fraction or data.eval\n";
-  }
-  const auto is_monitored = [&](const v1::TaskSpec& task) {
-    return task.name() == first.eval().monitor();
-  };
-  if (std::ranges::any_of(first.eval().tasks(), is_monitored))
-    return absl::OkStatus();
-  for (const std::string& key : DifferingKeys(specs)) {
-    if (key == "model.from" || key == "model.tokenizer" ||
-        key == "data.max_seq_len" || key.starts_with("data.eval") ||
-        key.starts_with("trainer.objective.") ||
-        key.ends_with(".eval_fraction")) {
-      std::cerr << "Warning: " << key
-                << " can change what a loss measures; to compare its values, "
-                   "let eval.monitor name a task\n";
-    }
-  }
+  WarnOfScore(first, DifferingKeys(specs));
   return absl::OkStatus();
 }
 

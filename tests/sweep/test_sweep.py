@@ -48,9 +48,11 @@ def started(*words):
 
 def until_shown(process, pattern, count=1):
     def shown():
+        running = process.poll() is None
         text = Path("progress").read_text()
-        assert process.poll() is None, text
-        return len(re.findall(pattern, text)) >= count
+        found = len(re.findall(pattern, text)) >= count
+        assert found or running, text
+        return found
 
     eventually(shown, Path("progress").read_text)
 
@@ -120,6 +122,7 @@ def test_one_bad_point_stops_all_before_any_is_submitted(coordinator, tmp_path):
         (["resources.ranks=1,3"], 2, "with ranks=3: resources.ranks"),
         (["model.config.model_type=llama,lama"], 2, "'lama' is not supported"),
         (["data.train.0.path=absent.jsonl"], 1, "absent.jsonl"),
+        (["data.max_seq_len=64,128", "resources.ranks=3"], 2, "Warning: data.max_seq_len can"),
         (many, 2, "at most 256 jobs"),
         ([f"{RATE}=1,2", "--set", f"{RATE}=3"], 2, "--set has the key too"),
         ([f"{RATE}=1,2", "--stop-worse-half", *bare], 2, "needs held-out data"),

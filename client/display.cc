@@ -255,8 +255,12 @@ std::string FormatSummary(const v1::Job& job) {
              " the budget of ",
              FormatShare(job.spec().replay().max_forgetting()))});
   }
-  if (summary.stopped_early())
-    table.push_back({"Stopped", "early, as the held-out loss no longer fell"});
+  if (summary.stopped_early()) {
+    table.push_back(
+        {"Stopped", summary.tasks().empty()
+                        ? "early, as the held-out loss no longer fell"
+                        : "early, as the score no longer improved"});
+  }
   const OutputFolder output(job.output_dir());
   const std::string of_step =
       summary.best_step() > 0

@@ -183,6 +183,7 @@ def test_a_job_shows_its_tasks_and_sample_answers(coordinator, page, tmp_path):
     sign_in(page, coordinator.endpoint["token"])
     page.get_by_role("link", name=job).first.click()
     expect(figure(page, "Tasks").locator("polyline")).to_have_count(1)
+    expect(figure(page, "Tasks").locator("text").first).to_have_text("0%")
     expect(page.locator(".answers th").nth(2)).to_have_text(f"After step {step}")
     rows = page.locator(".answers tr").all()
     cells = [row.locator("td").all_text_contents() for row in rows]

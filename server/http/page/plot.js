@@ -15,7 +15,7 @@ function axis(values, from, to, { zero = false, unit = 1 } = {}) {
   let most = values.reduce((a, b) => Math.max(a, b), zero ? 0 : -Infinity);
   if (most - least <= 1e-9 * Math.abs(most)) {
     const room = Math.abs(most) / 10 || 1;
-    [least, most] = [least - room, most + room];
+    [least, most] = [zero ? 0 : least - room, most + room];
   }
   const rough = (most - least) / unit / 5;
   const power = 10 ** Math.floor(Math.log10(rough));

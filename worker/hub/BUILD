@@ -23,6 +23,7 @@ cc_library(
         "http.cc",
         "hub_repo.cc",
         "hub_repo.h",
+        "hub_settings.cc",
         "hub_tree.cc",
         "hub_tree.h",
         "model_files.cc",
@@ -31,6 +32,7 @@ cc_library(
         "fetcher.h",
         "fetchers.h",
         "http.h",
+        "hub_settings.h",
         "model_files.h",
     ],
     deps = [
@@ -41,6 +43,7 @@ cc_library(
         "//common/fs:data_files",
         "//common/fs:file",
         "//common/fs:folders",
+        "//common/http:client",
         "//common/job:output_folder",
         "//common/spec:dataset_url",
         "//common/spec:location",

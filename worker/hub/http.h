@@ -6,14 +6,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/fs/file.h"
+#include "common/http/client.h"
 
 namespace traind {
 
@@ -23,24 +22,36 @@ struct HttpRequest {
   std::function<void(const std::string&)> notify;
 };
 
-struct HttpReply {
-  int status = 0;
-  // The keys are the header names in lower case.
-  std::map<std::string, std::string> headers;
-  // Is the address that answered, after any redirects.
-  std::string url;
-  // Is set only by HttpGet.
-  std::string body;
+// Decides whether a request that failed is sent again, and waits until then.
+class Retries {
+ public:
+  // `request` must outlive this object.
+  Retries(const HttpRequest& request, int tries)
+      : request_(request), tries_(tries) {}
 
-  // Returns an empty string if the header is absent.
-  std::string Header(const std::string& name) const {
-    return headers.contains(name) ? headers.at(name) : "";
+  // Returns the error to give up with, or OK once it is time for another try.
+  // Only an UNAVAILABLE `fault` gets one.
+  absl::Status Await(const absl::Status& fault, const HttpReply& reply);
+
+  // Forgets the failures so far.
+  void NoteProgress() {
+    failures_ = limits_ = 0;
+    waited_ = absl::ZeroDuration();
   }
+
+ private:
+  const HttpRequest& request_;
+  const int tries_;
+  int failures_ = 0;
+  int limits_ = 0;
+  absl::Duration waited_;
 };
 
+// Works like SendHttp, but a status that may pass is UNAVAILABLE too.
+absl::Status SendOnce(const HttpCall& call, HttpReply& reply);
+
 // Sends a HEAD request and follows redirects, except one that already gives the
-// size and the hash of the file behind it. The result merges the headers of all
-// replies, and a later reply overrides an earlier one.
+// size and the hash of the file behind it.
 absl::StatusOr<HttpReply> HttpHead(const HttpRequest& request);
 
 // Sends a GET request for a body that fits in memory, and follows redirects.
@@ -55,9 +66,6 @@ std::optional<absl::Duration> RequestedPause(const HttpReply& reply);
 
 // Returns true if two addresses have the same scheme, host and port.
 bool SameOrigin(const std::string& a, const std::string& b);
-
-// Percent-encodes all that is special in a URL, except for slashes.
-std::string EscapeUrlPath(std::string_view path);
 
 struct Download {
   HttpRequest request;

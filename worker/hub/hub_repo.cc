@@ -1,7 +1,6 @@
 #include "worker/hub/hub_repo.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 #include <system_error>
 #include <utility>
@@ -14,6 +13,7 @@
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/fs/folders.h"
+#include "worker/hub/hub_settings.h"
 #include "worker/hub/hub_tree.h"
 #include "worker/hub/json_file.h"
 
@@ -21,17 +21,6 @@ namespace traind {
 namespace {
 
 constexpr absl::Duration kProgressInterval = absl::Seconds(5);
-constexpr size_t kMaxMessageBytes = 500;
-
-std::string Variable(const char* name, const std::string& fallback = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
-}
-
-Path PathVariable(const char* name, const Path& fallback) {
-  const std::string value = Variable(name, fallback);
-  return value.starts_with("~/") ? Variable("HOME") + value.substr(1) : value;
-}
 
 // What the server sends becomes a file's name only if it passes this.
 bool IsHash(const std::string& text) {
@@ -60,28 +49,18 @@ Names NamesInFolder(const Path& folder) {
 }  // namespace
 
 HubRepo::HubRepo(Kind kind, std::string id, Notify notify)
-    : kind_(kind),
-      id_(std::move(id)),
-      notify_(std::move(notify)),
-      endpoint_(absl::StripSuffix(
-          Variable("HF_ENDPOINT", "https://huggingface.co"), "/")) {
-  const Path home = PathVariable("HF_HOME", UserCacheFolder() / "huggingface");
-  const Path cache = PathVariable(
-      "HF_HUB_CACHE", PathVariable("HUGGINGFACE_HUB_CACHE", home / "hub"));
+    : kind_(kind), id_(std::move(id)), notify_(std::move(notify)) {
+  const HubSettings settings = HubSettings::FromEnvironment();
+  endpoint_ = settings.endpoint;
+  token_ = settings.token;
   const std::string name = (kind == Kind::kModel ? "models--" : "datasets--") +
                            absl::StrReplaceAll(id_, {{"/", "--"}});
-  folder_ = cache / name;
-  locks_ = cache / ".locks" / name;
-  const std::string saved =
-      ReadFile(PathVariable("HF_TOKEN_PATH", home / "token")).value_or("");
-  token_ = absl::StripAsciiWhitespace(
-      Variable("HF_TOKEN", Variable("HUGGING_FACE_HUB_TOKEN", saved)));
+  folder_ = settings.cache / name;
+  locks_ = settings.cache / ".locks" / name;
   for (const char* variable :
        {kind == Kind::kModel ? "TRANSFORMERS_OFFLINE" : "HF_DATASETS_OFFLINE",
         "HF_HUB_OFFLINE"}) {
-    const std::string value = absl::AsciiStrToLower(Variable(variable));
-    if (value == "1" || value == "on" || value == "yes" || value == "true")
-      reachable_ = Failure(variable, " is set");
+    if (IsSwitchedOn(variable)) reachable_ = Failure(variable, " is set");
   }
   reachable_ = Annotate(reachable_, "cannot reach the hub for " + id_);
 }
@@ -131,10 +110,8 @@ absl::Status HubRepo::Refusal(const HttpReply& reply,
   const std::string code = reply.Header("x-error-code");
   const char* about_token =
       token_.empty() ? "set HF_TOKEN" : "see that HF_TOKEN has access to it";
-  std::string said = reply.Header("x-error-message");
-  if (!token_.empty()) absl::StrReplaceAll({{token_, "***"}}, &said);
-  if (!said.empty())
-    said = "; the hub says: " + Printable(said.substr(0, kMaxMessageBytes));
+  std::string said = WithoutSecrets(reply.Header("x-error-message"), {token_});
+  if (!said.empty()) said = "; the hub says: " + Printable(said);
   if (code == "RevisionNotFound") {
     return absl::NotFoundError(
         absl::StrCat(id_, " has no revision '", revision, "'", said));

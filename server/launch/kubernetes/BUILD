@@ -16,7 +16,6 @@ cc_library(
     hdrs = [
         "api.h",
         "job_tracker.h",
-        "json.h",
         "launcher.h",
         "manifests.h",
         "pod_status.h",
@@ -26,6 +25,7 @@ cc_library(
     deps = [
         "//common/base:proto_json",
         "//common/base:text",
+        "//common/http:json",
         "//common/spec",
         "//proto:kubernetes",
         "//server/files:state_folder",

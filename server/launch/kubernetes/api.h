@@ -8,7 +8,7 @@
 
 #include "common/base/status.h"
 #include "common/fs/file.h"
-#include "server/launch/kubernetes/json.h"
+#include "common/http/json.h"
 
 namespace traind {
 

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "server/launch/kubernetes/json.h"
+#include "common/http/json.h"
 #include "server/launch/launcher.h"
 #include "traind/v1/kubernetes.pb.h"
 

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "common/http/json.h"
 #include "common/system/process.h"
-#include "server/launch/kubernetes/json.h"
 
 namespace traind {
 

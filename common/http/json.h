@@ -1,5 +1,6 @@
-#ifndef SERVER_LAUNCH_KUBERNETES_JSON_H_
-#define SERVER_LAUNCH_KUBERNETES_JSON_H_
+// Reads the JSON replies of other services, in which any member may be missing.
+#ifndef COMMON_HTTP_JSON_H_
+#define COMMON_HTTP_JSON_H_
 
 #include <nlohmann/json.hpp>
 #include <string>
@@ -28,6 +29,12 @@ inline int IntegerAt(const Json& object, const char* path) {
   return value.is_number_integer() ? value.get<int>() : 0;
 }
 
+// Returns the JSON as one line. Text that is not UTF-8 is replaced, where
+// `dump` would throw.
+inline std::string Serialize(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 }  // namespace traind
 
-#endif  // SERVER_LAUNCH_KUBERNETES_JSON_H_
+#endif  // COMMON_HTTP_JSON_H_

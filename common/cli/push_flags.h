@@ -3,13 +3,24 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/cli/model_flags.h"
 #include "common/cli/push_arguments.h"
 
 namespace traind {
 
 inline void AddPushFlags(CLI::App& command, PushArguments& to) {
-  AddModelFlags(command, to.model);
+  command
+      .add_option("model", to.model.name,
+                  "A GGUF file, job:ID, or the folder of a model, an adapter, "
+                  "a checkpoint or a job")
+      ->required();
+  command.add_option("repository", to.destination, "hf://USER/REPO")
+      ->required();
+  command.add_flag("--public", to.is_public,
+                   "Make a new repository public; default: private");
+  command.add_option("-m,--message", to.message, "The commit's title")
+      ->capture_default_str();
+  command.add_option("--base", to.model.base,
+                     "The hub id that the uploaded adapter names as its base");
 }
 
 }  // namespace traind

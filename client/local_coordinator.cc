@@ -1,11 +1,36 @@
 #include "client/local_coordinator.h"
 
 #include <csignal>
+#include <iostream>
 #include <system_error>
 
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 
 namespace traind {
+namespace {
+
+// The caller may be holding such signals back.
+bool IsInterrupted() {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, SIGINT) == 1 ||
+         sigismember(&pending, SIGTERM) == 1;
+}
+
+// Prints the log's whole lines about MLflow that lie beyond `shown` bytes.
+void ShowMlflowLines(const Path& log, size_t& shown) {
+  const std::string text = ReadFile(log).value_or("");
+  const size_t end = text.rfind('\n') + 1;
+  if (end <= shown) return;
+  for (const std::string_view line : absl::StrSplit(
+           std::string_view(text).substr(shown, end - shown), '\n')) {
+    if (line.starts_with("MLflow")) std::cerr << line << "\n";
+  }
+  shown = end;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalCoordinator>> LocalCoordinator::Start(
     const Path& binary, const Path& state_dir, std::vector<std::string> flags) {
@@ -31,12 +56,20 @@ absl::StatusOr<std::unique_ptr<LocalCoordinator>> LocalCoordinator::Start(
   std::unique_ptr<LocalCoordinator> coordinator(new LocalCoordinator);
   coordinator->process_ = std::move(process);
   coordinator->endpoint_ = std::move(endpoint);
+  coordinator->log_ = log;
   return coordinator;
 }
 
 LocalCoordinator::~LocalCoordinator() {
   process_->Signal(SIGTERM);
-  process_->Wait();
+  size_t shown = 0;
+  while (!process_->HasExited()) {
+    absl::SleepFor(absl::Milliseconds(5));
+    ShowMlflowLines(log_, shown);
+    // A second signal ends the coordinator at once.
+    if (IsInterrupted()) process_->Signal(SIGTERM);
+  }
+  ShowMlflowLines(log_, shown);
 }
 
 }  // namespace traind

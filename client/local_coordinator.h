@@ -21,6 +21,8 @@ class LocalCoordinator {
   static absl::StatusOr<std::unique_ptr<LocalCoordinator>> Start(
       const Path& binary, const Path& state_dir,
       std::vector<std::string> flags);
+  // Waits while the coordinator sends its last points to MLflow, unless an
+  // interrupt comes. What it says about that goes to standard error.
   ~LocalCoordinator();
 
   const Endpoint& endpoint() const { return endpoint_; }
@@ -31,6 +33,7 @@ class LocalCoordinator {
 
   std::unique_ptr<Process> process_;
   Endpoint endpoint_;
+  Path log_;
 };
 
 }  // namespace traind

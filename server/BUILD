@@ -37,6 +37,7 @@ cc_binary(
         "//common/cli:command_line",
         "//common/net:endpoint",
         "//server/http:routes",
+        "//server/mlflow",
         "//server/rpc:rpc_server",
     ],
 )

@@ -1,12 +1,14 @@
 #include "server/coordinator.h"
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 #include "common/base/text.h"
 #include "common/fs/folders.h"
 #include "server/http/routes.h"
 #include "server/launcher_factory.h"
+#include "server/mlflow/reporter.h"
 
 namespace traind {
 namespace {
@@ -70,6 +72,21 @@ absl::StatusOr<std::unique_ptr<HttpServer>> ServePage(const Flags& flags,
   return server;
 }
 
+std::unique_ptr<MlflowReporter> ReportToMlflow(const Flags& flags,
+                                               MlflowSettings settings,
+                                               const Backend& backend) {
+  const bool is_private = flags.launcher.is_private;
+  // A private coordinator knows its one user only as the admin.
+  if (const char* user = std::getenv("USER"); is_private && user != nullptr)
+    settings.shown_owner = user;
+  return MlflowReporter::Start(
+      {.settings = std::move(settings),
+       .folder = backend.state.mlflow(),
+       .is_last_chance = is_private,
+       .tell = std::bind_front(&Scheduler::AddLogLine, &backend.scheduler)},
+      backend.store);
+}
+
 // Returns at the first of `signals`, which the process must have blocked.
 absl::Status ServeUntilSignal(const Endpoint& endpoint,
                               const StateFolder& state,
@@ -98,6 +115,8 @@ absl::Status RunCoordinator(const Flags& flags) {
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  const absl::StatusOr<MlflowSettings> mlflow =
+      MlflowSettings::TakeFromEnvironment();
 
   const std::optional<int64_t> quota = ParseBytes(flags.upload_quota);
   if (!quota) return BadSpec("--upload-quota: expected a size such as 200GiB");
@@ -117,13 +136,16 @@ absl::Status RunCoordinator(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto users, Users::Open(state.store(), token));
   Uploads uploads(state, *quota);
   ASSIGN_OR_RETURN(const auto launcher, MakeLauncher(flags.launcher, state));
-  Scheduler scheduler({.state = state}, *store, *launcher);
+  Scheduler scheduler({.state = state, .mlflow = mlflow.status()}, *store,
+                      *launcher);
   RETURN_IF_ERROR(scheduler.Recover());
   const Backend backend{state, *store, *users, uploads, scheduler};
   ASSIGN_OR_RETURN(const auto server, RpcServer::Start(flags.rpc, backend));
   Endpoint endpoint = server->for_clients();
   endpoint.token = token;
   ASSIGN_OR_RETURN(const auto page, ServePage(flags, backend, endpoint));
+  const std::unique_ptr<MlflowReporter> reporter =
+      mlflow.ok() ? ReportToMlflow(flags, *mlflow, backend) : nullptr;
 
   scheduler.Start(launcher->EndpointForRanks(
       {.on_host = server->for_ranks(), .advertised = server->for_clients()}));

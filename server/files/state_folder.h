@@ -21,6 +21,8 @@ struct StateFolder {
   // This file holds a random word that tells this coordinator's objects in a
   // cluster from those of other coordinators.
   Path identity() const { return root / "identity"; }
+  // This folder says which jobs MLflow has in full.
+  Path mlflow() const { return root / "mlflow"; }
   // This folder holds everything that the ranks must be able to see.
   Path shared() const { return shared_root.empty() ? root : shared_root; }
   // The coordinator empties this folder each time it starts.

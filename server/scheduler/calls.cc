@@ -17,6 +17,8 @@ using v1::Job;
 
 absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
                                       const v1::SubmitJobRequest& request) {
+  if (request.spec().report().has_mlflow())
+    RETURN_IF_ERROR(Annotate(options_.mlflow, "report.mlflow"));
   // It may list large folders, which must not hold up the others.
   absl::StatusOr<JobRecord> draft =
       DraftJob(machine_, options_.state, store_, user, request);
@@ -155,6 +157,17 @@ Scheduler::Snapshot Scheduler::TakeSnapshot(int most_next) {
     if (!attempts_.contains(entry.id)) snapshot.next.push_back(entry.id);
   }
   return snapshot;
+}
+
+bool Scheduler::AddLogLine(const std::string& id, const std::string& line) {
+  const absl::MutexLock lock(mutex_);
+  const auto attempt = attempts_.find(id);
+  if (attempt == attempts_.end() ||
+      IsBusy(attempt->second.record().job.output_dir()))
+    return false;
+  v1::JobEvent event;
+  event.set_log(line);
+  return Save(attempt->second.record(), {event}).ok();
 }
 
 absl::StatusOr<v1::RegisterResponse> Scheduler::Register(

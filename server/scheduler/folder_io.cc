@@ -1,6 +1,8 @@
 #include "server/scheduler/folder_io.h"
 
+#include "absl/time/clock.h"
 #include "common/base/proto_json.h"
+#include "common/base/sha256.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/job/manifest.h"
@@ -63,6 +65,20 @@ absl::StatusOr<File> OpenAttempt(const StateFolder& state, Job& job) {
   ASSIGN_OR_RETURN(const int number, output.BeginAttempt(job.attempt()));
   job.set_attempt(number);
   return lock;
+}
+
+void NoteMlflowRun(JobRecord& record) {
+  const Job& job = record.job;
+  const OutputFolder output(job.output_dir());
+  const Path file = output.root() / ".mlflow-run";
+  if (output.ListCheckpoints().empty()) RemoveAll(file);
+  if (!job.spec().report().has_mlflow()) return;
+  // The job's owner can write that file. The digest keeps the owner from naming
+  // another user's run, and from having some other file sent to MLflow.
+  const std::string word = ReadOrMakeRandomWord(file, 16).value_or(job.id());
+  v1::MlflowNotes& notes = *record.notes.mutable_mlflow();
+  notes.set_run_key(Sha256::Of(absl::StrCat(job.owner(), "\n", word)));
+  notes.set_start_milliseconds(absl::ToUnixMillis(absl::Now()));
 }
 
 absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,

@@ -24,6 +24,11 @@ bool IsLockedByAnother(const StateFolder& state, const v1::Job& job);
 // attempt's number. Returns the lock.
 absl::StatusOr<File> OpenAttempt(const StateFolder& state, v1::Job& job);
 
+// Notes which MLflow run a job belongs to, if it asks for one. That is the
+// folder's run if the job goes on from a checkpoint, and a new one otherwise.
+// Call it at the job's first launch, with the folder's lock.
+void NoteMlflowRun(JobRecord& record);
+
 // Concludes an attempt whose ranks have all exited, tidies its folder and
 // releases `lock`. Without the lock it leaves the folder alone. The caller must
 // store `record`. Returns how long the job must wait if it is queued again.

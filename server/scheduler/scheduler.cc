@@ -238,7 +238,9 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
                                               const std::vector<int>& slots) {
   Job& job = record.job;
   RETURN_IF_ERROR(FitSpec(machine_, *job.mutable_spec()));
+  const bool is_first = job.attempt() == 0;
   ASSIGN_OR_RETURN(File lock, OpenAttempt(options_.state, job));
+  if (is_first) NoteMlflowRun(record);
   RETURN_IF_ERROR(Move(job, Job::STARTING));
 
   const v1::ResourcesSpec& resources = job.spec().resources();

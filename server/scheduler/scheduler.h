@@ -44,6 +44,8 @@ class Scheduler {
     int64_t max_queue = 20'000;
     // A test sets this to replace the AwakeClock. It must be thread-safe.
     std::function<absl::Time()> now;
+    // If this is an error, a spec that has `report.mlflow` is refused with it.
+    absl::Status mlflow;
   };
 
   struct Snapshot {
@@ -79,6 +81,9 @@ class Scheduler {
   absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks);
   absl::Status Delete(const std::string& id);
   Snapshot TakeSnapshot(int most_next);
+  // Adds a line to the job's events. It returns false, and waits for no folder,
+  // unless the job has ranks and its folder is idle.
+  bool AddLogLine(const std::string& id, const std::string& line);
 
   absl::StatusOr<v1::RegisterResponse> Register(
       const std::string& token, const v1::RegisterRequest& request);

@@ -147,7 +147,13 @@ absl::StatusOr<JobRecord> JobStore::Update(
   }));
   if (announce && record.job.state() == v1::Job::STARTING) Reserve();
   WakeWatchers(record.job);
+  if (observer_) observer_(record);
   return record;
+}
+
+void JobStore::Observe(std::function<void(const JobRecord&)> observer) {
+  const absl::MutexLock lock(writer_mutex_);
+  observer_ = std::move(observer);
 }
 
 absl::Status JobStore::Delete(const std::string& id) {

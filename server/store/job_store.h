@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -48,6 +49,9 @@ class JobStore {
   absl::StatusOr<JobRecord> Update(
       JobRecord record, const std::vector<v1::JobEvent>& events = {});
   absl::Status Delete(const std::string& id);
+  // Has each Update pass the stored record to `observer`, which may be null. It
+  // runs under the writer's lock, so it must be quick and must not write.
+  void Observe(std::function<void(const JobRecord&)> observer);
 
   absl::StatusOr<JobRecord> Get(const std::string& id);
   absl::StatusOr<std::optional<JobRecord>> FindByRequest(
@@ -99,6 +103,8 @@ class JobStore {
   const Path reserve_;
   absl::Mutex writer_mutex_;
   Database writer_ ABSL_GUARDED_BY(writer_mutex_);
+  std::function<void(const JobRecord&)> observer_
+      ABSL_GUARDED_BY(writer_mutex_);
   absl::Mutex reader_mutex_;
   Database reader_ ABSL_GUARDED_BY(reader_mutex_);
 

@@ -26,6 +26,8 @@ secrets:
   token: ""
   # With a Hugging Face `token`. Default: none.
   hub: ""
+  # With MLFLOW_TRACKING_URI and the other variables of docs/mlflow.md. Default: none.
+  mlflow: ""
 
 # Both volumes outlive `helm uninstall`.
 state:

@@ -52,6 +52,10 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: token}
           {{- end }}
+          {{- with .Values.secrets.mlflow }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: {{ .Values.service.grpcPort }}}
             - {name: https, containerPort: {{ .Values.service.httpPort }}}

@@ -40,6 +40,7 @@ absl::StatusOr<std::unique_ptr<LocalCoordinator>> LocalCoordinator::Start(
   const Path client_file = state_dir / "client.yaml";
   std::error_code ignored;
   std::filesystem::remove(client_file, ignored);
+  const size_t earlier_bytes = ReadFile(log).value_or("").size();
   ASSIGN_OR_RETURN(std::unique_ptr<Process> process,
                    Process::Start({.command = std::move(flags),
                                    .stdout_path = log,
@@ -57,19 +58,19 @@ absl::StatusOr<std::unique_ptr<LocalCoordinator>> LocalCoordinator::Start(
   coordinator->process_ = std::move(process);
   coordinator->endpoint_ = std::move(endpoint);
   coordinator->log_ = log;
+  coordinator->shown_bytes_ = earlier_bytes;
   return coordinator;
 }
 
 LocalCoordinator::~LocalCoordinator() {
   process_->Signal(SIGTERM);
-  size_t shown = 0;
   while (!process_->HasExited()) {
     absl::SleepFor(absl::Milliseconds(5));
-    ShowMlflowLines(log_, shown);
+    ShowMlflowLines(log_, shown_bytes_);
     // A second signal ends the coordinator at once.
     if (IsInterrupted()) process_->Signal(SIGTERM);
   }
-  ShowMlflowLines(log_, shown);
+  ShowMlflowLines(log_, shown_bytes_);
 }
 
 }  // namespace traind

@@ -34,6 +34,8 @@ class LocalCoordinator {
   std::unique_ptr<Process> process_;
   Endpoint endpoint_;
   Path log_;
+  // Counts the log's bytes that have been shown, or are an earlier run's.
+  size_t shown_bytes_ = 0;
 };
 
 }  // namespace traind

@@ -133,18 +133,9 @@ std::string TagForChanged(const std::string& parameter) {
 
 MetricPoints PointsOf(const v1::StepMetrics& step, int64_t time) {
   MetricPoints points;
-  const auto add = [&](const std::string& name, double value) {
-    points.push_back({KeyFor(name), value, step.step(), time});
-  };
-  v1::StepMetrics without_tasks = step;
-  without_tasks.clear_tasks();
-  for (const auto& [name, value] : ValuesOf(without_tasks)) {
-    if (value && name != "step") add(WithSlashes(name), *value);
-  }
-  for (const auto& [name, score] : step.tasks()) {
-    const std::string key = absl::StrCat("eval/", name, "/", score.metric());
-    add(key, score.value());
-    add(key + "_stderr", score.standard_error());
+  for (const auto& [name, value] : ValuesOf(step)) {
+    if (value && name != "step")
+      points.push_back({KeyFor(WithSlashes(name)), *value, step.step(), time});
   }
   return points;
 }

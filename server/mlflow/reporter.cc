@@ -197,22 +197,24 @@ class Reporter : public MlflowReporter {
           });
       if (!has_more && !retries) break;
       if (!has_told && absl::Now() > start + kInterval / 2) {
-        std::cerr << "MLflow lacks the job's last points; waiting for it\n";
+        std::cerr << "MLflow lacks the last points; waiting for it\n";
         has_told = true;
       }
       if (!has_more) absl::SleepFor(kInterval);
     }
     for (const auto& [id, job] : followed_) {
-      if (!job.is_behind) continue;
-      Log(job.record.job,
-          absl::StrCat(
-              "MLflow has not got all of the job", job.fault.ok() ? "" : " (",
-              job.fault.message(), job.fault.ok() ? "; " : "); ",
-              options_.is_last_chance
-                  ? "to send the rest, run it again with --output-dir " +
-                        job.record.job.output_dir()
-                  : "the next coordinator sends the rest"));
+      if (job.is_behind) Log(job.record.job, DescribeUnsent(job));
     }
+  }
+
+  std::string DescribeUnsent(const Followed& job) const {
+    std::string line =
+        "MLflow has not got all of the job in " + job.record.job.output_dir();
+    if (!job.fault.ok()) absl::StrAppend(&line, " (", job.fault.message(), ")");
+    return line + (options_.is_last_chance
+                       ? "; to send the rest, run this command again on the "
+                         "same output folder"
+                       : "; the next coordinator sends the rest");
   }
 
   const Options options_;

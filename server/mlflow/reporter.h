@@ -20,8 +20,7 @@ class MlflowReporter {
     // Has a file for each job at rest that MLflow has in full. Without its
     // file, a job is only compared with its run once more.
     Path folder;
-    // Is true if the store ends with this coordinator, so that none can go on
-    // with the work.
+    // Is true if no later coordinator is sure to go on with the work.
     bool is_last_chance = false;
     // Shows a line to those who watch a job. It returns false if the job cannot
     // take one now.

@@ -235,7 +235,7 @@ def test_a_folder_keeps_its_run_through_pauses_and_later_jobs(mlflow, relay, ser
 def test_run_says_what_is_missing_and_sends_it_when_it_is_run_again(mlflow, relay, tmp_path):
     relay.fault = lambda path, body: (503, {}) if '"metrics"' in body else None
     said = run_alone(tmp_path, report=to("alone"))
-    assert f"(HTTP 503); to send the rest, run it again with --output-dir {tmp_path}/out" in said
+    assert f"{tmp_path}/out (HTTP 503); to send the rest, run this command again" in said
     relay.fault = lambda *_: None
     assert "has not got all" not in run_alone(tmp_path, report=to("alone"))
     [found] = mlflow.runs("alone")
@@ -244,6 +244,27 @@ def test_run_says_what_is_missing_and_sends_it_when_it_is_run_again(mlflow, rela
     run_alone(tmp_path, report=to("alone"))
     assert mlflow.runs("alone")[0]["end_time"] == found["end_time"]
     assert_whole(mlflow, found, tmp_path / "out")
+
+
+def test_each_job_of_a_sweep_has_a_run_with_its_tasks_scores(mlflow, relay, tmp_path):
+    questions = tmp_path / "quiz.jsonl"
+    questions.write_text('{"question": "Is it?", "choices": ["yes", "no"], "answer": 0}\n' * 2)
+    tasks = [{"path": str(questions), "metric": "choice"}]
+    spec = write_spec(tmp_path, 3, report=to("sweep"), eval={"every_steps": 2, "tasks": tasks})
+    flags = ["--grid", "trainer.learning_rate=0.001,0.002", "--output-dir", tmp_path / "out"]
+    run(BIN / "trainctl", "sweep", spec, *flags, env=cached_in(tmp_path))
+    runs = mlflow.runs("sweep")
+    assert sorted(found["params"]["trainer.learning_rate"] for found in runs) == ["0.001", "0.002"]
+    for found in runs:
+        output = Path(found["tags"]["traind.output_dir"])
+        assert_whole(mlflow, found, output)
+        quiz = json.loads((output / "summary.json").read_text())["tasks"]["quiz"]
+        before, middle, after = mlflow.curve(found, "eval/quiz/choice")
+        assert (before, middle[0], after) == (
+            (0, quiz["before"]["value"]),
+            2,
+            (3, quiz["after"]["value"]),
+        )
 
 
 def test_a_failure_and_odd_names_and_values_stay_within_mlflows_limits(mlflow, relay, tmp_path):

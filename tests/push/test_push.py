@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
-from harness import BIN, ROOT, run, write_spec
+from harness import BIN, ROOT, Coordinator, run, write_spec
 from stand_in_hub import PART_BYTES, TOKEN, Hub, Repository
 
 REPO = "team/model"
@@ -266,6 +267,24 @@ def test_a_job_gets_a_card_that_replaces_none(hub, job, tmp_path):
     assert "Keeping the repository's README.md" in push(job / "model").stderr
     assert pushed(hub)["README.md"] == b"edited on the hub"
     assert not any(TOKEN.encode() in data for data in read(job).values())
+
+
+def test_exports_are_pushed_whole_with_their_cards(hub, job, tmp_path):
+    run(BIN / "trainctl", "export", job, "--out", tmp_path / "hf", "--format", "hf")
+    assert "leaving out" not in push(tmp_path / "hf").stderr
+    assert pushed(hub) == read(tmp_path / "hf")
+    del hub.repositories[REPO]
+    write(tmp_path, {"a.gguf": b"GGUF", "a.gguf.md": b"its card"})
+    push(tmp_path / "a.gguf")
+    assert pushed(hub) == {"a.gguf": b"GGUF", "README.md": b"its card"}
+
+
+def test_a_coordinators_job_is_pushed_by_its_id(hub, tmp_path):
+    with Coordinator(tmp_path) as coordinator:
+        job = coordinator.succeeded(coordinator.submit(1))
+        push(f"job:{job['id']}", "--config", coordinator.config)
+    assert pushed(hub).items() > read(Path(job["output_dir"]) / "model").items()
+    assert not any(TOKEN.encode() in data for data in read(tmp_path / "state").values())
 
 
 def test_a_checkpoint_loads_from_the_hub_and_leaves_its_optimizer_behind(hub, job, tmp_path):

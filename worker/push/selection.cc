@@ -88,6 +88,12 @@ absl::StatusOr<Files> OpenGguf(const Path& path) {
   if (!IsSafeRelativeName(name))
     return BadSpec(path.string(), ": the name is not plain text");
   files.push_back(std::move(file));
+  // `trainctl export` writes the card beside the file.
+  if (const Path beside = Path(path).concat(".md"); Exists(beside)) {
+    ASSIGN_OR_RETURN(LocalFile card, LocalFile::Open(beside, kModelCardFile));
+    card.only_if_absent = true;
+    files.push_back(std::move(card));
+  }
   return files;
 }
 
@@ -109,11 +115,15 @@ absl::StatusOr<Files> OpenFolder(const Ancestor& found, const Notify& notify) {
   // With an adapter, the other ranks' files of a checkpoint have no tensors.
   const bool skips_shards =
       is_checkpoint && Exists(folder / kAdapterConfigFile);
+  const auto is_wanted = [&](const std::string& name) {
+    return IsSafeRelativeName(name) &&
+           !(skips_shards && IsModelWeights(name)) &&
+           (IsWeights(name) || MatchesAny(name, kCompanions));
+  };
   Files files;
   Names left_out;
   for (const std::string& name : NamesIn(folder)) {
-    if (!IsSafeRelativeName(name) || (skips_shards && IsModelWeights(name)) ||
-        !(IsWeights(name) || MatchesAny(name, kCompanions))) {
+    if (!is_wanted(name)) {
       left_out.push_back(name);
       continue;
     }
@@ -135,8 +145,7 @@ absl::StatusOr<Files> OpenFolder(const Ancestor& found, const Notify& notify) {
   for (const v1::Manifest::File& entry : found.manifest.files()) {
     if (LocalFile* file = Find(files, entry.name())) {
       file->crc32c = entry.crc32c();
-    } else if (std::ranges::count(left_out, entry.name()) == 0 &&
-               !entry.name().ends_with(".optimizer")) {
+    } else if (is_wanted(entry.name())) {
       return Failure((folder / entry.name()).string(), " is missing");
     }
   }

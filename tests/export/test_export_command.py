@@ -1,4 +1,4 @@
-"""`trainctl export`: merging, types, the model card, and what happens to the path that it writes."""
+"""`trainctl export`: merging, types, the model card, and the path that it writes."""
 
 import json
 import os
@@ -43,6 +43,7 @@ def jobs(tmp_path_factory):
     spec = write_spec(folder, 2, ranks=2, trainer={"shard_weights": True}, tags=["a: b"])
     trainctl("run", spec, "--output-dir", folder / "full")
     chats = {"path": str(DATA / "chats.jsonl"), "template": "chatml", "eval_fraction": 0.05}
+    task = {"path": str(DATA / "tickets_test.csv"), "metric": "exact_match"}
     adapting = {
         "model": {
             "from": str(folder / "full"),
@@ -53,6 +54,7 @@ def jobs(tmp_path_factory):
         "data": {"max_seq_len": 512, "train": [chats | {"name": "my_chats"}]},
         "trainer": {"learning_rate": 1e-2, "batch_size": 2, "train_steps": 3},
         "resources": {"ranks": 1},
+        "eval": {"tasks": [task | {"name": "a|b", "limit": 2, "max_tokens": 2}]},
     }
     spec.write_text(json.dumps(adapting))
     trainctl("run", spec, "--output-dir", folder / "lora")
@@ -119,6 +121,7 @@ def test_the_card_has_the_base_data_settings_and_results_but_no_folder(jobs, tmp
     assert f"| `my_chats` | {loss['before']:.4f} | {loss['after']:.4f} |" in card
     assert "| `my_chats` | `chats.jsonl` | Training | 114 |" in card
     assert "| `orders.jsonl` | Training, by an earlier job |" in card
+    assert "| `a\\|b` | `exact_match` | 2 | 0.0000 ± 0.0000 | 0.0000 ± 0.0000 |" in card
     settings = yaml.safe_load(card.split("```yaml")[1].split("```")[0])
     assert settings["trainer"]["learning_rate"] == 1e-2
     assert "base_model" not in yaml.safe_load(card.split("---\n")[1])

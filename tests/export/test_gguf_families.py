@@ -65,7 +65,7 @@ CASES = {
     "gemma2": ("gemma2", GEMMA),
     "gemma3": ("gemma3", GEMMA),
     "gemma3_text": ("gemma3_text", GEMMA3),
-    "gpt2": ("gpt2", {}),
+    "gpt2": ("gpt2", {"flags": ["--context-length", "31"]}),
     "gpt_neox": ("gpt_neox", {}),
     "gpt_neox-sequential": ("gpt_neox", {"use_parallel_residual": False}),
     "granite": ("granite", {}),

@@ -95,6 +95,7 @@ def test_every_form_of_a_choice_file_gives_the_same_results(tmp_path):
                 "answerKey": str(i + 1),
             },
         ),
+        write("lower.jsonl", lambda q, c, i: {"question": q, "answer": i} | dict(zip("abc", c, strict=True))),
         tmp_path / "columns.csv",
         tmp_path / "pandas.csv",
     ]
@@ -164,6 +165,7 @@ GOOD = {"question": "Q", "choices": ["a", "b"], "answer": 1}
             "bad.jsonl:2: 'choices' has an empty",
         ),
         (GOOD | {"question": "Q" * 300}, "--metric choice", 2, "bad.jsonl:2: the prompt has"),
+        (GOOD | {"question": ""}, "--metric choice", 1, "bad.jsonl:2: the question is empty"),
         ({"question": "Q"}, "--metric exact_match", 1, "bad.jsonl:2: 'answer' is missing"),
         (GOOD, "--metric exact_match --pattern (", 2, "--pattern: the regular expression '('"),
         (GOOD, "--metric exact_match --match last", 2, "--match: needs a pattern"),

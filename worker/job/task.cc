@@ -55,6 +55,7 @@ absl::StatusOr<Question> EncodeQuestion(const Task& task, const PromptRow& row,
   const Turn& asked = record.turns.back();
   question.text = absl::StrCat(asked.content, asked.input.empty() ? "" : "\n\n",
                                asked.input);
+  if (question.text.empty()) return Failure("the question is empty");
   ASSIGN_OR_RETURN(question.prompt, prompter.Encode(record));
   if (!task.generates())
     RETURN_IF_ERROR(EncodeChoices(record, tokenizer, prompter, question));

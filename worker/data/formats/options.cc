@@ -97,7 +97,8 @@ Options FromList(Fields& row, const Reading& reading) {
   return {};
 }
 
-Options FromColumns(Fields& row, std::string_view answer) {
+// Without an `answer`, the row is known to have options.
+Options FromColumns(Fields& row, std::optional<std::string_view> answer) {
   auto columns = row.All(Use::kOption);
   Options options;
   for (const Field* column : columns) {
@@ -114,7 +115,7 @@ Options FromColumns(Fields& row, std::string_view answer) {
     return {};
   // Columns named `a` and `b` may as well be the numbers of a sum.
   const auto is_answer = [&](const Option& option) {
-    return SameKey(option.label, answer);
+    return !answer || SameKey(option.label, *answer);
   };
   if (options.key == "a" && std::ranges::none_of(options.all, is_answer))
     return {};
@@ -223,7 +224,7 @@ absl::Status ReadChoices(Fields& row, std::string_view answer_key,
   ASSIGN_OR_RETURN(std::string answer, TextOf(field));
   absl::StripAsciiWhitespace(&answer);
   Options options = FromList(row, reading);
-  if (options.all.empty()) options = FromColumns(row, answer);
+  if (options.all.empty()) options = FromColumns(row, std::nullopt);
   if (options.all.empty()) {
     return Failure(
         "expected a list of at least two texts under 'choices', or columns "

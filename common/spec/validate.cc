@@ -336,9 +336,6 @@ class Validator : private Checker {
       Between("eval.early_stopping.min_delta",
               eval.early_stopping().min_delta(), 0, 1e30);
     }
-    Require(
-        eval.monitor().empty() || eval.has_early_stopping() || eval.keep_best(),
-        "eval.monitor", "applies only to `early_stopping` and `keep_best`");
     Require(eval.tasks_size() <= 16, "eval.tasks", "may list at most 16");
     for (int i = 0; i < eval.tasks_size(); ++i) {
       const std::string key = absl::StrCat("eval.tasks[", i, "].");

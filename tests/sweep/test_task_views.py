@@ -16,7 +16,7 @@ def test_a_task_ranks_a_sweep_and_shows_in_each_view(coordinator, tmp_path):
     ]
     tasks[1] |= {"limit": 1, "max_tokens": 4}
     evaluation = {"tasks": tasks, "sample_prompts": ["Hello"], "every_steps": 20}
-    spec = write_spec(tmp_path, 40, eval=evaluation | {"monitor": "a", "keep_best": True})
+    spec = write_spec(tmp_path, 40, eval=evaluation | {"monitor": "a"})
     words = ["sweep", spec, "--no-data-check", "--grid", "trainer.learning_rate=1e-9,2e-2"]
     best, worst = json.loads(coordinator(*words, "-o", "json").stdout)["jobs"]
     assert (best["score"], worst["score"], best["metric"]) == (1, 0, "choice of a")

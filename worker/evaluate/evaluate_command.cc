@@ -184,14 +184,10 @@ absl::StatusOr<ModelResults> Score(const EvaluateArguments& arguments,
   if (arguments.metric == kLoss)
     return ScoreLosses(contestant.samples, arguments.limit, *model, progress);
   const Task& task = contestant.task;
-  int slots =
-      std::min<int64_t>(arguments.batch_size.value_or(kDefaultBatchSize),
-                        std::ssize(task.questions));
-  if (task.generates()) {
-    const int fitting = PrepareToGenerate(*model, slots, task.most_tokens,
-                                          device.memory_bytes());
-    if (!arguments.batch_size) slots = fitting;
-  }
+  const int wanted = std::min<int64_t>(arguments.batch_size.value_or(kDefaultBatchSize), std::ssize(task.questions));
+  // Choices need no slots, but they gain from weights that are laid out once.
+  const int fitting = PrepareToGenerate(*model, wanted, task.most_tokens, device.memory_bytes());
+  const int slots = arguments.batch_size ? wanted : fitting;
   return ScoreQuestions(task, *model, contestant.source, slots, progress);
 }
 

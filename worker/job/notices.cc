@@ -144,6 +144,8 @@ std::vector<std::string> Notices(const Job& job) {
   idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
            dataset.held_out().empty(),
        "eval.max_tokens", "nothing is held out");
+  idle(!spec.eval().monitor().empty() && !spec.eval().keep_best() && !spec.eval().has_early_stopping(),
+       "eval.monitor", "without keep_best or early_stopping, it only ranks the jobs of a sweep");
   idle(spec.eval().has_every_steps() && dataset.held_out().empty() &&
            job.tasks.empty(),
        "eval.every_steps", "nothing is held out");

@@ -66,9 +66,9 @@ std::vector<std::string> Describe(const Evaluation& evaluation,
     lines.push_back(DescribeSets(evaluation.sets, when));
   for (const auto& [name, score] : evaluation.tasks.by_name) {
     lines.push_back(
-        absl::StrFormat("Task %s %s: %s %.1f%% +- %.1f%% on %d examples", name,
+        absl::StrFormat("Task %s %s: %s %.1f%% +- %.1f%% on %d example%s", name,
                         when, score.metric(), 100 * score.value(),
-                        100 * score.standard_error(), score.examples()));
+                        100 * score.standard_error(), score.examples(), score.examples() == 1 ? "" : "s"));
   }
   return lines;
 }

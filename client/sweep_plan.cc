@@ -57,6 +57,7 @@ absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
 bool IsScoredOnTask(v1::JobSpec spec) {
   const v1::EvalSpec eval = spec.eval();
   spec.clear_eval();
+  spec.clear_replay();
   return std::ranges::any_of(eval.tasks(), [&](const v1::TaskSpec& task) {
     return eval.monitor().empty() ? !MayBeEvaluated(spec)
                                   : task.name() == eval.monitor();

@@ -49,7 +49,11 @@ std::optional<JobScore> ScoreOf(const v1::JobSpec& spec,
   std::map<std::string, double> losses;
   for (const auto& [name, score] : step.eval()) losses[name] = score.loss();
   std::string name = spec.eval().monitor();
-  if (name.empty() && losses.empty() && !spec.eval().tasks().empty())
+  const auto is_new = [&](const auto& set) {
+    return IsOfNewData(spec.data(), set.first);
+  };
+  if (name.empty() && std::ranges::none_of(losses, is_new) &&
+      !spec.eval().tasks().empty())
     name = spec.eval().tasks(0).name();
   if (const auto task = step.tasks().find(name); task != step.tasks().end()) {
     return JobScore{absl::StrCat(task->second.metric(), " of ", name),
@@ -57,8 +61,7 @@ std::optional<JobScore> ScoreOf(const v1::JobSpec& spec,
   }
   std::map<std::string, double> counted = losses;
   std::erase_if(counted, [&](const auto& set) {
-    return name.empty() ? !IsOfNewData(spec.data(), set.first)
-                        : set.first != name;
+    return name.empty() ? !is_new(set) : set.first != name;
   });
   if (counted.empty() && name.empty()) counted = losses;
   if (counted.empty()) return std::nullopt;

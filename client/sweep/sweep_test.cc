@@ -55,7 +55,8 @@ TEST(ScoreTest, FollowsTheMonitorAsKeepBestDoes) {
   (*step.mutable_tasks())["t"].set_value(0.25);
   EXPECT_EQ(cost(), -0.25);
   (*step.mutable_eval())["replayed"].set_loss(9);
-  EXPECT_EQ(cost(), 9);
+  EXPECT_EQ(cost(), -0.25);
+  EXPECT_EQ(ScoreOf({}, step).value_or(JobScore()).cost(), 9);
   (*step.mutable_eval())["a"].set_loss(1);
   (*step.mutable_eval())["b"].set_loss(2);
   EXPECT_EQ(cost(), 1.5);

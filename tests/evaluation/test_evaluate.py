@@ -1,12 +1,14 @@
 """`trainctl evaluate`."""
 
 import json
+import os
 import random
 import shutil
+import subprocess
 
 import pytest
 from colours import STUDENT, read_rows, summary_of, trainctl, write_rows
-from harness import ROOT
+from harness import BIN, ROOT
 
 RECORDED = ROOT / "tests/testdata/evaluation"
 
@@ -77,6 +79,43 @@ def test_answers_are_reduced_as_the_flags_say(colours, tmp_path):
     assert "finds nothing in 5 of 5" in said and "5 of 5 answers were cut" in said
 
 
+def test_any_listed_answer_is_right(colours, tmp_path):
+    rows = [{"question": "60 sky", "answers": right} for right in (["azure", "blue"], ["a", "b"])]
+    data = write_rows(tmp_path / "aliases.jsonl", rows)
+    _, examples, said = evaluate(tmp_path, data, colours / "trained", "--metric", "exact_match")
+    assert ([example["correct"] for example in examples], said) == ([True, False], "")
+
+
+def test_an_answer_on_which_the_pattern_gives_up_is_wrong(colours, tmp_path):
+    data = write_rows(tmp_path / "sky.jsonl", [{"prompt": "60 sky", "response": "1"}])
+    flags = ["--metric", "exact_match", "--pattern", r"(*LIMIT_MATCH=5)((\w+?)+?)e"]
+    _, [example], _ = evaluate(tmp_path, data, colours / "trained", *flags)
+    assert (example["answer"], example["compared"]) == ("blue", None)
+
+
+def test_base_applies_only_to_the_adapters(colours, tmp_path):
+    data, adapter = colours / "test.jsonl", STUDENT.parent / "adapter"
+    (_, tuned), _, _ = evaluate(tmp_path, data, STUDENT, adapter, "--base", STUDENT)
+    assert tuned["difference"] != 0
+    done = trainctl("evaluate", STUDENT, "--data", data, "--base", STUDENT, check=False)
+    assert done.returncode == 2 and "none of the models is an adapter" in done.stderr
+
+
+def test_a_checkpoint_that_is_removed_before_its_turn_is_still_scored(colours, tmp_path):
+    checkpoint = shutil.copytree(
+        min((colours / "trained/checkpoints").iterdir()), tmp_path / "gone"
+    )
+    # The command waits at the template, after it has opened the models.
+    template = tmp_path / "pipe.jinja"
+    os.mkfifo(template)
+    command = [BIN / "trainctl", "evaluate", checkpoint, "--data", colours / "quiz.jsonl"]
+    with subprocess.Popen([*command, "--metric", "choice", "--template", template]) as process:
+        with template.open("w") as pipe:
+            shutil.rmtree(checkpoint)
+            pipe.write((STUDENT / "chat_template.jinja").read_text())
+        assert process.wait(timeout=60) == 0
+
+
 def test_every_form_of_a_choice_file_gives_the_same_results(tmp_path):
     rows = [("2 + 2?", ["3", "4", "1"], 1), ("Sky?", ["red", "green", "blue"], 2)]
 
@@ -95,7 +134,10 @@ def test_every_form_of_a_choice_file_gives_the_same_results(tmp_path):
                 "answerKey": str(i + 1),
             },
         ),
-        write("lower.jsonl", lambda q, c, i: {"question": q, "answer": i} | dict(zip("abc", c, strict=True))),
+        write(
+            "lower.jsonl",
+            lambda q, c, i: {"question": q, "answer": i} | dict(zip("abc", c, strict=True)),
+        ),
         tmp_path / "columns.csv",
         tmp_path / "pandas.csv",
     ]

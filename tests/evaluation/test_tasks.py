@@ -63,6 +63,15 @@ def test_keep_best_and_early_stopping_go_by_a_task(colours):
     # The loss falls to the end, and the task's score does not rise.
     train(colours, "named", "eval.keep_best=true", f"eval.monitor={TASK}")
     assert summary_of(colours / "named")["best_step"] == best
+    # To name the task that it went by changes nothing, and to change the task is told.
+    for name, change in [("same", f"eval.monitor={TASK}"), ("other", "eval.tasks.0.limit=19")]:
+        output = shutil.copytree(colours / "watched", colours / name)
+        shutil.rmtree(output / "model")
+        said = train(
+            colours, name, *watch, f"eval.tasks.0.name={TASK}", "data.eval=[]", change
+        ).stderr
+        assert ("no longer counts" in said) == (name == "other")
+        assert summary_of(output)["best_step"] == (stop - 10 if name == "same" else 0)
 
 
 @pytest.mark.parametrize("more", ["trainer.shard_weights=true", "model.lora={r: 2}"])

@@ -41,10 +41,12 @@ absl::Status AddRows(const Path& path, const v1::SourceSpec& source,
   const auto add = [&](Place at, absl::StatusOr<Record> record) {
     const std::string place = absl::StrCat(path.string(), ":", at.line);
     RETURN_IF_ERROR(Annotate(record.status(), place));
-    // The advice after the semicolon is about training.
-    for (const std::string& remark : record->remarks)
+    for (const std::string& remark : record->remarks) {
+      // Each of several answers counts, and the advice is about training.
+      if (remark.starts_with(kSeveralAnswers)) continue;
       notify(absl::StrCat("Warning: ", place, " ",
                           remark.substr(0, remark.find(';'))));
+    }
     if (record->skip != Record::Skip::kNo) return absl::OkStatus();
     if (purpose == Purpose::kExamples)
       RETURN_IF_ERROR(Annotate(CheckAnswered(*record), place));

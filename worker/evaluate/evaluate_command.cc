@@ -109,6 +109,38 @@ struct Contestant {
   Task task;
 };
 
+// --revision applies to the models on the hub, and --base to the adapters.
+absl::StatusOr<std::deque<Contestant>> OpenContestants(
+    const EvaluateArguments& arguments, const Notify& notify) {
+  std::deque<Contestant> contestants;
+  bool has_hub_model = false, has_adapter = false;
+  for (const std::string& name : arguments.models) {
+    ASSIGN_OR_RETURN(const std::optional<Ancestor> local, FindNamedModel(name));
+    ModelArguments model{name, local ? "" : arguments.model.revision,
+                         arguments.model.base};
+    absl::StatusOr<ModelSource> source = OpenNamedModel(model, notify);
+    if (!source.ok() && !model.base.empty()) {
+      model.base.clear();
+      if (auto whole = OpenNamedModel(model, notify);
+          whole.ok() && !whole->adapter)
+        source = std::move(whole);
+    }
+    RETURN_IF_ERROR(source.status());
+    // A running job may remove its checkpoint before this model's turn.
+    if (local) RETURN_IF_ERROR(source->FetchWeights());
+    has_hub_model |= !local;
+    has_adapter |= source->adapter.has_value();
+    contestants.push_back({name, *std::move(source)});
+  }
+  Checker check;
+  check.Require(has_hub_model || arguments.model.revision.empty(), "--revision",
+                "none of the models is on the hub");
+  check.Require(has_adapter || arguments.model.base.empty(), "--base",
+                "none of the models is an adapter");
+  RETURN_IF_ERROR(check.status());
+  return contestants;
+}
+
 absl::Status LoadSamples(const EvaluateArguments& arguments,
                          const v1::TaskSpec& task, const Notify& notify,
                          std::deque<Contestant>& contestants) {
@@ -184,9 +216,12 @@ absl::StatusOr<ModelResults> Score(const EvaluateArguments& arguments,
   if (arguments.metric == kLoss)
     return ScoreLosses(contestant.samples, arguments.limit, *model, progress);
   const Task& task = contestant.task;
-  const int wanted = std::min<int64_t>(arguments.batch_size.value_or(kDefaultBatchSize), std::ssize(task.questions));
+  const int wanted =
+      std::min<int64_t>(arguments.batch_size.value_or(kDefaultBatchSize),
+                        std::ssize(task.questions));
   // Choices need no slots, but they gain from weights that are laid out once.
-  const int fitting = PrepareToGenerate(*model, wanted, task.most_tokens, device.memory_bytes());
+  const int fitting = PrepareToGenerate(*model, wanted, task.most_tokens,
+                                        device.memory_bytes());
   const int slots = arguments.batch_size ? wanted : fitting;
   return ScoreQuestions(task, *model, contestant.source, slots, progress);
 }
@@ -221,13 +256,8 @@ absl::Status EvaluateCommand(const EvaluateArguments& arguments,
   const Notify notify_once = [&](const std::string& line) {
     if (told.insert(line).second) notify(line);
   };
-  std::deque<Contestant> contestants;
-  for (const std::string& name : arguments.models) {
-    ModelArguments model = arguments.model;
-    model.name = name;
-    ASSIGN_OR_RETURN(ModelSource source, OpenNamedModel(model, notify));
-    contestants.push_back({name, std::move(source)});
-  }
+  ASSIGN_OR_RETURN(std::deque<Contestant> contestants,
+                   OpenContestants(arguments, notify));
   RETURN_IF_ERROR(
       arguments.metric == kLoss
           ? LoadSamples(arguments, task, notify_once, contestants)
@@ -237,13 +267,16 @@ absl::Status EvaluateCommand(const EvaluateArguments& arguments,
   std::vector<NamedObservations> scores;
   for (; !contestants.empty(); contestants.pop_front()) {
     Contestant& next = contestants.front();
-    ASSIGN_OR_RETURN(
-        ModelResults results,
-        Annotate(Score(arguments, device, notify, next), next.name));
-    for (const std::string& warning : results.warnings)
+    absl::StatusOr<ModelResults> results =
+        Score(arguments, device, notify, next);
+    // The scores so far may have taken hours.
+    if (!results.ok() && !scores.empty())
+      PrintScores(scores, arguments.metric, json, out);
+    RETURN_IF_ERROR(Annotate(results.status(), next.name));
+    for (const std::string& warning : results->warnings)
       notify(absl::StrCat("Warning: ", next.name, ": ", warning));
-    if (saved) RETURN_IF_ERROR(WriteExamples(next.name, results, *saved));
-    scores.push_back({next.name, std::move(results.observations)});
+    if (saved) RETURN_IF_ERROR(WriteExamples(next.name, *results, *saved));
+    scores.push_back({next.name, std::move(results->observations)});
   }
   PrintScores(scores, arguments.metric, json, out);
   return saved ? saved->Commit() : absl::OkStatus();

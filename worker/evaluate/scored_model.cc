@@ -22,7 +22,7 @@ OrderedJson Describe(const Task& task, const Question& question,
     example["answer"] = outcome.answer;
     example["compared"] =
         outcome.compared ? OrderedJson(*outcome.compared) : OrderedJson();
-    example["expected"] = question.expected;
+    example["expected"] = question.expected.front();
     example["finish_reason"] = outcome.cut ? "length" : "stop";
     return example;
   }

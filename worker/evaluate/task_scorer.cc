@@ -53,19 +53,12 @@ class AnswerScorer : public TaskScorer {
            .sampling = sampling,
            .ends =
                [this](std::span<const int32_t> answer) { return Ends(answer); },
-           .done =
-               [this, index](std::span<const int32_t> answer, bool ended) {
-                 status_.Update(
-                     Annotate(Judge(index, answer, ended),
-                              options().task.questions[index].place));
-               }});
+           .done = [this, index](std::span<const int32_t> answer,
+                                 bool ended) { Judge(index, answer, ended); }});
     }
   }
 
-  absl::Status Step() override {
-    RETURN_IF_ERROR(generator_.Step());
-    return status_;
-  }
+  absl::Status Step() override { return generator_.Step(); }
 
  private:
   const Tokenizer& tokenizer() const {
@@ -86,8 +79,7 @@ class AnswerScorer : public TaskScorer {
             FindStop(TextOfAnswer(answer, tokenizer())) != std::string::npos);
   }
 
-  absl::Status Judge(size_t index, std::span<const int32_t> answer,
-                     bool ended) {
+  void Judge(size_t index, std::span<const int32_t> answer, bool ended) {
     const Task& task = options().task;
     std::vector<int32_t> ids(answer.begin(), answer.end());
     if (task.stop_tokens.contains(ids.back())) ids.pop_back();
@@ -95,16 +87,18 @@ class AnswerScorer : public TaskScorer {
                   [this](int32_t id) { return special_tokens_.contains(id); });
     Outcome outcome{.answer = TextOfAnswer(ids, tokenizer()), .cut = !ended};
     outcome.answer = outcome.answer.substr(0, FindStop(outcome.answer));
-    ASSIGN_OR_RETURN(outcome.compared, task.matcher.Reduce(outcome.answer));
-    outcome.correct = outcome.compared == task.questions[index].expected;
+    // An answer on which an expression gives up must not end a job.
+    outcome.compared =
+        task.matcher.Reduce(outcome.answer).value_or(std::nullopt);
+    outcome.correct =
+        outcome.compared && std::ranges::count(task.questions[index].expected,
+                                               *outcome.compared) > 0;
     Finish(index, std::move(outcome));
-    return absl::OkStatus();
   }
 
   BatchGenerator generator_;
   // These are no part of an answer's text.
   absl::flat_hash_set<int32_t> special_tokens_;
-  absl::Status status_;
 };
 
 int64_t CountCharacters(std::string_view utf8) {

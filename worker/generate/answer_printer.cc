@@ -17,6 +17,12 @@ std::string TextOfAnswer(std::span<const int32_t> ids,
   return text;
 }
 
+std::string AsUtf8(std::string_view bytes) {
+  return Json::parse(Json(bytes).dump(-1, ' ', /*ensure_ascii=*/false,
+                                      Json::error_handler_t::replace))
+      .get<std::string>();
+}
+
 void AnswerPrinter::AddToken(int32_t id) {
   if (form_ != Form::kStream) return;
   bytes_ += TextOfAnswer({&id, 1}, tokenizer_);

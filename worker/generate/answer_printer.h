@@ -6,6 +6,7 @@
 #include <ostream>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "worker/tokenizer/tokenizer.h"
@@ -16,6 +17,9 @@ namespace traind {
 // may have more rows than its tokenizer has tokens, and those have no text.
 std::string TextOfAnswer(std::span<const int32_t> ids,
                          const Tokenizer& tokenizer);
+
+// Replaces what is not UTF-8 with U+FFFD, as Transformers does in an answer.
+std::string AsUtf8(std::string_view bytes);
 
 // Prints answers in the order of their prompts, each as soon as it can, and
 // safely for a terminal.

@@ -11,7 +11,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "common/base/text.h"
 #include "worker/generate/answer_printer.h"
 #include "worker/generate/batch_generator.h"
 #include "worker/generate/local_model.h"
@@ -21,6 +20,10 @@
 
 namespace traind {
 namespace {
+
+constexpr char kHelp[] =
+    "/reset starts again, and /exit or Ctrl-D ends. Ctrl-C stops an answer. A "
+    "\\ at a line's end continues the line.";
 
 std::atomic<bool> interrupted = false;
 
@@ -63,10 +66,8 @@ class Conversation {
     ASSIGN_OR_RETURN(const std::vector<int32_t> prompt, Fit(turns));
     ASSIGN_OR_RETURN(const std::string answer, Answer(prompt));
     // A tokenizer may put a space before the first word, as a template does.
-    turns.push_back({Turn::Role::kAssistant,
-                     IsUtf8(answer)
-                         ? std::string(absl::StripPrefix(answer, " "))
-                         : Printable(answer)});
+    turns.push_back(
+        {Turn::Role::kAssistant, AsUtf8(absl::StripPrefix(answer, " "))});
     turns_ = std::move(turns);
     return absl::OkStatus();
   }
@@ -170,18 +171,16 @@ absl::Status Chat(const ChatArguments& arguments, const Notify& notify,
       tokenizer, out);
   Conversation conversation({arguments, notify, *model, tokenizer, prompter,
                              printer, sampling, terminal});
-  if (terminal) {
-    notify(
-        "/reset starts again, and /exit or Ctrl-D ends. Ctrl-C stops an "
-        "answer. A \\ at a line's end continues the line.");
-  }
+  if (terminal) notify(kHelp);
   while (out) {
     const std::optional<std::string> turn = ReadTurn(terminal, in);
     const std::string_view word =
         turn ? absl::StripAsciiWhitespace(*turn) : "/exit";
-    if (word == "/exit") break;
+    if (word == "/exit" || word == "/quit") break;
     if (word == "/reset") {
       conversation.Reset();
+    } else if (word == "/help") {
+      notify(kHelp);
     } else if (!word.empty()) {
       absl::Status status = conversation.Ask(*turn);
       // A person can try another turn, but a script must learn of the failure.

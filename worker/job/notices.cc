@@ -101,7 +101,7 @@ std::vector<std::string> Notices(const Job& job) {
   std::ranges::copy(job.model.notices, std::back_inserter(lines));
   const v1::EvalSpec& eval = spec.eval();
   if ((eval.keep_best() || eval.has_early_stopping()) &&
-      eval.monitor().empty() && !dataset.held_out().empty() &&
+      eval.monitor().empty() && eval.tasks().empty() &&
       dataset.IsReplayed(dataset.held_out().front())) {
     lines.emplace_back(
         "Warning: the new data has no held-out set, so early stopping and "
@@ -144,8 +144,11 @@ std::vector<std::string> Notices(const Job& job) {
   idle(spec.eval().max_tokens() != kDefaultEvalTokens &&
            dataset.held_out().empty(),
        "eval.max_tokens", "nothing is held out");
-  idle(!spec.eval().monitor().empty() && !spec.eval().keep_best() && !spec.eval().has_early_stopping(),
-       "eval.monitor", "without keep_best or early_stopping, it only ranks the jobs of a sweep");
+  idle(
+      !spec.eval().monitor().empty() && !spec.eval().keep_best() &&
+          !spec.eval().has_early_stopping(),
+      "eval.monitor",
+      "without keep_best or early_stopping, it only ranks the jobs of a sweep");
   idle(spec.eval().has_every_steps() && dataset.held_out().empty() &&
            job.tasks.empty(),
        "eval.every_steps", "nothing is held out");

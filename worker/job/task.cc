@@ -48,8 +48,12 @@ absl::StatusOr<Question> EncodeQuestion(const Task& task, const PromptRow& row,
   Question question{.place = row.place};
   Record record = row.record;
   if (task.spec.metric() == kExactMatch) {
-    ASSIGN_OR_RETURN(question.expected,
-                     task.matcher.ReduceExpected(record.turns.back().content));
+    std::vector<std::string> answers = record.other_answers;
+    answers.insert(answers.begin(), record.turns.back().content);
+    for (const std::string& answer : answers) {
+      ASSIGN_OR_RETURN(question.expected.emplace_back(),
+                       task.matcher.ReduceExpected(answer));
+    }
     record.turns.pop_back();
   }
   const Turn& asked = record.turns.back();
@@ -89,7 +93,8 @@ uint32_t Task::Checksum() const {
   std::string all = keys.SerializeAsString();
   for (const Question& question : questions) {
     absl::StrAppend(&all, "\n", absl::StrJoin(question.prompt, ","), " ",
-                    question.expected, " ", question.right_choice);
+                    absl::StrJoin(question.expected, "\t"), " ",
+                    question.right_choice);
     for (const Choice& choice : question.choices)
       absl::StrAppend(&all, " ", absl::StrJoin(choice.tokens, ","));
   }

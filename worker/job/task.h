@@ -27,8 +27,9 @@ struct Question {
   // Is the user's last turn, for people to read.
   std::string text;
   std::vector<int32_t> prompt;
-  // Under `exact_match`, this is the right answer as the matcher reduces it.
-  std::string expected;
+  // Under `exact_match`, these are the right answers as the matcher reduces
+  // them.
+  std::vector<std::string> expected;
   // Under `choice`, these are the choices and the index of the right one.
   std::vector<Choice> choices;
   size_t right_choice = 0;

@@ -174,6 +174,7 @@ cc_library(
         "//worker/checkpoint",
         "//worker/evaluate:statistics",
         "//worker/evaluate:task_scorer",
+        "//worker/generate:answer_printer",
         "//worker/model:weights",
         "//worker/optim:schedule",
         "//worker/plan",

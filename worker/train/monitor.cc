@@ -24,11 +24,15 @@ void NoteRewards(const v1::Score& score, v1::HeldOutLoss& entry) {
     entry.set_rejected_reward(score.rejected_reward());
 }
 
+std::string TaskToGoBy(const Evaluation& evaluation, const v1::EvalSpec& eval) {
+  return MonitoredTask(
+      eval, !std::ranges::all_of(evaluation.sets, &SetScore::replayed));
+}
+
 // A task's score counts with its sign changed, so that less is always better.
 double MonitoredLoss(const Evaluation& evaluation, const v1::EvalSpec& eval) {
   const Scores& scores = evaluation.sets;
-  if (const std::string task = MonitoredTask(eval, !scores.empty());
-      !task.empty())
+  if (const std::string task = TaskToGoBy(evaluation, eval); !task.empty())
     return -evaluation.tasks.by_name.at(task).value();
   const std::string& name = eval.monitor();
   const bool all_replayed = std::ranges::all_of(scores, &SetScore::replayed);
@@ -65,10 +69,10 @@ std::vector<std::string> Describe(const Evaluation& evaluation,
   if (!evaluation.sets.empty())
     lines.push_back(DescribeSets(evaluation.sets, when));
   for (const auto& [name, score] : evaluation.tasks.by_name) {
-    lines.push_back(
-        absl::StrFormat("Task %s %s: %s %.1f%% +- %.1f%% on %d example%s", name,
-                        when, score.metric(), 100 * score.value(),
-                        100 * score.standard_error(), score.examples(), score.examples() == 1 ? "" : "s"));
+    lines.push_back(absl::StrFormat(
+        "Task %s %s: %s %.1f%% +- %.1f%% on %d example%s", name, when,
+        score.metric(), 100 * score.value(), 100 * score.standard_error(),
+        score.examples(), score.examples() == 1 ? "" : "s"));
   }
   return lines;
 }
@@ -122,9 +126,9 @@ void NoteInStep(const Evaluation& evaluation, v1::StepMetrics& step) {
   }
 }
 
-std::string MonitoredTask(const v1::EvalSpec& eval, bool has_held_out_sets) {
+std::string MonitoredTask(const v1::EvalSpec& eval, bool holds_out_new_data) {
   for (const v1::TaskSpec& task : eval.tasks()) {
-    if (eval.monitor().empty() ? !has_held_out_sets
+    if (eval.monitor().empty() ? !holds_out_new_data
                                : task.name() == eval.monitor())
       return task.name();
   }
@@ -133,8 +137,13 @@ std::string MonitoredTask(const v1::EvalSpec& eval, bool has_held_out_sets) {
 
 Verdict Judge(const Evaluation& evaluation, const v1::EvalSpec& eval,
               v1::Manifest& state) {
+  const bool by_task = !TaskToGoBy(evaluation, eval).empty();
+  if (!by_task && evaluation.sets.empty()) return {};
   const double loss = MonitoredLoss(evaluation, eval);
-  const bool first = !state.has_standing();
+  // A model may learn for long before its first right answer, so a task counts
+  // only from then on.
+  const bool first =
+      !state.has_standing() || (by_task && state.standing().least_loss() == 0);
   v1::Standing& standing = *state.mutable_standing();
   const bool best = first || loss < standing.least_loss();
   if (best) standing.set_least_loss(loss);
@@ -153,8 +162,7 @@ bool GainedNothing(const Evaluation& evaluation, const v1::EvalSpec& eval,
   Evaluation before = evaluation;
   for (SetScore& score : before.sets)
     score.loss = summary.eval().at(score.name).before();
-  if (const std::string task = MonitoredTask(eval, !before.sets.empty());
-      !task.empty()) {
+  if (const std::string task = TaskToGoBy(evaluation, eval); !task.empty()) {
     if (!summary.tasks().at(task).has_before()) return false;
     before.tasks.by_name[task] = summary.tasks().at(task).before();
   }

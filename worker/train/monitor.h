@@ -50,7 +50,7 @@ struct Verdict {
 
 // Returns the name of the task that the job goes by, or "" if it goes by a
 // loss.
-std::string MonitoredTask(const v1::EvalSpec& eval, bool has_held_out_sets);
+std::string MonitoredTask(const v1::EvalSpec& eval, bool holds_out_new_data);
 
 // Compares the monitored score with those so far, and updates the standing.
 Verdict Judge(const Evaluation& evaluation, const v1::EvalSpec& eval,

@@ -28,8 +28,8 @@ TEST(MonitorTest, AHigherScoreOfAMonitoredTaskIsBetterWhateverTheLoss) {
   v1::EvalSpec eval;
   eval.add_tasks()->set_name("quiz");
   eval.mutable_early_stopping()->set_patience(2);
-  EXPECT_EQ(MonitoredTask(eval, /*has_held_out_sets=*/true), "");
-  EXPECT_EQ(MonitoredTask(eval, /*has_held_out_sets=*/false), "quiz");
+  EXPECT_EQ(MonitoredTask(eval, /*holds_out_new_data=*/true), "");
+  EXPECT_EQ(MonitoredTask(eval, /*holds_out_new_data=*/false), "quiz");
   eval.set_monitor("quiz");
   v1::Manifest state;
   std::string verdicts;
@@ -42,6 +42,23 @@ TEST(MonitorTest, AHigherScoreOfAMonitoredTaskIsBetterWhateverTheLoss) {
     verdicts += verdict.out_of_patience ? "!" : verdict.best ? "b" : "-";
   }
   EXPECT_EQ(verdicts, "bb-!");
+}
+
+TEST(MonitorTest, ATaskWinsOverReplayedSetsAndSpendsNoPatienceAtZero) {
+  v1::EvalSpec eval;
+  eval.add_tasks()->set_name("quiz");
+  eval.mutable_early_stopping()->set_patience(2);
+  v1::Manifest state;
+  std::string verdicts;
+  for (const double share : {0.0, 0.0, 0.0, 0.0, 0.1, 0.0, 0.0}) {
+    Evaluation evaluation{.sets = {{"old", true, 1.0 * std::ssize(verdicts)}}};
+    evaluation.tasks.by_name["quiz"].set_value(share);
+    const Verdict verdict = Judge(evaluation, eval, state);
+    verdicts += verdict.out_of_patience ? "!" : verdict.best ? "b" : "-";
+  }
+  EXPECT_EQ(verdicts, "bbbbb-!");
+  state.clear_standing();
+  EXPECT_FALSE(Judge({}, {}, state).best || state.has_standing());
 }
 
 TEST(MonitorTest, ForgettingIsThatOfTheWorstReplayedSet) {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <utility>
 
-#include "common/base/text.h"
 #include "worker/evaluate/statistics.h"
 #include "worker/evaluate/task_scorer.h"
+#include "worker/generate/answer_printer.h"
 #include "worker/train/stop_order.h"
 
 namespace traind {
@@ -29,9 +29,7 @@ size_t CountShown(const Task& task) {
 std::string Shortened(std::string_view text) {
   size_t size = std::min(text.size(), kMostSampleBytes);
   while (size < text.size() && size > 0 && (text[size] & 0xC0) == 0x80) --size;
-  const std::string_view kept = text.substr(0, size);
-  return absl::StrCat(IsUtf8(kept) ? std::string(kept) : Printable(kept),
-                      size < text.size() ? "..." : "");
+  return AsUtf8(text.substr(0, size)) + (size < text.size() ? "..." : "");
 }
 
 v1::SampleAnswer SampleOf(const Task& task, const Question& question,
@@ -41,7 +39,7 @@ v1::SampleAnswer SampleOf(const Task& task, const Question& question,
   sample.set_answer(Shortened(outcome.answer));
   if (task.spec.metric().empty()) return sample;
   sample.set_task(task.spec.name());
-  sample.set_expected(Shortened(question.expected));
+  sample.set_expected(Shortened(question.expected.front()));
   sample.set_correct(outcome.correct);
   return sample;
 }

@@ -205,12 +205,15 @@ void Trainer::ResumeJob() {
         "training may be of different samples");
   }
   // The best score so far counts only if later ones are measured as it was.
-  const bool has_sets = !rank_.job.dataset.held_out().empty();
-  const std::string task = MonitoredTask(now, has_sets);
+  const Dataset& dataset = rank_.job.dataset;
+  const bool holds_out_new_data =
+      !dataset.held_out().empty() &&
+      !dataset.IsReplayed(dataset.held_out().front());
+  const std::string task = MonitoredTask(now, holds_out_new_data);
   bool comparable =
-      (!task.empty() || before.max_tokens() == now.max_tokens()) &&
-      before.monitor() == now.monitor() &&
-      MonitoredTask(before, has_sets) == task &&
+      (!task.empty() || (before.max_tokens() == now.max_tokens() &&
+                         before.monitor() == now.monitor())) &&
+      MonitoredTask(before, holds_out_new_data) == task &&
       before.keep_best() == now.keep_best();
   for (const std::string& name :
        RecordTasks(rank_.job.tasks, state_.manifest())) {
@@ -220,6 +223,11 @@ void Trainer::ResumeJob() {
     comparable &= name != task;
   }
   if (!comparable && !exporter_.had_result()) {
+    if (const int64_t best = state_.summary().best_step(); best > 0) {
+      rank_.LogOnRankZero(
+          absl::StrCat("Warning: the keys or the task that chose step ", best,
+                       " as the best have changed, so it no longer counts"));
+    }
     state_.manifest().clear_standing();
     state_.summary().clear_best_step();
   }

@@ -319,10 +319,10 @@ class Conversation {
       return absl::OkStatus();
     }
     if (std::ranges::count(*answers, answers->front()) < std::ssize(*answers)) {
-      reading_.Remark(absl::StrCat("has several answers under ",
-                                   Quoted(response.key),
+      reading_.Remark(absl::StrCat(kSeveralAnswers, Quoted(response.key),
                                    ", of which only the first is trained"));
     }
+    record_.other_answers.assign(answers->begin() + 1, answers->end());
     return AddAnswer(std::string(answers->front()), response);
   }
 

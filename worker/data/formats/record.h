@@ -14,6 +14,9 @@ namespace traind {
 inline constexpr size_t kMaxRecordBytes = 64 << 20;
 inline constexpr size_t kMaxRecordDepth = 128;
 
+// The remark about a record's `other_answers` starts with this.
+inline constexpr char kSeveralAnswers[] = "has several answers under ";
+
 struct ToolCall {
   std::string name;
   // Holds the arguments as JSON, with no whitespace between tokens.
@@ -78,6 +81,9 @@ struct Record {
   // These are the answers to choose from, and the index of the right one.
   std::vector<std::string> choices;
   size_t right_choice = 0;
+  // If the data lists several answers that count as right, the last turn has
+  // the first, and these are the others.
+  std::vector<std::string> other_answers;
   // Holds the tool definitions as JSON objects, with no whitespace between
   // tokens.
   std::vector<std::string> tools;

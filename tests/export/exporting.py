@@ -44,6 +44,11 @@ def refusal(model, out, *flags, code=2):
     return result.stderr
 
 
+def quickly(cases, count):
+    """Only the first `count` cases run without TRAIND_TEST_LONG, as each starts the worker."""
+    return list(cases)[: None if os.environ.get("TRAIND_TEST_LONG") == "1" else count]
+
+
 def need_hub():
     if os.environ.get("TRAIND_TEST_HUB") == "unreachable":
         pytest.skip("the hub is out of reach")

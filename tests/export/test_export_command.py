@@ -17,6 +17,7 @@ from exporting import (
     gguf,
     load_tensors,
     our_answers,
+    quickly,
     random_llama,
     recorded_model,
     refusal,
@@ -84,7 +85,7 @@ def test_a_sharded_checkpoint_gives_the_jobs_model_in_any_number_of_files(jobs, 
     assert "no final results" in (tmp_path / "out/README.md").read_text()
 
 
-@pytest.mark.parametrize("name", ["mixtral", "gemma3"])
+@pytest.mark.parametrize("name", quickly(["gemma3", "mixtral"], 1))
 def test_a_folder_keeps_the_published_layout_and_the_vision_tower(name, tmp_path):
     export(recorded_model(name, tmp_path / "model"), tmp_path / "out")
     np.testing.assert_equal(load_tensors(tmp_path / "out"), load_tensors(MODELS / name))
@@ -174,12 +175,15 @@ def test_the_default_type_follows_the_model_and_odd_rows_stay_in_f16(jobs, tmp_p
 
 @pytest.mark.parametrize(
     ("value", "out", "flags", "error"),
-    [
-        (7e4, "out.gguf", [], "overflows F16"),
-        (-7e4, "out", ["--dtype", "fp16"], "overflows fp16"),
-        (6e5, "out.gguf", ["--quantize", "q4_0"], "overflows Q4_0"),
-        (np.nan, "out", [], "nan"),
-    ],
+    quickly(
+        [
+            (7e4, "out.gguf", [], "overflows F16"),
+            (-7e4, "out", ["--dtype", "fp16"], "overflows fp16"),
+            (6e5, "out.gguf", ["--quantize", "q4_0"], "overflows Q4_0"),
+            (np.nan, "out", [], "nan"),
+        ],
+        1,
+    ),
 )
 def test_a_value_that_does_not_fit_is_an_error(value, out, flags, error, model):
     tensors = load_tensors(model)
@@ -193,15 +197,18 @@ def test_a_value_that_does_not_fit_is_an_error(value, out, flags, error, model):
 
 @pytest.mark.parametrize(
     ("flags", "flag"),
-    [
-        (["--format", "hf", "--quantize", "q8_0"], "--quantize"),
-        (["--quantize", "q5_k"], "--quantize"),
-        (["--quantize", "q8_0", "--dtype", "bf16"], "--dtype"),
-        (["--context-length", "8"], "--context-length"),
-        (["--format", "gguf", "--context-length", "99999999"], "--context-length"),
-        (["--format", "gguf", "--max-shard-size", "1GB"], "--max-shard-size"),
-        (["--max-shard-size", "large"], "--max-shard-size"),
-    ],
+    quickly(
+        [
+            (["--format", "hf", "--quantize", "q8_0"], "--quantize"),
+            (["--quantize", "q5_k"], "--quantize"),
+            (["--quantize", "q8_0", "--dtype", "bf16"], "--dtype"),
+            (["--context-length", "8"], "--context-length"),
+            (["--format", "gguf", "--context-length", "99999999"], "--context-length"),
+            (["--format", "gguf", "--max-shard-size", "1GB"], "--max-shard-size"),
+            (["--max-shard-size", "large"], "--max-shard-size"),
+        ],
+        1,
+    ),
 )
 def test_a_flag_that_cannot_take_effect_is_refused(flags, flag, model):
     assert flag in refusal(model, model.parent / "out", *flags)

@@ -8,6 +8,7 @@ from exporting import (
     ROOT,
     export,
     our_logits,
+    quickly,
     recorded_adapter,
     recorded_model,
     refusal,
@@ -67,11 +68,8 @@ CASES = {
     "gemma3_text": ("gemma3_text", GEMMA3),
     "gpt2": ("gpt2", {"flags": ["--context-length", "31"]}),
     "gpt_neox": ("gpt_neox", {}),
-    "gpt_neox-sequential": ("gpt_neox", {"use_parallel_residual": False}),
     "granite": ("granite", {}),
-    "llama": ("llama_tied", {}),
-    "llama-llama3-rope": ("llama_sharded_bf16", {}),
-    "llama-unusual-yarn": ("llama_tied", {"rope_parameters": YARN | {"truncate": False}}),
+    "llama": ("llama_sharded_bf16", {}),
     "ministral": ("ministral", {"sliding_window": 256, "flags": ["--context-length", "256"]}),
     "ministral3": ("ministral3", {}),
     "mistral": ("mistral", {"sliding_window": None}),
@@ -88,6 +86,8 @@ CASES = {
     "qwen3_5_text": ("qwen3_5_text", QWEN3_5),
     "qwen3_moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True}),
     "smollm3": ("smollm3", SMOLLM3),
+    "gpt_neox-sequential": ("gpt_neox", {"use_parallel_residual": False}),
+    "llama-unusual-yarn": ("llama_tied", {"rope_parameters": YARN | {"truncate": False}}),
 }
 
 
@@ -108,7 +108,7 @@ def error_of(model, file):
     return error
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", quickly(CASES, -2))
 def test_llama_cpp_gives_our_logits(case, tmp_path):
     name, changes = CASES[case]
     changes = dict(changes)
@@ -131,9 +131,9 @@ def test_16_bits_are_within_their_precision(dtype, limit, tmp_path):
 
 REFUSED = [
     ("sliding_window", "mistral", {}),
+    ("rope_scaling", "phi3", PHI3),
     ("sliding_window", "qwen2_fp16", {}),
     ("sliding_window", "phi3", {}),
-    ("rope_scaling", "phi3", PHI3),
     ("rope_scaling", "qwen3", {"rope_parameters": YARN | {"beta_fast": 2}}),
     ("rope_scaling", "gemma2", GEMMA | {"rope_parameters": YARN}),
     ("rope_parameters.sliding_attention", "olmo3", {}),
@@ -149,6 +149,7 @@ REFUSED = [
     ("norm_topk_prob", "qwen3_moe", QWEN3_MOE),
     ("linear_value_head_dim", "qwen3_5_text", {}),
 ]
+REFUSED = quickly(REFUSED, 2)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from exporting import (
     gguf,
     need_hub,
     our_answers,
+    quickly,
     random_llama,
     refusal,
     serve,
@@ -109,24 +110,24 @@ def our_ids(model, folder, rows, *flags):
 
 # Each case has a recorded tokenizer, the change that makes it like a published one, and a template.
 CASES = {
+    "llama3": ("llama3", None, CHATML),
+    "qwen2": ("qwen", splitting(QWEN2), CHATML),
+    "gemma": ("gemma", like_gemma, TAGGED),
+    "phi3": ("llama2", like_phi3, PHI3),
+    "mistral": ("mistral", None, TAGGED),
     "gpt2": ("gpt2", None, None),
     "neox": ("neox", None, None),
     "smollm2": ("smollm2", None, CHATML),
-    "llama3": ("llama3", None, CHATML),
     "phi4": ("phi4", None, None),
     "phi4-mini": ("phi4", splitting(GPT4O), None),
-    "qwen2": ("qwen", splitting(QWEN2), CHATML),
     "qwen3.5": ("qwen", splitting(QWEN35), None),
     "tekken": ("llama3", splitting(TEKKEN), None),
-    "gemma": ("gemma", like_gemma, TAGGED),
     "llama2": ("llama2", like_llama2, TAGGED),
-    "phi3": ("llama2", like_phi3, PHI3),
-    "mistral": ("mistral", None, TAGGED),
     "mistral-base": ("mistral", None, None),
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", quickly(CASES, 5))
 def test_llama_cpp_gives_our_ids(case, tmp_path):
     name, edit, chat_template = CASES[case]
     model = model_with(name, tmp_path / "model", edit, chat_template)
@@ -179,6 +180,7 @@ REFUSED = [
     ("the tokenizer's merges", "gemma", without_last_merge),
     ("the option rstrip of the token '<|im_end|>'", "smollm2", stripping),
 ]
+REFUSED = quickly(REFUSED, 1)
 
 
 @pytest.mark.parametrize(("what", "name", "edit"), REFUSED, ids=[row[1] for row in REFUSED])

@@ -172,8 +172,9 @@ MetricPoints PointsOf(const v1::Summary& summary, int64_t time) {
           [&](const std::string& path, const Json& value) {
             if (!value.is_number() && !value.is_boolean()) return;
             points.push_back({KeyFor(path),
-                              value.is_number() ? value.get<double>()
-                                                : double(value.get<bool>()),
+                              value.is_number()
+                                  ? value.get<double>()
+                                  : static_cast<double>(value.get<bool>()),
                               summary.steps(), time});
           });
   return points;

@@ -1,9 +1,10 @@
 #include "server/mlflow/reporter.h"
 
 #include <algorithm>
+#include <chrono>
+#include <future>
 #include <iostream>
 #include <map>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -32,7 +33,7 @@ class Reporter : public MlflowReporter {
   Reporter(Options options, JobStore& store)
       : options_(std::move(options)), store_(store) {
     store_.Observe([this](const JobRecord& record) { Note(record); });
-    thread_ = std::thread(&Reporter::Run, this);
+    thread_ = std::async(std::launch::async, &Reporter::Run, this);
   }
 
   ~Reporter() override {
@@ -43,7 +44,10 @@ class Reporter : public MlflowReporter {
       deadline_ =
           absl::Now() + (options_.is_last_chance ? kLastChanceTime : kStopTime);
     }
-    thread_.join();
+    if (options_.is_last_chance &&
+        thread_.wait_for(std::chrono::seconds(1)) != std::future_status::ready)
+      std::cerr << "MLflow lacks the last points; waiting for it\n";
+    thread_.wait();
   }
 
  private:
@@ -186,8 +190,7 @@ class Reporter : public MlflowReporter {
   }
 
   void Finish() {
-    const absl::Time start = absl::Now();
-    for (bool has_told = !options_.is_last_chance; HasTime();) {
+    while (HasTime()) {
       for (auto& [id, job] : followed_) job.next_try = absl::InfinitePast();
       const bool has_more = TakeTurns();
       const bool retries =
@@ -196,10 +199,6 @@ class Reporter : public MlflowReporter {
             return entry.second.is_behind;
           });
       if (!has_more && !retries) break;
-      if (!has_told && absl::Now() > start + kInterval / 2) {
-        std::cerr << "MLflow lacks the last points; waiting for it\n";
-        has_told = true;
-      }
       if (!has_more) absl::SleepFor(kInterval);
     }
     for (const auto& [id, job] : followed_) {
@@ -228,7 +227,7 @@ class Reporter : public MlflowReporter {
   std::map<std::string, JobRecord> changed_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Time deadline_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
-  std::thread thread_;
+  std::future<void> thread_;
 };
 
 }  // namespace

@@ -246,6 +246,17 @@ def test_run_says_what_is_missing_and_sends_it_when_it_is_run_again(mlflow, rela
     assert_whole(mlflow, found, tmp_path / "out")
 
 
+def test_an_interrupt_ends_the_wait_for_a_server_that_hangs(relay, tmp_path):
+    relay.fault = lambda *_: "hang"
+    spec = write_spec(tmp_path, 1, report=to("hangs"))
+    command = [BIN / "trainctl", "run", spec, "--output-dir", tmp_path / "out"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=cached_in(tmp_path)) as process:
+        assert b"MLflow lacks the last points; waiting for it\n" in process.stderr
+        process.send_signal(signal.SIGINT)
+        assert b"has not got all" not in process.stderr.read()
+    assert process.returncode == 0
+
+
 def test_each_job_of_a_sweep_has_a_run_with_its_tasks_scores(mlflow, relay, tmp_path):
     questions = tmp_path / "quiz.jsonl"
     questions.write_text('{"question": "Is it?", "choices": ["yes", "no"], "answer": 0}\n' * 2)

@@ -177,6 +177,13 @@ def test_a_commit_that_lands_after_its_connection_broke_is_not_doubled(hub, mode
     assert [commit for commit, _ in hub.repositories[REPO].commits[1:]] == [result["commit"]]
 
 
+def test_a_commit_is_not_doubled_on_a_hub_that_describes_no_repository(hub, model):
+    hub.fail("GET /api", *[(404, b"", {})] * 3)
+    hub.fail("/commit/", "lose")
+    result = json.loads(push(model).stdout)
+    assert [commit for commit, _ in hub.repositories[REPO].commits[1:]] == [result["commit"]]
+
+
 def test_expired_addresses_are_asked_for_again(hub, model):
     hub.fail("PUT .*/7$", (403, b"<Error>Request has expired</Error>", {}))
     assert "asking for new addresses" in push(model).stderr
@@ -337,13 +344,8 @@ def test_an_adapter_can_name_its_base_on_the_hub(hub, lora_job):
 
 
 def test_bad_input_is_refused_before_any_request(hub, model, tmp_path):
-    for target in (
-        "team/model",
-        "hf://model",
-        "hf://datasets/team/a",
-        "hf://team/a b",
-        "hf://../a",
-    ):
+    more = ["hf://model", "hf://team/a b", "hf://team/a.git", "team/model"] if LONG else []
+    for target in ["hf://datasets/team/a", "hf://../a", *more]:
         assert "expected hf://USER/REPO" in push(model, to=target, code=2).stderr
     assert "--message" in push(model, "-m", " ", code=2).stderr
     assert "is no adapter" in push(model, "--base", "team/base", code=2).stderr

@@ -27,7 +27,7 @@ absl::StatusOr<bool> HubApi::Create(bool is_public) const {
   for (Retries retries = NewRetries(kFirstTries);;) {
     ASSIGN_OR_RETURN(const HttpReply reply, Send(call, task, kFirstTries));
     if (reply.ok()) return true;
-    const absl::Status refusal = Refusal(reply, task);
+    absl::Status refusal = Refusal(reply, task);
     if (reply.status != 409) {
       // A token may be allowed to write to a repository, and not to create one.
       ASSIGN_OR_RETURN(const RepoState state, Describe());
@@ -40,15 +40,25 @@ absl::StatusOr<bool> HubApi::Create(bool is_public) const {
   }
 }
 
-absl::StatusOr<RepoState> HubApi::Describe() const {
-  const HttpCall call{.url = api_url(), .token = request_.token};
+absl::StatusOr<HttpReply> HubApi::Look(HttpCall call) const {
+  call.token = request_.token;
   HttpReply reply;
   // 501 says that the server has no such call, so waiting would not help.
-  if (!SendOnce(call, reply).ok() && reply.status != 501) {
-    ASSIGN_OR_RETURN(reply, Send(call, "look at " + id_));
-  }
+  if (SendOnce(call, reply).ok() || reply.status == 501) return reply;
+  return Send(call, "look at " + id_);
+}
+
+absl::StatusOr<RepoState> HubApi::Describe() const {
+  ASSIGN_OR_RETURN(const HttpReply reply, Look({.url = api_url()}));
   RepoState state;
-  if (!reply.ok()) return state;
+  if (!reply.ok()) {
+    // The answer about a file names the commit, even if that file is missing.
+    ASSIGN_OR_RETURN(const HttpReply head,
+                     Look({.method = HttpCall::Method::kHead,
+                           .url = url() + "/resolve/main/config.json"}));
+    state.commit = head.Header("x-repo-commit");
+    return state;
+  }
   const Json info = JsonOf(reply);
   state.commit = TextAt(info, "/sha");
   if (const Json& flag = At(info, "/private"); flag.is_boolean())

@@ -44,7 +44,7 @@ class HubApi {
 
   // Returns true if it has created the repository, and false if that existed.
   absl::StatusOr<bool> Create(bool is_public) const;
-  // The state is empty if the hub does not tell, as a mirror may not.
+  // The state lacks what the hub does not tell, as a mirror may not.
   absl::StatusOr<RepoState> Describe() const;
 
   // Returns a POST request, which refers to `body`. It has the token only if it
@@ -66,6 +66,9 @@ class HubApi {
   std::string Quote(std::string said) const;
 
  private:
+  // Sends a call that only reads, and that the hub may lack.
+  absl::StatusOr<HttpReply> Look(HttpCall call) const;
+
   const std::string endpoint_, id_;
   const HttpRequest request_;
 };

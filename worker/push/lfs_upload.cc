@@ -161,7 +161,7 @@ class Upload {
         Serialize({{"oid", file_.sha256}, {"parts", parts}});
     HttpCall call = PostLfs(hub_, url, body);
     call.token.clear();
-    const absl::Status joined =
+    absl::Status joined =
         hub_.Ask(call, "join the parts of " + file_.name).status();
     if (joined.ok() || absl::IsUnavailable(joined)) return joined;
     // A repeat is refused if the first request worked and its reply was lost.

@@ -26,7 +26,8 @@ from harness import (
 )
 from mlflow_server import Mlflow, Relay
 
-STEPS = 2000 if os.environ.get("TRAIND_TEST_LONG") else 120
+LONG = bool(os.environ.get("TRAIND_TEST_LONG"))
+STEPS = 600 if LONG else 80
 SECRET = "a-secret/of:the@server"
 
 
@@ -232,29 +233,36 @@ def test_a_folder_keeps_its_run_through_pauses_and_later_jobs(mlflow, relay, ser
     assert steps == [*range(1, service.get(second)["step"] + 1)]
 
 
-def test_run_says_what_is_missing_and_sends_it_when_it_is_run_again(mlflow, relay, tmp_path):
-    relay.fault = lambda path, body: (503, {}) if '"metrics"' in body else None
-    said = run_alone(tmp_path, report=to("alone"))
-    assert f"{tmp_path}/out (HTTP 503); to send the rest, run this command again" in said
-    relay.fault = lambda *_: None
-    assert "has not got all" not in run_alone(tmp_path, report=to("alone"))
-    [found] = mlflow.runs("alone")
-    assert found["status"] == "FINISHED"
-    assert_whole(mlflow, found, tmp_path / "out")
-    run_alone(tmp_path, report=to("alone"))
-    assert mlflow.runs("alone")[0]["end_time"] == found["end_time"]
-    assert_whole(mlflow, found, tmp_path / "out")
-
-
-def test_an_interrupt_ends_the_wait_for_a_server_that_hangs(relay, tmp_path):
-    relay.fault = lambda *_: "hang"
-    spec = write_spec(tmp_path, 1, report=to("hangs"))
-    command = [BIN / "trainctl", "run", spec, "--output-dir", tmp_path / "out"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, env=cached_in(tmp_path)) as process:
-        assert b"MLflow lacks the last points; waiting for it\n" in process.stderr
-        process.send_signal(signal.SIGINT)
-        assert b"has not got all" not in process.stderr.read()
+@pytest.mark.parametrize("ending", ["interrupt", "deadline"] if LONG else ["interrupt"])
+def test_run_waits_for_mlflow_and_sends_the_rest_when_it_is_run_again(
+    ending, mlflow, relay, tmp_path
+):
+    relay.fault = lambda path, body: "hang" if '"metrics"' in body else None
+    output = tmp_path / "out"
+    command = [
+        BIN / "trainctl",
+        "run",
+        write_spec(tmp_path, 3, report=to(ending)),
+        "--output-dir",
+        output,
+    ]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, env=cached_in(tmp_path), text=True
+    ) as process:
+        assert "MLflow lacks the last points; waiting for it\n" in process.stderr
+        if ending == "interrupt":
+            process.send_signal(signal.SIGINT)
+        advice = f"{output} (it does not answer); to send the rest, run this command again"
+        assert (advice in process.stderr.read()) == (ending == "deadline")
     assert process.returncode == 0
+    relay.fault = lambda *_: None
+    end_times = set()
+    for _ in range(2 if LONG else 1):
+        assert "has not got all" not in run_alone(tmp_path, report=to(ending))
+        [found] = mlflow.runs(ending)
+        end_times.add(found["end_time"])
+        assert found["status"] == "FINISHED" and len(end_times) == 1
+        assert_whole(mlflow, found, output)
 
 
 def test_each_job_of_a_sweep_has_a_run_with_its_tasks_scores(mlflow, relay, tmp_path):

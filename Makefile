@@ -28,8 +28,8 @@ demo: build
 test: build
 	@tools/test.sh //... tests/
 
-test-long:
-	@TRAIND_TEST_LONG=1 tools/test.sh --test_timeout=3600 //tests:long
+test-long: build
+	@TRAIND_TEST_LONG=1 tools/test.sh --test_timeout=3600 //tests:long tests/export
 
 sanitize:
 	@tools/sanitize.sh

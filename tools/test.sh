@@ -32,9 +32,9 @@ if ((${#targets[@]} > 0)); then
   reports+=(--bazel "$folder/bazel.txt")
 fi
 if ((${#paths[@]} > 0)); then
-  # These tests run the binaries in bin/.
+  # These tests run the binaries in bin/. Many wait for servers, so two files run at once.
   tools/test_python.sh -m pytest -p no:cacheprovider --verbose --tb=short --durations=10 \
-    "--junit-xml=$folder/pytest.xml" "${paths[@]}" || status=$?
+    --numprocesses=2 --dist=loadfile "--junit-xml=$folder/pytest.xml" "${paths[@]}" || status=$?
   [[ ! -e $folder/pytest.xml ]] || reports+=(--pytest "$folder/pytest.xml")
 fi
 "$python" tools/summarize_tests.py "${reports[@]}" --status "$status"

@@ -4,6 +4,10 @@
 set -euo pipefail
 
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/traind/pip/$(sha256sum <<<"$*" | cut -c1-12)
+mkdir -p "$(dirname "$folder")"
+# Tests that run at once may want the same folder.
+exec 9>"$folder.lock"
+flock 9
 if [[ ! -e $folder/.complete ]]; then
   python=$("$(dirname "$0")/ensure.sh" tools)/bin/python
   echo "Installing $* into $folder" >&2

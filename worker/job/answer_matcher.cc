@@ -111,12 +111,13 @@ absl::StatusOr<std::string> AnswerMatcher::Normalize(
     ASSIGN_OR_RETURN(const std::vector<Regex::Match> matches,
                      regex->FindAll(text));
     std::string kept;
-    const char* rest = text.data();
+    size_t done = 0;
     for (const Regex::Match& match : matches) {
-      kept.append(rest, match.whole.data());
-      rest = match.whole.data() + match.whole.size();
+      const size_t start = match.whole.data() - text.data();
+      kept.append(text, done, start - done);
+      done = start + match.whole.size();
     }
-    kept += std::string_view(text).substr(rest - text.data());
+    kept.append(text, done);
     text = std::move(kept);
   }
   absl::StripAsciiWhitespace(&text);

@@ -29,7 +29,8 @@ test: build
 	@tools/test.sh //... tests/
 
 test-long: build
-	@TRAIND_TEST_LONG=1 tools/test.sh --test_timeout=3600 //tests:long tests/export
+	@TRAIND_TEST_LONG=1 tools/test.sh --test_timeout=3600 //tests:long tests/export tests/push \
+	  tests/mlflow
 
 sanitize:
 	@tools/sanitize.sh

@@ -22,7 +22,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMS = {
     "sentences": ["fp32-16", "bf16-4", "bf16-16", "bf16-64"],
     "letters": ["fp32-4", "bf16-1", "bf16-4", "bf16-16"],
-    "gsm8k": ["fp32-100", "bf16-16", "bf16-50", "bf16-100"],
+    "gsm8k": ["fp32-25", "bf16-13", "bf16-34", "bf16-50", "bf16-100"],
 }
 
 

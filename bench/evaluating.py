@@ -56,7 +56,8 @@ def compare(trainctl: str, name: str, case: Case, forms: list[str]) -> bool:
     """Prints the case's rows of the table. Returns false if the results in fp32 differ."""
     ours = {f"traind, `{p}`": time_traind(trainctl, case, p) for p in ("fp32", "bf16")}
     theirs = {f"harness, `{form}`": time_peer(name, form) for form in forms}
-    whole, scoring = (min(run[i] for run in theirs.values()) for i in (0, 1))
+    whole = min(run[0] for run in theirs.values())
+    scoring = min(run[1] for run in theirs.values())
     exact = ours["traind, `fp32`"][2]
     agrees = True
     for scorer, (seconds, loaded, results) in (ours | theirs).items():

@@ -37,12 +37,16 @@ absl::StatusOr<std::vector<std::string>> NamesOf(const Invocation& invocation,
   if (!invocation.tag.empty()) {
     ASSIGN_OR_RETURN(const Client* client, reader.client());
     ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client->List());
-    const size_t named = names.size();
+    bool found = false;
     for (const v1::Job& job : jobs) {
-      if (std::ranges::count(job.spec().tags(), invocation.tag) > 0)
+      if (std::ranges::count(job.spec().tags(), invocation.tag) == 0) continue;
+      found = true;
+      if (std::ranges::count(names, job.id()) +
+              std::ranges::count(names, "job:" + job.id()) ==
+          0)
         names.push_back("job:" + job.id());
     }
-    if (names.size() == named)
+    if (!found)
       return Failure("--tag: no job has the tag '", invocation.tag, "'");
   }
   if (names.empty()) return BadSpec("name the jobs to compare, or give --tag");

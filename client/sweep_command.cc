@@ -106,7 +106,8 @@ class Sweep {
     RETURN_IF_ERROR(lock.status());
     if (ReadFile(label).value_or(identity) != identity) {
       return BadSpec(folder.string(),
-                     " holds a sweep with another spec, grid or data, or was "
+                     " holds a sweep with another spec, grid, data or "
+                     "--request-id, or was "
                      "moved; choose another --output-dir");
     }
     ASSIGN_OR_RETURN(const Path binary, SiblingBinary("traind"));

@@ -108,6 +108,17 @@ absl::Status CheckComparable(const std::vector<PlannedJob>& jobs) {
   return absl::OkStatus();
 }
 
+// Returns the same text for each way to write one --output-dir.
+std::string FolderOf(const std::string& given) {
+  if (given.empty()) return given;
+  const Location folder = Location::Parse(given);
+  return (std::filesystem::absolute(folder.is_server_path() ? folder.name()
+                                                            : given) /
+          "")
+      .lexically_normal()
+      .string();
+}
+
 // Covers the data too, so that a sweep on edited data is a new one.
 std::string IdOf(const Invocation& invocation, std::vector<PlannedJob> jobs) {
   Sha256 digest;
@@ -118,7 +129,7 @@ std::string IdOf(const Invocation& invocation, std::vector<PlannedJob> jobs) {
   add(invocation.request_id);
   add(invocation.stop_worse_half ? absl::StrCat(invocation.stop_at) : "");
   // Without a coordinator, the folder holds the jobs and so tells sweeps apart.
-  add(invocation.config.empty() ? "" : invocation.output_dir);
+  add(invocation.config.empty() ? "" : FolderOf(invocation.output_dir));
   std::set<Path> data;
   for (PlannedJob& job : jobs) {
     add(absl::StrJoin(ValuesOfSpec(job.request.spec()), "\n",

@@ -226,6 +226,19 @@ def test_only_overwrite_replaces_an_export(name, model):
     assert weights.stat().st_size < len(first)
 
 
+def test_an_export_that_a_job_started_from_is_kept_and_hands_on_its_card(jobs, tmp_path):
+    base = tmp_path / "base"
+    export(jobs / "full", base)
+    spec = write_spec(tmp_path, 1, name=f"tiny path={tmp_path}/a b.jsonl")
+    trainctl("run", spec, "--output-dir", tmp_path / "job", "--set", f"model={{from: {base}}}")
+    assert "or its base" in refusal(tmp_path / "job", base, "--overwrite")
+    export(tmp_path / "job", tmp_path / "first")
+    export(tmp_path / "first", tmp_path / "second")
+    first, second = ((tmp_path / name / "README.md").read_text() for name in ("first", "second"))
+    assert first[first.index("## Results") : first.index("<!--")] in second
+    assert str(tmp_path) not in first + second
+
+
 def test_nothing_but_an_export_is_ever_replaced(model, tmp_path):
     before = contents(model)
     assert "is to be exported" in refusal(model, model, "--overwrite")
@@ -235,6 +248,11 @@ def test_nothing_but_an_export_is_ever_replaced(model, tmp_path):
     shutil.copytree(model, tmp_path / "clone")
     (tmp_path / "clone/.git").mkdir()
     assert "not an exported model" in refusal(model, tmp_path / "clone", "--overwrite")
+    (tmp_path / "clone/.git").rmdir()
+    assert "no card that traind wrote" in refusal(model, tmp_path / "clone", "--overwrite")
+    export(model, tmp_path / "used")
+    (tmp_path / "used/notes.txt").write_text("Mine")
+    assert "it holds notes.txt" in refusal(model, tmp_path / "used", "--overwrite")
     (tmp_path / "out.gguf.md").write_text("Edited")
     assert "out.gguf.md is kept" in export(model, tmp_path / "out.gguf")
     assert (tmp_path / "out.gguf.md").read_text() == "Edited"

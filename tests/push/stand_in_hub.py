@@ -126,7 +126,7 @@ class Hub:
                 rf"POST /api/models/{repo}/commit/main": self.commit,
                 rf"POST /{repo}\.git/info/lfs/objects/batch": self.batch,
                 rf"POST /{repo}\.git/info/lfs/objects/verify": self.verify,
-                rf"(?:GET|HEAD) /{repo}/resolve/\w+/(.+)": self.resolve,
+                rf"(?:GET|HEAD) /{repo}/(?:resolve|raw)/\w+/(.+)": self.resolve,
             }
         try:
             for pattern, route in routes.items():

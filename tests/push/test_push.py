@@ -264,15 +264,18 @@ def test_a_gguf_file_joins_the_weights_and_new_weights_replace_the_old(hub, mode
     assert pushed(hub) == read(model) | gguf
 
 
-def test_a_job_gets_a_card_that_replaces_none(hub, job, tmp_path):
+def test_a_job_gets_a_card_that_replaces_only_an_unedited_one(hub, job, lora_job):
     push(job)
     files = pushed(hub)
     card = files.pop("README.md").decode()
     assert files == read(job / "model")
     assert card.startswith("---\n") and "orders" in card and str(ROOT) not in card
-    hub.repositories[REPO].files["README.md"] = b"edited on the hub"
+    push(lora_job / "adapter")
+    assert b"LoRA adapter" in pushed(hub)["README.md"]
+    edited = card.replace("## Data", "## The data").encode()
+    hub.repositories[REPO].files["README.md"] = edited
     assert "Keeping the repository's README.md" in push(job / "model").stderr
-    assert pushed(hub)["README.md"] == b"edited on the hub"
+    assert pushed(hub)["README.md"] == edited
     assert not any(TOKEN.encode() in data for data in read(job).values())
 
 
@@ -335,6 +338,7 @@ def test_a_damaged_checkpoint_is_not_committed(hub, job, tmp_path):
 def test_an_adapter_can_name_its_base_on_the_hub(hub, lora_job):
     assert "give its hub id with --base" in push(lora_job / "adapter").stderr
     assert pushed(hub).keys() == read(lora_job / "adapter").keys() | {"README.md"}
+    assert json.loads(pushed(hub)["adapter_config.json"])["base_model_name_or_path"][:2] == "./"
     del hub.repositories[REPO]
     push(next((lora_job / "checkpoints").iterdir()), "--base", "team/base")
     files = pushed(hub)

@@ -191,6 +191,18 @@ def test_without_held_out_data_the_training_loss_ranks_and_new_data_is_a_new_swe
     assert [job["score"] for job in tagged] == [job["score"] for job in jobs_in(result)][::-1]
 
 
+def test_other_spellings_of_a_folder_or_a_job_double_nothing(coordinator, tmp_path):
+    words = ["sweep", write_spec(tmp_path, 1), "--no-data-check", "--grid", f"{RATE}=1e-3"]
+    folder = "state/jobs/admin/out"
+    first, *others = (
+        json.loads(coordinator(*words, "-o", "json", "--output-dir", spelling).stdout)
+        for spelling in [folder, f"./{folder}/", f"server:{tmp_path / folder}"]
+    )
+    assert others == [first, first]
+    compared = coordinator("compare", first["jobs"][0]["id"], "--tag", first["tag"], "-o", "json")
+    assert len(jobs_in(compared)) == 1
+
+
 def test_jobs_that_start_together_tokenise_once(coordinator, tmp_path):
     spec = write_spec(tmp_path, 2, replay=None)
     trainctl("validate", spec)

@@ -77,6 +77,7 @@ cc_library(
     srcs = ["model_card.cc"],
     hdrs = ["model_card.h"],
     deps = [
+        "//common/base:sha256",
         "//common/base:text",
         "//common/base:version",
         "//common/spec",

@@ -1,16 +1,15 @@
 #include "worker/export/destination.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <string>
 
 #include "common/fs/folders.h"
-#include "common/job/output_folder.h"
 #include "worker/export/gguf_format.h"
-#include "worker/model/safetensors.h"
-#include "worker/tokenizer/model_tokenizer.h"
+#include "worker/export/model_card.h"
 
 namespace traind {
 namespace {
@@ -20,14 +19,37 @@ bool IsGguf(const Path& path) {
   return file.ok() && file->bytes().starts_with(gguf::kMagic);
 }
 
-// A folder with more in it, such as a clone or a checkpoint, is not an export.
-bool IsOnlyAModel(const Path& folder) {
-  return Exists(folder / kConfigFile) && !Exists(folder / kManifestFile) &&
-         (Exists(folder / kWeightsFile) || Exists(folder / kIndexFile)) &&
-         std::ranges::none_of(ListFolder(folder), [](const Path& entry) {
-           return IsFolder(entry) &&
-                  entry.filename() != Path(kToolUseTemplateFile).parent_path();
-         });
+bool IsWrittenByExport(const Path& entry) {
+  constexpr const char* kPatterns[] = {"README.md",
+                                       "config.json",
+                                       "generation_config.json",
+                                       "*processor_config.json",
+                                       "model.safetensors",
+                                       "model-*-of-*.safetensors",
+                                       "model.safetensors.index.json",
+                                       "tokenizer.json",
+                                       "tokenizer_config.json",
+                                       "special_tokens_map.json",
+                                       "added_tokens.json",
+                                       "chat_template.jinja",
+                                       "chat_template.json",
+                                       "additional_chat_templates"};
+  return std::ranges::any_of(kPatterns, [&](const char* pattern) {
+    return fnmatch(pattern, entry.filename().c_str(), 0) == 0;
+  });
+}
+
+// Returns what shows that the path is not an export, or "" if it is one. The
+// card tells an export from a base model, and from a job's own model.
+std::string WhyNoExport(const Path& path) {
+  if (!IsFolder(path)) return IsGguf(path) ? "" : "it is no GGUF file";
+  for (const Path& entry : ListFolder(path)) {
+    if (!IsWrittenByExport(entry))
+      return "it holds " + entry.filename().string();
+  }
+  return IsTraindCard(ReadFile(path / kModelCardFile).value_or(""))
+             ? ""
+             : "it has no card that traind wrote";
 }
 
 absl::Status CheckFree(const Path& path, const Destination::Options& options) {
@@ -41,11 +63,12 @@ absl::Status CheckFree(const Path& path, const Destination::Options& options) {
   if (options.is_folder && ListFolder(path).empty()) return absl::OkStatus();
   for (const Path& input : options.inputs) {
     if (IsUnder(ResolvePath(input).value_or(input), path))
-      return BadSpec(name, " holds the model that is to be exported");
+      return BadSpec(name,
+                     " holds the model that is to be exported, or its base");
   }
-  if (!(options.is_folder ? IsOnlyAModel(path) : IsGguf(path))) {
-    return BadSpec(name,
-                   " exists, and is not an exported model, so --overwrite "
+  if (const std::string why = WhyNoExport(path); !why.empty()) {
+    return BadSpec(name, " exists, and is not an exported model (", why,
+                   "), so --overwrite "
                    "would not replace it either");
   }
   if (options.overwrite) return absl::OkStatus();

@@ -30,7 +30,9 @@ struct Subject {
   // For a model that traind did not train, it names only the base.
   v1::Manifest manifest;
   v1::Summary summary;
-  // Lists the local folders that the model is read from.
+  // Is the card of an earlier export, which has no manifest.
+  std::string card;
+  // Lists the local folders that the model is read from, or was trained from.
   std::vector<Path> folders;
 };
 
@@ -73,6 +75,12 @@ absl::StatusOr<Subject> OpenSubject(const ModelArguments& arguments,
   if (found && !found->manifest_folder.empty()) {
     subject.manifest = found->manifest;
     subject.summary = ReadSummary(OutputFolder(found->manifest_folder));
+    if (const Path start = subject.manifest.spec().model().from();
+        start.is_absolute())
+      subject.folders.push_back(start);
+  } else if (found) {
+    subject.card = ReadFile(found->model / kModelCardFile).value_or("");
+    if (!IsTraindCard(subject.card)) subject.card.clear();
   }
   if (!subject.manifest.has_spec() || !arguments.base.empty()) {
     v1::ModelSpec& model = *subject.manifest.mutable_spec()->mutable_model();
@@ -129,7 +137,8 @@ absl::Status ExportFolder(const ExportArguments& arguments, Subject& subject,
       ModelCard(subject.manifest, subject.summary,
                 {.title = destination.path().filename(),
                  .weight_type = dtype,
-                 .merged = IsMerged(subject)});
+                 .merged = IsMerged(subject),
+                 .earlier_card = subject.card});
   constexpr int64_t kDefaultShardBytes = 5'000'000'000;
   RETURN_IF_ERROR(WriteFolder(
       source, dtype,
@@ -213,7 +222,8 @@ absl::Status ExportGguf(const ExportArguments& arguments, Subject& subject,
                                      {.library = "gguf",
                                       .title = title,
                                       .weight_type = gguf::NameOf(type),
-                                      .merged = IsMerged(subject)});
+                                      .merged = IsMerged(subject),
+                                      .earlier_card = subject.card});
   gguf::DescribeFileType(type, layout.metadata);
   AddOrigin(subject.manifest.spec(), layout.metadata);
   AddSampling(source.export_files, layout.metadata);

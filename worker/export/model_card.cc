@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/spec/dataset_url.h"
@@ -24,6 +25,30 @@ namespace {
 namespace pb = google::protobuf;
 
 using Rows = std::vector<std::vector<std::string>>;
+
+constexpr std::string_view kSealStart = "\n<!-- Written by traind: ";
+
+std::string Sealed(std::string_view text) {
+  return absl::StrCat(text, kSealStart, Sha256::Of(text).substr(0, 16),
+                      " -->\n");
+}
+
+std::string_view WithoutSeal(std::string_view card) {
+  return card.substr(0, card.rfind(kSealStart));
+}
+
+// Returns the part of a card from its first section on.
+std::string_view SectionsOf(std::string_view card) {
+  card = WithoutSeal(card);
+  return card.substr(std::min(card.find("\n## "), card.size()));
+}
+
+// A sweep appends KEY=VALUE to a job's name, and the value may be a path.
+std::string PublicJobName(const std::string& name) {
+  const size_t equals = name.find('=');
+  return equals == std::string::npos ? name
+                                     : name.substr(0, name.rfind(' ', equals));
+}
 
 // These keys of the spec may name a file or a folder.
 bool HoldsPath(const pb::FieldDescriptor& field) {
@@ -191,6 +216,7 @@ std::string Settings(v1::JobSpec spec) {
   spec.clear_timeouts();
   spec.clear_report();
   spec.mutable_eval()->clear_sample_prompts();
+  spec.set_name(PublicJobName(spec.name()));
   HideFolders(spec);
   const std::string yaml = FormatSpec(spec);
   const std::string fence = FenceFor(yaml, 3);
@@ -240,14 +266,22 @@ std::string PublicName(std::string_view reference) {
 
 std::string ModelCard(const v1::Manifest& manifest, const v1::Summary& summary,
                       const CardSubject& subject) {
-  std::string title =
-      subject.title.empty() ? manifest.spec().name() : subject.title;
+  std::string title = subject.title.empty()
+                          ? PublicJobName(manifest.spec().name())
+                          : subject.title;
   if (title.empty()) title = "model";
-  return absl::StrCat(FrontMatter(manifest, subject), "\n# ", Code(title), "\n",
-                      Origin(manifest, summary, subject),
-                      Section("Results", Results(summary)),
-                      Section("Data", Data(manifest)),
-                      Section("Settings", Settings(manifest.spec())));
+  return Sealed(absl::StrCat(
+      FrontMatter(manifest, subject), "\n# ", Code(title), "\n",
+      Origin(manifest, summary, subject), Section("Results", Results(summary)),
+      Section("Data", Data(manifest)),
+      Section("Settings", Settings(manifest.spec())),
+      SectionsOf(subject.earlier_card)));
+}
+
+bool IsTraindCard(std::string_view text) { return WithoutSeal(text) != text; }
+
+bool IsUneditedCard(std::string_view text) {
+  return Sealed(WithoutSeal(text)) == text;
 }
 
 std::string ModelCard(const v1::Manifest& manifest, const v1::Summary& summary,

@@ -21,6 +21,9 @@ struct CardSubject {
   std::string weight_type;
   // Is true if an adapter has been merged into the weights.
   bool merged = false;
+  // Is the card of the folder that is converted, if traind wrote it. It stands
+  // in for a manifest.
+  std::string earlier_card;
 };
 
 // Returns a card with the base, the data, the settings and the results. It is
@@ -31,6 +34,11 @@ std::string ModelCard(const v1::Manifest& manifest, const v1::Summary& summary,
                       const CardSubject& subject);
 std::string ModelCard(const v1::Manifest& manifest, const v1::Summary& summary,
                       bool is_adapter);
+
+// A card ends with a comment that holds its digest. These return true if a text
+// has that comment, and if nobody has edited it since.
+bool IsTraindCard(std::string_view text);
+bool IsUneditedCard(std::string_view text);
 
 // Returns only the last name of a path, and any other reference as it is.
 std::string PublicName(std::string_view reference);

@@ -8,6 +8,7 @@
 
 #include "absl/strings/escaping.h"
 #include "common/job/output_folder.h"
+#include "worker/export/model_card.h"
 #include "worker/push/lfs_upload.h"
 #include "worker/push/selection.h"
 
@@ -136,10 +137,15 @@ class Committer {
         continue;
       }
       const std::string remote = TextAt(verdict, "/oid");
-      if (file.only_if_absent &&
+      if (file.is_generated_card &&
           (!remote.empty() || state.names.contains(file.name))) {
-        if (!has_tried_) Tell("Keeping the repository's " + file.name);
-        continue;
+        ASSIGN_OR_RETURN(const std::string card, hub_.ReadText(file.name));
+        if (!IsUneditedCard(card)) {
+          if (!has_tried_)
+            Tell(absl::StrCat("Keeping the repository's ", file.name,
+                              "; check that it describes this model"));
+          continue;
+        }
       }
       // Without a known commit to return, the unchanged files are sent too.
       ASSIGN_OR_RETURN(const std::string line,

@@ -48,6 +48,12 @@ absl::StatusOr<HttpReply> HubApi::Look(HttpCall call) const {
   return Send(call, "look at " + id_);
 }
 
+absl::StatusOr<std::string> HubApi::ReadText(const std::string& name) const {
+  ASSIGN_OR_RETURN(const HttpReply reply,
+                   Look({.url = url() + "/raw/main/" + name}));
+  return reply.ok() ? reply.body : "";
+}
+
 absl::StatusOr<RepoState> HubApi::Describe() const {
   ASSIGN_OR_RETURN(const HttpReply reply, Look({.url = api_url()}));
   RepoState state;

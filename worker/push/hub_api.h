@@ -46,6 +46,8 @@ class HubApi {
   absl::StatusOr<bool> Create(bool is_public) const;
   // The state lacks what the hub does not tell, as a mirror may not.
   absl::StatusOr<RepoState> Describe() const;
+  // Returns a small file of the main branch, or "" if the hub does not give it.
+  absl::StatusOr<std::string> ReadText(const std::string& name) const;
 
   // Returns a POST request, which refers to `body`. It has the token only if it
   // goes to the hub itself.

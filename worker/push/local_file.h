@@ -32,8 +32,9 @@ struct LocalFile {
   // Is what a checkpoint's manifest has recorded.
   std::optional<uint32_t> crc32c;
   std::string sha256;
-  // Is true if a file of this name in the repository is to be left alone.
-  bool only_if_absent = false;
+  // Is true for a card that must not replace one which a person has written or
+  // edited.
+  bool is_generated_card = false;
 };
 
 // Returns true if Git's id of a blob, in either of its hashes, is of this text.

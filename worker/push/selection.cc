@@ -91,7 +91,7 @@ absl::StatusOr<Files> OpenGguf(const Path& path) {
   // `trainctl export` writes the card beside the file.
   if (const Path beside = Path(path).concat(".md"); Exists(beside)) {
     ASSIGN_OR_RETURN(LocalFile card, LocalFile::Open(beside, kModelCardFile));
-    card.only_if_absent = true;
+    card.is_generated_card = true;
     files.push_back(std::move(card));
   }
   return files;
@@ -199,6 +199,20 @@ absl::Status NameBase(const ModelArguments& model, Files& files,
   return absl::OkStatus();
 }
 
+// A base that is a folder is published without the folders above it.
+absl::Status HideFolders(Files& files) {
+  for (const char* name : {kAdapterConfigFile, "merged_base.json"}) {
+    LocalFile* file = Find(files, name);
+    if (file == nullptr) continue;
+    ASSIGN_OR_RETURN(Json config, ReadObject(*file));
+    const std::string base = TextAt(config, "/base_model_name_or_path");
+    if (PublicName(base) == base) continue;
+    config[kBaseKey] = "./" + PublicName(base);
+    ASSIGN_OR_RETURN(*file, LocalFile::OfText(config.dump(2) + "\n", name));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AddCard(const Ancestor& found, const std::string& base,
                      Files& files) {
   if (found.manifest_folder.empty() || Find(files, kModelCardFile) != nullptr)
@@ -214,7 +228,7 @@ absl::Status AddCard(const Ancestor& found, const std::string& base,
       ModelCard(manifest, ReadSummary(OutputFolder(found.manifest_folder)),
                 /*is_adapter=*/Find(files, kAdapterConfigFile) != nullptr);
   ASSIGN_OR_RETURN(LocalFile card, LocalFile::OfText(text, kModelCardFile));
-  card.only_if_absent = true;
+  card.is_generated_card = true;
   files.push_back(std::move(card));
   return absl::OkStatus();
 }
@@ -237,6 +251,7 @@ absl::StatusOr<Files> SelectFiles(const ModelArguments& model,
   ASSIGN_OR_RETURN(Files files, OpenFolder(*found, notify));
   RETURN_IF_ERROR(CheckShards(files));
   RETURN_IF_ERROR(NameBase(model, files, notify));
+  RETURN_IF_ERROR(HideFolders(files));
   RETURN_IF_ERROR(AddCard(*found, model.base, files));
   return files;
 }

@@ -154,6 +154,7 @@ cc_library(
         "task_evaluation.h",
         "trainer.cc",
         "trainer.h",
+        "trainer_evaluation.cc",
     ],
     hdrs = [
         "attempt.h",

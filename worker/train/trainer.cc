@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -14,7 +13,6 @@
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
 #include "worker/optim/schedule.h"
-#include "worker/train/replay_share.h"
 #include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
 #include "worker/train/task_evaluation.h"
@@ -27,12 +25,6 @@ using Reduction = ProcessGroup::Reduction;
 
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-absl::Status Diverged() {
-  return Failure(
-      "training diverged: the trained model's loss is not finite; lower "
-      "trainer.learning_rate");
 }
 
 // Returns the files that make a checkpoint load as a model, or as an adapter.
@@ -161,18 +153,6 @@ absl::Status Trainer::LoadState() {
   return absl::OkStatus();
 }
 
-void Trainer::CreateEvaluator() {
-  evaluator_ = std::make_unique<Evaluator>(
-      Evaluator::Options{.max_tokens = spec_.eval().max_tokens(),
-                         .tokens_per_batch = int64_t{sizing_.micro_batch_size} *
-                                             spec_.row_length(),
-                         .in_lockstep = ShardSizeOf(spec_.proto()).has_value()},
-      [this](const TokenBatch& batch) {
-        return model_.Evaluate(batch).sum(at::kDouble).item<double>();
-      },
-      rank_.job.dataset, rank_.group, objective_.get());
-}
-
 void Trainer::BeginJob() {
   const std::vector<double>& found = sizing_.rank_ratios;
   state_.summary().mutable_rank_ratios()->Add(found.begin(), found.end());
@@ -197,40 +177,7 @@ void Trainer::ResumeJob() {
         absl::StrCat("The sources' new weights hold from sample ",
                      data_.position(), " of the stream"));
   }
-  const v1::EvalSpec& before = state_.manifest().spec().eval();
-  const v1::EvalSpec& now = spec_.eval();
-  if (before.max_tokens() != now.max_tokens()) {
-    rank_.LogOnRankZero(
-        "Warning: eval.max_tokens has changed, so the losses before and after "
-        "training may be of different samples");
-  }
-  // The best score so far counts only if later ones are measured as it was.
-  const Dataset& dataset = rank_.job.dataset;
-  const bool holds_out_new_data =
-      !dataset.held_out().empty() &&
-      !dataset.IsReplayed(dataset.held_out().front());
-  const std::string task = MonitoredTask(now, holds_out_new_data);
-  bool comparable =
-      (!task.empty() || (before.max_tokens() == now.max_tokens() &&
-                         before.monitor() == now.monitor())) &&
-      MonitoredTask(before, holds_out_new_data) == task &&
-      before.keep_best() == now.keep_best();
-  for (const std::string& name :
-       RecordTasks(rank_.job.tasks, state_.manifest())) {
-    rank_.LogOnRankZero(absl::StrCat(
-        "Warning: the task ", name,
-        " is new or has changed, so it has no score from before training"));
-    comparable &= name != task;
-  }
-  if (!comparable && !exporter_.had_result()) {
-    if (const int64_t best = state_.summary().best_step(); best > 0) {
-      rank_.LogOnRankZero(
-          absl::StrCat("Warning: the keys or the task that chose step ", best,
-                       " as the best have changed, so it no longer counts"));
-    }
-    state_.manifest().clear_standing();
-    state_.summary().clear_best_step();
-  }
+  DropIncomparableScores();
 }
 
 void Trainer::DescribeAttemptInManifest() {
@@ -305,13 +252,7 @@ absl::Status Trainer::RunSteps() {
       ASSIGN_OR_RETURN(flags, TakeStep(stepper, checkpointer));
     }
     RETURN_IF_ERROR(CloseStep(flags));
-    if (state_.finished()) {
-      RETURN_IF_ERROR(model_.weights().Synchronize());
-      const bool finite = evaluator_->HasFiniteLoss();
-      // Weights that failed to arrive would look like divergence.
-      RETURN_IF_ERROR(model_.weights().Synchronize());
-      if (!finite) return Diverged();
-    }
+    if (state_.finished()) RETURN_IF_ERROR(CheckLastUpdate());
     last = flags.stop || state_.finished();
     RETURN_IF_ERROR(checkpointer.AfterStep(state_.step(), flags, last));
   }
@@ -382,43 +323,6 @@ absl::Status Trainer::CloseStep(ControlFlags& flags) {
   return absl::OkStatus();
 }
 
-void Trainer::ActOnScores(const Evaluation& evaluation, ControlFlags& flags) {
-  v1::Summary& summary = state_.summary();
-  NoteInStep(evaluation, state_.unreported_step());
-  NoteLatest(evaluation, spec_.replay(), summary);
-  const Verdict verdict = Judge(evaluation, spec_.eval(), state_.manifest());
-  if (verdict.best && spec_.eval().keep_best()) {
-    summary.set_best_step(state_.step());
-    flags.save = true;
-  }
-  if (state_.step() == state_.total_steps()) return;
-  if (verdict.out_of_patience) {
-    rank_.LogOnRankZero(
-        absl::StrCat("Stopping early, after ",
-                     state_.manifest().standing().evaluations_without_gain(),
-                     " evaluations without a gain"));
-    summary.set_stopped_early(true);
-    summary.set_steps(state_.step());
-    ReportTotalSteps();
-  } else if (IsAuto(spec_.replay().fraction())) {
-    SteerReplay();
-  }
-}
-
-void Trainer::SteerReplay() {
-  const double before = data_.replay_share();
-  const ShareDecision decision =
-      DecideShare(spec_.proto(), before, state_.step(), state_.total_steps(),
-                  state_.manifest());
-  data_.SetReplayShare(decision.share);
-  const double after = data_.replay_share();
-  rank_.LogOnRankZero(
-      decision.Describe(spec_.replay(), before, after, data_.position()));
-  const int64_t steps = state_.total_steps();
-  if (after != before) RecountSteps();
-  if (state_.total_steps() != steps) ReportTotalSteps();
-}
-
 Checkpointer::Actions Trainer::CheckpointActions(Saver& saver) {
   const auto begin = [this, &saver](bool overlap) {
     RETURN_IF_ERROR(model_.weights().Synchronize());
@@ -444,31 +348,7 @@ absl::Status Trainer::Finish() {
     rank_.LogOnRankZero(line);
   ASSIGN_OR_RETURN(v1::Manifest manifest,
                    RestoreBestStep(rank_, *optimizer_, state_));
-  v1::Summary& summary = state_.summary();
-  constexpr char kWhen[] = "of the trained model";
-  std::optional<Evaluation> evaluation = last_evaluation_;
-  if (evaluation &&
-      (summary.best_step() == 0 || summary.best_step() == state_.step())) {
-    LogScores(*evaluation, kWhen);
-  } else {
-    ASSIGN_OR_RETURN(evaluation, Evaluate(kWhen));
-  }
-  NoteLatest(evaluation.value(), spec_.replay(), summary);
-  if (!spec_.eval().has_every_steps() && !exporter_.had_result())
-    RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *evaluation));
-  if (summary.has_forgetting_within_budget() &&
-      !summary.forgetting_within_budget()) {
-    rank_.LogOnRankZero(absl::StrCat(
-        "Warning: replay.max_forgetting was not kept: forgetting ended at ",
-        FormatShare(summary.forgetting()),
-        "; raise replay.max_fraction, or lower trainer.learning_rate"));
-  }
-  if (summary.best_step() > 0 &&
-      GainedNothing(*evaluation, spec_.eval(), summary)) {
-    rank_.LogOnRankZero(
-        "Warning: even the best step is no better than the model before "
-        "training");
-  }
+  RETURN_IF_ERROR(EvaluateResult());
   RETURN_IF_ERROR(Summarize());
   RETURN_IF_ERROR(exporter_.Export(spec_, model_, std::move(manifest),
                                    /*writes=*/rank_.is_rank_zero()));
@@ -479,6 +359,7 @@ absl::Status Trainer::Finish() {
         ", into the dequantised 4-bit weights of ",
         rank_.job.model.files->reference(), "; see ", kMergedBaseFile));
   }
+  v1::Summary& summary = state_.summary();
   summary.set_peak_memory_bytes(std::max<int64_t>(
       summary.peak_memory_bytes(), rank_.device.PeakMemoryBytes()));
   return absl::OkStatus();
@@ -507,33 +388,6 @@ absl::Status Trainer::Summarize() {
   if (spec_.precision() == Precision::kBf16Mixed)
     summary.set_master_weight_bytes(fp32_bytes);
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::optional<Evaluation>> Trainer::Evaluate(
-    std::string_view when) {
-  RETURN_IF_ERROR(model_.weights().Synchronize());
-  ASSIGN_OR_RETURN(std::optional<Scores> sets, evaluator_->Evaluate());
-  RETURN_IF_ERROR(model_.weights().Synchronize());
-  if (!sets) return std::nullopt;
-  const auto is_finite = [](const SetScore& score) {
-    return std::isfinite(score.loss);
-  };
-  if (state_.step() > 0 && !std::ranges::all_of(*sets, is_finite))
-    return Diverged();
-  ASSIGN_OR_RETURN(
-      std::optional<TaskScores> tasks,
-      EvaluateTasks(rank_, model_, /*reports_progress=*/state_.step() == 0));
-  RETURN_IF_ERROR(model_.weights().Synchronize());
-  if (!tasks) return std::nullopt;
-  Evaluation evaluation{*std::move(sets), *std::move(tasks)};
-  LogScores(evaluation, when);
-  return evaluation;
-}
-
-void Trainer::LogScores(const Evaluation& evaluation,
-                        std::string_view when) const {
-  for (const std::string& line : Describe(evaluation, when))
-    rank_.LogOnRankZero(line);
 }
 
 // Follows each change to the rest of the stream.

@@ -38,7 +38,6 @@ class Trainer {
   absl::Status Start();
   absl::Status CreateOptimizer();
   absl::Status LoadState();
-  void CreateEvaluator();
   void BeginJob();
   void ResumeJob();
   void DescribeAttemptInManifest();
@@ -51,17 +50,26 @@ class Trainer {
   absl::StatusOr<ControlFlags> TakeStep(Stepper& stepper,
                                         const Checkpointer& checkpointer);
   absl::Status CloseStep(ControlFlags& flags);
-  void ActOnScores(const Evaluation& evaluation, ControlFlags& flags);
-  void SteerReplay();
   Checkpointer::Actions CheckpointActions(Saver& saver);
 
   // These follow the last step.
   absl::Status Finish();
   absl::Status Summarize();
 
+  // These are in trainer_evaluation.cc.
+  void CreateEvaluator();
+  // Forgets the scores so far that a resumed job no longer measures alike.
+  void DropIncomparableScores();
   // Returns nothing if a rank was told to stop meanwhile.
   absl::StatusOr<std::optional<Evaluation>> Evaluate(std::string_view when);
   void LogScores(const Evaluation& evaluation, std::string_view when) const;
+  void ActOnScores(const Evaluation& evaluation, ControlFlags& flags);
+  void SteerReplay();
+  // Fails if the last update has left a loss that is not finite.
+  absl::Status CheckLastUpdate();
+  // Puts the scores of the model that is exported into the summary.
+  absl::Status EvaluateResult();
+
   void RecountSteps();
   void ReportTotalSteps() const;
 

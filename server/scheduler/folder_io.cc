@@ -1,5 +1,8 @@
 #include "server/scheduler/folder_io.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "absl/time/clock.h"
 #include "common/base/proto_json.h"
 #include "common/base/sha256.h"
@@ -18,6 +21,18 @@ namespace traind {
 namespace {
 
 using v1::Job;
+
+constexpr char kMlflowRunFile[] = ".mlflow-run";
+
+// Besides a job's results, traind writes its locks, its staging folders and the
+// draft of a summary.
+bool IsOwnEntry(const OutputFolder& output, const Path& entry) {
+  const std::string name = entry.filename();
+  return std::ranges::count(output.Contents(), entry) > 0 ||
+         entry == output.summary().concat(".partial") ||
+         name == kMlflowRunFile || name == ".traind.lock" ||
+         name.starts_with(".attempt-");
+}
 
 // The ranks are gone, and the caller holds the folder's lock.
 absl::Status CloseFolder(const StateFolder& state, const Job& job) {
@@ -70,7 +85,7 @@ absl::StatusOr<File> OpenAttempt(const StateFolder& state, Job& job) {
 void NoteMlflowRun(JobRecord& record) {
   const Job& job = record.job;
   const OutputFolder output(job.output_dir());
-  const Path file = output.root() / ".mlflow-run";
+  const Path file = output.root() / kMlflowRunFile;
   if (output.ListCheckpoints().empty()) RemoveAll(file);
   if (!job.spec().report().has_mlflow()) return;
   // The job's owner can write that file. The digest keeps the owner from naming
@@ -117,7 +132,19 @@ absl::StatusOr<std::optional<Path>> DiscardIfUnused(const StateFolder& state,
   ASSIGN_OR_RETURN(const bool needed, store.Mentions(folder));
   if (needed) return std::nullopt;
   Path discarded = state.scratch() / RandomHex(16);
-  RETURN_IF_ERROR(RenameDurably(folder, discarded));
+  std::vector<Path> own = ListFolder(folder);
+  const auto others = std::erase_if(own, [&](const Path& entry) {
+    return !IsOwnEntry(OutputFolder(folder), entry);
+  });
+  // Of a link, only the link goes.
+  if (std::error_code error;
+      others == 0 || std::filesystem::is_symlink(folder, error)) {
+    RETURN_IF_ERROR(RenameDurably(folder, discarded));
+    return discarded;
+  }
+  RETURN_IF_ERROR(MakeOneFolder(discarded));
+  for (const Path& entry : own)
+    RETURN_IF_ERROR(RenameDurably(entry, discarded / entry.filename()));
   return discarded;
 }
 

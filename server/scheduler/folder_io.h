@@ -43,6 +43,8 @@ void CloseIdleFolder(const StateFolder& state, const v1::Job& job);
 
 // Moves the folder into the scratch folder, if the coordinator chose it for a
 // job of `owner` and no stored job names it. Returns its new path in that case.
+// Entries that traind did not write stay where they are, and so does the
+// folder.
 absl::StatusOr<std::optional<Path>> DiscardIfUnused(const StateFolder& state,
                                                     JobStore& store,
                                                     const std::string& owner,

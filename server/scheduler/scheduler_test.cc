@@ -388,5 +388,23 @@ TEST_F(SchedulerTest, DeletingAJobRemovesOnlyFoldersThatJobsWrote) {
   EXPECT_TRUE(Exists(data) && Exists(model));
 }
 
+TEST_F(SchedulerTest, DeletingAJobKeepsWhatElseItsFolderHolds) {
+  Start({.slots = 1});
+  ASSERT_OK(MakeFolders(folder() / "scratch"));
+  const Path notes = Write("jobs/ann/mine/notes.txt", "from before the job");
+  v1::SubmitJobRequest request = Request(1);
+  request.set_output_dir(notes.parent_path());
+  const std::string id = Unwrap(scheduler_->Submit("ann", request)).id();
+  Succeed(launcher_.Await(0));
+  Await(id, Job::SUCCEEDED);
+  const Path hidden = Write("jobs/ann/mine/.env", "from after it");
+  const Path exported = Write("jobs/ann/mine/export/config.json", "{}");
+
+  ASSERT_OK(scheduler_->Delete(id));
+  EXPECT_EQ(ListFolder(notes.parent_path()),
+            (std::vector{hidden, exported.parent_path(), notes}));
+  EXPECT_TRUE(Exists(exported));
+}
+
 }  // namespace
 }  // namespace traind

@@ -1,6 +1,7 @@
 #include <thread>
 #include <utility>
 
+#include "common/fs/folders.h"
 #include "common/job/output_folder.h"
 #include "server/scheduler/test_rig.h"
 #include "server/store/database.h"

@@ -35,6 +35,8 @@ class Gang {
     // Says why the cluster is taking the ranks away, if the job is not at
     // fault.
     std::string disruption;
+    // Is true if `disruption` is a time limit, which is routine and no failure.
+    bool out_of_time = false;
     // Says why the ranks will never start. The code is UNAVAILABLE if another
     // attempt might succeed.
     absl::Status failure;
@@ -51,6 +53,8 @@ class Gang {
   virtual std::optional<ExitStatus> Exit(int rank) = 0;
   // Returns why a rank ended, if more is known than its exit status.
   virtual std::string ExplainExit(int /*rank*/) { return ""; }
+  // Returns true if the kernel is known to have killed the rank for memory.
+  virtual bool RanOutOfMemory(int /*rank*/) { return false; }
   // Returns news that is at least as recent as the exits returned so far.
   virtual News Observe() { return {}; }
   // Asks every rank to save a checkpoint and stop.

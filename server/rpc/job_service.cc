@@ -105,8 +105,9 @@ class JobService : public v1::JobService::Service, private Backend {
   grpc::Status ResumeJob(Context* context, const v1::ResumeJobRequest* request,
                          v1::ResumeJobResponse* response) override {
     return ForOwner(*context, request->id(), [&](const v1::Job& job) {
-      return Assign(scheduler.Resume(job.id(), request->ranks()),
-                    response->mutable_job());
+      return Assign(
+          scheduler.Resume(job.id(), request->ranks(), request->start_over()),
+          response->mutable_job());
     });
   }
 

@@ -34,6 +34,7 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
   if (earlier) return earlier->job;
   ASSIGN_OR_RETURN(JobRecord record, std::move(draft));
   RETURN_IF_ERROR(TakeTurn(record));
+  record.notes.set_start_over(request.start_over());
   ASSIGN_OR_RETURN(std::optional<JobRecord> last, std::move(admitted));
   if (request.validate_only()) {
     record.job.clear_id();
@@ -85,7 +86,8 @@ absl::StatusOr<Job> Scheduler::Halt(const std::string& id, Job::State passing,
   return job;
 }
 
-absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
+absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
+                                      bool start_over) {
   if (ranks < 0) return BadSpec("ranks: is negative");
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(JobRecord record, Load(id));
@@ -104,6 +106,8 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks) {
     RETURN_IF_ERROR(TakeTurn(record));
     record.notes.clear_failures_in_a_row();
   }
+  if (start_over && job.state() == Job::QUEUED)
+    record.notes.set_start_over(true);
   const bool restart = working && resized;
   if (restart) {
     job.set_message(
@@ -188,6 +192,8 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
   response.set_job_id(job.id());
   response.set_attempt(job.attempt());
   response.set_reported_step(job.step());
+  response.set_checkpoint_step(job.checkpoint_step());
+  response.set_start_over(attempt->record().notes.start_over());
   response.set_micro_batch_limit(attempt->record().notes.micro_batch_limit());
   response.set_ranks_per_node(notes.ranks_per_node());
   response.set_output_dir(job.output_dir());

@@ -72,6 +72,7 @@ absl::Status ApplyProgress(const v1::JobEvent& event, JobRecord& record) {
       return absl::OkStatus();
     case v1::JobEvent::kTotalSteps:
       job.set_total_steps(event.total_steps());
+      record.notes.clear_start_over();
       return job.state() == Job::STARTING
                  ? Move(job, Job::RUNNING, job.message())
                  : absl::OkStatus();

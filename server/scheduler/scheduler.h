@@ -78,7 +78,8 @@ class Scheduler {
                                  const v1::SubmitJobRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& id);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
-  absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks);
+  absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks,
+                                 bool start_over = false);
   absl::Status Delete(const std::string& id);
   Snapshot TakeSnapshot(int most_next);
   // Adds a line to the job's events. It returns false, and waits for no folder,

@@ -8,11 +8,11 @@
 
 namespace traind {
 
-// Lists the URL schemes, such as "s3", that a spec may use for models and data.
-// Each needs a fetcher in worker/hub/fetchers.cc. The list is here because the
-// coordinator checks specs and does not link the worker. The coordinator's
-// --data-root folders limit paths only, so they do not limit these URLs.
-inline constexpr std::initializer_list<std::string_view> kUrlSchemes = {"hf"};
+// Lists the URL schemes that a spec may use for models and data. Each needs a
+// fetcher in worker/hub/fetchers.cc. The list is here because the coordinator
+// checks specs and does not link the worker.
+inline constexpr std::initializer_list<std::string_view> kUrlSchemes = {"hf",
+                                                                        "s3"};
 
 // A parsed reference to a model, a tokenizer, data or an earlier job. Parsing
 // looks only at the text. It reads no file, and it cannot fail.

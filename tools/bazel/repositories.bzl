@@ -3,6 +3,7 @@
 _PKG_CONFIG_LIBRARIES = {"grpc": "grpc++", "protobuf": "protobuf"}
 
 _LIBRARIES = {
+    "aws_s3": ["aws-cpp-sdk-s3", "aws-cpp-sdk-core", "aws-crt-cpp", "aws-c-common"],
     "crypto": ["crypto"],
     "curl": ["curl"],
     "grpc_reflection": ["grpc++_reflection"],

@@ -39,5 +39,7 @@ cc_binary(
         "//server/http:routes",
         "//server/mlflow",
         "//server/rpc:rpc_server",
+        "//server/upkeep:housekeeper",
+        "//server/upkeep:relocation",
     ],
 )

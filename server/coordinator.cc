@@ -9,6 +9,8 @@
 #include "server/http/routes.h"
 #include "server/launcher_factory.h"
 #include "server/mlflow/reporter.h"
+#include "server/upkeep/housekeeper.h"
+#include "server/upkeep/relocation.h"
 
 namespace traind {
 namespace {
@@ -48,6 +50,25 @@ absl::StatusOr<StateFolder> StateFolderOf(const Flags& flags) {
     ASSIGN_OR_RETURN(state.secrets.emplace_back(), Locate(secret));
   }
   return state;
+}
+
+absl::StatusOr<Policy> PolicyOf(const Flags& flags) {
+  Policy policy;
+  for (const std::string& value : flags.user_slots)
+    RETURN_IF_ERROR(policy.AddUserSlots(value));
+  policy.max_priority = flags.max_priority.value_or(policy.max_priority);
+  policy.max_evictions = flags.max_evictions.value_or(policy.max_evictions);
+  return policy;
+}
+
+// A cluster's ranks have their cache in the shared folder.
+std::vector<Path> CacheHomesOf(const StateFolder& state) {
+  std::vector<Path> homes = {
+      Locate(UserCacheFolder()).value_or(UserCacheFolder())};
+  if (const Path shared = state.shared_root / "cache";
+      !state.shared_root.empty() && shared != homes[0])
+    homes.push_back(shared);
+  return homes;
 }
 
 std::string HostOf(const std::string& address) {
@@ -120,6 +141,9 @@ absl::Status RunCoordinator(const Flags& flags) {
 
   const std::optional<int64_t> quota = ParseBytes(flags.upload_quota);
   if (!quota) return BadSpec("--upload-quota: expected a size such as 200GiB");
+  ASSIGN_OR_RETURN(const Policy policy, PolicyOf(flags));
+  ASSIGN_OR_RETURN(const Retention retention,
+                   Retention::Parse(flags.retention_age, flags.retention_size));
   ASSIGN_OR_RETURN(const StateFolder state, StateFolderOf(flags));
   RETURN_IF_ERROR(MakeFolders(state.root));
   ASSIGN_OR_RETURN(const File lock, File::Lock(state.lock(), /*wait=*/false));
@@ -134,10 +158,12 @@ absl::Status RunCoordinator(const Flags& flags) {
                        : ReadWord(flags.token_file));
   ASSIGN_OR_RETURN(const auto store, JobStore::Open(state.store()));
   ASSIGN_OR_RETURN(const auto users, Users::Open(state.store(), token));
+  RETURN_IF_ERROR(FollowMovedFolder(state, *store));
   Uploads uploads(state, *quota);
   ASSIGN_OR_RETURN(const auto launcher, MakeLauncher(flags.launcher, state));
-  Scheduler scheduler({.state = state, .mlflow = mlflow.status()}, *store,
-                      *launcher);
+  Scheduler scheduler(
+      {.state = state, .mlflow = mlflow.status(), .policy = policy}, *store,
+      *launcher);
   RETURN_IF_ERROR(scheduler.Recover());
   const Backend backend{state, *store, *users, uploads, scheduler};
   ASSIGN_OR_RETURN(const auto server, RpcServer::Start(flags.rpc, backend));
@@ -149,6 +175,9 @@ absl::Status RunCoordinator(const Flags& flags) {
 
   scheduler.Start(launcher->EndpointForRanks(
       {.on_host = server->for_ranks(), .advertised = server->for_clients()}));
+  Housekeeper housekeeper({state, retention, CacheHomesOf(state)}, *store,
+                          scheduler);
+  housekeeper.Start();
   absl::Status status =
       ServeUntilSignal(endpoint, state, *launcher, stop_signals);
   scheduler.Stop();

@@ -19,6 +19,9 @@ struct CoordinatorFlags {
   std::vector<std::string> data_roots;
   std::string token_file;
   std::string upload_quota = "200GiB";
+  std::vector<std::string> user_slots;
+  std::optional<int> max_priority, max_evictions;
+  std::string retention_age, retention_size;
   LauncherOptions launcher;
 };
 

@@ -1,6 +1,7 @@
 // traind: the coordinator.
 
 #include <CLI/CLI.hpp>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,21 @@ int main(int argc, char** argv) {
       "A folder in which jobs may read and write; may be repeated");
   app.add_option("--upload-quota", flags.upload_quota, "For each user")
       ->capture_default_str();
+  app.add_option("--user-slots", flags.user_slots,
+                 "N or USER=N: the slots that each user, or that one, may have "
+                 "at once; may be repeated");
+  app.add_option("--max-priority", flags.max_priority,
+                 "The highest priority for all but the admin; default: any")
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()));
+  app.add_option("--max-evictions", flags.max_evictions,
+                 "Evictions that a job survives without a new checkpoint; "
+                 "default: 20")
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()));
+  app.add_option("--retention-age", flags.retention_age,
+                 "Remove finished jobs' checkpoints and unused caches after "
+                 "this time, such as 30d");
+  app.add_option("--retention-size", flags.retention_size,
+                 "Remove the oldest of them while all take more than this");
   CLI::Option* certificate = app.add_option("--tls-cert", flags.rpc.tls_cert,
                                             "A PEM certificate chain");
   certificate->needs(

@@ -20,8 +20,14 @@ cc_library(
 
 cc_library(
     name = "local_launcher",
-    srcs = ["local_launcher.cc"],
-    hdrs = ["local_launcher.h"],
+    srcs = [
+        "local_launcher.cc",
+        "memory_kills.cc",
+    ],
+    hdrs = [
+        "local_launcher.h",
+        "memory_kills.h",
+    ],
     deps = [
         ":launcher",
         "//common/job:output_folder",
@@ -33,6 +39,7 @@ traind_test(
     name = "launch_test",
     srcs = [
         "launcher_contract_test.cc",
+        "memory_kills_test.cc",
     ],
     deps = [
         ":local_launcher",

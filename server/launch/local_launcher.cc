@@ -5,8 +5,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "common/job/output_folder.h"
 #include "common/system/hardware.h"
+#include "server/launch/memory_kills.h"
 
 namespace traind {
 namespace {
@@ -31,11 +33,23 @@ std::string IdentityOf(pid_t pid) {
 
 class SignalledGang : public Gang {
  public:
+  bool RanOutOfMemory(int rank) override {
+    const std::optional<ExitStatus> exit = Exit(rank);
+    return exit &&
+           (exit->signal == SIGKILL || exit->code == kUnknownExit.code) &&
+           memory_kills_.HappenedLately();
+  }
+  News Observe() override {
+    memory_kills_.Watch(absl::Now());
+    return {};
+  }
   void Terminate() override { Signal(SIGTERM); }
   void Kill() override { Signal(SIGKILL); }
 
  private:
   virtual void Signal(int signal) = 0;
+
+  MemoryKills memory_kills_{absl::Now()};
 };
 
 class ChildGang : public SignalledGang {

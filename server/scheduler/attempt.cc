@@ -107,6 +107,7 @@ void Attempt::ActOn(const Gang::News& news, absl::Time now) {
       !HasBroken(notes())) {
     notes().set_requeue_reason(Printable(news.disruption));
     notes().set_disrupted(true);
+    notes().set_out_of_time(news.out_of_time);
     Stop(now);
   }
 }
@@ -117,8 +118,11 @@ void Attempt::NoteExit(int rank, ExitStatus exit) {
   const bool unknown = exit.code == Gang::kUnknownExit.code;
   const bool asked = !notes().requeue_reason().empty() ||
                      record_.job.state() == v1::Job::PAUSING;
-  // Outside its training steps, a rank has nothing to save and just ends.
-  if (exit.signal == SIGTERM || exit.signal == SIGINT || (unknown && asked)) {
+  if (gang_->RanOutOfMemory(rank)) {
+    NoteMemoryKill(rank);
+  } else if (exit.signal == SIGTERM || exit.signal == SIGINT ||
+             (unknown && asked)) {
+    // Outside its training steps, a rank has nothing to save and just ends.
     notes().set_stopped(true);
     Terminate();
   } else if (const std::string how = gang_->ExplainExit(rank); !how.empty()) {
@@ -130,6 +134,27 @@ void Attempt::NoteExit(int rank, ExitStatus exit) {
                            exit.signal == SIGKILL
                                ? ", as happens when memory runs out"
                                : "; its log is in the output folder"));
+  }
+}
+
+void Attempt::NoteMemoryKill(int rank) {
+  const std::string what =
+      absl::StrCat("rank ", rank, " was killed as memory ran out");
+  const int rows = record_.notes.outline().micro_batch_size();
+  // Before the first step, a micro-batch is not what takes the memory.
+  if (record_.job.state() == v1::Job::STARTING || rows == 0) {
+    NoteFault(what + " before the first step; see `trainctl plan`");
+  } else if (rows == 1) {
+    NoteFault(what +
+              ", with one row at a time; try trainer.recompute, a paged "
+              "optimizer or model.quantize, and see `trainctl plan`");
+  } else {
+    v1::Failure failure =
+        FailureOf(Failure(what, ", with a micro-batch of ", rows,
+                          " rows; restarting with ", rows / 2));
+    failure.set_transient(true);
+    failure.set_micro_batch_limit(rows / 2);
+    NoteFailure(notes(), failure);
   }
 }
 

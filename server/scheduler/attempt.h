@@ -64,6 +64,7 @@ class Attempt {
   void ReadHeartbeats(absl::Time now);
   void Terminate();
   void NoteExit(int rank, ExitStatus exit);
+  void NoteMemoryKill(int rank);
   void ActOn(const Gang::News& news, absl::Time now);
   absl::Time FirstHeartbeatDue(absl::Time now) const;
   void NoteFault(const std::string& message);

@@ -7,6 +7,7 @@
 #include "common/job/job_state.h"
 #include "common/spec/choices.h"
 #include "common/spec/spec.h"
+#include "server/scheduler/disk_use.h"
 #include "server/scheduler/folder_io.h"
 #include "server/scheduler/lifecycle.h"
 #include "server/scheduler/scheduler.h"
@@ -33,6 +34,8 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
                    store_.FindByRequest(user, request.request_id()));
   if (earlier) return earlier->job;
   ASSIGN_OR_RETURN(JobRecord record, std::move(draft));
+  RETURN_IF_ERROR(options_.policy.CheckPriority(record.job));
+  RETURN_IF_ERROR(options_.policy.CheckRanks(record.job));
   RETURN_IF_ERROR(TakeTurn(record));
   record.notes.set_start_over(request.start_over());
   ASSIGN_OR_RETURN(std::optional<JobRecord> last, std::move(admitted));
@@ -41,6 +44,10 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
     if (request.output_dir().empty()) record.job.clear_output_dir();
     return record.job;
   }
+  // A folder's bytes count for the last job in it.
+  if (last) CopyDiskUse(last->job, record.job);
+  if (last && CopyDiskUse(Job(), last->job))
+    RETURN_IF_ERROR(store_.Amend(*last));
   std::optional<Job> replaced;
   if (last && last->job.state() == Job::PAUSED) {
     RETURN_IF_ERROR(Move(last->job, Job::CANCELLED,
@@ -95,6 +102,7 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
   const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
   RETURN_IF_ERROR(resized ? Resize(machine_, ranks, record)
                           : FitSpec(machine_, *job.mutable_spec()));
+  RETURN_IF_ERROR(options_.policy.CheckRanks(job));
   const bool working = IsWorking(job.state());
   if (!working && job.state() != Job::QUEUED) {
     RETURN_IF_ERROR(Move(job, Job::QUEUED));
@@ -105,6 +113,7 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
                      job.output_dir());
     RETURN_IF_ERROR(TakeTurn(record));
     record.notes.clear_failures_in_a_row();
+    record.notes.clear_disruptions_in_a_row();
   }
   if (start_over && job.state() == Job::QUEUED)
     record.notes.set_start_over(true);
@@ -124,8 +133,11 @@ absl::Status Scheduler::Delete(const std::string& id) {
   ASSIGN_OR_RETURN(const JobRecord record, Load(id));
   const Job& job = record.job;
   if (!IsAtRest(job.state())) {
+    const bool is_stopping =
+        job.state() == Job::CANCELLING || job.state() == Job::PAUSING;
     return Failure("job ", id, " is ", Job::State_Name(job.state()),
-                   "; cancel or pause it first");
+                   is_stopping ? "; wait until its ranks have exited"
+                               : "; cancel or pause it first");
   }
   RETURN_IF_ERROR(store_.Delete(id));
   // The folder of a deleted job stays for as long as a later job names it.
@@ -156,11 +168,45 @@ Scheduler::Snapshot Scheduler::TakeSnapshot(int most_next) {
     snapshot.slots_used += record.notes.attempt().ranks_size();
     snapshot.queued -= IsWorking(record.job.state());
   }
-  for (const Queue::Entry& entry : queue_.InOrder()) {
-    if (std::ssize(snapshot.next) == most_next) break;
-    if (!attempts_.contains(entry.id)) snapshot.next.push_back(entry.id);
-  }
+  snapshot.next = queue_.ListWaiting(most_next, usage_);
   return snapshot;
+}
+
+void Scheduler::ExplainWait(Job& job) const {
+  if (job.state() == Job::QUEUED)
+    job.set_wait_reason(wait_reasons_.Explain(job));
+}
+
+absl::Status Scheduler::NoteDiskUse(const Job& measured) {
+  const absl::MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(JobRecord record, Load(measured.id()));
+  if (!HasRanks(record.job.state()) ||
+      record.job.attempt() != measured.attempt() ||
+      !CopyDiskUse(measured, record.job))
+    return absl::OkStatus();
+  return Save(std::move(record)).status();
+}
+
+absl::StatusOr<Job> Scheduler::TendFolder(
+    const std::string& id, absl::FunctionRef<absl::Status(const Job&)> io) {
+  const absl::MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(JobRecord record, Load(id));
+  Job& job = record.job;
+  if (HasRanks(job.state())) return job;
+  ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
+                   store_.FindLatestIn(job.output_dir()));
+  absl::Status status;
+  if (last->job.id() == id) {
+    RunInFolder(job.output_dir(), [&] {
+      status = io(job);
+      MeasureDiskUse(job);
+    });
+  } else {
+    CopyDiskUse(Job(), job);
+  }
+  status.Update(store_.Amend(record));
+  RETURN_IF_ERROR(status);
+  return job;
 }
 
 bool Scheduler::AddLogLine(const std::string& id, const std::string& line) {

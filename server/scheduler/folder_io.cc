@@ -1,5 +1,7 @@
 #include "server/scheduler/folder_io.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -14,6 +16,7 @@
 #include "common/spec/training_defaults.h"
 #include "common/spec/validate.h"
 #include "server/scheduler/admission.h"
+#include "server/scheduler/disk_use.h"
 #include "server/scheduler/job_log.h"
 #include "server/scheduler/lifecycle.h"
 
@@ -39,16 +42,50 @@ absl::Status CloseFolder(const StateFolder& state, const Job& job) {
   RETURN_IF_ERROR(CheckMayWrite(state, job));
   const OutputFolder output(job.output_dir());
   RETURN_IF_ERROR(output.EndAttempts());
-  v1::Summary summary = ReadSummary(output);
-  if (summary.state() == Job::SUCCEEDED || !IsAtRest(job.state()))
-    return absl::OkStatus();
+  if (!IsAtRest(job.state())) return absl::OkStatus();
+  // A summary that cannot be read now may be that of a finished job.
+  const absl::StatusOr<std::string> text = ReadFile(output.summary());
+  if (!text.ok() && !absl::IsNotFound(text.status())) return text.status();
+  v1::Summary summary;
+  FromJson(text.value_or("{}"), summary).IgnoreError();
+  if (summary.state() == Job::SUCCEEDED) {
+    // Whoever wrote it may have been killed before this sync.
+    ASSIGN_OR_RETURN(const File folder, File::Open(output.root(), O_RDONLY));
+    return folder.Sync();
+  }
   summary = job.summary();
   summary.set_state(job.state());
   summary.set_steps(job.step());
   summary.set_restarts(job.restarts());
   summary.set_job_id(job.id());
-  return WriteFileAtomically(output.summary(),
-                             ToJson(summary, /*indent=*/true) + "\n");
+  absl::Status status = WriteFileAtomically(
+      output.summary(), ToJson(summary, /*indent=*/true) + "\n");
+  // The file may have its name and yet not be on disk.
+  if (!status.ok() && job.state() == Job::SUCCEEDED)
+    RemoveAll(output.summary());
+  return status;
+}
+
+// Closes the folder as it will be once the attempt's job has succeeded. If that
+// fails, the attempt has failed, and a later one completes the folder.
+void SealResult(const StateFolder& state, JobRecord& record,
+                std::optional<File>& lock) {
+  const auto seal = [&]() -> absl::Status {
+    if (!lock) {
+      ASSIGN_OR_RETURN(lock, LockFolder(state, record.job));
+    }
+    JobRecord succeeded = record;
+    RETURN_IF_ERROR(Conclude(succeeded, /*max_evictions=*/0).status());
+    return CloseFolder(state, succeeded.job);
+  };
+  const absl::Status status = seal();
+  if (status.ok()) return;
+  v1::AttemptNotes& attempt = *record.notes.mutable_attempt();
+  attempt.clear_summary();
+  *attempt.mutable_failure() = FailureOf(
+      Failure("the model is trained, but its folder is not complete: ",
+              status.message()));
+  attempt.mutable_failure()->set_transient(true);
 }
 
 // Adds the defaults that the ranks chose. The job's owner can edit a manifest,
@@ -97,6 +134,7 @@ void NoteMlflowRun(JobRecord& record) {
 }
 
 absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
+                                            const Policy& policy,
                                             JobRecord& record,
                                             std::optional<File>& lock) {
   // Rank 0 may not have lived to report its last checkpoint.
@@ -104,12 +142,17 @@ absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
       ReadNewestManifest(OutputFolder(record.job.output_dir()));
   if (lock && manifest.ok() && *manifest)
     NoteCheckpoint(record, (*manifest)->step());
-  ASSIGN_OR_RETURN(const absl::Duration wait, Conclude(record));
-  if (record.job.state() != Job::SUCCEEDED) NoteInterruption(record);
-  // Until then the spec stays as submitted, because a job can resume from it.
-  if (record.job.state() == Job::SUCCEEDED && manifest.ok() && *manifest)
+  if (record.notes.attempt().has_summary()) SealResult(state, record, lock);
+  ASSIGN_OR_RETURN(const absl::Duration wait,
+                   Conclude(record, policy.max_evictions));
+  if (record.job.state() != Job::SUCCEEDED) {
+    NoteInterruption(record);
+    if (lock) LogIfError(record.job.id(), CloseFolder(state, record.job));
+  } else if (manifest.ok() && *manifest) {
+    // Until now the spec stayed as submitted, because a job can resume from it.
     NoteChosenValues(**manifest, record.job);
-  if (lock) LogIfError(record.job.id(), CloseFolder(state, record.job));
+  }
+  if (lock) MeasureDiskUse(record.job);
   // Whoever sees the new state may use the folder at once.
   lock.reset();
   return wait;

@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/fs/file.h"
 #include "server/files/state_folder.h"
+#include "server/scheduler/policy.h"
 #include "server/store/job_store.h"
 
 namespace traind {
@@ -30,9 +31,11 @@ absl::StatusOr<File> OpenAttempt(const StateFolder& state, v1::Job& job);
 void NoteMlflowRun(JobRecord& record);
 
 // Concludes an attempt whose ranks have all exited, tidies its folder and
-// releases `lock`. Without the lock it leaves the folder alone. The caller must
-// store `record`. Returns how long the job must wait if it is queued again.
+// releases `lock`. Without the lock it leaves the folder alone. The job
+// succeeds only if its summary.json is on disk. The caller must store `record`.
+// Returns how long the job must wait if it is queued again.
 absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
+                                            const Policy& policy,
                                             JobRecord& record,
                                             std::optional<File>& lock);
 

@@ -87,6 +87,10 @@ std::string Outlook(const Job& job) {
              : absl::StrCat("it will go on after step ", job.checkpoint_step());
 }
 
+std::string TroubleOf(const v1::AttemptNotes& attempt) {
+  return HasBroken(attempt) ? attempt.failure().message() + "; " : "";
+}
+
 // None at first, as most faults are single ones; then 2 s, 4 s, and so on.
 absl::Duration BackOff(int failures) {
   if (failures == 1) return absl::ZeroDuration();
@@ -114,6 +118,31 @@ absl::StatusOr<absl::Duration> Restart(v1::Failure failure, JobRecord& record) {
                        ? " in " + absl::FormatDuration(BackOff(failures))
                        : "")));
   return BackOff(failures);
+}
+
+// Queues a job again whose ranks were told to stop, unless a cluster has taken
+// them away too often.
+absl::StatusOr<absl::Duration> QueueAgain(const v1::AttemptNotes& attempt,
+                                          int max_evictions,
+                                          JobRecord& record) {
+  Job& job = record.job;
+  const std::string& reason = attempt.requeue_reason();
+  // The job may be the cause, as when it presses on its node's memory.
+  const int count = record.notes.disruptions_in_a_row() + 1;
+  if (attempt.disrupted() && count > max_evictions) {
+    RETURN_IF_ERROR(Fail(
+        job, FailureOf(Failure(reason, "; the coordinator's --max-evictions (",
+                               max_evictions,
+                               ") is used up without a new checkpoint"))));
+    return absl::ZeroDuration();
+  }
+  RETURN_IF_ERROR(
+      Move(job, Job::QUEUED,
+           absl::StrCat(reason, "; ", TroubleOf(attempt), Outlook(job))));
+  if (!attempt.disrupted()) return absl::ZeroDuration();
+  record.notes.set_disruptions_in_a_row(count);
+  if (!attempt.out_of_time()) job.set_last_failure(reason);
+  return BackOff(count);
 }
 
 }  // namespace
@@ -198,13 +227,12 @@ absl::StatusOr<std::vector<v1::JobEvent>> ApplyReport(
   return events;
 }
 
-absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
+absl::StatusOr<absl::Duration> Conclude(JobRecord& record, int max_evictions) {
   const v1::AttemptNotes attempt = record.notes.attempt();
   record.notes.clear_attempt();
   Job& job = record.job;
   const v1::Failure& failure = attempt.failure();
   const bool broke = HasBroken(attempt);
-  const std::string trouble = broke ? failure.message() + "; " : "";
   const int32_t limit = failure.micro_batch_limit();
   const int32_t old_limit = record.notes.micro_batch_limit();
   const bool shrinks = limit > 0 && (old_limit == 0 || limit < old_limit);
@@ -219,18 +247,9 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record) {
   } else if (broke && !failure.transient()) {
     RETURN_IF_ERROR(Fail(job, failure));
   } else if (job.state() == Job::PAUSING) {
-    RETURN_IF_ERROR(Move(job, Job::PAUSED, trouble + Outlook(job)));
+    RETURN_IF_ERROR(Move(job, Job::PAUSED, TroubleOf(attempt) + Outlook(job)));
   } else if (!attempt.requeue_reason().empty()) {
-    RETURN_IF_ERROR(Move(
-        job, Job::QUEUED,
-        absl::StrCat(attempt.requeue_reason(), "; ", trouble, Outlook(job))));
-    if (attempt.disrupted()) {
-      // The job may be the cause, as when it presses on its node's memory.
-      const int count = record.notes.disruptions_in_a_row() + 1;
-      record.notes.set_disruptions_in_a_row(count);
-      job.set_last_failure(attempt.requeue_reason());
-      return BackOff(count);
-    }
+    return QueueAgain(attempt, max_evictions, record);
   } else if (shrinks) {
     // This cannot go on for long, so it uses up no restart.
     job.set_restarts(job.restarts() + 1);

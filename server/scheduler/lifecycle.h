@@ -39,7 +39,8 @@ absl::StatusOr<std::vector<v1::JobEvent>> ApplyReport(
 
 // Ends an attempt whose ranks have all exited, and gives the job its next
 // state. If that is QUEUED, the result says how long the job must wait.
-absl::StatusOr<absl::Duration> Conclude(JobRecord& record);
+// `max_evictions` is that of the Policy.
+absl::StatusOr<absl::Duration> Conclude(JobRecord& record, int max_evictions);
 // Adds the attempt to the job's list of interruptions. Call it after Conclude,
 // unless the job has succeeded.
 void NoteInterruption(JobRecord& record);

@@ -98,9 +98,12 @@ TEST(EntitlementTest, NoJobIsHeldUpByALaterOne) {
     Queue queue;
     std::vector<Queue::Entry> before;
     for (int turn = 0; turn < 12; ++turn) {
-      queue.Put({-turn / 3, turn},
-                {absl::StrCat(turn), static_cast<int>(1 + random() % slots)});
-      const std::vector<Queue::Entry> after = queue.Entitled(slots);
+      queue.Put({.id = absl::StrCat(turn),
+                 .priority = -turn / 3,
+                 .turn = turn,
+                 .ranks = static_cast<int>(1 + random() % slots)});
+      const std::vector<Queue::Entry> after =
+          queue.Choose(slots, Policy(), Usage()).entitled;
       int used = 0;
       for (const Queue::Entry& entry : after) used += entry.ranks;
       ASSERT_LE(used, slots);

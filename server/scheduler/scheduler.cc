@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "common/base/sha256.h"
@@ -24,6 +25,8 @@ using v1::Job;
 // A file server keeps a dead client's locks until its lease ends; for NFS that
 // is 90 s.
 constexpr absl::Duration kLongestLease = absl::Minutes(3);
+// A crash forgets at most this much of the users' usage.
+constexpr absl::Duration kUsageInterval = absl::Minutes(1);
 
 std::string TrustOf(const Endpoint& endpoint) {
   return Sha256::Of(endpoint.server_name + "\n" + endpoint.ca_certificate);
@@ -36,6 +39,10 @@ Scheduler::Scheduler(Options options, JobStore& store, Launcher& launcher)
 
 absl::Status Scheduler::Recover() {
   const absl::MutexLock lock(mutex_);
+  v1::Usage usage;
+  RETURN_IF_ERROR(store_.ReadNote(usage));
+  usage_ = Usage(std::move(usage));
+  usage_.Advance(WallTime(), {});
   ASSIGN_OR_RETURN(const std::vector<std::string> ids, store_.ListUnfinished());
   for (const std::string& id : ids) {
     ASSIGN_OR_RETURN(JobRecord record, store_.Get(id));
@@ -116,6 +123,9 @@ void Scheduler::Run() {
   for (bool stopped = false;;) {
     clock_.Tick();
     changed_ = false;
+    ChargeUsage();
+    if (!attempts_.empty() && Now() > usage_stored_ + kUsageInterval)
+      StoreUsage();
     // Stop leaves this to the thread, which may have been launching a job.
     if (stopping_ && !std::exchange(stopped, true) && !launcher_.leaves_ranks())
       RequeueAll();
@@ -154,35 +164,58 @@ absl::Status Scheduler::Finish(Attempt& attempt) {
   ASSIGN_OR_RETURN(JobRecord record, Load(id));
   absl::StatusOr<absl::Duration> wait;
   RunInFolder(record.job.output_dir(), [&] {
-    wait = CloseAttempt(options_.state, record, attempt.lock());
+    wait =
+        CloseAttempt(options_.state, options_.policy, record, attempt.lock());
   });
   RETURN_IF_ERROR(wait.status());
+  ChargeUsage();
+  StoreUsage();
+  record.notes.set_holds_place(queue_.HoldsPlace(id));
   ASSIGN_OR_RETURN(record, store_.Update(std::move(record)));
   ++attempts_ended_[record.job.state()];
   Track(record, *wait);
   return absl::OkStatus();
 }
 
+void Scheduler::ChargeUsage() {
+  usage_.Advance(WallTime(), SlotsInUse(/*only_started=*/true));
+}
+
+void Scheduler::StoreUsage() {
+  usage_stored_ = Now();
+  // The next write has all that this one would have had.
+  store_.WriteNote(usage_.proto()).IgnoreError();
+}
+
+Queue::Choice Scheduler::Choose() {
+  return queue_.Choose(machine_.slots, options_.policy, usage_);
+}
+
 void Scheduler::FillSlots() {
-  const std::vector<Queue::Entry> entitled = queue_.Entitled(machine_.slots);
-  Preempt(entitled);
-  for (const Queue::Entry& entry : entitled) {
+  const Queue::Choice choice = Choose();
+  wait_reasons_.Publish(choice, SlotsInUse(), Now());
+  Preempt(choice.entitled);
+  for (const Queue::Entry& entry : choice.entitled) {
     if (attempts_.contains(entry.id) || Now() < entry.not_before) continue;
     std::vector<int> slots = FreeSlots();
-    if (std::ssize(slots) < entry.ranks) continue;
+    // The ranks of a preempted job keep their slots until they have saved.
+    const int allowed =
+        options_.policy.SlotsOf(entry.owner) - SlotsInUse()[entry.owner];
+    if (std::ssize(slots) < entry.ranks || allowed < entry.ranks) continue;
     slots.resize(entry.ranks);
     LogIfError(entry.id, Launch(entry, slots));
   }
 }
 
 void Scheduler::Preempt(const std::vector<Queue::Entry>& entitled) {
-  for (const Queue::Entry& entry : entitled) {
-    if (attempts_.contains(entry.id)) continue;
-    for (auto& [id, attempt] : attempts_) {
-      if (std::ranges::count(entitled, id, &Queue::Entry::id) == 0)
-        LogIfError(id, Requeue(attempt, "preempted by job " + entry.id));
-    }
-    return;
+  const auto waiting = std::ranges::find_if(
+      entitled, [](const Queue::Entry& entry) { return !entry.has_ranks; });
+  if (waiting == entitled.end()) return;
+  std::set<std::string_view> kept;
+  for (const Queue::Entry& entry : entitled) kept.insert(entry.id);
+  for (auto& [id, attempt] : attempts_) {
+    if (!kept.contains(id))
+      LogIfError(id, Requeue(attempt, "preempted by job " + waiting->id));
   }
 }
 
@@ -197,10 +230,13 @@ absl::Status Scheduler::Launch(const Queue::Entry& entry,
   absl::StatusOr<JobRecord> loaded = Load(entry.id);
   // While `mutex_` was released, the job may have been cancelled, resized or
   // overtaken.
-  if (stopping_ ||
-      std::ranges::count(queue_.Entitled(machine_.slots), entry) == 0)
+  const auto is_same = [&](const Queue::Entry& now) {
+    return now.id == entry.id && now.ranks == entry.ranks;
+  };
+  if (stopping_ || std::ranges::none_of(Choose().entitled, is_same))
     return absl::OkStatus();
   ASSIGN_OR_RETURN(JobRecord record, std::move(loaded));
+  record.notes.set_holds_place(queue_.HoldsPlace(entry.id));
   const Path folder = record.job.output_dir();
   const Endpoint endpoint = endpoint_;
   std::optional<absl::StatusOr<Attempt>> launched;
@@ -254,12 +290,14 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
   request.coordinator.token = RandomHex(32);
   v1::AttemptNotes& notes = *record.notes.mutable_attempt();
   notes.set_token_digest(Sha256::Of(request.coordinator.token));
+  const int64_t launch_seconds = absl::ToUnixSeconds(WallTime());
   // The token must be valid before the first rank can call, because a rank
   // whose token is refused gives up.
   auto mailbox = std::make_unique<Heartbeats::Mailbox>(
       heartbeats_, job.id(), notes.token_digest(), slots.size());
   ASSIGN_OR_RETURN(std::unique_ptr<Gang> gang, launcher_.Launch(request));
   notes.set_gang(gang->Name());
+  notes.set_start_seconds(launch_seconds);
   notes.set_ranks_per_node(request.ranks_per_node);
   notes.set_coordinator_address(endpoint.address);
   notes.set_coordinator_trust(TrustOf(endpoint));
@@ -328,6 +366,7 @@ absl::StatusOr<JobRecord> Scheduler::Load(const std::string& id) {
 
 absl::StatusOr<Job> Scheduler::Save(JobRecord record,
                                     const std::vector<v1::JobEvent>& events) {
+  record.notes.set_holds_place(queue_.HoldsPlace(record.job.id()));
   ASSIGN_OR_RETURN(record, store_.Update(std::move(record), events));
   Track(record);
   const auto attempt = attempts_.find(record.job.id());
@@ -342,15 +381,33 @@ void Scheduler::CloseIfAtRest(const Job& job) {
 
 void Scheduler::Track(const JobRecord& record, absl::Duration wait) {
   const Job& job = record.job;
-  const Queue::Place place{job.spec().priority(), record.notes.turn()};
   if (job.state() == Job::QUEUED || IsWorking(job.state())) {
-    // One that is too large for a machine that has shrunk fails at its launch.
-    const int ranks = std::min(job.spec().resources().ranks(), machine_.slots);
-    queue_.Put(place, {job.id(), ranks, Now() + wait});
+    queue_.Put({
+        .id = job.id(),
+        .owner = job.owner(),
+        .priority = options_.policy.PriorityOf(job),
+        .turn = record.notes.turn(),
+        // A job that is too large for a machine that has shrunk fails at its
+        // launch.
+        .ranks = std::min(job.spec().resources().ranks(), machine_.slots),
+        .has_ranks = HasRanks(job.state()),
+        .holds_place = record.notes.holds_place(),
+        .not_before = Now() + wait,
+    });
   } else {
-    queue_.Remove(place);
+    queue_.Remove(job.id());
   }
   if (!HasRanks(job.state())) changed_ = true;
+}
+
+SlotsByUser Scheduler::SlotsInUse(bool only_started) {
+  SlotsByUser in_use;
+  for (auto& [id, attempt] : attempts_) {
+    const JobRecord& record = attempt.record();
+    if (!only_started || attempt.waiting().empty())
+      in_use[record.job.owner()] += record.notes.attempt().ranks_size();
+  }
+  return in_use;
 }
 
 std::vector<int> Scheduler::FreeSlots() {

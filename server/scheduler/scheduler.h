@@ -13,6 +13,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "server/launch/launcher.h"
 #include "server/scheduler/admission.h"
@@ -20,6 +21,7 @@
 #include "server/scheduler/awake_clock.h"
 #include "server/scheduler/heartbeats.h"
 #include "server/scheduler/queue.h"
+#include "server/scheduler/wait_reasons.h"
 #include "server/store/job_store.h"
 
 namespace traind {
@@ -42,10 +44,11 @@ class Scheduler {
     StateFolder state;
     // Limits the number of jobs that are queued or running.
     int64_t max_queue = 20'000;
-    // A test sets this to replace the AwakeClock. It must be thread-safe.
+    // A test sets this to replace both clocks. It must be thread-safe.
     std::function<absl::Time()> now;
     // If this is an error, a spec that has `report.mlflow` is refused with it.
     absl::Status mlflow;
+    Policy policy;
   };
 
   struct Snapshot {
@@ -82,6 +85,16 @@ class Scheduler {
                                  bool start_over = false);
   absl::Status Delete(const std::string& id);
   Snapshot TakeSnapshot(int most_next);
+  // Sets the `wait_reason` of a queued job. It waits for no disk.
+  void ExplainWait(v1::Job& job) const;
+  // Stores the disk use in `measured`, if the job is still in that attempt.
+  absl::Status NoteDiskUse(const v1::Job& measured);
+  // If the job has no ranks and is the last one in its output folder, this runs
+  // `io` while no other call uses the folder. It then stores and returns the
+  // job with its present disk use.
+  absl::StatusOr<v1::Job> TendFolder(
+      const std::string& id,
+      absl::FunctionRef<absl::Status(const v1::Job&)> io);
   // Adds a line to the job's events. It returns false, and waits for no folder,
   // unless the job has ranks and its folder is idle.
   bool AddLogLine(const std::string& id, const std::string& line);
@@ -99,6 +112,10 @@ class Scheduler {
 
   absl::Time Now() const {
     return options_.now ? options_.now() : clock_.Now();
+  }
+
+  absl::Time WallTime() const {
+    return options_.now ? options_.now() : absl::Now();
   }
 
   // The methods of this group release `mutex_` for a while, so the queue and
@@ -156,6 +173,12 @@ class Scheduler {
   void Preempt(const std::vector<Queue::Entry>& entitled)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<int> FreeSlots() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Counts each user's ranks, or only those that a cluster has started.
+  SlotsByUser SlotsInUse(bool only_started = false)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Queue::Choice Choose() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ChargeUsage() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StoreUsage() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
   JobStore& store_;
@@ -164,10 +187,13 @@ class Scheduler {
   AwakeClock clock_{5 * kTick};
   const absl::Time start_time_ = Now();
   Heartbeats heartbeats_;
+  WaitReasons wait_reasons_{machine_.slots, options_.policy};
 
   absl::Mutex mutex_;
   Endpoint endpoint_ ABSL_GUARDED_BY(mutex_);
   Queue queue_ ABSL_GUARDED_BY(mutex_);
+  Usage usage_ ABSL_GUARDED_BY(mutex_);
+  absl::Time usage_stored_ ABSL_GUARDED_BY(mutex_) = start_time_;
   int64_t last_turn_ ABSL_GUARDED_BY(mutex_) = 0;
   // The key is the job's id. After Start, only the scheduler's thread adds and
   // removes attempts, so its references stay valid while it releases `mutex_`.

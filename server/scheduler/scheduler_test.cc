@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "common/fs/folders.h"
+#include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "server/scheduler/test_rig.h"
 #include "server/store/database.h"
@@ -87,6 +88,96 @@ TEST_F(SchedulerTest,
   EXPECT_EQ(scheduler_->TakeSnapshot(1).slots_used, 0);
   seconds_ += 3;
   Succeed(launcher_.Await(2));
+}
+
+TEST_F(SchedulerTest, EvictionsRunOutUnlessThereIsANewCheckpoint) {
+  policy_.max_evictions = 1;
+  Start();
+  const std::string id = Submit(1);
+  const auto evict = [&](int attempt) {
+    launcher_.Await(attempt).Tell({.disruption = "evicted"});
+    SaveWhenTold(launcher_.Await(attempt));
+  };
+  evict(0);
+  ASSERT_OK(Report(launcher_.Await(1), 0, "events {checkpoint_step: 5}"));
+  evict(1);
+  evict(2);
+  EXPECT_THAT(Await(id, Job::FAILED).message(),
+              StartsWith("evicted; the coordinator's --max-evictions (1)"));
+  Unwrap(scheduler_->Resume(id, 0));
+  evict(3);
+  Succeed(launcher_.Await(4));
+  EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
+}
+
+TEST_F(SchedulerTest, ATimeLimitIsNoFailure) {
+  Start();
+  const std::string id = Submit(1, "max_restarts: 0");
+  launcher_.Await(0).Tell({.disruption = "time is up", .out_of_time = true});
+  SaveWhenTold(launcher_.Await(0));
+  Succeed(launcher_.Await(1));
+  EXPECT_EQ(Await(id, Job::SUCCEEDED).last_failure(), "");
+}
+
+TEST_F(SchedulerTest, ARankThatIsKilledForMemoryGetsASmallerMicroBatch) {
+  Start();
+  const std::string id = Submit(2, "max_restarts: 0");
+  int rows = 5;
+  for (int attempt = 0; const int limit : {0, 2, 1}) {
+    Launched& gang = launcher_.Await(attempt++);
+    v1::RegisterRequest request;
+    request.set_store_address("store");
+    EXPECT_EQ(
+        Unwrap(scheduler_->Register(gang.request.coordinator.token, request))
+            .micro_batch_limit(),
+        limit);
+    if (limit > 0) rows = limit;
+    ASSERT_OK(Report(gang, 0,
+                     absl::StrCat("events {outline {micro_batch_size: ", rows,
+                                  "}} events {total_steps: 9}")));
+    gang.out_of_memory = true;
+    gang.Exit(1, SIGKILL);
+  }
+  EXPECT_THAT(Await(id, Job::FAILED).message(),
+              StartsWith("rank 1 was killed as memory ran out, with one row"));
+
+  Unwrap(scheduler_->Resume(id, 0));
+  launcher_.Await(3).out_of_memory = true;
+  launcher_.Await(3).Exit(0, SIGKILL);
+  EXPECT_THAT(Await(id, Job::FAILED).message(),
+              HasSubstr("before the first step"));
+}
+
+TEST_F(SchedulerTest, AJobSucceedsOnlyWithItsSummaryOnDisk) {
+  Start();
+  const std::string id = Submit(1, "max_restarts: 0");
+  const OutputFolder output(Await(id, Job::STARTING).output_dir());
+  // A folder makes the summary's write fail in one place, and its read in the
+  // other.
+  int attempt = 0;
+  for (const Path& obstacle :
+       {output.summary().concat(".partial"), output.summary()}) {
+    Launched& gang = launcher_.Await(attempt++);
+    ASSERT_OK(MakeFolders(obstacle));
+    Succeed(gang);
+    EXPECT_THAT(Await(id, Job::FAILED).message(), HasSubstr("summary.json"));
+    RemoveAll(obstacle);
+    Unwrap(scheduler_->Resume(id, 0));
+  }
+  Succeed(launcher_.Await(attempt));
+  Await(id, Job::SUCCEEDED);
+  EXPECT_EQ(ReadSummary(output).state(), Job::SUCCEEDED);
+}
+
+TEST_F(SchedulerTest, DeleteSaysWhatToDoInEachState) {
+  Start();
+  const std::string id = Submit(1);
+  Await(id, Job::STARTING);
+  EXPECT_THAT(scheduler_->Delete(id), FailsWith("cancel or pause it first"));
+  Unwrap(scheduler_->Pause(id));
+  EXPECT_THAT(scheduler_->Delete(id), FailsWith("is PAUSING; wait until"));
+  Unwrap(scheduler_->Cancel(id));
+  EXPECT_THAT(scheduler_->Delete(id), FailsWith("is CANCELLING; wait until"));
 }
 
 TEST_F(SchedulerTest, EachRankOfAPodHasAGpuOfItsOwn) {

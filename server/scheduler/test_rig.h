@@ -39,6 +39,7 @@ struct Launched {
   GangRequest request;
   std::array<std::atomic<int>, 4> exits{kRunning, kRunning, kRunning, kRunning};
   std::atomic<int> terminations = 0;
+  std::atomic<bool> out_of_memory = false;
   absl::Mutex mutex;
   Gang::News news ABSL_GUARDED_BY(mutex);
   // Holds the news that the scheduler saw last.
@@ -114,6 +115,9 @@ class FakeLauncher : public Launcher {
                  ? std::nullopt
                  : std::optional(ExitStatus{.signal = how});
     }
+    bool RanOutOfMemory(int /*rank*/) override {
+      return launched_.out_of_memory;
+    }
     News Observe() override {
       const absl::MutexLock lock(launched_.mutex);
       return launched_.observed = launched_.news;
@@ -158,7 +162,8 @@ class SchedulerRig : public FolderTest {
         Scheduler::Options{
             .state = {.root = folder(), .restricted = false},
             .max_queue = 6,
-            .now = [this] { return absl::FromUnixSeconds(seconds_); }},
+            .now = [this] { return absl::FromUnixSeconds(seconds_); },
+            .policy = policy_},
         *store_, launcher_);
     ASSERT_OK(scheduler_->Recover());
     scheduler_->Start(endpoint);
@@ -177,8 +182,9 @@ class SchedulerRig : public FolderTest {
     request.mutable_spec()->mutable_resources()->set_ranks(ranks);
     return request;
   }
-  std::string Submit(int ranks, const std::string& more = "") {
-    return Unwrap(scheduler_->Submit("ann", Request(ranks, more))).id();
+  std::string Submit(int ranks, const std::string& more = "",
+                     const std::string& user = "ann") {
+    return Unwrap(scheduler_->Submit(user, Request(ranks, more))).id();
   }
 
   v1::Job Get(const std::string& id) { return Unwrap(store_->Get(id)).job; }
@@ -213,6 +219,7 @@ class SchedulerRig : public FolderTest {
   std::unique_ptr<JobStore> store_ = Unwrap(JobStore::Open(folder() / "store"));
   FakeLauncher launcher_;
   bool on_cluster_ = false;
+  Policy policy_;
   std::atomic<int64_t> seconds_ = 0;
   std::unique_ptr<Scheduler> scheduler_;
 };

@@ -20,11 +20,13 @@ cc_library(
 cc_library(
     name = "store",
     srcs = [
+        "job_record.cc",
         "job_store.cc",
         "schema.cc",
         "users.cc",
     ],
     hdrs = [
+        "job_record.h",
         "job_store.h",
         "schema.h",
         "users.h",
@@ -36,6 +38,7 @@ cc_library(
         "//common/fs:file",
         "//common/job:job_state",
         "//common/net:endpoint",
+        "//common/spec",
         "//proto:store",
     ],
 )

@@ -76,6 +76,52 @@ absl::Status Append(Database& database, const std::string& id,
       {id, event.sequence(), Blob{event.SerializeAsString()}});
 }
 
+absl::Status Replace(Database& writer, const JobRecord& record) {
+  const v1::Job& job = record.job;
+  return writer.Execute(
+      "UPDATE jobs SET finished = ?, updated = ?, checkpoint_bytes = ?, job = "
+      "?, notes = ? WHERE id = ?",
+      {int64_t{IsFinal(job.state())}, job.update_time().seconds(),
+       job.checkpoint_bytes(), Blob{job.SerializeAsString()},
+       Blob{record.notes.SerializeAsString()}, job.id()});
+}
+
+absl::Status ChangePathsOf(Database& writer, const std::string& id,
+                           const std::string& prefix,
+                           absl::FunctionRef<void(std::string&)> change) {
+  ASSIGN_OR_RETURN(std::optional<JobRecord> record,
+                   ParseRecord(writer.Query(
+                       "SELECT job, notes FROM jobs WHERE id = ?", {id})));
+  if (!record) return absl::OkStatus();
+  for (std::string* path : PathsIn(*record)) change(*path);
+  RETURN_IF_ERROR(writer.Execute(
+      "UPDATE jobs SET output_dir = ?, job = ?, notes = ? WHERE id = ?",
+      {record->job.output_dir(), Blob{record->job.SerializeAsString()},
+       Blob{record->notes.SerializeAsString()}, id}));
+  RETURN_IF_ERROR(writer.Execute("DELETE FROM paths WHERE job_id = ?", {id}));
+  RETURN_IF_ERROR(IndexPaths(writer, *std::move(record)));
+
+  ASSIGN_OR_RETURN(
+      std::vector<v1::JobEvent> events,
+      Parse<v1::JobEvent>(writer.Query(
+          "SELECT event FROM events WHERE job_id = ? AND instr(event, ?)",
+          {id, Blob{prefix}})));
+  for (v1::JobEvent& event : events) {
+    if (!event.has_job()) continue;
+    JobRecord past{.job = event.job()};
+    for (std::string* path : PathsIn(past)) change(*path);
+    *event.mutable_job() = std::move(past.job);
+    RETURN_IF_ERROR(writer.Execute(
+        "UPDATE events SET event = ? WHERE job_id = ? AND sequence = ?",
+        {Blob{event.SerializeAsString()}, id, event.sequence()}));
+  }
+  return absl::OkStatus();
+}
+
+// No path is UTF-8 and has this byte, so every path that begins with `prefix`
+// sorts before the result.
+std::string EndOf(const std::string& prefix) { return prefix + '\xff'; }
+
 // Stores the record and its events. The caller has begun a transaction.
 absl::Status Write(Database& writer, JobRecord& record,
                    std::vector<v1::JobEvent> events, bool announce) {
@@ -89,10 +135,7 @@ absl::Status Write(Database& writer, JobRecord& record,
     event.set_sequence(++sequence);
     RETURN_IF_ERROR(Append(writer, job.id(), event));
   }
-  return writer.Execute(
-      "UPDATE jobs SET finished = ?, job = ?, notes = ? WHERE id = ?",
-      {int64_t{IsFinal(job.state())}, Blob{job.SerializeAsString()},
-       Blob{record.notes.SerializeAsString()}, job.id()});
+  return Replace(writer, record);
 }
 
 }  // namespace
@@ -130,6 +173,7 @@ absl::StatusOr<JobRecord> JobStore::Insert(JobRecord record,
         "INSERT INTO jobs (id, request_id, output_dir, finished, job) VALUES "
         "(?, NULLIF(?, ''), ?, 0, '')",
         {job.id(), RequestKey(job.owner(), request_id), job.output_dir()}));
+    RETURN_IF_ERROR(IndexPaths(writer, record));
     return Write(writer, record, {}, /*announce=*/true);
   }));
   return record;
@@ -151,6 +195,27 @@ absl::StatusOr<JobRecord> JobStore::Update(
   return record;
 }
 
+absl::Status JobStore::Amend(const JobRecord& record) {
+  const absl::MutexLock lock(writer_mutex_);
+  return writer_.Transact(
+      [&](Database& writer) { return Replace(writer, record); });
+}
+
+absl::Status JobStore::ChangePaths(
+    const std::string& prefix, absl::FunctionRef<void(std::string&)> change) {
+  const absl::MutexLock lock(writer_mutex_);
+  return writer_.Transact([&](Database& writer) -> absl::Status {
+    ASSIGN_OR_RETURN(
+        const std::vector<std::string> ids,
+        writer.Query(
+            "SELECT DISTINCT job_id FROM paths WHERE path >= ? AND path < ?",
+            {prefix, EndOf(prefix)}));
+    for (const std::string& id : ids)
+      RETURN_IF_ERROR(ChangePathsOf(writer, id, prefix, change));
+    return absl::OkStatus();
+  });
+}
+
 void JobStore::Observe(std::function<void(const JobRecord&)> observer) {
   const absl::MutexLock lock(writer_mutex_);
   observer_ = std::move(observer);
@@ -159,9 +224,10 @@ void JobStore::Observe(std::function<void(const JobRecord&)> observer) {
 absl::Status JobStore::Delete(const std::string& id) {
   const absl::MutexLock lock(writer_mutex_);
   RETURN_IF_ERROR(Commit([&](Database& writer) {
-    for (const char* sql : {"DELETE FROM jobs WHERE id = ?",
-                            "DELETE FROM events WHERE job_id = ?",
-                            "DELETE FROM metrics WHERE job_id = ?"}) {
+    for (const char* sql :
+         {"DELETE FROM jobs WHERE id = ?", "DELETE FROM paths WHERE job_id = ?",
+          "DELETE FROM events WHERE job_id = ?",
+          "DELETE FROM metrics WHERE job_id = ?"}) {
       RETURN_IF_ERROR(writer.Execute(sql, {id}));
     }
     return absl::OkStatus();
@@ -199,12 +265,58 @@ absl::StatusOr<std::optional<JobRecord>> JobStore::FindLatestIn(
            {output_dir}));
 }
 
-absl::StatusOr<bool> JobStore::Mentions(const std::string& text) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> found,
-                   Read("SELECT id FROM jobs WHERE instr(job, ?1) OR "
-                        "instr(notes, ?1) LIMIT 1",
-                        {Blob{text}}));
+absl::StatusOr<bool> JobStore::Mentions(const std::string& prefix) {
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> found,
+      Read("SELECT path FROM paths WHERE path >= ? AND path < ? LIMIT 1",
+           {prefix, EndOf(prefix)}));
   return !found.empty();
+}
+
+absl::StatusOr<std::vector<JobStore::Mention>> JobStore::ListMentions(
+    const std::string& prefix) {
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> columns,
+      Read("SELECT path, job_id FROM paths WHERE path >= ? AND path < ?",
+           {prefix, EndOf(prefix)}));
+  std::vector<Mention> mentions;
+  for (size_t i = 0; i < columns.size(); i += 2)
+    mentions.push_back({columns[i], columns[i + 1]});
+  return mentions;
+}
+
+absl::StatusOr<std::vector<JobStore::Holding>> JobStore::ListHoldings() {
+  std::vector<Holding> holdings;
+  // Other reads get their turn between the pages.
+  for (std::string after;; after = holdings.back().id) {
+    ASSIGN_OR_RETURN(
+        const std::vector<std::string> columns,
+        Read("SELECT id, checkpoint_bytes, finished, updated FROM jobs INDEXED "
+             "BY jobs_with_checkpoints WHERE checkpoint_bytes != 0 AND id > ? "
+             "ORDER BY id LIMIT 500",
+             {after}));
+    if (columns.empty()) return holdings;
+    for (size_t i = 0; i < columns.size(); i += 4) {
+      holdings.push_back({columns[i], std::stoll(columns[i + 1]),
+                          columns[i + 2] == "1",
+                          absl::FromUnixSeconds(std::stoll(columns[i + 3]))});
+    }
+  }
+}
+
+absl::Status JobStore::ReadNote(google::protobuf::MessageLite& note) {
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> found,
+      Read("SELECT note FROM notes WHERE type = ?", {note.GetTypeName()}));
+  return ParseColumn(found.empty() ? "" : found[0], note);
+}
+
+absl::Status JobStore::WriteNote(const google::protobuf::MessageLite& note) {
+  const absl::MutexLock lock(writer_mutex_);
+  return writer_.Transact([&](Database& writer) {
+    return writer.Execute("REPLACE INTO notes VALUES (?, ?)",
+                          {note.GetTypeName(), Blob{note.SerializeAsString()}});
+  });
 }
 
 absl::StatusOr<JobStore::Page> JobStore::List(int64_t after, int64_t limit) {

@@ -13,20 +13,13 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "common/base/status.h"
 #include "common/fs/file.h"
 #include "server/store/database.h"
-#include "traind/v1/job.pb.h"
-#include "traind/v1/store.pb.h"
+#include "server/store/job_record.h"
 
 namespace traind {
-
-// Holds a job as its users see it, and the notes that the coordinator keeps
-// about it.
-struct JobRecord {
-  v1::Job job;
-  v1::JobNotes notes;
-};
 
 // Stores jobs, their events and their metrics. A write is on disk when it
 // returns, and no read waits for a write. An unknown job gives NOT_FOUND. This
@@ -39,6 +32,19 @@ class JobStore {
     int64_t next = 0;
   };
 
+  // Says that a job names a path.
+  struct Mention {
+    std::string path, id;
+  };
+  // Gives the size of a job's checkpoints.
+  struct Holding {
+    std::string id;
+    // Is negative for a job from a version that did not measure it.
+    int64_t checkpoint_bytes;
+    bool is_final;
+    absl::Time update_time;
+  };
+
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& path);
 
   // Adds a job, and returns its record as stored. `request_id` may be empty.
@@ -48,6 +54,13 @@ class JobStore {
   // message adds an event of its own after them. Returns the record as stored.
   absl::StatusOr<JobRecord> Update(
       JobRecord record, const std::vector<v1::JobEvent>& events = {});
+  // Replaces the record with one that has the same state, message and paths. It
+  // leaves the job's `update_time` as it is, and tells no observer.
+  absl::Status Amend(const JobRecord& record);
+  // Has `change` replace the paths of each job that names one that begins with
+  // `prefix`. It is called for the job's past states too.
+  absl::Status ChangePaths(const std::string& prefix,
+                           absl::FunctionRef<void(std::string&)> change);
   absl::Status Delete(const std::string& id);
   // Has each Update pass the stored record to `observer`, which may be null. It
   // runs under the writer's lock, so it must be quick and must not write.
@@ -58,8 +71,16 @@ class JobStore {
       const std::string& owner, const std::string& request_id);
   absl::StatusOr<std::optional<JobRecord>> FindLatestIn(
       const std::string& output_dir);
-  // Returns true if the record of any job contains the text.
-  absl::StatusOr<bool> Mentions(const std::string& text);
+  // Returns true if any job names a path that begins with `prefix`.
+  absl::StatusOr<bool> Mentions(const std::string& prefix);
+  absl::StatusOr<std::vector<Mention>> ListMentions(const std::string& prefix);
+  // Lists the jobs that have checkpoints, or may have.
+  absl::StatusOr<std::vector<Holding>> ListHoldings();
+
+  // These two keep the messages that belong to no job, one of each type. A
+  // message that was never written reads as empty.
+  absl::Status ReadNote(google::protobuf::MessageLite& note);
+  absl::Status WriteNote(const google::protobuf::MessageLite& note);
 
   // Returns the jobs whose number is above `after`, oldest first. A page ends
   // early if it would outgrow a gRPC message.

@@ -1,6 +1,6 @@
 #include "server/store/schema.h"
 
-#include "traind/v1/job.pb.h"
+#include <utility>
 
 namespace traind {
 namespace {
@@ -74,12 +74,51 @@ absl::Status AddUsersNotesAndMetrics(Database& database) {
   return absl::OkStatus();
 }
 
+absl::Status AddPathsSizesAndNotes(Database& database) {
+  RETURN_IF_ERROR(ExecuteAll(
+      database,
+      {"ALTER TABLE jobs ADD COLUMN updated INTEGER NOT NULL DEFAULT 0",
+       "ALTER TABLE jobs ADD COLUMN checkpoint_bytes INTEGER NOT NULL DEFAULT "
+       "0",
+       R"(CREATE INDEX jobs_with_checkpoints
+         ON jobs (id, checkpoint_bytes, finished, updated)
+         WHERE checkpoint_bytes != 0)",
+       R"(CREATE TABLE paths (
+         path TEXT NOT NULL,
+         job_id TEXT NOT NULL,
+         PRIMARY KEY (path, job_id)) WITHOUT ROWID)",
+       "CREATE INDEX paths_by_job ON paths (job_id)",
+       "CREATE TABLE notes (type TEXT PRIMARY KEY, note BLOB NOT NULL)"}));
+  ASSIGN_OR_RETURN(const std::vector<std::string> columns,
+                   database.Query("SELECT job, notes FROM jobs"));
+  for (size_t i = 0; i < columns.size(); i += 2) {
+    JobRecord record;
+    RETURN_IF_ERROR(ParseColumn(columns[i], record.job));
+    RETURN_IF_ERROR(ParseColumn(columns[i + 1], record.notes));
+    const v1::Job& job = record.job;
+    RETURN_IF_ERROR(database.Execute(
+        "UPDATE jobs SET updated = ?, checkpoint_bytes = ? WHERE id = ?",
+        {job.update_time().seconds(), int64_t{job.attempt() > 0 ? -1 : 0},
+         job.id()}));
+    RETURN_IF_ERROR(IndexPaths(database, std::move(record)));
+  }
+  return absl::OkStatus();
+}
+
 // Entry N takes a file from version N to the next. A released one never
 // changes.
-constexpr absl::Status (*kMigrations[])(Database&) = {CreateJobs,
-                                                      AddUsersNotesAndMetrics};
+constexpr absl::Status (*kMigrations[])(Database&) = {
+    CreateJobs, AddUsersNotesAndMetrics, AddPathsSizesAndNotes};
 
 }  // namespace
+
+absl::Status IndexPaths(Database& database, JobRecord record) {
+  for (const std::string* path : PathsIn(record)) {
+    RETURN_IF_ERROR(database.Execute("REPLACE INTO paths VALUES (?, ?)",
+                                     {*path, record.job.id()}));
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<Database> OpenStoreFile(const Path& path) {
   constexpr int64_t kCurrent = std::size(kMigrations);

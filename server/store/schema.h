@@ -3,6 +3,7 @@
 
 #include "common/base/status.h"
 #include "server/store/database.h"
+#include "server/store/job_record.h"
 
 namespace traind {
 
@@ -12,6 +13,9 @@ inline constexpr char kAdmin[] = "admin";
 // not at all. It refuses a file that a later version wrote. docs/operations.md
 // describes the tables.
 absl::StatusOr<Database> OpenStoreFile(const Path& path);
+
+// Adds the record's paths to the table by which jobs are found from a path.
+absl::Status IndexPaths(Database& database, JobRecord record);
 
 }  // namespace traind
 

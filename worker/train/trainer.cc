@@ -232,6 +232,7 @@ void Trainer::ReportOutline() const {
     if (result.has_before()) (*outline.mutable_tasks())[name] = result.before();
   }
   *outline.mutable_sample_answers() = state_.summary().sample_answers_before();
+  outline.set_micro_batch_size(sizing_.rows_at_once);
   outline.set_eval_every_steps(spec_.eval().every_steps());
   rank_.ReportOnRankZero(event);
 }

@@ -1,4 +1,7 @@
-exports_files([".clang-tidy"])
+exports_files([
+    ".clang-tidy",
+    "tools/env/slurm.sh",
+])
 
 config_setting(
     name = "cuda",

@@ -18,6 +18,11 @@ proto_cc_library(
 )
 
 proto_cc_library(
+    name = "slurm",
+    src = "traind/v1/slurm.proto",
+)
+
+proto_cc_library(
     name = "tensorboard",
     src = "traind/v1/tensorboard.proto",
 )

@@ -10,6 +10,7 @@ cc_library(
         "//server/launch:launcher",
         "//server/launch:local_launcher",
         "//server/launch/kubernetes",
+        "//server/launch/slurm",
     ],
 )
 

@@ -2,12 +2,14 @@
 
 #include "server/launch/kubernetes/launcher.h"
 #include "server/launch/local_launcher.h"
+#include "server/launch/slurm/launcher.h"
 
 namespace traind {
 namespace {
 
 constexpr ClusterLauncher kClusterLaunchers[] = {
     {"--kubernetes", kKubernetesHelp, MakeKubernetesLauncher},
+    {"--slurm", kSlurmHelp, MakeSlurmLauncher},
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ TEST_F(LauncherFactoryTest, EachFlagIsUniqueAndReadsItsSettingsFile) {
         FailsWith(absl::StrCat(launcher.flag, ": ", missing)));
   }
   EXPECT_TRUE(flags.contains("--kubernetes"));
+  EXPECT_TRUE(flags.contains("--slurm"));
 }
 
 TEST_F(LauncherFactoryTest, AnUnknownFlagIsRefused) {

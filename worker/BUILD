@@ -24,6 +24,7 @@ cc_library(
     deps = [
         ":inspect",
         ":node",
+        ":slurm_node",
         "//common/base:logging",
         "//common/base:text",
         "//common/cli:command_line",
@@ -48,4 +49,25 @@ cc_library(
         "//common/job:output_folder",
         "//common/system:process",
     ],
+)
+
+cc_library(
+    name = "slurm_node",
+    srcs = ["slurm_node.cc"],
+    hdrs = ["slurm_node.h"],
+    deps = [
+        ":node",
+        "//common/base:text",
+        "//common/job:slurm_folder",
+        "//common/net:endpoint",
+        "//common/system:memory_kills",
+    ],
+)
+
+cc_binary(
+    name = "test_slurm_node",
+    testonly = True,
+    srcs = ["test_slurm_node.cc"],
+    visibility = ["//server/launch:__subpackages__"],
+    deps = [":slurm_node"],
 )

@@ -32,6 +32,7 @@
 #include "worker/node.h"
 #include "worker/plan/report.h"
 #include "worker/push/push_command.h"
+#include "worker/slurm_node.h"
 #include "worker/train/rank.h"
 
 namespace traind {
@@ -215,6 +216,11 @@ int Main(int argc, char** argv) {
     command->add_option("--server-name", coordinator.server_name);
   }
 
+  Path slurm_folder;
+  CLI::App* slurm =
+      app.add_subcommand("slurm-node", "Run the ranks of one Slurm node");
+  slurm->add_option("folder", slurm_folder)->required();
+
   std::string model, revision;
   CLI::App* fetch = app.add_subcommand("fetch", "Download a hub model");
   fetch->add_option("model", model)->required();
@@ -239,6 +245,7 @@ int Main(int argc, char** argv) {
     const absl::StatusOr<int> code = RunNode(node);
     return code.ok() ? *code : ReportAndExitCode(code.status());
   }
+  if (slurm->parsed()) return RunSlurmNode(slurm_folder);
   if (check->parsed()) RunCheck(check_arguments);
   if (fetch->parsed()) return ReportAndExitCode(Fetch(model, revision));
   try {

@@ -80,3 +80,16 @@ traind_test(
         "//common/testing:test_util",
     ],
 )
+
+cc_library(
+    name = "slurm_folder",
+    srcs = ["slurm_folder.cc"],
+    hdrs = ["slurm_folder.h"],
+    deps = [
+        "//common/base:status",
+        "//common/fs:file",
+        "//common/fs:folders",
+        "//common/system:process",
+        "//proto:slurm",
+    ],
+)

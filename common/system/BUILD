@@ -21,10 +21,21 @@ cc_library(
     deps = ["//common/fs:file"],
 )
 
+cc_library(
+    name = "memory_kills",
+    srcs = ["memory_kills.cc"],
+    hdrs = ["memory_kills.h"],
+    deps = ["//common/fs:file"],
+)
+
 traind_test(
     name = "system_test",
-    srcs = ["process_test.cc"],
+    srcs = [
+        "memory_kills_test.cc",
+        "process_test.cc",
+    ],
     deps = [
+        ":memory_kills",
         ":process",
         "//common/testing:test_util",
     ],

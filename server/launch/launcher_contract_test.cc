@@ -8,12 +8,16 @@
 #include <memory>
 #include <string>
 
+#include "common/fs/folders.h"
 #include "common/job/output_folder.h"
 #include "common/testing/test_util.h"
 #include "server/launch/kubernetes/fake_cluster.h"
 #include "server/launch/kubernetes/launcher.h"
 #include "server/launch/kubernetes/settings.h"
 #include "server/launch/local_launcher.h"
+#include "server/launch/slurm/launcher.h"
+#include "server/launch/slurm/settings.h"
+#include "server/launch/slurm/test_cluster.h"
 
 namespace traind {
 namespace {
@@ -23,15 +27,16 @@ constexpr int kRanks = 2;
 
 // Each rank is a shell script that writes down its token and its pid, and then
 // waits to read its exit code from a named pipe.
-class LocalSite {
+class ScriptedRanks {
  public:
-  explicit LocalSite(Path folder) : folder_(std::move(folder)) {
-    EXPECT_EQ(WriteFileAtomically(folder_ / "worker", R"(#!/bin/sh
+  explicit ScriptedRanks(Path folder) : folder_(std::move(folder)) {
+    EXPECT_EQ(WriteFileAtomically(worker(), R"(#!/bin/sh
 cd "${0%/*}"
+until [ "$1" = --rank ]; do shift; done
 [ -e ignore-sigterm ] && trap '' TERM
-echo "$TRAIND_RANK_TOKEN" > "token-$9"
-echo $$ > "pid-$9"
-read code < "code-$9"
+echo "$TRAIND_RANK_TOKEN" > "token-$2"
+echo $$ > "pid-$2"
+read code < "code-$2"
 exit "$code"
 )",
                                   0700),
@@ -40,10 +45,6 @@ exit "$code"
       EXPECT_EQ(mkfifo(FileOf("code", rank).c_str(), 0600), 0);
   }
 
-  std::unique_ptr<Launcher> NewLauncher() {
-    return std::make_unique<LocalLauncher>(
-        folder_ / "worker", Machine{.slots = kSlots}, /*ranks_survive=*/false);
-  }
   void IgnoreSigterm() {
     ASSERT_OK(WriteFileAtomically(folder_ / "ignore-sigterm", ""));
   }
@@ -61,12 +62,54 @@ exit "$code"
                   .Write(absl::StrCat(code, "\n")));
   }
 
+ protected:
+  const Path& folder() const { return folder_; }
+  Path worker() const { return folder_ / "traind-worker"; }
+
  private:
   Path FileOf(const char* name, int rank) const {
     return folder_ / absl::StrCat(name, "-", rank);
   }
 
   const Path folder_;
+};
+
+class LocalSite : public ScriptedRanks {
+ public:
+  using ScriptedRanks::ScriptedRanks;
+
+  std::unique_ptr<Launcher> NewLauncher() {
+    return std::make_unique<LocalLauncher>(worker(), Machine{.slots = kSlots},
+                                           /*ranks_survive=*/false);
+  }
+};
+
+// Each rank runs on a node of its own, under real Slurm daemons.
+class SlurmSite : public ScriptedRanks {
+ public:
+  using ScriptedRanks::ScriptedRanks;
+  ~SlurmSite() {
+    // The nodes then kill their ranks, which spares the next test KillWait.
+    RemoveAll(folder() / ".traind-slurm");
+    TestCluster::Get().CancelAll();
+  }
+
+  static std::string WhyUnavailable() {
+    return TestCluster::Get().why_unavailable();
+  }
+  std::unique_ptr<Launcher> NewLauncher() {
+    // A node runs the traind-worker that lies beside it.
+    const Path node = folder() / "node", path = folder() / "settings.yaml";
+    if (!Exists(node))
+      std::filesystem::copy_file("worker/test_slurm_node", node);
+    EXPECT_EQ(WriteFileAtomically(
+                  path, absl::StrCat("time_limit: 1h\npoll_interval: 200ms\n",
+                                     "worker: ", node.string(), "\nbin_dir: ",
+                                     TestCluster::Get().bin().string())),
+              absl::OkStatus());
+    return std::make_unique<SlurmLauncher>(Unwrap(LoadSlurmSettings(path)),
+                                           kSlots, "test", folder());
+  }
 };
 
 // Each rank is one pod of a fake cluster.
@@ -99,9 +142,18 @@ class KubernetesSite {
 template <typename RankSite>
 class LauncherContractTest : public FolderTest {
  protected:
+  void SetUp() override {
+    if constexpr (requires { RankSite::WhyUnavailable(); }) {
+      const std::string reason = RankSite::WhyUnavailable();
+      if (!reason.empty()) GTEST_SKIP() << reason;
+    }
+  }
+
   // Starts the launcher, and returns a gang whose ranks all run.
   std::unique_ptr<Gang> Launch() {
-    EXPECT_EQ(MakeFolders(OutputFolder(folder()).logs()), absl::OkStatus());
+    const OutputFolder output(folder());
+    for (const Path& path : {output.logs(), output.Staging(1)})
+      EXPECT_EQ(MakeFolders(path), absl::OkStatus());
     launcher_->Start();
     std::unique_ptr<Gang> gang = Unwrap(launcher_->Launch(
         {.coordinator = {.address = "coordinator:1", .token = "secret"},
@@ -131,7 +183,7 @@ ExitStatus AwaitExit(Gang& gang, int rank) {
   return gang.Exit(rank).value();
 }
 
-using Sites = testing::Types<LocalSite, KubernetesSite>;
+using Sites = testing::Types<LocalSite, KubernetesSite, SlurmSite>;
 TYPED_TEST_SUITE(LauncherContractTest, Sites);
 
 TYPED_TEST(LauncherContractTest, OffersItsSlotsAndSomeCores) {

@@ -8,7 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/job/output_folder.h"
 #include "common/system/hardware.h"
-#include "server/launch/memory_kills.h"
+#include "common/system/memory_kills.h"
 
 namespace traind {
 namespace {

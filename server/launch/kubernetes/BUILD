@@ -30,6 +30,7 @@ cc_library(
         "//proto:kubernetes",
         "//server/files:state_folder",
         "//server/launch:launcher",
+        "//server/launch:setting_checks",
         "@packages//:absl",
         "@packages//:curl",
     ],

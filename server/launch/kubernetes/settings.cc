@@ -1,13 +1,11 @@
 #include "server/launch/kubernetes/settings.h"
 
 #include "absl/time/time.h"
-#include "common/base/text.h"
 #include "common/spec/yaml.h"
+#include "server/launch/setting_checks.h"
 
 namespace traind {
 namespace {
-
-using google::protobuf::Struct;
 
 void FillDefaults(v1::KubernetesSettings& settings) {
   if (settings.worker().empty())
@@ -18,32 +16,6 @@ void FillDefaults(v1::KubernetesSettings& settings) {
   if (settings.shared_memory().empty()) settings.set_shared_memory("8GiB");
   if (settings.grace_period().empty()) settings.set_grace_period("10m");
   if (settings.start_timeout().empty()) settings.set_start_timeout("15m");
-}
-
-absl::Status CheckRange(std::string_view key, int value, int least, int most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return BadSpec(key, ": must be from ", least, " to ", most);
-}
-
-absl::Status CheckSize(std::string_view key, const std::string& size) {
-  if (size.empty() || ParseBytes(size) > 0) return absl::OkStatus();
-  return BadSpec(key, ": expected a size such as 8GiB");
-}
-
-absl::Status CheckTime(std::string_view key, const std::string& text) {
-  const absl::Duration time = TimeOf(text);
-  if (time >= absl::Seconds(1) && time < absl::InfiniteDuration())
-    return absl::OkStatus();
-  return BadSpec(key, ": expected a time of 1s or more, such as 10m");
-}
-
-absl::Status CheckPlainValues(std::string_view key, const Struct& map) {
-  for (const auto& [name, value] : map.fields()) {
-    if (!value.has_string_value() && !value.has_number_value() &&
-        !value.has_bool_value())
-      return BadSpec(key, ".", name, ": expected text or a number");
-  }
-  return absl::OkStatus();
 }
 
 absl::Status Check(const v1::KubernetesSettings& settings) {

@@ -1,5 +1,5 @@
-#ifndef SERVER_LAUNCH_MEMORY_KILLS_H_
-#define SERVER_LAUNCH_MEMORY_KILLS_H_
+#ifndef COMMON_SYSTEM_MEMORY_KILLS_H_
+#define COMMON_SYSTEM_MEMORY_KILLS_H_
 
 #include <cstdint>
 
@@ -34,4 +34,4 @@ class MemoryKills {
 
 }  // namespace traind
 
-#endif  // SERVER_LAUNCH_MEMORY_KILLS_H_
+#endif  // COMMON_SYSTEM_MEMORY_KILLS_H_

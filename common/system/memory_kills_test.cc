@@ -1,4 +1,4 @@
-#include "server/launch/memory_kills.h"
+#include "common/system/memory_kills.h"
 
 #include "common/testing/test_util.h"
 

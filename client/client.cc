@@ -96,6 +96,11 @@ absl::StatusOr<v1::Job> Client::Pause(const std::string& id) const {
 absl::StatusOr<v1::Job> Client::Resume(const std::string& id, int ranks) const {
   auto request = About<v1::ResumeJobRequest>(id);
   request.set_ranks(ranks);
+  return ResumeAs(request);
+}
+
+absl::StatusOr<v1::Job> Client::ResumeAs(
+    const v1::ResumeJobRequest& request) const {
   return JobOf(connection_->Call(&Stub::ResumeJob, request));
 }
 

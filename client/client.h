@@ -54,6 +54,8 @@ class Client {
   absl::StatusOr<v1::Job> Cancel(const std::string& id) const;
   absl::StatusOr<v1::Job> Pause(const std::string& id) const;
   absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks = 0) const;
+  // Does the same, with any of the request's fields.
+  absl::StatusOr<v1::Job> ResumeAs(const v1::ResumeJobRequest& request) const;
   absl::Status Delete(const std::string& id) const;
 
   // Calls `on_event` once for each event, and returns the job as it is when the

@@ -143,8 +143,11 @@ absl::Status CancelCommand(const Invocation& invocation, const Client& client) {
 }
 
 absl::Status ResumeCommand(const Invocation& invocation, const Client& client) {
-  return PrintJob(client.Resume(invocation.job, invocation.ranks),
-                  invocation.json);
+  v1::ResumeJobRequest request;
+  request.set_id(invocation.job);
+  request.set_ranks(invocation.ranks);
+  request.set_start_over(invocation.start_over);
+  return PrintJob(client.ResumeAs(request), invocation.json);
 }
 
 absl::Status DeleteCommand(const Invocation& invocation, const Client& client) {

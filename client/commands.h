@@ -25,6 +25,7 @@ struct Invocation {
   std::vector<std::string> overrides;
   std::string request_id;
   bool validate_only = false;
+  bool start_over = false;
   std::string output_dir;
 
   std::vector<std::string> grid;

@@ -9,6 +9,7 @@
 #include "client/completion.h"
 #include "client/doctor/doctor.h"
 #include "common/cli/command_line.h"
+#include "common/fs/disk.h"
 #include "common/system/process.h"
 
 namespace traind {
@@ -26,8 +27,14 @@ absl::Status HandOverToWorker(const Invocation& invocation,
     arguments.push_back(assignment.insert(0, "--set=").data());
   arguments.push_back(nullptr);
   ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
+  RETURN_IF_ERROR(DiskWatch::Check());
   execv(worker.c_str(), arguments.data());
   return FileError(worker);
+}
+
+void AddStartOverFlag(CLI::App& command, Invocation& invocation) {
+  command.add_flag("--start-over", invocation.start_over,
+                   "Train from the beginning if no whole checkpoint is left");
 }
 
 // The commands that need a configured coordinator.
@@ -54,10 +61,12 @@ class ServerCommands {
     logs->add_option("--attempt", invocation_.attempt, "Only this attempt");
     logs->add_option("--rank", invocation_.rank, "Only this rank");
     OnJob("pause", "Save a job and free its slots", PauseCommand);
-    OnJob("resume", "Go on with a paused or failed job, or resize a job",
-          ResumeCommand)
-        ->add_option("--ranks", invocation_.ranks, "On this many ranks")
+    CLI::App* resume =
+        OnJob("resume", "Go on with a paused or failed job, or resize a job",
+              ResumeCommand);
+    resume->add_option("--ranks", invocation_.ranks, "On this many ranks")
         ->check(CLI::Range(1, 4096));
+    AddStartOverFlag(*resume, invocation_);
     OnJob("cancel", "Stop a job for good", CancelCommand);
     OnJob("delete",
           "Forget a job, and remove the files that the coordinator kept for it",
@@ -199,6 +208,7 @@ int Main(int argc, char** argv) {
     spec.AddTo(*command);
     command->add_option("--output-dir", invocation.output_dir,
                         "Where the model, the metrics and the checkpoints go");
+    AddStartOverFlag(*command, invocation);
   }
   submit->add_option("--request-id", invocation.request_id,
                      "A repeat with this id gives the same job");
@@ -239,6 +249,7 @@ int Main(int argc, char** argv) {
   if (inspect.parsed()) spec = inspect.spec;
   invocation.spec = spec.path;
   invocation.overrides = spec.overrides;
+  const DiskWatch watch;
   absl::Status status = CheckWords(invocation);
   if (inspect.parsed())
     status =
@@ -250,6 +261,7 @@ int Main(int argc, char** argv) {
              : compare->parsed() ? CompareCommand(invocation)
                                  : commands.Run();
   }
+  if (!DiskWatch::Check().ok()) status = DiskWatch::Check();
   const int code = ReportAndExitCode(status);
   const bool no_access = absl::IsUnavailable(status) ||
                          absl::IsUnauthenticated(status) ||

@@ -200,10 +200,14 @@ absl::Status Mirror::Fetch(const Client& client, const v1::Job& job,
   if (Exists(output.result()) &&
       MakerOfModel(output) != MakerOfModel(OutputFolder(partial)))
     status.Update(Occupied());
-  for (const Path& entry : output.Contents()) {
+  // The summary says whose the model is, so a crash must not leave the model
+  // without it.
+  std::vector<Path> entries = output.Contents();
+  std::iter_swap(entries.begin(), std::ranges::find(entries, output.summary()));
+  for (const Path& entry : entries) {
     const Path fetched = partial / entry.filename();
     if (!status.ok() || !Exists(fetched)) continue;
-    if (Exists(entry))
+    if (IsFolder(entry) || (IsFolder(fetched) && Exists(entry)))
       status = RenameDurably(entry, Path(fetched).concat(".old"));
     if (status.ok()) status = RenameDurably(fetched, entry);
   }

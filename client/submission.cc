@@ -38,6 +38,7 @@ absl::StatusOr<Submission> Prepare(const Invocation& invocation) {
       LoadSpec(invocation.spec, invocation.overrides, &submission.server_keys));
   request.set_request_id(invocation.request_id);
   request.set_validate_only(invocation.validate_only);
+  request.set_start_over(invocation.start_over);
   const Location folder = Location::Parse(invocation.output_dir);
   submission.output_on_server = folder.is_server_path();
   if (folder.is_server_path()) {

@@ -13,6 +13,7 @@
 #include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
+#include "common/fs/disk.h"
 #include "common/job/output_folder.h"
 #include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
@@ -192,6 +193,7 @@ CLI::App* AddCheckCommand(CLI::App& app, CheckArguments& to) {
 
 int Main(int argc, char** argv) {
   InitLogging();
+  ExitAtMappedReadErrors();
   CLI::App app("Runs a rank for traind, and inspects data for trainctl.",
                "traind-worker");
   app.require_subcommand(1);
@@ -247,9 +249,12 @@ int Main(int argc, char** argv) {
   }
   if (slurm->parsed()) return RunSlurmNode(slurm_folder);
   if (check->parsed()) RunCheck(check_arguments);
-  if (fetch->parsed()) return ReportAndExitCode(Fetch(model, revision));
+  if (fetch->parsed())
+    return ReportAndExitCode(
+        WatchingDisk([&] { return Fetch(model, revision); }));
   try {
-    return ReportAndExitCode(Inspect(inspect, flags.json()));
+    return ReportAndExitCode(
+        WatchingDisk([&] { return Inspect(inspect, flags.json()); }));
   } catch (const c10::Error& error) {
     return ReportAndExitCode(Failure(error.what_without_backtrace()));
   }

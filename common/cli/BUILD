@@ -19,6 +19,7 @@ cc_library(
         "//common/base:status",
         "//common/base:text",
         "//common/base:version",
+        "//common/fs:disk",
     ],
 )
 

@@ -16,6 +16,7 @@
 #include "common/cli/export_flags.h"
 #include "common/cli/inference_flags.h"
 #include "common/cli/push_flags.h"
+#include "common/fs/disk.h"
 
 namespace traind {
 
@@ -25,6 +26,7 @@ inline int ReportAndExitCode(absl::Status status) {
   if (!std::cout.flush()) {
     status.Update(Failure("cannot write to standard output"));
   }
+  if (status.ok()) status = SyncStandardOutput();
   if (!status.ok())
     std::cerr << "Error: " << Printable(status.message()) << "\n";
   return ExitCodeFor(status);
@@ -78,7 +80,8 @@ inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
     app.parse(argc, argv);
     return std::nullopt;
   } catch (const CLI::Success& help) {
-    return app.exit(help);
+    app.exit(help);
+    return ReportAndExitCode(absl::OkStatus());
   } catch (const CLI::ParseError& error) {
     const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
     return ReportAndExitCode(unknown.empty()

@@ -4,9 +4,17 @@ load("//tools/bazel:rules.bzl", "traind_test")
 package(default_visibility = ["//visibility:public"])
 
 cc_library(
+    name = "disk",
+    srcs = ["disk.cc"],
+    hdrs = ["disk.h"],
+    deps = ["//common/base:status"],
+)
+
+cc_library(
     name = "file",
     srcs = ["file.cc"],
     hdrs = ["file.h"],
+    implementation_deps = [":disk"],
     deps = ["//common/base:status"],
 )
 
@@ -23,6 +31,7 @@ cc_library(
     name = "folders",
     srcs = ["folders.cc"],
     hdrs = ["folders.h"],
+    implementation_deps = [":disk"],
     deps = [
         ":file",
         "//common/base:status",
@@ -40,6 +49,7 @@ cc_library(
         "data_files.h",
         "data_names.h",
     ],
+    implementation_deps = [":disk"],
     deps = [
         ":file",
         "//common/base:status",

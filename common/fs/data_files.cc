@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "common/fs/data_names.h"
+#include "common/fs/disk.h"
 
 namespace traind {
 namespace {
@@ -27,16 +28,18 @@ bool IsBesideTheData(const Path& path) {
 
 absl::Status AddFolder(const Path& folder, std::vector<Path>& files) {
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+  for (std::filesystem::directory_iterator next(folder, error), end;
+       !error && next != end; next.increment(error)) {
+    const std::filesystem::directory_entry& entry = *next;
     if (IsBesideTheData(entry.path())) continue;
     if (!IsFolder(entry.path())) {
       files.push_back(entry.path());
-    } else if (!entry.is_symlink(error)) {
+    } else if (!entry.is_symlink(error) && !error) {
       RETURN_IF_ERROR(AddFolder(entry.path(), files));
     }
+    if (error) break;
   }
-  return error ? Failure(folder.string(), ": ", error.message())
-               : absl::OkStatus();
+  return error ? ReadError(folder, error.value()) : absl::OkStatus();
 }
 
 // A part `**` stands for any depth of folders that are neither hidden nor
@@ -46,7 +49,11 @@ void AddMatches(const std::string& pattern, std::vector<Path>& found) {
   glob_t matches{};
   const std::string start =
       deep == std::string::npos ? pattern : pattern.substr(0, deep) + "/*";
-  const bool any = glob(start.c_str(), 0, nullptr, &matches) == 0;
+  const auto note = [](const char* folder, int error) {
+    ReadError(folder, error).IgnoreError();
+    return 0;
+  };
+  const bool any = glob(start.c_str(), 0, note, &matches) == 0;
   const std::vector<Path> paths(
       matches.gl_pathv, matches.gl_pathv + (any ? matches.gl_pathc : 0));
   globfree(&matches);

@@ -1,5 +1,4 @@
 #include "common/fs/file.h"
-#include "absl/strings/ascii.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -11,36 +10,50 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "absl/strings/ascii.h"
+#include "common/fs/disk.h"
+
 namespace traind {
 namespace {
 
 constexpr size_t kBufferBytes = 1 << 20;
 
+absl::StatusOr<mode_t> ModeOf(const Path& path) {
+  struct stat info;
+  if (stat(path.c_str(), &info) != 0) return ReadError(path, errno);
+  return info.st_mode;
+}
+
 }  // namespace
 
-absl::Status FileError(const Path& path) {
-  const int error = errno;
-  return {error == ENOENT ? absl::StatusCode::kNotFound
-                          : absl::StatusCode::kFailedPrecondition,
-          absl::StrCat(path.string(), ": ",
-                       std::generic_category().message(error))};
-}
+absl::Status FileError(const Path& path) { return DiskError(path, errno); }
 
+// An I/O error is not absence. The caller will meet it when it opens the file.
 bool Exists(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  const absl::Status status = ModeOf(path).status();
+  return status.ok() || IsIoError(status);
 }
 
-bool IsFolder(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
-}
+bool IsFolder(const Path& path) { return S_ISDIR(ModeOf(path).value_or(0)); }
 
+// Each folder is synced into its parent before the next is made. An earlier
+// call that failed can thus have left only the deepest one unsynced.
 absl::Status MakeFolders(const Path& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) return Failure(path.string(), ": ", error.message());
-  return absl::OkStatus();
+  RETURN_IF_ERROR(DiskWatch::Check());
+  const Path parent = path.parent_path();
+  if (!path.has_filename() && path != parent) return MakeFolders(parent);
+  const absl::StatusOr<mode_t> mode = ModeOf(path);
+  if (absl::IsNotFound(mode.status())) {
+    if (!parent.empty()) RETURN_IF_ERROR(MakeFolders(parent));
+    if (mkdir(path.c_str(), 0777) != 0 && (errno != EEXIST || !IsFolder(path)))
+      return FileError(path);
+  } else if (!S_ISDIR(mode.value_or(0))) {
+    return mode.ok() ? DiskError(path, ENOTDIR) : mode.status();
+  }
+  absl::Status synced = SyncFolder(parent);
+  // The folder may be a volume that is mounted on a read-only file system.
+  if (mode.ok() && synced == DiskError(parent, EROFS)) return absl::OkStatus();
+  return synced;
 }
 
 absl::StatusOr<std::string> ReadFile(const Path& path) {
@@ -51,7 +64,7 @@ absl::StatusOr<std::string> ReadFile(const Path& path) {
     if (count > 0) {
       contents.append(buffer, count);
     } else if (errno != EINTR) {
-      return FileError(path);
+      return ReadError(path, errno);
     }
   }
   return contents;
@@ -65,12 +78,9 @@ absl::StatusOr<std::string> ReadWord(const Path& path) {
 }
 
 absl::Status RenameDurably(const Path& from, const Path& to) {
+  RETURN_IF_ERROR(DiskWatch::Check());
   if (rename(from.c_str(), to.c_str()) != 0) return FileError(to);
-  ASSIGN_OR_RETURN(
-      File folder,
-      File::Open(to.has_parent_path() ? to.parent_path() : ".", O_RDONLY));
-  if (fsync(folder.descriptor()) != 0) return FileError(folder.path());
-  return absl::OkStatus();
+  return SyncFolder(to.parent_path());
 }
 
 Path UserCacheFolder() {
@@ -81,8 +91,10 @@ Path UserCacheFolder() {
 }
 
 absl::StatusOr<File> File::Open(const Path& path, int flags, mode_t mode) {
+  const bool writes = (flags & O_ACCMODE) != O_RDONLY;
+  if (writes) RETURN_IF_ERROR(DiskWatch::Check());
   const int descriptor = open(path.c_str(), flags | O_CLOEXEC, mode);
-  if (descriptor < 0) return FileError(path);
+  if (descriptor < 0) return writes ? FileError(path) : ReadError(path, errno);
   return File(descriptor, path);
 }
 
@@ -115,6 +127,7 @@ File::~File() {
   // A child that another thread has just forked shares the descriptor until it
   // calls exec, so closing alone might leave the lock in place.
   if (locked_) flock(descriptor_, LOCK_UN);
+  // Whatever must last has been synced, which reports all that `close` could.
   if (descriptor_ >= 0) close(descriptor_);
 }
 
@@ -149,7 +162,7 @@ absl::Status File::ReadAt(int64_t offset, int64_t count, char* bytes) const {
     const ssize_t got =
         pread(descriptor_, bytes + done, count - done, offset + done);
     if (got == 0) return Failure(path_.string(), " ends too early");
-    if (got < 0 && errno != EINTR) return FileError(path_);
+    if (got < 0 && errno != EINTR) return ReadError(path_, errno);
     if (got > 0) done += got;
   }
   return absl::OkStatus();
@@ -159,7 +172,10 @@ absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const Path& path,
                                                                mode_t mode) {
   // One fixed name, so that what a crash left is replaced and cannot pile up.
   const Path temporary = path.string() + ".partial";
-  unlink(temporary.c_str());
+  if (unlink(temporary.c_str()) != 0) {
+    if (absl::Status status = FileError(temporary); IsIoError(status))
+      return status;
+  }
   ASSIGN_OR_RETURN(File file,
                    File::Open(temporary, O_WRONLY | O_CREAT | O_EXCL, mode));
   return std::make_unique<AtomicFile>(path, std::move(file));
@@ -201,7 +217,7 @@ absl::StatusOr<MappedFile> MappedFile::Open(const Path& path) {
   // O_NONBLOCK keeps a named pipe from hanging the call.
   ASSIGN_OR_RETURN(File file, File::Open(path, O_RDONLY | O_NONBLOCK));
   struct stat info;
-  if (fstat(file.descriptor(), &info) != 0) return FileError(path);
+  if (fstat(file.descriptor(), &info) != 0) return ReadError(path, errno);
   if (!S_ISREG(info.st_mode)) {
     return Failure(path.string(), ": expected a regular file",
                    S_ISDIR(info.st_mode) ? ", found a folder" : "");
@@ -210,7 +226,7 @@ absl::StatusOr<MappedFile> MappedFile::Open(const Path& path) {
   const size_t size = mapped.size_ = info.st_size;
   if (size == 0) return mapped;
   void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (data == MAP_FAILED) return FileError(path);
+  if (data == MAP_FAILED) return ReadError(path, errno);
   mapped.data_.reset(static_cast<char*>(data),
                      [size](char* start) { munmap(start, size); });
   return mapped;

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 
 namespace traind {
 
@@ -18,18 +19,23 @@ std::vector<Path> ListFolder(const Path& folder) {
        !error && next != end; next.increment(error)) {
     entries.push_back(next->path());
   }
+  if (error) {
+    ReadError(folder, error.value()).IgnoreError();
+    return {};
+  }
   std::ranges::sort(entries);
   return entries;
 }
 
 absl::Status MakeOneFolder(const Path& folder, mode_t mode) {
-  if (mkdir(folder.c_str(), mode) == 0 || errno == EEXIST) {
-    return absl::OkStatus();
-  }
-  return FileError(folder);
+  RETURN_IF_ERROR(DiskWatch::Check());
+  if (mkdir(folder.c_str(), mode) != 0 && errno != EEXIST)
+    return FileError(folder);
+  return SyncFolder(folder.parent_path());
 }
 
 void RemoveAll(const Path& path) {
+  if (!DiskWatch::Check().ok()) return;
   std::error_code ignored;
   std::filesystem::remove_all(path, ignored);
 }
@@ -48,6 +54,8 @@ absl::StatusOr<Path> ResolvePath(const Path& path) {
     std::error_code no_link;
     const Path target = std::filesystem::read_symlink(next, no_link);
     if (no_link) {
+      if (absl::Status why = ReadError(next, no_link.value()); IsIoError(why))
+        return why;
       resolved = next;
       continue;
     }

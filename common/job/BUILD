@@ -7,6 +7,7 @@ cc_library(
     name = "ancestor",
     srcs = ["ancestor.cc"],
     hdrs = ["ancestor.h"],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         ":manifest",
         ":path_rules",
@@ -17,6 +18,7 @@ cc_library(
     name = "manifest",
     srcs = ["manifest.cc"],
     hdrs = ["manifest.h"],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         ":output_folder",
         "//common/base:proto_json",
@@ -32,6 +34,7 @@ cc_library(
     name = "output_folder",
     srcs = ["output_folder.cc"],
     hdrs = ["output_folder.h"],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         "//common/base:status",
         "//common/fs:file",
@@ -49,6 +52,21 @@ cc_library(
         "//common/fs:folders",
         "//common/spec",
         "//proto:worker_service",
+    ],
+)
+
+cc_library(
+    name = "result_files",
+    srcs = ["result_files.cc"],
+    hdrs = ["result_files.h"],
+    implementation_deps = [
+        "//common/fs:disk",
+        "//common/fs:folders",
+        "//common/http:json",
+    ],
+    deps = [
+        "//common/base:status",
+        "//common/fs:file",
     ],
 )
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include "common/fs/disk.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
@@ -38,15 +39,7 @@ bool IsValid(const v1::SeenSource::Selection& selection) {
            *untrained.rbegin() < selection.first() + selection.count()));
 }
 
-}  // namespace
-
-History Ancestor::Seen() const {
-  History history = manifest.seen_before();
-  history.MergeFrom(manifest.seen());
-  return history;
-}
-
-absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal) {
+absl::StatusOr<Ancestor> Find(const Path& path, bool pre_anneal) {
   if (!IsFolder(path))
     return absl::NotFoundError(path.string() + ": no such folder");
   const Path named = path.has_filename() ? path : path.parent_path();
@@ -89,6 +82,18 @@ absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal) {
     if (!absl::IsDataLoss(found.status())) return found;
   }
   return Ancestor{named};
+}
+
+}  // namespace
+
+History Ancestor::Seen() const {
+  History history = manifest.seen_before();
+  history.MergeFrom(manifest.seen());
+  return history;
+}
+
+absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal) {
+  return WatchingDisk([&] { return Find(path, pre_anneal); });
 }
 
 absl::Status CheckHistory(const History& history, const v1::PathRules* rules) {

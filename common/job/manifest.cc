@@ -7,6 +7,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_join.h"
 #include "common/base/proto_json.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/spec/changes.h"
 
@@ -60,10 +61,12 @@ absl::StatusOr<v1::Manifest> ReadManifest(const Path& checkpoint) {
 
 absl::StatusOr<std::optional<v1::Manifest>> ReadNewestManifest(
     const OutputFolder& output) {
+  const DiskWatch watch;
   for (const Path& checkpoint : output.ListCheckpoints()) {
     absl::StatusOr<v1::Manifest> manifest = ReadManifest(checkpoint);
     if (!absl::IsDataLoss(manifest.status())) return manifest;
   }
+  RETURN_IF_ERROR(DiskWatch::Check());
   return std::nullopt;
 }
 

@@ -1,5 +1,7 @@
 #include "common/job/output_folder.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <functional>
 #include <optional>
@@ -8,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 
 namespace traind {
@@ -28,6 +31,17 @@ std::optional<std::pair<int64_t, int>> NumbersOf(const Path& path,
     return std::nullopt;
   }
   return numbers;
+}
+
+// A log is a side output, which fails no job.
+void SyncLogs(const OutputFolder& output, int attempt) {
+  for (const OutputFolder::Log& log : output.ListLogs()) {
+    if (log.attempt != attempt) continue;
+    const absl::StatusOr<File> file = File::Open(
+        output.RankLog(attempt, log.rank), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (file.ok()) file->Sync().IgnoreError();
+  }
+  SyncFolder(output.logs()).IgnoreError();
 }
 
 }  // namespace
@@ -80,21 +94,29 @@ int64_t OutputFolder::StepOf(const Path& checkpoint) {
 }
 
 absl::Status OutputFolder::CheckUsable() const {
-  if (Exists(root_) && !IsFolder(root_)) {
-    return BadSpec("the output folder ", root_.string(), " is a file");
-  }
-  // A copy of the folder may lack the lock, which is hidden.
-  const bool resumable = !ListCheckpoints().empty();
-  const bool ours = resumable || Exists(lock());
-  for (const Path& path : Contents()) {
-    if (Exists(path) &&
-        !(path == model() || path == adapter() ? resumable : ours)) {
-      return BadSpec(path.string(),
-                     " exists and would be overwritten; choose another "
+  return WatchingDisk([this] {
+    if (Exists(root_) && !IsFolder(root_)) {
+      return BadSpec("the output folder ", root_.string(), " is a file");
+    }
+    // A copy of the folder may lack the lock, which is hidden.
+    const bool resumable = !ListCheckpoints().empty();
+    const bool ours = resumable || Exists(lock());
+    if (!resumable && Exists(result()) && Exists(manifest())) {
+      return BadSpec(root_.string(),
+                     " holds a finished job's results, which would be "
+                     "overwritten, and no checkpoint; choose another "
                      "--output-dir");
     }
-  }
-  return absl::OkStatus();
+    for (const Path& path : Contents()) {
+      if (Exists(path) &&
+          !(path == model() || path == adapter() ? resumable : ours)) {
+        return BadSpec(path.string(),
+                       " exists and would be overwritten; choose another "
+                       "--output-dir");
+      }
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<File> OutputFolder::Lock() const {
@@ -109,6 +131,7 @@ absl::StatusOr<File> OutputFolder::LockAttempt(int attempt) const {
 }
 
 absl::Status OutputFolder::CheckUnlocked() const {
+  const DiskWatch watch;
   for (const Path& path : ListFolder(root_)) {
     if (path.filename().string().starts_with(kStagingPrefix) &&
         absl::IsAlreadyExists(
@@ -116,10 +139,11 @@ absl::Status OutputFolder::CheckUnlocked() const {
       return BadSpec("another job is writing to ", root_.string());
     }
   }
-  return Exists(lock()) ? Lock().status() : absl::OkStatus();
+  return Exists(lock()) ? Lock().status() : DiskWatch::Check();
 }
 
 absl::StatusOr<int> OutputFolder::BeginAttempt(int previous) const {
+  const DiskWatch watch;
   for (const Log& log : ListLogs()) previous = std::max(previous, log.attempt);
   for (const Path& path : ListCheckpoints()) {
     previous = std::max(previous, NumbersOf(path, "step")->second);
@@ -130,12 +154,18 @@ absl::StatusOr<int> OutputFolder::BeginAttempt(int previous) const {
     RETURN_IF_ERROR(MakeOneFolder(folder));
   }
   if (!Exists(result())) RemoveAll(summary());
+  RETURN_IF_ERROR(DiskWatch::Check());
   return previous + 1;
 }
 
 absl::Status OutputFolder::EndAttempts() const {
+  const DiskWatch watch;
   for (const Path& path : ListFolder(root_)) {
-    if (!path.filename().string().starts_with(kStagingPrefix)) continue;
+    const std::string name = path.filename();
+    if (!name.starts_with(kStagingPrefix)) continue;
+    if (int attempt = 0;
+        absl::SimpleAtoi(name.substr(sizeof kStagingPrefix - 1), &attempt))
+      SyncLogs(*this, attempt);
     // Emptying it in place would let a rank publish half a checkpoint.
     const Path ended = Path(path).replace_extension(".ended");
     if (path != ended) {
@@ -144,7 +174,12 @@ absl::Status OutputFolder::EndAttempts() const {
     }
     RemoveAll(ended);
   }
-  return absl::OkStatus();
+  // A rank may have died between a rename and its sync. Whoever sees the new
+  // name from here on may count on it.
+  for (const Path& folder : {checkpoints(), model(), adapter(), root_}) {
+    if (IsFolder(folder)) RETURN_IF_ERROR(SyncFolder(folder));
+  }
+  return DiskWatch::Check();
 }
 
 }  // namespace traind

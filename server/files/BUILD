@@ -22,6 +22,10 @@ cc_library(
         "results.h",
         "uploads.h",
     ],
+    implementation_deps = [
+        "//common/fs:disk",
+        "//common/job:result_files",
+    ],
     deps = [
         ":state_folder",
         "//common/base:sha256",

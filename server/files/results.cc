@@ -7,10 +7,12 @@
 #include <vector>
 #include "common/base/sha256.h"
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/ancestor.h"
 #include "common/job/job_state.h"
 #include "common/job/output_folder.h"
+#include "common/job/result_files.h"
 
 namespace traind {
 namespace {
@@ -65,6 +67,33 @@ absl::Status SendFile(
   return absl::OkStatus();
 }
 
+// Adds the files of a model's folder, or of any other.
+void AddFiles(const Path& folder, std::vector<Path>& files) {
+  std::ranges::copy(ListFolder(folder), std::back_inserter(files));
+  std::ranges::copy(ListFolder(folder / "additional_chat_templates"),
+                    std::back_inserter(files));
+}
+
+// Fails if the job has succeeded, and its result is no longer all there.
+absl::Status CheckResult(const v1::Job& job) {
+  if (job.state() != v1::Job::SUCCEEDED) return absl::OkStatus();
+  const OutputFolder output(job.output_dir());
+  for (const Path& folder : {output.model(), output.adapter()}) {
+    if (folder != output.result() && !Exists(folder)) continue;
+    absl::Status status = CheckWeightsFiles(folder);
+    if (status.ok() && !HoldsModel(folder))
+      status = absl::DataLossError(folder.string() + " has lost its config");
+    if (!absl::IsDataLoss(status)) RETURN_IF_ERROR(status);
+    if (status.ok()) continue;
+    return Failure("job ", job.id(), " has no whole result: ", status.message(),
+                   output.ListCheckpoints().empty()
+                       ? ", and no checkpoint is left to export it from"
+                       : "; submit its spec again with --output-dir server:" +
+                             job.output_dir() + " to export it again");
+  }
+  return absl::OkStatus();
+}
+
 // An open file stays readable even if the job prunes its checkpoint. It is an
 // error if the job did so before all were open.
 absl::StatusOr<std::vector<OpenFile>> OpenModel(const v1::Job& job) {
@@ -75,11 +104,7 @@ absl::StatusOr<std::vector<OpenFile>> OpenModel(const v1::Job& job) {
   if (found.model != found.checkpoint)
     folders = {output.model(), output.adapter()};
   std::vector<Path> paths;
-  for (const Path& folder : folders) {
-    std::ranges::copy(ListFolder(folder), std::back_inserter(paths));
-    std::ranges::copy(ListFolder(folder / "additional_chat_templates"),
-                      std::back_inserter(paths));
-  }
+  for (const Path& folder : folders) AddFiles(folder, paths);
   for (const Path& path :
        {output.spec(), output.summary(), output.manifest()}) {
     if (Exists(path)) paths.push_back(path);
@@ -94,6 +119,7 @@ absl::StatusOr<std::vector<OpenFile>> OpenModel(const v1::Job& job) {
     return absl::NotFoundError(absl::StrCat(
         "job ", job.id(), " has no model or checkpoint in ", job.output_dir()));
   }
+  if (found.model != found.checkpoint) RETURN_IF_ERROR(CheckResult(job));
   return files;
 }
 
@@ -110,7 +136,10 @@ absl::StatusOr<v1::ReadLogsResponse> ReadJobLogs(
   response.set_final(IsFinal(job.state()));
   const OutputFolder output(job.output_dir());
   int64_t room = kLogBytesInAReply;
-  for (const auto [attempt, rank] : output.ListLogs()) {
+  const DiskWatch watch;
+  const std::vector<OutputFolder::Log> logs = output.ListLogs();
+  RETURN_IF_ERROR(DiskWatch::Check());
+  for (const auto [attempt, rank] : logs) {
     if (attempt > job.attempt() ||
         (request.has_attempt() && attempt != request.attempt()) ||
         (request.has_rank() && rank != request.rank())) {
@@ -157,6 +186,7 @@ absl::Status SendJobFiles(
     return Failure("job ", job.id(), " is ", v1::Job::State_Name(job.state()),
                    "; wait for it, or pause it");
   }
+  const DiskWatch watch;
   const OutputFolder output(job.output_dir());
   std::vector<Path> folders = {output.model(), output.adapter(), output.logs(),
                                output.tensorboard()};
@@ -166,11 +196,13 @@ absl::Status SendJobFiles(
                              output.manifest(), output.generated_replay()};
   if (with_checkpoints) files.push_back(output.reference_log_probs());
   std::erase_if(files, [](const Path& file) { return !Exists(file); });
-  for (const Path& folder : folders)
-    std::ranges::copy(ListFolder(folder), std::back_inserter(files));
+  for (const Path& folder : folders) AddFiles(folder, files);
   std::erase_if(files, IsFolder);
+  const absl::Status whole = CheckResult(job);
+  RETURN_IF_ERROR(DiskWatch::Check());
   if (files.empty())
     return Failure("job ", job.id(), " has no files in ", job.output_dir());
+  RETURN_IF_ERROR(whole);
   for (const Path& path : files) {
     ASSIGN_OR_RETURN(const OpenFile file, OpenPlainFile(path));
     RETURN_IF_ERROR(SendFile(output.root(), file, /*total_bytes=*/0, send));
@@ -181,9 +213,12 @@ absl::Status SendJobFiles(
 absl::Status SendJobModel(
     const v1::Job& job,
     absl::FunctionRef<bool(const v1::DownloadJobResponse&)> send) {
-  absl::StatusOr<std::vector<OpenFile>> files = OpenModel(job);
+  const auto open = [&] {
+    return WatchingDisk([&] { return OpenModel(job); });
+  };
+  absl::StatusOr<std::vector<OpenFile>> files = open();
   // A file that is pruned just after it was opened looks like a link.
-  for (int tries = 1; !files.ok() && tries < 5; ++tries) files = OpenModel(job);
+  for (int tries = 1; !files.ok() && tries < 5; ++tries) files = open();
   RETURN_IF_ERROR(files.status());
   int64_t total_bytes = 0;
   for (const OpenFile& file : *files) total_bytes += file.bytes;

@@ -7,6 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/sha256.h"
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/net/endpoint.h"
 
@@ -50,7 +51,7 @@ absl::Status WriteChecked(const Path& path, const v1::UploadEntry& entry,
         "the upload does not have the size and checksum that were given for "
         "it");
   }
-  return fsync(file.descriptor()) == 0 ? absl::OkStatus() : FileError(path);
+  return file.Sync();
 }
 
 }  // namespace
@@ -93,7 +94,9 @@ absl::Status Uploads::Receive(const std::string& user,
   status.Update(MakeFolders(blob.parent_path()));
 
   const absl::MutexLock lock(mutex_);
+  const DiskWatch watch;
   const bool is_new = status.ok() && !Exists(blob);
+  status.Update(DiskWatch::Check());
   if (is_new) status = RenameDurably(partial, blob);
   if (!is_new || !status.ok()) used_[user] -= ChargeFor(file.bytes());
   RemoveAll(partial);
@@ -106,6 +109,7 @@ absl::StatusOr<v1::StageUploadResponse> Uploads::Stage(
     return BadSpec("files: must be 1 to ", kMaxFilesInATree);
   }
   const absl::MutexLock lock(mutex_);
+  const DiskWatch watch;
   std::set<std::string> missing;
   Sha256 listing;
   for (int i = 0; i < request.files_size(); ++i) {
@@ -127,6 +131,9 @@ absl::StatusOr<v1::StageUploadResponse> Uploads::Stage(
 
   const Path tree = state_.TreesOf(user) / listing.Finish().substr(0, 32);
   if (!Exists(tree)) RETURN_IF_ERROR(Plant(user, request, tree));
+  RETURN_IF_ERROR(DiskWatch::Check());
+  // An earlier call may have planted the tree, and failed to sync it.
+  RETURN_IF_ERROR(SyncFolder(tree.parent_path()));
   // For Sweep. The kernel's own idea of now is too coarse.
   const timespec now = absl::ToTimespec(absl::Now());
   const timespec times[] = {now, now};
@@ -143,16 +150,14 @@ absl::Status Uploads::Plant(const std::string& user,
   std::set<Path> folders;
   for (const v1::UploadEntry& file : request.files()) {
     const Path name = partial / file.name();
-    RETURN_IF_ERROR(Annotate(MakeFolders(name.parent_path()), file.name()));
+    if (!folders.contains(name.parent_path()))
+      RETURN_IF_ERROR(Annotate(MakeFolders(name.parent_path()), file.name()));
     if (link((state_.BlobsOf(user) / file.sha256()).c_str(), name.c_str()) != 0)
       return FileError(file.name());
     for (Path folder = name; folder != partial;)
       folders.insert(folder = folder.parent_path());
   }
-  for (const Path& path : folders) {
-    ASSIGN_OR_RETURN(const File folder, File::Open(path, O_RDONLY));
-    if (fsync(folder.descriptor()) != 0) return FileError(path);
-  }
+  for (const Path& folder : folders) RETURN_IF_ERROR(SyncFolder(folder));
   RETURN_IF_ERROR(MakeFolders(tree.parent_path()));
   return RenameDurably(partial, tree);
 }
@@ -161,7 +166,8 @@ void Uploads::Sweep(const std::string& user, absl::Time time,
                     absl::FunctionRef<bool(const Path&)> in_use) {
   const absl::MutexLock lock(mutex_);
   const auto is_old = [&](const struct stat& info) {
-    return absl::TimeFromTimespec(info.st_mtim) < time;
+    // A file that could not be examined has no links.
+    return info.st_nlink > 0 && absl::TimeFromTimespec(info.st_mtim) < time;
   };
   for (const Path& tree : ListFolder(state_.TreesOf(user))) {
     if (!is_old(Examine(tree)) || in_use(tree)) continue;

@@ -34,6 +34,7 @@ cc_library(
         "usage.h",
         "wait_reasons.h",
     ],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         "//common/base:proto_json",
         "//common/base:sha256",

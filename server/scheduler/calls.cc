@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 #include "absl/cleanup/cleanup.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/spec/choices.h"
@@ -27,8 +28,10 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
   // From the end of this I/O until the job is stored, `mutex_` is held.
   absl::StatusOr<std::optional<JobRecord>> admitted;
   if (draft.ok()) {
-    RunInFolder(draft->job.output_dir(),
-                [&] { admitted = AdmitToFolder(store_, draft->job); });
+    RunInFolder(draft->job.output_dir(), [&] {
+      admitted =
+          WatchingDisk([&] { return AdmitToFolder(store_, draft->job); });
+    });
   }
   ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier,
                    store_.FindByRequest(user, request.request_id()));

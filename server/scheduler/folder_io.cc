@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/base/proto_json.h"
 #include "common/base/sha256.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/job/manifest.h"
@@ -137,10 +138,11 @@ absl::StatusOr<absl::Duration> CloseAttempt(const StateFolder& state,
                                             const Policy& policy,
                                             JobRecord& record,
                                             std::optional<File>& lock) {
-  // Rank 0 may not have lived to report its last checkpoint.
-  const auto manifest =
-      ReadNewestManifest(OutputFolder(record.job.output_dir()));
-  if (lock && manifest.ok() && *manifest)
+  // Rank 0 may not have lived to sync and report its last checkpoint.
+  const OutputFolder output(record.job.output_dir());
+  const auto manifest = ReadNewestManifest(output);
+  if (lock && manifest.ok() && *manifest &&
+      SyncFolder(output.checkpoints()).ok())
     NoteCheckpoint(record, (*manifest)->step());
   if (record.notes.attempt().has_summary()) SealResult(state, record, lock);
   ASSIGN_OR_RETURN(const absl::Duration wait,

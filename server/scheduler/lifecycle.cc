@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/job/job_state.h"
 
 namespace traind {
@@ -264,6 +265,14 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record, int max_evictions) {
                        : FailureOf(Failure("the ranks left no result")),
                    record);
   }
+  return absl::ZeroDuration();
+}
+
+absl::StatusOr<absl::Duration> FailLaunch(const absl::Status& error,
+                                          JobRecord& record) {
+  RETURN_IF_ERROR(Move(record.job, Job::STARTING));
+  if (IsIoError(error)) return Restart(FailureOf(error), record);
+  RETURN_IF_ERROR(Fail(record.job, FailureOf(error)));
   return absl::ZeroDuration();
 }
 

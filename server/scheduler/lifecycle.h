@@ -41,6 +41,10 @@ absl::StatusOr<std::vector<v1::JobEvent>> ApplyReport(
 // state. If that is QUEUED, the result says how long the job must wait.
 // `max_evictions` is that of the Policy.
 absl::StatusOr<absl::Duration> Conclude(JobRecord& record, int max_evictions);
+// Does the same for a queued job whose ranks could not be started. An I/O error
+// uses up a restart, and any other error fails the job.
+absl::StatusOr<absl::Duration> FailLaunch(const absl::Status& error,
+                                          JobRecord& record);
 // Adds the attempt to the job's list of interruptions. Call it after Conclude,
 // unless the job has succeeded.
 void NoteInterruption(JobRecord& record);

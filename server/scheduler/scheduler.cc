@@ -10,6 +10,7 @@
 
 #include "common/base/sha256.h"
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/spec/choices.h"
@@ -250,8 +251,10 @@ absl::Status Scheduler::Launch(const Queue::Entry& entry,
   }
   absl::StatusOr<Attempt>& attempt = *launched;
   if (!attempt.ok()) {
-    RETURN_IF_ERROR(Fail(record.job, FailureOf(attempt.status())));
-    ASSIGN_OR_RETURN(const Job failed, Save(std::move(record)));
+    ASSIGN_OR_RETURN(const absl::Duration wait,
+                     FailLaunch(attempt.status(), record));
+    ASSIGN_OR_RETURN(const Job failed, Save(record));
+    Track(record, wait);
     CloseIfAtRest(failed);
     return absl::OkStatus();
   }
@@ -348,7 +351,10 @@ void Scheduler::RunInFolder(const Path& folder, absl::FunctionRef<void()> io) {
   AwaitIdle(folder);
   const auto mark = busy_folders_.insert(busy_folders_.end(), folder);
   mutex_.unlock();
-  io();
+  {
+    const DiskWatch watch;
+    io();
+  }
   mutex_.lock();
   busy_folders_.erase(mark);
 }

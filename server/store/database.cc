@@ -1,6 +1,10 @@
 #include "server/store/database.h"
 
 #include <sqlite3.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <cstdint>
 
 #include "absl/strings/numbers.h"
 
@@ -20,6 +24,27 @@ int Bind(sqlite3_stmt* statement, int index, const Database::Argument& value) {
                            SQLITE_STATIC);
 }
 
+// A write-ahead log needs shared memory and locks that a network file system
+// may not give.
+absl::StatusOr<bool> IsOnNetwork(const Path& folder) {
+  constexpr uint32_t kTypes[] = {
+      0x6969,      // NFS
+      0x517b,      // SMB
+      0xfe534d42,  // SMB 2
+      0xff534d42,  // CIFS
+      0x00c36400,  // CephFS
+      0x0bd00bd0,  // Lustre
+      0x47504653,  // GPFS
+      0x19830326,  // BeeGFS
+      0x01021997,  // 9P
+      0x65735546,  // FUSE, which serves GlusterFS and buckets
+  };
+  struct statfs info;
+  if (statfs(folder.empty() ? "." : folder.c_str(), &info) != 0)
+    return FileError(folder);
+  return std::ranges::count(kTypes, static_cast<uint32_t>(info.f_type)) > 0;
+}
+
 }  // namespace
 
 absl::StatusOr<Database> Database::Open(const Path& path) {
@@ -30,8 +55,17 @@ absl::StatusOr<Database> Database::Open(const Path& path) {
   database.connection_.reset(connection, sqlite3_close_v2);
   if (result != SQLITE_OK) return database.LastError();
   sqlite3_busy_timeout(connection, /*ms=*/30'000);
-  RETURN_IF_ERROR(database.Execute("PRAGMA journal_mode = WAL"));
   RETURN_IF_ERROR(database.Execute("PRAGMA synchronous = FULL"));
+  ASSIGN_OR_RETURN(const bool on_network, IsOnNetwork(path.parent_path()));
+  RETURN_IF_ERROR(database.Execute(on_network ? "PRAGMA journal_mode = TRUNCATE"
+                                              : "PRAGMA journal_mode = WAL"));
+  // An earlier process may have left a part of the log that can be read but
+  // whose sync failed. A power loss would then take all later commits with it.
+  // A full disk must not keep the coordinator from starting and deleting jobs.
+  const int emptied = sqlite3_wal_checkpoint_v2(
+      connection, nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+  if (emptied != SQLITE_OK && emptied != SQLITE_FULL && emptied != SQLITE_BUSY)
+    return database.LastError();
   return database;
 }
 

@@ -13,6 +13,7 @@ cc_library(
         "old_checkpoints.h",
     ],
     hdrs = ["housekeeper.h"],
+    implementation_deps = ["//common/job:result_files"],
     deps = [
         "//common/base:text",
         "//common/job:job_state",
@@ -32,6 +33,7 @@ cc_library(
         "relocation.cc",
     ],
     hdrs = ["relocation.h"],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         "//common/base:text",
         "//common/job:job_state",

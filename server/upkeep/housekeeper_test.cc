@@ -47,6 +47,8 @@ class HousekeeperTest : public SchedulerRig {
   std::string Finish(const std::string& id) {
     const OutputFolder output(Get(id).output_dir());
     Write((output.model() / kConfigFile).native(), "{}");
+    Write((output.model() / "model.safetensors").native(),
+          std::string("\2\0\0\0\0\0\0\0{}", 10));
     EXPECT_EQ(WriteManifest({}, output.root()), absl::OkStatus());
     Succeed(Latest());
     return Await(id, Job::SUCCEEDED).id();
@@ -107,6 +109,13 @@ TEST_F(HousekeeperTest, AJobOfAnEarlierVersionIsMeasuredAndKeepsItsAge) {
                 .Execute("UPDATE jobs SET checkpoint_bytes = -1"));
   Sweep({});
   EXPECT_EQ(Get(measured.id()).DebugString(), measured.DebugString());
+}
+
+TEST_F(HousekeeperTest, AModelThatIsCutShortKeepsTheCheckpointToExportItFrom) {
+  const std::string id = Finish(Begin());
+  Write(Get(id).output_dir() + "/model/model.safetensors", "cut");
+  Sweep({.age = absl::Hours(1)}, absl::Hours(2));
+  EXPECT_THAT(Steps(id), ElementsAre(3));
 }
 
 TEST_F(HousekeeperTest, AgeRemovesCheckpointsButNoModelAndNothingOfALiveJob) {

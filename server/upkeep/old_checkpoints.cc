@@ -8,6 +8,7 @@
 #include "common/job/job_state.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
+#include "common/job/result_files.h"
 #include "server/scheduler/disk_use.h"
 #include "server/scheduler/folder_io.h"
 
@@ -23,7 +24,10 @@ bool LooksWhole(const Path& checkpoint, const v1::Manifest& manifest) {
 
 bool HasResult(const OutputFolder& output) {
   return ReadSummary(output).state() == v1::Job::SUCCEEDED &&
-         ReadManifest(output.root()).ok() && HoldsModel(output.result());
+         ReadManifest(output.root()).ok() && HoldsModel(output.result()) &&
+         CheckWeightsFiles(output.result()).ok() &&
+         (!Exists(output.adapter()) ||
+          CheckWeightsFiles(output.adapter()).ok());
 }
 
 // Returns the checkpoints that are a model of the folder's own job.

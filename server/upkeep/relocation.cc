@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/log/log.h"
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "server/scheduler/folder_io.h"
@@ -131,7 +132,8 @@ absl::Status FollowMovedFolder(const StateFolder& state, JobStore& store) {
       RETURN_IF_ERROR(store.ChangePaths(folder, change));
     bool complete = true;
     RETURN_IF_ERROR(ForEachJob(store, [&](const v1::Job& job) {
-      const absl::Status status = ChangeFilesOf(state, job, change);
+      const absl::Status status =
+          WatchingDisk([&] { return ChangeFilesOf(state, job, change); });
       LogIfError(job.id(), Annotate(status, "its files keep the old paths"));
       complete &= status.ok();
       return true;

@@ -14,6 +14,7 @@ cc_library(
         "part_file.h",
         "saver.h",
     ],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         "//common/fs:folders",
         "//common/job:manifest",

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/manifest.h"
 #include "worker/checkpoint/part_file.h"
@@ -43,23 +45,51 @@ absl::Status VerifyShare(const Checkpoint& checkpoint,
 
 absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
     const OutputFolder& output, int attempt, ProcessGroup& group,
-    const Notify& notify, int64_t only_step) {
-  for (const Path& folder : output.ListCheckpoints()) {
-    if (only_step > 0 && OutputFolder::StepOf(folder) != only_step) continue;
+    const Notify& notify, CheckpointSearch search) {
+  const DiskWatch watch;
+  const std::vector<Path> folders = output.ListCheckpoints();
+  RETURN_IF_ERROR(DiskWatch::Check());
+  std::optional<Checkpoint> found;
+  // Each is in the list of the first rank that found it damaged.
+  std::vector<Path> damaged;
+  for (const Path& folder : folders) {
+    const int64_t step = OutputFolder::StepOf(folder);
+    if (search.only_step > 0 && step != search.only_step) continue;
+    search.saved_step = std::max(search.saved_step, step);
     absl::StatusOr<v1::Manifest> manifest = ReadAndVerify(folder, group);
     if (!absl::IsDataLoss(manifest.status()))
       RETURN_IF_ERROR(manifest.status());
     ASSIGN_OR_RETURN(const std::vector<double> whole,
                      group.AllGather(manifest.ok()));
     const int finder = std::ranges::find(whole, 0) - whole.begin();
-    if (finder == group.ranks())
-      return Checkpoint{folder, *std::move(manifest)};
+    if (finder == group.ranks()) {
+      found = Checkpoint{folder, *std::move(manifest)};
+      break;
+    }
     if (finder != group.rank()) continue;
     notify(absl::StrCat("Warning: passing over the damaged checkpoint ",
                         folder.string(), ": ", manifest.status().message()));
-    RETURN_IF_ERROR(SetAside(folder, output.Staging(attempt)));
+    damaged.push_back(folder);
   }
-  return std::nullopt;
+  const bool lost = !found && search.only_step == 0 && search.saved_step > 0;
+  // The damaged ones keep their names, so the next try ends here too.
+  if (lost && !search.start_over) {
+    return Failure("the job had saved step ", search.saved_step,
+                   ", and no whole checkpoint is left in ",
+                   output.checkpoints().string(),
+                   "; put one back, or give --start-over to `trainctl resume`, "
+                   "`run` or `submit` to train from the beginning");
+  }
+  for (const Path& folder : damaged)
+    RETURN_IF_ERROR(SetAside(folder, output.Staging(attempt)));
+  if (search.start_over && group.rank() == 0 && (found || lost)) {
+    notify(found ? absl::StrCat("Notice: --start-over is not needed, as the "
+                                "checkpoint of step ",
+                                found->manifest.step(),
+                                " is whole; the job goes on from it")
+                 : "Starting over, as no whole checkpoint is left");
+  }
+  return found;
 }
 
 absl::Status LoadCheckpoint(const Checkpoint& checkpoint,

@@ -18,14 +18,25 @@ struct Checkpoint {
   v1::Manifest manifest;
 };
 
-// Returns the newest checkpoint whose files are all intact, or nothing if there
-// is none. A positive `only_step` limits the search to that step. Each damaged
-// checkpoint on the way is reported through `notify`, and its name gets the
-// prefix "damaged-". All ranks must call this, because each verifies a part of
-// the files.
+struct CheckpointSearch {
+  // If this is positive, only that step's checkpoint will do, and it may be
+  // missing.
+  int64_t only_step = 0;
+  // Is the step of the newest checkpoint that the job is known to have saved.
+  int64_t saved_step = 0;
+  // Lets a job that has lost all its checkpoints start from the beginning.
+  bool start_over = false;
+};
+
+// Returns the newest checkpoint whose files are all intact, or nothing if the
+// job is to start from the beginning. Each damaged checkpoint on the way is
+// reported through `notify`, and its name gets the prefix "damaged-". It is an
+// error if the job had a checkpoint and no whole one is left, or if a file
+// cannot be read. Nothing is renamed then. All ranks must call this, because
+// each verifies a part of the files.
 absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
     const OutputFolder& output, int attempt, ProcessGroup& group,
-    const Notify& notify, int64_t only_step = 0);
+    const Notify& notify, CheckpointSearch search);
 
 // Checks the sizes and checksums of this rank's part of a checkpoint's files.
 // Use it for another job's checkpoint, because it renames nothing and runs no

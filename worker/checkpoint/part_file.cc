@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "absl/crc/crc32c.h"
+#include "common/fs/disk.h"
 #include "worker/dist/progress_counters.h"
 
 namespace traind {
@@ -42,8 +44,7 @@ absl::Status PartFile::Finish() {
     RETURN_IF_ERROR(WriteOut(buffers_.front()));
   }
   entry_.set_name(file_.path().filename().string());
-  return fsync(file_.descriptor()) == 0 ? absl::OkStatus()
-                                        : FileError(file_.path());
+  return file_.Sync();
 }
 
 absl::Status VerifyPart(const Path& checkpoint,
@@ -55,16 +56,15 @@ absl::Status VerifyPart(const Path& checkpoint,
       File::Open(checkpoint / entry.name(), O_RDONLY);
   if (absl::IsNotFound(file.status())) return damaged("is missing");
   RETURN_IF_ERROR(file.status());
-  if (lseek(file->descriptor(), 0, SEEK_END) != entry.bytes()) {
-    return damaged("has the wrong size");
-  }
+  const off_t bytes = lseek(file->descriptor(), 0, SEEK_END);
+  if (bytes < 0) return ReadError(file->path(), errno);
+  if (bytes != entry.bytes()) return damaged("has the wrong size");
   std::string chunk;
   uint32_t crc = 0;
   for (int64_t done = 0; done < entry.bytes(); done += kChunkBytes) {
     chunk.resize(std::min(kChunkBytes, entry.bytes() - done));
-    const absl::Status read = file->ReadAt(done, chunk.size(), chunk.data());
-    if (!read.ok())
-      return damaged(absl::StrCat("cannot be read: ", read.message()));
+    // A failed read says nothing about the file, so it is not damage.
+    RETURN_IF_ERROR(file->ReadAt(done, chunk.size(), chunk.data()));
     crc = Extend(crc, chunk);
     NoteProgress();
   }

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/manifest.h"
 #include "common/spec/optimizer_spec.h"
@@ -187,6 +188,8 @@ absl::Status Saver::AddModelFiles() {
                      PartFile::Create(Staged() / name, /*buffered=*/false));
     RETURN_IF_ERROR(part.Write(contents));
     RETURN_IF_ERROR(part.Finish());
+    if (Path(name).has_parent_path())
+      RETURN_IF_ERROR(SyncFolder((Staged() / name).parent_path()));
     *manifest_.add_files() = part.entry();
   }
   return absl::OkStatus();
@@ -216,8 +219,10 @@ absl::Status Saver::Explain(const absl::Status& status) const {
     return Failure("attempt ", context_.attempt,
                    " was superseded, or its output folder was removed");
   }
-  return Failure("cannot save the checkpoint of step ", manifest_.step(), ": ",
-                 status.message(), "; the earlier checkpoints are kept");
+  // The code stays, as it says whether another attempt may succeed.
+  return {status.code(), absl::StrCat("cannot save the checkpoint of step ",
+                                      manifest_.step(), ": ", status.message(),
+                                      "; the earlier checkpoints are kept")};
 }
 
 }  // namespace traind

@@ -54,6 +54,7 @@ cc_library(
         "source_files.h",
         "source_list.h",
     ],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         ":example",
         ":permutation",

@@ -33,9 +33,15 @@ std::string DigestOfFile(const Path& path, std::string_view bytes,
     return Digest(bytes);
   }
   const absl::Time changed = absl::TimeFromTimespec(info.st_ctim);
+  // Each use of a shard sets its time to a whole second, which is no change.
+  const bool renewed =
+      path.extension() == ".shard" && info.st_mtim.tv_nsec == 0;
   std::string identity = absl::StrCat(
-      bytes.size(), " ", info.st_ino, " ", absl::ToUnixNanos(changed), " ",
-      absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim)));
+      bytes.size(), " ", info.st_ino, " ",
+      renewed ? path.filename().string()
+              : absl::StrCat(
+                    absl::ToUnixNanos(changed), " ",
+                    absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim))));
   for (size_t i = 0; i < kSampledBlocks; ++i) {
     identity += bytes.substr(bytes.size() / kSampledBlocks * i, kBlockBytes);
   }

@@ -1,9 +1,17 @@
 #include "worker/data/shard_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <ctime>
 #include <optional>
 #include <string>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "worker/data/file_digest.h"
@@ -51,32 +59,64 @@ std::string KeyOfConversations(const std::string& key,
                              " ", chosen->date, " ", chosen->kwargs));
 }
 
+// Notes the shard's use, by which old ones are removed. DigestOfFile tells this
+// from a write by the whole second.
+void Renew(const Path& shard) {
+  const timespec now{.tv_sec = std::time(nullptr)};
+  const timespec times[] = {now, now};
+  utimensat(AT_FDCWD, shard.c_str(), times, 0);
+}
+
+absl::StatusOr<Shard> OpenShard(const ShardRequest& request, const Path& path) {
+  ASSIGN_OR_RETURN(Shard shard, Shard::Open(path, request.files,
+                                            !request.source.labels().empty()));
+  Renew(path);
+  return shard;
+}
+
+// Gives a new shard its name. A whole shard that has that name already stays,
+// because on NFS a rank that has mapped it would die if it were replaced.
+absl::Status Publish(const ShardRequest& request, const Path& draft,
+                     const Path& path) {
+  if (link(draft.c_str(), path.c_str()) == 0)
+    return SyncFolder(path.parent_path());
+  if (errno == EEXIST && OpenShard(request, path).ok()) return absl::OkStatus();
+  // That shard is damaged, or the file system has no links.
+  return RenameDurably(draft, path);
+}
+
 absl::StatusOr<Shard> OpenOrBuild(const ShardRequest& request, bool indexed) {
+  // A shard that cannot be read is not built again, as it may well be whole.
+  const DiskWatch watch;
   const Path folder = UserCacheFolder() / "traind" / "shards";
   ASSIGN_OR_RETURN(const std::string key, CacheKey(request));
   const Path of_texts = folder / (key + ".shard");
   const Path of_chats =
       folder / (KeyOfConversations(key, request.chat_template) + ".shard");
   const auto open = [&] {
-    return Shard::Open(Exists(of_chats) ? of_chats : of_texts, request.files,
-                       !request.source.labels().empty());
+    absl::StatusOr<Shard> shard = OpenShard(request, of_chats);
+    if (!shard.ok() && of_texts != of_chats)
+      shard = OpenShard(request, of_texts);
+    return shard;
   };
   if (auto cached = open(); cached.ok()) return cached;
 
   RETURN_IF_ERROR(MakeFolders(folder));
   ASSIGN_OR_RETURN(const File lock,
                    File::Lock(folder / (key + ".lock"), /*wait=*/true));
+  // An NFS client remembers that a name was missing until it opens the folder.
+  RETURN_IF_ERROR(File::Open(folder, O_RDONLY | O_DIRECTORY).status());
   if (auto cached = open(); cached.ok()) return cached;
-  RETURN_IF_ERROR(indexed ? BuildFromTokens(request, of_chats)
-                          : BuildFromRecords(request, of_chats));
-  ASSIGN_OR_RETURN(Shard built, open());
-  if (built.footer().kind != ShardKind::kConversations &&
-      !built.notes().has_templated_preferences) {
-    // If this fails, the shard still serves under the longer key.
-    std::error_code ignored;
-    std::filesystem::rename(of_chats, of_texts, ignored);
-  }
-  return built;
+  const Path draft = folder / (key + ".draft");
+  const absl::Cleanup discard = [&] { unlink(draft.c_str()); };
+  RETURN_IF_ERROR(indexed ? BuildFromTokens(request, draft)
+                          : BuildFromRecords(request, draft));
+  ASSIGN_OR_RETURN(const Shard built, OpenShard(request, draft));
+  const bool has_chats = built.footer().kind == ShardKind::kConversations ||
+                         built.notes().has_templated_preferences;
+  const Path& path = has_chats ? of_chats : of_texts;
+  RETURN_IF_ERROR(Publish(request, draft, path));
+  return OpenShard(request, path);
 }
 
 }  // namespace

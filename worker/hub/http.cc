@@ -268,7 +268,11 @@ absl::Status HttpDownload(const Download& download) {
     }
     RETURN_IF_ERROR(retries.Await(status, transfer.reply));
   }
-  RETURN_IF_ERROR(partial.file.Sync());
+  if (absl::Status synced = partial.file.Sync(); !synced.ok()) {
+    // A later sync would succeed without writing what this one has dropped.
+    unlink(incomplete.c_str());
+    return synced;
+  }
   return RenameDurably(incomplete, download.path);
 }
 

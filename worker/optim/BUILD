@@ -60,6 +60,10 @@ cc_library(
     name = "state_file",
     srcs = ["state_file.cc"],
     hdrs = ["state_file.h"],
+    implementation_deps = [
+        "//common/fs:disk",
+        "//common/fs:folders",
+    ],
     deps = [
         ":optimizer",
         "//common/base:status",

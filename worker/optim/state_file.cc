@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "common/fs/disk.h"
+#include "common/fs/folders.h"
 #include "traind/v1/checkpoint.pb.h"
 
 namespace traind {
@@ -62,9 +64,10 @@ absl::StatusOr<Index> ReadIndex(const File& file) {
   absl::Status damaged = Failure("the file is cut short or damaged");
   std::error_code error;
   const int64_t size = std::filesystem::file_size(file.path(), error);
+  if (error) return ReadError(file.path(), error.value());
   Trailer trailer;
   const int64_t end = size - sizeof trailer;
-  if (error || end < 0) return damaged;
+  if (end < 0) return damaged;
   RETURN_IF_ERROR(
       file.ReadAt(end, sizeof trailer, reinterpret_cast<char*>(&trailer)));
   if (!std::ranges::equal(trailer.magic, Trailer().magic) ||
@@ -236,11 +239,12 @@ absl::Status WriteOptimizer(Optimizer& optimizer, ByteSink sink) {
 
 absl::Status LoadOptimizer(const Path& folder, Optimizer& optimizer) {
   StateReader reader(optimizer);
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (entry.path().extension() != kExtension) continue;
-    RETURN_IF_ERROR(Annotate(reader.Add(entry.path()), entry.path().string()));
+  const DiskWatch watch;
+  for (const Path& path : ListFolder(folder)) {
+    if (path.extension() != kExtension) continue;
+    RETURN_IF_ERROR(Annotate(reader.Add(path), path.string()));
   }
+  RETURN_IF_ERROR(DiskWatch::Check());
   if (!reader.complete()) {
     return Failure(folder.string(), ": a file of optimizer state is missing");
   }

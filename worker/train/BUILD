@@ -117,6 +117,7 @@ cc_library(
         "metrics_sink.h",
         "metrics_writer.h",
     ],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         ":monitor",
         ":reporter",
@@ -132,6 +133,10 @@ cc_library(
     name = "exporter",
     srcs = ["exporter.cc"],
     hdrs = ["exporter.h"],
+    implementation_deps = [
+        "//common/fs:folders",
+        "//common/job:result_files",
+    ],
     deps = [
         "//common/job:manifest",
         "//common/job:output_folder",
@@ -186,6 +191,7 @@ cc_library(
     name = "rank",
     srcs = ["rank.cc"],
     hdrs = ["rank.h"],
+    implementation_deps = ["//common/fs:disk"],
     deps = [
         ":coordinator_link",
         ":stop_order",

@@ -1,6 +1,7 @@
 // Runs the Trainer in this process, with a fake in place of the coordinator.
 
 #include "worker/train/attempt.h"
+#include "worker/dist/progress_counters.h"
 
 #include <filesystem>
 
@@ -24,13 +25,13 @@ class AttemptTest : public JobTest, public Reporter {
   }
 
   // Returns the summary, and leaves the attempt's events in the members.
-  v1::Summary Run(int attempt) {
+  v1::Summary Run(int attempt, const std::string& eval = "eval={}") {
     events_.clear();
     losses_.clear();
     v1::RegisterResponse assignment;
     *assignment.mutable_spec() =
         Spec({"trainer.train_steps=4", "checkpoint.every_steps=2",
-              "data.eval=[{path: held_out.jsonl}]"})
+              "data.eval=[{path: held_out.jsonl}]", eval})
             .proto();
     assignment.set_output_dir(output_.root());
     assignment.set_attempt(attempt);
@@ -41,7 +42,7 @@ class AttemptTest : public JobTest, public Reporter {
     v1::Summary summary;
     OnEachRank({}, [&](ProcessGroup& group) {
       const auto checkpoint =
-          Unwrap(FindCheckpoint(output_, attempt, group, nullptr));
+          Unwrap(FindCheckpoint(output_, attempt, group, nullptr, {}));
       const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
       const auto job =
           Unwrap(OpenJob(ResolvedSpec(assignment.spec()), nullptr, saved));
@@ -79,6 +80,22 @@ TEST_F(AttemptTest, AResumedAttemptRepeatsTheStepsAfterItsCheckpoint) {
 
   Run(/*attempt=*/3);
   EXPECT_EQ(events_, " resumed4");
+}
+
+TEST_F(AttemptTest, TheLastStepIsEvaluatedOnce) {
+  // Each evaluation makes the same number of collectives.
+  const auto count = [&](const std::string& eval) {
+    std::filesystem::remove_all(output_.root());
+    const int64_t before = ProcessCounters().collectives;
+    Run(/*attempt=*/1, eval);
+    return ProcessCounters().collectives - before;
+  };
+  // This job evaluates the model before training, and the trained one.
+  const int64_t twice = count("eval={}");
+  EXPECT_EQ(count("eval.every_steps=4"), twice);
+  const int64_t each = count("eval.every_steps=2") - twice;
+  EXPECT_GT(each, 0);
+  EXPECT_EQ(count("eval.every_steps=1"), twice + 3 * each);
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ v1::Failure FailureOf(const absl::Status& status) {
   if (absl::IsInvalidArgument(status))
     failure.set_cause(v1::FAILURE_CAUSE_SPEC);
   if (absl::IsAborted(status)) failure.set_cause(v1::FAILURE_CAUSE_PEER);
-  // These stand for a lost peer, a fault of the device, and a hub out of reach.
+  // These stand for a lost peer, a fault of the device or of a disk, and a hub
+  // out of reach.
   failure.set_transient(absl::IsAborted(status) || absl::IsInternal(status) ||
                         absl::IsUnavailable(status));
   if (const auto payload = status.GetPayload(kMicroBatchLimit)) {

@@ -1,6 +1,8 @@
 #ifndef WORKER_TRAIN_EXPORTER_H_
 #define WORKER_TRAIN_EXPORTER_H_
 
+#include <utility>
+
 #include "common/base/status.h"
 #include "common/job/output_folder.h"
 #include "common/spec/resolved_spec.h"
@@ -16,14 +18,17 @@ inline constexpr char kMergedBaseFile[] = "merged_base.json";
 
 // Writes a job's result into its output folder: the model or the adapter, the
 // merged model if the spec asks for one, and the manifest. Each appears whole
-// or not at all.
+// or not at all. Of an earlier attempt's result, it writes again only the files
+// that are missing or cut short.
 class Exporter {
  public:
   // The references must outlive the exporter.
-  Exporter(const OutputFolder& output, int attempt, const ModelSource& source)
+  Exporter(const OutputFolder& output, int attempt, const ModelSource& source,
+           Notify notify)
       : output_(output),
         staging_(output.Staging(attempt)),
         source_(source),
+        notify_(std::move(notify)),
         had_result_(Exists(output.result())) {}
 
   // Returns true if the output folder already held an exported model or adapter
@@ -37,19 +42,32 @@ class Exporter {
                       v1::Manifest manifest, bool writes) const;
 
  private:
-  absl::Status ExportAdapter(const ResolvedSpec& spec,
+  // Says how the result is written.
+  struct Plan {
+    v1::OutputSpec options;
+    // Is false if the earlier result is of another step than the weights at
+    // hand, because its checkpoint is gone.
+    bool has_its_weights = true;
+  };
+
+  absl::StatusOr<Plan> WriteRecord(const ResolvedSpec& spec,
+                                   v1::Manifest manifest) const;
+  absl::Status ExportAdapter(const Plan& plan, bool merge,
                              const Decoder& model) const;
-  absl::Status WriteMerged(const v1::OutputSpec& options,
-                           const std::deque<Parameter>& base,
+  absl::Status WriteMerged(const Plan& plan, const std::deque<Parameter>& base,
                            const NamedTensors& adapter) const;
-  absl::Status WriteModel(const v1::OutputSpec& options,
+  absl::Status WriteModel(const Plan& plan,
                           const std::deque<Parameter>& parameters,
                           decltype(WeightStream::visit) visit,
                           TextFiles more_files = {}) const;
+  // Visits the weights only if they have to be written.
+  absl::Status Publish(const Plan& plan, traind::Export contents,
+                       const Path& folder) const;
 
   const OutputFolder& output_;
   const Path staging_;
   const ModelSource& source_;
+  const Notify notify_;
   const bool had_result_;
 };
 

@@ -15,7 +15,8 @@ class ExporterTest : public JobTest {
     const Decoder model(job->model.architecture, *cpu);
     model.parameters().buckets()[0].values.fill_(value);
     EXPECT_EQ(MakeFolders(output_.Staging(attempt)), absl::OkStatus());
-    const Exporter exporter(output_, attempt, job->model);
+    const Exporter exporter(output_, attempt, job->model,
+                            [](const std::string& /*line*/) {});
     EXPECT_EQ(exporter.Export(job->spec, model, {}, /*writes=*/true),
               absl::OkStatus());
     return exporter.had_result();

@@ -1,10 +1,15 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <string>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "common/base/proto_json.h"
+#include "common/fs/disk.h"
 #include "common/fs/file.h"
 #include "worker/train/metrics_sink.h"
 
@@ -21,9 +26,15 @@ int64_t StepOf(std::string_view line) {
              : 0;
 }
 
+absl::StatusOr<File> CreateFile(const Path& path) {
+  return File::Open(path, O_RDWR | O_CREAT | O_EXCL);
+}
+
 class MetricsFile : public MetricsSink {
  public:
-  explicit MetricsFile(File file) : file_(std::move(file)) {}
+  // `file` was made in the attempt's staging folder, and is now at `path`.
+  MetricsFile(File file, Path path, Reporter& reporter)
+      : file_(std::move(file)), path_(std::move(path)), reporter_(reporter) {}
 
   absl::Status WriteStep(const v1::StepMetrics& metrics) override {
     return file_.Write(ToJson(metrics) + "\n");
@@ -32,10 +43,39 @@ class MetricsFile : public MetricsSink {
   absl::Status WriteEvalMetrics(const v1::StepMetrics& /*metrics*/) override {
     return absl::OkStatus();
   }
-  absl::Status Sync() override { return file_.Sync(); }
+  absl::Status Sync() override {
+    struct stat own, named;
+    if (fstat(file_.descriptor(), &own) != 0) return ReadError(path_, errno);
+    const bool has_name = stat(path_.c_str(), &named) == 0;
+    if (!has_name && errno != ENOENT) return ReadError(path_, errno);
+    const bool in_place = has_name && named.st_ino == own.st_ino;
+    // An attempt without its staging folder is over, as its save will say.
+    if (in_place || !Exists(file_.path().parent_path())) return file_.Sync();
+    return Restore(own.st_size);
+  }
 
  private:
+  // The open file still has all lines after its name is gone.
+  absl::Status Restore(int64_t bytes) {
+    constexpr int64_t kChunkBytes = 1 << 20;
+    ASSIGN_OR_RETURN(File copy, CreateFile(file_.path()));
+    std::string chunk;
+    for (int64_t done = 0; done < bytes; done += kChunkBytes) {
+      chunk.resize(std::min(kChunkBytes, bytes - done));
+      RETURN_IF_ERROR(file_.ReadAt(done, chunk.size(), chunk.data()));
+      RETURN_IF_ERROR(copy.Write(chunk));
+    }
+    RETURN_IF_ERROR(copy.Sync());
+    RETURN_IF_ERROR(RenameDurably(copy.path(), path_));
+    file_ = std::move(copy);
+    reporter_.Log(absl::StrCat("Warning: ", path_.string(),
+                               " was removed or replaced, and is restored"));
+    return absl::OkStatus();
+  }
+
   File file_;
+  const Path path_;
+  Reporter& reporter_;
 };
 
 }  // namespace
@@ -49,6 +89,7 @@ absl::StatusOr<std::unique_ptr<MetricsSink>> OpenMetricsFile(
   if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(old.status());
   const std::string_view text = old.ok() ? old->bytes() : "";
   size_t kept = 0;
+  int64_t lines = 0;
   for (size_t end; (end = text.find('\n', kept)) != std::string_view::npos;) {
     const std::string_view line = text.substr(kept, end - kept);
     const int64_t step = StepOf(line);
@@ -58,13 +99,20 @@ absl::StatusOr<std::unique_ptr<MetricsSink>> OpenMetricsFile(
       start.reporter.Report(std::move(event));
     }
     kept = end + 1;
+    ++lines;
+  }
+  if (lines < start.kept_steps) {
+    start.reporter.Log(absl::StrCat(
+        "Warning: ", path.string(), " has lost ", start.kept_steps - lines,
+        " of the first ", start.kept_steps,
+        " steps; a coordinator keeps them for `trainctl metrics JOB`"));
   }
   const Path staged = start.output.Staging(start.attempt) / path.filename();
-  ASSIGN_OR_RETURN(File file, File::Open(staged, O_WRONLY | O_CREAT | O_EXCL));
+  ASSIGN_OR_RETURN(File file, CreateFile(staged));
   RETURN_IF_ERROR(file.Write(text.substr(0, kept)));
   RETURN_IF_ERROR(file.Sync());
   RETURN_IF_ERROR(RenameDurably(staged, path));
-  return std::make_unique<MetricsFile>(std::move(file));
+  return std::make_unique<MetricsFile>(std::move(file), path, start.reporter);
 }
 
 }  // namespace traind

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "common/base/text.h"
+#include "common/fs/disk.h"
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
 #include "worker/generate/replay_samples.h"
@@ -96,9 +97,10 @@ RankOutcome Work(int rank, const std::string& host, int slots,
                                               .device = device->place(),
                                               .host = host}));
   const Notify notify = [&](const std::string& line) { link.Log(line); };
-  ASSIGN_OR_RETURN(
-      const std::optional<Checkpoint> checkpoint,
-      FindCheckpoint(output, assignment.attempt(), *group, notify));
+  ASSIGN_OR_RETURN(const std::optional<Checkpoint> checkpoint,
+                   FindCheckpoint(output, assignment.attempt(), *group, notify,
+                                  {.saved_step = assignment.checkpoint_step(),
+                                   .start_over = assignment.start_over()}));
   const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
   if (saved != nullptr && assignment.gpus().empty() &&
       saved->spec().resources().ranks() == ranks) {
@@ -137,6 +139,7 @@ RankOutcome Work(int rank, const std::string& host, int slots,
     return setting.path;
   };
   RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
+  RETURN_IF_ERROR(DiskWatch::Check());
   return RunAttempt({.assignment = assignment,
                      .job = *job,
                      .checkpoint = checkpoint ? &*checkpoint : nullptr,
@@ -158,7 +161,9 @@ void RunRank(const Endpoint& coordinator, int rank, const std::string& host,
   std::unique_ptr<ProcessGroup> group;
   RankOutcome outcome;
   try {
-    outcome = Work(rank, host.empty() ? kLoopback : host, slots, link, group);
+    outcome = WatchingDisk([&] {
+      return Work(rank, host.empty() ? kLoopback : host, slots, link, group);
+    });
   } catch (const c10::Error& error) {
     outcome = absl::InternalError(error.what_without_backtrace());
   } catch (const std::exception& error) {

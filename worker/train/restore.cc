@@ -104,10 +104,10 @@ absl::StatusOr<v1::Manifest> RestoreBestStep(const RankContext& rank,
   const Notify notify = [&](const std::string& line) {
     rank.reporter.Log(line);
   };
-  ASSIGN_OR_RETURN(
-      const std::optional<Checkpoint> best,
-      FindCheckpoint(OutputFolder(rank.assignment.output_dir()),
-                     rank.assignment.attempt(), rank.group, notify, step));
+  ASSIGN_OR_RETURN(const std::optional<Checkpoint> best,
+                   FindCheckpoint(OutputFolder(rank.assignment.output_dir()),
+                                  rank.assignment.attempt(), rank.group, notify,
+                                  {.only_step = step}));
   if (!best) {
     rank.LogOnRankZero(
         absl::StrCat("Warning: the best checkpoint, of step ", step,

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include <bit>
+#include <optional>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
@@ -44,21 +45,39 @@ std::string TagOf(std::string name) {
   return name;
 }
 
+// This is a side output. At its first failure it warns, and stops writing.
 class TensorBoardFile : public MetricsSink {
  public:
-  explicit TensorBoardFile(File file) : file_(std::move(file)) {}
+  TensorBoardFile(absl::StatusOr<File> file, Reporter& reporter)
+      : reporter_(reporter) {
+    Note(file.status());
+    if (file.ok()) file_ = *std::move(file);
+  }
 
   absl::Status WriteStep(const v1::StepMetrics& metrics) override {
-    return Append(metrics, /*prefix=*/"");
+    Append(metrics, /*prefix=*/"");
+    return absl::OkStatus();
   }
   absl::Status WriteEvalMetrics(const v1::StepMetrics& metrics) override {
-    return Append(metrics, kEvalPrefix);
+    Append(metrics, kEvalPrefix);
+    return absl::OkStatus();
   }
-  absl::Status Sync() override { return file_.Sync(); }
+  absl::Status Sync() override {
+    if (file_) Note(file_->Sync());
+    return absl::OkStatus();
+  }
 
  private:
+  void Note(const absl::Status& status) {
+    if (status.ok()) return;
+    file_.reset();
+    reporter_.Log(absl::StrCat(
+        "Warning: TensorBoard gets no more of this attempt's metrics: ",
+        status.message()));
+  }
+
   // Writes the values whose names start with `prefix`.
-  absl::Status Append(const v1::StepMetrics& metrics, std::string_view prefix) {
+  void Append(const v1::StepMetrics& metrics, std::string_view prefix) {
     v1::TensorBoardEvent event;
     event.set_step(metrics.step());
     for (const auto& [name, value] : ValuesOf(metrics)) {
@@ -68,17 +87,14 @@ class TensorBoardFile : public MetricsSink {
       scalar.set_tag(TagOf(name));
       scalar.set_value(*value);
     }
-    return event.has_summary() ? file_.Write(RecordOf(event))
-                               : absl::OkStatus();
+    if (file_ && event.has_summary()) Note(file_->Write(RecordOf(event)));
   }
 
-  File file_;
+  Reporter& reporter_;
+  std::optional<File> file_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<MetricsSink>> OpenTensorBoardFile(
-    const MetricsStart& start) {
+absl::StatusOr<File> BeginFile(const MetricsStart& start) {
   // TensorBoard reads the files in the order of their names.
   const std::string name =
       absl::StrFormat("events.out.tfevents.attempt-%06d", start.attempt);
@@ -91,7 +107,14 @@ absl::StatusOr<std::unique_ptr<MetricsSink>> OpenTensorBoardFile(
   restart.mutable_session_log()->set_status(kSessionStart);
   RETURN_IF_ERROR(file.Write(RecordOf(version) + RecordOf(restart)));
   RETURN_IF_ERROR(RenameDurably(staged, start.output.tensorboard() / name));
-  return std::make_unique<TensorBoardFile>(std::move(file));
+  return file;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<MetricsSink>> OpenTensorBoardFile(
+    const MetricsStart& start) {
+  return std::make_unique<TensorBoardFile>(BeginFile(start), start.reporter);
 }
 
 }  // namespace traind

@@ -56,7 +56,9 @@ Trainer::Trainer(const RankContext& rank, Sizing sizing, DeviceMesh mesh)
              .auto_ratio = sizing_.auto_ratio},
             rank.checkpoint != nullptr ? rank.checkpoint->manifest.stream()
                                        : v1::StreamState::default_instance()),
-      exporter_(output_, rank.assignment.attempt(), rank.job.model) {}
+      exporter_(output_, rank.assignment.attempt(), rank.job.model,
+                [this](const std::string& line) { rank_.reporter.Log(line); }) {
+}
 
 absl::StatusOr<std::optional<v1::Summary>> Trainer::Train() {
   // Before and after the steps there is nothing to save, so an order to stop
@@ -147,7 +149,7 @@ absl::Status Trainer::LoadState() {
   rank_.device.ReleaseCachedMemory();
   if (rank_.checkpoint == nullptr) return absl::OkStatus();
   rank_.LogOnRankZero(exporter_.had_result()
-                          ? "The job had finished; its model is left as it is"
+                          ? "The job had finished, and is not trained again"
                           : "Loaded the checkpoint " +
                                 rank_.checkpoint->folder.string());
   return absl::OkStatus();
@@ -207,7 +209,9 @@ absl::Status Trainer::OpenOutput() {
                                  .kept_steps = kept,
                                  .reported_step = reported,
                                  .reporter = rank_.reporter}));
-  if (state_.step() == 0 && reported == 0) return absl::OkStatus();
+  if (state_.step() == 0 && reported == 0 &&
+      rank_.assignment.checkpoint_step() == 0)
+    return absl::OkStatus();
   v1::JobEvent event;
   v1::Resumption& resumed = *event.mutable_resumed();
   resumed.set_step(kept);
@@ -353,6 +357,7 @@ absl::Status Trainer::Finish() {
   RETURN_IF_ERROR(Summarize());
   RETURN_IF_ERROR(exporter_.Export(spec_, model_, std::move(manifest),
                                    /*writes=*/rank_.is_rank_zero()));
+  RETURN_IF_ERROR(metrics_.Sync());
   if (rank_.job.model.architecture.quantization &&
       spec_.model().lora().merge()) {
     rank_.LogOnRankZero(absl::StrCat(

@@ -227,3 +227,13 @@ cc_library(
     name = "exit_watcher",
     srcs = ["deployment/exit_watcher.cc"],
 )
+
+# For the linters; disk/faulty_disk.py compiles it itself.
+cc_library(
+    name = "faulty_disk",
+    srcs = [
+        "disk/hooks.cc",
+        "disk/operation.cc",
+        "disk/operation.h",
+    ],
+)

@@ -31,12 +31,12 @@ inline void AddPromptFlags(CLI::App& command, PromptArguments& to,
 inline void AddSamplingFlags(CLI::App& command, int& max_tokens,
                              SamplingArguments& to) {
   command.add_option("--max-tokens", max_tokens, "The most to generate")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, INT32_MAX))
       ->capture_default_str();
   command.add_option("--temperature", to.temperature,
                      "Sample at this temperature; default: greedy");
   command.add_option("--top-k", to.top_k, "Sample among this many tokens")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, INT32_MAX));
   command.add_option(
       "--top-p", to.top_p,
       "Sample among the likeliest tokens that have this much probability");

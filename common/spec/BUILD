@@ -45,16 +45,25 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "size_limits",
+    srcs = ["size_limits.cc"],
+    hdrs = ["size_limits.h"],
+    deps = [":spec"],
+)
+
 traind_test(
     name = "spec_test",
     srcs = [
         "location_test.cc",
         "resolved_spec_test.cc",
+        "size_limits_test.cc",
         "spec_test.cc",
         "training_defaults_test.cc",
     ],
     deps = [
         ":location",
+        ":size_limits",
         ":spec",
         "//common/base:proto_json",
         "//common/testing:test_util",

@@ -2,7 +2,9 @@
 #define COMMON_SPEC_CHECKER_H_
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +13,15 @@
 #include "common/base/text.h"
 
 namespace traind {
+
+// Returns the fewest digits that give the number back. A whole number that an
+// integer could hold has no exponent.
+inline std::string ExactNumber(double value) {
+  if (value == std::floor(value) && std::abs(value) < 0x1p63)
+    return absl::StrCat(static_cast<int64_t>(value));
+  char digits[32];
+  return {digits, std::to_chars(digits, std::end(digits), value).ptr};
+}
 
 // Checks a spec's values and keeps the first error. The comparisons are written
 // so that NaN fails them.
@@ -24,7 +35,8 @@ class Checker {
 
   void Between(std::string_view key, double value, double low, double high) {
     Require(value >= low && value <= high, key,
-            absl::StrCat("must be from ", low, " to ", high, ", not ", value));
+            absl::StrCat("must be from ", ExactNumber(low), " to ",
+                         ExactNumber(high), ", not ", ExactNumber(value)));
   }
 
   void OneLine(std::string_view key, const std::string& text) {
@@ -34,12 +46,13 @@ class Checker {
 
   void Positive(std::string_view key, double value) {
     Require(value > 0 && std::isfinite(value), key,
-            absl::StrCat("must be above 0, not ", value));
+            absl::StrCat("must be above 0, not ", ExactNumber(value)));
   }
 
   void BelowOne(std::string_view key, double value) {
     Require(value >= 0 && value < 1, key,
-            absl::StrCat("must be at least 0 and below 1, not ", value));
+            absl::StrCat("must be at least 0 and below 1, not ",
+                         ExactNumber(value)));
   }
 
   void OneOf(std::string_view key, const std::string& value,

@@ -364,7 +364,10 @@ class Validator : private Checker {
     double left = 1 + 1e-12;
     const auto phase = [&](const char* name, bool applies, bool given,
                            double value) {
-      check(name, applies, given, value, 0, left);
+      // An error names the limit without that margin.
+      const bool fits = value >= 0 && value <= left;
+      check(name, applies, given, value, 0,
+            fits ? left : std::floor(left * 1e11) / 1e11);
       left -= value;
     };
     const bool infinite = IsInfinite(schedule);

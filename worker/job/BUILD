@@ -25,6 +25,7 @@ cc_library(
         "lineage.h",
         "notices.h",
     ],
+    implementation_deps = ["//common/spec:size_limits"],
     deps = [
         ":task",
         "//common/base:status",

@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/job/manifest.h"
 #include "common/spec/location.h"
+#include "common/spec/size_limits.h"
 #include "common/spec/spec.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/data/prompt_file.h"
@@ -97,6 +98,8 @@ absl::Status ChooseFromData(bool resumes, Job& job, v1::JobSpec& spec) {
   if (resumes) return absl::OkStatus();
   const SizeFacts size = MeasureSize(job);
   std::ranges::move(ChooseDefaults(size, spec), std::back_inserter(job.chosen));
+  RETURN_IF_ERROR(
+      CheckStepSize(spec, job.spec.row_length() / size.mean_length));
   if (!generates) return absl::OkStatus();
   ChooseSampleCount(job.dataset, size.mean_length, spec, job.chosen);
   return StandInForSamples(spec, job.dataset, job.chosen);
@@ -140,6 +143,9 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
     RETURN_IF_ERROR(CheckResumable(spec.proto(), *checkpoint));
     spec = spec.ForCheckpoint(checkpoint->spec(), checkpoint->submitted_spec());
   }
+  RETURN_IF_ERROR(CheckSizeLimits(spec.proto(), checkpoint != nullptr
+                                                    ? checkpoint->spec()
+                                                    : v1::JobSpec()));
   ASSIGN_OR_RETURN(Lineage lineage,
                    FindLineage(spec.proto(), checkpoint, rules));
   ASSIGN_OR_RETURN(const v1::ModelSpec located,

@@ -50,6 +50,7 @@ cc_library(
         "task_display.h",
     ],
     deps = [
+        "//common/base:escape",
         "//common/base:text",
         "//common/job:job_state",
         "//common/job:output_folder",
@@ -82,6 +83,7 @@ cc_library(
         ":local_coordinator",
         ":metrics_view",
         "//client/sweep",
+        "//common/base:escape",
         "//common/base:proto_json",
         "//common/base:sha256",
         "//common/base:status",
@@ -122,6 +124,7 @@ cc_library(
     srcs = ["metrics_view.cc"],
     hdrs = ["metrics_view.h"],
     deps = [
+        "//common/base:escape",
         "//common/base:status",
         "//common/base:text",
         "//common/job:step_values",

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "client/display.h"
 #include "client/remote_files.h"
+#include "common/base/escape.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 
@@ -30,7 +31,7 @@ absl::Status PrintDone(const Invocation& invocation, const std::string& key,
   google::protobuf::Struct result;
   (*result.mutable_fields())[key].set_string_value(Printable(value));
   std::cout << (invocation.json ? ToJson(result)
-                                : Printable(absl::StrCat(verb, " ", value)))
+                                : EscapeLine(absl::StrCat(verb, " ", value)))
             << "\n";
   return absl::OkStatus();
 }

@@ -9,10 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/task_display.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/job/job_state.h"
 #include "common/job/output_folder.h"
@@ -130,7 +130,7 @@ void ProgressDisplay::Show(const v1::JobEvent& event) {
 
 void ProgressDisplay::ShowLine(const std::string& line) {
   EndBar();
-  out_ << Printable(line) + "\n";
+  out_ << EscapeLine(line) + "\n";
 }
 
 void ProgressDisplay::ShowAnswers(const std::string& when,
@@ -169,7 +169,8 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
 void ProgressDisplay::ShowTask(std::string_view task, int64_t done,
                                int64_t total) {
   if (done < 0 || total <= 0) return;
-  const std::string line = absl::StrCat(Printable(task), " ", done, "/", total);
+  const std::string line =
+      absl::StrCat(EscapeLine(task), " ", done, "/", total);
   if (const int columns = columns_(); columns > 0) {
     ShowBar(line, done, total, columns);
     if (done == total) EndBar();
@@ -271,8 +272,7 @@ std::string FormatSummary(const v1::Job& job) {
     table.push_back({"Adapter", output.adapter().string() + of_step});
   if (!model.has_lora() || model.lora().merge())
     table.push_back({"Model", output.model().string() + of_step});
-  return Printable(FormatTable(table) + FormatLearning(summary) +
-                   FormatTasks(summary));
+  return FormatTable(table) + FormatLearning(summary) + FormatTasks(summary);
 }
 
 std::string FormatJob(const v1::Job& job) {
@@ -294,29 +294,44 @@ std::string FormatJob(const v1::Job& job) {
   add(job.restarts() > 0, "Restarts",
       absl::StrCat(job.restarts(), "; the last failure: ", job.last_failure()));
   add(true, "Output", job.output_dir());
+  add(job.disk_bytes() > 0, "Disk",
+      absl::StrCat(FormatBytes(job.disk_bytes()),
+                   ", of which checkpoints take ",
+                   FormatBytes(job.checkpoint_bytes())));
+  add(!job.wait_reason().empty(), "Waiting", job.wait_reason());
   add(!job.message().empty(), "Message", job.message());
-  return Printable(FormatTable(table)) +
+  return FormatTable(table) +
          (job.has_summary() ? "\n" + FormatSummary(job) : "");
 }
 
 std::string FormatJobs(const std::vector<v1::Job>& jobs) {
   Table table = {{"ID", "STATE", "STEP", "LOSS", "LEFT", "RANKS", "PRIORITY",
                   "OWNER", "NAME"}};
-  const auto has_tags = [](const v1::Job& job) {
-    return !job.spec().tags().empty();
-  };
-  if (std::ranges::any_of(jobs, has_tags)) table[0].push_back("TAGS");
   for (const v1::Job& job : jobs) {
     table.push_back(
         {job.id(), v1::Job::State_Name(job.state()), FormatSteps(job),
          FormatLoss(job),
          job.eta_seconds() > 0 ? FormatSeconds(job.eta_seconds()) : "-",
          absl::StrCat(job.spec().resources().ranks()),
-         absl::StrCat(job.spec().priority()), job.owner(),
-         absl::StrReplaceAll(job.name(), {{"\n", " "}}),
-         absl::StrJoin(job.spec().tags(), ",")});
+         absl::StrCat(job.spec().priority()), job.owner(), job.name()});
   }
-  return Printable(FormatTable(table));
+  // A further column is there only if some job has a value for it.
+  const auto add = [&](const char* heading, const auto& value_of) {
+    const auto has_value = [&](const v1::Job& job) {
+      return !value_of(job).empty();
+    };
+    if (std::ranges::none_of(jobs, has_value)) return;
+    table[0].push_back(heading);
+    for (size_t i = 0; i < jobs.size(); ++i)
+      table[i + 1].push_back(has_value(jobs[i]) ? value_of(jobs[i]) : "-");
+  };
+  add("TAGS",
+      [](const v1::Job& job) { return absl::StrJoin(job.spec().tags(), ","); });
+  add("DISK", [](const v1::Job& job) {
+    return job.disk_bytes() > 0 ? FormatBytes(job.disk_bytes()) : "";
+  });
+  add("WAITING", [](const v1::Job& job) { return job.wait_reason(); });
+  return FormatTable(table);
 }
 
 std::string FormatStep(const v1::StepMetrics& step, bool heading) {
@@ -327,7 +342,7 @@ std::string FormatStep(const v1::StepMetrics& step, bool heading) {
                          step.step(), step.loss(), step.learning_rate(),
                          step.grad_norm(), step.samples(), step.tokens(),
                          step.step_seconds(), step.skipped() ? "  skipped" : "",
-                         Printable(FormatTaskScores(step)));
+                         EscapeLine(FormatTaskScores(step)));
 }
 
 std::string FormatLog(const v1::LogChunk& chunk, bool label) {
@@ -340,7 +355,7 @@ std::string FormatLog(const v1::LogChunk& chunk, bool label) {
        absl::StrSplit(absl::StripSuffix(chunk.text(), "\n"), '\n')) {
     absl::StrAppend(&text, prefix, line, "\n");
   }
-  return Printable(text);
+  return EscapeText(text);
 }
 
 }  // namespace traind

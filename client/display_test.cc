@@ -61,6 +61,29 @@ TEST(ProgressDisplayTest, ShowsATaskAsABarOrInTenths) {
                                           "\r[######] a\\x1b 40/40\x1b[K\n"));
 }
 
+TEST(JobDisplayTest, ShowsTheDiskAndWhyAJobWaitsAfterTheReleasedColumns) {
+  v1::Job done, queued;
+  done.set_id("a");
+  done.set_owner("o");
+  done.set_name("n");
+  done.set_state(v1::Job::QUEUED);
+  queued = done;
+  done.set_disk_bytes(int64_t{3} << 30);
+  done.set_checkpoint_bytes(int64_t{2} << 30);
+  queued.set_wait_reason("it is next");
+  EXPECT_EQ(
+      FormatJobs({done, queued}),
+      "ID  STATE   STEP  LOSS  LEFT  RANKS  PRIORITY  OWNER  NAME  DISK     "
+      "WAITING\n"
+      "a   QUEUED  -     -     -     0      0         o      n     3.0 GiB  -\n"
+      "a   QUEUED  -     -     -     0      0         o      n     -        it "
+      "is next\n");
+  EXPECT_THAT(FormatJob(done),
+              testing::HasSubstr(
+                  "Disk    3.0 GiB, of which checkpoints take 2.0 GiB\n"));
+  EXPECT_THAT(FormatJob(queued), testing::HasSubstr("Waiting  it is next\n"));
+}
+
 v1::SampleAnswer AnswerOf(const std::string& prompt, const std::string& text) {
   v1::SampleAnswer answer;
   answer.set_prompt(prompt);

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/job/step_values.h"
 
@@ -183,7 +184,7 @@ absl::StatusOr<std::string> MetricsPlot::Draw(const PlotLayout& layout) const {
   for (int curve = 1; curve < std::ssize(curves_); ++curve)
     canvas.Mark(curve, curves_[curve].label);
 
-  std::string text = std::string(kMargin, ' ') + Printable(name_);
+  std::string text = std::string(kMargin, ' ') + EscapeLine(name_);
   if (curves_.size() == 1)
     absl::StrAppendFormat(&text, ", last %.5g",
                           curves_[0].points.back().second);

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <vector>
 #include "absl/strings/match.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/fs/data_files.h"
 #include "common/fs/data_names.h"
@@ -104,8 +105,9 @@ absl::Status UploadPath(const Client& client,
   for (const Path& file : selection->files)
     files.push_back({file.lexically_relative(selection->base), file});
   const auto announce = [](const Client::LocalFile& file, int64_t bytes) {
-    std::cerr << Printable(absl::StrCat("Uploading ", file.path.string(), " (",
-                                        FormatBytes(bytes), ")\n"));
+    std::cerr << EscapeLine(absl::StrCat("Uploading ", file.path.string(), " (",
+                                         FormatBytes(bytes), ")")) +
+                     "\n";
   };
   std::vector<Path> key = selection->files;
   key.push_back(selection->base);

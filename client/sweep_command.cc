@@ -11,7 +11,7 @@
 #include "client/sweep/report.h"
 #include "client/sweep_monitor.h"
 #include "client/sweep_plan.h"
-#include "common/base/text.h"
+#include "common/base/escape.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/spec/resolved_spec.h"
@@ -120,7 +120,7 @@ class Sweep {
     for (const PlannedJob& job : plan_.jobs)
       RETURN_IF_ERROR(Try(client, job).status());
     RETURN_IF_ERROR(WriteFileAtomically(label, identity));
-    std::cerr << Printable("The sweep's folder is " + folder.string()) << "\n";
+    std::cerr << EscapeLine("The sweep's folder is " + folder.string()) << "\n";
     return SubmitAndFollow(client);
   }
 
@@ -156,7 +156,7 @@ class Sweep {
       trials.push_back({.point = planned.point, .job = std::move(job)});
     }
     std::cerr << "The sweep has " << trials.size() << " jobs, with the tag "
-              << plan_.tag << "\n";
+              << EscapeLine(plan_.tag) << "\n";
     ASSIGN_OR_RETURN(trials, Follow(client, std::move(trials)));
     under_way_ = false;
     std::cout << FormatRanking(plan_.tag, trials, invocation_.json);

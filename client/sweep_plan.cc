@@ -14,6 +14,7 @@
 #include "client/display.h"
 #include "client/sweep/score.h"
 #include "client/sweep/spec_values.h"
+#include "common/base/escape.h"
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/fs/data_files.h"
@@ -80,7 +81,7 @@ void WarnOfScore(const v1::JobSpec& spec,
   };
   const auto key = std::ranges::find_if(differing, changes_loss);
   if (key == differing.end() || IsScoredOnTask(spec)) return;
-  std::cerr << "Warning: " << Printable(*key)
+  std::cerr << "Warning: " << EscapeLine(*key)
             << " can change what a loss measures; to compare its values, let "
                "eval.monitor name a task\n";
 }

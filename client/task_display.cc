@@ -6,13 +6,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 
 namespace traind {
 namespace {
 
 std::string Shortened(std::string_view text, size_t bytes) {
-  std::string line = absl::StrReplaceAll(text, {{"\n", "\\n"}});
+  std::string line = EscapeLine(text);
   if (line.size() <= bytes) return line;
   // A character of UTF-8 is not cut in two.
   while (bytes > 0 && (line[bytes] & 0xc0) == 0x80) --bytes;
@@ -25,8 +26,9 @@ std::string WithVerdict(std::string text, const v1::SampleAnswer& answer) {
 }
 
 std::string Labelled(std::string_view label, std::string_view text) {
-  return absl::StrFormat("%-10s%s\n", label,
-                         absl::StrReplaceAll(text, {{"\n", "\n          "}}));
+  return absl::StrFormat(
+      "%-10s%s\n", label,
+      absl::StrReplaceAll(EscapeText(text), {{"\n", "\n          "}}));
 }
 
 std::string FormatScores(const v1::Summary& summary) {

@@ -5,6 +5,7 @@ cc_library(
     srcs = ["inspect.cc"],
     hdrs = ["inspect.h"],
     deps = [
+        "//common/base:escape",
         "//common/base:text",
         "//worker/job",
     ],
@@ -25,6 +26,7 @@ cc_library(
         ":inspect",
         ":node",
         ":slurm_node",
+        "//common/base:escape",
         "//common/base:logging",
         "//common/base:text",
         "//common/cli:command_line",

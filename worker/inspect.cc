@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "worker/job/batch_sampler.h"
 #include "worker/job/defaults_report.h"
@@ -168,23 +170,33 @@ OrderedJson AsJson(const Example& example) {
   return halves;
 }
 
+// A line of the example that would pass for a heading gets a backslash.
+std::string AsLines(const Example& example, const Tokenizer& tokenizer) {
+  const std::string text =
+      "\n" + EscapeText(MarkTrained(example, tokenizer)) + "\n";
+  return absl::StrReplaceAll(text, {{"\n--- ", "\n\\--- "},
+                                    {"\n- chosen:", "\n\\- chosen:"},
+                                    {"\n- rejected:", "\n\\- rejected:"}})
+      .substr(1);
+}
+
 std::string AsText(const Example& example, const Tokenizer& tokenizer) {
-  if (!example.rejected_start) return MarkTrained(example, tokenizer) + "\n";
+  if (!example.rejected_start) return AsLines(example, tokenizer);
   std::string text;
   for (const auto& [name, half] : HalvesOf(example))
-    absl::StrAppend(&text, "- ", name, ":\n", MarkTrained(half, tokenizer),
-                    "\n");
+    absl::StrAppend(&text, "- ", name, ":\n", AsLines(half, tokenizer));
   return text;
 }
 
 void PrintSources(const Job& job, std::ostream& out) {
   for (const std::string& line : BatchSampler(job).DescribeSources()) {
-    out << Printable(line) << "\n";
+    out << EscapeLine(line) << "\n";
   }
   for (const Task& task : job.tasks) {
     if (task.spec.metric().empty()) continue;
-    out << "Score " << task.spec.name() << ": " << task.questions.size()
-        << " questions, by " << task.spec.metric() << "\n";
+    out << "Score " << EscapeLine(task.spec.name()) << ": "
+        << task.questions.size() << " questions, by " << task.spec.metric()
+        << "\n";
   }
   for (const std::string& line : DescribeChosen(job)) out << line << "\n";
 }
@@ -232,10 +244,11 @@ void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
       line.update(AsJson(example));
       out << line << "\n";
     } else {
-      out << Printable(absl::StrCat(
-          "--- ", source, " #", index, sample.replay ? " (replay)" : "", ": ",
-          example.tokens.size(), " tokens, ", example.TrainedTokens(),
-          " ⟦trained⟧\n", AsText(example, job.model.tokenizer.tokenizer)));
+      out << absl::StrCat("--- ", EscapeLine(source), " #", index,
+                          sample.replay ? " (replay)" : "", ": ",
+                          example.tokens.size(), " tokens, ",
+                          example.TrainedTokens(), " ⟦trained⟧\n",
+                          AsText(example, job.model.tokenizer.tokenizer));
     }
   }
 }

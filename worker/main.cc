@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/escape.h"
 #include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
@@ -40,7 +41,7 @@ namespace traind {
 namespace {
 
 void NotifyUser(const std::string& line) {
-  std::cerr << Printable(line) << "\n";
+  std::cerr << EscapeLine(line) << "\n";
 }
 
 std::string Variable(const char* name) {

@@ -23,6 +23,7 @@ cc_library(
     copts = ["-O0"],
     visibility = ["//client:__pkg__"],
     deps = [
+        "//common/base:escape",
         "//common/base:proto_json",
         "//common/base:status",
         "//common/base:text",

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "client/sweep/spec_values.h"
+#include "common/base/escape.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 #include "common/spec/yaml.h"
@@ -61,10 +61,6 @@ Row StartOfRow(std::string label, const v1::Job& job) {
               : absl::StrCat(job.step(), "/", job.total_steps())};
 }
 
-std::string OnOneLine(const std::string& text) {
-  return absl::StrReplaceAll(text, {{"\n", " "}});
-}
-
 std::map<std::string, double> ResultsOf(const Trial& trial) {
   std::map<std::string, double> results = trial.evaluated;
   if (trial.job.step() > 0) results["loss"] = trial.job.loss();
@@ -85,7 +81,7 @@ std::string FormatResults(const std::vector<Trial>& trials) {
   for (size_t i = 0; i < trials.size(); ++i) {
     Row& row = table.emplace_back(StartOfRow({LabelOf(i)}, trials[i].job));
     for (const auto& [name, cells] : columns) row.push_back(cells[i]);
-    row.push_back(OnOneLine(trials[i].job.name()));
+    row.push_back(trials[i].job.name());
   }
   return FormatTable(table);
 }
@@ -102,7 +98,7 @@ std::string FormatDifferences(const std::vector<SpecValues>& specs) {
     for (const SpecValues& values : specs) {
       const OrderedJson value = ValueAt(values, key);
       row.push_back(value.is_null()     ? "-"
-                    : value.is_string() ? OnOneLine(value.get<std::string>())
+                    : value.is_string() ? value.get<std::string>()
                                         : value.dump());
     }
   }
@@ -142,12 +138,13 @@ std::string FormatRanking(const std::string& tag,
   if (with_folders) table[0].push_back("FOLDER");
   std::string notes;
   if (const std::optional<JobScore>& best = trials[0].score) {
-    notes = absl::StrCat("\nThe score is the ", best->metric, "; ",
+    notes = absl::StrCat("\nThe score is the ", EscapeLine(best->metric), "; ",
                          best->higher_is_better ? "higher" : "lower",
                          " is better.\n");
   }
   if (trials[0].job.state() == v1::Job::SUCCEEDED)
-    notes += "The best job is in " + trials[0].job.output_dir() + "\n";
+    notes +=
+        "The best job is in " + EscapeLine(trials[0].job.output_dir()) + "\n";
   for (const Trial& trial : trials) {
     Row row =
         StartOfRow(trial.score ? absl::StrCat(table.size()) : "-", trial.job);
@@ -157,10 +154,10 @@ std::string FormatRanking(const std::string& tag,
     table.push_back(std::move(row));
     if (trial.job.state() == v1::Job::FAILED) {
       absl::StrAppend(&notes, "Job ", trial.job.id(),
-                      " failed: ", trial.job.message(), "\n");
+                      " failed: ", EscapeLine(trial.job.message()), "\n");
     }
   }
-  return Printable(FormatTable(table) + notes);
+  return FormatTable(table) + notes;
 }
 
 std::string FormatComparison(const std::vector<Trial>& trials, bool json) {
@@ -168,8 +165,7 @@ std::string FormatComparison(const std::vector<Trial>& trials, bool json) {
   specs.reserve(trials.size());
   for (const Trial& trial : trials)
     specs.push_back(ValuesOfSpec(trial.job.spec()));
-  if (!json)
-    return Printable(FormatResults(trials) + "\n" + FormatDifferences(specs));
+  if (!json) return FormatResults(trials) + "\n" + FormatDifferences(specs);
   const std::vector<std::string> keys = DifferingKeys(specs);
   OrderedJson all = {{"keys", keys}, {"jobs", OrderedJson::array()}};
   for (size_t i = 0; i < trials.size(); ++i) {

@@ -20,6 +20,17 @@ cc_library(
     name = "text",
     srcs = ["text.cc"],
     hdrs = ["text.h"],
+    implementation_deps = [":escape"],
+    deps = [
+        "@packages//:absl",
+        "@packages//:utf8proc",
+    ],
+)
+
+cc_library(
+    name = "escape",
+    srcs = ["escape.cc"],
+    hdrs = ["escape.h"],
     deps = [
         "@packages//:absl",
         "@packages//:utf8proc",
@@ -52,6 +63,7 @@ traind_test(
     name = "base_test",
     srcs = ["text_test.cc"],
     deps = [
+        ":escape",
         ":text",
         "//common/testing:test_util",
     ],

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/base/escape.h"
 
 namespace traind {
 namespace {
@@ -113,15 +114,18 @@ std::string FormatShare(double share) {
 }
 
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::vector<std::string>> escaped = rows;
   std::vector<int> widths;
-  for (const auto& row : rows) {
+  for (auto& row : escaped) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) {
+      // A cell may hold users' text.
+      row[i] = EscapeLine(row[i]);
       widths[i] = std::max<int>(widths[i], row[i].size());
     }
   }
   std::string table;
-  for (const auto& row : rows) {
+  for (const auto& row : escaped) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&line, "%-*s", widths[i] + 2, row[i]);

@@ -2,12 +2,37 @@
 
 #include <gtest/gtest.h>
 
+#include "common/base/escape.h"
+
 namespace traind {
 namespace {
 
 TEST(TextTest, PrintableDefusesEscapesAndKeepsText) {
   EXPECT_EQ(Printable("é日本\n"), "é日本\n");
   EXPECT_EQ(Printable("\x1b[2J\r\xff\xc2\x9b"), R"(\x1b[2J\x0d\xff\xc2\x9b)");
+}
+
+TEST(TextTest, EscapedTextNeitherBreaksNorReordersALine) {
+  EXPECT_EQ(EscapeLine("a\n\r\v\f\x1b\u0085\xff"),
+            R"(a\n\x0d\x0b\x0c\x1b\xc2\x85\xff)");
+  // NOLINTBEGIN(misc-misleading-bidirectional)
+  const std::string controls =
+      "\u2028\u2029\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069";
+  // NOLINTEND(misc-misleading-bidirectional)
+  const std::string spelled =
+      R"(\u2028\u2029\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069)";
+  EXPECT_EQ(EscapeLine(controls), spelled);
+  EXPECT_EQ(EscapeText(controls), spelled);
+  EXPECT_EQ(EscapeLine(spelled), spelled);
+  EXPECT_EQ(EscapeLine("\u061c\u200e\u200f"), R"(\u061c\u200e\u200f)");
+  EXPECT_EQ(FormatTable({{"a\nb", "c"}, {"d", "e"}}), "a\\nb  c\nd     e\n");
+}
+
+TEST(TextTest, EscapingKeepsProse) {
+  const std::string prose =
+      "é日本 \u05d0\u05d1 \u0645\u06cc\u200c\u0631 👩\u200d🔬";
+  EXPECT_EQ(EscapeLine(prose), prose);
+  EXPECT_EQ(EscapeText(prose + "\u200f\n"), prose + "\u200f\n");
 }
 
 TEST(TextTest, SuggestsOnlyWhatIsClose) {

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "common/base/escape.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
@@ -20,15 +22,16 @@
 
 namespace traind {
 
-// Prints an error to standard error as one message, and returns the exit code
+// Prints an error to standard error as one line, and returns the exit code
 // for `status`. A failure to flush standard output is an error too.
 inline int ReportAndExitCode(absl::Status status) {
   if (!std::cout.flush()) {
     status.Update(Failure("cannot write to standard output"));
   }
   if (status.ok()) status = SyncStandardOutput();
-  if (!status.ok())
-    std::cerr << "Error: " << Printable(status.message()) << "\n";
+  const std::string_view message =
+      absl::StripTrailingAsciiWhitespace(status.message());
+  if (!status.ok()) std::cerr << "Error: " << EscapeLine(message) << "\n";
   return ExitCodeFor(status);
 }
 
@@ -159,7 +162,7 @@ struct InspectCommands {
         ->excludes(memory)
         ->excludes("--slots");
     show->add_option("--limit", limit, "How many")
-        ->check(CLI::NonNegativeNumber);
+        ->check(CLI::Range(int64_t{0}, INT64_MAX));
     AddGenerateFlags(*generate, generation);
     AddChatFlags(*chat, chatting);
     AddEvaluateFlags(*evaluate, evaluation);

@@ -21,6 +21,7 @@ cc_library(
     ],
     copts = ["-O1"],
     deps = [
+        "//common/base:escape",
         "//common/base:proto_json",
         "//common/base:sha256",
         "//common/base:status",

@@ -11,6 +11,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
@@ -142,9 +143,9 @@ class Reporter : public MlflowReporter {
 
   // `trainctl run` shows the lines of its coordinator that start with "MLflow".
   void Log(const v1::Job& job, const std::string& line) const {
-    std::cerr << Printable(options_.is_last_chance
-                               ? line
-                               : absl::StrCat("Job ", job.id(), ": ", line)) +
+    std::cerr << EscapeLine(options_.is_last_chance
+                                ? line
+                                : absl::StrCat("Job ", job.id(), ": ", line)) +
                      "\n";
   }
 

@@ -10,6 +10,7 @@ cc_library(
         "export_command.cc",
     ],
     hdrs = ["export_command.h"],
+    implementation_deps = ["//common/base:escape"],
     deps = [
         ":gguf_layout",
         ":model_card",

@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/fs/folders.h"
 #include "common/job/manifest.h"
@@ -268,7 +269,7 @@ absl::Status ExportCommand(const ExportArguments& arguments,
                -1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace)
         << "\n";
   } else {
-    out << "Wrote " << Printable(path) << " (" << FormatBytes(bytes) << ")\n";
+    out << "Wrote " << EscapeLine(path) << " (" << FormatBytes(bytes) << ")\n";
   }
   return absl::OkStatus();
 }

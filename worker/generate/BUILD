@@ -25,6 +25,7 @@ cc_library(
     name = "answer_printer",
     srcs = ["answer_printer.cc"],
     hdrs = ["answer_printer.h"],
+    implementation_deps = ["//common/base:escape"],
     deps = [
         "//common/base:text",
         "//worker/hub:json_file",

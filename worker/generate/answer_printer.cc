@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "worker/hub/json_file.h"
 
@@ -31,7 +32,7 @@ void AnswerPrinter::AddToken(int32_t id) {
 
 void AnswerPrinter::Flush() {
   const auto printable = [](std::string* text, std::string_view part) {
-    *text += Printable(part);
+    *text += EscapeText(part);
   };
   out_ << absl::StrJoin(absl::StrSplit(bytes_, '\t'), "\t", printable)
        << std::flush;
@@ -51,7 +52,7 @@ void AnswerPrinter::Finish(size_t index, const std::vector<int32_t>& prompt,
     line = result.dump(-1, ' ', /*ensure_ascii=*/true,
                        Json::error_handler_t::replace);
   } else if (form_ == Form::kLines) {
-    line = Printable(absl::StrReplaceAll(
+    line = EscapeText(absl::StrReplaceAll(
         text, {{"\\", "\\\\"}, {"\n", "\\n"}, {"\t", "\\t"}}));
   }
   Flush();

@@ -19,6 +19,7 @@ cc_library(
         "time_estimate.h",
         "workload.h",
     ],
+    implementation_deps = ["//common/base:escape"],
     deps = [
         "//common/base:text",
         "//common/spec",

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "worker/job/batch_sampler.h"
 #include "worker/job/defaults_report.h"
@@ -202,7 +203,7 @@ void PrintPlan(const Job& job, std::optional<Capacity> capacity,
     return;
   }
   for (const std::string& line : job.dataset.Describe(totals.samples))
-    out << Printable(line) << "\n";
+    out << EscapeLine(line) << "\n";
   for (const std::string& line : DescribeChosen(job)) out << line << "\n";
   out << "\n" << AsText(totals, plan);
   if (gpu) out << "\n" << DescribeEstimate(totals, plan, *gpu);

@@ -26,6 +26,7 @@ cc_library(
         "log_limit.h",
     ],
     hdrs = ["coordinator_link.h"],
+    implementation_deps = ["//common/base:escape"],
     deps = [
         ":reporter",
         ":stop_order",
@@ -191,7 +192,10 @@ cc_library(
     name = "rank",
     srcs = ["rank.cc"],
     hdrs = ["rank.h"],
-    implementation_deps = ["//common/fs:disk"],
+    implementation_deps = [
+        "//common/base:escape",
+        "//common/fs:disk",
+    ],
     deps = [
         ":coordinator_link",
         ":stop_order",

@@ -10,6 +10,7 @@
 
 #include "absl/log/absl_log.h"
 #include "absl/time/clock.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/net/rpc.h"
 #include "common/spec/spec.h"
@@ -96,7 +97,7 @@ void CoordinatorLink::Report(v1::JobEvent event) {
   NoteProgress();
   if (event.has_log()) {
     event.set_log(Clip(event.log()));
-    std::cerr << event.log() + "\n";
+    std::cerr << EscapeLine(event.log()) + "\n";
   }
   const bool must_arrive = event.has_resumed();
   const absl::MutexLock lock(mutex_);

@@ -8,7 +8,7 @@
 #include <iostream>
 #include <memory>
 
-#include "common/base/text.h"
+#include "common/base/escape.h"
 #include "common/fs/disk.h"
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
@@ -173,7 +173,7 @@ void RunRank(const Endpoint& coordinator, int rank, const std::string& host,
   absl::Status status = outcome.status();
   // The work is on disk, so a peer that is lost from here on does not matter.
   if (status.ok()) group->Leave().IgnoreError();
-  if (!status.ok()) std::cerr << Printable(status.message()) << "\n";
+  if (!status.ok()) std::cerr << EscapeLine(status.message()) << "\n";
   status.Update(link.Finish(outcome));
   // This runs no destructors, as a process group's can wait for a lost peer.
   std::_Exit(ExitCodeFor(status));

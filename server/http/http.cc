@@ -3,11 +3,12 @@
 #include <httplib.h>
 #include <future>
 #include <list>
+#include <optional>
 #include <thread>
 
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
-#include "common/fs/folders.h"
+#include "server/http/connection_cutter.h"
 
 namespace traind {
 namespace {
@@ -32,20 +33,6 @@ class ThreadEach : public httplib::TaskQueue {
  private:
   std::list<std::future<void>> threads_;
 };
-
-// The library would wait for the slowest client, and does not give its sockets.
-void CutConnections(int port) {
-  for (const Path& entry : ListFolder("/proc/self/fd")) {
-    // A copy, as the number may pass to another file meanwhile.
-    const int socket = fcntl(std::stoi(entry.filename()), F_DUPFD_CLOEXEC, 0);
-    if (socket < 0) continue;
-    std::string host;
-    int local_port = 0;
-    httplib::detail::get_local_ip_and_port(socket, host, local_port);
-    if (local_port == port) shutdown(socket, SHUT_RDWR);
-    close(socket);
-  }
-}
 
 int HttpStatusOf(const absl::Status& status) {
   if (absl::IsInvalidArgument(status)) return httplib::BadRequest_400;
@@ -82,7 +69,8 @@ class Server : public HttpServer {
   ~Server() override {
     if (!thread_.joinable()) return;
     server_->stop();
-    CutConnections(port_);
+    // The library would wait for the slowest client.
+    cutter_.reset();
   }
 
   absl::Status Listen(const Options& options, Handler handler) {
@@ -95,6 +83,8 @@ class Server : public HttpServer {
     server_->set_socket_options([](int socket) {
       httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     });
+    // The deadline of a connection is thus that of a request.
+    server_->set_keep_alive_max_count(1);
     server_->set_tcp_nodelay(true).set_payload_max_length(4096);
     server_->set_default_headers(
         {{"Cache-Control", "no-store"},
@@ -116,6 +106,7 @@ class Server : public HttpServer {
     if (port_ < 0 || (options.port > 0 && !server_->bind_to_port(host, port_)))
       return Failure("--http-port: cannot listen on ", options.host, ":",
                      options.port);
+    cutter_.emplace(port_, options.deadline);
     thread_ = std::jthread([this] { server_->listen_after_bind(); });
     server_->wait_until_ready();
     return absl::OkStatus();
@@ -126,6 +117,7 @@ class Server : public HttpServer {
  private:
   std::unique_ptr<httplib::Server> server_;
   int port_ = 0;
+  std::optional<ConnectionCutter> cutter_;
   std::jthread thread_;
 };
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/time/time.h"
 #include "common/base/status.h"
 
 namespace traind {
@@ -33,6 +34,8 @@ class HttpServer {
     int port = 0;
     // These are the paths of PEM files. Without them the server uses no TLS.
     std::string tls_cert, tls_key;
+    // A client has this long to connect, send its request and read the reply.
+    absl::Duration deadline = absl::Seconds(20);
   };
 
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(

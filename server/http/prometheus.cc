@@ -7,6 +7,7 @@
 
 #include "common/base/version.h"
 #include "common/job/step_values.h"
+#include "server/access/public_view.h"
 
 namespace traind {
 namespace {
@@ -63,7 +64,9 @@ void AddStep(const v1::StepMetrics& step, const Labels& labels,
 }
 
 absl::Status AddJob(JobStore& store, const JobRecord& record, Scrape& scrape) {
-  const v1::Job& job = record.job;
+  // Any user may scrape.
+  v1::Job job = record.job;
+  WithholdPrivateText(job);
   // Prometheus keeps the label `job` for itself.
   const Labels labels = {{"job_id", job.id()}};
   scrape.Gauge("job_info", "A job that has ranks.", 1,

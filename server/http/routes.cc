@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/proto_json.h"
 #include "common/base/version.h"
+#include "server/access/public_view.h"
 #include "server/files/results.h"
 #include "server/http/assets.h"
 #include "server/http/prometheus.h"
@@ -21,12 +22,29 @@ constexpr int kPoints = 600;
 // As many as a sweep may have.
 constexpr size_t kMostTagged = 256;
 
+// Writes the job, or a message about it, as far as `user` may see it. Every
+// message reaches the page through here.
+template <typename Message>
+std::string JsonFor(const std::string& user, const v1::Job& job,
+                    Message message) {
+  if (!HasFullAccess(user, job)) WithholdPrivateText(message);
+  return ToJson(message);
+}
+
 template <typename Messages>
-std::string JsonList(const Messages& messages) {
-  const auto add = [](std::string* out, const auto& message) {
-    *out += ToJson(message);
+std::string JsonListFor(const std::string& user, const v1::Job& job,
+                        const Messages& messages) {
+  const auto add = [&](std::string* out, const auto& message) {
+    *out += JsonFor(user, job, message);
   };
   return "[" + absl::StrJoin(messages, ",", add) + "]";
+}
+
+std::string JobsFor(const std::string& user, const std::vector<v1::Job>& jobs) {
+  const auto add = [&](std::string* out, const v1::Job& job) {
+    *out += JsonFor(user, job, job);
+  };
+  return "[" + absl::StrJoin(jobs, ",", add) + "]";
 }
 
 HttpBody JsonBody(std::string text) {
@@ -62,8 +80,8 @@ absl::StatusOr<HttpBody> Overview(const Backend& backend,
   return JsonBody(absl::StrCat(
       R"({"version":")", kVersion, R"(","user":")", user, R"(","slots":)",
       now.slots, R"(,"slots_used":)", now.slots_used, R"(,"queued":)",
-      now.queued, R"(,"queue":)", JsonList(queue), R"(,"jobs":)",
-      JsonList(page.jobs), R"(,"older":)", page.next, "}"));
+      now.queued, R"(,"queue":)", JobsFor(user, queue), R"(,"jobs":)",
+      JobsFor(user, page.jobs), R"(,"older":)", page.next, "}"));
 }
 
 // Lists the ids of the newest jobs that have a tag, oldest first.
@@ -84,25 +102,28 @@ absl::StatusOr<HttpBody> Tagged(JobStore& store, const HttpRequest& request) {
   return JsonBody("[" + absl::StrJoin(ids.rbegin(), ids.rend(), ",") + "]");
 }
 
-absl::StatusOr<HttpBody> Details(JobStore& store, const JobRecord& record) {
+absl::StatusOr<HttpBody> Details(JobStore& store, const std::string& user,
+                                 const JobRecord& record) {
+  const v1::Job& job = record.job;
   const v1::Outline& outline = record.notes.outline();
   ASSIGN_OR_RETURN(std::vector<v1::StepMetrics> steps,
-                   store.SampleMetrics(record.job.id(), kPoints));
+                   store.SampleMetrics(job.id(), kPoints));
   std::vector<v1::StepMetrics> evaluations;
   if (outline.eval_every_steps() > 0) {
-    ASSIGN_OR_RETURN(evaluations,
-                     store.SampleMetrics(record.job.id(), kPoints,
-                                         outline.eval_every_steps()));
+    ASSIGN_OR_RETURN(
+        evaluations,
+        store.SampleMetrics(job.id(), kPoints, outline.eval_every_steps()));
   }
   // The page shows only the latest answers, and the others may be megabytes.
   for (v1::StepMetrics& step : steps) step.clear_sample_answers();
   for (size_t i = 1; i < evaluations.size(); ++i)
     evaluations[i - 1].clear_sample_answers();
   return JsonBody(absl::StrCat(
-      R"({"job":)", ToJson(record.job), R"(,"outline":)", ToJson(outline),
-      R"(,"interruptions":)", JsonList(record.notes.interruptions()),
-      R"(,"steps":)", JsonList(steps), R"(,"evaluations":)",
-      JsonList(evaluations), "}"));
+      R"({"job":)", JsonFor(user, job, job), R"(,"outline":)",
+      JsonFor(user, job, outline), R"(,"interruptions":)",
+      JsonListFor(user, job, record.notes.interruptions()), R"(,"steps":)",
+      JsonListFor(user, job, steps), R"(,"evaluations":)",
+      JsonListFor(user, job, evaluations), "}"));
 }
 
 absl::StatusOr<HttpBody> Log(const v1::Job& job, const HttpRequest& request) {
@@ -128,7 +149,7 @@ absl::StatusOr<HttpBody> Route(const Backend& backend,
   if (request.path.starts_with("/api/jobs/")) {
     const std::vector<std::string> parts = absl::StrSplit(request.path, '/');
     ASSIGN_OR_RETURN(const JobRecord record, backend.store.Get(parts[3]));
-    if (parts.size() == 4) return Details(backend.store, record);
+    if (parts.size() == 4) return Details(backend.store, user, record);
     if (parts.size() == 5 && parts[4] == "log") {
       RETURN_IF_ERROR(CheckOwner(user, record.job));
       return Log(record.job, request);

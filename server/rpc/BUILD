@@ -20,6 +20,7 @@ cc_library(
         "//common/system:hardware",
         "//proto:job_service_grpc",
         "//proto:worker_service_grpc",
+        "//server/access:public_view",
         "//server/files",
         "//server/scheduler",
         "//server/scheduler:backend",

@@ -7,6 +7,7 @@
 #include "common/job/job_state.h"
 #include "common/spec/changes.h"
 #include "common/system/hardware.h"
+#include "server/access/public_view.h"
 #include "server/files/results.h"
 #include "server/rpc/services.h"
 #include "server/store/schema.h"
@@ -60,21 +61,22 @@ class JobService : public v1::JobService::Service, private Backend {
 
   grpc::Status GetJob(Context* context, const v1::GetJobRequest* request,
                       v1::GetJobResponse* response) override {
-    return ForUser(*context, [&](const std::string&) {
+    return ForUser(*context, [&](const std::string& user) {
       ASSIGN_OR_RETURN(JobRecord record, store.Get(request->id()));
-      *response->mutable_job() = std::move(record.job);
+      *response->mutable_job() = AsSeenBy(user, std::move(record.job));
       return absl::OkStatus();
     });
   }
 
   grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* request,
                         v1::ListJobsResponse* response) override {
-    return ForUser(*context, [&](const std::string&) {
+    return ForUser(*context, [&](const std::string& user) {
       ASSIGN_OR_RETURN(const PageRange range,
                        PageOf(*request, kDefaultJobsInAPage, kMaxJobsInAPage));
       ASSIGN_OR_RETURN(JobStore::Page page,
                        store.List(range.after, range.size));
-      for (v1::Job& job : page.jobs) *response->add_jobs() = std::move(job);
+      for (v1::Job& job : page.jobs)
+        *response->add_jobs() = AsSeenBy(user, std::move(job));
       if (page.next > 0) response->set_next_page_token(absl::StrCat(page.next));
       return absl::OkStatus();
     });
@@ -127,8 +129,8 @@ class JobService : public v1::JobService::Service, private Backend {
   grpc::Status ListMetrics(Context* context,
                            const v1::ListMetricsRequest* request,
                            v1::ListMetricsResponse* response) override {
-    return ForUser(*context, [&](const std::string&) {
-      RETURN_IF_ERROR(store.Get(request->id()).status());
+    return ForUser(*context, [&](const std::string& user) {
+      ASSIGN_OR_RETURN(const JobRecord record, store.Get(request->id()));
       ASSIGN_OR_RETURN(const PageRange range,
                        PageOf(*request, kMaxStepsInAPage, kMaxStepsInAPage));
       const int points = request->max_points();
@@ -143,6 +145,10 @@ class JobService : public v1::JobService::Service, private Backend {
         response->set_next_page_token(absl::StrCat(steps.back().step()));
       }
       response->mutable_metrics()->Add(steps.begin(), steps.end());
+      if (!HasFullAccess(user, record.job)) {
+        for (v1::StepMetrics& step : *response->mutable_metrics())
+          WithholdPrivateText(step);
+      }
       return absl::OkStatus();
     });
   }
@@ -274,8 +280,10 @@ class JobService : public v1::JobService::Service, private Backend {
   // A slow client holds up only this thread, which reads from the store.
   absl::Status Watch(const Context& context, const v1::WatchJobRequest& request,
                      grpc::ServerWriter<v1::WatchJobResponse>& writer) {
+    EventFilter filter;
     for (int64_t sent = request.after_sequence(); !context.IsCancelled();) {
-      RETURN_IF_ERROR(users.Authenticate(TokenOf(context)).status());
+      ASSIGN_OR_RETURN(const std::string user,
+                       users.Authenticate(TokenOf(context)));
       ASSIGN_OR_RETURN(const JobRecord record, store.Get(request.id()));
       const v1::Job& job = record.job;
       if (sent >= job.sequence()) {
@@ -288,6 +296,7 @@ class JobService : public v1::JobService::Service, private Backend {
                        store.EventsAfter(job.id(), sent));
       for (v1::JobEvent& event : events) {
         sent = event.sequence();
+        if (!HasFullAccess(user, job)) filter.Apply(event);
         v1::WatchJobResponse response;
         *response.mutable_event() = std::move(event);
         if (!writer.Write(response)) return absl::CancelledError();

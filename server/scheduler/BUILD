@@ -36,6 +36,7 @@ cc_library(
     ],
     implementation_deps = ["//common/fs:disk"],
     deps = [
+        "//common/base:escape",
         "//common/base:proto_json",
         "//common/base:sha256",
         "//common/base:status",
@@ -46,6 +47,7 @@ cc_library(
         "//common/job:path_rules",
         "//common/spec",
         "//common/spec:location",
+        "//common/spec:size_limits",
         "//common/system:process",
         "//proto:job_service",
         "//server/files:state_folder",
@@ -82,6 +84,7 @@ cc_library(
     hdrs = ["backend.h"],
     deps = [
         ":scheduler",
+        "//server/access:public_view",
         "//server/files",
         "//server/store",
     ],

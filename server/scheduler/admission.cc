@@ -13,6 +13,7 @@
 #include "common/spec/changes.h"
 #include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
+#include "common/spec/size_limits.h"
 #include "common/spec/spec.h"
 
 namespace traind {
@@ -174,6 +175,8 @@ absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
   RETURN_IF_ERROR(output.CheckUnlocked());
   ASSIGN_OR_RETURN(const std::optional<v1::Manifest> manifest,
                    ReadNewestManifest(output));
+  RETURN_IF_ERROR(
+      CheckSizeLimits(job.spec(), manifest ? manifest->spec() : v1::JobSpec()));
   if (manifest) {
     RETURN_IF_ERROR(CheckResumable(job.spec(), *manifest));
     job.set_checkpoint_step(manifest->step());

@@ -1,6 +1,7 @@
 #ifndef SERVER_SCHEDULER_BACKEND_H_
 #define SERVER_SCHEDULER_BACKEND_H_
 
+#include "server/access/public_view.h"
 #include "server/files/uploads.h"
 #include "server/scheduler/scheduler.h"
 #include "server/store/job_store.h"
@@ -20,9 +21,9 @@ struct Backend {
 };
 
 // Checks that `user` is the job's owner or the admin. Only they may change a
-// job or read its logs and files. Every user may see the rest.
+// job or read its logs and files. public_view.h says what others may see.
 inline absl::Status CheckOwner(const std::string& user, const v1::Job& job) {
-  if (user == job.owner() || user == kAdmin) return absl::OkStatus();
+  if (HasFullAccess(user, job)) return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat(
       "access denied: job ", job.id(), " belongs to ", job.owner()));
 }

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/log/log.h"
+#include "common/base/escape.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 
 namespace traind {
 
@@ -16,7 +16,7 @@ namespace traind {
 inline void LogIfError(const std::string& id, const absl::Status& status) {
   static thread_local absl::Status last;
   if (status.ok() || std::exchange(last, status) == status) return;
-  LOG(ERROR) << Printable(absl::StrCat("Job ", id, ": ", status.message()));
+  LOG(ERROR) << EscapeLine(absl::StrCat("Job ", id, ": ", status.message()));
 }
 
 }  // namespace traind

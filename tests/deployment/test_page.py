@@ -218,6 +218,38 @@ def test_users_text_stays_text(coordinator, page):
     expect(page.get_by_role("alert")).to_contain_text("there is no job")
 
 
+def test_users_text_reorders_nothing_and_others_see_no_answers(coordinator, page, tmp_path):
+    disguise = "a\u202eb\u2066"
+    job = coordinator.submit(1, name=disguise, tags=[disguise], eval={"sample_prompts": [disguise]})
+    coordinator.succeeded(job)
+    sign_in(page, coordinator.endpoint["token"])
+    for view, place in [("", "table"), (f"compare/{job}", "table"), (f"job/{job}", ".answers")]:
+        page.goto(f"{coordinator.endpoint['page']}#/{view}")
+        expect(page.locator(place).last).to_contain_text(r"a\u202eb\u2066")
+        assert not re.search("[\u202e\u2066]", page.locator("body").text_content())
+    page.get_by_role("button", name="Sign out").click()
+    coordinator("user", "add", "guest", "--file", tmp_path / "guest.yaml")
+    sign_in(page, Client(tmp_path / "guest.yaml").endpoint["token"])
+    expect(page.locator(".answers td").first).to_have_text("(withheld from other users)")
+
+
+def test_a_request_without_an_answer_times_out_and_says_so(coordinator, page):
+    page.evaluate("""() => {
+        const timeout = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = (time) => timeout(window.hurry ? 100 : time);
+        window.hurry = true;
+    }""")
+    coordinator.process.send_signal(signal.SIGSTOP)
+    try:
+        sign_in(page, coordinator.endpoint["token"])
+        expect(page.get_by_role("alert")).to_contain_text("did not answer within 30 s")
+    finally:
+        coordinator.process.send_signal(signal.SIGCONT)
+    page.evaluate("window.hurry = false")
+    expect(fact(page, "Slots in use")).to_have_text("0 of 2")
+    expect(page.locator("#trouble")).to_have_text("")
+
+
 def test_the_tokens_rule_as_they_do_over_grpc(coordinator, page, tmp_path):
     job = coordinator.submit(3)
     coordinator.succeeded(job)

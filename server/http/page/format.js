@@ -25,6 +25,7 @@ export function duration(seconds) {
 export const state = (name) => el("span", { class: `state ${name}` }, name);
 export const steps = (job) => (job.total_steps > 0 ? `${job.step} of ${job.total_steps}` : "");
 export const loss = (job) => (job.step > 0 ? Number(job.loss).toFixed(4) : "");
+export const disk = (job) => (job.disk_bytes > 0 ? bytes(job.disk_bytes) : "");
 export const timeLeft = (job) => (job.eta_seconds > 0 ? duration(job.eta_seconds) : "");
 
 // Each tag leads to the comparison of all jobs that have it.

@@ -62,12 +62,13 @@ function heading({ job, outline, steps }) {
   const { resources, trainer } = job.spec;
   const memory = job.summary?.peak_memory_bytes || steps.at(-1)?.peak_memory_bytes;
   return [
-    el("h1", {}, `${job.name || job.id} `, format.state(job.state)),
+    el("h1", {}, el("bdi", {}, job.name || job.id), " ", format.state(job.state)),
     job.message ? el("p", {}, job.message) : [],
     facts([
       ["Job", job.id],
       ["Owner", job.owner],
       ["Tags", job.spec.tags.length > 0 ? format.tags(job) : ""],
+      ["Waiting", job.wait_reason],
       ["Step", format.steps(job)],
       ["Loss", format.loss(job)],
       ["Left", format.timeLeft(job)],
@@ -76,6 +77,7 @@ function heading({ job, outline, steps }) {
       ["Packing ratio", outline.packing_ratio ? format.number(outline.packing_ratio) : ""],
       ["Peak memory", memory ? format.bytes(memory) : ""],
       ["Checkpoint", job.checkpoint_step > 0 ? `step ${job.checkpoint_step}` : ""],
+      ["Disk", format.disk(job)],
       ["Restarts", job.restarts],
     ]),
   ].flat();

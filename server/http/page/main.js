@@ -2,6 +2,7 @@
 
 import { hasToken, signIn, signOut } from "./api.js";
 import { comparison, comparisonOfTag } from "./compare.js";
+import { plain } from "./dom.js";
 import { jobView } from "./job.js";
 import { overview } from "./overview.js";
 
@@ -25,7 +26,7 @@ async function keepFresh(view) {
           (error) => error.message,
         );
     if (view !== current) return;
-    byId("trouble").textContent = trouble;
+    byId("trouble").textContent = plain(trouble);
     if (!hasToken()) return show();
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
   }

@@ -61,6 +61,7 @@ function jobTable(jobs) {
       "Left",
       "Ranks",
       "Priority",
+      "Disk",
       "Message",
     ],
     jobs.map((job) => [
@@ -75,7 +76,8 @@ function jobTable(jobs) {
       format.timeLeft(job),
       job.spec.resources.ranks,
       job.spec.priority ?? 0,
-      job.message,
+      format.disk(job),
+      [job.wait_reason, job.message].filter(Boolean).join("; "),
     ]),
   );
 }

@@ -59,9 +59,14 @@ cc_library(
 
 traind_test(
     name = "fs_test",
-    srcs = ["file_test.cc"],
+    srcs = [
+        "disk_test.cc",
+        "file_test.cc",
+    ],
     deps = [
+        ":disk",
         ":file",
+        ":folders",
         "//common/testing:test_util",
     ],
 )

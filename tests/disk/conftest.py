@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "deployment"))
+sys.path += [str(Path(__file__).resolve().parents[1] / name) for name in ("deployment", "push")]
 os.environ.pop("TRAIND_CONFIG", None)
 
 

@@ -1,5 +1,6 @@
 """What a job and the commands do when a disk fails, or when files are lost."""
 
+import itertools
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import subprocess
 import pytest
 from faulty_disk import ALWAYS, Service, files_in
 from harness import BIN, DATA, ENDLESS, eventually, run, write_spec
+from stand_in_hub import TOKEN, Hub, Repository, sha256
 
 SAVES = {"every_steps": 2}
 
@@ -188,6 +190,46 @@ def test_a_finished_job_without_checkpoints_serves_and_is_never_retrained(servic
     refused = service("download", job, disk.root / "other", check=False)
     assert refused.returncode == 1
     assert "model.safetensors is cut short, and no checkpoint is left" in refused.stderr
+
+
+def test_a_download_that_is_killed_at_any_rename_can_be_repeated(service, disk):
+    job = service.submit(2)
+    output = disk.root / service.succeeded(job)["output_dir"]
+    for skip in itertools.count():
+        copy = disk.root / f"copy-{skip}"
+        disk.fail("rename", "kill", f"{copy.name}/[!.]*", skip=skip)
+        was_killed = service("download", job, copy, check=False).returncode != 0
+        if not was_killed:
+            break
+        service("download", job, copy)
+        assert files_in(disk.survivors() / copy.name / "model") == files_in(output / "model")
+    assert skip > 3
+
+
+def test_a_folder_that_cannot_be_listed_is_neither_sent_in_part_nor_deleted(service, disk):
+    job = service.submit(2)
+    output = disk.root / service.succeeded(job)["output_dir"]
+    (output / "notes.txt").write_text("mine")
+    disk.fail("list", "EIO", f"*/{job}/model", "traind")
+    assert "Input/output error" in service("download", job, disk.root / "a", check=False).stderr
+    disk.fail("list", "EIO", f"*/{job}", "traind")
+    assert "Input/output error" in service("delete", job, check=False).stderr
+    assert (output / "notes.txt").exists()
+
+
+def test_a_file_from_the_hub_whose_sync_failed_is_fetched_again(job, disk):
+    hub = Hub()
+    hub.repositories["org/tiny"] = Repository(private=False, files=job.model)
+    hub.objects = {sha256(contents): contents for contents in job.model.values()}
+    disk.environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(disk.root / "hf")}
+    disk.environment |= {"HF_HUB_OFFLINE": "0", "HF_TOKEN": TOKEN, "no_proxy": "127.0.0.1"}
+    disk.fail("sync", "EIO", "hf/*.incomplete")
+    codes = [disk.start("traind-worker", "fetch", "org/tiny").wait() for _ in range(2)]
+    hub.close()
+    assert codes == [1, 0]
+    blobs = [blob.read_bytes() for blob in disk.survivors().glob("hf/hub/*/blobs/*")]
+    assert job.model["model.safetensors"] in blobs
+    assert all(blob in job.model.values() for blob in blobs)
 
 
 def test_a_removed_metrics_file_is_restored(service, disk):

@@ -20,7 +20,7 @@ import time
 import grpc
 import yaml
 from faulty_disk import ALWAYS, Disk, Service, files_in
-from harness import DATA, eventually, protos, write_spec
+from harness import DATA, ROOT, eventually, protos, write_spec
 
 LONG = bool(os.environ.get("TRAIND_TEST_LONG"))
 FAULTS = int(os.environ.get("TRAIND_FAULTS", 1000 if LONG else 30))
@@ -46,7 +46,8 @@ def outcome(folder):
         {key: value for key, value in json.loads(line).items() if not VARYING.search(key)}
         for line in lines
     ]
-    return values, yaml.safe_load(files["spec.yaml"]), files_in(folder / "model")
+    results = [files_in(folder / name) for name in ("model", "adapter")]
+    return values, yaml.safe_load(files["spec.yaml"]), results
 
 
 class Round:
@@ -72,7 +73,14 @@ class Round:
             checkpoint={"every_steps": 3, "keep": 2},
             max_restarts=10_000,
         )
-        self.spec.write_text(self.spec.read_text().replace(str(DATA), str(disk.root)))
+        spec = json.loads(self.spec.read_text().replace(str(DATA), str(disk.root)))
+        if ranks == 1:
+            # This job also reads a model, and keeps its best checkpoint.
+            shutil.copytree(ROOT / "tests/cases/testdata/_models/base", disk.root / "base")
+            spec["model"] = {"from": str(disk.root / "base"), "lora": {"merge": True}}
+            spec["eval"] = {"every_steps": 2, "keep_best": True}
+            spec["trainer"]["learning_rate"] = 0.3
+        self.spec.write_text(json.dumps(spec))
         disk.settle()
 
     def through_a_coordinator(self):

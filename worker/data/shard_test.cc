@@ -1,6 +1,7 @@
 #include "worker/data/shard.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <csignal>
 
@@ -42,6 +43,22 @@ TEST_F(ShardTest, ALargeFileIsReadWholeAgainOnlyIfItChanged) {
   const std::string first = DigestOfFile(path, bytes, /*large_bytes=*/1);
   EXPECT_EQ(first, Digest(bytes));
   // Between two sampled blocks.
+  bytes[5000] = 'b';
+  EXPECT_EQ(DigestOfFile(path, bytes, 1), first);
+  ASSERT_OK(Unwrap(File::Open(path, O_WRONLY)).WriteAt(5000, "b"));
+  EXPECT_EQ(DigestOfFile(path, bytes, 1), Digest(bytes));
+}
+
+TEST_F(ShardTest, ALargeShardThatWasOnlyRenewedIsNotReadWholeAgain) {
+  std::string bytes(4 << 20, 'a');
+  const Path path = Write("large.shard", bytes);
+  const auto renew = [&](time_t second) {
+    const timespec times[] = {{second, 0}, {second, 0}};
+    ASSERT_EQ(utimensat(AT_FDCWD, path.c_str(), times, 0), 0);
+  };
+  renew(1);
+  const std::string first = DigestOfFile(path, bytes, /*large_bytes=*/1);
+  renew(2);
   bytes[5000] = 'b';
   EXPECT_EQ(DigestOfFile(path, bytes, 1), first);
   ASSERT_OK(Unwrap(File::Open(path, O_WRONLY)).WriteAt(5000, "b"));

@@ -1,5 +1,8 @@
 #include "server/coordinator.h"
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -21,6 +24,19 @@ absl::StatusOr<Path> Locate(const std::string& path) {
   return ResolvePath(std::filesystem::absolute(path));
 }
 
+// A new volume often belongs to root.
+absl::Status MakeOwnFolder(const Path& path) {
+  absl::Status made = MakeFolders(path);
+  Path above = path;
+  while (!made.ok() && above.has_relative_path() && !Exists(above))
+    above = above.parent_path();
+  if (made.ok() || access(above.c_str(), W_OK) == 0 || errno != EACCES)
+    return made;
+  return Failure(
+      made.message(), "; user ", getuid(), " must own ", above.string(),
+      " (on Kubernetes, fsGroup often does not apply to a shared volume)");
+}
+
 absl::StatusOr<Path> OpenDataRoot(const Path& shared,
                                   const std::string& named) {
   ASSIGN_OR_RETURN(Path root, Locate(named));
@@ -30,7 +46,7 @@ absl::StatusOr<Path> OpenDataRoot(const Path& shared,
         "--data-root: must lie below --shared-dir, which has all users' "
         "results");
   // The volume starts out empty.
-  if (is_shared) RETURN_IF_ERROR(MakeFolders(root));
+  if (is_shared) RETURN_IF_ERROR(MakeOwnFolder(root));
   if (!IsFolder(root)) return BadSpec("--data-root: ", named, " is no folder");
   return root;
 }
@@ -145,12 +161,12 @@ absl::Status RunCoordinator(const Flags& flags) {
   ASSIGN_OR_RETURN(const Retention retention,
                    Retention::Parse(flags.retention_age, flags.retention_size));
   ASSIGN_OR_RETURN(const StateFolder state, StateFolderOf(flags));
-  RETURN_IF_ERROR(MakeFolders(state.root));
+  RETURN_IF_ERROR(MakeOwnFolder(state.root));
   ASSIGN_OR_RETURN(const File lock, File::Lock(state.lock(), /*wait=*/false));
   // Its presence means that the coordinator is ready.
   RemoveAll(state.client_file());
   RemoveAll(state.scratch());
-  RETURN_IF_ERROR(MakeFolders(state.scratch()));
+  RETURN_IF_ERROR(MakeOwnFolder(state.scratch()));
 
   ASSIGN_OR_RETURN(const std::string token,
                    flags.token_file.empty()

@@ -49,6 +49,7 @@ cc_library(
     hdrs = ["node.h"],
     deps = [
         "//common/job:output_folder",
+        "//common/system:memory_kills",
         "//common/system:process",
     ],
 )

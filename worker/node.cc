@@ -8,7 +8,9 @@
 #include <map>
 #include <optional>
 
+#include "absl/time/clock.h"
 #include "common/job/output_folder.h"
+#include "common/system/memory_kills.h"
 #include "common/system/process.h"
 
 namespace traind {
@@ -19,6 +21,8 @@ using Ranks = std::map<int, std::unique_ptr<Process>>;
 
 // For the other ranks to tell the coordinator what they saw.
 constexpr std::chrono::seconds kGrace(10);
+// The coordinator waits only so long for the cause of a lost peer.
+constexpr std::chrono::seconds kGraceAfterMemoryKill(2);
 
 // The coordinator removes the folder when it gives the attempt up. A kubelet
 // would let ranks that hang keep their GPUs for the whole grace period.
@@ -49,7 +53,9 @@ absl::StatusOr<int> AwaitRanks(const Node& node, const sigset_t& signals,
                                NodeObserver& observer, Ranks& ranks) {
   int code = 0;
   std::optional<Clock::time_point> deadline;
+  MemoryKills memory_kills(absl::Now());
   while (!ranks.empty() && !(deadline && Clock::now() > *deadline)) {
+    memory_kills.Watch(absl::Now());
     const timespec tick{.tv_sec = 1};
     const int signal = sigtimedwait(&signals, nullptr, &tick);
     const bool stops = signal > 0 && signal != SIGCHLD;
@@ -64,6 +70,11 @@ absl::StatusOr<int> AwaitRanks(const Node& node, const sigset_t& signals,
         std::cerr << "rank " << rank << " " << exit.Describe() << "\n";
         code = exit.signal > 0 ? 128 + exit.signal : exit.code;
         deadline = Clock::now() + kGrace;
+      }
+      if (exit.signal == SIGKILL && memory_kills.HappenedLately()) {
+        std::cerr << "rank " << rank << kKilledForMemory << "\n";
+        code = 128 + SIGKILL;
+        deadline = Clock::now() + kGraceAfterMemoryKill;
       }
       return true;
     });

@@ -8,6 +8,9 @@
 
 namespace traind {
 
+// `traind-worker node` prints this after "rank N", for the launcher to find.
+inline constexpr char kKilledForMemory[] = " was killed as memory ran out";
+
 // Tells whether the kernel has lately killed a process for memory. The kernel
 // only counts such kills, for the whole machine and its control groups, and
 // tells a parent nothing but SIGKILL. This class is not thread-safe.

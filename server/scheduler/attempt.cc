@@ -138,8 +138,9 @@ void Attempt::NoteExit(int rank, ExitStatus exit) {
 }
 
 void Attempt::NoteMemoryKill(int rank) {
-  const std::string what =
-      absl::StrCat("rank ", rank, " was killed as memory ran out");
+  const std::string how = gang_->ExplainExit(rank);
+  const std::string what = absl::StrCat(how, how.empty() ? "" : "; ", "rank ",
+                                        rank, " was killed as memory ran out");
   const int rows = record_.notes.outline().micro_batch_size();
   // Before the first step, a micro-batch is not what takes the memory.
   if (record_.job.state() == v1::Job::STARTING || rows == 0) {

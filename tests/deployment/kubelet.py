@@ -19,7 +19,7 @@ from control_plane import ApiError
 from harness import BIN
 
 IMAGE = "traind:test"
-NODE_LABELS = {"pool": "test"}
+NODE_LABELS = {"pool": "test", "kubernetes.io/arch": "amd64"}
 
 
 class WaitingError(Exception):

@@ -8,8 +8,9 @@ import signal
 import subprocess
 
 import pytest
+import yaml
 from control_plane import ControlPlane
-from harness import BIN, ENDLESS, Coordinator, eventually, model_digest
+from harness import BIN, ENDLESS, Coordinator, eventually, model_digest, run, system_tool
 from network import HUB, Nodes, private_network
 from release import CHART, COORDINATOR, Release
 
@@ -114,8 +115,11 @@ def test_a_job_survives_a_deleted_pod_restarts_an_outage_and_a_new_token(release
         old = token.read_text()
         api.call("DELETE", f"{release.base}/secrets/token-{kubelet.tokens_issued}")
         eventually(lambda: api.status_of(release.jobs_path, old) == 401)
+        # A watch that is open needs no token, so only the next request finds out.
+        refused = release.submit(3)
         eventually(lambda: "HTTP 401" in log.read_text())
         token.write_text(kubelet.issue_token("traind"))
+        assert release.succeeded(refused)["attempt"] == 1
 
         assert release.pod_names(job) == pods
         assert release.get(job)["attempt"] == 1
@@ -268,6 +272,27 @@ def test_why_a_pod_was_killed_reaches_the_job(release):
     release.await_clean()
 
 
+def test_a_rank_that_the_kernel_kills_in_a_pod_halves_the_micro_batch(is_private, release):
+    if not is_private:
+        pytest.skip("there is no right to make a mount namespace")
+    # The pods see this file as the kernel's count, and the runtime notices nothing.
+    counts = release.folder / "vmstat"
+    counts.write_text("oom_kill 0\n")
+    script = 'mount --bind "$0" /proc/vmstat && exec "$@"'
+    prefix = [system_tool("unshare"), "--mount", "/bin/sh", "-c", script, counts]
+    release.kubelet.place = lambda pod: ("127.0.0.1", prefix if index_of(pod) >= 0 else [])
+    release.install(max_ranks_per_node=2)
+    job = release.submit(ENDLESS, 2, max_restarts=0, trainer={"micro_batch_size": 2})
+    release.beyond(job, 0)
+    counts.write_text("oom_kill 1\n")
+    os.kill(release.kubelet.container_of(release.pod_names(job)[0]).rank_pids()[1], signal.SIGKILL)
+    failure = release.until(job, lambda now: now["restarts"] > 0)["last_failure"]
+    assert "rank 1 was killed as memory ran out" in failure
+    assert "restarting with 1" in failure
+    release("cancel", job)
+    release.await_clean()
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
@@ -344,6 +369,39 @@ def test_kueue_admits_and_preempts(release):
     assert waiting["checkpoint_step"] > 0
     release("cancel", job)
     assert "preemption by Kueue" in release.messages(job)
+    release.await_clean()
+
+
+def test_a_job_in_a_queue_causes_no_lists_and_an_old_role_still_serves(release):
+    api = release.api
+
+    def lists():
+        """The coordinator's are the only lists of one namespace's Jobs meanwhile."""
+        labels = ['resource="jobs"', 'scope="namespace"', 'verb="LIST"']
+        return sum(
+            float(line.split()[-1])
+            for line in api.call("GET", "/metrics").splitlines()
+            if line.startswith("apiserver_request_total") and all(one in line for one in labels)
+        )
+
+    release.install(queue="team").kubelet.admits = lambda pod: index_of(pod) < 0
+    job = release.submit(3)
+    release.until(job, lambda now: "Kueue" in now["message"])
+    name = release.list("jobs")[0]["metadata"]["name"]
+    before = lists()
+    api.call("PATCH", f"{release.jobs_path}/{name}", {"spec": {"suspend": False}})
+    release.until(job, lambda now: "is pending" in now["message"])
+    assert lists() == before > 0
+
+    path = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{release.namespace}/roles/traind"
+    role = api.call("GET", path)
+    for rule in role["rules"]:
+        rule["verbs"] = [verb for verb in rule["verbs"] if verb != "watch"]
+    api.call("PUT", path, role)
+    release.restart(release.kubelet.container_of(COORDINATOR).process.kill)
+    release.kubelet.admits = lambda pod: True
+    assert release.succeeded(job)["attempt"] == 1
+    assert "listing Jobs and pods each second" in (release.folder / "traind-0.log").read_text()
     release.await_clean()
 
 
@@ -428,3 +486,45 @@ def test_an_upgrade_keeps_the_credentials_and_a_stray_job_is_swept_up(release):
 def test_the_chart_lints_and_needs_an_image(api):
     api.command("helm", "lint", "--strict", CHART, "--set", "image=traind")
     assert "set `image`" in api.command("helm", "template", CHART, check=False).stderr
+
+
+def test_the_chart_passes_the_operators_limits_on(api, tmp_path):
+    def coordinator(**values):
+        (tmp_path / "values.json").write_text(json.dumps({"image": "traind", **values}))
+        text = api.command("helm", "template", CHART, "-f", tmp_path / "values.json").stdout
+        made = next(one for one in yaml.safe_load_all(text) if one["kind"] == "StatefulSet")
+        return made["spec"]["template"]["spec"]
+
+    usual = coordinator()
+    assert usual["nodeSelector"] == {"kubernetes.io/arch": "amd64"}
+    limited = coordinator(
+        userSlots=4,
+        userSlotsByName={"a": 16, "b": 0},
+        maxPriority=0,
+        maxEvictions=5_000_000,
+        retention={"age": "30d", "size": "2TB"},
+        dataRoots=["s3://bucket/prefix"],
+    )
+    assert set(limited["containers"][0]["command"]) - set(usual["containers"][0]["command"]) == {
+        "--user-slots=4",
+        "--user-slots=a=16",
+        "--user-slots=b=0",
+        "--max-priority=0",
+        "--max-evictions=5000000",
+        "--retention-age=30d",
+        "--retention-size=2TB",
+        "--data-root=s3://bucket/prefix",
+    }
+
+
+@pytest.mark.parametrize("with_data_root", [False, True])
+def test_a_volume_that_cannot_be_written_says_who_must_own_it(tmp_path, with_data_root):
+    shared = tmp_path / "shared"
+    shared.mkdir(0o555)
+    flags = ["--state-dir", tmp_path / "state", "--shared-dir", shared]
+    flags += ["--data-root", shared / "data"] * with_data_root
+    # Root would write there all the same.
+    humble = [system_tool("setpriv"), "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+    result = run(*humble, BIN / "traind", *flags, check=False)
+    assert result.returncode == 1
+    assert f"Permission denied; user {os.getuid()} must own {shared} (" in result.stderr

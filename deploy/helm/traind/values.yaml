@@ -6,6 +6,17 @@ imagePullSecrets: []
 
 # Ranks that may run at once, of all jobs together.
 slots: 8
+# The most slots that one user's jobs take at once. Default: all.
+userSlots: null
+# Other such limits for some users, as NAME: SLOTS.
+userSlotsByName: {}
+# These are traind's --max-priority and --max-evictions. Null leaves its defaults.
+maxPriority: null
+maxEvictions: null
+# Old checkpoints and caches are removed beyond an age, such as 30d, or a size, such as 2TB.
+retention:
+  age: ""
+  size: ""
 uploadQuota: 200GiB
 # The host in client.yaml. This one suits `kubectl port-forward`.
 advertise: localhost
@@ -44,9 +55,11 @@ shared:
 volumes: []
 volumeMounts: []
 # Further folders in which jobs may read and write, beside data/ on the shared volume.
+# An entry may also be a URL, such as s3://bucket/prefix.
 dataRoots: []
 
-# Of the coordinator and the ranks. The volumes must be writable for this user or group.
+# Of the coordinator and the ranks. This user must own the shared volume, as most storage drivers
+# apply fsGroup only to ReadWriteOnce volumes.
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -58,7 +71,8 @@ securityContext:
 coordinator:
   resources:
     requests: {cpu: 250m, memory: 512Mi}
-  nodeSelector: {}
+  # The image is built for x86-64 only.
+  nodeSelector: {kubernetes.io/arch: amd64}
   tolerations: []
   annotations: {}
 

@@ -7,9 +7,12 @@ cc_library(
     name = "kubernetes",
     srcs = [
         "api.cc",
+        "https_watch.cc",
+        "https_watch.h",
         "job_tracker.cc",
         "launcher.cc",
         "manifests.cc",
+        "mirror.cc",
         "pod_status.cc",
         "settings.cc",
     ],
@@ -18,15 +21,18 @@ cc_library(
         "job_tracker.h",
         "launcher.h",
         "manifests.h",
+        "mirror.h",
         "pod_status.h",
         "settings.h",
     ],
     copts = ["-O1"],
     deps = [
+        "//common/base:escape",
         "//common/base:proto_json",
         "//common/base:text",
         "//common/http:json",
         "//common/spec",
+        "//common/system:memory_kills",
         "//proto:kubernetes",
         "//server/files:state_folder",
         "//server/launch:launcher",
@@ -45,8 +51,12 @@ cc_library(
 
 traind_test(
     name = "kubernetes_test",
-    srcs = ["kubernetes_test.cc"],
+    srcs = [
+        "kubernetes_test.cc",
+        "mirror_test.cc",
+    ],
     deps = [
+        ":fake_cluster",
         ":kubernetes",
         "//common/testing:test_util",
     ],

@@ -7,9 +7,19 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "server/launch/kubernetes/https_watch.h"
 
 namespace traind {
 namespace {
+
+constexpr int64_t kCallSeconds = 15;
+// The server then ends a watch. That bounds how long one can hang unnoticed.
+constexpr int64_t kWatchSeconds = 300;
+
+absl::Status Unavailable(std::string_view why) {
+  return absl::UnavailableError(
+      absl::StrCat("the Kubernetes API is out of reach: ", why));
+}
 
 size_t OnBody(char* data, size_t /*one*/, size_t size, std::string* body) {
   body->append(data, size);
@@ -41,14 +51,22 @@ class HttpsApi : public KubernetesApi {
         credentials_(std::move(credentials)) {}
 
   absl::StatusOr<Json> Create(Kind kind, const Json& object) override;
-  absl::StatusOr<std::vector<Json>> List(Kind kind, std::string_view selector,
-                                         const std::string& terms) override;
+  absl::StatusOr<std::unique_ptr<Watch>> StartWatch(
+      Kind kind, const std::string& labels,
+      const std::string& version) override;
+  absl::StatusOr<Listing> List(Kind kind, std::string_view selector,
+                               const std::string& terms) override;
   absl::Status Delete(Kind kind, const std::string& name,
                       bool at_once) override;
 
  private:
   std::string UrlOf(Kind kind) const;
   std::string Escape(const std::string& text) const;
+  // Sets up a GET request, which may take that long and appends to `reply`.
+  absl::Status Prepare(CURL* curl, const std::string& url, int64_t seconds,
+                       std::string& reply) const;
+  // Returns the error that a request has met, if any.
+  absl::Status Judge(CURL* curl, CURLcode result, const std::string& reply);
   absl::StatusOr<Json> Call(const char* method, const std::string& url,
                             const std::string& body = "");
 
@@ -84,20 +102,32 @@ absl::StatusOr<Json> HttpsApi::Create(Kind kind, const Json& object) {
   return Call("POST", UrlOf(kind) + "?fieldValidation=Strict", object.dump());
 }
 
-absl::StatusOr<std::vector<Json>> HttpsApi::List(Kind kind,
-                                                 std::string_view selector,
-                                                 const std::string& terms) {
-  std::vector<Json> items;
+absl::StatusOr<KubernetesApi::Listing> HttpsApi::List(
+    Kind kind, std::string_view selector, const std::string& terms) {
+  Listing listing;
   std::string next;
   do {
     ASSIGN_OR_RETURN(
         const Json page,
         Call("GET", absl::StrCat(UrlOf(kind), "?limit=500&", selector, "=",
                                  Escape(terms), "&continue=", Escape(next))));
-    for (const Json& item : At(page, "/items")) items.push_back(item);
+    for (const Json& item : At(page, "/items")) listing.items.push_back(item);
+    listing.version = TextAt(page, "/metadata/resourceVersion");
     next = TextAt(page, "/metadata/continue");
   } while (!next.empty());
-  return items;
+  return listing;
+}
+
+absl::StatusOr<std::unique_ptr<KubernetesApi::Watch>> HttpsApi::StartWatch(
+    Kind kind, const std::string& labels, const std::string& version) {
+  const std::string url = absl::StrCat(
+      UrlOf(kind), "?watch=true&labelSelector=", Escape(labels),
+      "&resourceVersion=", Escape(version), "&timeoutSeconds=", kWatchSeconds);
+  auto watch = std::make_unique<HttpsWatch>();
+  RETURN_IF_ERROR(Prepare(watch->curl(), url, kWatchSeconds + kCallSeconds,
+                          watch->received()));
+  RETURN_IF_ERROR(Judge(watch->curl(), watch->Open(), watch->received()));
+  return watch;
 }
 
 absl::Status HttpsApi::Delete(Kind kind, const std::string& name,
@@ -125,29 +155,16 @@ std::string HttpsApi::Escape(const std::string& text) const {
   return escaped.get();
 }
 
-absl::StatusOr<Json> HttpsApi::Call(const char* method, const std::string& url,
-                                    const std::string& body) {
-  const auto unavailable = [](std::string_view why) {
-    return absl::UnavailableError(
-        absl::StrCat("the Kubernetes API is out of reach: ", why));
-  };
+absl::Status HttpsApi::Prepare(CURL* curl, const std::string& url,
+                               int64_t seconds, std::string& reply) const {
   if (std::chrono::steady_clock::now() < throttled_until_)
-    return unavailable("it has asked for a pause");
+    return Unavailable("it has asked for a pause");
   // The kubelet replaces it from time to time.
   const absl::StatusOr<std::string> token = ReadWord(credentials_ / "token");
-  if (!token.ok()) return unavailable(token.status().message());
-
-  CURL* curl = curl_.get();
-  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-      curl_slist_append(nullptr, "Content-Type: application/json"),
-      curl_slist_free_all);
-  std::string reply;
+  if (!token.ok()) return Unavailable(token.status().message());
   // This keeps the connection.
   curl_easy_reset(curl);
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
-  if (!body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
-  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
   curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token->c_str());
   curl_easy_setopt(curl, CURLOPT_CAINFO, (credentials_ / "ca.crt").c_str());
@@ -155,24 +172,44 @@ absl::StatusOr<Json> HttpsApi::Call(const char* method, const std::string& url,
   curl_easy_setopt(curl, CURLOPT_PROXY, "");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "traind");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_TIMEOUT, 15L);
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT, seconds);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reply);
-  if (const CURLcode result = curl_easy_perform(curl); result != CURLE_OK)
-    return unavailable(curl_easy_strerror(result));
+  return absl::OkStatus();
+}
 
+absl::Status HttpsApi::Judge(CURL* curl, CURLcode result,
+                             const std::string& reply) {
+  if (result != CURLE_OK) return Unavailable(curl_easy_strerror(result));
   int64_t status = 0;
   curl_off_t pause = 0;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
   curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &pause);
   throttled_until_ = std::chrono::steady_clock::now() +
                      std::chrono::seconds(std::min<curl_off_t>(pause, 60));
-  Json json = Json::parse(reply, nullptr, /*allow_exceptions=*/false);
-  if (status / 100 == 2 && json.is_object()) return json;
-  const std::string message = TextAt(json, "/message");
+  if (status / 100 == 2) return absl::OkStatus();
+  const std::string message = TextAt(
+      Json::parse(reply, nullptr, /*allow_exceptions=*/false), "/message");
   if (CodeOf(status) == absl::StatusCode::kUnavailable)
-    return unavailable(absl::StrCat("HTTP ", status, " ", message));
-  return absl::Status(CodeOf(status), message);
+    return Unavailable(absl::StrCat("HTTP ", status, " ", message));
+  return {CodeOf(status), message};
+}
+
+absl::StatusOr<Json> HttpsApi::Call(const char* method, const std::string& url,
+                                    const std::string& body) {
+  CURL* curl = curl_.get();
+  std::string reply;
+  RETURN_IF_ERROR(Prepare(curl, url, kCallSeconds, reply));
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+      curl_slist_append(nullptr, "Content-Type: application/json"),
+      curl_slist_free_all);
+  curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
+  if (!body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+  RETURN_IF_ERROR(Judge(curl, curl_easy_perform(curl), reply));
+  Json json = Json::parse(reply, nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object()) return Unavailable("its reply is no JSON object");
+  return json;
 }
 
 }  // namespace traind

@@ -1,6 +1,7 @@
 #ifndef SERVER_LAUNCH_KUBERNETES_FAKE_CLUSTER_H_
 #define SERVER_LAUNCH_KUBERNETES_FAKE_CLUSTER_H_
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <string>
@@ -18,6 +19,11 @@ namespace traind {
 // pods start to run as soon as its Secret exists. It is thread-safe.
 class FakeCluster {
  public:
+  using Kind = KubernetesApi::Kind;
+  // Says how the watches of one kind behave. Lagging ones tell of nothing, and
+  // broken ones give an error at each read.
+  enum class Watches { kWorking, kLagging, kBroken, kRefused };
+
   // Returns a client of this cluster. The cluster must outlive it.
   std::unique_ptr<KubernetesApi> Connect() {
     return std::make_unique<Api>(*this);
@@ -41,10 +47,53 @@ class FakeCluster {
     const absl::MutexLock lock(mutex_);
     pods_.at(index)["status"] =
         StatusOf({{"terminated", {{"exitCode", code}}}});
+    if (code != 0 && !job_.is_null())
+      job_["status"]["failed"] = IntegerAt(job_, "/status/failed") + 1;
+  }
+  void SetWatches(Kind kind, Watches how) {
+    const absl::MutexLock lock(mutex_);
+    watches_[kind] = how;
+  }
+  int CountLists(Kind kind) {
+    const absl::MutexLock lock(mutex_);
+    return lists_[kind];
   }
 
  private:
-  using Kind = KubernetesApi::Kind;
+  // A version is the listing itself, so a watch can tell what differs from it.
+  class Watch : public KubernetesApi::Watch {
+   public:
+    Watch(FakeCluster& cluster, Kind kind, const std::string& version)
+        : cluster_(cluster),
+          kind_(kind),
+          told_(Json::parse(version).get<std::vector<Json>>()) {}
+
+    absl::StatusOr<std::vector<KubernetesApi::Change>> TakeChanges() override {
+      std::vector<KubernetesApi::Change> changes;
+      const Watches how = cluster_.WatchesOf(kind_);
+      if (how == Watches::kLagging) return changes;
+      if (how != Watches::kWorking) return absl::UnavailableError("it broke");
+      const std::vector<Json> now = cluster_.ObjectsOf(kind_);
+      const auto name = [](const Json& one) {
+        return TextAt(one, "/metadata/name");
+      };
+      for (const Json& old : told_) {
+        if (std::ranges::count(now, name(old), name) == 0)
+          changes.push_back({.deleted = true, .object = old});
+      }
+      for (const Json& object : now) {
+        if (std::ranges::count(told_, object) == 0)
+          changes.push_back({.object = object});
+      }
+      told_ = now;
+      return changes;
+    }
+
+   private:
+    FakeCluster& cluster_;
+    const Kind kind_;
+    std::vector<Json> told_;
+  };
 
   class Api : public KubernetesApi {
    public:
@@ -53,10 +102,18 @@ class FakeCluster {
     absl::StatusOr<Json> Create(Kind kind, const Json& object) override {
       return cluster_.Create(kind, object);
     }
-    absl::StatusOr<std::vector<Json>> List(
-        Kind kind, std::string_view /*selector*/,
-        const std::string& /*terms*/) override {
-      return cluster_.List(kind);
+    absl::StatusOr<Listing> List(Kind kind, std::string_view /*selector*/,
+                                 const std::string& /*terms*/) override {
+      cluster_.CountList(kind);
+      const std::vector<Json> objects = cluster_.ObjectsOf(kind);
+      return Listing{objects, Json(objects).dump()};
+    }
+    absl::StatusOr<std::unique_ptr<KubernetesApi::Watch>> StartWatch(
+        Kind kind, const std::string& /*labels*/,
+        const std::string& version) override {
+      if (cluster_.WatchesOf(kind) == Watches::kRefused)
+        return absl::PermissionDeniedError("watching is forbidden");
+      return std::make_unique<FakeCluster::Watch>(cluster_, kind, version);
     }
     absl::Status Delete(Kind kind, const std::string& name,
                         bool at_once) override {
@@ -94,7 +151,17 @@ class FakeCluster {
     }
   }
 
-  std::vector<Json> List(Kind kind) {
+  Watches WatchesOf(Kind kind) {
+    const absl::MutexLock lock(mutex_);
+    return watches_[kind];
+  }
+
+  void CountList(Kind kind) {
+    const absl::MutexLock lock(mutex_);
+    ++lists_[kind];
+  }
+
+  std::vector<Json> ObjectsOf(Kind kind) {
     const absl::MutexLock lock(mutex_);
     std::vector<Json> objects;
     if (kind == Kind::kJob && !job_.is_null()) objects.push_back(job_);
@@ -118,6 +185,8 @@ class FakeCluster {
 
   absl::Mutex mutex_;
   bool ignores_sigterm_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<Kind, Watches> watches_ ABSL_GUARDED_BY(mutex_);
+  std::map<Kind, int> lists_ ABSL_GUARDED_BY(mutex_);
   Json job_ ABSL_GUARDED_BY(mutex_);
   Json secret_ ABSL_GUARDED_BY(mutex_);
   // The key is the pod's completion index.

@@ -15,6 +15,7 @@ using Kind = KubernetesApi::Kind;
 constexpr char kStarting[] = "starting the pods";
 // Most pods are running by then, and their events of no interest.
 constexpr std::chrono::seconds kUsualStart(2);
+constexpr std::chrono::seconds kLongestPause(60);
 // Ranks that still report exit within a heartbeat. Forcing their pods' deletion
 // would not end them any sooner, only hide that they still run.
 constexpr std::chrono::seconds kTimeToExit(5);
@@ -46,11 +47,17 @@ Gang::News JobTracker::news() {
   return view_.news;
 }
 
-void JobTracker::Reconcile(KubernetesApi& api, const Json& job,
-                           const std::vector<Json>& pods) {
-  if (request_ && order_ == Order::kRun)
-    return Publish(kStarting, Create(api, job));
-  const absl::Status trouble = CarryOut(api, job, pods);
+void JobTracker::Reconcile(KubernetesApi& api, ClusterMirror& mirror) {
+  const ClusterMirror::Objects none;
+  const auto found = mirror.objects().find(shape_.name);
+  const auto& [job, pods] =
+      found == mirror.objects().end() ? none : found->second;
+  const bool creates = request_ && order_ == Order::kRun;
+  const absl::Status trouble =
+      creates ? Create(api, mirror, job) : CarryOut(api, job, pods);
+  // The watches may have lost the server too.
+  if (absl::IsUnavailable(trouble)) mirror.Distrust();
+  if (creates) return Publish(kStarting, trouble);
   ReadPods(job, pods);
   const std::string waiting =
       started_ || order_ != Order::kRun ? "" : WhyWaiting(api, job);
@@ -66,11 +73,13 @@ void JobTracker::NoteListFailed(const absl::Status& status) {
   Publish(draft_.news.waiting, status);
 }
 
-absl::Status JobTracker::Create(KubernetesApi& api, Json job) {
+absl::Status JobTracker::Create(KubernetesApi& api, ClusterMirror& mirror,
+                                Json job) {
   // If only the reply gets lost, the next list has the Job.
   if (job.is_null()) {
     ASSIGN_OR_RETURN(job, api.Create(Kind::kJob, JobManifest(site_, shape_.name,
                                                              *request_)));
+    mirror.AddJob(job);
   }
   absl::Status status =
       api.Create(Kind::kSecret,
@@ -168,16 +177,24 @@ std::string JobTracker::WhyWaiting(KubernetesApi& api, const Json& job) {
 
 std::string JobTracker::LastWarning(KubernetesApi& api,
                                     const std::string& object) {
-  if (Clock::now() - waiting_since_ < kUsualStart) return "";
-  const absl::StatusOr<std::vector<Json>> events =
+  const Clock::duration waited = Clock::now() - waiting_since_;
+  if (waited < kUsualStart) return "";
+  if (object == warned_object_ && Clock::now() < next_look_) return warning_;
+  // The longer a Job has waited, the less often it asks.
+  next_look_ =
+      Clock::now() + std::min<Clock::duration>(waited / 4, kLongestPause);
+  warned_object_ = object;
+  warning_.clear();
+  const absl::StatusOr<KubernetesApi::Listing> events =
       api.List(Kind::kEvent, "fieldSelector",
                "type=Warning,involvedObject.name=" + object);
-  if (!events.ok() || events->empty()) return "";
+  if (!events.ok() || events->items.empty()) return "";
   const Json& last = *std::ranges::max_element(
-      *events, {},
+      events->items, {},
       [](const Json& event) { return TextAt(event, "/lastTimestamp"); });
-  return absl::StrCat("; ", TextAt(last, "/reason"), ": ",
-                      TextAt(last, "/message").substr(0, 500));
+  warning_ = absl::StrCat("; ", TextAt(last, "/reason"), ": ",
+                          TextAt(last, "/message").substr(0, 500));
+  return warning_;
 }
 
 void JobTracker::Publish(const std::string& waiting,

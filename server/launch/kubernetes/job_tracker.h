@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/launch/kubernetes/api.h"
 #include "server/launch/kubernetes/manifests.h"
+#include "server/launch/kubernetes/mirror.h"
 #include "server/launch/kubernetes/pod_status.h"
 #include "server/launch/launcher.h"
 
@@ -39,10 +40,9 @@ class JobTracker {
   PodStatus PodOf(int rank);
   Gang::News news();
 
-  // Carries out the current order and updates the pods' status. `job` and
-  // `pods` have just been listed, and `job` is null if it does not exist.
-  void Reconcile(KubernetesApi& api, const Json& job,
-                 const std::vector<Json>& pods);
+  // Carries out the current order and updates the pods' status. `mirror` has
+  // just been updated.
+  void Reconcile(KubernetesApi& api, ClusterMirror& mirror);
   // The launcher calls this instead of Reconcile if the listing failed.
   void NoteListFailed(const absl::Status& status);
 
@@ -54,7 +54,7 @@ class JobTracker {
     Gang::News news;
   };
 
-  absl::Status Create(KubernetesApi& api, Json job);
+  absl::Status Create(KubernetesApi& api, ClusterMirror& mirror, Json job);
   absl::Status CarryOut(KubernetesApi& api, const Json& job,
                         const std::vector<Json>& pods);
   void ReadPods(const Json& job, const std::vector<Json>& pods);
@@ -75,6 +75,9 @@ class JobTracker {
   std::optional<Clock::time_point> force_time_;
   bool started_ = false;
   Clock::time_point waiting_since_ = Clock::now();
+  // These are the latest answer of LastWarning, and the time to ask again.
+  std::string warned_object_, warning_;
+  Clock::time_point next_look_;
   View draft_;
 
   absl::Mutex mutex_;

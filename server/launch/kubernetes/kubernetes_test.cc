@@ -49,6 +49,27 @@ TEST_F(SettingsTest, APodHasAGpuAndMemoryForEachOfItsRanks) {
             Json::parse(R"({"memory": "3000"})"));
 }
 
+TEST_F(SettingsTest, PodsAskForTheImagesArchitecture) {
+  const auto selector = [this](const std::string& more) {
+    const Site site{.settings = Unwrap(Load(more)), .shared_dir = "/shared"};
+    return At(JobManifest(site, "name", {.ranks_per_node = 1}),
+              "/spec/template/spec/nodeSelector")
+        .dump();
+  };
+  EXPECT_EQ(selector(""), R"({"kubernetes.io/arch":"amd64"})");
+  EXPECT_EQ(selector("node_selector: {pool: a}"),
+            R"({"kubernetes.io/arch":"amd64","pool":"a"})");
+  EXPECT_EQ(selector("node_selector: {kubernetes.io/arch: arm64}"),
+            R"({"kubernetes.io/arch":"arm64"})");
+}
+
+TEST_F(SettingsTest, KueueRequeuesBeforeTheDefaultStartTimeout) {
+  EXPECT_EQ(Unwrap(Load("")).start_timeout(), "15m");
+  EXPECT_GT(TimeOf(Unwrap(Load("queue: q")).start_timeout()),
+            absl::Minutes(30));
+  EXPECT_EQ(Unwrap(Load("queue: q\nstart_timeout: 5m")).start_timeout(), "5m");
+}
+
 TEST(JobNameTest, TheLongestMakesAValidHostName) {
   const std::string host =
       NewJobName({.job_id = RandomHex(6), .attempt = INT_MAX}) + "-4095";
@@ -86,6 +107,22 @@ TEST(PodStatusTest, ASidecarDoesNotHideTheRanks) {
       {"name": "proxy", "state": {"running": {}}},
       {"name": "ranks", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]})");
   EXPECT_THAT(pod.ending, HasSubstr("ran out of memory"));
+  EXPECT_TRUE(pod.out_of_memory);
+}
+
+TEST(PodStatusTest, OnlyAKillThatIsKnownToBeForMemoryCountsAsOne) {
+  const auto out_of_memory = [](const std::string& end) {
+    return StatusOf(
+               R"({"containerStatuses": [{"name": "ranks", "state": {"terminated": {)" +
+               end + "}}}]}")
+        .out_of_memory;
+  };
+  EXPECT_TRUE(out_of_memory(R"("exitCode": 1, "reason": "OOMKilled")"));
+  EXPECT_TRUE(out_of_memory(
+      R"("exitCode": 137, "message": "rank 3 was killed as memory ran out")"));
+  EXPECT_FALSE(out_of_memory(
+      R"("exitCode": 137, "message": "rank 3 was killed by signal 9")"));
+  EXPECT_FALSE(out_of_memory(R"("exitCode": 0, "reason": "OOMKilled")"));
 }
 
 TEST(PodStatusTest, ADeletedPodRunsOnThroughItsGracePeriod) {

@@ -6,7 +6,7 @@
 #include "absl/log/log.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "common/base/text.h"
+#include "common/base/escape.h"
 #include "server/launch/kubernetes/settings.h"
 
 namespace traind {
@@ -15,9 +15,10 @@ namespace {
 using Kind = KubernetesApi::Kind;
 using Order = JobTracker::Order;
 
-// Well within Attempt::kGrace, in which the cause of a lost peer must show.
-constexpr absl::Duration kBusyPoll = absl::Seconds(1);
-constexpr absl::Duration kIdlePoll = absl::Seconds(60);
+// A round reads the watches, and needs no request. It comes well within
+// Attempt::kGrace, in which the cause of a lost peer must show.
+constexpr absl::Duration kBusyPause = absl::Seconds(1);
+constexpr absl::Duration kIdlePause = absl::Seconds(60);
 // However often the gangs ask.
 constexpr absl::Duration kLeastPause = absl::Milliseconds(100);
 
@@ -44,6 +45,9 @@ class KubernetesLauncher::JobGang : public Gang {
   }
   std::string ExplainExit(int rank) override {
     return tracker_->PodOf(rank).ending;
+  }
+  bool RanOutOfMemory(int rank) override {
+    return tracker_->PodOf(rank).out_of_memory;
   }
   News Observe() override { return tracker_->news(); }
   void Terminate() override { launcher_.Give(*tracker_, Order::kTerminate); }
@@ -135,7 +139,7 @@ void KubernetesLauncher::Run() {
       if (last.ok()) {
         LOG(INFO) << "Kubernetes: the API answers again";
       } else {
-        LOG(WARNING) << "Kubernetes: " << Printable(last.message());
+        LOG(WARNING) << "Kubernetes: " << EscapeLine(last.message());
       }
     }
     busy = !trackers.empty() || occupied.value_or(true);
@@ -153,38 +157,24 @@ bool KubernetesLauncher::AwaitNextRound(bool busy) {
   mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kLeastPause);
   mutex_.AwaitWithTimeout(
       absl::Condition(this, &KubernetesLauncher::HasChangedOrIsStopping),
-      busy ? kBusyPoll : kIdlePoll);
+      busy ? kBusyPause : kIdlePause);
   return !stopping_;
 }
 
 absl::StatusOr<bool> KubernetesLauncher::Reconcile(const Trackers& trackers) {
-  const std::string ours = absl::StrCat(kCoordinatorLabel, "=", site_.identity);
-  // The Jobs first, so that their status tells of nothing that the pods' does
-  // not.
-  ASSIGN_OR_RETURN(std::vector<Json> job_list,
-                   api_->List(Kind::kJob, "labelSelector", ours));
-  ASSIGN_OR_RETURN(std::vector<Json> pod_list,
-                   api_->List(Kind::kPod, "labelSelector", ours));
-  std::map<std::string, Json> jobs;
-  std::map<std::string, std::vector<Json>> pods;
-  for (Json& job : job_list) {
-    const std::string name = TextAt(job, "/metadata/name");
-    // The next round tries again.
-    if (!trackers.contains(name))
+  RETURN_IF_ERROR(mirror_.Update());
+  for (const auto& [name, objects] : mirror_.objects()) {
+    if (trackers.contains(name)) continue;
+    // After a failure, the next round tries again.
+    if (!objects.job.is_null())
       api_->Delete(Kind::kJob, name, /*at_once=*/false).IgnoreError();
-    jobs[name] = std::move(job);
-  }
-  for (Json& pod : pod_list) {
-    const std::string job =
-        TextAt(pod, "/metadata/labels/batch.kubernetes.io~1job-name");
-    if (!trackers.contains(job))
+    for (const Json& pod : objects.pods)
       api_->Delete(Kind::kPod, TextAt(pod, "/metadata/name"), /*at_once=*/true)
           .IgnoreError();
-    pods[job].push_back(std::move(pod));
   }
   for (const auto& [name, tracker] : trackers)
-    tracker->Reconcile(*api_, jobs[name], pods[name]);
-  return !job_list.empty() || !pod_list.empty();
+    tracker->Reconcile(*api_, mirror_);
+  return !mirror_.objects().empty();
 }
 
 absl::StatusOr<std::unique_ptr<Launcher>> MakeKubernetesLauncher(

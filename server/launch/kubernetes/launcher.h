@@ -12,18 +12,22 @@
 #include "absl/synchronization/mutex.h"
 #include "server/files/state_folder.h"
 #include "server/launch/kubernetes/job_tracker.h"
+#include "server/launch/kubernetes/mirror.h"
 #include "server/launch/launcher.h"
 #include "server/launch/launcher_options.h"
 
 namespace traind {
 
 // Runs each attempt as a Kubernetes Indexed Job. The launcher's own thread
-// polls the API and carries out the gangs' orders, so an outage delays no
+// watches the API and carries out the gangs' orders, so an outage delays no
 // caller. That thread also deletes this coordinator's Jobs that have no gang.
 class KubernetesLauncher : public Launcher {
  public:
   KubernetesLauncher(Site site, int slots, std::unique_ptr<KubernetesApi> api)
-      : site_(std::move(site)), slots_(slots), api_(std::move(api)) {}
+      : site_(std::move(site)),
+        slots_(slots),
+        api_(std::move(api)),
+        mirror_(*api_, absl::StrCat(kCoordinatorLabel, "=", site_.identity)) {}
   ~KubernetesLauncher() override { KubernetesLauncher::Stop(); }
 
   Machine machine() const override;
@@ -67,8 +71,9 @@ class KubernetesLauncher : public Launcher {
 
   const Site site_;
   const int slots_;
-  // Only the launcher's thread calls the API.
+  // Only the launcher's thread uses these two.
   const std::unique_ptr<KubernetesApi> api_;
+  ClusterMirror mirror_;
 
   absl::Mutex mutex_;
   bool changed_ ABSL_GUARDED_BY(mutex_) = false;

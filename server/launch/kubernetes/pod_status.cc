@@ -1,6 +1,8 @@
 #include "server/launch/kubernetes/pod_status.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "common/system/memory_kills.h"
 
 namespace traind {
 namespace {
@@ -52,7 +54,13 @@ void NoteEnd(const Json& pod, const Json& terminated, PodStatus& status) {
       terminated.is_null() ? kExitFailed : IntegerAt(terminated, "/exitCode");
   status.exit =
       code > 128 ? ExitStatus{.signal = code - 128} : ExitStatus{.code = code};
-  if (TextAt(terminated, "/reason") == "OOMKilled") {
+  // The runtime may not notice a kill of one rank, which the pod's first
+  // process then reports in its last lines.
+  status.out_of_memory =
+      code != 0 &&
+      (TextAt(terminated, "/reason") == "OOMKilled" ||
+       absl::StrContains(TextAt(terminated, "/message"), kKilledForMemory));
+  if (status.out_of_memory) {
     const std::string limit = TextAt(OurContainer(pod, "/spec/containers"),
                                      "/resources/limits/memory");
     status.ending =

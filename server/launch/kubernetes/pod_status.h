@@ -25,6 +25,8 @@ struct PodStatus {
   // more is known than the status.
   std::optional<ExitStatus> exit;
   std::string ending;
+  // Is true if the kernel killed the pod, or one of its ranks, for memory.
+  bool out_of_memory = false;
 };
 
 // A pod that the cluster takes away counts as having been told to stop, however

@@ -7,6 +7,8 @@
 namespace traind {
 namespace {
 
+constexpr char kArchitectureLabel[] = "kubernetes.io/arch";
+
 void FillDefaults(v1::KubernetesSettings& settings) {
   if (settings.worker().empty())
     settings.set_worker("/opt/traind/bin/traind-worker");
@@ -15,7 +17,14 @@ void FillDefaults(v1::KubernetesSettings& settings) {
   if (!settings.has_cpus_per_rank()) settings.set_cpus_per_rank(1);
   if (settings.shared_memory().empty()) settings.set_shared_memory("8GiB");
   if (settings.grace_period().empty()) settings.set_grace_period("10m");
-  if (settings.start_timeout().empty()) settings.set_start_timeout("15m");
+  // Kueue requeues pods that do not start after 30 minutes, by default. That
+  // should come first, as it uses up no restart.
+  if (settings.start_timeout().empty())
+    settings.set_start_timeout(settings.queue().empty() ? "15m" : "45m");
+  // The image is built for x86-64 only.
+  auto& labels = *settings.mutable_node_selector()->mutable_fields();
+  if (!labels.contains(kArchitectureLabel))
+    labels[kArchitectureLabel].set_string_value("amd64");
 }
 
 absl::Status Check(const v1::KubernetesSettings& settings) {

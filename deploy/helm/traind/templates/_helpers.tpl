@@ -26,6 +26,11 @@ app.kubernetes.io/component: rank
 {{ .Values.shared.existingClaim | default (printf "%s-shared" (include "traind.name" .)) }}
 {{- end -}}
 
+{{/* A value as a flag takes it. Helm would write a large number with an exponent. */}}
+{{- define "traind.word" -}}
+{{ kindIs "string" . | ternary . (toJson .) }}
+{{- end -}}
+
 {{- define "traind.pullSecrets" -}}
 [{{ range .Values.imagePullSecrets }}{name: {{ quote . }}}, {{ end }}]
 {{- end -}}

@@ -39,6 +39,19 @@ spec:
             - --http-port={{ .Values.service.httpPort }}
             - {{ printf "--advertise=%s" .Values.advertise | quote }}
             - --slots={{ .Values.slots }}
+            {{- range $flag, $number := dict "user-slots" .Values.userSlots "max-priority" .Values.maxPriority "max-evictions" .Values.maxEvictions }}
+            {{- if not (kindIs "invalid" $number) }}
+            - {{ printf "--%s=%s" $flag (include "traind.word" $number) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range $user, $slots := .Values.userSlotsByName }}
+            - {{ printf "--user-slots=%s=%s" $user (include "traind.word" $slots) | quote }}
+            {{- end }}
+            {{- range $key, $limit := .Values.retention }}
+            {{- if $limit }}
+            - {{ printf "--retention-%s=%s" $key (include "traind.word" $limit) | quote }}
+            {{- end }}
+            {{- end }}
             - --upload-quota={{ .Values.uploadQuota }}
             - --token-file=/etc/traind/token/token
             - --tls-cert=/etc/traind/tls/tls.crt

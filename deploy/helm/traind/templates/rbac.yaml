@@ -11,8 +11,8 @@ metadata:
   name: {{ $name }}
   labels: {{- include "traind.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, list, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   # Each goes with the Job that owns it.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -30,7 +30,7 @@ test: build
 
 test-long: build
 	@TRAIND_TEST_LONG=1 tools/test.sh --test_timeout=3600 //tests:long tests/export tests/push \
-	  tests/mlflow tests/deployment/test_slurm.py tests/disk/test_random_faults.py
+	  tests/mlflow tests/s3 tests/deployment/test_slurm.py tests/disk/test_random_faults.py
 
 sanitize:
 	@tools/sanitize.sh

@@ -240,6 +240,8 @@ std::string FormatSummary(const v1::Job& job) {
                     " of state on all ranks, against ",
                     FormatBytes(summary.optimizer_fp32_state_bytes()),
                     " in fp32")});
+  if (!summary.uploaded_to().empty())
+    table.push_back({"Uploaded", Printable(summary.uploaded_to())});
   if (summary.skipped_steps() > 0) {
     table.push_back(
         {"Skipped",

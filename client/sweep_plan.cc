@@ -19,6 +19,7 @@
 #include "common/base/text.h"
 #include "common/fs/data_files.h"
 #include "common/spec/resolved_spec.h"
+#include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
 #include "common/system/process.h"
 
@@ -205,6 +206,9 @@ absl::StatusOr<SweepPlan> PlanSweep(const Invocation& invocation) {
   RETURN_IF_ERROR(CheckComparable(plan.jobs));
   plan.name = plan.jobs[0].request.spec().name();
   plan.tag = "sweep-" + IdOf(invocation, plan.jobs);
+  std::map<std::string, int> uploads;
+  for (const PlannedJob& job : plan.jobs)
+    ++uploads[job.request.spec().output().upload()];
   int number = 0;
   for (PlannedJob& job : plan.jobs) {
     job.request.set_request_id(absl::StrCat(plan.tag, "-", ++number));
@@ -214,6 +218,13 @@ absl::StatusOr<SweepPlan> PlanSweep(const Invocation& invocation) {
     name.resize(std::min(name.size(), kMaxNameBytes));
     while (!IsUtf8(name)) name.pop_back();
     spec.set_name(name);
+    // A destination takes one job's result.
+    if (std::string upload = spec.output().upload();
+        uploads[upload] > 1 && !upload.empty()) {
+      if (upload.ends_with('/')) upload.pop_back();
+      spec.mutable_output()->set_upload(absl::StrCat(
+          upload, IsS3Url(upload) ? "/" : "-", plan.tag, "-", number));
+    }
     RETURN_IF_ERROR(CompleteSpec(spec));
   }
   return plan;

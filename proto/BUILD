@@ -38,6 +38,13 @@ proto_cc_library(
 )
 
 proto_cc_library(
+    name = "upload",
+    src = "traind/v1/upload.proto",
+    imports = ["traind/v1/spec.proto"],
+    deps = [":spec"],
+)
+
+proto_cc_library(
     name = "store",
     src = "traind/v1/store.proto",
     imports = [

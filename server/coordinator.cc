@@ -9,6 +9,7 @@
 
 #include "common/base/text.h"
 #include "common/fs/folders.h"
+#include "common/spec/urls.h"
 #include "server/http/routes.h"
 #include "server/launcher_factory.h"
 #include "server/mlflow/reporter.h"
@@ -58,6 +59,11 @@ absl::StatusOr<StateFolder> StateFolderOf(const Flags& flags) {
     ASSIGN_OR_RETURN(state.shared_root, Locate(flags.shared_dir));
   }
   for (const std::string& root : flags.data_roots) {
+    if (Location::Parse(root).kind() == Location::Kind::kUrl) {
+      ASSIGN_OR_RETURN(state.url_roots.emplace_back(),
+                       Annotate(ParseUrlRoot(root), "--data-root"));
+      continue;
+    }
     ASSIGN_OR_RETURN(state.data_roots.emplace_back(),
                      OpenDataRoot(state.shared_root, root));
   }

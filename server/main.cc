@@ -62,7 +62,8 @@ int main(int argc, char** argv) {
           ->check(CLI::Range(1, 4096));
   CLI::Option* roots = app.add_option(
       "--data-root", flags.data_roots,
-      "A folder in which jobs may read and write; may be repeated");
+      "A folder, s3://BUCKET/PREFIX or hf://USER in which jobs may read and "
+      "write; may be repeated");
   app.add_option("--upload-quota", flags.upload_quota, "For each user")
       ->capture_default_str();
   app.add_option("--user-slots", flags.user_slots,

@@ -28,7 +28,7 @@ for name in "$@"; do
     [[ -e $object && -z $(find common worker "$source" -newer "$object" \
       \( -name '*.h' -o -path "$source" \) -print -quit) ]] ||
       "${clang[@]}" -fsanitize=fuzzer-no-link -c "$source" -o "$object"
-  done < <(tools/bazelw aquery --define=parquet=off \
+  done < <(tools/bazelw aquery --define=parquet=off --define=s3=off \
     "mnemonic(CppCompile, deps(//tests/fuzz:$name))" |
     sed -n "s|^action 'Compiling \(.*\)'|\1|p" | sed 's|^proto/|bazel-bin/&|')
   "${clang[@]}" -fsanitize=fuzzer "${objects[@]}" "${libraries[@]}" -liconv \

@@ -38,6 +38,12 @@ cc_library(
 )
 
 cc_library(
+    name = "byte_progress",
+    hdrs = ["byte_progress.h"],
+    deps = [":text"],
+)
+
+cc_library(
     name = "sha256",
     srcs = ["sha256.cc"],
     hdrs = ["sha256.h"],

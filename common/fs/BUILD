@@ -19,6 +19,14 @@ cc_library(
 )
 
 cc_library(
+    name = "shared_cache",
+    srcs = ["shared_cache.cc"],
+    hdrs = ["shared_cache.h"],
+    implementation_deps = [":disk"],
+    deps = [":file"],
+)
+
+cc_library(
     name = "git_lfs",
     hdrs = ["git_lfs.h"],
     deps = [
@@ -46,6 +54,7 @@ cc_library(
         "data_names.cc",
     ],
     hdrs = [
+        "beside_the_data.h",
         "data_files.h",
         "data_names.h",
     ],

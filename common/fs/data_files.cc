@@ -9,29 +9,19 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "common/fs/beside_the_data.h"
 #include "common/fs/data_names.h"
 #include "common/fs/disk.h"
 
 namespace traind {
 namespace {
 
-bool IsBesideTheData(const Path& path) {
-  // In capitals only: license_plates.csv is data.
-  for (const char* start : {"README", "LICENSE", "LICENCE"}) {
-    if (path.filename().string().starts_with(start)) return true;
-  }
-  const std::string stem = absl::AsciiStrToLower(path.stem().string());
-  return stem.starts_with('.') || stem.starts_with('_') || stem == "readme" ||
-         stem == "license" || stem == "licence" || stem == "dataset_info" ||
-         stem == "dataset_infos";
-}
-
 absl::Status AddFolder(const Path& folder, std::vector<Path>& files) {
   std::error_code error;
   for (std::filesystem::directory_iterator next(folder, error), end;
        !error && next != end; next.increment(error)) {
     const std::filesystem::directory_entry& entry = *next;
-    if (IsBesideTheData(entry.path())) continue;
+    if (LiesBesideTheData(entry.path())) continue;
     if (!IsFolder(entry.path())) {
       files.push_back(entry.path());
     } else if (!entry.is_symlink(error) && !error) {
@@ -76,6 +66,17 @@ void AddMatches(const std::string& pattern, std::vector<Path>& found) {
 }
 
 }  // namespace
+
+bool LiesBesideTheData(const Path& path) {
+  // In capitals only: license_plates.csv is data.
+  for (const char* start : {"README", "LICENSE", "LICENCE"}) {
+    if (path.filename().string().starts_with(start)) return true;
+  }
+  const std::string stem = absl::AsciiStrToLower(path.stem().string());
+  return stem.starts_with('.') || stem.starts_with('_') || stem == "readme" ||
+         stem == "license" || stem == "licence" || stem == "dataset_info" ||
+         stem == "dataset_infos";
+}
 
 bool IsGlob(const Path& path) {
   return HasWildcard(path.native()) && !Exists(path);

@@ -5,7 +5,10 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "client",
     srcs = ["client.cc"],
-    hdrs = ["client.h"],
+    hdrs = [
+        "certificates.h",
+        "client.h",
+    ],
     deps = [
         "//common/base:status",
         "//common/fs:file",

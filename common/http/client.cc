@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/http/certificates.h"
 
 namespace traind {
 namespace {
@@ -90,17 +91,6 @@ int OnProgress(Transfer* transfer, curl_off_t /*to_receive*/,
   return transfer->call.on_progress(sent) ? 0 : 1;
 }
 
-// libcurl's own bundle lacks the authorities that an organisation has added.
-const char* CertificateBundle() {
-  const char* const candidates[] = {
-      std::getenv("SSL_CERT_FILE"), std::getenv("CURL_CA_BUNDLE"),
-      "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"};
-  for (const char* path : candidates) {
-    if (path != nullptr && Exists(path)) return path;
-  }
-  return nullptr;
-}
-
 void SetSecurity(CURL* curl, const HttpCall& call) {
   const HttpCall::Tls& tls = call.tls;
   if (const char* bundle =
@@ -169,6 +159,16 @@ void SetLimits(CURL* curl, Transfer& transfer) {
 }
 
 }  // namespace
+
+const char* CertificateBundle() {
+  const char* const candidates[] = {
+      std::getenv("SSL_CERT_FILE"), std::getenv("CURL_CA_BUNDLE"),
+      "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"};
+  for (const char* path : candidates) {
+    if (path != nullptr && Exists(path)) return path;
+  }
+  return nullptr;
+}
 
 absl::Status SendHttp(const HttpCall& call, HttpReply& reply) {
   // Some servers never answer the `Expect` header that libcurl would add.

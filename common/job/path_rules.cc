@@ -7,6 +7,7 @@
 #include "common/fs/folders.h"
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
+#include "common/spec/urls.h"
 
 namespace traind {
 namespace {
@@ -52,7 +53,19 @@ bool IsAllowed(const v1::PathRules& rules, const Path& path) {
   return resolved.ok() && deepest(rules.allowed()) > deepest(rules.denied());
 }
 
+absl::Status CheckUrl(const v1::PathRules& rules, std::string_view url) {
+  for (const std::string& root : rules.allowed_urls()) {
+    if (IsUnderUrl(url, root)) return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      absl::StrCat(url, " lies outside the coordinator's --data-root URLs"));
+}
+
 absl::Status CheckSpecPaths(const v1::PathRules& rules, v1::JobSpec spec) {
+  for (const SpecPath& input : S3InputsOf(spec))
+    RETURN_IF_ERROR(Annotate(CheckUrl(rules, *input.value), input.key));
+  if (const std::string& upload = spec.output().upload(); !upload.empty())
+    RETURN_IF_ERROR(Annotate(CheckUrl(rules, upload), kUploadKey));
   for (const auto& [key, value, kind] : PathsOf(spec)) {
     // First, so that nothing is learnt of what lies outside.
     RETURN_IF_ERROR(Check(rules, key, {*value}));

@@ -14,7 +14,12 @@ namespace traind {
 // The folders in the rules must be resolved already.
 bool IsAllowed(const v1::PathRules& rules, const Path& path);
 
-// Checks every file that the spec's paths stand for at this moment.
+// Checks that a valid URL is one of the rules' `allowed_urls`, or lies below
+// one.
+absl::Status CheckUrl(const v1::PathRules& rules, std::string_view url);
+
+// Checks every file that the spec's paths stand for at this moment, and the
+// URLs of its s3:// inputs and of its upload.
 absl::Status CheckSpecPaths(const v1::PathRules& rules, v1::JobSpec spec);
 
 // Checks that the folder is allowed, and that no link in it would divert what a

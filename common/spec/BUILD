@@ -15,6 +15,7 @@ cc_library(
         "spec.cc",
         "task_spec.cc",
         "training_defaults.cc",
+        "urls.cc",
         "validate.cc",
         "yaml.cc",
     ],
@@ -27,6 +28,7 @@ cc_library(
         "spec.h",
         "task_spec.h",
         "training_defaults.h",
+        "urls.h",
         "validate.h",
         "yaml.h",
     ],
@@ -34,6 +36,7 @@ cc_library(
         ":choices",
         ":dataset_url",
         ":location",
+        ":s3_url",
         "//common/base:proto_json",
         "//common/base:status",
         "//common/base:text",
@@ -91,4 +94,14 @@ cc_library(
     name = "choices",
     hdrs = ["choices.h"],
     deps = ["//proto:spec"],
+)
+
+cc_library(
+    name = "s3_url",
+    srcs = ["s3_url.cc"],
+    hdrs = ["s3_url.h"],
+    deps = [
+        "//common/base:status",
+        "//common/fs:folders",
+    ],
 )

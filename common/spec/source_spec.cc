@@ -9,6 +9,7 @@
 #include "common/spec/choices.h"
 #include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
+#include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
 
 namespace traind {
@@ -63,8 +64,8 @@ void CheckTemplate(const std::string& key, const v1::SourceSpec& source,
                    Checker& check) {
   const std::string& name = source.template_();
   if (IsTemplateFile(name)) {
-    check.Require(Location::Parse(name).is_absolute_path(), key + "template",
-                  "must be absolute");
+    check.Require(Location::Parse(name).is_absolute_path() || IsS3Url(name),
+                  key + "template", "must be absolute");
   } else {
     check.OneOfOrUnset(key + "template", name, TemplateNames());
   }

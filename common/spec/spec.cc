@@ -6,6 +6,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "common/spec/resolved_spec.h"
+#include "common/spec/s3_url.h"
+#include "common/spec/urls.h"
 #include "common/spec/yaml.h"
 
 namespace traind {
@@ -106,6 +108,13 @@ std::vector<SpecPath> JobsNamedIn(v1::JobSpec& spec) {
     return !Location::Parse(*path.value).is_job();
   });
   return jobs;
+}
+
+std::vector<SpecPath> S3InputsOf(v1::JobSpec& spec) {
+  std::vector<SpecPath> inputs = ReferencesOf(spec);
+  std::erase_if(inputs,
+                [](const SpecPath& path) { return !IsS3Url(*path.value); });
+  return inputs;
 }
 
 absl::Status RefuseJobNames(v1::JobSpec spec) {

@@ -13,9 +13,11 @@
 #include "common/spec/location.h"
 #include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/s3_url.h"
 #include "common/spec/source_spec.h"
 #include "common/spec/spec.h"
 #include "common/spec/task_spec.h"
+#include "common/spec/urls.h"
 
 namespace traind {
 namespace {
@@ -88,7 +90,8 @@ class Validator : private Checker {
     CheckEval(spec.eval());
     CheckOutput(spec.output());
     const bool from_job = CanNameJob(spec.model().from());
-    constexpr char kNeedsJob[] = "needs an earlier job as model.from";
+    constexpr char kNeedsJob[] =
+        "needs an earlier job as model.from, by job:ID or its folder";
     Require(from_job || spec.model().checkpoint().empty(), "model.checkpoint",
             kNeedsJob);
     Require(from_job || !spec.trainer().keep_optimizer_state(),
@@ -163,7 +166,7 @@ class Validator : private Checker {
 
   void CheckModelName(std::string_view key, const std::string& reference) {
     Require(reference.empty() || CanNameModel(reference), key,
-            "must be a hub id, an absolute path or job:ID");
+            "must be a hub id, an absolute path, job:ID or an s3:// URL");
     Require(Location::Parse(reference).scheme() != kHubScheme, key,
             "hf:// names only data sets; name a model on the hub as "
             "OWNER/NAME");
@@ -281,8 +284,9 @@ class Validator : private Checker {
     OneOfOrUnset("replay.loss", replay.loss(), ChoiceNames<ReplayLoss>());
     if (replay.has_generate()) CheckGenerate(replay);
     if (!replay.from().empty()) {
-      Require(CanNameJob(replay.from()), "replay.from",
-              "must be an absolute path or job:ID");
+      Require(CanNameJob(replay.from()) || IsS3Url(replay.from()),
+              "replay.from",
+              "must be an absolute path, job:ID or an s3:// URL");
       OneLine("replay.from", replay.from());
       Require(
           std::ranges::none_of(replay.sources(), &v1::SourceSpec::has_weight),
@@ -320,7 +324,7 @@ class Validator : private Checker {
     Require(generate.temperature() != 0 || !generate.prompts().empty(),
             key + ".temperature",
             "must be above 0 without `prompts`, or all samples are the same");
-    Require(generate.prompts().empty() ||
+    Require(generate.prompts().empty() || IsS3Url(generate.prompts()) ||
                 Location::Parse(generate.prompts()).is_absolute_path(),
             key + ".prompts", "must be the absolute path of a file");
     OneLine(key + ".prompts", generate.prompts());
@@ -453,6 +457,7 @@ class Validator : private Checker {
 }  // namespace
 
 absl::Status ValidateSpec(const v1::JobSpec& spec) {
+  RETURN_IF_ERROR(ValidateUrls(spec));
   RETURN_IF_ERROR(Validator().Check(spec));
   RETURN_IF_ERROR(ValidateObjective(spec));
   return ValidateOptimizer(spec.trainer());

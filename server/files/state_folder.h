@@ -51,6 +51,7 @@ struct StateFolder {
     rules.add_denied(root.string());
     if (!shared_root.empty()) rules.add_denied(shared_root.string());
     for (const Path& secret : secrets) rules.add_denied(secret.string());
+    for (const std::string& url : url_roots) rules.add_allowed_urls(url);
     return rules;
   }
   std::optional<v1::PathRules> ReadRules(const std::string& user) const {
@@ -66,6 +67,8 @@ struct StateFolder {
   std::vector<Path> secrets;
   Path shared_root;
   bool restricted = true;
+  // Lists the URLs at or below which jobs may read and upload.
+  std::vector<std::string> url_roots;
 };
 
 }  // namespace traind

@@ -195,8 +195,11 @@ class JobService : public v1::JobService::Service, private Backend {
       if (const std::optional<v1::PathRules> rules = state.ReadRules(user)) {
         *response->mutable_allowed() = rules->allowed();
         *response->mutable_denied() = rules->denied();
+        *response->mutable_allowed_urls() = rules->allowed_urls();
       } else {
         response->add_allowed("/");
+        for (const char* url : {"s3://", "hf://"})
+          response->add_allowed_urls(url);
       }
       return absl::OkStatus();
     });

@@ -408,10 +408,12 @@ def test_a_job_in_a_queue_causes_no_lists_and_an_old_role_still_serves(release):
 def test_a_pod_has_the_operators_settings_and_no_credentials_in_plain(release):
     hub = {"metadata": {"name": "hub"}, "stringData": {"token": "hf_secret"}}
     release.api.call("POST", f"{release.base}/secrets", hub)
+    aws = {"metadata": {"name": "aws"}, "stringData": {"AWS_SECRET_ACCESS_KEY": "s3_secret"}}
+    release.api.call("POST", f"{release.base}/secrets", aws)
     toleration = {"key": "nvidia.com/gpu", "operator": "Exists"}
     release.install(
         values={
-            "secrets": {"hub": "hub"},
+            "secrets": {"hub": "hub", "aws": "aws"},
             "imagePullSecrets": ["pull"],
             "volumes": [{"name": "more", "emptyDir": {}}],
             "volumeMounts": [{"name": "more", "mountPath": "/more"}],
@@ -446,6 +448,7 @@ def test_a_pod_has_the_operators_settings_and_no_credentials_in_plain(release):
     (secret,) = eventually(lambda: release.list("secrets", "traind/coordinator"))
     values = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
     assert values["HF_TOKEN"] == "hf_secret"
+    assert values["AWS_SECRET_ACCESS_KEY"] == "s3_secret"
     assert not any(value in json.dumps(pod) for value in values.values())
     policy = release.api.call(
         "GET",

@@ -14,7 +14,8 @@ readonly targets=(client:trainctl server:traind worker:traind-worker
 build_env=$(tools/env/ensure.sh build)
 patchelf=$(tools/env/ensure.sh tools)/bin/patchelf
 wheel=$(tools/env/pip_folder.sh "torch==$torch_version")
-FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build --define=parquet=off "${targets[@]/#///}"
+FLAVOR=cuda LIBTORCH=$wheel/torch tools/bazelw build --define=parquet=off --define=s3=off \
+  "${targets[@]/#///}"
 
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT

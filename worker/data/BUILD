@@ -72,6 +72,7 @@ cc_library(
         "//worker/data/templates",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
+        "//worker/s3:inputs",
         "//worker/tokenizer",
         "@packages//:xxhash",
     ],

@@ -8,6 +8,7 @@
 #include "worker/data/formats/encoding.h"
 #include "worker/data/formats/files.h"
 #include "worker/data/source_files.h"
+#include "worker/s3/inputs.h"
 
 namespace traind {
 namespace {
@@ -63,9 +64,10 @@ absl::Status AddRows(const Path& path, const v1::SourceSpec& source,
 
 absl::StatusOr<std::vector<PromptRow>> ReadPromptFile(const Path& path,
                                                       const Notify& notify) {
-  RETURN_IF_ERROR(CheckExtension(path));
+  ASSIGN_OR_RETURN(const Path file, LocalFileFor(path, notify));
+  RETURN_IF_ERROR(CheckExtension(file));
   std::vector<PromptRow> rows;
-  RETURN_IF_ERROR(AddRows(path, {}, Purpose::kPrompts,
+  RETURN_IF_ERROR(AddRows(file, {}, Purpose::kPrompts,
                           std::numeric_limits<int64_t>::max(), notify, rows));
   if (rows.empty()) return Failure(path.string(), " has no prompts");
   return rows;

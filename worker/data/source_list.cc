@@ -8,6 +8,7 @@
 #include "common/spec/spec.h"
 #include "worker/data/selection.h"
 #include "worker/data/shard_cache.h"
+#include "worker/s3/pins.h"
 
 namespace traind {
 namespace {
@@ -83,6 +84,7 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
 absl::StatusOr<std::optional<Source>> Rebuild(
     const SourceOpener& opener, const std::vector<uint32_t>& checksums,
     const v1::SeenSource& seen, const std::string& name) {
+  const EarlierJobPins pins(seen.job_id());
   v1::SourceSpec spec = seen.source();
   spec.set_name(name);
   spec.clear_weight();

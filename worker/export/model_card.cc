@@ -257,7 +257,8 @@ std::string Results(const v1::Summary& summary) {
 
 std::string PublicName(std::string_view reference) {
   const Location location = Location::Parse(reference);
-  if (!location.is_absolute_path() && !location.is_server_path())
+  if (!location.is_absolute_path() && !location.is_server_path() &&
+      location.scheme() != "s3")
     return std::string(reference);
   std::filesystem::path path = location.name();
   if (!path.has_filename()) path = path.parent_path();

@@ -43,10 +43,12 @@ cc_library(
         "//common/fs:data_files",
         "//common/fs:file",
         "//common/fs:folders",
+        "//common/fs:shared_cache",
         "//common/http:client",
         "//common/job:output_folder",
         "//common/spec:dataset_url",
         "//common/spec:location",
+        "//worker/s3:inputs",
         "@packages//:curl",
     ],
 )
@@ -83,5 +85,6 @@ traind_test(
         ":fake_hub",
         ":model_files",
         "//common/testing:test_util",
+        "//worker/s3:fake_bucket",
     ],
 )

@@ -30,6 +30,8 @@ class FetcherSuite : public HubTest,
     Write("local/org/model/weights", "whole");
     Write("fake/v1/org/model/weights", "whole");
     Write("fake/latest", "v1");
+    Write("s3/bucket/org/model/weights", "whole");
+    setenv("TRAIND_FAKE_S3", (folder() / "s3").c_str(), 1);
     if (store().fetcher != HubDataFetcher()) return;
     data_hub_.emplace(folder() / "hf", "org/model");
     data_hub_->Commit({{"weights", "whole"}, {"a.txt", ""}});
@@ -49,6 +51,7 @@ class FetcherSuite : public HubTest,
       {HubFetcher(), "", /*has_revisions=*/true, /*has_data=*/false},
       {HubDataFetcher(), "hf://datasets/", /*has_revisions=*/true,
        /*has_data=*/true, /*has_models=*/false},
+      {S3Fetcher(), "s3://bucket/", /*has_revisions=*/false, /*has_data=*/true},
       {&fake_, "fake://", /*has_revisions=*/true, /*has_data=*/true}};
 };
 

@@ -7,6 +7,7 @@ Fetchers BuiltInFetchers() {
       LocalFetcher(),
       HubFetcher(),
       HubDataFetcher(),
+      S3Fetcher(),
   };
   return kFetchers;
 }

@@ -19,6 +19,10 @@ const Fetcher* HubFetcher();
 // Handles hf://datasets/..., with the same cache and variables.
 const Fetcher* HubDataFetcher();
 
+// Handles s3://BUCKET/KEY. The versions are pinned by worker/s3/pins.h, and not
+// in the reference.
+const Fetcher* S3Fetcher();
+
 }  // namespace traind
 
 #endif  // WORKER_HUB_FETCHERS_H_

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/base/sha256.h"
+#include "common/fs/shared_cache.h"
 
 namespace traind {
 namespace {
@@ -273,7 +274,7 @@ absl::Status HttpDownload(const Download& download) {
     unlink(incomplete.c_str());
     return synced;
   }
-  return RenameDurably(incomplete, download.path);
+  return PublishOnce(incomplete, download.path);
 }
 
 }  // namespace traind

@@ -13,6 +13,7 @@
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/fs/folders.h"
+#include "common/fs/shared_cache.h"
 #include "worker/hub/hub_settings.h"
 #include "worker/hub/hub_tree.h"
 #include "worker/hub/json_file.h"
@@ -283,7 +284,8 @@ absl::StatusOr<std::optional<Path>> HubRepo::Store(const std::string& name,
   std::error_code error;
   std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()),
                                   link, error);
-  if (!Exists(link)) return Failure(link.string(), ": ", error.message());
+  if (!ExistsAfterLocking(link))
+    return Failure(link.string(), ": ", error.message());
   return link;
 }
 
@@ -305,7 +307,7 @@ absl::StatusOr<Path> HubRepo::FetchBlob(const std::string& name,
   }
   download.path = folder_ / "blobs" / etag;
   ASSIGN_OR_RETURN(const File lock, Lock(etag));
-  if (Exists(download.path)) return download.path;
+  if (ExistsAfterLocking(download.path)) return download.path;
 
   for (const char* header : {"content-length", "x-linked-size"}) {
     if (int64_t bytes = 0; absl::SimpleAtoi(head.Header(header), &bytes))

@@ -40,6 +40,7 @@ cc_library(
         "//worker/model:flops",
         "//worker/model:model_source",
         "//worker/packing",
+        "//worker/s3:inputs",
     ],
 )
 
@@ -91,6 +92,7 @@ cc_library(
         "//common/spec",
         "//worker/data/templates",
         "//worker/model:model_source",
+        "//worker/s3:inputs",
     ],
 )
 

@@ -7,6 +7,8 @@
 #include "common/job/output_folder.h"
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
+#include "worker/s3/inputs.h"
+#include "worker/s3/pins.h"
 
 namespace traind {
 namespace {
@@ -38,6 +40,21 @@ absl::Status CheckStateFits(const v1::JobSpec& job, const Ancestor& parent) {
                  state_of(trainer));
 }
 
+// Reads the manifest that a job has uploaded with its result or a checkpoint.
+// The model itself is opened by its URL.
+absl::StatusOr<Ancestor> FindInBucket(const std::string& url) {
+  ASSIGN_OR_RETURN(const S3Input input,
+                   S3Input::OpenModel(url, [](const std::string& /*line*/) {}));
+  if (!input.selection().objects.contains(kManifestFile)) return Ancestor{};
+  ASSIGN_OR_RETURN(const Path file, input.Fetch(kManifestFile));
+  absl::StatusOr<v1::Manifest> manifest = ReadManifest(file.parent_path());
+  // Others' models may have a file of that name.
+  if (absl::IsDataLoss(manifest.status())) return Ancestor{};
+  RETURN_IF_ERROR(manifest.status());
+  return Ancestor{.manifest_folder = file.parent_path(),
+                  .manifest = *std::move(manifest)};
+}
+
 }  // namespace
 
 absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
@@ -49,6 +66,9 @@ absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
     ASSIGN_OR_RETURN(lineage.parent,
                      Annotate(FindAncestor(model, FromPreAnneal(spec.model())),
                               "model.from"));
+  } else if (IsS3Url(model) && checkpoint == nullptr) {
+    ASSIGN_OR_RETURN(lineage.parent,
+                     Annotate(FindInBucket(model), "model.from"));
   }
   const std::string& from = spec.replay().from();
   if (checkpoint != nullptr) {
@@ -58,10 +78,14 @@ absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
     if (spec.trainer().keep_optimizer_state())
       RETURN_IF_ERROR(CheckStateFits(spec, lineage.parent));
     lineage.seen_before = lineage.parent.Seen();
+    InheritPins(lineage.parent.manifest);
     if (from.empty()) return lineage;
     ASSIGN_OR_RETURN(
         const Ancestor replayed,
-        Annotate(FindAncestor(from, /*pre_anneal=*/false), "replay.from"));
+        Annotate(IsS3Url(from) ? FindInBucket(from)
+                               : FindAncestor(from, /*pre_anneal=*/false),
+                 "replay.from"));
+    InheritPins(replayed.manifest);
     // A model from before a job's annealing has seen only part of its data.
     const bool same_job =
         FromPreAnneal(spec.model()) &&

@@ -9,6 +9,7 @@
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
+#include "worker/s3/inputs.h"
 
 namespace traind {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 constexpr char kTooLong[] = "traind/prompt_too_long";
 
 absl::StatusOr<std::vector<std::string>> ReadTools(const Path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ASSIGN_OR_RETURN(const Path file, LocalFileFor(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
   const auto too_deep = [](int depth, auto&&...) {
     if (depth > static_cast<int>(kMaxRecordDepth))
       throw std::invalid_argument("it is nested too deeply");

@@ -13,6 +13,7 @@
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
 #include "common/spec/location.h"
+#include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
 #include "worker/model/bitsandbytes.h"
@@ -136,11 +137,15 @@ absl::StatusOr<std::unique_ptr<ModelFiles>> OpenBase(const Adapter& adapter,
   if (HasWeights(own)) return ModelFiles::Open(own.reference(), notify);
   const Location base = Location::Parse(adapter.base);
   if (!IsOneLine(adapter.base) ||
-      (!base.is_absolute_path() && !base.is_hub_id())) {
-    return Failure("base_model_name_or_path in ", kAdapterConfigFile,
-                   " must be a hub id or an absolute path, and is '",
-                   adapter.base, "'; edit it, or give `generate` a --base");
+      (!base.is_absolute_path() && !base.is_hub_id() &&
+       !IsS3Url(adapter.base))) {
+    return Failure(
+        "base_model_name_or_path in ", kAdapterConfigFile,
+        " must be a hub id, an s3:// URL or an absolute path, and is '",
+        adapter.base, "'; edit it, or give `generate` a --base");
   }
+  if (IsS3Url(adapter.base))
+    RETURN_IF_ERROR(S3Url::Parse(adapter.base).status());
   if (options.rules != nullptr) {
     v1::JobSpec spec;
     spec.mutable_model()->set_from(adapter.base);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "worker/push/progress.h"
+#include "common/base/byte_progress.h"
 
 namespace traind {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/escaping.h"
+#include "common/base/byte_progress.h"
 #include "common/base/sha256.h"
 #include "common/fs/git_lfs.h"
-#include "worker/push/progress.h"
 
 namespace traind {
 

@@ -5,44 +5,15 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "common/base/text.h"
+#include "common/spec/urls.h"
 #include "worker/push/commit.h"
 #include "worker/push/hub_api.h"
 #include "worker/push/selection.h"
 
 namespace traind {
 namespace {
-
-// Applies the hub's rules for the name of a user or of a repository.
-bool IsHubName(std::string_view name) {
-  const auto is_word = [](char c) {
-    return absl::ascii_isalnum(c) || c == '_';
-  };
-  return !name.empty() && name.size() <= 96 && is_word(name.front()) &&
-         is_word(name.back()) &&
-         std::ranges::all_of(
-             name,
-             [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
-         !absl::StrContains(name, "--") && !absl::StrContains(name, "..") &&
-         !name.ends_with(".git");
-}
-
-absl::StatusOr<std::string> RepositoryId(const std::string& destination) {
-  std::string_view id = absl::StripSuffix(destination, "/");
-  const bool has_scheme = absl::ConsumePrefix(&id, "hf://");
-  const std::vector<std::string_view> names = absl::StrSplit(id, '/');
-  if (!has_scheme || names.size() != 2 ||
-      !std::ranges::all_of(names, IsHubName)) {
-    return BadSpec("'", destination,
-                   "' names no repository; expected hf://USER/REPO, each of at "
-                   "most 96 letters, digits, '_', '-' and '.'");
-  }
-  return std::string(id);
-}
 
 absl::StatusOr<HubSettings> SettingsForWriting() {
   if (IsSwitchedOn("HF_HUB_OFFLINE"))
@@ -79,16 +50,45 @@ absl::Status OpenRepository(const HubApi& hub, bool is_public) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::string> RepositoryId(const PushArguments& arguments) {
+  return Annotate(ParseHubRepository(arguments.destination), "the destination");
+}
+
 }  // namespace
 
-absl::Status PushCommand(const PushArguments& arguments, const Notify& notify,
-                         bool json, std::ostream& out) {
-  ASSIGN_OR_RETURN(std::string id, RepositoryId(arguments.destination));
+absl::Status PrepareToPush(const PushArguments& arguments,
+                           const Notify& notify) {
+  ASSIGN_OR_RETURN(std::string id, RepositoryId(arguments));
+  ASSIGN_OR_RETURN(HubSettings settings, SettingsForWriting());
+  const HubApi hub(std::move(settings), std::move(id), notify);
+  RETURN_IF_ERROR(OpenRepository(hub, arguments.is_public));
+  // The hub answers this only to those who may write, and it stores nothing.
+  RETURN_IF_ERROR(
+      hub.Ask(hub.Post(
+                  hub.api_url() + "/preupload/main", kJsonType,
+                  R"({"files":[{"path":"README.md","size":0,"sample":""}]})"),
+              "upload to " + hub.id())
+          .status());
+  ASSIGN_OR_RETURN(const RepoState state, hub.Describe());
+  if (std::ranges::any_of(state.names, [](const std::string& name) {
+        return name.ends_with(".safetensors");
+      })) {
+    notify(absl::StrCat("Warning: ", hub.id(),
+                        " already has weights, which the result will replace; "
+                        "they stay in the commit ",
+                        state.commit));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Pushed> Push(const PushArguments& arguments,
+                            const v1::Summary* summary, const Notify& notify) {
+  ASSIGN_OR_RETURN(std::string id, RepositoryId(arguments));
   if (absl::StripAsciiWhitespace(arguments.message).empty() ||
       !IsOneLine(arguments.message))
     return BadSpec("--message: expected one line of text");
   ASSIGN_OR_RETURN(std::vector<LocalFile> files,
-                   SelectFiles(arguments.model, notify));
+                   SelectFiles(arguments.model, summary, notify));
   ASSIGN_OR_RETURN(HubSettings settings, SettingsForWriting());
   absl::Mutex one_line_at_a_time;
   const HubApi hub(std::move(settings), std::move(id),
@@ -97,11 +97,21 @@ absl::Status PushCommand(const PushArguments& arguments, const Notify& notify,
                      notify(line);
                    });
   RETURN_IF_ERROR(OpenRepository(hub, arguments.is_public));
-  ASSIGN_OR_RETURN(const std::string commit,
+  ASSIGN_OR_RETURN(std::string commit,
                    CommitFiles(hub, files, arguments.message));
-  out << (json ? Serialize({{"url", hub.url()}, {"commit", commit}})
-               : Printable(absl::StrCat("Pushed to ", hub.url(), " as commit ",
-                                        commit)))
+  return Pushed{hub.id(), hub.url(), std::move(commit)};
+}
+
+std::string Pushed::Describe() const {
+  return Printable(absl::StrCat("Pushed to ", url, " as commit ", commit));
+}
+
+absl::Status PushCommand(const PushArguments& arguments, const Notify& notify,
+                         bool json, std::ostream& out) {
+  ASSIGN_OR_RETURN(const Pushed pushed,
+                   Push(arguments, /*summary=*/nullptr, notify));
+  out << (json ? Serialize({{"url", pushed.url}, {"commit", pushed.commit}})
+               : pushed.Describe())
       << "\n";
   return absl::OkStatus();
 }

@@ -214,7 +214,7 @@ absl::Status HideFolders(Files& files) {
 }
 
 absl::Status AddCard(const Ancestor& found, const std::string& base,
-                     Files& files) {
+                     const v1::Summary* summary, Files& files) {
   if (found.manifest_folder.empty() || Find(files, kModelCardFile) != nullptr)
     return absl::OkStatus();
   v1::Manifest manifest = found.manifest;
@@ -224,9 +224,11 @@ absl::Status AddCard(const Ancestor& found, const std::string& base,
     model.clear_revision();
   }
   // A checkpoint's folder has no summary, so its card claims no results.
-  const std::string text =
-      ModelCard(manifest, ReadSummary(OutputFolder(found.manifest_folder)),
-                /*is_adapter=*/Find(files, kAdapterConfigFile) != nullptr);
+  const std::string text = ModelCard(
+      manifest,
+      summary != nullptr ? *summary
+                         : ReadSummary(OutputFolder(found.manifest_folder)),
+      /*is_adapter=*/Find(files, kAdapterConfigFile) != nullptr);
   ASSIGN_OR_RETURN(LocalFile card, LocalFile::OfText(text, kModelCardFile));
   card.is_generated_card = true;
   files.push_back(std::move(card));
@@ -236,6 +238,7 @@ absl::Status AddCard(const Ancestor& found, const std::string& base,
 }  // namespace
 
 absl::StatusOr<Files> SelectFiles(const ModelArguments& model,
+                                  const v1::Summary* summary,
                                   const Notify& notify) {
   if (Exists(model.name) && !IsFolder(model.name)) {
     ASSIGN_OR_RETURN(Files files, OpenGguf(model.name));
@@ -252,7 +255,7 @@ absl::StatusOr<Files> SelectFiles(const ModelArguments& model,
   RETURN_IF_ERROR(CheckShards(files));
   RETURN_IF_ERROR(NameBase(model, files, notify));
   RETURN_IF_ERROR(HideFolders(files));
-  RETURN_IF_ERROR(AddCard(*found, model.base, files));
+  RETURN_IF_ERROR(AddCard(*found, model.base, summary, files));
   return files;
 }
 

@@ -37,6 +37,7 @@ cc_library(
         "//common/spec",
         "//worker/hub:json_file",
         "//worker/hub:model_files",
+        "//worker/s3:inputs",
         "@packages//:pcre2",
         "@packages//:utf8proc",
     ],

@@ -8,6 +8,7 @@
 #include "common/fs/git_lfs.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
+#include "worker/s3/inputs.h"
 #include "worker/tokenizer/special_tokens.h"
 
 namespace traind {
@@ -287,7 +288,8 @@ absl::StatusOr<ModelTokenizer> LoadTokenizer(const std::string& reference,
   }
   const Path path = reference;
   if (path.extension() == ".json" && path.filename() != kTokenizer) {
-    ASSIGN_OR_RETURN(const std::string text, ReadUnlessLfsPointer(path));
+    ASSIGN_OR_RETURN(const Path file, LocalFileFor(reference, notify));
+    ASSIGN_OR_RETURN(const std::string text, ReadUnlessLfsPointer(file));
     return Assemble({{kTokenizer, text}}, reference, std::nullopt,
                     first_reader);
   }

@@ -185,12 +185,17 @@ cc_library(
         "//worker/model:weights",
         "//worker/optim:schedule",
         "//worker/plan",
+        "//worker/s3:inputs",
     ],
 )
 
 cc_library(
     name = "rank",
-    srcs = ["rank.cc"],
+    srcs = [
+        "rank.cc",
+        "remote_storage.cc",
+        "remote_storage.h",
+    ],
     hdrs = ["rank.h"],
     implementation_deps = [
         "//common/base:escape",
@@ -204,6 +209,8 @@ cc_library(
         "//common/job:path_rules",
         "//common/net:endpoint",
         "//worker/generate:replay_samples",
+        "//worker/s3:inputs",
+        "//worker/upload",
     ],
 )
 

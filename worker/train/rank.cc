@@ -15,6 +15,7 @@
 #include "worker/generate/replay_samples.h"
 #include "worker/train/attempt.h"
 #include "worker/train/coordinator_link.h"
+#include "worker/train/remote_storage.h"
 #include "worker/train/stop_order.h"
 
 namespace traind {
@@ -97,11 +98,14 @@ RankOutcome Work(int rank, const std::string& host, int slots,
                                               .device = device->place(),
                                               .host = host}));
   const Notify notify = [&](const std::string& line) { link.Log(line); };
+  RemoteStorage remote(assignment, *group, link);
+  RETURN_IF_ERROR(remote.OpenUpload());
   ASSIGN_OR_RETURN(const std::optional<Checkpoint> checkpoint,
                    FindCheckpoint(output, assignment.attempt(), *group, notify,
                                   {.saved_step = assignment.checkpoint_step(),
                                    .start_over = assignment.start_over()}));
   const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
+  RETURN_IF_ERROR(remote.PinInputs(saved));
   if (saved != nullptr && assignment.gpus().empty() &&
       saved->spec().resources().ranks() == ranks) {
     // The last bits of matrix products depend on the number of threads.
@@ -140,14 +144,16 @@ RankOutcome Work(int rank, const std::string& host, int slots,
   };
   RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
   RETURN_IF_ERROR(DiskWatch::Check());
-  return RunAttempt({.assignment = assignment,
-                     .job = *job,
-                     .checkpoint = checkpoint ? &*checkpoint : nullptr,
-                     .device = *device,
-                     .threads = threads,
-                     .group = *group,
-                     .reporter = link},
-                    capacity);
+  RETURN_IF_ERROR(remote.BeginTraining());
+  return remote.Finish(
+      RunAttempt({.assignment = assignment,
+                  .job = *job,
+                  .checkpoint = checkpoint ? &*checkpoint : nullptr,
+                  .device = *device,
+                  .threads = threads,
+                  .group = *group,
+                  .reporter = remote},
+                 capacity));
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
 #include "worker/optim/schedule.h"
+#include "worker/s3/pins.h"
 #include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
 #include "worker/train/task_evaluation.h"
@@ -188,6 +189,7 @@ void Trainer::DescribeAttemptInManifest() {
   manifest.set_job_id(rank_.assignment.job_id());
   manifest.set_attempt(rank_.assignment.attempt());
   manifest.set_threads(rank_.threads);
+  RecordPins(manifest);
   const ModelSource& source = rank_.job.model;
   manifest.set_model_crc32c(source.checksum);
   if (source.adapter) manifest.set_base_commit(source.files->commit());

@@ -39,6 +39,8 @@ secrets:
   hub: ""
   # With MLFLOW_TRACKING_URI and the other variables of docs/mlflow.md. Default: none.
   mlflow: ""
+  # With AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN. Default: none.
+  aws: ""
 
 # Both volumes outlive `helm uninstall`.
 state:

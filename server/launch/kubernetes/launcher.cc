@@ -183,7 +183,11 @@ absl::StatusOr<std::unique_ptr<Launcher>> MakeKubernetesLauncher(
   ASSIGN_OR_RETURN(site.settings,
                    LoadKubernetesSettings(options.settings_file));
   ASSIGN_OR_RETURN(site.identity, ReadOrMakeRandomWord(state.identity(), 8));
-  if (const char* token = std::getenv("HF_TOKEN")) site.hub_token = token;
+  for (const char* name : {"HF_TOKEN", "AWS_ACCESS_KEY_ID",
+                           "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != 0)
+      site.credentials[name] = value;
+  }
   ASSIGN_OR_RETURN(std::unique_ptr<KubernetesApi> api,
                    KubernetesApi::Open(options.kubernetes_credentials));
   return std::make_unique<KubernetesLauncher>(

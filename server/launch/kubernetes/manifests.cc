@@ -178,7 +178,7 @@ Json SecretManifest(const Site& site, const Json& job,
                     const Endpoint& coordinator) {
   Texts values = {{kRankTokenVariable, coordinator.token},
                   {kRankCertificateVariable, coordinator.ca_certificate}};
-  if (!site.hub_token.empty()) values["HF_TOKEN"] = site.hub_token;
+  values.insert(site.credentials.begin(), site.credentials.end());
   const Json owner = {{"apiVersion", "batch/v1"},
                       {"kind", "Job"},
                       {"name", At(job, "/metadata/name")},

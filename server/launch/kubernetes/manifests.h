@@ -3,6 +3,7 @@
 #ifndef SERVER_LAUNCH_KUBERNETES_MANIFESTS_H_
 #define SERVER_LAUNCH_KUBERNETES_MANIFESTS_H_
 
+#include <map>
 #include <string>
 
 #include "common/http/json.h"
@@ -21,8 +22,8 @@ struct Site {
   // The shared volume is mounted at this path, both in the coordinator and in
   // the pods.
   Path shared_dir;
-  // The ranks download from the hub with this token. It may be empty.
-  std::string hub_token;
+  // Holds the variables with which the ranks reach the hub and S3.
+  std::map<std::string, std::string> credentials;
 };
 
 // Returns a unique name for a Job. It is short enough to form the host names of

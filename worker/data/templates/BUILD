@@ -47,6 +47,7 @@ cc_library(
         "//worker/data/formats",
         "//worker/hub:json_file",
         "//worker/jinja",
+        "//worker/s3:inputs",
         "//worker/tokenizer",
     ],
 )

@@ -16,6 +16,7 @@
 #include "worker/data/templates/jinja_text.h"
 #include "worker/data/templates/sample_chats.h"
 #include "worker/hub/json_file.h"
+#include "worker/s3/inputs.h"
 
 namespace traind {
 namespace {
@@ -88,9 +89,11 @@ struct Sources {
   std::string usual, tool_use;
 };
 
-absl::StatusOr<Sources> ReadTemplateFile(const Path& path) {
-  const bool is_json = absl::EndsWithIgnoreCase(path.native(), ".json");
+absl::StatusOr<Sources> ReadTemplateFile(const std::string& reference) {
+  const bool is_json = absl::EndsWithIgnoreCase(reference, ".json");
   const size_t limit = is_json ? kMaxConfigBytes : jinja::kMaxTemplateBytes;
+  ASSIGN_OR_RETURN(const Path path,
+                   LocalFileFor(reference, /*notify=*/nullptr, limit));
   std::error_code error;
   if (const auto size = std::filesystem::file_size(path, error);
       !error && size > limit) {

@@ -65,9 +65,11 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: token}
           {{- end }}
-          {{- with .Values.secrets.mlflow }}
+          {{- with compact (list .Values.secrets.mlflow .Values.secrets.aws) }}
           envFrom:
+            {{- range . }}
             - secretRef: {name: {{ quote . }}}
+            {{- end }}
           {{- end }}
           ports:
             - {name: grpc, containerPort: {{ .Values.service.grpcPort }}}

@@ -1,7 +1,8 @@
-#ifndef WORKER_PUSH_PROGRESS_H_
-#define WORKER_PUSH_PROGRESS_H_
+#ifndef COMMON_BASE_BYTE_PROGRESS_H_
+#define COMMON_BASE_BYTE_PROGRESS_H_
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -9,7 +10,6 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/base/text.h"
-#include "worker/hub/model_files.h"
 
 namespace traind {
 
@@ -17,6 +17,8 @@ namespace traind {
 // This class is thread-safe.
 class ByteProgress {
  public:
+  using Notify = std::function<void(const std::string&)>;
+
   ByteProgress(std::string task, int64_t total, Notify notify)
       : task_(std::move(task)), total_(total), notify_(std::move(notify)) {}
 
@@ -44,4 +46,4 @@ class ByteProgress {
 
 }  // namespace traind
 
-#endif  // WORKER_PUSH_PROGRESS_H_
+#endif  // COMMON_BASE_BYTE_PROGRESS_H_

@@ -46,11 +46,12 @@ ANSWERS ?= $(TRAIND_TEST_DATA)/gsm8k_train.jsonl
 TEXT ?= $(TRAIND_TEST_DATA)/text_en_austen.txt
 bench: build
 	@tools/bazelw build //bench:optimizer_step //bench:dense_planning //bench:service \
-	  //bench:product_seconds
+	  //bench:crowded_service //bench:product_seconds
 	@tools/peer_python.sh bench/training.py bin/trainctl --answers "$(ANSWERS)" --text "$(TEXT)"
 	@PYTHONDONTWRITEBYTECODE=1 "$(TOOLS)/python" bench/products.py bazel-bin/bench/product_seconds \
 	  "$$(tools/env/ensure.sh onednn)/lib/libdnnl.so"
 	@bazel-bin/bench/service bin/traind examples/from_scratch.yaml
+	@bazel-bin/bench/crowded_service bin/traind examples/from_scratch.yaml
 	@bazel-bin/bench/dense_planning
 	@tools/peer_python.sh bench/optimizers.py bazel-bin/bench/optimizer_step
 	@tools/peer_python.sh bench/optimizer_memory.py bin/trainctl

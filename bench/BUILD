@@ -32,6 +32,19 @@ cc_binary(
 )
 
 cc_binary(
+    name = "crowded_service",
+    srcs = ["crowded_service.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//client",
+        "//client:local_coordinator",
+        "//common/spec",
+        "//proto:worker_service_grpc",
+        "//server/store",
+    ],
+)
+
+cc_binary(
     name = "product_seconds",
     srcs = ["product_seconds.cc"],
     copts = ["-O0"],

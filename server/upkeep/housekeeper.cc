@@ -62,10 +62,12 @@ void Housekeeper::Start() { thread_ = std::thread(&Housekeeper::Run, this); }
 
 void Housekeeper::Run() {
   absl::Time due = absl::InfinitePast();
+  std::map<v1::Job::State, int64_t> ended;
   do {
-    const size_t running = measured_.size();
     MeasureRunningJobs(absl::Now());
-    const bool one_ended = measured_.size() < running;
+    const auto ended_before =
+        std::exchange(ended, scheduler_.TakeSnapshot(0).attempts_ended);
+    const bool one_ended = ended != ended_before;
     if (absl::Now() < due && !(one_ended && options_.retention.has_limit()))
       continue;
     if (const absl::Status status = Sweep(absl::Now()); !status.ok())

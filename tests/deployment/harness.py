@@ -167,10 +167,11 @@ class Client:
 class Coordinator(Client):
     """One that runs its ranks here, with TLS and the page."""
 
-    def __init__(self, folder, slots=2):
+    def __init__(self, folder, slots=2, flags=("--data-root", DATA)):
         super().__init__(folder / "state/client.yaml")
+        self.config.unlink(missing_ok=True)
         certificate, key = make_certificate(folder)
-        flags = ["--slots", str(slots), "--http-port", "0", "--data-root", DATA]
+        flags = ["--slots", str(slots), "--http-port", "0", *flags]
         flags += ["--tls-cert", certificate, "--tls-key", key, "--state-dir", self.config.parent]
         self.process = subprocess.Popen(
             [BIN / "traind", *flags], env=os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}

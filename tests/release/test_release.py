@@ -96,6 +96,15 @@ def test_the_state_folder_opens_with_its_history_and_its_jobs_finish(build):
             assert resumed == ([True] if name in ["paused", "interrupted"] else [])
 
 
+def test_the_state_folder_opens_at_another_path(build):
+    moved = STATE.rename(HOME / "moved")
+    with build.coordinator(moved):
+        for name, job in build.finish_stored_jobs().items():
+            assert job["output_dir"] == str(moved / "jobs/admin" / job["id"])
+            assert_same_results(moved / job["output_dir"], recorded("results")[name])
+            assert job["disk_bytes"] > job["checkpoint_bytes"] > 0
+
+
 def test_every_spec_key_and_word_is_accepted_and_keeps_its_default(build):
     specs = recorded("specs")
     with build.coordinator(HOME / "spec-state", slots=2):

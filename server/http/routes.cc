@@ -66,7 +66,7 @@ absl::StatusOr<HttpBody> Overview(const Backend& backend,
   ASSIGN_OR_RETURN(
       const int64_t before,
       NumberIn(request, "before", std::numeric_limits<int64_t>::max()));
-  ASSIGN_OR_RETURN(const JobStore::Page page,
+  ASSIGN_OR_RETURN(JobStore::Page page,
                    backend.store.ListNewest(before, kJobsInAPage));
   const Scheduler::Snapshot now = backend.scheduler.TakeSnapshot(kJobsInAPage);
   std::vector<v1::Job> queue;
@@ -76,6 +76,9 @@ absl::StatusOr<HttpBody> Overview(const Backend& backend,
     // It may have been deleted since.
     if (const auto record = backend.store.Get(id); record.ok())
       queue.push_back(record->job);
+  }
+  for (auto* jobs : {&queue, &page.jobs}) {
+    for (v1::Job& job : *jobs) backend.scheduler.ExplainWait(job);
   }
   return JsonBody(absl::StrCat(
       R"({"version":")", kVersion, R"(","user":")", user, R"(","slots":)",
@@ -148,7 +151,8 @@ absl::StatusOr<HttpBody> Route(const Backend& backend,
   if (request.path == "/api/tagged") return Tagged(backend.store, request);
   if (request.path.starts_with("/api/jobs/")) {
     const std::vector<std::string> parts = absl::StrSplit(request.path, '/');
-    ASSIGN_OR_RETURN(const JobRecord record, backend.store.Get(parts[3]));
+    ASSIGN_OR_RETURN(JobRecord record, backend.store.Get(parts[3]));
+    backend.scheduler.ExplainWait(record.job);
     if (parts.size() == 4) return Details(backend.store, user, record);
     if (parts.size() == 5 && parts[4] == "log") {
       RETURN_IF_ERROR(CheckOwner(user, record.job));

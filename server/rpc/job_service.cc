@@ -63,6 +63,7 @@ class JobService : public v1::JobService::Service, private Backend {
                       v1::GetJobResponse* response) override {
     return ForUser(*context, [&](const std::string& user) {
       ASSIGN_OR_RETURN(JobRecord record, store.Get(request->id()));
+      scheduler.ExplainWait(record.job);
       *response->mutable_job() = AsSeenBy(user, std::move(record.job));
       return absl::OkStatus();
     });
@@ -75,8 +76,10 @@ class JobService : public v1::JobService::Service, private Backend {
                        PageOf(*request, kDefaultJobsInAPage, kMaxJobsInAPage));
       ASSIGN_OR_RETURN(JobStore::Page page,
                        store.List(range.after, range.size));
-      for (v1::Job& job : page.jobs)
+      for (v1::Job& job : page.jobs) {
+        scheduler.ExplainWait(job);
         *response->add_jobs() = AsSeenBy(user, std::move(job));
+      }
       if (page.next > 0) response->set_next_page_token(absl::StrCat(page.next));
       return absl::OkStatus();
     });

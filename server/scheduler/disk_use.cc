@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
+
+#include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/job/output_folder.h"
 
@@ -9,7 +12,10 @@ namespace traind {
 
 int64_t BytesBelow(const Path& path) {
   struct stat info;
-  if (lstat(path.c_str(), &info) != 0) return 0;
+  if (lstat(path.c_str(), &info) != 0) {
+    ReadError(path, errno).IgnoreError();
+    return 0;
+  }
   if (!S_ISDIR(info.st_mode)) return info.st_size;
   int64_t bytes = 0;
   for (const Path& entry : ListFolder(path)) bytes += BytesBelow(entry);
@@ -18,12 +24,14 @@ int64_t BytesBelow(const Path& path) {
 
 void MeasureDiskUse(v1::Job& job) {
   const OutputFolder output(job.output_dir());
-  job.clear_disk_bytes();
+  const DiskWatch watch;
+  v1::Job measured;
   for (const Path& entry : output.Contents()) {
     const int64_t bytes = BytesBelow(entry);
-    job.set_disk_bytes(job.disk_bytes() + bytes);
-    if (entry == output.checkpoints()) job.set_checkpoint_bytes(bytes);
+    measured.set_disk_bytes(measured.disk_bytes() + bytes);
+    if (entry == output.checkpoints()) measured.set_checkpoint_bytes(bytes);
   }
+  if (DiskWatch::Check().ok()) CopyDiskUse(measured, job);
 }
 
 bool CopyDiskUse(const v1::Job& from, v1::Job& to) {

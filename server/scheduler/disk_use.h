@@ -9,11 +9,13 @@
 namespace traind {
 
 // Returns the size of a file, or of all files in a folder and below it. It
-// follows no link, and leaves out what it cannot read.
+// follows no link, and leaves out what it cannot read, of which a DiskWatch
+// learns.
 int64_t BytesBelow(const Path& path);
 
 // Sets the job's `disk_bytes` and `checkpoint_bytes` from its output folder.
-// Only what a job writes there is counted.
+// Only what a job writes there is counted. After an I/O error, both stay as
+// they were.
 void MeasureDiskUse(v1::Job& job);
 
 // Copies those two fields. Returns true if that changed `to`.

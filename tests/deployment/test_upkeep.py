@@ -12,8 +12,7 @@ def submit_after(coordinator, parent, steps, **more):
     """A job that starts from `parent`, and replays its data."""
     path = write_spec(coordinator.config.parent.parent, steps, **more)
     spec = json.loads(path.read_text())
-    del spec["model"]["config"]
-    spec["model"]["from"] = f"job:{parent}"
+    spec["model"] = {"from": f"job:{parent}", **more.get("model", {})}
     spec["replay"] = {"from": f"job:{parent}", "fraction": 0.2}
     path.write_text(json.dumps(spec))
     return coordinator("submit", path).stdout.strip()
@@ -27,7 +26,7 @@ def files_below(folder):
 def test_jobs_go_on_in_a_state_folder_at_another_path(tmp_path, carry):
     old, new = tmp_path / "old", tmp_path / "new"
     old.mkdir()
-    lora = {"model": {"lora": {"rank": 2}}}
+    lora = {"model": {"lora": {"r": 2}}}
     # Without a data root, the data is uploaded into the state folder.
     with Coordinator(old, flags=()) as coordinator:
         base = coordinator.submit(2)

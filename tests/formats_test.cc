@@ -74,6 +74,16 @@ TEST_F(FormatsTest, AStateFolderOfSchema2Opens) {
   ExpectAWholeHistory();
 }
 
+TEST_F(FormatsTest, AStateFolderOfSchema3Opens) {
+  Copy("state-3", state_);
+  StartCoordinator();
+  EXPECT_THAT(States(), testing::ElementsAre("admin SUCCEEDED"));
+  const v1::Job first = Unwrap(client_->List()).at(0);
+  EXPECT_EQ(first.output_dir(), state_ / "jobs/admin" / first.id());
+  EXPECT_GT(first.checkpoint_bytes(), 0);
+  ExpectAWholeHistory();
+}
+
 TEST_F(FormatsTest, ACheckpointOfFormat1Resumes) {
   Copy("checkpoint-1", folder());
   EXPECT_THAT(Train("paused").err, HasSubstr("Resumed after step 4"));

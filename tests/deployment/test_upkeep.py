@@ -45,7 +45,7 @@ def test_jobs_go_on_in_a_state_folder_at_another_path(tmp_path, carry):
         coordinator("resume", paused)
         coordinator.beyond(paused, saved)
         coordinator("cancel", paused)
-        assert f"Resumed after step {saved}" in coordinator("logs", paused).stdout
+        assert f"Resumed after step {saved}" in coordinator("watch", paused, check=False).stderr
         # This job needs the adapter's base, and the uploads of both earlier jobs.
         coordinator.succeeded(submit_after(coordinator, unbroken, 2))
         moved = new / output.relative_to(old)

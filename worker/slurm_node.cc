@@ -119,18 +119,16 @@ class NoteWriter : public NodeObserver {
   bool failed_ = false;
 };
 
-absl::StatusOr<int> Run(const SlurmFolder& folder) {
+absl::StatusOr<int> Run(const SlurmFolder& folder, int index) {
   ASSIGN_OR_RETURN(const v1::SlurmNodeRequest request, folder.ReadRequest());
-  Node node{.ranks = request.ranks_per_node(),
+  Node node{.index = index,
+            .ranks = request.ranks_per_node(),
             .output_dir = request.output_dir(),
             .attempt = request.attempt(),
             .rank_arguments = {"--coordinator", request.coordinator(),
                                "--server-name", request.server_name()},
             .environment = {request.environment().begin(),
                             request.environment().end()}};
-  const char* task = std::getenv("SLURM_PROCID");
-  if (task == nullptr || !absl::SimpleAtoi(task, &node.index))
-    return BadSpec("slurm-node: must be started by srun");
   ASSIGN_OR_RETURN(node.environment[kRankHostVariable], OwnAddress(request));
   NoteWriter writer(folder, node.index);
   return RunNode(node, writer);
@@ -138,10 +136,23 @@ absl::StatusOr<int> Run(const SlurmFolder& folder) {
 
 }  // namespace
 
-int RunSlurmNode(const Path& folder) {
-  const absl::StatusOr<int> code = Run(SlurmFolder(folder));
-  Report(code.status());
-  return code.value_or(ExitCodeFor(code.status()));
+int RunSlurmNode(const Path& path) {
+  const char* task = std::getenv("SLURM_PROCID");
+  int index = 0;
+  if (task == nullptr || !absl::SimpleAtoi(task, &index)) {
+    Report(BadSpec("slurm-node: must be started by srun"));
+    return kExitBadUsage;
+  }
+  const SlurmFolder folder(path);
+  const absl::StatusOr<int> code = Run(folder, index);
+  if (code.ok()) return *code;
+  const char* name = std::getenv("SLURMD_NODENAME");
+  const absl::Status failure =
+      Annotate(code.status(), name != nullptr ? name : task);
+  Report(failure);
+  // The other nodes would wait for this one's ranks.
+  if (!folder.IsRevoked()) Report(folder.NoteFailure(index, failure.message()));
+  return kExitFailed;
 }
 
 }  // namespace traind

@@ -8,7 +8,7 @@ namespace traind {
 // Is the one task that srun starts on each node. It runs the ranks that the
 // request in this SlurmFolder asks for, and notes there what becomes of them.
 // Returns the process's exit code.
-int RunSlurmNode(const Path& folder);
+int RunSlurmNode(const Path& path);
 
 }  // namespace traind
 

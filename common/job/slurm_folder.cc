@@ -17,8 +17,10 @@ namespace {
 constexpr char kStart[] = "start";
 constexpr char kSignal[] = "signal";
 constexpr char kExit[] = "exit";
+constexpr char kFailure[] = "failure";
 
-void ReadNote(const std::string& name, SlurmFolder::Notes& notes) {
+void ReadNote(const Path& file, SlurmFolder::Notes& notes) {
+  const std::string name = file.filename();
   const std::vector<std::string> words = absl::StrSplit(name, '.');
   std::vector<int> numbers(words.size() - 1);
   for (size_t i = 0; i < numbers.size(); ++i) {
@@ -31,6 +33,9 @@ void ReadNote(const std::string& name, SlurmFolder::Notes& notes) {
   } else if (words[0] == kExit && numbers.size() == 4) {
     notes.exits[numbers[0]] = {.code = numbers[1], .signal = numbers[2]};
     if (numbers[3] != 0) notes.out_of_memory.insert(numbers[0]);
+  } else if (words[0] == kFailure && numbers.size() == 1 &&
+             notes.failure.empty()) {
+    notes.failure = ReadFile(file).value_or("");
   }
 }
 
@@ -74,6 +79,12 @@ absl::Status SlurmFolder::NoteExit(int rank, ExitStatus exit,
                            out_of_memory ? ".1" : ".0"));
 }
 
+absl::Status SlurmFolder::NoteFailure(int node,
+                                      std::string_view message) const {
+  return WriteFileAtomically(root_ / absl::StrCat(kFailure, ".", node),
+                             message);
+}
+
 absl::Status SlurmFolder::Note(const std::string& name) const {
   return File::Open(root_ / name, O_WRONLY | O_CREAT).status();
 }
@@ -81,7 +92,7 @@ absl::Status SlurmFolder::Note(const std::string& name) const {
 void SlurmFolder::ReadNotes(Notes& notes) const {
   const std::vector<Path> files = ListFolder(root_);
   for (const Path& file : files) {
-    ReadNote(file.filename(), notes);
+    ReadNote(file, notes);
     if (file == claim() && notes.claimant.empty())
       notes.claimant = ReadWord(file).value_or("");
   }

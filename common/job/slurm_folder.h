@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "common/base/status.h"
@@ -18,7 +19,7 @@ namespace traind {
 // a spec's text passes through Slurm or a shell. The nodes answer with notes,
 // because Slurm knows only how a whole job ended.
 //
-// A note is an empty file whose name says it all, so it is never seen in part.
+// A note is never seen in part. Most are empty files whose names say it all.
 class SlurmFolder {
  public:
   struct Notes {
@@ -31,6 +32,8 @@ class SlurmFolder {
     std::set<int> out_of_memory;
     // Holds the signals that have reached any node.
     std::set<int> signals;
+    // Says why a node has given up, if one has.
+    std::string failure;
     // Counts the folder's files, so it changes with each new note.
     int files = 0;
   };
@@ -56,6 +59,7 @@ class SlurmFolder {
   absl::Status NoteStart(int node) const;
   absl::Status NoteSignal(int signal) const;
   absl::Status NoteExit(int rank, ExitStatus exit, bool out_of_memory) const;
+  absl::Status NoteFailure(int node, std::string_view message) const;
   // Adds the folder's notes to `notes`. None is ever taken back, so a read that
   // fails changes nothing.
   void ReadNotes(Notes& notes) const;

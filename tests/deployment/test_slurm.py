@@ -152,6 +152,7 @@ def test_a_specs_text_stays_text_and_secrets_stay_out_of_slurm(slurm, serve, tmp
     traind = serve(
         variables=secrets | withheld | {"NCCL_DEBUG": "WARN"},
         max_ranks_per_node=2,
+        network_interface="eth0",
         env={"FROM_ENV": "env-secret"},
         setup=["export FROM_SETUP=$SLURM_JOB_NUM_NODES"],
     )
@@ -190,16 +191,31 @@ def test_a_specs_text_stays_text_and_secrets_stay_out_of_slurm(slurm, serve, tmp
     await_clean(slurm, traind)
 
 
-def test_a_job_that_cannot_start_says_why(slurm, serve):
-    traind = serve(partition="nowhere")
-    failed = traind.until(traind.submit(3), lambda now: now["state"] == "FAILED")
-    assert "Slurm refuses the job: sbatch: error: invalid partition" in failed["message"]
-    traind.stop(signal.SIGTERM)
-
-    traind = serve(gpus_per_node=2, gpu_type="fake", setup=["echo GPUs $SLURM_JOB_GPUS", "false"])
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"partition": "nowhere"}, "Slurm refuses the job: sbatch: error: invalid partition"),
+        (
+            {"setup": ["echo no module", "false"]},
+            "FAILED (NonZeroExitCode) on node[0-1]: no module",
+        ),
+        ({"network_interface": "ib0"}, "network_interface: this node has no address on ib0"),
+    ],
+    ids=["partition", "setup", "interface"],
+)
+def test_a_job_that_cannot_start_says_why(serve, settings, cause):
+    traind = serve(**settings)
     job = traind.submit(3, 2, max_restarts=0)
-    message = traind.until(job, lambda now: now["state"] == "FAILED")["message"]
-    assert "is FAILED (NonZeroExitCode) on node0: GPUs 0,1" in message
+    assert cause in traind.until(job, lambda now: now["state"] == "FAILED")["message"]
+
+
+def test_a_nodes_task_is_granted_the_gpus_of_all_its_ranks(serve, tmp_path):
+    worker = tmp_path / "worker"
+    worker.write_text('#!/bin/sh\necho "GPUs $CUDA_VISIBLE_DEVICES."\n')
+    worker.chmod(0o700)
+    traind = serve(gpus_per_node=2, gpu_type="fake", worker=str(worker))
+    job = traind.submit(3, 2, max_restarts=0)
+    assert "GPUs 0,1." in traind.until(job, lambda now: now["state"] == "FAILED")["message"]
 
 
 def test_a_second_job_of_one_attempt_starts_no_ranks(slurm, serve, tmp_path):
@@ -229,9 +245,11 @@ def test_a_coordinator_without_slurms_commands_does_not_start(tmp_path):
 if os.environ.get("TRAIND_TEST_LONG"):
 
     def test_limits_that_pass_by_themselves_give_the_bytes_of_an_unbroken_run(
-        slurm, serve, unbroken
+        slurm, serve, unbroken, tmp_path
     ):
-        traind = serve(time_limit="2m", checkpoint_before="1m")
+        stall = tmp_path / "stall"
+        setup = [f"[ ! -e {stall} ] || sleep 600"]
+        traind = serve(time_limit="2m", checkpoint_before="1m", setup=setup)
         job = traind.submit(STEPS, 2, **STRICT)
         with held(slurm, traind, job, 1):
             pass
@@ -240,16 +258,19 @@ if os.environ.get("TRAIND_TEST_LONG"):
         with held(slurm, traind, job, 2) as second:
             traind.stop(signal.SIGKILL)
         assert traind.notes(f"signal.{signal.SIGUSR1:d}")
+        stall.touch()
         traind.start()
 
-        # These ranks miss their time to save.
-        training(traind, job, 3)
-        (third,) = slurm.jobs()
-        for pid in slurm.ranks():
-            os.kill(pid, signal.SIGSTOP)
+        # Nobody heeds the warning of this allocation.
+        (third,) = eventually(lambda: set(slurm.jobs()) - {second})
+        traind.stop(signal.SIGKILL)
         eventually(lambda: slurm.state(third) == "TIMEOUT", seconds=300)
+        stall.unlink()
+        traind.start()
 
         done = traind.succeeded(job)
         assert (done["attempt"], done["restarts"], done["last_failure"]) == (4, 0, "")
-        assert f"Slurm job {second} neared its time limit" in traind.messages(job)
+        messages = traind.messages(job)
+        assert f"Slurm job {second} neared its time limit" in messages
+        assert f"Slurm job {third} reached its time limit" in messages
         assert model_digest(done["output_dir"]) == unbroken

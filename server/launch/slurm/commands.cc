@@ -50,12 +50,12 @@ bool IsWithheld(std::string_view name) {
 // outage or a full queue from a refusal.
 bool MayPass(std::string_view error) {
   const Names phrases = {
-      "unable to contact",  "timed out",           "temporarily",
-      "connection",         "zero bytes",          "communication",
-      "standby mode",       "authentication",      "credential",
-      "unexpected message", "maxsubmit",           "grpsubmit",
-      "try again",          "i/o error",           "message receive",
-      "message send",       "submissions disabled"};
+      "unable to contact", "unable to establish", "timed out",
+      "temporarily",       "connection",          "zero bytes",
+      "communication",     "standby mode",        "authentication",
+      "credential",        "unexpected message",  "maxsubmit",
+      "grpsubmit",         "try again",           "i/o error",
+      "message receive",   "message send",        "submissions disabled"};
   return std::ranges::any_of(phrases, [&](std::string_view phrase) {
     return absl::StrContainsIgnoreCase(error, phrase);
   });

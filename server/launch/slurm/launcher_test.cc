@@ -87,7 +87,7 @@ class SlurmLauncherTest : public FolderTest {
   SlurmLauncherTest() {
     Write("jobs", "");
     Play("squeue", "cat jobs");
-    Play("sbatch", kSubmit + "echo '7;cluster'");
+    Play("sbatch", add_job_ + "echo '7;cluster'");
     Play("scancel", "");
   }
 
@@ -153,7 +153,7 @@ class SlurmLauncherTest : public FolderTest {
     return gang_->Exit(rank).value();
   }
 
-  static inline const std::string kSubmit =
+  const std::string add_job_ =
       R"(echo "7|PENDING|1:00:00|N/A|Priority||${3#*=}" >>jobs; )";
   std::unique_ptr<Launcher> launcher_;
   std::unique_ptr<Gang> gang_;
@@ -164,7 +164,7 @@ TEST_F(SlurmLauncherTest, ALostAnswerOfSbatchDoublesNoJob) {
   for (const char* loss :
        {"echo 'Socket timed out on send/recv operation' >&2; exit 1",
         "kill -9 $$", "echo Thanks"}) {
-    Play("sbatch", kSubmit + loss);
+    Play("sbatch", add_job_ + loss);
     const size_t before = Calls("sbatch").size();
     Submit();
     AwaitRound();
@@ -252,6 +252,14 @@ TEST_F(SlurmLauncherTest, RanksThatNeverStartFailTheAttempt) {
   ASSERT_TRUE(Eventually([&] { return !gang_->Observe().failure.ok(); }));
   EXPECT_THAT(gang_->Observe().failure, FailsWith("start_timeout (1s)"));
   EXPECT_TRUE(absl::IsUnavailable(gang_->Observe().failure));
+}
+
+TEST_F(SlurmLauncherTest, ANodeThatGivesUpFailsTheAttemptWhileOthersRun) {
+  Submit();
+  StartNodes();
+  ASSERT_OK(job().NoteFailure(1, "n1: /data: No such file"));
+  ASSERT_TRUE(Eventually([&] { return !gang_->Observe().failure.ok(); }));
+  EXPECT_THAT(gang_->Observe().failure, FailsWith("7 failed on n1: /data"));
 }
 
 TEST_F(SlurmLauncherTest, OnlyOurOwnStraysAreCancelled) {

@@ -40,6 +40,7 @@ class TestCluster {
 
  private:
   // FolderTest moves the cache, so it is read before any test starts.
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
   static inline const std::string kCache = UserCacheFolder();
   // Slurm cannot resolve names on a machine that has only 127.0.0.1.
   static constexpr char kAddress[] = "192.0.2.1";

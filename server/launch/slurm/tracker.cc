@@ -169,27 +169,31 @@ void SlurmTracker::ExplainWait(const SlurmJob& job) {
       absl::FromChrono(Clock::now() - *allocated_at_) > DurationOf(timeout)) {
     news_.failure.Update(absl::UnavailableError(absl::StrCat(
         Subject(), " did not start its ranks within start_timeout (", timeout,
-        ")")));
+        "); its output ends: ", TailOfLog(folder_))));
   }
 }
 
 void SlurmTracker::Follow(const SlurmJob& job) {
-  const SlurmDisruption disruption =
-      FindDisruption(job, notes_, DurationOf(settings_.checkpoint_before()));
-  if (!disruption.what.empty())
-    Disrupt(disruption.what, disruption.out_of_time);
   const bool is_over = job.HasEnded() || WasRequeued(job, notes_);
   // The last notes may have come since the last Look.
   if (is_over) folder_.ReadNotes(notes_);
   if (is_over && !notes_.claimant.empty() && notes_.claimant != job.id) return;
+  const SlurmDisruption disruption =
+      FindDisruption(job, notes_, DurationOf(settings_.checkpoint_before()));
+  if (!disruption.what.empty())
+    Disrupt(disruption.what, disruption.out_of_time);
   if (std::exchange(just_adopted_, false) && (is_over || !notes_.exits.empty()))
     Disrupt("ended while there was no coordinator");
+  if (!notes_.failure.empty() && !stopping_ && news_.disruption.empty()) {
+    news_.failure.Update(absl::UnavailableError(
+        absl::StrCat(Subject(), " failed on ", notes_.failure)));
+  }
   TakeExits();
 
   const bool lingers = job.state == "COMPLETING" && revoked_at_ &&
                        Clock::now() - *revoked_at_ > kLongestCompletion;
   if (!is_over && !lingers) return;
-  if (revoked_at_ || !news_.disruption.empty()) return EndAll(Stopped());
+  if (IsGivenUp()) return EndAll(Stopped());
   const SlurmEnding ending = ExplainEnding(job, folder_);
   EndAll({.exit = ending.out_of_memory ? ExitStatus{.signal = SIGKILL}
                                        : ExitStatus{.code = kExitFailed},
@@ -216,7 +220,7 @@ void SlurmTracker::TakeExits() {
     if (notes_.out_of_memory.contains(rank)) {
       ending.explanation = Subject() + " ran out of memory";
       ending.out_of_memory = true;
-    } else if (revoked_at_ || !news_.disruption.empty()) {
+    } else if (IsGivenUp()) {
       ending = Stopped();
     }
     endings_.try_emplace(rank, std::move(ending));

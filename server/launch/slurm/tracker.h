@@ -57,6 +57,10 @@ class SlurmTracker {
 
   bool AllStarted() const { return std::ssize(notes_.started) >= nodes_; }
   bool AllEnded() const { return std::ssize(endings_) >= ranks_; }
+  // Returns true if the attempt's end has a cause other than a rank's exit.
+  bool IsGivenUp() const {
+    return revoked_at_ || !news_.disruption.empty() || !news_.failure.ok();
+  }
   std::string Subject() const;
   void Revoke();
   std::optional<SlurmJob> Choose(const std::vector<SlurmJob>& jobs);

@@ -11,19 +11,16 @@
 #include "common/base/text.h"
 
 namespace traind {
-namespace {
 
-std::string TailOf(const Path& log) {
+std::string TailOfLog(const SlurmFolder& folder) {
   constexpr std::streamoff kBytes = 600;
-  std::ifstream file(log, std::ios::ate);
+  std::ifstream file(folder.log(), std::ios::ate);
   file.seekg(std::max<std::streamoff>(0, file.tellg() - kBytes));
   std::string tail(kBytes, '\0');
   tail.resize(file.read(tail.data(), kBytes).gcount());
   return Printable(
       absl::StrJoin(absl::StrSplit(tail, '\n', absl::SkipWhitespace()), "; "));
 }
-
-}  // namespace
 
 bool WasRequeued(const SlurmJob& job, const SlurmFolder::Notes& notes) {
   return !notes.claimant.empty() &&
@@ -54,7 +51,7 @@ SlurmDisruption FindDisruption(const SlurmJob& job,
 }
 
 SlurmEnding ExplainEnding(const SlurmJob& job, const SlurmFolder& folder) {
-  const std::string log = TailOf(folder.log());
+  const std::string log = TailOfLog(folder);
   // The job's state is only FAILED if the kill was not in the batch step.
   if (job.state == "OUT_OF_MEMORY" || absl::StrContains(log, "oom-kill") ||
       absl::StrContains(log, "oom_kill") ||

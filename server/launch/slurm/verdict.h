@@ -26,6 +26,9 @@ SlurmDisruption FindDisruption(const SlurmJob& job,
 // Returns true if Slurm has put a job that had started back into its queue.
 bool WasRequeued(const SlurmJob& job, const SlurmFolder::Notes& notes);
 
+// Returns the last few lines of what the job has printed, as one line.
+std::string TailOfLog(const SlurmFolder& folder);
+
 struct SlurmEnding {
   // Completes the words "Slurm job ID".
   std::string what;

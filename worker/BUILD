@@ -63,7 +63,6 @@ cc_library(
         "//common/base:text",
         "//common/job:slurm_folder",
         "//common/net:endpoint",
-        "//common/system:memory_kills",
     ],
 )
 

@@ -65,13 +65,15 @@ absl::StatusOr<int> AwaitRanks(const Node& node, const sigset_t& signals,
       if (stops) process->Signal(SIGTERM);
       if (!process->HasExited()) return false;
       const ExitStatus exit = process->Wait();
-      observer.OnExit(rank, exit);
+      const bool out_of_memory =
+          exit.signal == SIGKILL && memory_kills.HappenedLately();
+      observer.OnExit(rank, exit, out_of_memory);
       if (!exit.ok() && !deadline) {
         std::cerr << "rank " << rank << " " << exit.Describe() << "\n";
         code = exit.signal > 0 ? 128 + exit.signal : exit.code;
         deadline = Clock::now() + kGrace;
       }
-      if (exit.signal == SIGKILL && memory_kills.HappenedLately()) {
+      if (out_of_memory) {
         std::cerr << "rank " << rank << kKilledForMemory << "\n";
         code = 128 + SIGKILL;
         deadline = Clock::now() + kGraceAfterMemoryKill;
@@ -102,7 +104,7 @@ absl::StatusOr<int> RunNode(const Node& node, NodeObserver& observer) {
   absl::StatusOr<int> code = AwaitRanks(node, signals, observer, ranks);
   for (const auto& [rank, process] : ranks) process->Signal(SIGKILL);
   for (const auto& [rank, process] : ranks)
-    observer.OnExit(rank, process->Wait());
+    observer.OnExit(rank, process->Wait(), /*out_of_memory=*/false);
   return code;
 }
 

@@ -31,7 +31,8 @@ class NodeObserver {
   virtual absl::Status OnStart() { return absl::OkStatus(); }
   // Is called before the ranks are told to stop.
   virtual void OnSignal(int /*signal*/) {}
-  virtual void OnExit(int /*rank*/, ExitStatus /*exit*/) {}
+  virtual void OnExit(int /*rank*/, ExitStatus /*exit*/,
+                      bool /*out_of_memory*/) {}
   // Is called about once a second. If it returns true, the ranks are killed.
   virtual bool IsOver() { return false; }
 };

@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
@@ -14,11 +13,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "common/base/text.h"
 #include "common/job/slurm_folder.h"
 #include "common/net/endpoint.h"
-#include "common/system/memory_kills.h"
 #include "worker/node.h"
 
 namespace traind {
@@ -98,25 +95,14 @@ class NoteWriter : public NodeObserver {
   }
   // Without these two notes, the coordinator goes by the end of the Slurm job.
   void OnSignal(int signal) override { Report(folder_.NoteSignal(signal)); }
-  void OnExit(int rank, ExitStatus exit) override {
-    // Slurm tells of a kill for memory only once the whole job has ended. After
-    // a failure, the node itself kills the other ranks.
-    const bool out_of_memory = !failed_ && exit.signal == SIGKILL &&
-                               !folder_.IsRevoked() &&
-                               memory_kills_.HappenedLately();
-    failed_ |= !exit.ok();
+  void OnExit(int rank, ExitStatus exit, bool out_of_memory) override {
     Report(folder_.NoteExit(rank, exit, out_of_memory));
   }
-  bool IsOver() override {
-    memory_kills_.Watch(absl::Now());
-    return folder_.IsRevoked();
-  }
+  bool IsOver() override { return folder_.IsRevoked(); }
 
  private:
   const SlurmFolder& folder_;
   const int node_;
-  MemoryKills memory_kills_{absl::Now()};
-  bool failed_ = false;
 };
 
 absl::StatusOr<int> Run(const SlurmFolder& folder, int index) {

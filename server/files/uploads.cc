@@ -75,8 +75,9 @@ absl::Status Uploads::Reserve(const std::string& user, int64_t bytes) {
   if (bytes > quota_ - UsedBy(user)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "your uploads would exceed the coordinator's --upload-quota of ",
-        FormatBytes(quota_),
-        "; delete old jobs, or use a --data-root. Uploads that no job uses "
+        FormatBytes(quota_), " (", quota_,
+        " bytes); delete old jobs, or use a --data-root. Uploads that no job "
+        "uses "
         "make way after an hour."));
   }
   UsedBy(user) += bytes;

@@ -13,7 +13,10 @@ cc_library(
         "old_checkpoints.h",
     ],
     hdrs = ["housekeeper.h"],
-    implementation_deps = ["//common/job:result_files"],
+    implementation_deps = [
+        "//common/base:escape",
+        "//common/job:result_files",
+    ],
     deps = [
         "//common/base:text",
         "//common/job:job_state",

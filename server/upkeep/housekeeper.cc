@@ -5,6 +5,7 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/strip.h"
+#include "common/base/escape.h"
 #include "common/base/text.h"
 #include "common/job/job_state.h"
 #include "server/scheduler/disk_use.h"
@@ -71,7 +72,7 @@ void Housekeeper::Run() {
     if (absl::Now() < due && !(one_ended && options_.retention.has_limit()))
       continue;
     if (const absl::Status status = Sweep(absl::Now()); !status.ok())
-      LOG(ERROR) << Printable(status.message());
+      LOG(ERROR) << EscapeLine(status.message());
     due = options_.retention.has_limit() ? absl::Now() + kSweepInterval
                                          : absl::InfiniteFuture();
   } while (!stop_.WaitForNotificationWithTimeout(kTick));

@@ -233,6 +233,24 @@ def test_users_text_reorders_nothing_and_others_see_no_answers(coordinator, page
     expect(page.locator(".answers td").first).to_have_text("(withheld from other users)")
 
 
+def test_the_page_shows_a_jobs_disk_and_why_it_waits(coordinator, page):
+    job = coordinator.submit(1)
+
+    def amend(route):
+        reply = json.loads(coordinator.fetch(urlsplit(route.request.url).path[1:])[1])
+        for one in reply.get("jobs") or [reply["job"]]:
+            one |= {"wait_reason": "it is next", "disk_bytes": 3 << 30}
+        route.fulfill(json=reply)
+
+    page.route(re.compile(f"api/jobs(/{job})?$"), amend)
+    sign_in(page, coordinator.endpoint["token"])
+    expect(page.locator("table").last).to_contain_text("3.0 GiBit is next")
+    page.get_by_role("link", name=job).first.click()
+    expect(fact(page, "Waiting")).to_have_text("it is next")
+    expect(fact(page, "Disk")).to_have_text("3.0 GiB")
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_a_request_without_an_answer_times_out_and_says_so(coordinator, page):
     page.evaluate("""() => {
         const timeout = AbortSignal.timeout.bind(AbortSignal);

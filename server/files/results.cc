@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <vector>
 #include "common/base/sha256.h"
 #include "common/base/text.h"
@@ -11,6 +12,7 @@
 #include "common/fs/folders.h"
 #include "common/job/ancestor.h"
 #include "common/job/job_state.h"
+#include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/result_files.h"
 
@@ -74,15 +76,48 @@ void AddFiles(const Path& folder, std::vector<Path>& files) {
                     std::back_inserter(files));
 }
 
+// Returns DATA_LOSS if a model or an adapter cannot be loaded.
+absl::Status CheckLoadable(const Path& folder) {
+  RETURN_IF_ERROR(CheckWeightsFiles(folder));
+  if (!HoldsModel(folder))
+    return absl::DataLossError(folder.string() + " has lost its config");
+  for (const char* name : {kConfigFile, kAdapterConfigFile}) {
+    if (!Exists(folder / name)) continue;
+    ASSIGN_OR_RETURN(const OpenFile file, OpenPlainFile(folder / name));
+    ASSIGN_OR_RETURN(const std::string text, file.Read(0, kPartBytes));
+    if (file.bytes <= kPartBytes && !nlohmann::json::accept(text)) {
+      return absl::DataLossError((folder / name).string() +
+                                 " is not valid JSON");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Returns DATA_LOSS if another run could put back a file that is missing.
+// Without a checkpoint it could not, and the weights are worth having all the
+// same.
+absl::Status CheckRepairableFiles(const OutputFolder& output) {
+  ASSIGN_OR_RETURN(const std::optional<v1::Manifest> manifest,
+                   ReadNewestManifest(output));
+  if (!manifest) return absl::OkStatus();
+  std::vector<Path> files = {output.summary(), output.metrics()};
+  for (const v1::Manifest::File& file : manifest->files()) {
+    if (file.name().starts_with("tokenizer") || file.name().ends_with(".jinja"))
+      files.push_back(output.result() / file.name());
+  }
+  const auto missing = std::ranges::find_if_not(files, Exists);
+  if (missing == files.end()) return absl::OkStatus();
+  return absl::DataLossError(missing->string() + " is missing");
+}
+
 // Fails if the job has succeeded, and its result is no longer all there.
 absl::Status CheckResult(const v1::Job& job) {
   if (job.state() != v1::Job::SUCCEEDED) return absl::OkStatus();
   const OutputFolder output(job.output_dir());
   for (const Path& folder : {output.model(), output.adapter()}) {
     if (folder != output.result() && !Exists(folder)) continue;
-    absl::Status status = CheckWeightsFiles(folder);
-    if (status.ok() && !HoldsModel(folder))
-      status = absl::DataLossError(folder.string() + " has lost its config");
+    absl::Status status = CheckLoadable(folder);
+    if (status.ok()) status = CheckRepairableFiles(output);
     if (!absl::IsDataLoss(status)) RETURN_IF_ERROR(status);
     if (status.ok()) continue;
     return Failure("job ", job.id(), " has no whole result: ", status.message(),

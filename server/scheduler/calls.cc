@@ -102,6 +102,7 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(JobRecord record, Load(id));
   Job& job = record.job;
+  const bool grows = ranks > job.spec().resources().ranks();
   const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
   RETURN_IF_ERROR(resized ? Resize(machine_, ranks, record)
                           : FitSpec(machine_, *job.mutable_spec()));
@@ -114,6 +115,10 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
     if (last->job.id() != id)
       return Failure("job ", last->job.id(), " has taken over ",
                      job.output_dir());
+    absl::Status progress;
+    if (!start_over && !record.notes.start_over())
+      RunInFolder(job.output_dir(), [&] { progress = CheckHasProgress(job); });
+    RETURN_IF_ERROR(progress);
     RETURN_IF_ERROR(TakeTurn(record));
     record.notes.clear_failures_in_a_row();
     record.notes.clear_disruptions_in_a_row();
@@ -126,6 +131,9 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
         absl::StrCat("resizing to ", ranks, ranks == 1 ? " rank" : " ranks"));
     record.notes.mutable_attempt()->set_requeue_reason(job.message());
   }
+  // The job's turn was for fewer slots, and gives it no right to those of
+  // others.
+  if (grows) queue_.DropPlace(id);
   ASSIGN_OR_RETURN(Job saved, Save(std::move(record)));
   if (restart) attempts_.at(id).Stop(Now());
   return saved;

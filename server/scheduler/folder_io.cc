@@ -120,6 +120,19 @@ absl::StatusOr<File> OpenAttempt(const StateFolder& state, Job& job) {
   return lock;
 }
 
+absl::Status CheckHasProgress(const Job& job) {
+  const OutputFolder output(job.output_dir());
+  if (job.checkpoint_step() == 0 || job.spec().output().upload_checkpoints() ||
+      !output.ListCheckpoints().empty())
+    return absl::OkStatus();
+  RETURN_IF_ERROR(DiskWatch::Check());
+  return Failure("the job had saved step ", job.checkpoint_step(),
+                 ", and no checkpoint is left in ",
+                 output.checkpoints().string(),
+                 "; put one back, or give --start-over to train from the "
+                 "beginning");
+}
+
 void NoteMlflowRun(JobRecord& record) {
   const Job& job = record.job;
   const OutputFolder output(job.output_dir());

@@ -25,6 +25,10 @@ bool IsLockedByAnother(const StateFolder& state, const v1::Job& job);
 // attempt's number. Returns the lock.
 absl::StatusOr<File> OpenAttempt(const StateFolder& state, v1::Job& job);
 
+// Fails if the job had saved a checkpoint, and there is none in its folder and
+// none in a bucket. Only the ranks can tell whether a checkpoint is whole.
+absl::Status CheckHasProgress(const v1::Job& job);
+
 // Notes which MLflow run a job belongs to, if it asks for one. That is the
 // folder's run if the job goes on from a checkpoint, and a new one otherwise.
 // Call it at the job's first launch, with the folder's lock.

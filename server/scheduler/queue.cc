@@ -129,6 +129,14 @@ bool Queue::HoldsPlace(const std::string& id) const {
   return found != entries_.end() && found->second.holds_place;
 }
 
+void Queue::DropPlace(const std::string& id) {
+  if (!HoldsPlace(id)) return;
+  Entry entry = entries_.at(id);
+  entry.holds_place = false;
+  Remove(id);
+  Put(std::move(entry));
+}
+
 Queue::Choice Queue::Choose(int slots, const Policy& policy,
                             const Usage& usage) {
   Chooser chooser(slots, policy);

@@ -55,6 +55,7 @@ class Queue {
   void Remove(const std::string& id);
   int64_t size() const { return entries_.size(); }
   bool HoldsPlace(const std::string& id) const;
+  void DropPlace(const std::string& id);
 
   // Goes through the queue in order, and chooses each job that fits beside
   // those chosen before it. A small job therefore fills a gap, and gives it up

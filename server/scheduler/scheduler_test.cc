@@ -104,7 +104,7 @@ TEST_F(SchedulerTest, EvictionsRunOutUnlessThereIsANewCheckpoint) {
   evict(2);
   EXPECT_THAT(Await(id, Job::FAILED).message(),
               StartsWith("evicted; the coordinator's --max-evictions (1)"));
-  Unwrap(scheduler_->Resume(id, 0));
+  Unwrap(scheduler_->Resume(id, 0, /*start_over=*/true));
   evict(3);
   Succeed(launcher_.Await(4));
   EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
@@ -236,6 +236,9 @@ TEST_F(SchedulerTest, RestartsBackOffAndRunOutUnlessThereIsANewCheckpoint) {
   EXPECT_THAT(failed.message(),
               testing::ContainsRegex("^rank 1 .* max_restarts .2. is used up"));
   EXPECT_EQ(failed.restarts(), 3);
+  EXPECT_THAT(scheduler_->Resume(id, 0).status(),
+              FailsWith("had saved step 5, and no checkpoint is left"));
+  ASSERT_OK(MakeFolders(OutputFolder(failed.output_dir()).Checkpoint(5, 2)));
   EXPECT_EQ(Unwrap(scheduler_->Resume(id, 0)).state(), Job::QUEUED);
 }
 

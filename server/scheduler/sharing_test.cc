@@ -48,6 +48,16 @@ TEST_F(SharingTest, TheUserWhoHasUsedLeastGoesFirstAndPreemptsNoEqual) {
   EXPECT_EQ(launcher_.Await(2).request.job_id, second);
 }
 
+TEST_F(SharingTest, AJobThatGrowsTakesNoSlotsFromAnEqual) {
+  Start();
+  const std::string grown = Submit(1);
+  Await(Submit(1, "", "bob"), Job::STARTING);
+  Unwrap(scheduler_->Resume(grown, 2));
+  SaveWhenTold(launcher_.Await(0));
+  ExpectReason(grown, "it needs 2 slots, with 1 of 2 free; it is next");
+  EXPECT_EQ(launcher_.Await(1).terminations, 0);
+}
+
 TEST_F(SharingTest, UsageAndPlacesSurviveARestart) {
   on_cluster_ = true;
   Start({.slots = 1});

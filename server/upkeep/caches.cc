@@ -18,9 +18,10 @@ absl::Time LastUseOf(const Path& path) {
 
 std::vector<CacheEntry> ListCacheEntries(const Path& cache_home) {
   std::vector<CacheEntry> entries;
-  for (const char* kind : {"shards", "digests", "generated", "s3"}) {
+  for (const std::string_view kind : {"shards", "digests", "generated", "s3"}) {
     for (const Path& path : ListFolder(cache_home / "traind" / kind))
-      entries.push_back({path, BytesBelow(path), LastUseOf(path)});
+      entries.push_back(
+          {path, BytesBelow(path), LastUseOf(path), kind == "s3"});
   }
   return entries;
 }

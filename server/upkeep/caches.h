@@ -1,5 +1,5 @@
-// Finds and removes the entries of the ranks' caches, all of which can be made
-// again.
+// Finds and removes the entries of the ranks' caches, which ranks make again
+// when they miss them.
 #ifndef SERVER_UPKEEP_CACHES_H_
 #define SERVER_UPKEEP_CACHES_H_
 
@@ -16,6 +16,9 @@ struct CacheEntry {
   int64_t bytes;
   // A rank sets an entry's modification time whenever it uses the entry.
   absl::Time last_use;
+  // Is true for the copy of an object, of which its bucket may no longer have
+  // the version that a job has pinned.
+  bool is_download = false;
 };
 
 // Lists the entries below a folder that serves as XDG_CACHE_HOME. The hub's

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/log/log.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/base/escape.h"
 #include "common/base/text.h"
@@ -29,6 +30,26 @@ struct Candidate {
   const JobStore::Holding* holding = nullptr;
   const CacheEntry* entry = nullptr;
 };
+
+// Returns the time since which a live job may have used objects that it has
+// pinned, or `latest` if that is earlier.
+absl::StatusOr<absl::Time> PinnedSince(JobStore& store, absl::Time latest) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids, store.ListUnfinished());
+  for (const std::string& id : ids) {
+    const absl::StatusOr<JobRecord> record = store.Get(id);
+    if (absl::IsNotFound(record.status())) continue;
+    RETURN_IF_ERROR(record.status());
+    const v1::Job& job = record->job;
+    const bool may_read_buckets =
+        !job.spec().replay().from().empty() ||
+        absl::StrContains(job.spec().SerializeAsString(), "s3://");
+    if (job.attempt() == 0 || !may_read_buckets) continue;
+    // The list has the oldest job first.
+    return std::min(latest, absl::FromUnixSeconds(job.create_time().seconds()) -
+                                kCacheGrace);
+  }
+  return latest;
+}
 
 }  // namespace
 
@@ -117,9 +138,11 @@ absl::Status Housekeeper::Sweep(absl::Time now) {
   for (const Path& home : options_.cache_homes)
     std::ranges::move(ListCacheEntries(home), std::back_inserter(entries));
   const absl::Time in_use_since = InUseSince(now);
+  ASSIGN_OR_RETURN(const absl::Time pinned_since,
+                   PinnedSince(store_, in_use_since));
   for (const CacheEntry& entry : entries) {
     total += entry.bytes;
-    if (entry.last_use < in_use_since)
+    if (entry.last_use < (entry.is_download ? pinned_since : in_use_since))
       candidates.push_back({.time = entry.last_use, .entry = &entry});
   }
 

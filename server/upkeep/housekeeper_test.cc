@@ -197,6 +197,17 @@ TEST_F(HousekeeperTest, ACacheEntryStaysWhileARunningJobMayUseIt) {
   EXPECT_FALSE(Exists(mapped));
 }
 
+TEST_F(HousekeeperTest, ADownloadStaysWhileAPausedJobMayHavePinnedIt) {
+  const std::string id = Pause(Begin("", "s3://models/tiny"));
+  const Path copy = Cache("traind/s3/a", 0);
+  const Path shard = Cache("traind/shards/a.shard", 0);
+  Sweep({.bytes = 0}, absl::Hours(48));
+  EXPECT_TRUE(Exists(copy) && !Exists(shard));
+  Unwrap(scheduler_->Cancel(id));
+  Sweep({.bytes = 0}, absl::Hours(48));
+  EXPECT_FALSE(Exists(copy));
+}
+
 TEST(RetentionTest, TakesDaysAndRefusesWhatIsNoLimit) {
   EXPECT_FALSE(Unwrap(Retention::Parse("", "")).has_limit());
   EXPECT_EQ(Unwrap(Retention::Parse("1.5d", "")).age, absl::Hours(36));

@@ -1,6 +1,8 @@
 #include "server/upkeep/relocation.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,11 +49,25 @@ std::optional<std::string> FolderImpliedBy(const StateFolder& state,
   return std::nullopt;
 }
 
-bool HoldsJobs(const Path& shared) {
-  return IsFolder(shared / "jobs") || IsFolder(shared / "uploads");
+// Returns true if the jobs' files are still in `former`, and none is in the
+// present folder. The operator has then chosen a folder for new jobs, or has
+// yet to copy the files. Equal uploads have equal names, so they count last.
+absl::StatusOr<bool> HaveStayed(JobStore& store, const std::string& former,
+                                const std::string& present) {
+  for (const char* part : {"/jobs/", "/uploads/"}) {
+    ASSIGN_OR_RETURN(const std::vector<JobStore::Mention> mentions,
+                     store.ListMentions(former + part));
+    bool stayed = false;
+    for (const auto& [path, id] : mentions) {
+      if (Exists(present + path.substr(former.size()))) return false;
+      stayed = stayed || Exists(path);
+    }
+    if (stayed) return true;
+  }
+  return false;
 }
 
-// Returns the paths that the folder has had, and that something may still name.
+// Returns the other paths that the folder has had, oldest first.
 absl::StatusOr<std::vector<std::string>> FormerPaths(
     const StateFolder& state, JobStore& store, const v1::SharedFolders& known) {
   std::vector<std::string> paths(known.paths().begin(), known.paths().end());
@@ -66,22 +82,41 @@ absl::StatusOr<std::vector<std::string>> FormerPaths(
   return paths;
 }
 
-// `folders` holds the former paths and the present one, longest first, because
-// one may lie below another.
-void Redirect(const std::vector<std::string>& folders,
-              const std::string& present, std::string& path) {
-  const auto holder = std::ranges::find_if(
-      folders,
-      [&](const std::string& folder) { return IsUnder(path, folder); });
-  if (holder != folders.end() && path.starts_with(*holder))
-    path.replace(0, holder->size(), present);
-}
+// Replaces the former paths of the folder by the present one.
+class Redirector {
+ public:
+  Redirector(const StateFolder& state, const std::vector<std::string>& former) {
+    for (const std::string& folder : former) targets_[folder] = state.shared();
+    // These stay, even if they lie below a former path.
+    for (const Path& root : state.data_roots) targets_.try_emplace(root, root);
+    targets_[state.shared()] = state.shared();
+  }
 
-absl::Status StopRanksAtTheOldPath(JobStore& store) {
+  void operator()(std::string& path) const {
+    // Of the folders that hold the path, the deepest comes first.
+    for (const auto& [folder, target] : targets_) {
+      if (!path.starts_with(folder) || !IsUnder(path, folder)) continue;
+      path.replace(0, folder.size(), target);
+      return;
+    }
+  }
+
+ private:
+  std::map<std::string, std::string, std::greater<>> targets_;
+};
+
+absl::Status StopRanksAtAnOldPath(JobStore& store, const Redirector& redirect) {
   ASSIGN_OR_RETURN(const std::vector<std::string> ids, store.ListUnfinished());
   for (const std::string& id : ids) {
     ASSIGN_OR_RETURN(JobRecord record, store.Get(id));
-    if (!HasRanks(record.job.state())) continue;
+    const auto moves = [&](const std::string* path) {
+      std::string changed = *path;
+      redirect(changed);
+      return changed != *path;
+    };
+    if (!HasRanks(record.job.state()) ||
+        std::ranges::none_of(PathsIn(record), moves))
+      continue;
     record.notes.mutable_attempt()->set_requeue_reason(
         "the coordinator's folder has moved");
     RETURN_IF_ERROR(store.Amend(record));
@@ -103,45 +138,47 @@ absl::Status FollowMovedFolder(const StateFolder& state, JobStore& store) {
   const std::string present = state.shared();
   v1::SharedFolders known;
   RETURN_IF_ERROR(store.ReadNote(known));
-  if (known.paths_size() == 1 && known.paths(0) == present)
+  if (known.is_followed() && !known.paths().empty() &&
+      *known.paths().rbegin() == present)
     return absl::OkStatus();
-  const bool has_just_moved =
-      known.paths().empty() || *known.paths().rbegin() != present;
   ASSIGN_OR_RETURN(const std::vector<std::string> former,
                    FormerPaths(state, store, known));
-  if (!former.empty() && !HoldsJobs(present) && HoldsJobs(former.back())) {
-    // Nothing was moved, and the operator has chosen another folder for new
-    // jobs.
-    LOG(WARNING) << "The files of earlier jobs stay in "
-                 << Printable(former.back());
-  } else if (!former.empty()) {
-    LOG(WARNING) << Printable(absl::StrCat("Changing the jobs' paths from ",
-                                           former.back(), " to ", present));
-    if (has_just_moved) RETURN_IF_ERROR(StopRanksAtTheOldPath(store));
-    known.mutable_paths()->Assign(former.begin(), former.end());
-    known.add_paths(present);
-    RETURN_IF_ERROR(store.WriteNote(known));
-
-    std::vector<std::string> folders(known.paths().begin(),
-                                     known.paths().end());
-    std::ranges::sort(folders, std::greater(), &std::string::size);
-    const auto change = [&](std::string& path) {
-      Redirect(folders, present, path);
-    };
-    for (const std::string& folder : former)
-      RETURN_IF_ERROR(store.ChangePaths(folder, change));
-    bool complete = true;
-    RETURN_IF_ERROR(ForEachJob(store, [&](const v1::Job& job) {
-      const absl::Status status =
-          WatchingDisk([&] { return ChangeFilesOf(state, job, change); });
-      LogIfError(job.id(), Annotate(status, "its files keep the old paths"));
-      complete &= status.ok();
-      return true;
-    }));
-    if (!complete) return absl::OkStatus();
-  }
+  // No path is ever forgotten, as this start may be in a wrong folder.
   known.Clear();
+  known.mutable_paths()->Add(former.begin(), former.end());
   known.add_paths(present);
+  known.set_is_followed(former.empty());
+  RETURN_IF_ERROR(store.WriteNote(known));
+
+  std::vector<std::string> moved;
+  for (const std::string& folder : former) {
+    ASSIGN_OR_RETURN(const bool stayed, WatchingDisk([&] {
+                       return HaveStayed(store, folder, present);
+                     }));
+    if (!stayed) moved.push_back(folder);
+    if (stayed)
+      LOG(WARNING) << "The files of earlier jobs stay in " << Printable(folder);
+  }
+  if (moved.empty()) return absl::OkStatus();
+  LOG(WARNING) << Printable(absl::StrCat("Changing the jobs' paths from ",
+                                         moved.back(), " to ", present));
+  const Redirector redirect(state, moved);
+  RETURN_IF_ERROR(StopRanksAtAnOldPath(store, redirect));
+  for (const std::string& folder : moved)
+    RETURN_IF_ERROR(store.ChangePaths(folder, redirect));
+  bool complete = moved == former;
+  bool has_folders = false, lacks_folders = false;
+  RETURN_IF_ERROR(ForEachJob(store, [&](const v1::Job& job) {
+    if (job.attempt() > 0 && IsUnder(job.output_dir(), present))
+      (IsFolder(job.output_dir()) ? has_folders : lacks_folders) = true;
+    const absl::Status status =
+        WatchingDisk([&] { return ChangeFilesOf(state, job, redirect); });
+    LogIfError(job.id(), Annotate(status, "its files keep the old paths"));
+    complete &= status.ok();
+    return true;
+  }));
+  // If all folders are missing, they may yet be restored.
+  known.set_is_followed(complete && (has_folders || !lacks_folders));
   return store.WriteNote(known);
 }
 

@@ -101,10 +101,25 @@ TEST_F(RelocationTest, ACopyLeavesTheOriginalAloneEvenWithoutARecordedPath) {
   EXPECT_EQ(Unwrap(ReadFile(Config("old"))), original);
 }
 
-TEST_F(RelocationTest, AnotherFolderForNewJobsMovesNothing) {
+TEST_F(RelocationTest, AnotherFolderChangesNothingUntilTheFilesAreThere) {
   ASSERT_OK(FollowMovedFolder(At("old"), *store_));
-  ASSERT_OK(FollowMovedFolder(At("empty"), *store_));
+  ASSERT_OK(FollowMovedFolder(At("new"), *store_));
+  Write("new/jobs/ann/later/spec.yaml", "");
+  ASSERT_OK(FollowMovedFolder(At("new"), *store_));
   ExpectAt("old");
+  Move("old", "new");
+  ASSERT_OK(FollowMovedFolder(At("new"), *store_));
+  ExpectAt("new");
+}
+
+TEST_F(RelocationTest, AStartInAWrongOrAnUnrestoredFolderLosesNothing) {
+  ASSERT_OK(FollowMovedFolder(At("old"), *store_));
+  Move("old", "backup");
+  for (const char* name : {"mistyped", "new"})
+    ASSERT_OK(FollowMovedFolder(At(name), *store_));
+  Move("backup", "new");
+  ASSERT_OK(FollowMovedFolder(At("new"), *store_));
+  ExpectAt("new");
 }
 
 TEST_F(RelocationTest, WorkThatStoppedAtAnyFileIsCompletedLater) {

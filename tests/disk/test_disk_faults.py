@@ -133,8 +133,9 @@ def test_a_coordinator_notices_a_lost_folder(service, disk):
     service.beyond(job, 0)
     service("pause", job)
     shutil.rmtree(service.get(job)["output_dir"])
-    service("resume", job)
-    assert "--start-over" in service("wait", job, check=False).stderr
+    refused = service("resume", job, check=False)
+    assert refused.returncode == 1 and "--start-over" in refused.stderr
+    assert service.get(job)["state"] == "PAUSED"
     service("resume", job, "--start-over")
     assert service.beyond(job, 0)["checkpoint_step"] == 0
 
@@ -154,6 +155,33 @@ def test_lost_files_of_a_result_are_exported_again(job, disk):
     assert "model.safetensors is cut short; exporting it again" in said
     assert "is left as it is" not in said
     job.expect_the_same_model()
+
+
+def test_a_finished_job_that_has_lost_its_last_checkpoint_says_how_to_go_on(job):
+    weights = sorted(job.out.glob("checkpoints/*/weights-0-of-1.safetensors"))
+    whole = [file.read_bytes() for file in weights]
+    for file in weights:
+        cut(file)
+    before = job.progress()
+    assert "model away and give --start-over" in job.run("--start-over", code=1)
+    assert job.progress() == before
+    weights[1].write_bytes(whole[1])
+    said = job.run(code=1)
+    assert "move it away to train on from step 4" in said and "had finished" not in said
+    (job.out / "model").rename(job.out / "away")
+    job.run()
+    job.expect_the_same_model()
+
+
+def test_a_download_names_each_lost_file_that_a_run_can_put_back(service, disk):
+    job = service.submit(2)
+    output = disk.root / service.succeeded(job)["output_dir"]
+    for name in ["model/config.json", "model/tokenizer.json", "summary.json", "metrics.jsonl"]:
+        whole = (output / name).read_bytes()
+        cut(output / name) if "config" in name else (output / name).unlink()
+        refused = service("download", job, disk.root / "copy", check=False)
+        assert refused.returncode == 1 and f"{name} is " in refused.stderr
+        (output / name).write_bytes(whole)
 
 
 def test_an_adapter_and_its_merged_shards_are_exported_again(job, disk):

@@ -72,6 +72,12 @@ absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
     damaged.push_back(folder);
   }
   const bool lost = !found && search.only_step == 0 && search.saved_step > 0;
+  if (lost && Exists(output.result())) {
+    return Failure(
+        "the job had finished, and no whole checkpoint is left; to "
+        "train it again, move ",
+        output.result().string(), " away and give --start-over");
+  }
   // The damaged ones keep their names, so the next try ends here too.
   if (lost && !search.start_over) {
     return Failure("the job had saved step ", search.saved_step,

@@ -1,5 +1,6 @@
 #include "worker/data/file_digest.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
@@ -54,6 +55,8 @@ std::string DigestOfFile(const Path& path, std::string_view bytes,
   MakeFolders(memo.parent_path()).IgnoreError();
   const auto lock = File::Lock(memo.string() + ".lock", /*wait=*/true);
   if (auto known = ReadFile(memo); known.ok() && known->size() == 32) {
+    // Retention goes by this time.
+    utimensat(AT_FDCWD, memo.c_str(), nullptr, 0);
     return *known;
   }
   std::string digest = Digest(bytes);

@@ -1,5 +1,8 @@
 #include "worker/generate/replay_samples.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -79,6 +82,8 @@ class SampleWriter {
         if (found.size() > rows_.size()) rows_ = std::move(found);
       }
       rows_.resize(std::min(std::ssize(rows_), total_));
+      // Retention goes by this time.
+      utimensat(AT_FDCWD, cached_.c_str(), nullptr, 0);
     }
     ASSIGN_OR_RETURN(const int64_t found,
                      Reduce(rows_.size(), Reduction::kMax));

@@ -96,7 +96,9 @@ absl::Status Trainer::Start() {
   if (exporter_.had_result() && !state_.finished()) {
     return Failure(
         output_.result().string(),
-        " exists and would be overwritten; choose another --output-dir");
+        " exists and would be overwritten, as the checkpoint of the job's last "
+        "step is lost; move it away to train on from step ",
+        state_.step(), ", or choose another --output-dir");
   }
   spec_ = spec_.ForTraining(
       {.micro_batch_size = sizing_.micro_batch_size,
@@ -149,7 +151,7 @@ absl::Status Trainer::LoadState() {
   RETURN_IF_ERROR(RestoreCheckpoint(rank_, *optimizer_));
   rank_.device.ReleaseCachedMemory();
   if (rank_.checkpoint == nullptr) return absl::OkStatus();
-  rank_.LogOnRankZero(exporter_.had_result()
+  rank_.LogOnRankZero(exporter_.had_result() && state_.finished()
                           ? "The job had finished, and is not trained again"
                           : "Loaded the checkpoint " +
                                 rank_.checkpoint->folder.string());

@@ -47,7 +47,7 @@ bool IsWithheld(std::string_view name) {
 }
 
 // Slurm's commands exit with 1 for every error, so only their words tell an
-// outage or a full queue from a refusal.
+// outage, maintenance or a full queue from a refusal.
 bool MayPass(std::string_view error) {
   const Names phrases = {
       "unable to contact", "unable to establish", "timed out",
@@ -55,7 +55,8 @@ bool MayPass(std::string_view error) {
       "communication",     "standby mode",        "authentication",
       "credential",        "unexpected message",  "maxsubmit",
       "grpsubmit",         "try again",           "i/o error",
-      "message receive",   "message send",        "submissions disabled"};
+      "message receive",   "message send",        "submissions disabled",
+      "inactive or drain", "not available now"};
   return std::ranges::any_of(phrases, [&](std::string_view phrase) {
     return absl::StrContainsIgnoreCase(error, phrase);
   });

@@ -187,6 +187,12 @@ TEST_F(SlurmLauncherTest, AFullQueueIsWaitedOutAndARefusalIsFinal) {
   Start();
   Launch();
   AwaitWaiting("has not taken the job yet: QOSMaxSubmitJobPerUserLimit");
+  for (const std::string words :
+       {"Required partition not available (inactive or drain)",
+        "Requested partition configuration not available now"}) {
+    Play("sbatch", "echo '" + words + "' >&2; exit 1");
+    AwaitWaiting("has not taken the job yet: " + words);
+  }
   ASSERT_OK(gang_->Observe().failure);
   Play("sbatch", "echo Invalid account >&2; exit 1");
   AwaitExit(0);

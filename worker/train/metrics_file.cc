@@ -16,6 +16,9 @@
 namespace traind {
 namespace {
 
+constexpr char kWhereToLook[] =
+    "; a coordinator keeps all steps for `trainctl metrics JOB`";
+
 // Returns 0 if traind did not write the line. It does not parse the whole line,
 // because there may be millions.
 int64_t StepOf(std::string_view line) {
@@ -27,17 +30,22 @@ int64_t StepOf(std::string_view line) {
 }
 
 absl::StatusOr<File> CreateFile(const Path& path) {
-  return File::Open(path, O_RDWR | O_CREAT | O_EXCL);
+  return File::Open(path, O_RDWR | O_CREAT | O_EXCL | O_APPEND);
 }
 
 class MetricsFile : public MetricsSink {
  public:
   // `file` was made in the attempt's staging folder, and is now at `path`.
-  MetricsFile(File file, Path path, Reporter& reporter)
-      : file_(std::move(file)), path_(std::move(path)), reporter_(reporter) {}
+  MetricsFile(File file, int64_t bytes, Path path, Reporter& reporter)
+      : file_(std::move(file)),
+        bytes_(bytes),
+        path_(std::move(path)),
+        reporter_(reporter) {}
 
   absl::Status WriteStep(const v1::StepMetrics& metrics) override {
-    return file_.Write(ToJson(metrics) + "\n");
+    const std::string line = ToJson(metrics) + "\n";
+    bytes_ += std::ssize(line);
+    return file_.Write(line);
   }
   // The file has exactly one line for each step. summary.json has these losses.
   absl::Status WriteEvalMetrics(const v1::StepMetrics& /*metrics*/) override {
@@ -46,6 +54,10 @@ class MetricsFile : public MetricsSink {
   absl::Status Sync() override {
     struct stat own, named;
     if (fstat(file_.descriptor(), &own) != 0) return ReadError(path_, errno);
+    if (std::exchange(bytes_, own.st_size) > own.st_size) {
+      reporter_.Log(absl::StrCat("Warning: ", path_.string(), " was cut short",
+                                 kWhereToLook));
+    }
     const bool has_name = stat(path_.c_str(), &named) == 0;
     if (!has_name && errno != ENOENT) return ReadError(path_, errno);
     const bool in_place = has_name && named.st_ino == own.st_ino;
@@ -74,6 +86,8 @@ class MetricsFile : public MetricsSink {
   }
 
   File file_;
+  // Is the size that the file should have.
+  int64_t bytes_;
   const Path path_;
   Reporter& reporter_;
 };
@@ -102,17 +116,17 @@ absl::StatusOr<std::unique_ptr<MetricsSink>> OpenMetricsFile(
     ++lines;
   }
   if (lines < start.kept_steps) {
-    start.reporter.Log(absl::StrCat(
-        "Warning: ", path.string(), " has lost ", start.kept_steps - lines,
-        " of the first ", start.kept_steps,
-        " steps; a coordinator keeps them for `trainctl metrics JOB`"));
+    start.reporter.Log(absl::StrCat("Warning: ", path.string(), " has lost ",
+                                    start.kept_steps - lines, " of the first ",
+                                    start.kept_steps, " steps", kWhereToLook));
   }
   const Path staged = start.output.Staging(start.attempt) / path.filename();
   ASSIGN_OR_RETURN(File file, CreateFile(staged));
   RETURN_IF_ERROR(file.Write(text.substr(0, kept)));
   RETURN_IF_ERROR(file.Sync());
   RETURN_IF_ERROR(RenameDurably(staged, path));
-  return std::make_unique<MetricsFile>(std::move(file), path, start.reporter);
+  return std::make_unique<MetricsFile>(std::move(file), kept, path,
+                                       start.reporter);
 }
 
 }  // namespace traind

@@ -23,7 +23,8 @@ class FullSink : public MetricsSink {
 class MetricsWriterTest : public FolderTest, public Reporter {
  protected:
   void Report(v1::JobEvent event) override {
-    reported_.push_back(event.metrics().step());
+    if (event.has_metrics()) reported_.push_back(event.metrics().step());
+    log_ += event.log();
   }
 
   MetricsStart Start(int attempt, int64_t kept, int64_t reported) {
@@ -43,6 +44,7 @@ class MetricsWriterTest : public FolderTest, public Reporter {
 
   const OutputFolder output_{folder()};
   std::vector<int64_t> reported_;
+  std::string log_;
 };
 
 TEST_F(MetricsWriterTest, AWriterThatIsNotOpenWritesNothing) {
@@ -80,6 +82,20 @@ TEST_F(MetricsWriterTest, AResumeTakesBackLaterStepsAndReportsLostOnes) {
   EXPECT_EQ(std::ranges::count(
                 Unwrap(MappedFile::Open(output_.metrics())).bytes(), '\n'),
             4);
+}
+
+TEST_F(MetricsWriterTest, AFileThatIsEmptiedGetsAWarningAndNoHole) {
+  MetricsWriter writer;
+  ASSERT_OK(writer.Open(Start(1, 0, 0)));
+  ASSERT_OK(WriteSteps(writer, 1, 2));
+  ASSERT_OK(writer.Sync());
+  EXPECT_EQ(log_, "");
+  std::filesystem::resize_file(output_.metrics(), 0);
+  ASSERT_OK(WriteSteps(writer, 3, 3));
+  ASSERT_OK(writer.Sync());
+  EXPECT_THAT(log_, testing::HasSubstr("metrics.jsonl was cut short"));
+  EXPECT_THAT(Unwrap(ReadFile(output_.metrics())),
+              testing::StartsWith(R"({"step":3,)"));
 }
 
 }  // namespace

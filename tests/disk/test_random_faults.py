@@ -137,12 +137,13 @@ class Round:
 
     def draw_fault(self, calls):
         ending = self.chance.choice(["kill", "off", None, None])
-        # Half of the other faults go to calls that change the disk, which are the fewer.
-        changing = ending or self.chance.random() < 0.5
-        kinds = [kind for kind in sorted(calls) if kind[2] and (kind[1] in CHANGES or not changing)]
+        kinds = [kind for kind in sorted(calls) if kind[2] and (kind[1] in CHANGES or not ending)]
         # Otherwise the store, with its few files, would hardly be hit.
         if self.chance.random() < 0.2:
             kinds = [kind for kind in kinds if "sqlite" in kind[2]] or kinds
+        # Each sort of call is as likely as any other, however many files it is made on.
+        call = self.chance.choice(sorted({kind[1] for kind in kinds}))
+        kinds = [kind for kind in kinds if kind[1] == call]
         program, call, pattern = kind = self.chance.choice(kinds)
         # Some faults wait for the same call of a later attempt.
         skip = self.chance.randrange(calls[kind] * self.chance.choice([1, 1, 3]))

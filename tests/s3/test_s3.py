@@ -16,7 +16,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from harness import BIN, DATA, ENDLESS, Client, eventually, model_digest, run
+from harness import BIN, DATA, ENDLESS, Coordinator, eventually, model_digest, run
 from object_store import PLAIN, READER, VERSIONED, WRITER, Proxy, Store
 from stand_in_hub import TOKEN, Hub
 
@@ -123,22 +123,16 @@ def rewind(store, url, step):
             store.delete(f"{url}/{name}")
 
 
-class Service(Client):
+class Service(Coordinator):
+    """One with these data roots, and with the environment of the test."""
+
     def __init__(self, *roots):
-        super().__init__(Path("state/client.yaml").absolute())
-        self.config.unlink(missing_ok=True)
+        self.config = Path("state/client.yaml").absolute()
         flags = [word for root in (DATA, *roots) for word in ("--data-root", root)]
         self.process = subprocess.Popen(
             [BIN / "traind", "--state-dir", self.config.parent, "--slots", "2", *flags]
         )
         eventually(self.config.exists)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.terminate()
-        self.process.wait()
 
     def start(self, spec):
         return self("submit", spec).stdout.strip()
@@ -457,10 +451,22 @@ def test_a_failed_upload_fails_the_job_and_is_repaired_without_training(store, p
     )
 
 
+def test_a_job_uploads_nothing_once_another_has_taken_its_prefix(store, proxy):
+    url = new_prefix()
+
+    def take_over(*reply):
+        store.put(f"{url}/.traind-claim.json", '{"job_id": "later"}')
+        return reply
+
+    proxy.fail("^PUT .*claim", None, take_over)
+    assert "job later has taken over" in train("out", output={"upload": url, **CHECKPOINTS}, code=1)
+    assert store.names(url) == [".traind-claim.json"]
+
+
 def test_steps_go_on_while_a_checkpoint_is_sent_and_no_other_job_takes_the_prefix(store, proxy):
     url = new_prefix()
     gate = threading.Event()
-    proxy.fail("^PUT .*/checkpoints/.*optimizer", gate)
+    proxy.fail("^PUT .*/checkpoints/.*optimizer", 403, gate)
     output = {"upload": url, **CHECKPOINTS}
     spec = spec_file(steps=ENDLESS, checkpoint={"every_steps": 20, "keep": 1}, output=output)
     with Service(url) as service:
@@ -473,6 +479,7 @@ def test_steps_go_on_while_a_checkpoint_is_sent_and_no_other_job_takes_the_prefi
         finally:
             gate.set()
         step = service.pause(job)["checkpoint_step"]
+        assert "the job goes on, and will try again" in service("logs", job).stdout
     [name] = store.checkpoints(url)
     assert steps_of([name]) == [step]
     assert all(key.startswith(name) for key in store.names(f"{url}/checkpoints"))
@@ -485,6 +492,8 @@ def test_a_resumed_job_gets_its_best_checkpoint_and_replay_and_passes_over_damag
     url = new_prefix()
     train("base")
     Path("train.jsonl").write_text(texts("aaaa"))
+    store.put(f"{url}/prompts.jsonl", '{"prompt": "a"}')
+    generate = {"samples": 8, "max_tokens": 8, "prompts": f"{url}/prompts.jsonl"}
     # The model gets ever worse at a byte that it never sees.
     Path("eval.jsonl").write_text(json.dumps({"text": "\1\2\3" * 40}))
     keys = {
@@ -493,7 +502,7 @@ def test_a_resumed_job_gets_its_best_checkpoint_and_replay_and_passes_over_damag
         "steps": 8,
         "data": {"eval": [{"path": "eval.jsonl"}]},
         "eval": {"every_steps": 2, "keep_best": True, "monitor": "eval"},
-        "replay": {"generate": {"samples": 8, "max_tokens": 8}, "fraction": 0.25},
+        "replay": {"generate": generate, "fraction": 0.25},
         "checkpoint": {"every_steps": 2, "keep": 2},
         "output": {"upload": url, **CHECKPOINTS},
     }

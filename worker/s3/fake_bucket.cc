@@ -12,8 +12,9 @@ namespace {
 
 class FakeBucket : public S3Bucket {
  public:
-  FakeBucket(const std::string& name, Notify notify, const Path& root)
-      : S3Bucket(name, std::move(notify)), folder_(root / name) {}
+  FakeBucket(std::string bucket, Notify notify, const Path& root)
+      : S3Bucket(std::move(bucket), std::move(notify)),
+        folder_(root / name()) {}
 
   absl::StatusOr<S3Object> Head(const std::string& key,
                                 const std::string& /*version_id*/) override {

@@ -71,11 +71,13 @@ traind_test(
     srcs = [
         "disk_test.cc",
         "file_test.cc",
+        "shared_cache_test.cc",
     ],
     deps = [
         ":disk",
         ":file",
         ":folders",
+        ":shared_cache",
         "//common/testing:test_util",
     ],
 )

@@ -124,15 +124,11 @@ def rewind(store, url, step):
 
 
 class Service(Coordinator):
-    """One with these data roots, and with the environment of the test."""
+    """One with these data roots."""
 
     def __init__(self, *roots):
-        self.config = Path("state/client.yaml").absolute()
         flags = [word for root in (DATA, *roots) for word in ("--data-root", root)]
-        self.process = subprocess.Popen(
-            [BIN / "traind", "--state-dir", self.config.parent, "--slots", "2", *flags]
-        )
-        eventually(self.config.exists)
+        super().__init__(Path.cwd(), flags=flags)
 
     def start(self, spec):
         return self("submit", spec).stdout.strip()

@@ -528,6 +528,45 @@ def test_a_resumed_job_gets_its_best_checkpoint_and_replay_and_passes_over_damag
     assert f"every checkpoint in {url} is damaged" in train("third", **keys, code=1)
 
 
+def test_the_bucket_replaces_a_damaged_checkpoint_and_gets_back_what_it_has_lost(store):
+    url = new_prefix()
+    keys = {"output": {"upload": url, **CHECKPOINTS}, "resources": {"ranks": 2}}
+    train("out", **keys)
+    [weights] = Path("out").glob("checkpoints/*/weights-1-of-2.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x7f")
+    store.delete(f"{url}/manifest.json")
+    said = train("out", **keys)
+    assert "Fetching the checkpoint" in said and "Resumed after step 4" in said
+    assert "nothing is trained" not in said
+    assert store.get(f"{url}/manifest.json") == Path("out/manifest.json").read_bytes()
+    assert "so nothing is trained" in train("elsewhere", **keys)
+
+
+def test_a_claim_is_no_right_to_replace_a_model_that_someone_else_has_put_there(store, proxy):
+    url = new_prefix()
+    keys = {"output": {"upload": url}}
+    train("typo", train=[{"path": f"{url}/none.txt"}], **keys, code=1)
+    store.put(f"{url}/model/pytorch_model.bin", "mine")
+    assert "has model, which would be overwritten" in train("out", **keys, code=2)
+    assert {*store.names(url)} == {".traind-claim.json", "model/pytorch_model.bin"}
+
+
+def test_a_pause_after_the_last_step_waits_for_its_checkpoint(store, proxy):
+    url = new_prefix()
+    gate = threading.Event()
+    proxy.fail("^PUT .*/checkpoints/.*optimizer", gate)
+    with Service(url) as service:
+        try:
+            job = service.start(spec_file(output={"upload": url, **CHECKPOINTS}))
+            eventually(lambda: not proxy.orders)
+            pause = subprocess.Popen([BIN / "trainctl", "--config", service.config, "pause", job])
+            service.until(job, lambda now: now["state"] in ("PAUSING", "PAUSED"))
+        finally:
+            gate.set()
+        assert pause.wait() == 0
+    assert steps_of(store.checkpoints(url)) == [4]
+
+
 def test_the_reference_of_a_preference_job_is_not_scored_again(store):
     url = new_prefix()
     pairs = ({"prompt": f"Say {i}: ", "chosen": f"{i}", "rejected": "no"} for i in range(8))

@@ -52,6 +52,7 @@ absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
   std::optional<Checkpoint> found;
   // Each is in the list of the first rank that found it damaged.
   std::vector<Path> damaged;
+  bool has_damage = false;
   for (const Path& folder : folders) {
     const int64_t step = OutputFolder::StepOf(folder);
     if (search.only_step > 0 && step != search.only_step) continue;
@@ -66,10 +67,16 @@ absl::StatusOr<std::optional<Checkpoint>> FindCheckpoint(
       found = Checkpoint{folder, *std::move(manifest)};
       break;
     }
-    if (finder != group.rank()) continue;
+    has_damage = true;
+    if (finder != group.rank() || search.fetch_again) continue;
     notify(absl::StrCat("Warning: passing over the damaged checkpoint ",
                         folder.string(), ": ", manifest.status().message()));
     damaged.push_back(folder);
+  }
+  if (has_damage && search.fetch_again) {
+    RETURN_IF_ERROR(std::exchange(search.fetch_again,
+                                  nullptr)(found ? found->manifest.step() : 0));
+    return FindCheckpoint(output, attempt, group, notify, std::move(search));
   }
   const bool lost = !found && search.only_step == 0 && search.saved_step > 0;
   if (lost && Exists(output.result())) {

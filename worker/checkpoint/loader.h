@@ -1,6 +1,7 @@
 #ifndef WORKER_CHECKPOINT_LOADER_H_
 #define WORKER_CHECKPOINT_LOADER_H_
 
+#include <functional>
 #include <optional>
 
 #include "common/base/status.h"
@@ -26,6 +27,9 @@ struct CheckpointSearch {
   int64_t saved_step = 0;
   // Lets a job that has lost all its checkpoints start from the beginning.
   bool start_over = false;
+  // If a checkpoint is damaged, all ranks call this with the newest whole step,
+  // or with 0. It may add checkpoints, so the search is then repeated.
+  std::function<absl::Status(int64_t)> fetch_again;
 };
 
 // Returns the newest checkpoint whose files are all intact, or nothing if the

@@ -10,7 +10,10 @@ package(default_visibility = [
 cc_library(
     name = "reporter",
     hdrs = ["reporter.h"],
-    deps = ["//proto:job"],
+    deps = [
+        "//proto:job",
+        "@packages//:absl",
+    ],
 )
 
 cc_library(

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <functional>
 #include <iostream>
 #include <memory>
 
@@ -100,10 +101,13 @@ RankOutcome Work(int rank, const std::string& host, int slots,
   const Notify notify = [&](const std::string& line) { link.Log(line); };
   RemoteStorage remote(assignment, *group, link);
   RETURN_IF_ERROR(remote.OpenUpload());
-  ASSIGN_OR_RETURN(const std::optional<Checkpoint> checkpoint,
-                   FindCheckpoint(output, assignment.attempt(), *group, notify,
-                                  {.saved_step = assignment.checkpoint_step(),
-                                   .start_over = assignment.start_over()}));
+  CheckpointSearch search{.saved_step = assignment.checkpoint_step(),
+                          .start_over = assignment.start_over()};
+  if (assignment.spec().output().upload_checkpoints())
+    search.fetch_again = std::bind_front(&RemoteStorage::FetchAgain, &remote);
+  ASSIGN_OR_RETURN(
+      const std::optional<Checkpoint> checkpoint,
+      FindCheckpoint(output, assignment.attempt(), *group, notify, search));
   const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
   RETURN_IF_ERROR(remote.PinInputs(saved));
   if (saved != nullptr && assignment.gpus().empty() &&

@@ -18,6 +18,20 @@ absl::Status RemoteStorage::OpenUpload() {
   return group_.AllGather(0).status();
 }
 
+absl::Status RemoteStorage::FetchAgain(int64_t whole_step) {
+  if (upload_)
+    RETURN_IF_ERROR(Annotate(upload_->FetchAgain(whole_step), kUploadKey));
+  return group_.AllGather(0).status();
+}
+
+absl::Status RemoteStorage::AwaitCheckpointCopies() {
+  if (!assignment_.spec().output().upload_checkpoints())
+    return absl::OkStatus();
+  // After an error the result is still exported, and Finish tries again.
+  if (upload_) upload_->Pause().IgnoreError();
+  return group_.AllGather(0).status();
+}
+
 absl::Status RemoteStorage::PinInputs(const v1::Manifest* checkpoint) {
   const v1::PathRules* rules =
       assignment_.has_path_rules() ? &assignment_.path_rules() : nullptr;

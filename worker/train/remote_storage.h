@@ -27,6 +27,8 @@ class RemoteStorage : public Reporter {
 
   // May bring a checkpoint into the output folder.
   absl::Status OpenUpload();
+  // Does so again, if the folder's checkpoints above `whole_step` are damaged.
+  absl::Status FetchAgain(int64_t whole_step);
   // Gives all ranks the same versions of the objects. `checkpoint` may be null.
   absl::Status PinInputs(const v1::Manifest* checkpoint);
   absl::Status BeginTraining();
@@ -34,6 +36,7 @@ class RemoteStorage : public Reporter {
   Outcome Finish(Outcome outcome);
 
   void Report(v1::JobEvent event) override;
+  absl::Status AwaitCheckpointCopies() override;
 
  private:
   Notify LogLine() {

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "absl/status/status.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind {
@@ -11,12 +12,16 @@ namespace traind {
 // rows in a micro-batch.
 inline constexpr char kMicroBatchLimit[] = "traind/micro_batch_limit";
 
-// Takes a rank's log lines, metrics and other events. Its calls return at once.
+// Takes a rank's log lines, metrics and other events, without a wait.
 class Reporter {
  public:
   virtual ~Reporter() = default;
 
   virtual void Report(v1::JobEvent event) = 0;
+
+  // Returns once the last checkpoint is wherever else it has to go. All ranks
+  // call it, after their last step.
+  virtual absl::Status AwaitCheckpointCopies() { return absl::OkStatus(); }
 
   void Log(const std::string& line) {
     v1::JobEvent event;

@@ -68,6 +68,7 @@ absl::StatusOr<std::optional<v1::Summary>> Trainer::Train() {
   DeferStops();
   RETURN_IF_ERROR(RunSteps());
   if (!state_.finished()) return std::nullopt;
+  RETURN_IF_ERROR(rank_.reporter.AwaitCheckpointCopies());
   AllowStops();
   RETURN_IF_ERROR(Finish());
   return state_.summary();

@@ -36,11 +36,14 @@ class Fetch {
         assignment_(assignment),
         output_(assignment.output_dir()) {}
 
-  absl::Status Run() {
+  absl::Status Run(int64_t whole_step) {
     ASSIGN_OR_RETURN(stored_, from_.ListCheckpoints());
     std::erase_if(stored_, std::not_fn(&StoredCheckpoint::is_whole));
     own_ = output_.ListCheckpoints();
-    std::erase_if(own_, std::not_fn(HasAllFiles));
+    std::erase_if(own_, [&](const Path& checkpoint) {
+      return OutputFolder::StepOf(checkpoint) > whole_step ||
+             !HasAllFiles(checkpoint);
+    });
     RETURN_IF_ERROR(DiskWatch::Check());
     for (const StoredCheckpoint& checkpoint : stored_) {
       if (!own_.empty() && checkpoint.step <= OutputFolder::StepOf(own_[0]))
@@ -156,8 +159,9 @@ class Fetch {
 }  // namespace
 
 absl::Status FetchNewestCheckpoint(const UploadPrefix& destination,
-                                   const v1::RegisterResponse& assignment) {
-  return Fetch(destination, assignment).Run();
+                                   const v1::RegisterResponse& assignment,
+                                   int64_t whole_step) {
+  return Fetch(destination, assignment).Run(whole_step);
 }
 
 }  // namespace traind

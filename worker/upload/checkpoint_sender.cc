@@ -86,7 +86,7 @@ void CheckpointSender::Close() {
     const absl::MutexLock lock(mutex_);
     closed_ = true;
   }
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void CheckpointSender::SendUntilClosed() {

@@ -68,6 +68,16 @@ absl::Status Claim::Release() {
   return Write();
 }
 
+absl::Status Claim::BeginResult() {
+  RETURN_IF_ERROR(Verify());
+  ASSIGN_OR_RETURN(const Names top,
+                   destination_.List(destination_.keys.root(), /*deep=*/false));
+  if (!HasKey(top, destination_.keys.summary()))
+    RETURN_IF_ERROR(CheckNoOtherResult(top));
+  record_.set_sends_result(true);
+  return Write();
+}
+
 bool Claim::Lists(const std::string& job_id) const {
   return std::ranges::count(record_.job_ids(), job_id) > 0;
 }
@@ -117,8 +127,39 @@ absl::Status Claim::CheckContinues(const StoredCheckpoint& checkpoint,
     return Taken(held + ", from which output.upload_checkpoints would go on");
   if (!own_id.empty() && own_id != manifest.job_id())
     return Taken(held + ", and the output folder has another job's");
+  if (own_id.empty() && manifest.step() >= manifest.summary().steps()) {
+    destination_.bucket->notify()(absl::StrCat(
+        "Warning: ", destination_.url, " ", held,
+        ", which has taken all its steps, so nothing is trained; to train "
+        "again, as on new data, choose another prefix"));
+  }
   Add(manifest.job_id());
   return absl::OkStatus();
+}
+
+absl::Status Claim::CheckAbsent(const std::vector<Path>& entries,
+                                const Names& top) const {
+  const OutputFolder& keys = destination_.keys;
+  for (const Path& entry : entries) {
+    bool exists = HasKey(top, entry);
+    if (entry == keys.model() || entry == keys.adapter() ||
+        entry == keys.checkpoints()) {
+      ASSIGN_OR_RETURN(const Names inner,
+                       destination_.List(entry, /*deep=*/true));
+      exists = !inner.empty();
+    }
+    if (!exists) continue;
+    return Taken(absl::StrCat("has ", entry.filename().string(),
+                              ", which would be overwritten"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Claim::CheckNoOtherResult(const Names& top) const {
+  if (record_.sends_result()) return absl::OkStatus();
+  const OutputFolder& keys = destination_.keys;
+  return CheckAbsent(
+      {keys.model(), keys.adapter(), keys.manifest(), keys.spec()}, top);
 }
 
 // Without a whole checkpoint, only what an unfinished job has left may be
@@ -126,23 +167,10 @@ absl::Status Claim::CheckContinues(const StoredCheckpoint& checkpoint,
 absl::Status Claim::CheckVacant(const Names& top) const {
   const OutputFolder& keys = destination_.keys;
   const std::string other = Printable(record_.job_id());
-  if (other.empty()) {
-    for (const Path& entry : keys.Contents()) {
-      bool exists = HasKey(top, entry);
-      if (entry == keys.model() || entry == keys.adapter() ||
-          entry == keys.checkpoints()) {
-        ASSIGN_OR_RETURN(const Names inner,
-                         destination_.List(entry, /*deep=*/true));
-        exists = !inner.empty();
-      }
-      if (!exists) continue;
-      return Taken(absl::StrCat("has ", entry.filename().string(),
-                                ", which would be overwritten"));
-    }
-    return absl::OkStatus();
-  }
+  if (other.empty()) return CheckAbsent(keys.Contents(), top);
   if (HasKey(top, keys.summary()))
     return Taken("holds the result of job " + other);
+  RETURN_IF_ERROR(CheckNoOtherResult(top));
   if (!record_.has_spec() ||
       TrainingChanges(record_.spec(), assignment_.spec()).empty())
     return absl::OkStatus();

@@ -2,6 +2,7 @@
 #define WORKER_UPLOAD_CLAIM_H_
 
 #include <string>
+#include <vector>
 
 #include "common/base/status.h"
 #include "traind/v1/upload.pb.h"
@@ -29,6 +30,9 @@ class Claim {
   absl::Status Reserve();
   // Takes that back.
   absl::Status Release();
+  // Call this before sending the result. It fails if someone else has put a
+  // model under the prefix.
+  absl::Status BeginResult();
 
  private:
   Claim(const UploadPrefix& destination, const v1::RegisterResponse& assignment)
@@ -42,6 +46,9 @@ class Claim {
   absl::Status CheckContinues(const StoredCheckpoint& checkpoint,
                               const std::string& own_id);
   absl::Status CheckVacant(const Names& top) const;
+  absl::Status CheckAbsent(const std::vector<Path>& entries,
+                           const Names& top) const;
+  absl::Status CheckNoOtherResult(const Names& top) const;
   absl::Status Taken(std::string_view how) const;
 
   const UploadPrefix& destination_;

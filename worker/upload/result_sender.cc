@@ -79,13 +79,14 @@ absl::Status SendResult(const OutputFolder& output, v1::Summary summary,
   const bool is_final = HasKey(top, keys.summary());
   for (const Path& folder : {output.adapter(), output.model()})
     RETURN_IF_ERROR(SendFolder(folder, is_final, destination));
-  if (is_final) return absl::OkStatus();
   for (const Path& file :
        {output.manifest(), output.spec(), output.metrics()}) {
+    if (is_final && HasKey(top, keys.root() / file.filename())) continue;
     ASSIGN_OR_RETURN(const UploadSource source, UploadSource::Open(file));
     RETURN_IF_ERROR(UploadObject(*destination.bucket,
                                  keys.root() / file.filename(), source));
   }
+  if (is_final) return absl::OkStatus();
   summary.set_state(v1::Job::SUCCEEDED);
   return WriteObject(*destination.bucket, keys.summary(),
                      ToJson(summary, /*indent=*/true) + "\n");

@@ -33,6 +33,10 @@ class BucketUpload : public JobUpload {
                : absl::OkStatus();
   }
 
+  absl::Status FetchAgain(int64_t whole_step) override {
+    return FetchNewestCheckpoint(destination_, assignment_, whole_step);
+  }
+
   absl::Status BeginTraining() override {
     RETURN_IF_ERROR(claim_->Reserve());
     if (sends_checkpoints()) {
@@ -48,7 +52,7 @@ class BucketUpload : public JobUpload {
 
   absl::Status Finish(v1::Summary& summary) override {
     if (sender_) RETURN_IF_ERROR(sender_->Finish(/*all=*/true));
-    RETURN_IF_ERROR(claim_->Verify());
+    RETURN_IF_ERROR(claim_->BeginResult());
     summary.set_uploaded_to(destination_.url);
     return SendResult(output_, summary, destination_);
   }

@@ -22,15 +22,20 @@ class JobUpload {
       const v1::RegisterResponse& assignment, const Notify& notify);
   virtual ~JobUpload() = default;
 
+  // Fetches the bucket's copy of a checkpoint above `whole_step`, as the output
+  // folder's have proved to be damaged.
+  virtual absl::Status FetchAgain(int64_t /*whole_step*/) {
+    return absl::OkStatus();
+  }
   // Is called once the job's model and data have loaded.
   virtual absl::Status BeginTraining() { return absl::OkStatus(); }
   // Says that a checkpoint has been published. It returns at once.
   virtual void NoteCheckpoint() {}
 
-  // At most one of these three ends the attempt. Finish sends the result, and
-  // sets `uploaded_to`.
+  // Finish and GiveUp end the attempt. Finish sends the result, and sets
+  // `uploaded_to`.
   virtual absl::Status Finish(v1::Summary& summary) = 0;
-  // Is for an attempt that was told to stop.
+  // Returns once the newest checkpoint is sent. No more steps may follow.
   virtual absl::Status Pause() { return absl::OkStatus(); }
   // Is for a job whose spec has to be corrected.
   virtual void GiveUp() {}

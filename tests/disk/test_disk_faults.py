@@ -270,6 +270,14 @@ def test_a_removed_metrics_file_is_restored(service, disk):
     assert "was removed or replaced, and is restored" in service("logs", job).stdout
 
 
+def test_a_damaged_line_of_the_metrics_takes_no_other_with_it(job):
+    metrics = job.out / "metrics.jsonl"
+    lines = metrics.read_text().splitlines(keepends=True)
+    metrics.write_text("".join(["junk\n", lines[1], "\0\0\n", *lines[3:]]))
+    assert "has lost 2 of the first 6 steps" in job.run()
+    assert metrics.read_text() == "".join([lines[1], *lines[3:]])
+
+
 def test_side_outputs_and_lost_metrics_only_warn(job, disk):
     job.rewind()
     (job.out / "metrics.jsonl").unlink()

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -102,19 +103,27 @@ absl::StatusOr<std::unique_ptr<MetricsSink>> OpenMetricsFile(
   const absl::StatusOr<MappedFile> old = MappedFile::Open(path);
   if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(old.status());
   const std::string_view text = old.ok() ? old->bytes() : "";
-  size_t kept = 0;
+  // Holds the stretches of the text between the lines that are left out.
+  std::vector<std::string_view> kept;
   int64_t lines = 0;
-  for (size_t end; (end = text.find('\n', kept)) != std::string_view::npos;) {
-    const std::string_view line = text.substr(kept, end - kept);
+  size_t begin = 0, next = 0;
+  for (size_t end; (end = text.find('\n', next)) != std::string_view::npos;
+       next = end + 1) {
+    const std::string_view line = text.substr(next, end - next);
     const int64_t step = StepOf(line);
-    if (step < 1 || step > start.kept_steps) break;
+    if (step > start.kept_steps) break;
+    if (step < 1) {
+      kept.push_back(text.substr(begin, next - begin));
+      begin = end + 1;
+      continue;
+    }
     if (v1::JobEvent event; step > start.reported_step &&
                             FromJson(line, *event.mutable_metrics()).ok()) {
       start.reporter.Report(std::move(event));
     }
-    kept = end + 1;
     ++lines;
   }
+  kept.push_back(text.substr(begin, next - begin));
   if (lines < start.kept_steps) {
     start.reporter.Log(absl::StrCat("Warning: ", path.string(), " has lost ",
                                     start.kept_steps - lines, " of the first ",
@@ -122,10 +131,14 @@ absl::StatusOr<std::unique_ptr<MetricsSink>> OpenMetricsFile(
   }
   const Path staged = start.output.Staging(start.attempt) / path.filename();
   ASSIGN_OR_RETURN(File file, CreateFile(staged));
-  RETURN_IF_ERROR(file.Write(text.substr(0, kept)));
+  int64_t bytes = 0;
+  for (const std::string_view part : kept) {
+    RETURN_IF_ERROR(file.Write(part));
+    bytes += std::ssize(part);
+  }
   RETURN_IF_ERROR(file.Sync());
   RETURN_IF_ERROR(RenameDurably(staged, path));
-  return std::make_unique<MetricsFile>(std::move(file), kept, path,
+  return std::make_unique<MetricsFile>(std::move(file), bytes, path,
                                        start.reporter);
 }
 

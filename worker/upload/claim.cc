@@ -158,8 +158,7 @@ absl::Status Claim::CheckAbsent(const std::vector<Path>& entries,
 absl::Status Claim::CheckNoOtherResult(const Names& top) const {
   if (record_.sends_result()) return absl::OkStatus();
   const OutputFolder& keys = destination_.keys;
-  return CheckAbsent(
-      {keys.model(), keys.adapter(), keys.manifest(), keys.spec()}, top);
+  return CheckAbsent({keys.model(), keys.adapter(), keys.manifest()}, top);
 }
 
 // Without a whole checkpoint, only what an unfinished job has left may be

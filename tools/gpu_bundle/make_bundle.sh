@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 readonly torch_version=2.11.0
 # With the working tree and the public data sets, it must fit a transfer of 64 MiB.
-readonly max_bytes=$((48 << 20))
+readonly max_bytes=$((47 << 20))
 readonly archive=dist/traind-gpu-bundle.tar.gz
 readonly targets=(client:trainctl server:traind worker:traind-worker
   kernels/cuda:gpu_test worker/model:passes_test bench:optimizer_step)
@@ -30,8 +30,8 @@ for target in "${targets[@]}"; do
   "$build_env/bin/x86_64-conda-linux-gnu-strip" -o "$binary" "$built"
   "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../lib" "$binary"
 done
-# Nine tenths of this library are debugging information.
-"$build_env/bin/x86_64-conda-linux-gnu-strip" --strip-debug "$bundle/lib/libstdc++.so.6"
+# The libraries come with their symbol tables, and libstdc++ with its debugging information.
+"$build_env/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded "$bundle"/lib/*
 tools/gpu_bundle/copy_scripts.sh "$bundle" "$torch_version"
 tar -czf "$archive" -C "$staging" traind-gpu-bundle
 

@@ -89,7 +89,9 @@ void Queue::Level::Walk(const Usage& usage,
   while (!heads.empty()) {
     Cursor first = heads.top();
     heads.pop();
-    if (visit(*first.at->second) && ++first.at != first.end) heads.push(first);
+    if (!visit(*first.at->second)) continue;
+    ++first.at;
+    if (first.at != first.end) heads.push(first);
   }
 }
 

@@ -78,8 +78,8 @@ absl::Status AddPathsSizesAndNotes(Database& database) {
   RETURN_IF_ERROR(ExecuteAll(
       database,
       {"ALTER TABLE jobs ADD COLUMN updated INTEGER NOT NULL DEFAULT 0",
-       "ALTER TABLE jobs ADD COLUMN checkpoint_bytes INTEGER NOT NULL DEFAULT "
-       "0",
+       R"(ALTER TABLE jobs
+         ADD COLUMN checkpoint_bytes INTEGER NOT NULL DEFAULT 0)",
        R"(CREATE INDEX jobs_with_checkpoints
          ON jobs (id, checkpoint_bytes, finished, updated)
          WHERE checkpoint_bytes != 0)",

@@ -274,7 +274,9 @@ def test_a_crash_or_a_full_disk_leaves_the_path_as_it_was(name, model):
     out = model.parent / name
     partial = model.parent / f"{name}.traind-partial"
     weights = out if out.suffix else out / "model.safetensors"
-    assert export_with_size_limit(model, out, 100, False).returncode == -signal.SIGXFSZ
+    # Below 1 KiB, OpenMP would leave an empty file in /dev/shm, which kills the next process that
+    # gets the same id.
+    assert export_with_size_limit(model, out, 2_000, False).returncode == -signal.SIGXFSZ
     assert partial.exists() and not out.exists()
     export(model, out, "--dtype", "bf16")
     whole = weights.read_bytes()

@@ -227,6 +227,5 @@ def test_jobs_that_start_together_tokenise_once(coordinator, tmp_path):
                 eventually(lambda: ranks_at_the_lock() == 2)
                 fcntl.flock(held, fcntl.LOCK_UN)
                 assert sweep.wait(timeout=90) == 0
-        # Every build ends by renaming its file into place.
         # Each build ends as a draft, even one that then finds the shard already there.
         assert events.read().count(b".draft\0") == 1

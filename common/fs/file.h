@@ -20,11 +20,12 @@ namespace traind {
 using Path = std::filesystem::path;
 
 // Returns the current errno as "PATH: reason". The code is NOT_FOUND for a
-// missing file, and FAILED_PRECONDITION otherwise.
+// missing file, INTERNAL for an I/O error, and FAILED_PRECONDITION otherwise.
 absl::Status FileError(const Path& path);
 
 bool Exists(const Path& path);
 bool IsFolder(const Path& path);
+// Makes the folder and its parents, and syncs each into the one above.
 absl::Status MakeFolders(const Path& path);
 absl::StatusOr<std::string> ReadFile(const Path& path);
 // Returns the file's text without the white space around it. An empty file is

@@ -13,7 +13,7 @@ namespace traind {
 // Returns the folder's entries in sorted order, or none if it cannot be read.
 std::vector<Path> ListFolder(const Path& folder);
 
-// Makes the folder unless it exists. It fails if the parent folder is missing.
+// Makes the folder unless it exists, and syncs its parent, which must exist.
 absl::Status MakeOneFolder(const Path& folder, mode_t mode = 0777);
 
 // Removes as much of the file or folder as it can. It does not follow links.

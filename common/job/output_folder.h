@@ -55,6 +55,12 @@ class OutputFolder {
   // likely it finds the answers of the job's preferences.
   Path generated_replay() const { return root_ / "generated_replay.jsonl"; }
   Path reference_log_probs() const { return root_ / "reference_log_probs.bin"; }
+  // Holds copies of the small files that the job read.
+  Path kept_inputs() const { return root_ / "kept_inputs"; }
+  // These two exist once the job has been resumed with another length, rate or
+  // schedule. The second holds each result that the job has since replaced.
+  Path spec_changes() const { return root_ / "spec_changes.json"; }
+  Path earlier_results() const { return root_ / "earlier_results"; }
   // Returns every entry that a job writes into the folder.
   std::vector<Path> Contents() const {
     return {model(),
@@ -67,7 +73,10 @@ class OutputFolder {
             manifest(),
             tensorboard(),
             generated_replay(),
-            reference_log_probs()};
+            reference_log_probs(),
+            kept_inputs(),
+            spec_changes(),
+            earlier_results()};
   }
   Path RankLog(int attempt, int rank) const;
   Path Checkpoint(int64_t step, int attempt) const;

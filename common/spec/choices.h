@@ -31,7 +31,7 @@ enum class WeightBy { kSamples, kTokens, kDocuments };
 enum class ReplayUnit { kSamples, kTokens };
 enum class ReplayLoss { kCrossEntropy, kKl };
 enum class ObjectiveType { kSft, kDpo, kIpo, kOrpo, kSimpo, kKto, kDistill };
-enum class TrainOn { kResponse, kAll };
+enum class TrainOn { kResponse, kAll, kLast };
 enum class SampleKind { kWindow, kDocument };
 enum class ScheduleType {
   kCosine,
@@ -70,7 +70,7 @@ template <>
 inline constexpr std::array kChoiceNames<ObjectiveType> = {
     "sft", "dpo", "ipo", "orpo", "simpo", "kto", "distill"};
 template <>
-inline constexpr std::array kChoiceNames<TrainOn> = {"response", "all"};
+inline constexpr std::array kChoiceNames<TrainOn> = {"response", "all", "last"};
 template <>
 inline constexpr std::array kChoiceNames<SampleKind> = {"window", "document"};
 template <>

@@ -29,6 +29,16 @@ cc_library(
 )
 
 cc_library(
+    name = "job_names",
+    srcs = ["job_names.cc"],
+    hdrs = ["job_names.h"],
+    deps = [
+        ":client",
+        "//common/base:text",
+    ],
+)
+
+cc_library(
     name = "local_coordinator",
     srcs = ["local_coordinator.cc"],
     hdrs = ["local_coordinator.h"],
@@ -80,6 +90,7 @@ cc_library(
     deps = [
         ":client",
         ":display",
+        ":job_names",
         ":local_coordinator",
         ":metrics_view",
         "//client/sweep",

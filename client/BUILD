@@ -94,6 +94,7 @@ cc_library(
         ":local_coordinator",
         ":metrics_view",
         "//client/sweep",
+        "//common/base:errors",
         "//common/base:escape",
         "//common/base:proto_json",
         "//common/base:sha256",

@@ -14,6 +14,7 @@
 #include "client/display.h"
 #include "client/sweep/score.h"
 #include "client/sweep/spec_values.h"
+#include "common/base/errors.h"
 #include "common/base/escape.h"
 #include "common/base/sha256.h"
 #include "common/base/text.h"
@@ -199,9 +200,9 @@ absl::StatusOr<SweepPlan> PlanSweep(const Invocation& invocation) {
     return BadSpec("--stop-at: expected a number");
   SweepPlan plan;
   for (const GridPoint& point : points) {
-    ASSIGN_OR_RETURN(
-        plan.jobs.emplace_back(),
-        Annotate(PlanJob(invocation, point), "with " + Describe(point)));
+    absl::StatusOr<PlannedJob> job = PlanJob(invocation, point);
+    if (!job.ok()) return AnnotateEach(job.status(), "with " + Describe(point));
+    plan.jobs.push_back(*std::move(job));
   }
   RETURN_IF_ERROR(CheckComparable(plan.jobs));
   plan.name = plan.jobs[0].request.spec().name();

@@ -18,18 +18,30 @@
 namespace traind {
 namespace {
 
+// Two swapped neighbours count as one edit.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
+  std::vector<size_t> above = row, two_above = row;
+  for (size_t i = 0; i < a.size(); ++i) {
+    two_above.swap(above);
+    above.swap(row);
+    row[0] = i + 1;
     for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replace = diagonal + (letter == b[j] ? 0 : 1);
-      diagonal = std::exchange(row[j + 1],
-                               std::min({replace, row[j] + 1, row[j + 1] + 1}));
+      row[j + 1] = std::min(
+          {above[j] + (a[i] == b[j] ? 0 : 1), row[j] + 1, above[j + 1] + 1});
+      if (i > 0 && j > 0 && a[i] == b[j - 1] && a[i - 1] == b[j])
+        row[j + 1] = std::min(row[j + 1], two_above[j - 1] + 1);
     }
   }
   return row.back();
+}
+
+// Another number is another thing, and no slip: fp16 is not fp32.
+bool HaveOtherNumbers(std::string a, std::string b) {
+  for (std::string* text : {&a, &b})
+    std::erase_if(*text, [](char c) { return !absl::ascii_isdigit(c); });
+  return !a.empty() && !b.empty() && a != b;
 }
 
 }  // namespace
@@ -70,17 +82,25 @@ std::string SuggestFrom(std::string_view word,
     return lower;
   };
   const std::string lower = letters(word);
-  const std::string* nearest = nullptr;
-  size_t least = 3;
+  std::string all =
+      absl::StrCat("expected one of ", absl::StrJoin(choices, ", "));
+  if (word.find_first_of("*|\\^$") != std::string_view::npos)
+    return "a pattern does not work here; " + all;
+  std::vector<std::string_view> nearest;
+  // Two edits turn a short word into many others.
+  size_t least = lower.size() > 5 ? 2 : 1;
   for (const std::string& choice : choices) {
     const size_t distance = EditDistance(lower, letters(choice));
-    if (distance < least && distance < lower.size()) {
-      least = distance;
-      nearest = &choice;
-    }
+    if (distance > least || distance >= lower.size() ||
+        HaveOtherNumbers(lower, choice))
+      continue;
+    if (distance < least) nearest.clear();
+    least = distance;
+    nearest.push_back(choice);
   }
-  if (nearest != nullptr) return absl::StrCat("did you mean '", *nearest, "'?");
-  return absl::StrCat("expected one of ", absl::StrJoin(choices, ", "));
+  // To name one of several that are as near would be a guess.
+  if (nearest.size() != 1) return all;
+  return absl::StrCat("did you mean '", nearest[0], "'?");
 }
 
 std::string FormatBytes(int64_t bytes) {

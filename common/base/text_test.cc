@@ -41,6 +41,17 @@ TEST(TextTest, SuggestsOnlyWhatIsClose) {
             "expected one of seed, epochs");
 }
 
+TEST(TextTest, SuggestsNothingThatMeansSomethingElse) {
+  EXPECT_EQ(SuggestFrom("rnu", {"run", "user"}), "did you mean 'run'?");
+  EXPECT_EQ(SuggestFrom("fp16", {"fp32", "bf16"}),
+            "expected one of fp32, bf16");
+  EXPECT_EQ(SuggestFrom("llama4", {"llama3"}), "expected one of llama3");
+  EXPECT_EQ(SuggestFrom("w_proj", {"k_proj", "q_proj"}),
+            "expected one of k_proj, q_proj");
+  EXPECT_EQ(SuggestFrom(".*proj", {"k_proj"}),
+            "a pattern does not work here; expected one of k_proj");
+}
+
 TEST(TextTest, TablesLineUp) {
   EXPECT_EQ(FormatTable({{"a", "b"}, {"long", FormatBytes(3 << 29)}}),
             "a     b\nlong  1.5 GiB\n");

@@ -16,6 +16,7 @@ cc_library(
         ":export_arguments",
         ":generate_arguments",
         ":push_arguments",
+        "//common/base:errors",
         "//common/base:escape",
         "//common/base:status",
         "//common/base:text",

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "common/base/errors.h"
 #include "common/base/escape.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -22,16 +23,17 @@
 
 namespace traind {
 
-// Prints an error to standard error as one line, and returns the exit code
+// Prints each error to standard error as one line, and returns the exit code
 // for `status`. A failure to flush standard output is an error too.
 inline int ReportAndExitCode(absl::Status status) {
   if (!std::cout.flush()) {
     status.Update(Failure("cannot write to standard output"));
   }
   if (status.ok()) status = SyncStandardOutput();
-  const std::string_view message =
-      absl::StripTrailingAsciiWhitespace(status.message());
-  if (!status.ok()) std::cerr << "Error: " << EscapeLine(message) << "\n";
+  for (const std::string& error : SplitErrors(status)) {
+    std::cerr << "Error: "
+              << EscapeLine(absl::StripTrailingAsciiWhitespace(error)) << "\n";
+  }
   return ExitCodeFor(status);
 }
 

@@ -19,6 +19,7 @@ cc_library(
     hdrs = ["rpc.h"],
     deps = [
         ":endpoint",
+        "//common/base:errors",
         "//common/base:status",
         "//common/base:text",
         "//proto:error_details",

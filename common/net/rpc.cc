@@ -4,7 +4,12 @@
 #include <grpcpp/security/credentials.h>
 #include <openssl/crypto.h>
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include "absl/strings/ascii.h"
+#include "common/base/errors.h"
 #include "common/base/text.h"
 #include "traind/v1/error_details.pb.h"
 
@@ -25,11 +30,46 @@ void AddDetail(std::string_view type, const google::protobuf::Message& message,
   detail.set_value(message.SerializeAsString());
 }
 
-std::string_view FieldOf(std::string_view message) {
-  const size_t end =
-      message.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.[]");
-  const bool named = end != std::string_view::npos && message[end] == ':';
-  return named ? message.substr(0, end) : "";
+// All of a status travels as metadata, and gRPC drops calls with over 8 KiB of
+// it.
+constexpr size_t kMaxMessageBytes = 1000;
+constexpr size_t kMaxBytesOfViolations = 2400;
+
+std::string Shorten(std::string_view text, size_t bytes) {
+  return Printable(Printable(text).substr(0, bytes));
+}
+
+// Gives a violation for each error that starts with a key.
+v1::BadRequest ViolationsOf(const absl::Status& status) {
+  const std::vector<std::string> errors = SplitErrors(status);
+  const size_t share =
+      std::min(kMaxMessageBytes, kMaxBytesOfViolations / errors.size());
+  v1::BadRequest request;
+  for (const std::string& whole : errors) {
+    const std::string error = Shorten(whole, share);
+    const std::string_view field = KeyOfError(error);
+    if (field.empty()) continue;
+    auto& violation = *request.add_field_violations();
+    violation.set_field(field);
+    violation.set_description(absl::StripLeadingAsciiWhitespace(
+        std::string_view(error).substr(field.size() + 1)));
+  }
+  return request;
+}
+
+std::vector<std::string> ErrorsIn(const std::string& details) {
+  std::vector<std::string> errors;
+  v1::RpcStatus rich;
+  if (!rich.ParseFromString(details)) return errors;
+  for (const v1::RpcStatus::Detail& detail : rich.details()) {
+    v1::BadRequest request;
+    if (!detail.type_url().ends_with(".BadRequest") ||
+        !request.ParseFromString(detail.value()))
+      continue;
+    for (const auto& violation : request.field_violations())
+      errors.push_back(violation.field() + ": " + violation.description());
+  }
+  return errors;
 }
 
 }  // namespace
@@ -68,31 +108,27 @@ void Authorize(grpc::ClientContext& context, std::string_view token) {
 
 absl::Status FromGrpc(const grpc::Status& status) {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
+  if (std::vector<std::string> errors = ErrorsIn(status.error_details());
+      errors.size() > 1)
+    return JoinErrors(std::move(errors), code);
   return {code, status.error_message().empty() ? absl::StatusCodeToString(code)
                                                : status.error_message()};
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
-  // All this travels as metadata, and gRPC drops calls with over 8 KiB of it.
-  constexpr size_t kMaxMessageBytes = 1000;
-  const std::string message =
-      Printable(Printable(status.message()).substr(0, kMaxMessageBytes));
+  const std::string message = Shorten(status.message(), kMaxMessageBytes);
   v1::RpcStatus rich;
   rich.set_code(status.raw_code());
   rich.set_message(message);
-  const std::string_view field = FieldOf(message);
+  const v1::BadRequest request = ViolationsOf(status);
   const bool denied = absl::IsPermissionDenied(status);
   v1::ErrorInfo info;
   info.set_domain("traind");
   info.set_reason(absl::StatusCodeToString(status.code()));
-  if (!field.empty() && (denied || absl::IsInvalidArgument(status))) {
+  if (!request.field_violations().empty() &&
+      (denied || absl::IsInvalidArgument(status))) {
     info.set_reason(denied ? "PATH_NOT_ALLOWED" : "INVALID_FIELD");
-    v1::BadRequest request;
-    auto& violation = *request.add_field_violations();
-    violation.set_field(field);
-    violation.set_description(absl::StripLeadingAsciiWhitespace(
-        std::string_view(message).substr(field.size() + 1)));
     AddDetail("BadRequest", request, rich);
   }
   AddDetail("ErrorInfo", info, rich);

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/base/status.h"
@@ -23,14 +24,17 @@ inline std::string ExactNumber(double value) {
   return {digits, std::to_chars(digits, std::end(digits), value).ptr};
 }
 
-// Checks a spec's values and keeps the first error. The comparisons are written
-// so that NaN fails them.
+// Checks a spec's values and keeps every error that does not follow from an
+// earlier one. The comparisons are written so that NaN fails them.
 class Checker {
  public:
-  const absl::Status& status() const { return status_; }
+  absl::Status status() const;
+
+  // Takes over the errors of another check, each of which starts with its key.
+  void Include(const absl::Status& status);
 
   void Require(bool holds, std::string_view key, std::string_view message) {
-    if (!holds) status_.Update(BadSpec(key, ": ", message));
+    if (!holds) Fail(key, message);
   }
 
   void Between(std::string_view key, double value, double low, double high) {
@@ -56,12 +60,7 @@ class Checker {
   }
 
   void OneOf(std::string_view key, const std::string& value,
-             const std::vector<std::string>& choices) {
-    if (std::ranges::find(choices, value) != choices.end()) return;
-    Require(false, key,
-            absl::StrCat("unknown value '", value, "'; ",
-                         SuggestFrom(value, choices)));
-  }
+             const std::vector<std::string>& choices);
 
   void OneOfOrUnset(std::string_view key, const std::string& value,
                     const std::vector<std::string>& choices) {
@@ -69,7 +68,10 @@ class Checker {
   }
 
  private:
-  absl::Status status_;
+  void Fail(std::string_view key, std::string_view message);
+
+  // Holds the key and the message of each error.
+  std::vector<std::pair<std::string, std::string>> errors_;
 };
 
 }  // namespace traind

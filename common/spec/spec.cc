@@ -5,10 +5,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "common/spec/reading.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/s3_url.h"
 #include "common/spec/urls.h"
-#include "common/spec/yaml.h"
 
 namespace traind {
 namespace {
@@ -141,8 +141,9 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
   }
   const absl::StatusOr<std::string> text = ReadFile(path);
   if (!text.ok()) return BadSpec(text.status().message());
-  ASSIGN_OR_RETURN(v1::JobSpec spec,
-                   ParseSpec(*text, path.string(), overrides));
+  v1::JobSpec spec;
+  ASSIGN_OR_RETURN(const Reading reading,
+                   ReadYaml(*text, path.string(), spec, overrides));
   const Path base = std::filesystem::absolute(path).parent_path();
   for (const SpecPath& reference : ReferencesOf(spec)) {
     const Location location = Location::Parse(*reference.value);
@@ -154,7 +155,7 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
     }
   }
   if (spec.name().empty()) spec.set_name(path.stem().string());
-  RETURN_IF_ERROR(Annotate(CompleteSpec(spec), path.string()));
+  RETURN_IF_ERROR(reading.ErrorsWith(CompleteSpec(spec)));
   return spec;
 }
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/fs/data_names.h"
+#include "common/spec/checker.h"
 #include "common/spec/s3_url.h"
 
 namespace traind {
@@ -41,16 +42,16 @@ absl::Status CheckDestination(const std::string& url) {
 }  // namespace
 
 absl::Status ValidateUrls(v1::JobSpec spec) {
+  Checker check;
   for (const SpecPath& input : S3InputsOf(spec))
-    RETURN_IF_ERROR(Annotate(S3Url::Parse(*input.value).status(), input.key));
+    check.Include(Annotate(S3Url::Parse(*input.value).status(), input.key));
   const v1::OutputSpec& output = spec.output();
   if (!output.upload().empty())
-    RETURN_IF_ERROR(Annotate(CheckDestination(output.upload()), kUploadKey));
-  if (output.upload_checkpoints() && !IsS3Url(output.upload())) {
-    return BadSpec(
-        "output.upload_checkpoints: needs an s3:// URL as output.upload");
-  }
-  return absl::OkStatus();
+    check.Include(Annotate(CheckDestination(output.upload()), kUploadKey));
+  check.Require(!output.upload_checkpoints() || IsS3Url(output.upload()),
+                "output.upload_checkpoints",
+                "needs an s3:// URL as output.upload");
+  return check.status();
 }
 
 absl::StatusOr<std::string> ParseHubRepository(std::string_view url) {

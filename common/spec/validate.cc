@@ -457,10 +457,12 @@ class Validator : private Checker {
 }  // namespace
 
 absl::Status ValidateSpec(const v1::JobSpec& spec) {
-  RETURN_IF_ERROR(ValidateUrls(spec));
-  RETURN_IF_ERROR(Validator().Check(spec));
-  RETURN_IF_ERROR(ValidateObjective(spec));
-  return ValidateOptimizer(spec.trainer());
+  Checker all;
+  all.Include(ValidateUrls(spec));
+  all.Include(Validator().Check(spec));
+  all.Include(ValidateObjective(spec));
+  all.Include(ValidateOptimizer(spec.trainer()));
+  return all.status();
 }
 
 }  // namespace traind

@@ -1,19 +1,20 @@
 #include "common/spec/yaml.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <set>
+#include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "common/base/proto_json.h"
+#include "common/base/errors.h"
 #include "common/base/text.h"
+#include "common/spec/follow_ons.h"
+#include "common/spec/key_hints.h"
+#include "common/spec/reading.h"
+#include "common/spec/yaml_scalars.h"
 
 namespace traind {
 namespace {
@@ -25,199 +26,194 @@ using Field = pb::FieldDescriptor;
 constexpr int kMaxValues = 100000;
 constexpr size_t kMaxKeyLength = 200;
 
-std::optional<double> AsNumber(const YAML::Node& node) {
-  double number;
-  if (node.IsScalar() &&
-      absl::SimpleAtod(absl::StrReplaceAll(node.Scalar(), {{"_", ""}}),
-                       &number) &&
-      std::isfinite(number)) {
-    return number;
-  }
-  return std::nullopt;
+// Text for the model may also have tabs and carriage returns.
+bool IsFitFor(const Field& field, std::string text) {
+  constexpr std::string_view kForTheModel[] = {
+      "system", "prompt", "response", "prefix", "suffix", "sample_prompts"};
+  if (std::ranges::count(kForTheModel, field.name()) > 0)
+    absl::StrReplaceAll({{"\t", ""}, {"\r", ""}}, &text);
+  return Printable(text) == text;
 }
-
-// Takes 1e6 and 1_000_000 too.
-std::optional<int64_t> AsInteger(const YAML::Node& node) {
-  int64_t integer;
-  if (node.IsScalar() && absl::SimpleAtoi(node.Scalar(), &integer)) {
-    return integer;
-  }
-  const std::optional<double> number = AsNumber(node);
-  if (number && *number == std::floor(*number) && std::abs(*number) < 0x1p53) {
-    return static_cast<int64_t>(*number);
-  }
-  return std::nullopt;
-}
-
-bool IsQuoted(const YAML::Node& node) { return node.Tag() == "!"; }
 
 // Fills a message from a YAML tree. Each `key` is the node's dotted path.
 class Reader {
  public:
   // Nodes in `overridden` come from the command line and have no line.
-  Reader(std::string_view origin, const std::vector<std::string>& overridden)
-      : origin_(origin), overridden_(overridden) {}
+  Reader(const std::vector<std::string>& overridden, Reading& reading)
+      : overridden_(overridden), reading_(reading) {}
 
-  absl::Status ReadMessage(const YAML::Node& node, const std::string& key,
-                           pb::Message& message) {
-    if (++values_ > kMaxValues || key.size() > kMaxKeyLength) {
-      return BadSpec(origin_, ": the spec is too large or nested too deeply");
-    }
+  // Returns true if the reader gave up, so that the message is of no use.
+  bool too_large() const { return too_large_; }
+
+  void ReadMessage(const YAML::Node& node, const std::string& key,
+                   pb::Message& message) {
+    if (!Count(key)) return;
     if (auto* value = pb::DynamicCastMessage<pb::Value>(&message)) {
-      return ReadValue(node, key, *value);
+      ReadValue(node, key, *value);
+      return;
     }
-    if (!node.IsMap()) return Expected(node, key, "keys with values");
+    const pb::Descriptor& type = *message.GetDescriptor();
+    if (!node.IsMap()) {
+      Expected(node, key, "keys with values",
+               node.IsScalar() ? HintForWord(type, key, node.Scalar()) : "");
+      return;
+    }
     auto* open_ended = pb::DynamicCastMessage<pb::Struct>(&message);
     std::set<std::string> seen;
     for (const auto& entry : node) {
+      if (!Count(key)) return;
       const std::string& name = entry.first.Scalar();
       const std::string child =
           key.empty() ? name : absl::StrCat(key, ".", name);
       if (!seen.insert(name).second) {
-        return Error(entry.first, child, "the key is given twice");
+        Fault(entry.first, child, "the key is given twice", child);
+      } else if (open_ended != nullptr) {
+        ReadMessage(entry.second, child, (*open_ended->mutable_fields())[name]);
+      } else if (const Field* field = type.FindFieldByName(name)) {
+        if (entry.second.IsNull()) continue;
+        reading_.lines[child] = LineOf(entry.first, child);
+        ReadField(entry.second, child, field, message);
+      } else if (!IsFull()) {
+        const KeyHint hint = HintForKey(type, key, name);
+        Fault(entry.first, child, "unknown key; " + hint.text, hint.meant);
       }
-      if (open_ended != nullptr) {
-        RETURN_IF_ERROR(ReadMessage(entry.second, child,
-                                    (*open_ended->mutable_fields())[name]));
-        continue;
-      }
-      const Field* field = message.GetDescriptor()->FindFieldByName(name);
-      if (field == nullptr) return UnknownKey(entry.first, child, message);
-      RETURN_IF_ERROR(ReadField(entry.second, child, field, message));
     }
-    return absl::OkStatus();
   }
 
  private:
-  absl::Status ReadField(const YAML::Node& node, const std::string& key,
-                         const Field* field, pb::Message& message) {
-    if (node.IsNull()) return absl::OkStatus();
-    if (!field->is_repeated()) return ReadOne(node, key, field, message);
+  bool Count(const std::string& key) {
+    too_large_ |= ++values_ > kMaxValues || key.size() > kMaxKeyLength;
+    return !too_large_;
+  }
+
+  bool IsFull() const { return reading_.faults.size() > kMostErrors; }
+
+  void ReadField(const YAML::Node& node, const std::string& key,
+                 const Field* field, pb::Message& message) {
     // One word stands for a list of it.
-    if (node.IsScalar() && field->cpp_type() == Field::CPPTYPE_STRING)
-      return ReadOne(node, key, field, message);
-    if (!node.IsSequence()) return Expected(node, key, "a list");
-    for (size_t i = 0; i < node.size(); ++i) {
-      RETURN_IF_ERROR(
-          ReadOne(node[i], absl::StrCat(key, "[", i, "]"), field, message));
+    if (!field->is_repeated() ||
+        (node.IsScalar() && field->cpp_type() == Field::CPPTYPE_STRING)) {
+      ReadOne(node, key, field, message);
+    } else if (!node.IsSequence()) {
+      Expected(node, key, "a list");
+    } else {
+      for (size_t i = 0; i < node.size() && !too_large_; ++i) {
+        const std::string entry = absl::StrCat(key, "[", i, "]");
+        if (field->cpp_type() == Field::CPPTYPE_MESSAGE)
+          reading_.lines[entry] = LineOf(node[i], entry);
+        ReadOne(node[i], entry, field, message);
+      }
     }
-    return absl::OkStatus();
   }
 
   // Sets the field, or adds to it. No list is of 64-bit integers or flags.
-  absl::Status ReadOne(const YAML::Node& node, const std::string& key,
-                       const Field* field, pb::Message& message) {
+  void ReadOne(const YAML::Node& node, const std::string& key,
+               const Field* field, pb::Message& message) {
     const pb::Reflection& fields = *message.GetReflection();
+    const bool list = field->is_repeated();
     switch (field->cpp_type()) {
       case Field::CPPTYPE_MESSAGE:
-        return ReadMessage(node, key,
-                           field->is_repeated()
-                               ? *fields.AddMessage(&message, field)
-                               : *fields.MutableMessage(&message, field));
+        ReadMessage(node, key,
+                    list ? *fields.AddMessage(&message, field)
+                         : *fields.MutableMessage(&message, field));
+        break;
       case Field::CPPTYPE_STRING:
-        if (!node.IsScalar()) return Expected(node, key, "text");
-        if (Printable(node.Scalar()) != node.Scalar()) {
-          return Expected(node, key, "UTF-8 text without control characters");
-        }
-        if (field->is_repeated()) {
+        if (!node.IsScalar()) {
+          Expected(node, key, "text");
+        } else if (!IsFitFor(*field, node.Scalar())) {
+          Expected(node, key, "UTF-8 text without control characters");
+        } else if (list) {
           fields.AddString(&message, field, node.Scalar());
         } else {
           fields.SetString(&message, field, node.Scalar());
         }
         break;
-      case Field::CPPTYPE_BOOL: {
-        bool flag;
-        if (!YAML::convert<bool>::decode(node, flag)) {
-          return Expected(node, key, "true or false");
+      case Field::CPPTYPE_BOOL:
+        if (const std::optional<bool> flag = AsFlag(node)) {
+          fields.SetBool(&message, field, *flag);
+        } else {
+          Expected(node, key, "true or false");
         }
-        fields.SetBool(&message, field, flag);
         break;
-      }
-      case Field::CPPTYPE_DOUBLE: {
-        const std::optional<double> number = AsNumber(node);
-        if (!number) return Expected(node, key, "a number");
-        if (field->is_repeated()) {
+      case Field::CPPTYPE_DOUBLE:
+        if (const std::optional<double> number = AsNumber(node); !number) {
+          Expected(node, key, "a number");
+        } else if (list) {
           fields.AddDouble(&message, field, *number);
         } else {
           fields.SetDouble(&message, field, *number);
         }
         break;
-      }
-      default: {
-        const std::optional<int64_t> integer = AsInteger(node);
-        if (!integer) return Expected(node, key, "a whole number");
-        if (field->cpp_type() == Field::CPPTYPE_INT64) {
+      default:
+        if (const std::optional<int64_t> integer = AsInteger(node); !integer) {
+          Expected(node, key, "a whole number");
+        } else if (field->cpp_type() == Field::CPPTYPE_INT64) {
           fields.SetInt64(&message, field, *integer);
         } else if (!std::in_range<int32_t>(*integer)) {
-          return Expected(node, key, "a smaller number");
-        } else if (field->is_repeated()) {
+          Expected(node, key, "a smaller number");
+        } else if (list) {
           fields.AddInt32(&message, field, *integer);
         } else {
           fields.SetInt32(&message, field, *integer);
         }
-      }
     }
-    return absl::OkStatus();
   }
 
-  absl::Status ReadValue(const YAML::Node& node, const std::string& key,
-                         pb::Value& value) {
-    bool flag;
+  void ReadValue(const YAML::Node& node, const std::string& key,
+                 pb::Value& value) {
     if (node.IsMap()) {
-      return ReadMessage(node, key, *value.mutable_struct_value());
-    }
-    if (node.IsSequence()) {
-      return ReadField(node, key, pb::ListValue::descriptor()->field(0),
-                       *value.mutable_list_value());
-    }
-    if (node.IsNull()) {
+      ReadMessage(node, key, *value.mutable_struct_value());
+    } else if (node.IsSequence()) {
+      ReadField(node, key, pb::ListValue::descriptor()->field(0),
+                *value.mutable_list_value());
+    } else if (node.IsNull()) {
       value.set_null_value(pb::NULL_VALUE);
-    } else if (!IsQuoted(node) && AsNumber(node)) {
-      value.set_number_value(*AsNumber(node));
-    } else if (!IsQuoted(node) && YAML::convert<bool>::decode(node, flag)) {
-      value.set_bool_value(flag);
+    } else if (const auto number = AsNumber(node); number && !IsQuoted(node)) {
+      value.set_number_value(*number);
+    } else if (const auto flag = AsFlag(node); flag && !IsQuoted(node)) {
+      value.set_bool_value(*flag);
     } else {
-      value.set_string_value(Printable(node.Scalar()));
+      value.set_string_value(IsUtf8(node.Scalar()) ? node.Scalar()
+                                                   : Printable(node.Scalar()));
     }
-    return absl::OkStatus();
   }
 
-  absl::Status UnknownKey(const YAML::Node& name, const std::string& key,
-                          const pb::Message& message) const {
-    std::vector<std::string> known(message.GetDescriptor()->field_count());
-    for (size_t i = 0; i < known.size(); ++i) {
-      known[i] = message.GetDescriptor()->field(i)->name();
-    }
-    return Error(name, key,
-                 "unknown key; " + SuggestFrom(name.Scalar(), known));
+  void Expected(const YAML::Node& node, const std::string& key,
+                std::string_view what, std::string_view hint = "") {
+    Fault(node, key,
+          absl::StrCat("expected ", what,
+                       node.IsScalar()
+                           ? absl::StrCat(", found '", node.Scalar(), "'")
+                           : "",
+                       hint.empty() ? "" : "; ", hint),
+          key);
   }
 
-  absl::Status Expected(const YAML::Node& node, const std::string& key,
-                        std::string_view what) const {
-    return Error(node, key,
-                 absl::StrCat("expected ", what,
-                              node.IsScalar() ? absl::StrCat(", found '",
-                                                             node.Scalar(), "'")
-                                              : ""));
-  }
-
-  absl::Status Error(const YAML::Node& node, const std::string& key,
-                     std::string_view message) const {
+  int LineOf(const YAML::Node& node, const std::string& key) const {
     const bool from_flag =
         node.Mark().is_null() ||
-        std::ranges::any_of(overridden_, [&](const std::string& prefix) {
-          return key == prefix || key.starts_with(prefix + ".") ||
-                 key.starts_with(prefix + "[");
+        std::ranges::any_of(overridden_, [&](const std::string& section) {
+          return IsUnderKey(key, section);
         });
-    return BadSpec(from_flag
-                       ? "--set "
-                       : absl::StrCat(origin_, ":", node.Mark().line + 1, ": "),
-                   key, key.empty() ? "" : ": ", message);
+    return from_flag ? 0 : node.Mark().line + 1;
   }
 
-  std::string_view origin_;
+  void Fault(const YAML::Node& node, const std::string& key,
+             std::string_view message, const std::string& lost_key) {
+    if (IsFull()) return;
+    const int line = LineOf(node, key);
+    reading_.faults.push_back(
+        {absl::StrCat(line == 0
+                          ? "--set "
+                          : absl::StrCat(reading_.origin, ":", line, ": "),
+                      key, key.empty() ? "" : ": ", message),
+         lost_key});
+  }
+
   const std::vector<std::string>& overridden_;
+  Reading& reading_;
   int values_ = 0;
+  bool too_large_ = false;
 };
 
 // Returns the key that was set, spelt as Reader spells it.
@@ -259,45 +255,36 @@ absl::StatusOr<std::string> ApplyOverride(const std::string& assignment,
   return key;
 }
 
-// The parser's own messages do not name these.
-std::string_view GuessFault(std::string_view text) {
-  if (absl::StrContains(text, "\n\t")) return "; indent with spaces, not tabs";
-  if (absl::StrContains(text, "```")) return "; remove the Markdown fence";
-  if (absl::StrContains(text, "\u00A0"))
-    return "; the file has a no-break space";
-  return "";
-}
-
-// Writes parsed JSON in block style, without the fields that are not set.
-void Emit(const YAML::Node& node, bool keep_empty, YAML::Emitter& out) {
-  if (node.IsMap()) {
-    out << YAML::BeginMap;
-    for (const auto& entry : node) {
-      const YAML::Node& value = entry.second;
-      const bool empty =
-          value.IsScalar() ? value.Scalar().empty() : value.size() == 0;
-      if (empty && !keep_empty) continue;
-      out << YAML::Key << entry.first.Scalar() << YAML::Value;
-      Emit(value, keep_empty || entry.first.Scalar() == "config", out);
-    }
-    out << YAML::EndMap;
-  } else if (node.IsSequence()) {
-    out << YAML::BeginSeq;
-    for (const YAML::Node& entry : node) Emit(entry, keep_empty, out);
-    out << YAML::EndSeq;
-  } else if (node.IsNull()) {
-    out << YAML::Null;
-  } else {
-    bool flag;
-    if (IsQuoted(node) &&
-        (AsNumber(node) || YAML::convert<bool>::decode(node, flag))) {
-      out << YAML::DoubleQuoted;
-    }
-    out << node.Scalar();
-  }
-}
-
 }  // namespace
+
+absl::StatusOr<Reading> ReadYaml(const std::string& text,
+                                 std::string_view origin, pb::Message& message,
+                                 const std::vector<std::string>& overrides) {
+  ASSIGN_OR_RETURN(const YAML::Node root, LoadDocument(text, origin));
+  Reading reading;
+  reading.origin = origin;
+  try {
+    std::vector<std::string> overridden;
+    for (const std::string& assignment : overrides) {
+      absl::StatusOr<std::string> key = ApplyOverride(assignment, root);
+      if (key.ok()) {
+        overridden.push_back(*std::move(key));
+      } else {
+        reading.faults.push_back({std::string(key.status().message()),
+                                  assignment.substr(0, assignment.find('='))});
+      }
+    }
+    Reader reader(overridden, reading);
+    reader.ReadMessage(root, "", message);
+    if (reader.too_large())
+      return BadSpec(origin, ": the spec is too large or nested too deeply");
+  } catch (const YAML::Exception& error) {
+    return BadSpec(origin, ":", error.mark.line + 1, ": ", error.msg);
+  }
+  if (!root.IsMap() && !reading.faults.empty())
+    return reading.ErrorsWith(absl::OkStatus());
+  return reading;
+}
 
 absl::StatusOr<v1::JobSpec> ParseSpec(
     const std::string& text, std::string_view origin,
@@ -310,31 +297,9 @@ absl::StatusOr<v1::JobSpec> ParseSpec(
 absl::Status ParseYaml(const std::string& text, std::string_view origin,
                        pb::Message& message,
                        const std::vector<std::string>& overrides) {
-  const std::string unix_text =
-      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
-  try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(unix_text);
-    std::erase_if(documents, [](const YAML::Node& n) { return n.IsNull(); });
-    if (documents.size() != 1) {
-      return BadSpec(origin, ": expected one YAML document, found ",
-                     documents.size());
-    }
-    std::vector<std::string> overridden;
-    for (const std::string& assignment : overrides) {
-      ASSIGN_OR_RETURN(overridden.emplace_back(),
-                       ApplyOverride(assignment, documents[0]));
-    }
-    return Reader(origin, overridden).ReadMessage(documents[0], "", message);
-  } catch (const YAML::Exception& error) {
-    return BadSpec(origin, ":", error.mark.line + 1, ": ", error.msg,
-                   GuessFault(unix_text));
-  }
-}
-
-std::string FormatSpec(const v1::JobSpec& spec) {
-  YAML::Emitter out;
-  Emit(YAML::Load(ToJson(spec)), /*keep_empty=*/false, out);
-  return absl::StrCat(out.c_str(), "\n");
+  ASSIGN_OR_RETURN(const Reading reading,
+                   ReadYaml(text, origin, message, overrides));
+  return reading.ErrorsWith(absl::OkStatus());
 }
 
 }  // namespace traind

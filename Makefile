@@ -88,6 +88,7 @@ parity: build test-long
 	@tools/peer_python.sh tests/parity/check_qlora.py distilbert/distilgpt2 \
 	  HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_objectives.py HuggingFaceTB/SmolLM2-135M-Instruct
+	@tools/peer_python.sh tests/parity/check_import.py
 	@tools/peer_python.sh tests/parity/check_tokens.py
 	@tools/peer_python.sh tests/parity/check_added_tokens.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_templates.py
@@ -98,6 +99,7 @@ record: build
 	@tools/peer_python.sh tests/parity/record_four_bit.py
 	@tools/peer_python.sh tests/parity/check_templates.py --record
 	@tools/peer_python.sh tests/parity/check_objectives.py --record
+	@tools/peer_python.sh tests/parity/check_import.py --record
 	@tools/peer_python.sh tests/parity/record_evaluation.py
 	@tools/peer_python.sh tests/parity/record_parquet.py
 	@tools/peer_python.sh tests/parity/record_jinja.py

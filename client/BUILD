@@ -120,6 +120,7 @@ cc_binary(
     deps = [
         ":commands",
         "//client/doctor",
+        "//client/import",
         "//common/cli:command_line",
         "//common/system:process",
     ],

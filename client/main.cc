@@ -8,6 +8,7 @@
 #include "client/commands.h"
 #include "client/completion.h"
 #include "client/doctor/doctor.h"
+#include "client/import/import_command.h"
 #include "common/cli/command_line.h"
 #include "common/fs/disk.h"
 #include "common/system/process.h"
@@ -180,6 +181,23 @@ CLI::App* AddCompareCommand(CLI::App& app, Invocation& invocation) {
   return compare;
 }
 
+CLI::App* AddImportCommand(CLI::App& app, ImportArguments& arguments) {
+  CLI::App* command = app.add_subcommand(
+      "import", "Turn a recipe of Axolotl, LLaMA-Factory or TRL into a spec");
+  command->add_option("file", arguments.path, "The recipe")->required();
+  command
+      ->add_option("--from", arguments.trainer,
+                   "Its trainer; default: what its keys suggest")
+      ->check(CLI::IsMember({"axolotl", "llama-factory", "trl"}));
+  command
+      ->add_option("--objective", arguments.objective,
+                   "Which of TRL's trainers it is for; default: a guess")
+      ->check(CLI::IsMember({"sft", "dpo", "orpo", "simpo", "kto", "distill"}));
+  command->add_option("--ranks", arguments.ranks, "The devices that it ran on")
+      ->check(CLI::Range(1, 4096));
+  return command;
+}
+
 absl::Status CheckWords(const Invocation& invocation) {
   for (const std::string& word :
        {invocation.job, invocation.user, invocation.request_id}) {
@@ -225,6 +243,8 @@ int Main(int argc, char** argv) {
       "doctor", "Check that this machine works; a bug report needs the output");
   doctor->add_option("--timeout", timeout, "For each check")
       ->capture_default_str();
+  ImportArguments recipe;
+  const CLI::App* importer = AddImportCommand(app, recipe);
   std::string shell;
   app.add_subcommand("completion",
                      "Print a script for `source <(trainctl completion bash)`")
@@ -240,6 +260,8 @@ int Main(int argc, char** argv) {
     std::cout << CompletionScript(app, shell);
     return ReportAndExitCode(absl::OkStatus());
   }
+  if (importer->parsed())
+    return ReportAndExitCode(ImportCommand(recipe, flags.json()));
   if (doctor->parsed())
     return ReportAndExitCode(DoctorCommand(timeout, flags.json()));
 

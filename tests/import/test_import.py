@@ -1,0 +1,306 @@
+"""`trainctl import` on model-written recipes in the forms that the three trainers document."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from harness import BIN, ROOT, run
+
+FORMS = Path(__file__).parent / "testdata/forms"
+MODEL = ROOT / "tests/testdata/objectives/student"
+# Gives the keys of each recipe that may change the result and that traind lacks.
+LACKING = {
+    "axolotl_lora.yml": {"peft_use_dora", "datasets[0].shards", "datasets[1].train_on_eos"},
+    "axolotl_full.yml": {"test_datasets[0].split", "unfrozen_parameters"},
+    "llama_factory_lora.yaml": {"loraplus_lr_ratio"},
+    "llama_factory_full.yaml": {"dataset.published.num_samples", "template", "max_samples", "fp16"},
+    "trl_lora.yaml": {"use_bnb_nested_quant", "eos_token"},
+    "trl_full.yaml": {"datasets[1].keep_in_memory", "lr_scheduler_kwargs.num_cycles", "optim"},
+}
+TRL = {"model_name_or_path": "a/b", "dataset_name": "c/d"}
+FACTORY = {"model_name_or_path": "a/b", "dataset": "tasks"}
+AXOLOTL = {"base_model": "a/b", "datasets": [{"path": "c/d", "type": "alpaca"}]}
+
+
+def imported(file, *flags):
+    return json.loads(run(BIN / "trainctl", "import", file, *flags, "-o", "json", cwd=FORMS).stdout)
+
+
+@pytest.fixture
+def convert(tmp_path):
+    def convert(recipe, *flags):
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+        return imported(tmp_path / "recipe.yaml", *flags)
+
+    return convert
+
+
+def at(spec, key):
+    for part in key.split("."):
+        spec = spec[int(part)] if isinstance(spec, list) else spec.get(part)
+        if spec is None:
+            return None
+    return spec
+
+
+def assert_has(result, values):
+    assert {key: at(result["spec"], key) for key in values} == values
+
+
+def leaves(value, key=""):
+    """Gives the key of each plain value, with its map and its name there."""
+    for name, inner in value.items():
+        path = f"{key}.{name}" if key else name
+        if isinstance(inner, dict):
+            yield from leaves(inner, path)
+        elif isinstance(inner, list) and isinstance(inner[0], dict):
+            for i, entry in enumerate(inner):
+                yield from leaves(entry, f"{path}[{i}]")
+        else:
+            yield path, value, name
+
+
+def covers(keys, key):
+    return any(key == other or key.startswith((f"{other}.", f"{other}[")) for other in keys)
+
+
+@pytest.mark.parametrize("file", LACKING)
+def test_every_key_is_accounted_for(file):
+    result = imported(file)
+    assert set(result["unsupported"]) - set(result["no_effect"]) == LACKING[file]
+    assert set(result["reasons"]) == set(result["unsupported"])
+    for key, _, _ in leaves(yaml.safe_load((FORMS / file).read_text())):
+        assert covers(result["carried"], key) != covers(result["unsupported"], key), key
+    text = run(BIN / "trainctl", "import", file, cwd=FORMS)
+    assert all(f"  {key}: " in text.stderr for key in result["unsupported"])
+    assert all(f"#   {key}: " in text.stdout for key in LACKING[file])
+
+
+@pytest.mark.parametrize("file", LACKING)
+def test_another_value_of_a_carried_key_changes_the_spec_or_is_told(file, tmp_path):
+    recipe, before = yaml.safe_load((FORMS / file).read_text()), imported(file)
+    for key, holder, name in list(leaves(recipe)):
+        if not covers(before["carried"], key):
+            continue
+        old = holder[name]
+        if isinstance(old, bool):
+            holder[name] = not old
+        elif isinstance(old, int | float):
+            holder[name] = old // 1000 or old * 2
+        else:
+            holder[name] = ["no_shard"] if isinstance(old, list) else "other"
+        (tmp_path / file).write_text(yaml.safe_dump(recipe))
+        holder[name] = old
+        done = run(
+            BIN / "trainctl", "import", tmp_path / file, "-o", "json", cwd=FORMS, check=False
+        )
+        if done.returncode != 0:
+            assert done.returncode == 2 and key in done.stderr, key
+            continue
+        after = json.loads(done.stdout)
+        # An adapter named qlora has a 4-bit base either way.
+        same = key == "load_in_4bit" and recipe.get("adapter") == "qlora"
+        assert same or after["spec"] != before["spec"] or covers(after["unsupported"], key), key
+
+
+@pytest.mark.parametrize("file", LACKING)
+def test_an_unknown_key_is_told_at_every_level(file, convert):
+    recipe = yaml.safe_load((FORMS / file).read_text())
+    holders = {key.rpartition(".")[0]: holder for key, holder, _ in leaves(recipe)}
+    for holder in holders.values():
+        holder["novel"] = 1
+    told = convert(recipe)["unsupported"]
+    assert all(covers(told, f"{key}.novel".lstrip(".")) for key in holders)
+
+
+def test_the_other_trainers_defaults_are_written_out(convert):
+    keys = [
+        "trainer.learning_rate",
+        "trainer.schedule.type",
+        "trainer.schedule.warmup_fraction",
+        "trainer.epochs",
+        "trainer.examples_per_step",
+        "trainer.precision",
+        "data.max_seq_len",
+        "data.overlong",
+        "data.train.0.train_on",
+        "model.lora.r",
+    ]
+    shared = {
+        "trainer.optimizer": {"type": "adamw", "weight_decay": 0},
+        "trainer.schedule.min_learning_rate": 0,
+        "trainer.schedule.convention": "transformers",
+        "trainer.split_epochs": True,
+        "trainer.seed": 42,
+    }
+    for recipe, values in [
+        (TRL, [2e-5, "linear", None, 3, 8, "bf16_mixed", 1024, None, "all", None]),
+        (FACTORY, [5e-5, "linear", None, 3, 8, "fp32", 2048, None, "response", 8]),
+        (AXOLOTL, [None, "cosine", 0.03, 1, 1, None, 512, "drop", "response", None]),
+    ]:
+        assert_has(convert(recipe), dict(zip(keys, values, strict=True)) | shared)
+    lora = {"r": 16, "alpha": 32, "dropout": 0.05, "target_modules": ["q_proj", "v_proj"]}
+    assert_has(convert(TRL | {"use_peft": True}), {"model.lora": lora})
+
+
+def test_a_step_counts_examples_or_packed_rows_over_all_ranks():
+    assert_has(
+        imported("trl_lora.yaml", "--ranks", "4"),
+        {"trainer.examples_per_step": 64, "trainer.batch_size": None, "resources.ranks": 4},
+    )
+    assert_has(
+        imported("axolotl_lora.yml", "--ranks", "2"),
+        {"trainer.examples_per_step": None, "trainer.batch_size": 16, "model.quantize": "nf4"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "values"),
+    [
+        (
+            TRL | {"beta": 0.3, "loss_type": ["hinge"], "use_peft": True},
+            {
+                "trainer.objective": {"type": "dpo", "beta": 0.3, "loss_type": "hinge"},
+                "trainer.learning_rate": 1e-6,
+                "model.lora.dropout": 0,
+            },
+        ),
+        (TRL | {"loss_type": "ipo"}, {"trainer.objective.type": "ipo"}),
+        (TRL | {"loss_type": "simpo"}, {"trainer.objective.cpo_alpha": 1}),
+        (TRL | {"undesirable_weight": 2}, {"trainer.objective.type": "kto"}),
+        (
+            TRL | {"teacher_model_name_or_path": "e/f", "lmbda": 0},
+            {"trainer.objective": {"type": "distill", "beta": 0.5, "teacher": "e/f"}},
+        ),
+        (
+            TRL | {"packing": True, "packing_strategy": "wrapped", "dataset_text_field": "body"},
+            {"data.attention": "window", "data.train.0.columns": {"text": "body"}},
+        ),
+        (TRL | {"max_length": None}, {"data.max_seq_len": None}),
+        (
+            FACTORY | {"stage": "dpo", "dataset": "pairs", "pref_loss": "orpo", "pref_beta": 0.2},
+            {
+                "trainer.objective": {"type": "orpo", "beta": 0.2},
+                "data.train.0.columns.chosen": "good",
+            },
+        ),
+        (
+            FACTORY | {"stage": "kto", "dataset": "labelled"},
+            {"data.train.0.columns": {"messages": "messages", "label": "liked"}},
+        ),
+        (
+            FACTORY | {"stage": "pt", "dataset": "texts"},
+            {"data.train.0.sample": "window", "trainer.batch_size": 8, "data.attention": "window"},
+        ),
+        (
+            FACTORY | {"quantization_bit": 4, "val_size": 1},
+            {"model.quantize": "nf4", "data.train.0.eval_fraction": 0.25},
+        ),
+        (
+            FACTORY | {"adapter_name_or_path": "e/f", "lora_rank": 4},
+            {"model": {"from": "e/f", "lora": {}}},
+        ),
+        (
+            AXOLOTL | {"rl": "dpo", "datasets": [{"path": "c/d", "type": "chatml.intel"}]},
+            {"data.train.0.columns.prompt": "question", "data.train.0.template": "chatml"},
+        ),
+        (
+            {"base_model": "a/b", "pretraining_dataset": [{"path": "c/d"}], "max_steps": 9000},
+            {"data.train.0.sample": "window", "trainer.schedule.warmup_steps": 100},
+        ),
+    ],
+)
+def test_objectives_and_kinds_of_data(convert, recipe, values):
+    result = convert(recipe)
+    assert_has(result, values)
+    assert result["unsupported"] == result["no_effect"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key"),
+    [
+        (TRL | {"lr_scheduler_type": "inverse_sqrt"}, "lr_scheduler_type"),
+        (TRL | {"use_peft": True, "lora_target_modules": ".*proj"}, "lora_target_modules"),
+        (TRL | {"chat_template": "{{ messages }}"}, "chat_template"),
+        (TRL | {"dataset_name": "imdb"}, "dataset_name"),
+        (TRL | {"load_in_4bit": True}, "load_in_4bit"),
+        (FACTORY | {"stage": "ppo"}, "stage"),
+        (FACTORY | {"dataset": "tasks,absent"}, "dataset"),
+        (FACTORY | {"dataset_dir": "nowhere"}, "dataset"),
+        (FACTORY | {"finetuning_type": "freeze"}, "finetuning_type"),
+        (AXOLOTL | {"rl": "grpo"}, "rl"),
+        (AXOLOTL | {"datasets": [{"path": "c/d", "type": "input_output"}]}, "datasets[0].type"),
+    ],
+)
+def test_an_unsupported_value_is_told(convert, recipe, key):
+    result = convert(recipe)
+    assert set(result["unsupported"]) - set(result["no_effect"]) == {key}
+
+
+@pytest.mark.parametrize(
+    ("file", "model_key", "expected"),
+    [
+        ("llama_factory_lora.yaml", "model_name_or_path", "user\nDouble 1.\nUse digits.<|im_end|>"),
+        ("axolotl_full.yml", "base_model", "Be brief.[INST] Double 1.\nUse digits. [/INST]\n2"),
+        ("axolotl_full.yml", "base_model", "Be brief.[INST] Double 2. [/INST]\n4"),
+    ],
+)
+def test_the_spec_works_wherever_it_is_saved(file, model_key, expected, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    shutil.copytree(FORMS / "data", tmp_path / "project/data")
+    shutil.copytree(MODEL, tmp_path / "project/model")
+    recipe = yaml.safe_load((FORMS / file).read_text()) | {model_key: "model"}
+    for key in ("test_datasets", "val_size", "template"):
+        recipe.pop(key, None)
+    (tmp_path / "project/recipes").mkdir()
+    (tmp_path / "project/recipes" / file).write_text(yaml.safe_dump(recipe))
+    spec = run(BIN / "trainctl", "import", f"project/recipes/{file}", cwd=tmp_path).stdout
+    (tmp_path / "job.yaml").write_text(spec)
+    shown = run(BIN / "trainctl", "data", "show", tmp_path / "job.yaml", "-o", "json").stdout
+    vocabulary = json.loads((MODEL / "tokenizer.json").read_text())["model"]["vocab"]
+    pieces = {id_: text.replace("Ġ", " ").replace("Ċ", "\n") for text, id_ in vocabulary.items()}
+    samples = [json.loads(line)["input_ids"] for line in shown.splitlines()]
+    assert expected in " ".join("".join(map(pieces.get, ids)) for ids in samples)
+
+
+def test_merged_and_repeated_keys_count_as_in_pyyaml(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "shared: &shared {seed: 1, max_steps: 5}\n<<: *shared\nseed: 2\nseed: 3\n"
+    )
+    result = imported(tmp_path / "a.yaml")
+    assert_has(result, {"trainer.seed": 3, "trainer.train_steps": 5})
+    assert sum("placeholder" in note or "again" in note for note in result["notes"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "errors"),
+    [
+        (
+            "base_model: a/b\nlearning_rate: fast\nmicro_batch_size: 0\ndatasets: c/d\n",
+            [":4: datasets: expected a list", ":2: learning_rate: ", ":3: micro_batch_size: "],
+        ),
+        ("base_model: a/b\nnum_epochs: -1\n", ["gives no valid spec: trainer.epochs: must"]),
+        ("model: {from: a/b}\ndata: {train: []}\n", ["a spec of traind already"]),
+        ("colour: red\n", ["give --from"]),
+        ("- a\n", ["expected keys with values"]),
+        ("base_model: [\n", [":2: "]),
+        ("base_model: a/b\ndatasets: [" + "{}," * 3000 + "]", ["too many keys"]),
+        ("base_model: a/b\n#" + "x" * 2**20, ["at most 1 MiB"]),
+    ],
+    ids=range(8),
+)
+def test_a_bad_recipe_gives_all_its_errors(text, errors, tmp_path):
+    (tmp_path / "a.yaml").write_text(text)
+    done = run(BIN / "trainctl", "import", tmp_path / "a.yaml", check=False)
+    assert (done.returncode, done.stdout) == (2, "")
+    for line, error in zip(done.stderr.splitlines(), errors, strict=True):
+        assert error in line
+
+
+def test_a_key_cannot_leave_its_comment(tmp_path):
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(TRL | {"a\npriority: 9\n\x1b[2J": 1}))
+    done = run(BIN / "trainctl", "import", tmp_path / "a.yaml")
+    assert "priority" not in yaml.safe_load(done.stdout)
+    assert "\x1b" not in done.stdout + done.stderr

@@ -1,0 +1,12 @@
+model_name_or_path: example/chat-8b
+stage: sft
+finetuning_type: full
+deepspeed: examples/deepspeed/ds_z3_config.json
+dataset: published
+eval_dataset: chats
+template: gemma
+cutoff_len: 1024
+max_samples: 1000
+fp16: true
+save_strategy: epoch
+save_total_limit: 2

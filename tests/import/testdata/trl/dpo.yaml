@@ -1,0 +1,15 @@
+model_name_or_path: model
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 3
+train_sampling_strategy: sequential
+bf16: false
+use_cpu: true
+logging_steps: 1
+output_dir: out
+save_strategy: "no"
+dataset_name: pairs
+beta: 0.2
+max_length: 96
+learning_rate: 5.0e-4
+max_steps: 20
+warmup_steps: 2

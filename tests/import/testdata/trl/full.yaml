@@ -1,0 +1,15 @@
+model_name_or_path: model
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 3
+train_sampling_strategy: sequential
+bf16: false
+use_cpu: true
+logging_steps: 1
+output_dir: out
+save_strategy: "no"
+dataset_name: chats
+max_length: 64
+learning_rate: 1.0e-3
+num_train_epochs: 2.8
+warmup_steps: 3
+weight_decay: 0.1

@@ -1,0 +1,89 @@
+"""Trains each recipe of tests/import/testdata/trl with TRL's own script, and imported with traind.
+
+Run it with `make parity`. With --record, it rewrites TRL's losses and first adapters there, for
+tests/import/test_import_parity.py.
+"""
+
+import argparse
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+from trl.scripts import dpo, sft
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "import"))
+from trl_cases import CASES, RECIPES, STEPS, TOLERANCE, lay_out, losses_of_traind
+
+
+def losses_of_trl(name: str, folder: Path) -> list[float]:
+    """Leaves the adapter with which TRL began in the folder."""
+    losses: list[float] = []
+    train = transformers.Trainer.train
+
+    def watch(trainer: Any, **options: Any) -> None:
+        if hasattr(trainer.model, "peft_config"):
+            trainer.model.save_pretrained(folder / f"{name}_adapter")
+        trainer.remove_callback(transformers.PrinterCallback)
+        train(trainer, **options)
+        losses.extend(line["loss"] for line in trainer.state.log_history if "loss" in line)
+
+    script = dpo if name == "dpo" else sft
+    transformers.set_seed(0)
+    # This version of `datasets` fails to pickle a table for a fingerprint, which only names a cache.
+    with (
+        contextlib.chdir(folder),
+        mock.patch.object(transformers.Trainer, "train", watch),
+        mock.patch("datasets.fingerprint.Hasher.hash", lambda *_: uuid.uuid4().hex),
+        mock.patch("datasets.config.HF_DATASETS_CACHE", folder / "cache"),
+    ):
+        words = ["--config", f"{name}.yaml", "--disable_tqdm", "true"]
+        script.main(*script.make_parser().parse_args_and_config(words))
+    return losses
+
+
+def record_adapter(source: Path) -> None:
+    target = RECIPES / source.name
+    target.mkdir(exist_ok=True)
+    for file in ("adapter_config.json", "adapter_model.safetensors"):
+        shutil.copy(source / file, target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--record", action="store_true")
+    record = parser.parse_args().record
+    transformers.logging.set_verbosity_error()
+    # The model is too small for more.
+    torch.set_num_threads(1)
+    recorded, worst = {}, 0.0
+    for name in CASES:
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            lay_out(folder)
+            recorded[name] = expected = losses_of_trl(name, folder)
+            if record and (folder / f"{name}_adapter").exists():
+                record_adapter(folder / f"{name}_adapter")
+            ours = losses_of_traind(name, folder)
+        assert len(expected) == STEPS
+        error = max(abs(a - b) for a, b in zip(expected, ours, strict=True))
+        print(
+            f"{name}: the loss fell from {expected[0]:.3f} to {expected[-1]:.3f}, {error:.1e} off"
+        )
+        worst = max(worst, error)
+    if record:
+        lines = [f"{json.dumps(name)}: {json.dumps(case)}" for name, case in recorded.items()]
+        (RECIPES / "losses.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    if worst > TOLERANCE:
+        sys.exit(f"A loss is {worst:.1e} from TRL's")
+
+
+if __name__ == "__main__":
+    main()

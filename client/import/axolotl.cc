@@ -83,6 +83,18 @@ void ReadAxolotlPrecision(Draft& draft) {
   if (!automatic) draft.trainer().set_precision("bf16");
 }
 
+void ReadPlugins(const Key& plugins) {
+  for (const std::string& name : plugins.Words()) {
+    if (IsAmong(name,
+                "axolotl.integrations.liger.* "
+                "axolotl.integrations.cut_cross_entropy.*")) {
+      plugins.NoEffect("traind has its own kernels");
+    } else {
+      plugins.Unsupported("traind runs no plug-ins");
+    }
+  }
+}
+
 // Axolotl warms up by default, and never for a single step.
 void AdjustWarmup(Draft& draft) {
   v1::ScheduleSpec& schedule = *draft.trainer().mutable_schedule();
@@ -132,6 +144,7 @@ void ImportAxolotl(Draft& draft) {
   ReadIntervals(draft, {top["eval_steps"] ? "steps" : "no",
                         top["save_steps"] ? "steps" : "epoch", 500, 4});
   ReadUpload(draft, /*push=*/true);
+  ReadPlugins(top["plugins"]);
   if (const auto experiment = top["mlflow_experiment_name"].Text())
     draft.spec.mutable_report()->mutable_mlflow()->set_experiment(*experiment);
 }

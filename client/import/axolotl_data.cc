@@ -69,34 +69,36 @@ void CheckTurnKeys(const Key& entry) {
   RequireAmong(roles["tool"], "tool ipython function observation");
 }
 
-// Returns a Jinja template for one of Python's format strings.
-std::string JinjaFor(const Key& format, const std::string& fallback,
-                     const Key& type) {
-  const auto column = [&](const std::string& name) {
-    const std::string key = type["field_" + name].Text().value_or(name);
-    if (!std::ranges::all_of(
-            key, [](char c) { return absl::ascii_isalnum(c) || c == '_'; }))
-      format.Unsupported("a column's name must be a word for `prompt`");
-    return absl::StrCat("{{ ", key, " }}");
-  };
-  return absl::StrReplaceAll(format.Text().value_or(fallback),
-                             {{"{instruction}", column("instruction")},
-                              {"{input}", column("input")},
-                              {"{{", "{{ '{' }}"},
-                              {"}}", "{{ '}' }}"},
-                              {"{%", "{{ '{' }}%"},
-                              {"{#", "{{ '{' }}#"}});
+// Returns Jinja's expression for the column that `field_NAME` names.
+std::string ColumnOf(const Key& type, const std::string& name) {
+  const std::string key = type["field_" + name].Text().value_or(name);
+  return absl::StrCat(
+      "row['", absl::StrReplaceAll(key, {{"\\", "\\\\"}, {"'", "\\'"}}), "']");
 }
 
-// Jinja drops a template's last line end, and so the `endif` comes after it.
+// Returns a Jinja template for one of Python's format strings.
+std::string JinjaFor(const std::string& format, const Key& type) {
+  const std::string instruction = "{{ " + ColumnOf(type, "instruction") + " }}";
+  const std::string input = "{{ " + ColumnOf(type, "input") + " }}";
+  std::string text = absl::StrReplaceAll(format, {{"{instruction}", instruction},
+                                                  {"{input}", input},
+                                                  {"{{", "{{ '{' }}"},
+                                                  {"}}", "}"},
+                                                  {"{%", "{{ '{' }}%"},
+                                                  {"{#", "{{ '{' }}#"}});
+  // Jinja would trim a line end after a tag, and an indent before one.
+  if (text.starts_with('\n')) text.insert(0, "{{ '' }}");
+  if (text.ends_with(' ') && absl::StrContains(text, '\n')) text += "{{ '' }}";
+  return text;
+}
+
 void ReadCustomType(const Key& type, v1::SourceSpec& source) {
-  const std::string input = type["field_input"].Text().value_or("input");
-  source.set_prompt(
-      absl::StrCat("{% if ", input, " is defined and ", input, " %}{{ '' }}",
-                   JinjaFor(type["format"], "{instruction} {input} ", type),
-                   "{{ '' }}{% else %}{{ '' }}",
-                   JinjaFor(type["no_input_format"], "{instruction} ", type),
-                   "{{ '' }}{% endif %}"));
+  source.set_prompt(absl::StrCat(
+      "{% if ", ColumnOf(type, "input"), " | default('') %}",
+      JinjaFor(type["format"].Text().value_or("{instruction} {input} "), type),
+      "{% else %}",
+      JinjaFor(type["no_input_format"].Text().value_or("{instruction} "), type),
+      "{% endif %}"));
   v1::Columns& columns = *source.mutable_columns();
   columns.set_response(type["field_output"].Text().value_or("output"));
   const std::string system = type["field_system"].Text().value_or("system");

@@ -22,7 +22,7 @@ struct Trainer {
   std::string_view flag;
   std::string_view name;
   void (*read)(Draft&);
-  // Lists keys that tell its recipes from those of the trainers below it.
+  // Lists keys that tell its recipes from those of the others.
   std::string_view marks;
 };
 
@@ -34,19 +34,27 @@ constexpr Trainer kTrainers[] = {
      "stage finetuning_type cutoff_len dataset dataset_dir template "
      "lora_target lora_rank"},
     {"trl", "TRL", ImportTrl,
-     "model_name_or_path dataset_name datasets use_peft learning_rate "
-     "num_train_epochs max_steps per_device_train_batch_size"},
+     "dataset_name dataset_config dataset_text_field use_peft max_length "
+     "max_seq_length assistant_only_loss"},
 };
 
 absl::StatusOr<const Trainer*> TrainerOf(const ImportArguments& arguments,
                                          const Key& top) {
   if (arguments.trainer.empty() && top["model"].IsMap() && top["data"].IsMap())
     return BadSpec(arguments.path, ": looks like a spec of traind already");
-  for (const Trainer& trainer : kTrainers) {
-    if (arguments.trainer.empty() ? static_cast<bool>(top[trainer.marks])
-                                  : arguments.trainer == trainer.flag)
-      return &trainer;
-  }
+  if (!arguments.trainer.empty())
+    return std::ranges::find(kTrainers, arguments.trainer, &Trainer::flag);
+  const auto marks = [&](const Trainer& trainer) {
+    return std::ranges::count_if(top.Children(), [&](const Key& key) {
+      return IsAmong(key.name(), trainer.marks);
+    });
+  };
+  const Trainer* likeliest = std::ranges::max_element(kTrainers, {}, marks);
+  if (marks(*likeliest) > 0) return likeliest;
+  // The others cannot run with Transformers' keys alone.
+  if (top["model_name_or_path datasets learning_rate num_train_epochs "
+          "max_steps per_device_train_batch_size"])
+    return std::ranges::find(kTrainers, "trl", &Trainer::flag);
   return BadSpec(arguments.path,
                  ": looks like no recipe of Axolotl, LLaMA-Factory or TRL; if "
                  "it is one, give --from");

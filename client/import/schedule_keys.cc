@@ -182,17 +182,21 @@ void ReadIntervals(Draft& draft, const IntervalDefaults& defaults) {
     checkpoint.set_keep_all(true);
   }
   if (!HasHeldOutData(draft)) {
+    constexpr char kWhy[] = "the spec has no held-out data";
     for (const Key& key : draft.top.Children()) {
-      if (IsAmong(
-              key.name(),
-              "eval_strategy evaluation_strategy eval_steps evals_per_epoch "
-              "load_best_model_at_end metric_for_best_model "
-              "greater_is_better early_stopping_*")) {
-        if (IsAmong(key.Peek(), "no false False 0")) {
-          key.Carried();
-        } else {
-          key.Unsupported("the spec has no held-out data");
-        }
+      const bool chooses =
+          IsAmong(key.name(), "load_best_model_at_end early_stopping_*");
+      if (!chooses && !IsAmong(key.name(),
+                               "eval_strategy evaluation_strategy eval_steps "
+                               "evals_per_epoch metric_for_best_model "
+                               "greater_is_better"))
+        continue;
+      if (IsAmong(key.Peek(), "no false False 0")) {
+        key.Carried();
+      } else if (chooses) {
+        key.Unsupported(kWhy);
+      } else {
+        key.NoEffect(kWhy);
       }
     }
     return;

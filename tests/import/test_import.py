@@ -88,7 +88,7 @@ def test_another_value_of_a_carried_key_changes_the_spec_or_is_told(file, tmp_pa
         if isinstance(old, bool):
             holder[name] = not old
         elif isinstance(old, int | float):
-            holder[name] = old // 1000 or old * 2
+            holder[name] = 1 if name == "max_samples" else old * 2
         else:
             holder[name] = ["no_shard"] if isinstance(old, list) else "other"
         (tmp_path / file).write_text(yaml.safe_dump(recipe))
@@ -143,6 +143,13 @@ def test_the_other_trainers_defaults_are_written_out(convert):
         assert_has(convert(recipe), dict(zip(keys, values, strict=True)) | shared)
     lora = {"r": 16, "alpha": 32, "dropout": 0.05, "target_modules": ["q_proj", "v_proj"]}
     assert_has(convert(TRL | {"use_peft": True}), {"model.lora": lora})
+
+
+def test_most_keys_decide_the_trainer_unless_a_flag_does(convert):
+    assert convert(TRL | {"max_length": 64, "template": "x"})["trainer"] == "trl"
+    assert convert({"model_name_or_path": "a/b"})["trainer"] == "trl"
+    assert convert(TRL, "--from", "llama-factory")["trainer"] == "llama-factory"
+    assert_has(convert(TRL, "--objective", "orpo"), {"trainer.objective.type": "orpo"})
 
 
 def test_a_step_counts_examples_or_packed_rows_over_all_ranks():

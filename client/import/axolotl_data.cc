@@ -80,12 +80,13 @@ std::string ColumnOf(const Key& type, const std::string& name) {
 std::string JinjaFor(const std::string& format, const Key& type) {
   const std::string instruction = "{{ " + ColumnOf(type, "instruction") + " }}";
   const std::string input = "{{ " + ColumnOf(type, "input") + " }}";
-  std::string text = absl::StrReplaceAll(format, {{"{instruction}", instruction},
-                                                  {"{input}", input},
-                                                  {"{{", "{{ '{' }}"},
-                                                  {"}}", "}"},
-                                                  {"{%", "{{ '{' }}%"},
-                                                  {"{#", "{{ '{' }}#"}});
+  std::string text =
+      absl::StrReplaceAll(format, {{"{instruction}", instruction},
+                                   {"{input}", input},
+                                   {"{{", "{{ '{' }}"},
+                                   {"}}", "}"},
+                                   {"{%", "{{ '{' }}%"},
+                                   {"{#", "{{ '{' }}#"}});
   // Jinja would trim a line end after a tag, and an indent before one.
   if (text.starts_with('\n')) text.insert(0, "{{ '' }}");
   if (text.ends_with(' ') && absl::StrContains(text, '\n')) text += "{{ '' }}";

@@ -62,8 +62,10 @@ absl::Status SubmitCommand(const Invocation& invocation, const Client& client);
 
 // Finds or downloads the files of each job:ID among `models`, and names their
 // folder in this process's environment, for the worker that it will become.
+// Those that are also in `with_a_choice` need their whole output folder.
 absl::Status ProvideJobModels(const Invocation& invocation,
-                              const std::vector<std::string>& models);
+                              const std::vector<std::string>& models,
+                              const std::vector<std::string>& with_a_choice);
 
 // Prints the metrics of a job or of an output folder. A folder needs no
 // coordinator.

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 
@@ -90,8 +91,8 @@ absl::StatusOr<Path> CachedModel(const Client& client, const v1::Job& job) {
   return folder;
 }
 
-absl::StatusOr<Path> FolderOfModel(const Client& client,
-                                   const std::string& id) {
+absl::StatusOr<Path> FolderOfModel(const Client& client, const std::string& id,
+                                   bool has_a_choice) {
   ASSIGN_OR_RETURN(const v1::Job job, client.Get(id));
   const std::string state = v1::Job::State_Name(job.state());
   const bool finished = job.state() == v1::Job::SUCCEEDED;
@@ -105,9 +106,15 @@ absl::StatusOr<Path> FolderOfModel(const Client& client,
   ASSIGN_OR_RETURN(const v1::GetServerResponse server, client.GetServer());
   Path folder = job.output_dir();
   if (!IsReadableInPlace(server, job)) {
+    if (has_a_choice) {
+      return Failure(
+          "--checkpoint needs the job's output folder, which this machine does "
+          "not share; get it with `trainctl download ",
+          id, " --checkpoints`, and name that folder");
+    }
     ASSIGN_OR_RETURN(folder, CachedModel(client, job));
   }
-  if (!finished) {
+  if (!finished && !has_a_choice) {
     std::cerr << Printable(absl::StrCat("Job ", id, " is ", state,
                                         "; using its newest checkpoint\n"));
   }
@@ -117,15 +124,19 @@ absl::StatusOr<Path> FolderOfModel(const Client& client,
 }  // namespace
 
 absl::Status ProvideJobModels(const Invocation& invocation,
-                              const std::vector<std::string>& models) {
+                              const std::vector<std::string>& models,
+                              const std::vector<std::string>& with_a_choice) {
   for (const std::string& model : models) {
     const Location location = Location::Parse(model);
     // The worker explains that job:ID needs a coordinator.
     if (!location.is_job() || invocation.config.empty()) continue;
     if (!IsOneLine(model)) return BadSpec("'", model, "' is not plain text");
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
-    ASSIGN_OR_RETURN(const Path folder,
-                     Annotate(FolderOfModel(*client, location.name()), model));
+    ASSIGN_OR_RETURN(
+        const Path folder,
+        Annotate(FolderOfModel(*client, location.name(),
+                               std::ranges::count(with_a_choice, model) > 0),
+                 model));
     setenv(JobFolderVariable(location.name()).c_str(), folder.c_str(),
            /*replace=*/1);
   }

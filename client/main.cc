@@ -21,8 +21,9 @@ using Command = absl::Status (*)(const Invocation&, const Client&);
 // Becomes traind-worker with the same arguments; returns only on an error.
 absl::Status HandOverToWorker(const Invocation& invocation,
                               const std::vector<std::string>& models,
+                              const std::vector<std::string>& with_a_choice,
                               std::vector<char*> arguments) {
-  RETURN_IF_ERROR(ProvideJobModels(invocation, models));
+  RETURN_IF_ERROR(ProvideJobModels(invocation, models, with_a_choice));
   ASSIGN_OR_RETURN(std::vector<std::string> overrides, LocateJobs(invocation));
   for (std::string& assignment : overrides)
     arguments.push_back(assignment.insert(0, "--set=").data());
@@ -274,8 +275,8 @@ int Main(int argc, char** argv) {
   const DiskWatch watch;
   absl::Status status = CheckWords(invocation);
   if (inspect.parsed())
-    status =
-        HandOverToWorker(invocation, inspect.ModelNames(), {argv, argv + argc});
+    status = HandOverToWorker(invocation, inspect.ModelNames(),
+                              inspect.ModelsWithAChoice(), {argv, argv + argc});
   if (status.ok()) {
     status = run->parsed()       ? RunCommand(invocation)
              : metrics->parsed() ? MetricsCommand(invocation)

@@ -9,11 +9,12 @@
 #include "common/fs/data_files.h"
 #include "common/fs/data_names.h"
 #include "common/fs/folders.h"
-#include "common/job/ancestor.h"
+#include "common/job/chosen_ancestor.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
+#include "common/spec/step_keys.h"
 #include "common/system/hardware.h"
 
 namespace traind {
@@ -45,10 +46,10 @@ absl::StatusOr<Selection> SelectModel(const Path& path, const v1::JobSpec& spec,
     return Selection{path.parent_path(), {path}};
   const Path folder = IsFolder(path) ? path : path.parent_path();
   const bool with_weights = kind == SpecPath::Kind::kModel;
-  const bool pre_anneal = FromPreAnneal(spec.model()) &&
-                          kind != SpecPath::Kind::kTokenizer &&
-                          path == Path(spec.model().from()).lexically_normal();
-  ASSIGN_OR_RETURN(const Ancestor ancestor, FindAncestor(folder, pre_anneal));
+  const bool is_start = kind != SpecPath::Kind::kTokenizer &&
+                        path == Path(spec.model().from()).lexically_normal();
+  const std::string choice = is_start ? spec.model().checkpoint() : "";
+  ASSIGN_OR_RETURN(const Ancestor ancestor, FindChosenAncestor(folder, choice));
   Selection selection{.base = folder};
   if (!IsUnder(ancestor.manifest_folder, folder) &&
       !ancestor.manifest_folder.empty())
@@ -63,6 +64,9 @@ absl::StatusOr<Selection> SelectModel(const Path& path, const v1::JobSpec& spec,
     selection.files.push_back(tools);
   if (!ancestor.manifest_folder.empty())
     selection.files.push_back(ancestor.manifest_folder / kManifestFile);
+  // Without eval.keep_best, only the metrics tell which step was the best.
+  if (choice == kBestCheckpoint && ancestor.manifest.summary().best_step() == 0)
+    selection.files.push_back(OutputFolder(folder).metrics());
   if (with_weights && (ancestor.model == ancestor.checkpoint ||
                        spec.trainer().keep_optimizer_state())) {
     std::ranges::copy(ListFolder(ancestor.checkpoint),

@@ -22,6 +22,7 @@
 #include "common/spec/resolved_spec.h"
 #include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
+#include "common/spec/step_keys.h"
 #include "common/system/process.h"
 
 namespace traind {
@@ -49,8 +50,8 @@ absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
   }
   // Only a job knows its number of steps, and so the interval to choose.
   const v1::EvalSpec& eval = spec.eval();
-  if (!eval.has_every_steps() && !eval.has_early_stopping() &&
-      !eval.keep_best() && !IsAuto(spec.replay().fraction())) {
+  if (!HasInterval(eval) && !eval.has_early_stopping() && !eval.keep_best() &&
+      !IsAuto(spec.replay().fraction())) {
     spec.mutable_eval()->mutable_early_stopping()->set_patience(
         kEndlessPatience);
   }

@@ -29,6 +29,8 @@ struct DataStats {
   int64_t skipped_examples = 0;
   double ratio = 0;
   bool dense = false;
+  // Is 0 unless the spec gives it. No packing key then applies.
+  int examples_per_step = 0;
   std::vector<double> rank_ratios;
   // Is the profile of the rank that found the least ratio.
   Profile profile;
@@ -64,11 +66,13 @@ DataStats Measure(const Job& job) {
   }
   PlanOptions packing = sampler.Packing(stats.profile.ratio);
   stats.plan = DryRun(Planner(sampler.OneEpoch(), packing));
-  stats.dense = !packing.ratio;
+  stats.examples_per_step = packing.examples_per_step;
+  stats.dense = !packing.ratio && packing.examples_per_step == 0;
   stats.ratio = packing.ratio.value_or(1.0 * stats.examples / stats.plan.rows);
   stats.padding = sampler.Padding(stats.plan.tokens, stats.plan.rows);
-  packing.ratio.reset();
-  stats.dense_rows = DryRun(Planner(sampler.OneEpoch(), packing)).rows;
+  const PlanOptions dense{.row_length = packing.row_length,
+                          .rows_per_step = std::max(1, packing.rows_per_step)};
+  stats.dense_rows = DryRun(Planner(sampler.OneEpoch(), dense)).rows;
   return stats;
 }
 
@@ -119,21 +123,27 @@ std::string AsText(const DataStats& stats) {
     lengths.push_back({absl::StrCat("up to ", most), absl::StrCat(count),
                        std::string(40 * count / stats.examples, '#')});
   }
-  return absl::StrCat(
-      FormatTable(
-          {{"Examples", absl::StrCat(stats.examples, " an epoch, ",
-                                     stats.replay_examples, " replayed")},
-           {"Tokens",
-            absl::StrCat(stats.tokens, ", ", stats.trained_tokens, " trained")},
-           {"Packing ratio", ratio},
-           {"Rows",
-            absl::StrCat(stats.plan.rows, " in ", stats.plan.steps, " steps")},
-           {"Padding", FormatShare(stats.padding)},
-           {"With dense", absl::StrCat(stats.dense_rows, " rows, ",
-                                       FormatShare(1 - 1.0 * stats.dense_rows /
-                                                           stats.plan.rows),
-                                       " fewer")}}),
-      "\n", FormatTable(lengths), "\n", FormatTable(profile));
+  std::vector<std::vector<std::string>> totals = {
+      {"Examples", absl::StrCat(stats.examples, " an epoch, ",
+                                stats.replay_examples, " replayed")},
+      {"Tokens",
+       absl::StrCat(stats.tokens, ", ", stats.trained_tokens, " trained")},
+      {"Packing ratio", ratio},
+      {"Rows",
+       absl::StrCat(stats.plan.rows, " in ", stats.plan.steps, " steps")},
+      {"Padding", FormatShare(stats.padding)}};
+  if (stats.examples_per_step > 0) {
+    totals.push_back(
+        {"Examples a step", absl::StrCat(stats.examples_per_step)});
+    return absl::StrCat(FormatTable(totals), "\n", FormatTable(lengths));
+  }
+  totals.push_back(
+      {"With dense",
+       absl::StrCat(stats.dense_rows, " rows, ",
+                    FormatShare(1 - 1.0 * stats.dense_rows / stats.plan.rows),
+                    " fewer")});
+  return absl::StrCat(FormatTable(totals), "\n", FormatTable(lengths), "\n",
+                      FormatTable(profile));
 }
 
 // Returns the example's text, with its trained spans in double brackets.

@@ -29,8 +29,8 @@
 #include "worker/generate/progress_lines.h"
 #include "worker/generate/replay_samples.h"
 #include "worker/inspect.h"
-#include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
+#include "worker/job/step_notices.h"
 #include "worker/node.h"
 #include "worker/plan/report.h"
 #include "worker/push/push_command.h"
@@ -156,7 +156,7 @@ absl::Status Inspect(const InspectCommands& inspect, bool json) {
   ASSIGN_OR_RETURN(const auto job, LoadJob(inspect, gpu.has_value()));
   for (const std::string& line : Notices(*job)) NotifyUser(line);
   if (!inspect.show->parsed()) {
-    if (const auto warning = WarnOfFewSteps(*job)) NotifyUser(*warning);
+    for (const std::string& line : StepNotices(*job)) NotifyUser(line);
   }
   if (gpu) {
     PrintPlan(*job, Capacity::OfRented(*gpu, job->spec.proto()), gpu, json,

@@ -27,6 +27,7 @@ cc_library(
         "//common/base:proto_json",
         "//common/base:status",
         "//common/base:text",
+        "//common/job:job_score",
         "//common/job:job_state",
         "//common/job:step_values",
         "//common/spec",

@@ -23,6 +23,20 @@ bool IsOut(const v1::Job& job) {
          job.state() == v1::Job::CANCELLING;
 }
 
+// Returns the share of the steps after which the job first evaluates, as far as
+// that is known.
+double FirstEvaluation(const Trial& trial) {
+  const v1::JobSpec& spec = trial.job.spec();
+  const double steps = trial.job.total_steps();
+  if (!spec.eval().has_every_epochs())
+    return std::max<int64_t>(1, spec.eval().every_steps()) / steps;
+  if (!trial.evaluations.empty())
+    return trial.evaluations.begin()->first / steps;
+  return spec.trainer().has_epochs()
+             ? spec.eval().every_epochs() / spec.trainer().epochs()
+             : 1 / steps;
+}
+
 }  // namespace
 
 double JudgedShare(const std::vector<Trial>& trials, double wanted) {
@@ -31,8 +45,7 @@ double JudgedShare(const std::vector<Trial>& trials, double wanted) {
     if (job.total_steps() == 0 || job.state() == v1::Job::FAILED ||
         job.summary().stopped_early())
       continue;
-    const double first = std::max<int64_t>(1, job.spec().eval().every_steps());
-    wanted = std::max(wanted, first / job.total_steps());
+    wanted = std::max(wanted, FirstEvaluation(trial));
   }
   return std::min(wanted, 1.0);
 }
@@ -57,6 +70,9 @@ std::optional<JobScore> ScoreAt(const Trial& trial, double share) {
 bool HasUnreadEvaluation(const Trial& trial, double share) {
   const v1::Job& job = trial.job;
   if (job.step() == 0 || ScoreAt(trial, share)) return false;
+  // Epochs end at uneven steps.
+  if (job.spec().eval().has_every_epochs())
+    return job.step() >= FirstStepAt(job, share);
   const int64_t every = std::max<int64_t>(
       1, trial.evaluations.empty() ? job.spec().eval().every_steps()
                                    : trial.evaluations.begin()->first);

@@ -4,31 +4,17 @@
 #define CLIENT_SWEEP_SCORE_H_
 
 #include <optional>
-#include <string>
 
+#include "common/job/job_score.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind {
-
-struct JobScore {
-  // Returns a number that is lower for a better job.
-  double cost() const { return higher_is_better ? -value : value; }
-
-  // Names the number for people.
-  std::string metric;
-  double value = 0;
-  bool higher_is_better = false;
-};
 
 // Returns false if the job will have no held-out set and no task.
 bool MayBeEvaluated(const v1::JobSpec& spec);
 
 // Returns the results of a job's exported model in the form of an evaluation.
 v1::StepMetrics FinalEvaluation(const v1::Summary& summary);
-
-// Returns the score after a step, if the model was evaluated then.
-std::optional<JobScore> ScoreOf(const v1::JobSpec& spec,
-                                const v1::StepMetrics& step);
 
 // Averages the training loss of a job's last tenth. It stands in for the score
 // of a job that has no evaluation.

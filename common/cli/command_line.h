@@ -191,6 +191,17 @@ struct InspectCommands {
     return names;
   }
 
+  // Returns the names of those to which --checkpoint applies.
+  std::vector<std::string> ModelsWithAChoice() const {
+    for (const ModelArguments& model :
+         {generation.model, chatting.model, evaluation.model, exporting.model,
+          pushing.model}) {
+      if (model.checkpoint.empty() || model.checkpoint == "last") continue;
+      return evaluate->parsed() ? evaluation.models : std::vector{model.name};
+    }
+    return {};
+  }
+
   CLI::App* validate;
   CLI::App* plan;
   CLI::App* data;

@@ -14,6 +14,8 @@ struct ModelArguments {
   std::string revision;
   // Replaces the model that an adapter names as its base.
   std::string base;
+  // Chooses among the models of a job, as `model.checkpoint` does.
+  std::string checkpoint;
 };
 
 // Returns the name of the environment variable in which trainctl tells the

@@ -16,6 +16,8 @@ inline void AddRevisionAndBase(CLI::App& command, ModelArguments& to) {
   command.add_option("--revision", to.revision, "Of a hub model");
   command.add_option("--base", to.base,
                      "An adapter's model, in place of the one that it names");
+  command.add_option("--checkpoint", to.checkpoint,
+                     "Of a job: last (default), best, pre_anneal or a step");
 }
 
 // Adds a model as the command's next positional argument, with its flags.

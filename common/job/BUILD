@@ -5,12 +5,31 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "ancestor",
-    srcs = ["ancestor.cc"],
-    hdrs = ["ancestor.h"],
-    implementation_deps = ["//common/fs:disk"],
+    srcs = [
+        "ancestor.cc",
+        "chosen_ancestor.cc",
+    ],
+    hdrs = [
+        "ancestor.h",
+        "chosen_ancestor.h",
+    ],
+    implementation_deps = [
+        ":job_score",
+        "//common/fs:disk",
+    ],
     deps = [
         ":manifest",
         ":path_rules",
+    ],
+)
+
+cc_library(
+    name = "job_score",
+    srcs = ["job_score.cc"],
+    hdrs = ["job_score.h"],
+    deps = [
+        "//proto:job",
+        "@packages//:absl",
     ],
 )
 

@@ -9,6 +9,7 @@
 #include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/step_keys.h"
 #include "common/spec/task_spec.h"
 #include "common/spec/training_defaults.h"
 #include "common/spec/validate.h"
@@ -99,8 +100,9 @@ void FillService(v1::JobSpec& spec) {
   spec.set_priority(spec.priority());
   if (!spec.has_max_restarts()) spec.set_max_restarts(3);
   v1::CheckpointSpec& checkpoint = *spec.mutable_checkpoint();
-  if (!checkpoint.has_every_steps()) Default(checkpoint.mutable_every(), "30m");
-  if (!checkpoint.has_keep()) checkpoint.set_keep(3);
+  if (!checkpoint.has_every_steps() && !checkpoint.has_every_epochs())
+    Default(checkpoint.mutable_every(), "30m");
+  if (!checkpoint.has_keep() && !checkpoint.keep_all()) checkpoint.set_keep(3);
   v1::TimeoutsSpec& timeouts = *spec.mutable_timeouts();
   Default(timeouts.mutable_heartbeat(), "20s");
   Default(timeouts.mutable_progress(), "30m");
@@ -299,7 +301,7 @@ ResolvedSpec ResolvedSpec::ForTraining(const TrainingFacts& facts,
   const bool needs_evaluations = IsAuto(replay().fraction()) ||
                                  eval().has_early_stopping() ||
                                  eval().keep_best();
-  if (needs_evaluations && !eval().has_every_steps()) {
+  if (needs_evaluations && !HasInterval(eval())) {
     // The saved interval wins, as the number of steps may have changed since.
     spec.mutable_eval()->set_every_steps(
         saved.eval().has_every_steps()

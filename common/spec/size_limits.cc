@@ -54,6 +54,7 @@ absl::Status CheckSizeLimits(const v1::JobSpec& spec,
 }
 
 absl::Status CheckStepSize(const v1::JobSpec& spec, double examples_in_a_row) {
+  if (spec.trainer().has_examples_per_step()) return absl::OkStatus();
   const v1::DataSpec& data = spec.data();
   const double fitting = std::max(1.0, examples_in_a_row);
   const double most = std::floor(kMostOverfill * fitting);

@@ -10,6 +10,7 @@
 #include "common/spec/choices.h"
 #include "common/spec/optimizer_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/step_keys.h"
 
 namespace traind {
 namespace {
@@ -41,6 +42,20 @@ bool HasLength(const v1::TrainerSpec& trainer) {
          trainer.has_train_tokens();
 }
 
+bool HasStepSize(const v1::TrainerSpec& trainer) {
+  return trainer.has_batch_size() || trainer.has_examples_per_step();
+}
+
+// A step that counts examples takes no packing ratio.
+bool LacksPacking(const v1::JobSpec& spec) {
+  return !spec.data().has_packing_ratio() &&
+         !spec.trainer().has_examples_per_step();
+}
+
+bool HasWarmup(const v1::ScheduleSpec& schedule) {
+  return schedule.has_warmup_fraction() || schedule.has_warmup_steps();
+}
+
 // Returns true if the spec says what a step holds and at what rate, or plans a
 // run from fresh weights. Its values were found with the fixed defaults around
 // them, and would mean something else beside chosen ones.
@@ -49,8 +64,8 @@ bool PlansItsSteps(const v1::JobSpec& spec) {
   const v1::TrainerSpec& trainer = spec.trainer();
   if (spec.model().has_config() && data.has_max_seq_len() && HasLength(trainer))
     return true;
-  return trainer.has_batch_size() && trainer.has_learning_rate() &&
-         (data.has_max_seq_len() || data.has_packing_ratio());
+  return HasStepSize(trainer) && trainer.has_learning_rate() &&
+         (data.has_max_seq_len() || !LacksPacking(spec));
 }
 
 // A job that goes on from before the annealing is at its constant rate already.
@@ -64,16 +79,22 @@ void FillSchedule(v1::JobSpec& spec) {
   v1::ScheduleSpec& schedule = *spec.mutable_trainer()->mutable_schedule();
   if (schedule.type().empty()) schedule.set_type("cosine");
   const ScheduleType type = TypeOf(schedule);
+  if (FollowsTransformers(schedule) && !IsInfinite(schedule)) {
+    if (!HasWarmup(schedule)) schedule.set_warmup_fraction(0);
+    if (!schedule.has_min_learning_rate() && type != ScheduleType::kConstant)
+      schedule.set_min_learning_rate(0);
+  }
   if (trainer.has_learning_rate() && !schedule.has_min_learning_rate() &&
       type != ScheduleType::kConstant)
     schedule.set_min_learning_rate(trainer.learning_rate() / 10);
   if (type == ScheduleType::kWsd && !schedule.has_decay_fraction())
     schedule.set_decay_fraction(0.1);
   if (!IsInfinite(schedule)) return;
-  if (GoesOn(spec) && !schedule.has_warmup_fraction())
-    schedule.set_warmup_fraction(0);
+  if (GoesOn(spec) && !HasWarmup(schedule)) schedule.set_warmup_fraction(0);
   if (!schedule.has_cooldown_fraction())
     schedule.set_cooldown_fraction(GoesOn(spec) ? 0 : 0.25);
+  // After `warmup_steps`, that share depends on the job's length, and stays
+  // open.
   if (schedule.has_warmup_fraction() && !schedule.has_constant_fraction()) {
     schedule.set_constant_fraction(std::max(
         0.0, 0.9 - schedule.warmup_fraction() - schedule.cooldown_fraction()));
@@ -111,17 +132,17 @@ class Chooser {
         spec_(spec),
         trainer_(*spec.mutable_trainer()),
         fresh_(spec.model().has_config()),
-        batch_given_(trainer_.has_batch_size()),
+        batch_given_(HasStepSize(trainer_)),
         tuned_(batch_given_ &&
                (trainer_.has_learning_rate() || HasLength(trainer_))),
         full_row_(std::max(1.0, RowLengthOf(spec) / facts.mean_length)) {}
 
   std::vector<ChosenValue> Choose() && {
     if (!batch_given_) ChooseBatch();
-    if (!spec_.data().has_packing_ratio()) ChoosePacking();
+    if (LacksPacking(spec_)) ChoosePacking();
     if (!HasLength(trainer_)) ChoosePasses();
     if (!trainer_.has_learning_rate()) ChooseRate();
-    if (!trainer_.schedule().has_warmup_fraction()) ChooseWarmup();
+    if (!HasWarmup(trainer_.schedule())) ChooseWarmup();
     FillSchedule(spec_);
     return std::move(chosen_);
   }
@@ -150,7 +171,12 @@ class Chooser {
   // Needs the batch, and assumes one pass while the length is open.
   double Steps() const {
     if (trainer_.has_train_steps()) return trainer_.train_steps();
-    return Samples(1) / (trainer_.batch_size() * SamplesPerRow());
+    if (!trainer_.has_examples_per_step())
+      return Samples(1) / (trainer_.batch_size() * SamplesPerRow());
+    const double examples = trainer_.examples_per_step();
+    return trainer_.split_epochs() ? Samples(1) / facts_.samples *
+                                         std::ceil(facts_.samples / examples)
+                                   : Samples(1) / examples;
   }
 
   // Both a step's samples and the number of steps grow as the root of the data.
@@ -314,37 +340,42 @@ class Chooser {
 
 void FillKnownDefaults(v1::JobSpec& spec) {
   v1::DataSpec& data = *spec.mutable_data();
-  if (data.has_max_packing_ratio() && !data.has_packing_ratio())
+  if (data.has_max_packing_ratio() && LacksPacking(spec))
     data.mutable_packing_ratio()->set_string_value("auto");
   PlansItsSteps(spec) ? FillFixedDefaults(spec) : FillSchedule(spec);
 }
 
 void FillFixedDefaults(v1::JobSpec& spec) {
-  if (!spec.data().has_packing_ratio())
+  if (LacksPacking(spec))
     spec.mutable_data()->mutable_packing_ratio()->set_string_value("auto");
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
-  if (!trainer.has_batch_size()) trainer.set_batch_size(kFixedBatchSize);
+  if (!HasStepSize(trainer)) trainer.set_batch_size(kFixedBatchSize);
   if (!HasLength(trainer)) trainer.set_epochs(1);
   if (!trainer.has_learning_rate()) trainer.set_learning_rate(FixedRate(spec));
-  if (!trainer.schedule().has_warmup_fraction() && !GoesOn(spec))
+  if (!HasWarmup(trainer.schedule()) && !GoesOn(spec) &&
+      !FollowsTransformers(trainer.schedule()))
     trainer.mutable_schedule()->set_warmup_fraction(kFixedWarmup);
   FillSchedule(spec);
 }
 
 void FillSavedDefaults(const v1::JobSpec& saved, v1::JobSpec& spec) {
-  if (!spec.data().has_packing_ratio() && saved.data().has_packing_ratio()) {
+  if (LacksPacking(spec) && saved.data().has_packing_ratio()) {
     *spec.mutable_data()->mutable_packing_ratio() =
         saved.data().packing_ratio();
   }
   const v1::TrainerSpec& before = saved.trainer();
   v1::TrainerSpec& trainer = *spec.mutable_trainer();
-  if (!trainer.has_batch_size() && before.has_batch_size())
+  if (!HasStepSize(trainer) && before.has_batch_size())
     trainer.set_batch_size(before.batch_size());
   if (!HasLength(trainer) && before.has_epochs())
     trainer.set_epochs(before.epochs());
   if (!trainer.has_learning_rate() && before.has_learning_rate())
     trainer.set_learning_rate(before.learning_rate());
   v1::ScheduleSpec schedule = before.schedule();
+  if (HasWarmup(trainer.schedule())) {
+    schedule.clear_warmup_fraction();
+    schedule.clear_warmup_steps();
+  }
   schedule.MergeFrom(trainer.schedule());
   *trainer.mutable_schedule() = std::move(schedule);
   if (!spec.replay().has_generate()) return;

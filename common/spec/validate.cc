@@ -16,6 +16,7 @@
 #include "common/spec/s3_url.h"
 #include "common/spec/source_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/step_keys.h"
 #include "common/spec/task_spec.h"
 #include "common/spec/urls.h"
 
@@ -68,6 +69,7 @@ class Validator : private Checker {
     if (spec.has_replay()) CheckReplay(spec.replay());
 
     CheckTrainer(spec.trainer());
+    CheckStepKeys(spec, *this);
     OneOf("resources.device", spec.resources().device(),
           ChoiceNames<DeviceType>());
     if (spec.resources().has_ranks()) {
@@ -132,7 +134,7 @@ class Validator : private Checker {
     if (!checkpoint.every().empty()) {
       Time("checkpoint.every", checkpoint.every(), absl::Hours(10000));
     }
-    Positive("checkpoint.keep", checkpoint.keep());
+    if (!checkpoint.keep_all()) Positive("checkpoint.keep", checkpoint.keep());
     Time("timeouts.heartbeat", spec.timeouts().heartbeat(), kLongestTimeout);
     Time("timeouts.progress", spec.timeouts().progress(), kLongestTimeout);
     Time("timeouts.stop", spec.timeouts().stop(), kLongestTimeout);
@@ -146,8 +148,7 @@ class Validator : private Checker {
             "is nested too deeply, or holds a value that JSON cannot");
     CheckModelName("model.from", model.from());
     CheckModelName("model.tokenizer", model.tokenizer());
-    OneOfOrUnset("model.checkpoint", model.checkpoint(),
-                 {"last", "pre_anneal"});
+    CheckCheckpointChoice("model.checkpoint", model.checkpoint(), *this);
     BelowOne("model.dropout", model.dropout());
     CheckRevision("model.revision", model.revision(), model.from());
     CheckRevision("model.tokenizer_revision", model.tokenizer_revision(),
@@ -214,7 +215,8 @@ class Validator : private Checker {
     }
     if (data.has_max_packing_ratio()) {
       Between("data.max_packing_ratio", data.max_packing_ratio(), 1, 1e5);
-      Require(ratio.string_value() == "auto", "data.max_packing_ratio",
+      Require(ratio.string_value() == "auto" || !data.has_packing_ratio(),
+              "data.max_packing_ratio",
               "applies only to `packing_ratio: auto`");
     }
     OneOf("data.overlong", data.overlong(), ChoiceNames<Overlong>());

@@ -146,7 +146,10 @@ class Reader {
         break;
       default:
         if (const std::optional<int64_t> integer = AsInteger(node); !integer) {
-          Expected(node, key, "a whole number");
+          Expected(node, key, "a whole number",
+                   key == "checkpoint.keep"
+                       ? "checkpoint.keep_all: true keeps them all"
+                       : "");
         } else if (field->cpp_type() == Field::CPPTYPE_INT64) {
           fields.SetInt64(&message, field, *integer);
         } else if (!std::in_range<int32_t>(*integer)) {

@@ -47,7 +47,7 @@ std::set<const Field*> ListPublicFields() {
        "type loss_type teacher teacher_revision"},
       {v1::PagingSpec::descriptor(), "resident_limit"},
       {v1::OptimizerSpec::descriptor(), "type"},
-      {v1::ScheduleSpec::descriptor(), "type"},
+      {v1::ScheduleSpec::descriptor(), "type convention"},
       {v1::ResourcesSpec::descriptor(), "device"},
       {v1::EvalSpec::descriptor(), "monitor"},
       {v1::TaskSpec::descriptor(),

@@ -88,11 +88,7 @@ absl::Status AddJob(JobStore& store, const JobRecord& record, Scrape& scrape) {
   ASSIGN_OR_RETURN(const auto last, store.SampleMetrics(job.id(), 1));
   for (const v1::StepMetrics& step : last) AddStep(step, labels, scrape);
 
-  const v1::Outline& outline = record.notes.outline();
-  if (outline.eval_every_steps() == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(
-      const auto evaluated,
-      store.SampleMetrics(job.id(), 1, outline.eval_every_steps()));
+  ASSIGN_OR_RETURN(const auto evaluated, store.SampleEvaluations(record, 1));
   for (const v1::StepMetrics& step : evaluated) {
     for (const auto& [name, score] : step.eval())
       scrape.Gauge("job_held_out_loss", "At the last evaluation.", score.loss(),

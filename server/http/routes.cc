@@ -111,12 +111,8 @@ absl::StatusOr<HttpBody> Details(JobStore& store, const std::string& user,
   const v1::Outline& outline = record.notes.outline();
   ASSIGN_OR_RETURN(std::vector<v1::StepMetrics> steps,
                    store.SampleMetrics(job.id(), kPoints));
-  std::vector<v1::StepMetrics> evaluations;
-  if (outline.eval_every_steps() > 0) {
-    ASSIGN_OR_RETURN(
-        evaluations,
-        store.SampleMetrics(job.id(), kPoints, outline.eval_every_steps()));
-  }
+  ASSIGN_OR_RETURN(std::vector<v1::StepMetrics> evaluations,
+                   store.SampleEvaluations(record, kPoints));
   // The page shows only the latest answers, and the others may be megabytes.
   for (v1::StepMetrics& step : steps) step.clear_sample_answers();
   for (size_t i = 1; i < evaluations.size(); ++i)

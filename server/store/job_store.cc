@@ -383,4 +383,38 @@ absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::SampleMetrics(
       {id, count, stride}));
 }
 
+absl::StatusOr<std::vector<v1::StepMetrics>> JobStore::SampleEvaluations(
+    const JobRecord& record, int64_t count) {
+  const v1::Outline& outline = record.notes.outline();
+  if (outline.eval_every_steps() == 0) return std::vector<v1::StepMetrics>();
+  if (!record.job.spec().eval().has_every_epochs())
+    return SampleMetrics(record.job.id(), count, outline.eval_every_steps());
+  // Epochs end at uneven steps. Every evaluation names the same sets, tasks and
+  // prompts, so SQLite can look for one of them without parsing anything.
+  v1::SampleAnswer named;
+  named.set_prompt(!outline.eval().empty()    ? outline.eval().begin()->first
+                   : !outline.tasks().empty() ? outline.tasks().begin()->first
+                   : !outline.sample_answers().empty()
+                       ? outline.sample_answers(0).prompt()
+                       : "");
+  if (named.prompt().empty()) return std::vector<v1::StepMetrics>();
+  // The key of a map is encoded as the prompt is, as a text in field 1.
+  const std::string bytes = named.SerializeAsString();
+  ASSIGN_OR_RETURN(std::vector<v1::StepMetrics> steps,
+                   Parse<v1::StepMetrics>(Read(
+                       R"(WITH found(step, later, total) AS (
+           SELECT step, ROW_NUMBER() OVER (ORDER BY step DESC) - 1, COUNT(*) OVER ()
+           FROM metrics WHERE job_id = ?1 AND INSTR(metrics, ?3))
+         SELECT metrics FROM metrics
+         WHERE job_id = ?1 AND step IN (SELECT step FROM found WHERE later % ((total + ?2 - 1) / ?2) = 0)
+         ORDER BY step)",
+                       {record.job.id(), count, Database::Blob{bytes}})));
+  // A step's numbers may hold those bytes by chance.
+  std::erase_if(steps, [](const v1::StepMetrics& step) {
+    return step.eval().empty() && step.tasks().empty() &&
+           step.sample_answers().empty();
+  });
+  return steps;
+}
+
 }  // namespace traind

@@ -103,6 +103,9 @@ class JobStore {
   // `stride`, including the last such step.
   absl::StatusOr<std::vector<v1::StepMetrics>> SampleMetrics(
       const std::string& id, int64_t count, int64_t stride = 1);
+  // Does the same among the steps that have an evaluation.
+  absl::StatusOr<std::vector<v1::StepMetrics>> SampleEvaluations(
+      const JobRecord& record, int64_t count);
 
  private:
   JobStore(Database writer, Database reader, Path reserve)

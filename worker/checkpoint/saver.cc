@@ -10,6 +10,7 @@
 #include "common/fs/folders.h"
 #include "common/job/manifest.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/step_keys.h"
 #include "common/system/hardware.h"
 #include "worker/hub/json_file.h"
 #include "worker/optim/state_file.h"
@@ -203,7 +204,7 @@ absl::Status Saver::Commit() {
       Staged(), output.Checkpoint(manifest_.step(), context_.attempt)));
   std::vector<Path> pruned;
   for (const Path& old :
-       Dispensable(output, manifest_.spec().checkpoint().keep())) {
+       Dispensable(output, KeptCheckpoints(manifest_.spec().checkpoint()))) {
     pruned.push_back(output.Staging(context_.attempt) / old.filename());
     RETURN_IF_ERROR(RenameDurably(old, pruned.back()));
   }

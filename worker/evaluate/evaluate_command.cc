@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
+#include "common/job/output_folder.h"
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "common/spec/task_spec.h"
@@ -109,15 +110,20 @@ struct Contestant {
   Task task;
 };
 
-// --revision applies to the models on the hub, and --base to the adapters.
+// --revision applies to the models on the hub, --base to the adapters, and
+// --checkpoint to the jobs.
 absl::StatusOr<std::deque<Contestant>> OpenContestants(
     const EvaluateArguments& arguments, const Notify& notify) {
   std::deque<Contestant> contestants;
-  bool has_hub_model = false, has_adapter = false;
+  bool has_hub_model = false, has_adapter = false, has_job = false;
   for (const std::string& name : arguments.models) {
     ASSIGN_OR_RETURN(const std::optional<Ancestor> local, FindNamedModel(name));
     ModelArguments model{name, local ? "" : arguments.model.revision,
                          arguments.model.base};
+    if (local && !local->manifest_folder.empty() && !HoldsModel(name)) {
+      model.checkpoint = arguments.model.checkpoint;
+      has_job = true;
+    }
     absl::StatusOr<ModelSource> source = OpenNamedModel(model, notify);
     if (!source.ok() && !model.base.empty()) {
       model.base.clear();
@@ -137,6 +143,8 @@ absl::StatusOr<std::deque<Contestant>> OpenContestants(
                 "none of the models is on the hub");
   check.Require(has_adapter || arguments.model.base.empty(), "--base",
                 "none of the models is an adapter");
+  check.Require(has_job || arguments.model.checkpoint.empty(), "--checkpoint",
+                "none of the models is a job or its output folder");
   RETURN_IF_ERROR(check.status());
   return contestants;
 }

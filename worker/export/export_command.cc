@@ -63,11 +63,12 @@ absl::Status CheckFlags(const ExportArguments& arguments) {
 absl::StatusOr<Subject> OpenSubject(const ModelArguments& arguments,
                                     const Notify& notify) {
   ASSIGN_OR_RETURN(const std::optional<Ancestor> found,
-                   FindNamedModel(arguments.name));
+                   FindNamedModel(arguments.name, arguments.checkpoint));
   // A running job may have a newer checkpoint by now, which the manifest would
   // not describe.
   ModelArguments fixed = arguments;
   if (found) fixed.name = found->model;
+  fixed.checkpoint.clear();
   Subject subject;
   ASSIGN_OR_RETURN(subject.source, OpenNamedModel(fixed, notify));
   const ModelFiles& base = *subject.source.files;

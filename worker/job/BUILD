@@ -8,10 +8,12 @@ cc_library(
     srcs = [
         "batch_sampler.cc",
         "defaults_report.cc",
+        "epochs.cc",
         "generated_replay.cc",
         "job.cc",
         "lineage.cc",
         "notices.cc",
+        "step_notices.cc",
         "teacher.cc",
         "teacher.h",
         "trained_tokens.cc",
@@ -20,10 +22,12 @@ cc_library(
     hdrs = [
         "batch_sampler.h",
         "defaults_report.h",
+        "epochs.h",
         "generated_replay.h",
         "job.h",
         "lineage.h",
         "notices.h",
+        "step_notices.h",
     ],
     implementation_deps = ["//common/spec:size_limits"],
     deps = [
@@ -64,6 +68,7 @@ traind_test(
     name = "job_test",
     srcs = [
         "job_test.cc",
+        "steps_test.cc",
         "trained_tokens_test.cc",
     ],
     deps = [":test_job"],

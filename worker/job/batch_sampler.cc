@@ -6,6 +6,7 @@
 
 #include "common/spec/spec.h"
 #include "worker/dist/progress_counters.h"
+#include "worker/job/epochs.h"
 
 namespace traind {
 
@@ -15,7 +16,14 @@ Lengths BatchSampler::StreamOf(int64_t count) const {
     if (position % 4096 == 0) NoteProgress();
     return dataset.At(position).Length();
   };
-  return {length, count};
+  Lengths lengths{length, count};
+  if (spec_.trainer().split_epochs()) {
+    lengths.end_within_epoch = [&dataset = dataset_](int64_t first,
+                                                     int64_t end) {
+      return EndWithinEpoch(dataset, first, end);
+    };
+  }
+  return lengths;
 }
 
 Lengths BatchSampler::OneEpoch() const {
@@ -24,9 +32,11 @@ Lengths BatchSampler::OneEpoch() const {
 
 Lengths BatchSampler::WholeJob() const {
   const v1::TrainerSpec& trainer = spec_.trainer();
-  return StreamOf(trainer.has_epochs()
-                      ? dataset_.LengthOfEpochs(trainer.epochs())
-                      : kEndless);
+  if (!trainer.has_epochs()) return StreamOf(kEndless);
+  return StreamOf(trainer.split_epochs()
+                      ? LengthOfSplitEpochs(dataset_, trainer.epochs(),
+                                            trainer.examples_per_step())
+                      : dataset_.LengthOfEpochs(trainer.epochs()));
 }
 
 std::vector<std::string> BatchSampler::DescribeSources() const {
@@ -39,6 +49,7 @@ bool BatchSampler::ratio_is_auto() const {
 }
 
 Profile BatchSampler::ProfileRank(int rank) const {
+  if (spec_.trainer().has_examples_per_step()) return {};
   ProfileOptions options{.row_length = spec_.row_length(),
                          .rows_per_step = spec_.trainer().batch_size(),
                          .rank = rank,
@@ -52,7 +63,9 @@ Profile BatchSampler::ProfileRank(int rank) const {
 PlanOptions BatchSampler::Packing(double auto_ratio) const {
   PlanOptions options{.row_length = spec_.row_length(),
                       .rows_per_step = spec_.trainer().batch_size(),
-                      .seed = static_cast<uint64_t>(spec_.trainer().seed())};
+                      .seed = static_cast<uint64_t>(spec_.trainer().seed()),
+                      .examples_per_step = spec_.trainer().examples_per_step(),
+                      .ranks = spec_.ranks()};
   if (ratio_is_auto()) {
     options.ratio = auto_ratio;
   } else if (spec_.data().packing_ratio().has_number_value()) {

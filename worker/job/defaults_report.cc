@@ -6,22 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "worker/job/batch_sampler.h"
+#include "worker/job/step_notices.h"
 
 namespace traind {
 namespace {
 
 // A job with fewer steps than this gets a warning.
 constexpr int64_t kFewSteps = 10;
-
-// Returns true if the job's tokens could fill that many steps to the brim.
-bool SurelyHasEnoughSteps(const Job& job) {
-  const v1::TrainerSpec& trainer = job.spec.trainer();
-  int64_t room = kFewSteps * trainer.batch_size() * job.spec.row_length();
-  if (trainer.has_train_tokens()) return trainer.train_tokens() >= room;
-  const Lengths lengths = BatchSampler(job).WholeJob();
-  for (int64_t i = 0; i < lengths.count && room > 0; ++i) room -= lengths.at(i);
-  return room <= 0;
-}
 
 }  // namespace
 
@@ -54,7 +45,9 @@ std::optional<std::string> WarnOfFewSteps(const Job& job, int64_t steps) {
       trainer.has_train_steps()    ? "raise trainer.train_steps"
       : trainer.has_train_tokens() ? "raise trainer.train_tokens"
                                    : "raise trainer.epochs"};
-  if (!trainer.has_train_steps()) {
+  if (!trainer.has_train_steps() && trainer.examples_per_step() > 1)
+    ways.emplace_back("lower trainer.examples_per_step");
+  if (!trainer.has_train_steps() && trainer.has_batch_size()) {
     if (trainer.batch_size() > job.spec.ranks()) {
       ways.emplace_back("lower trainer.batch_size");
     } else if (job.spec.ranks() > 1) {
@@ -75,7 +68,7 @@ std::optional<std::string> WarnOfFewSteps(const Job& job) {
   const v1::TrainerSpec& trainer = job.spec.trainer();
   if (trainer.has_train_steps())
     return WarnOfFewSteps(job, trainer.train_steps());
-  if (SurelyHasEnoughSteps(job)) return std::nullopt;
+  if (SurelyHasSteps(job, kFewSteps)) return std::nullopt;
   const BatchSampler sampler(job);
   return WarnOfFewSteps(job, sampler.CountSteps(sampler.PackingOfAllRanks()));
 }

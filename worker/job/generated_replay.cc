@@ -31,6 +31,9 @@ int64_t StreamLength(const Dataset& dataset, double mean_length,
     return std::min(1e6, trainer.epochs() * dataset.LengthOfEpochs(1));
   if (trainer.has_train_tokens())
     return std::min(1e6, trainer.train_tokens() / mean_length);
+  if (trainer.has_examples_per_step())
+    return std::min(1e6,
+                    1.0 * trainer.examples_per_step() * trainer.train_steps());
   const double ratio = spec.data().packing_ratio().number_value();
   const double full_row = RowLengthOf(spec) / mean_length;
   return std::min(1e6, (ratio > 0 ? std::min(ratio, full_row) : full_row) *

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/strings/strip.h"
+#include "common/job/chosen_ancestor.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/spec/location.h"
@@ -63,9 +64,10 @@ absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
   Lineage lineage;
   const std::string& model = spec.model().from();
   if (Location::Parse(model).is_absolute_path()) {
-    ASSIGN_OR_RETURN(lineage.parent,
-                     Annotate(FindAncestor(model, FromPreAnneal(spec.model())),
-                              "model.from"));
+    ASSIGN_OR_RETURN(
+        lineage.parent,
+        Annotate(FindChosenAncestor(model, spec.model().checkpoint()),
+                 "model.from"));
   } else if (IsS3Url(model) && checkpoint == nullptr) {
     ASSIGN_OR_RETURN(lineage.parent,
                      Annotate(FindInBucket(model), "model.from"));
@@ -86,9 +88,9 @@ absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
                                : FindAncestor(from, /*pre_anneal=*/false),
                  "replay.from"));
     InheritPins(replayed.manifest);
-    // A model from before a job's annealing has seen only part of its data.
+    // A model from before a job's end has seen only part of its data.
     const bool same_job =
-        FromPreAnneal(spec.model()) &&
+        ChoosesCheckpoint(spec.model().checkpoint()) &&
         FindAncestor(model, /*pre_anneal=*/false)
                 .value_or(Ancestor())
                 .manifest.job_id() == replayed.manifest.job_id();

@@ -2,24 +2,35 @@
 
 #include <cstdlib>
 
+#include "common/job/chosen_ancestor.h"
+#include "common/spec/checker.h"
 #include "common/spec/location.h"
+#include "common/spec/step_keys.h"
 
 namespace traind {
 namespace {
 
-absl::StatusOr<std::string> ReferenceFor(const std::string& name) {
-  ASSIGN_OR_RETURN(const std::optional<Ancestor> found, FindNamedModel(name));
+absl::StatusOr<std::string> ReferenceFor(const std::string& name,
+                                         const std::string& checkpoint = "") {
+  ASSIGN_OR_RETURN(const std::optional<Ancestor> found,
+                   FindNamedModel(name, checkpoint));
   return found ? found->model.string() : name;
 }
 
 }  // namespace
 
 absl::StatusOr<std::optional<Ancestor>> FindNamedModel(
-    const std::string& name) {
+    const std::string& name, const std::string& checkpoint) {
   if (name.empty()) return BadSpec("the model's name is empty");
+  Checker check;
+  CheckCheckpointChoice("--checkpoint", checkpoint, check);
+  RETURN_IF_ERROR(check.status());
   const Location location = Location::Parse(name);
-  if (location.is_supported_url() || (location.is_hub_id() && !Exists(name)))
-    return std::nullopt;
+  if (location.is_supported_url() || (location.is_hub_id() && !Exists(name))) {
+    if (checkpoint.empty()) return std::nullopt;
+    return BadSpec("--checkpoint: needs a job, by job:ID or its folder, and ",
+                   name, " is neither");
+  }
   Path folder = name;
   if (location.is_job()) {
     const char* told = std::getenv(JobFolderVariable(location.name()).c_str());
@@ -30,14 +41,15 @@ absl::StatusOr<std::optional<Ancestor>> FindNamedModel(
     }
     folder = told;
   }
-  return FindAncestor(std::filesystem::absolute(folder).lexically_normal(),
-                      /*pre_anneal=*/false);
+  return FindChosenAncestor(
+      std::filesystem::absolute(folder).lexically_normal(), checkpoint);
 }
 
 absl::StatusOr<ModelSource> OpenNamedModel(const ModelArguments& arguments,
                                            const Notify& notify) {
   v1::ModelSpec spec;
-  ASSIGN_OR_RETURN(*spec.mutable_from(), ReferenceFor(arguments.name));
+  ASSIGN_OR_RETURN(*spec.mutable_from(),
+                   ReferenceFor(arguments.name, arguments.checkpoint));
   spec.set_revision(arguments.revision);
   if (!spec.revision().empty() && !(Location::Parse(spec.from()).is_hub_id() &&
                                     IsRevision(spec.revision()))) {

@@ -152,6 +152,9 @@ std::vector<std::string> Notices(const Job& job) {
   idle(spec.eval().has_every_steps() && dataset.held_out().empty() &&
            job.tasks.empty(),
        "eval.every_steps", "nothing is held out");
+  idle(spec.eval().has_every_epochs() && dataset.held_out().empty() &&
+           job.tasks.empty(),
+       "eval.every_epochs", "nothing is held out");
   idle(WeightByOf(spec.data()) != WeightBy::kSamples &&
            spec.data().train_size() == 1 && !spec.proto().has_replay(),
        "data.weight_by", "there is one source");
@@ -174,7 +177,8 @@ std::vector<std::string> Notices(const Job& job) {
         "Tip: this processor has bf16 instructions, so the job would be faster "
         "with trainer.precision: bf16_mixed");
   }
-  if (const int rows = spec.trainer().batch_size(); rows < spec.ranks()) {
+  if (const int rows = spec.trainer().batch_size();
+      rows > 0 && rows < spec.ranks()) {
     lines.push_back(absl::StrCat(
         "Warning: the job keeps the trainer.batch_size that it began with, so "
         "only ",

@@ -9,8 +9,9 @@ package(default_visibility = [
 
 cc_library(
     name = "schedule",
+    srcs = ["schedule.cc"],
     hdrs = ["schedule.h"],
-    deps = ["//common/spec:choices"],
+    deps = ["//common/spec"],
 )
 
 cc_library(

@@ -24,6 +24,7 @@ constexpr int kDenseRowsCarried = 4;
 }  // namespace
 
 std::vector<Row> Planner::NextStep() {
+  if (options_.examples_per_step > 0) return NextExamples();
   const int rows = options_.rows_per_step;
   if (!options_.ratio) {
     FillDensely();
@@ -40,6 +41,15 @@ std::vector<Item> Planner::Read(int64_t count) {
     ++state_.position;
   }
   return items;
+}
+
+std::vector<Row> Planner::NextExamples() {
+  const int64_t first = state_.position;
+  // A lower replay share can move the stream's end to before the position.
+  if (first >= lengths_.count) return {};
+  int64_t end = first + options_.examples_per_step;
+  if (lengths_.end_within_epoch) end = lengths_.end_within_epoch(first, end);
+  return PackEvenly(Read(end - first), options_.row_length, options_.ranks);
 }
 
 void Planner::FillAtRatio(int64_t items_per_step) {

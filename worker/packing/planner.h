@@ -18,6 +18,10 @@ inline constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 struct Lengths {
   std::function<int(int64_t position)> at;
   int64_t count = kEndless;
+  // Is set if no step may cross the end of an epoch. Of the positions from
+  // `first` up to `end`, it returns the end of those in the epoch of `first`.
+  // Only a step that counts examples heeds it.
+  std::function<int64_t(int64_t first, int64_t end)> end_within_epoch;
 };
 
 struct PlanOptions {
@@ -28,6 +32,10 @@ struct PlanOptions {
   std::optional<double> ratio;
   // Seeds the shuffling of rows in dense packing.
   uint64_t seed = 0;
+  // If this is above 0, each step is the next so many examples, in rows that
+  // `ranks` ranks can share. The three options above are then not used.
+  int examples_per_step = 0;
+  int ranks = 1;
 };
 
 // Holds everything that a Planner needs to resume. It does not depend on the
@@ -52,14 +60,14 @@ class Planner {
         options_(options),
         state_(std::move(state)) {}
 
-  // Returns at most `rows_per_step` rows, and none once the stream is
-  // exhausted.
+  // Returns the rows of the next step, and none once the stream is exhausted.
   std::vector<Row> NextStep();
 
   const PlannerState& state() const { return state_; }
 
  private:
   std::vector<Item> Read(int64_t count);
+  std::vector<Row> NextExamples();
   void FillAtRatio(int64_t items_per_step);
   void FillDensely();
 

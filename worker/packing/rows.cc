@@ -4,6 +4,8 @@
 #include <functional>
 #include <iterator>
 #include <numeric>
+#include <queue>
+#include <utility>
 
 namespace traind {
 namespace {
@@ -140,6 +142,34 @@ std::vector<Row> PackDensely(std::vector<Item>& items, int row_length,
     const int room = (row_length - row.tokens) / grain * grain;
     for (const int index : finder.Best(items, room)) take(index);
     tokens -= row.tokens;
+  }
+  return rows;
+}
+
+std::vector<Row> PackEvenly(std::vector<Item> items, int row_length,
+                            int ranks) {
+  std::ranges::stable_sort(items, std::greater(), &Item::length);
+  int64_t tokens = 0;
+  for (const Item& item : items) tokens += item.length;
+  const int64_t round = int64_t{ranks} * row_length;
+  int64_t wanted = (tokens + round - 1) / round * ranks;
+  std::vector<Row> rows;
+  // Holds each row's tokens and index, with the emptiest row on top.
+  using Entry = std::pair<int, size_t>;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> emptiest;
+  for (const Item& item : items) {
+    if (std::ssize(rows) == wanted &&
+        emptiest.top().first + item.length > row_length)
+      wanted += ranks;
+    size_t index = rows.size();
+    if (std::ssize(rows) < wanted) {
+      rows.emplace_back();
+    } else {
+      index = emptiest.top().second;
+      emptiest.pop();
+    }
+    rows[index].Add(item);
+    emptiest.emplace(rows[index].tokens, index);
   }
   return rows;
 }

@@ -41,6 +41,10 @@ void PackFirstFit(std::vector<Item> items, int row_length, int rows_wanted,
 std::vector<Row> PackDensely(std::vector<Item>& items, int row_length,
                              int64_t tokens_to_leave);
 
+// Puts all of `items` into rows of about equal length. It aims at the fewest
+// rows that `ranks` ranks can share equally, and returns no empty row.
+std::vector<Row> PackEvenly(std::vector<Item> items, int row_length, int ranks);
+
 // Removes and returns the first `count` rows, or all if there are fewer.
 std::vector<Row> TakeRows(std::vector<Row>& rows, int count);
 

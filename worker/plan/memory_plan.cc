@@ -272,8 +272,12 @@ int64_t MemoryPlan::PassingBytes(const Parameters& parameters,
         std::max(passing, parameter.elements() *
                               ((weight_type == "fp32" ? 4 : 2) + 4 * copies));
   }
-  if (spec.checkpoint().has_every_steps() &&
-      spec.checkpoint().every_steps() < workload.steps) {
+  const v1::CheckpointSpec& checkpoint = spec.checkpoint();
+  if ((checkpoint.has_every_steps() &&
+       checkpoint.every_steps() < workload.steps) ||
+      (checkpoint.has_every_epochs() &&
+       (!spec.trainer().has_epochs() ||
+        checkpoint.every_epochs() < spec.trainer().epochs()))) {
     const int64_t weights = stored.trained * ShardSizeOf(spec).value_or(1);
     passing =
         std::max(passing, weights / spec.resources().ranks() + copied_state);
@@ -420,8 +424,9 @@ absl::Status CheckModelFits(const Job& job, std::optional<Capacity> capacity) {
     return absl::OkStatus();
   // The advice must leave room for the rows.
   const v1::TrainerSpec& trainer = job.spec.trainer();
-  const int rows =
-      trainer.has_batch_size() ? trainer.batch_size() : kFixedBatchSize;
+  const int rows = trainer.has_examples_per_step() ? trainer.examples_per_step()
+                   : trainer.has_batch_size()      ? trainer.batch_size()
+                                                   : kFixedBatchSize;
   const std::vector<int> full_rows(kernels::DivideUp(rows, job.spec.ranks()),
                                    job.spec.row_length());
   return MemoryPlan(job, capacity, {.shares = {full_rows}}).Check();

@@ -25,6 +25,8 @@ struct Totals {
   int64_t steps = 0;
   int64_t samples = 0;
   int64_t tokens = 0;
+  // These are the most that any step has.
+  int64_t step_rows = 0, step_samples = 0;
   int64_t parameters = 0;
   int64_t trainable_parameters = 0;
 };
@@ -38,10 +40,13 @@ Totals Count(const Job& job, const PlanOptions& packing) {
   for (; step < totals.steps &&
          !(may_stop && totals.samples > kMostCountedSamples);
        ++step) {
-    for (const Row& row : planner.NextStep()) {
-      totals.samples += row.items.size();
-      totals.tokens += row.tokens;
-    }
+    const std::vector<Row> rows = planner.NextStep();
+    int64_t samples = 0;
+    for (const Row& row : rows) samples += std::ssize(row.items);
+    totals.samples += samples;
+    totals.tokens += CountTokens(rows);
+    totals.step_rows = std::max<int64_t>(totals.step_rows, std::ssize(rows));
+    totals.step_samples = std::max(totals.step_samples, samples);
   }
   for (int64_t* sum : {&totals.samples, &totals.tokens}) {
     if (step < totals.steps)
@@ -54,12 +59,29 @@ Totals Count(const Job& job, const PlanOptions& packing) {
   return totals;
 }
 
+// A micro-batch may have room for more rows than a rank ever gets.
+int RowsAtOnce(const MemoryPlan& plan) {
+  return std::min(plan.MicroBatch(), plan.workload.MostRows());
+}
+
+std::string DescribeSteps(const Totals& totals,
+                          const v1::TrainerSpec& trainer) {
+  const bool exact = trainer.has_examples_per_step() ||
+                     totals.samples == totals.steps * totals.step_samples;
+  const int64_t examples =
+      exact ? totals.step_samples
+            : (totals.samples + totals.steps / 2) / totals.steps;
+  return absl::StrCat(totals.steps, exact ? ", of " : ", of about ", examples,
+                      examples == 1 ? " example" : " examples");
+}
+
 OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
   const MemoryUse use = plan.Use();
   const std::optional<int64_t> available = plan.BytesOfRank();
   const std::optional<int> dp_shard_size = ShardSizeOf(plan.spec);
   return {{"steps", totals.steps},
           {"samples", totals.samples},
+          {"examples_per_step", 1.0 * totals.samples / totals.steps},
           {"tokens", totals.tokens},
           {"parameters", totals.parameters},
           {"trainable_parameters", totals.trainable_parameters},
@@ -68,7 +90,7 @@ OrderedJson AsJson(const Totals& totals, const MemoryPlan& plan) {
           {"shard_weights", dp_shard_size.has_value()},
           {"dp_shard_size",
            dp_shard_size ? OrderedJson(*dp_shard_size) : OrderedJson()},
-          {"micro_batch_size", plan.MicroBatch()},
+          {"micro_batch_size", RowsAtOnce(plan)},
           {"peak_memory_bytes", use.peak()},
           {"memory_bytes",
            {{"weights", use.weights},
@@ -122,19 +144,20 @@ std::string AsText(const Totals& totals, const MemoryPlan& plan) {
   const MemoryUse use = plan.Use();
   const v1::JobSpec& spec = plan.spec;
   return absl::StrCat(
-      FormatTable({{"Steps", absl::StrCat(totals.steps)},
-                   {"Tokens", absl::StrCat(totals.tokens, " in ",
-                                           totals.samples, " samples")},
-                   {"Parameters",
-                    absl::StrCat(totals.parameters, ", ",
-                                 totals.trainable_parameters, " trained")},
-                   {"Ranks", absl::StrCat(spec.resources().ranks(), " on ",
-                                          spec.resources().device(), ", in ",
-                                          spec.trainer().precision())},
-                   {"Weights", DescribeSharding(spec)},
-                   {"Micro-batch",
-                    absl::StrCat(plan.MicroBatch(), " of a step's ",
-                                 spec.trainer().batch_size(), " rows")}}),
+      FormatTable(
+          {{"Steps", DescribeSteps(totals, spec.trainer())},
+           {"Tokens",
+            absl::StrCat(totals.tokens, " in ", totals.samples, " samples")},
+           {"Parameters",
+            absl::StrCat(totals.parameters, ", ", totals.trainable_parameters,
+                         " trained")},
+           {"Ranks", absl::StrCat(spec.resources().ranks(), " on ",
+                                  spec.resources().device(), ", in ",
+                                  spec.trainer().precision())},
+           {"Weights", DescribeSharding(spec)},
+           {"Micro-batch",
+            absl::StrCat(RowsAtOnce(plan), " of a step's ", totals.step_rows,
+                         totals.step_rows == 1 ? " row" : " rows")}}),
       "\n",
       FormatTable({{"MEMORY", DeviceOf(spec) == DeviceType::kCpu
                                   ? "OF A RANK"

@@ -241,12 +241,14 @@ absl::StatusOr<Files> SelectFiles(const ModelArguments& model,
                                   const v1::Summary* summary,
                                   const Notify& notify) {
   if (Exists(model.name) && !IsFolder(model.name)) {
+    if (!model.checkpoint.empty())
+      return BadSpec("--checkpoint: ", model.name, " is a file, and no job");
     ASSIGN_OR_RETURN(Files files, OpenGguf(model.name));
     RETURN_IF_ERROR(NameBase(model, files, notify));
     return files;
   }
   ASSIGN_OR_RETURN(const std::optional<Ancestor> found,
-                   FindNamedModel(model.name));
+                   FindNamedModel(model.name, model.checkpoint));
   if (!found) {
     return absl::NotFoundError(absl::StrCat(
         model.name, ": no such folder or file; only a local model is pushed"));

@@ -66,6 +66,13 @@ cc_library(
 )
 
 cc_library(
+    name = "intervals",
+    srcs = ["intervals.cc"],
+    hdrs = ["intervals.h"],
+    deps = ["//worker/job"],
+)
+
+cc_library(
     name = "control_flags",
     hdrs = ["control_flags.h"],
 )
@@ -174,6 +181,7 @@ cc_library(
         ":data_pipeline",
         ":evaluator",
         ":exporter",
+        ":intervals",
         ":metrics_writer",
         ":reporter",
         ":stepper",

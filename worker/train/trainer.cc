@@ -12,8 +12,10 @@
 #include "worker/device/gemm_rate.h"
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
+#include "worker/job/step_notices.h"
 #include "worker/optim/schedule.h"
 #include "worker/s3/pins.h"
+#include "worker/train/intervals.h"
 #include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
 #include "worker/train/task_evaluation.h"
@@ -172,8 +174,9 @@ void Trainer::BeginJob() {
     state_.manifest().mutable_forgetting_curve();
   RecordTasks(rank_.job.tasks, state_.manifest());
   RecountSteps();
-  if (const auto warning = WarnOfFewSteps(rank_.job, state_.total_steps()))
-    rank_.LogOnRankZero(*warning);
+  for (const std::string& line :
+       StepNotices(rank_.job, data_.packing(), state_.total_steps()))
+    rank_.LogOnRankZero(line);
 }
 
 void Trainer::ResumeJob() {
@@ -242,7 +245,9 @@ void Trainer::ReportOutline() const {
   }
   *outline.mutable_sample_answers() = state_.summary().sample_answers_before();
   outline.set_micro_batch_size(sizing_.rows_at_once);
-  outline.set_eval_every_steps(spec_.eval().every_steps());
+  // By epochs, any step may have an evaluation.
+  outline.set_eval_every_steps(
+      spec_.eval().has_every_epochs() ? 1 : spec_.eval().every_steps());
   rank_.ReportOnRankZero(event);
 }
 
@@ -305,10 +310,8 @@ absl::StatusOr<ControlFlags> Trainer::TakeStep(
 // off until the next attempt.
 absl::Status Trainer::CloseStep(ControlFlags& flags) {
   const int64_t step = state_.step();
-  const v1::EvalSpec& eval = spec_.eval();
-  if (eval.has_every_steps() &&
-      !(rank_.job.dataset.held_out().empty() && rank_.job.tasks.empty()) &&
-      (step % eval.every_steps() == 0 || step == state_.total_steps())) {
+  flags.save |= SaveByEpochsIsDue(rank_.job, state_.manifest());
+  if (EvaluationIsDue(rank_.job, state_.manifest())) {
     if (flags.stop) return absl::OkStatus();
     ASSIGN_OR_RETURN(std::optional<Evaluation> evaluation,
                      Evaluate(absl::StrCat("after step ", step)));

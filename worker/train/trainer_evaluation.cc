@@ -7,6 +7,7 @@
 
 #include "common/base/text.h"
 #include "common/spec/spec.h"
+#include "common/spec/step_keys.h"
 #include "worker/train/replay_share.h"
 #include "worker/train/task_evaluation.h"
 #include "worker/train/trainer.h"
@@ -154,7 +155,7 @@ absl::Status Trainer::EvaluateResult() {
     ASSIGN_OR_RETURN(evaluation, Evaluate(kWhen));
   }
   NoteLatest(evaluation.value(), spec_.replay(), summary);
-  if (!spec_.eval().has_every_steps() && !exporter_.had_result())
+  if (!HasInterval(spec_.eval()) && !exporter_.had_result())
     RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *evaluation));
   if (summary.has_forgetting_within_budget() &&
       !summary.forgetting_within_budget()) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/spec/s3_url.h"
+#include "common/spec/step_keys.h"
 #include "worker/push/push_command.h"
 #include "worker/upload/checkpoint_fetch.h"
 #include "worker/upload/checkpoint_sender.h"
@@ -41,7 +42,7 @@ class BucketUpload : public JobUpload {
     RETURN_IF_ERROR(claim_->Reserve());
     if (sends_checkpoints()) {
       sender_.emplace(destination_, *claim_, output_,
-                      assignment_.spec().checkpoint().keep());
+                      KeptCheckpoints(assignment_.spec().checkpoint()));
     }
     return absl::OkStatus();
   }

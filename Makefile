@@ -90,6 +90,7 @@ parity: build test-long
 	@tools/peer_python.sh tests/parity/check_objectives.py HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_import.py
 	@tools/peer_python.sh tests/parity/check_schedules.py
+	@tools/peer_python.sh tests/parity/check_sft_options.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_tokens.py
 	@tools/peer_python.sh tests/parity/check_added_tokens.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_templates.py
@@ -101,6 +102,7 @@ record: build
 	@tools/peer_python.sh tests/parity/check_templates.py --record
 	@tools/peer_python.sh tests/parity/check_objectives.py --record
 	@tools/peer_python.sh tests/parity/check_import.py --record
+	@tools/peer_python.sh tests/parity/check_sft_options.py --record
 	@tools/peer_python.sh tests/parity/record_evaluation.py
 	@tools/peer_python.sh tests/parity/record_parquet.py
 	@tools/peer_python.sh tests/parity/record_jinja.py

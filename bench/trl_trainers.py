@@ -6,13 +6,14 @@ from unittest import mock
 
 import torch
 from datasets import Dataset
-from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer
+from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
 from trl.experimental.cpo import CPOConfig, CPOTrainer
 from trl.experimental.gkd import GKDConfig, GKDTrainer
 from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
 # For each objective: the trainer, its config, and the keys that select the objective.
 TRAINERS: dict[str, tuple[Any, Any, dict[str, Any]]] = {
+    "sft": (SFTTrainer, SFTConfig, {}),
     "dpo": (DPOTrainer, DPOConfig, {}),
     "ipo": (DPOTrainer, DPOConfig, {"loss_type": "ipo"}),
     "orpo": (ORPOTrainer, ORPOConfig, {}),

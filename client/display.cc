@@ -156,8 +156,12 @@ void ProgressDisplay::ShowStep(const v1::StepMetrics& step) {
   seconds_unshown_ = 0;
 
   std::string line = absl::StrFormat(
-      "step %d/%d  loss %.4f  %.0f tokens/s  %s left", step.step(),
-      total_steps_, step.loss(), step_tokens_ / step_seconds_,
+      "step %d/%d  loss %.4f%s  %.0f tokens/s  %s left", step.step(),
+      total_steps_, step.loss(),
+      step.has_token_accuracy()
+          ? "  accuracy " + FormatShare(step.token_accuracy())
+          : "",
+      step_tokens_ / step_seconds_,
       FormatSeconds((total_steps_ - step.step()) * step_seconds_));
   if (columns == 0) {
     out_ << line + "\n";
@@ -337,14 +341,16 @@ std::string FormatJobs(const std::vector<v1::Job>& jobs) {
 }
 
 std::string FormatStep(const v1::StepMetrics& step, bool heading) {
-  return absl::StrFormat("%s%9d %9.4f %10.3e %10.4g %8d %9d %9.3f%s%s\n",
-                         heading ? "     STEP      LOSS       RATE  GRAD NORM  "
-                                   "SAMPLES    TOKENS   SECONDS\n"
-                                 : "",
-                         step.step(), step.loss(), step.learning_rate(),
-                         step.grad_norm(), step.samples(), step.tokens(),
-                         step.step_seconds(), step.skipped() ? "  skipped" : "",
-                         EscapeLine(FormatTaskScores(step)));
+  return absl::StrFormat(
+      "%s%9d %9.4f %9s %10.3e %10.4g %8d %9d %9.3f%s%s\n",
+      heading ? "     STEP      LOSS  ACCURACY       RATE  GRAD NORM  "
+                "SAMPLES    TOKENS   SECONDS\n"
+              : "",
+      step.step(), step.loss(),
+      step.has_token_accuracy() ? FormatShare(step.token_accuracy()) : "-",
+      step.learning_rate(), step.grad_norm(), step.samples(), step.tokens(),
+      step.step_seconds(), step.skipped() ? "  skipped" : "",
+      EscapeLine(FormatTaskScores(step)));
 }
 
 std::string FormatLog(const v1::LogChunk& chunk, bool label) {

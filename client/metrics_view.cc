@@ -15,6 +15,8 @@
 namespace traind {
 namespace {
 
+constexpr char kTokenAccuracy[] = "token_accuracy";
+
 // As short as keeps every bit.
 std::string Cell(double value) {
   if (value == std::floor(value) && std::abs(value) < 0x1p53)
@@ -108,12 +110,19 @@ double ShareOf(double value, double from, double to) {
 void MetricsCsv::Add(const v1::StepMetrics& step) {
   Row& row = rows_.emplace_back();
   for (const auto& [name, value] : ValuesOf(step)) {
-    if (name.starts_with(kEvalPrefix)) {
+    if (name == kTokenAccuracy) {
+      if (value) row.evaluation[{Group::kAccuracy, name}] = *value;
+    } else if (name.starts_with(kEvalPrefix)) {
       const bool of_task =
           std::ranges::any_of(step.tasks(), [&name](const auto& task) {
             return name.starts_with(ColumnOfTask(task.first, task.second));
           });
-      if (value) row.evaluation[{of_task, name}] = *value;
+      const bool is_accuracy = name.ends_with(".token_accuracy") ||
+                               name.ends_with(".example_accuracy");
+      const Group group = of_task       ? Group::kTask
+                          : is_accuracy ? Group::kHeldOutAccuracy
+                                        : Group::kHeldOut;
+      if (value) row.evaluation[{group, name}] = *value;
     } else {
       absl::StrAppend(&row.usual_cells, row.usual_cells.empty() ? "" : ",",
                       value ? Cell(*value) : "");
@@ -122,13 +131,15 @@ void MetricsCsv::Add(const v1::StepMetrics& step) {
 }
 
 void MetricsCsv::Print(std::ostream& out) const {
-  std::set<Column> evaluated;
+  std::set<Column> evaluated = {{Group::kAccuracy, kTokenAccuracy}};
   for (const Row& row : rows_) {
     for (const auto& [name, value] : row.evaluation) evaluated.insert(name);
   }
   const char* separator = "";
-  for (const StepValue& usual : ValuesOf({}))
-    out << std::exchange(separator, ",") << usual.name;
+  for (const StepValue& usual : ValuesOf({})) {
+    if (usual.name != kTokenAccuracy)
+      out << std::exchange(separator, ",") << usual.name;
+  }
   for (const Column& name : evaluated) out << "," << Heading(name.second);
   out << "\n";
   for (const Row& row : rows_) {

@@ -21,8 +21,10 @@ class MetricsCsv {
   void Print(std::ostream& out) const;
 
  private:
-  // The flag is true for a task, whose columns come last.
-  using Column = std::pair<bool, std::string>;
+  // These follow the columns that every job has, in this order. Scripts may
+  // count on the places of the first two.
+  enum class Group { kHeldOut, kTask, kAccuracy, kHeldOutAccuracy };
+  using Column = std::pair<Group, std::string>;
   struct Row {
     std::string usual_cells;
     std::map<Column, double> evaluation;

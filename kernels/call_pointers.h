@@ -55,10 +55,14 @@ void ForEachPointer(auto& visit, HeadNormCall& call) {
             call.partial_sums);
 }
 void ForEachPointer(auto& visit, CrossEntropyCall& call) {
-  ForEachOf(visit, call.logits, call.targets, call.losses);
+  ForEachOf(visit, call.logits, call.targets, call.losses, call.hits);
 }
 void ForEachPointer(auto& visit, DivergenceCall& call) {
-  ForEachOf(visit, call.logits, call.teacher_logits, call.targets, call.losses);
+  ForEachOf(visit, call.logits, call.teacher_logits, call.targets, call.losses,
+            call.hits);
+}
+void ForEachPointer(auto& visit, NoiseCall& call) {
+  ForEachOf(visit, call.values, call.token_keys, call.lengths);
 }
 void ForEachPointer(auto& visit, CachedAttentionCall& call) {
   ForEachOf(visit, call.slots, call.positions, call.query, call.output,

@@ -301,9 +301,26 @@ struct LayerCase {
     Check(arrays, call);
   }
 
+  // Gives two of three targets the highest logit. Half of those share it with
+  // another logit, which may come before them or after them.
+  void RaiseTargets(Values logits, int64_t stride,
+                    const std::vector<int64_t>& targets, float highest) const {
+    for (int i = 0; i < kTokens; ++i) {
+      if (i % 3 > 0) logits.Set(i * stride + targets[i], highest);
+      const int64_t step = i % 2 == 0 ? 1 : 5 * i;
+      if (i % 3 == 2)
+        logits.Set(
+            i * stride + (targets[i] + (i % 4 == 0 ? width - 1 : step)) % width,
+            highest);
+    }
+  }
+
   void CheckCrossEntropy(bool backward) const {
-    for (const auto& [deviation, softcap] :
-         {std::pair(1.0f, 0.0f), {100.0f, 0.0f}, {3.0f, 2.0f}}) {
+    constexpr struct {
+      float deviation, softcap, smoothing;
+    } kCases[] = {
+        {1, 0, 0}, {100, 0, 0}, {3, 2, 0}, {2, 0, 0.1f}, {3, 2, 0.3f}};
+    for (const auto& [deviation, softcap, smoothing] : kCases) {
       Arrays arrays(memory);
       std::vector<int64_t> targets(kTokens);
       for (int i = 0; i < kTokens; ++i)
@@ -312,11 +329,23 @@ struct LayerCase {
       // Small, so that they do not widen the gradient's tolerance.
       for (int i = 0; i < kTokens * 8; ++i)
         logits.Set(i / 8 * (width + 8) + width + i % 8, 0.25);
-      Check(arrays,
-            CrossEntropyCall{kTokens, width, logits, width + 8,
-                             arrays.Unchecked(targets), arrays.Floats(kTokens),
-                             backward, softcap});
+      RaiseTargets(logits, width + 8, targets, 2 * deviation + 1);
+      Check(arrays, CrossEntropyCall{kTokens, width, logits, width + 8,
+                                     arrays.Unchecked(targets),
+                                     arrays.Floats(kTokens), backward, softcap,
+                                     arrays.Floats(kTokens), smoothing});
     }
+  }
+
+  void CheckNoise() const {
+    Arrays arrays(memory);
+    std::vector<uint64_t> keys(kTokens);
+    std::ranges::generate(keys, std::mt19937_64());
+    std::vector<int64_t> lengths(kTokens);
+    for (int i = 0; i < kTokens; ++i) lengths[i] = 1 + 100 * (i % 3);
+    Check(arrays, NoiseCall{kTokens, width, arrays.Floats(kTokens * width),
+                            arrays.Unchecked(keys), arrays.Unchecked(lengths),
+                            /*site=*/3, /*scale=*/5});
   }
 
   // With `mixed`, the loss has a temperature, caps and cross-entropy.
@@ -335,11 +364,14 @@ struct LayerCase {
                           arrays.Unchecked(targets),
                           arrays.Floats(kTokens)};
       call.beta = beta;
+      call.hits = arrays.Floats(kTokens);
+      RaiseTargets(call.logits, width, targets, mixed ? 7 : 41);
       if (mixed) {
         call.temperature = 1.7f;
         call.alpha = 0.6f;
         call.softcap = 4;
         call.teacher_softcap = 6;
+        call.label_smoothing = beta / 5;
       }
       arrays.AllowError(1e-4f);
       Check(arrays, call);
@@ -409,6 +441,7 @@ void ExpectLayersMatchReference(
         layers.CheckConvolution(flag ? 4 : 5);
         layers.CheckCrossEntropy(flag);
         layers.CheckDivergence(flag);
+        if (flag) layers.CheckNoise();
         layers.CheckCachedAttention(flag);
         layers.CheckDequantize(flag ? QuantType::kFp4 : QuantType::kNf4);
       }

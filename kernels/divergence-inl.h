@@ -84,18 +84,33 @@ TRAIND_PORTABLE void RunTask(const DivergenceCall& call, int64_t token) {
   const float divergence =
       (mixes ? beta : 1) * of_teacher + student_share * of_student;
 
-  // The target's lane is 1 here, and all others are 0.
-  const auto one_hot = [&](int64_t i) {
+  // Without smoothing, the target's lane is 1 here, and all others are 0.
+  const float spread = call.label_smoothing / width;
+  const auto wanted = [&](int64_t i) {
     const Real nearness = Splat(1.0f) - Abs(Iota(static_cast<int>(i - target)));
-    return PositiveOrZero(nearness, nearness);
+    return PositiveOrZero(nearness, nearness) *
+               Splat(1 - call.label_smoothing) +
+           Splat(spread);
   };
   const float log_hit =
-      rest > 0 ? Team::SumOf(
-                     width,
-                     [&](int64_t i) { return one_hot(i) * plain.LogProbs(i); })
-               : 0;
+      rest > 0
+          ? Team::SumOf(
+                width, [&](int64_t i) { return wanted(i) * plain.LogProbs(i); })
+          : 0;
+  const float loss = call.alpha * divergence - rest * log_hit;
+
+  const auto highest_before = [&](int64_t end) {
+    return Team::HighestOf(end,
+                           [&](int64_t i) { return Load(logits, i, width); });
+  };
+  const float own = logits.Get(target);
+  const bool hit =
+      call.hits != nullptr && !std::isnan(loss) &&
+      own == (call.softcap > 0 ? highest_before(width) : student.highest) &&
+      own > highest_before(target);
   Team::ForEach(1, [&](int64_t /*n*/) {
-    call.losses[token] = call.alpha * divergence - rest * log_hit;
+    call.losses[token] = loss;
+    if (call.hits != nullptr) call.hits[token] = hit ? 1 : 0;
   });
 
   Team::ForEachVector(width, [&](int64_t i) {
@@ -105,7 +120,7 @@ TRAIND_PORTABLE void RunTask(const DivergenceCall& call, int64_t token) {
                                     (log_q - log_middle(i) - Splat(of_student));
     gradient = gradient * Splat(call.alpha * student.coldness);
     if (rest > 0)
-      gradient = gradient + Splat(rest) * (Exp(plain.LogProbs(i)) - one_hot(i));
+      gradient = gradient + Splat(rest) * (Exp(plain.LogProbs(i)) - wanted(i));
     if (call.softcap > 0)
       gradient = gradient * SoftCapSlope(student.Capped(i), call.softcap);
     Store(gradient, logits, i, width);

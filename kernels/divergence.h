@@ -23,8 +23,10 @@ struct DivergenceCall {
   const int64_t* targets;
   float* losses;
   float temperature = 1, alpha = 1, beta = 0;
-  // These are as CrossEntropyCall::softcap.
+  // These are as in CrossEntropyCall.
   float softcap = 0, teacher_softcap = 0;
+  float* hits = nullptr;
+  float label_smoothing = 0;
 };
 
 }  // namespace traind::kernels

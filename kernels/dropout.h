@@ -61,10 +61,13 @@ TRAIND_PORTABLE DropoutRowKey MakeRowKey(const DropoutCall& call, int64_t row) {
   return MakeRowKey(call, row / call.tokens, row % call.tokens);
 }
 
+TRAIND_PORTABLE uint32_t DrawAt(DropoutRowKey key, int64_t column) {
+  return Mix32(Mix32(key.inner + static_cast<uint32_t>(column)) ^ key.outer);
+}
+
 TRAIND_PORTABLE bool IsDropped(const DropoutCall& call, DropoutRowKey key,
                                int64_t column) {
-  return Mix32(Mix32(key.inner + static_cast<uint32_t>(column)) ^ key.outer) <
-         call.threshold();
+  return DrawAt(key, column) < call.threshold();
 }
 
 TRAIND_PORTABLE void DropElement(const DropoutCall& call, DropoutRowKey key,

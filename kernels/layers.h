@@ -12,6 +12,7 @@
 #include "kernels/divergence.h"
 #include "kernels/four_bit.h"
 #include "kernels/linear_attention.h"
+#include "kernels/noise.h"
 #include "kernels/values.h"
 
 namespace traind::kernels {
@@ -165,10 +166,12 @@ struct HeadNormCall {
 };
 
 // Overwrites `losses` with each token's cross-entropy:
-//   loss = logsumexp(logits) - logits[target]
+//   wanted = (1 - label_smoothing) * one_hot(target)
+//            + label_smoothing / vocab_size
+//   loss   = logsumexp(logits) - sum(wanted * logits)
 // If `backward` is set, the call also overwrites `logits` with the gradient of
 // the summed loss:
-//   grad_logits = softmax(logits) - one_hot(target)
+//   grad_logits = softmax(logits) - wanted
 struct CrossEntropyCall {
   int64_t tokens, vocab_size;
   Values logits;
@@ -179,13 +182,18 @@ struct CrossEntropyCall {
   bool backward;
   // Unless it is 0, each logit x stands for softcap * tanh(x / softcap).
   float softcap = 0;
+  // Is optional. It receives 1 for each token whose target has the first of the
+  // highest logits, as torch.argmax picks it, and 0 for any other token or a
+  // loss of NaN. The cap keeps the logits' order, so it plays no part.
+  float* hits = nullptr;
+  float label_smoothing = 0;
 };
 
 using LayerCall =
     std::variant<NormCall, NormBackwardCall, ActivateCall, RopeCall,
                  HeadNormCall, CrossEntropyCall, DequantizeCall, SumRowsCall,
                  ConvolutionCall, DeltaRuleCall, DivergenceCall,
-                 CachedAttentionCall>;
+                 CachedAttentionCall, NoiseCall>;
 
 // Returns the number of parts of a call that can run independently.
 inline int64_t TasksOf(const auto& call) { return call.tokens; }

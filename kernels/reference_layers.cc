@@ -221,16 +221,56 @@ double LogSumOfExps(const std::vector<double>& values) {
   return highest + std::log(sum);
 }
 
+// These two serve a CrossEntropyCall and a DivergenceCall. The second follows
+// the loss, and precedes the gradient.
+double Wanted(const auto& call, int64_t token, int64_t i) {
+  const double smoothing = call.label_smoothing;
+  return (i == call.targets[token] ? 1 - smoothing : 0) +
+         smoothing / call.vocab_size;
+}
+
+void WriteHit(const auto& call, int64_t token) {
+  if (call.hits == nullptr) return;
+  const Values row = call.logits + token * call.stride;
+  int64_t best = 0;
+  for (int64_t i = 1; i < call.vocab_size; ++i) {
+    if (row.Get(i) > row.Get(best)) best = i;
+  }
+  call.hits[token] =
+      best == call.targets[token] && !std::isnan(call.losses[token]);
+}
+
+// A logit of minus infinity does no harm where nothing is wanted.
+double WantedSum(const auto& call, int64_t token,
+                 const std::vector<double>& values) {
+  double sum = 0;
+  for (int64_t i = 0; i < call.vocab_size; ++i) {
+    const double wanted = Wanted(call, token, i);
+    if (wanted > 0) sum += wanted * values[i];
+  }
+  return sum;
+}
+
+void RunToken(const NoiseCall& call, int64_t token) {
+  const DropoutRowKey key =
+      MakeRowKey({.token_keys = call.token_keys, .site = call.site}, 0, token);
+  for (int64_t i = 0; i < call.width; ++i) {
+    call.values[token * call.width + i] +=
+        call.scale / std::sqrt(call.lengths[token] * call.width) *
+        UniformAt(key, i);
+  }
+}
+
 void RunToken(const CrossEntropyCall& call, int64_t token) {
   const Values row = call.logits + token * call.stride;
   std::vector<double> logits(call.vocab_size);
   for (int64_t i = 0; i < call.vocab_size; ++i)
     logits[i] = SoftCap(row.Get(i), call.softcap).first;
   const double logsumexp = LogSumOfExps(logits);
-  call.losses[token] = logsumexp - logits[call.targets[token]];
+  call.losses[token] = logsumexp - WantedSum(call, token, logits);
+  WriteHit(call, token);
   for (int64_t i = 0; call.backward && i < call.vocab_size; ++i) {
-    row.Set(i, (std::exp(logits[i] - logsumexp) -
-                (i == call.targets[token] ? 1 : 0)) *
+    row.Set(i, (std::exp(logits[i] - logsumexp) - Wanted(call, token, i)) *
                    SoftCap(row.Get(i), call.softcap).second);
   }
 }
@@ -252,7 +292,7 @@ std::vector<double> LogSoftmax(Values row, int64_t width, double softcap,
 }
 
 void RunToken(const DivergenceCall& call, int64_t token) {
-  const int64_t width = call.vocab_size, target = call.targets[token];
+  const int64_t width = call.vocab_size;
   const Values row = call.logits + token * call.stride;
   const auto plain = LogSoftmax(row, width, call.softcap, 1);
   const auto log_q = LogSoftmax(row, width, call.softcap, call.temperature);
@@ -279,10 +319,12 @@ void RunToken(const DivergenceCall& call, int64_t token) {
     summed_slopes += slopes[i];
   }
   const double alpha = call.alpha;
-  call.losses[token] = alpha * divergence - (1 - alpha) * plain[target];
+  call.losses[token] =
+      alpha * divergence - (1 - alpha) * WantedSum(call, token, plain);
+  WriteHit(call, token);
   for (int64_t i = 0; i < width; ++i) {
     const double soft = slopes[i] - std::exp(log_q[i]) * summed_slopes;
-    const double hard = std::exp(plain[i]) - (i == target ? 1 : 0);
+    const double hard = std::exp(plain[i]) - Wanted(call, token, i);
     row.Set(i, (alpha * soft / call.temperature + (1 - alpha) * hard) *
                    SoftCap(row.Get(i), call.softcap).second);
   }

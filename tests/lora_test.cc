@@ -158,7 +158,8 @@ TEST_F(LoraTest, AdviceAboutAnAdapterCanBeFollowed) {
   Train("a", With(lora_, {"model.lora.target_modules=[layers.1.mlp.up_proj]"}));
   const std::string own =
       "{r: 4, alpha: 8, target_modules: [model.layers.1.mlp.up_proj]}";
-  EXPECT_THAT(TryTrain("b", {"model={from: a, lora: {}}"}).err, HasSubstr(own));
+  EXPECT_THAT(TryTrain("b", {"model={from: a, lora: {r: 8}}"}).err,
+              HasSubstr(own));
   const auto plan = [&](const std::string& memory, const std::string& lora) {
     return Trainctl({"plan", spec_, "-o", "json", "--device-memory", memory},
                     {"model={from: a}", "model.lora=" + lora,

@@ -64,6 +64,12 @@ cc_library(
 )
 
 cc_library(
+    name = "lora_spec",
+    hdrs = ["lora_spec.h"],
+    deps = ["//proto:spec"],
+)
+
+cc_library(
     name = "size_limits",
     srcs = ["size_limits.cc"],
     hdrs = ["size_limits.h"],

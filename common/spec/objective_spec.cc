@@ -14,6 +14,8 @@ namespace {
 using enum ObjectiveType;
 
 constexpr char kPrefix[] = "trainer.objective.";
+constexpr char kOtherSmoothing[] =
+    "; to smooth the tokens' cross-entropy, set trainer.label_smoothing";
 
 // Returns all keys that the objective takes, each with its default.
 v1::ObjectiveSpec DefaultsOf(ObjectiveType type) {
@@ -50,7 +52,11 @@ void CheckKeysApply(const v1::ObjectiveSpec& given, ObjectiveType type,
                       ? type == kDistill
                       : reflection.HasField(known, field),
                   absl::StrCat(kPrefix, field->name()),
-                  "does not apply to " + given.type());
+                  absl::StrCat("does not apply to ", given.type(),
+                               field->name() == "label_smoothing" &&
+                                       !LearnsPreferences(type)
+                                   ? kOtherSmoothing
+                                   : ""));
   }
 }
 
@@ -81,6 +87,21 @@ void CheckValues(const v1::ObjectiveSpec& given, ObjectiveType type,
     check.Between(key + "temperature", given.temperature(), 0.01, 100);
     check.Between(key + "alpha", given.alpha(), 0, 1);
   }
+}
+
+// trainer.label_smoothing needs a cross-entropy on the new data.
+void CheckSmoothing(const v1::TrainerSpec& trainer, ObjectiveType type,
+                    Checker& check) {
+  if (trainer.label_smoothing() == 0) return;
+  constexpr char kKey[] = "trainer.label_smoothing";
+  check.Require(
+      !LearnsPreferences(type), kKey,
+      "smooths the tokens' cross-entropy, and " + NameOfChoice(type) +
+          " compares answers; for doubtful preferences, simpo and dpo with "
+          "`loss_type: robust` have trainer.objective.label_smoothing");
+  check.Require(type != kDistill || trainer.objective().alpha() < 1, kKey,
+                "smooths the tokens' cross-entropy, and distill has none "
+                "unless trainer.objective.alpha is below 1");
 }
 
 // `type` is the objective for which the source is read.
@@ -134,6 +155,7 @@ absl::Status ValidateObjective(const v1::JobSpec& spec) {
     CheckKeysApply(given, type, check);
     CheckValues(given, type, check);
   }
+  CheckSmoothing(spec.trainer(), type, check);
   v1::JobSpec copy = spec;
   for (const auto& [key, source] : SourcesOf(copy))
     CheckSource(key, *source, key.starts_with("replay") ? kSft : type, check);

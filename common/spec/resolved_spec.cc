@@ -82,6 +82,16 @@ void KeepSourceDecisions(v1::JobSpec saved, v1::JobSpec& spec) {
   }
 }
 
+// The job may have taken its settings from the adapter that it started from.
+void KeepLoraSettings(const v1::ModelSpec& saved, v1::ModelSpec& model) {
+  if (!saved.has_lora() || !model.has_lora()) return;
+  v1::LoraSpec lora = saved.lora();
+  lora.set_merge(model.lora().merge());
+  *lora.mutable_trainable_token_indices() =
+      model.lora().trainable_token_indices();
+  *model.mutable_lora() = std::move(lora);
+}
+
 // A task on the hub stays at the revision that the job has recorded, unless the
 // user has named another file since.
 void KeepTaskRevisions(const v1::EvalSpec& saved, const v1::EvalSpec& submitted,
@@ -156,6 +166,8 @@ void FillTrainer(v1::TrainerSpec& trainer) {
   FillOptimizer(*trainer.mutable_optimizer());
   if (!trainer.has_max_grad_norm()) trainer.set_max_grad_norm(1);
   if (!trainer.has_seed()) trainer.set_seed(42);
+  trainer.set_label_smoothing(trainer.label_smoothing());
+  trainer.set_neftune_noise_alpha(trainer.neftune_noise_alpha());
 }
 
 }  // namespace
@@ -166,6 +178,7 @@ void FillLora(v1::LoraSpec& lora) {
   lora.set_dropout(lora.dropout());
   if (lora.target_modules().empty()) lora.add_target_modules(kAllLinear);
   lora.set_merge(lora.merge());
+  lora.set_use_rslora(lora.use_rslora());
 }
 
 absl::Status CompleteSpec(v1::JobSpec& spec) {
@@ -227,6 +240,7 @@ ResolvedSpec ResolvedSpec::ForCheckpoint(const v1::JobSpec& saved,
     spec.mutable_trainer()->mutable_objective()->set_teacher_revision(
         saved.trainer().objective().teacher_revision());
   }
+  KeepLoraSettings(saved.model(), *spec.mutable_model());
   KeepSourceDecisions(saved, spec);
   KeepTaskRevisions(saved.eval(), submitted.eval(), *spec.mutable_eval());
   Default(spec.mutable_output()->mutable_dtype(), saved.output().dtype());

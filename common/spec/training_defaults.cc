@@ -254,9 +254,11 @@ class Chooser {
     const double haste = std::clamp(std::pow(1000 / Steps(), 0.25), 1.0, 2.0);
     const double full = haste * 0.04 / width;
     if (!spec_.model().has_lora()) return std::min(1e-3, full);
-    // An adapter's update grows with its alpha.
-    return std::min(1e-3, 10 * full) /
-           std::sqrt(std::max(1.0, spec_.model().lora().alpha() / 32));
+    // An adapter's update grows with its alpha, which rsLoRA multiplies.
+    const v1::LoraSpec& lora = spec_.model().lora();
+    const double alpha =
+        lora.alpha() * (lora.use_rslora() ? std::sqrt(lora.r()) : 1);
+    return std::min(1e-3, 10 * full) / std::sqrt(std::max(1.0, alpha / 32));
   }
 
   std::pair<double, std::string> Rate() const {

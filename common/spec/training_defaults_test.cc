@@ -134,6 +134,8 @@ TEST(TrainingDefaultsTest, LargerUpdatesGetALowerRate) {
     return Choose(Few(), overrides).trainer().learning_rate();
   };
   EXPECT_LT(rate({kLora, "model.lora.r=256"}), rate({kLora}) / 3);
+  EXPECT_EQ(rate({kLora, "model.lora.use_rslora=true"}),
+            rate({kLora, "model.lora.alpha=128"}));
   EXPECT_EQ(rate({"trainer.optimizer.type=lion"}), 2e-5);
 }
 

@@ -192,6 +192,8 @@ class Validator : private Checker {
     BelowOne("model.lora.dropout", lora.dropout());
     for (const std::string& name : lora.target_modules())
       OneLine("model.lora.target_modules", name);
+    for (const std::string& name : lora.modules_to_save())
+      OneLine("model.lora.modules_to_save", name);
     for (const int32_t id : lora.trainable_token_indices())
       Between("model.lora.trainable_token_indices", id, 0, 1 << 24);
   }
@@ -425,6 +427,9 @@ class Validator : private Checker {
     CheckSchedule(trainer.schedule(),
                   trainer.has_learning_rate() ? trainer.learning_rate() : 1e30);
     Between("trainer.max_grad_norm", trainer.max_grad_norm(), 0, 1e30);
+    Between("trainer.neftune_noise_alpha", trainer.neftune_noise_alpha(), 0,
+            1e6);
+    BelowOne("trainer.label_smoothing", trainer.label_smoothing());
     if (trainer.has_batch_size())
       Between("trainer.batch_size", trainer.batch_size(), 1, 1 << 20);
     if (trainer.has_micro_batch_size()) {

@@ -18,6 +18,7 @@ namespace {
 
 #include "kernels/activation-inl.h"
 #include "kernels/convolution-inl.h"
+#include "kernels/noise-inl.h"
 #include "kernels/softcap-inl.h"
 #include "kernels/sum_rows-inl.h"
 // These need the soft cap.
@@ -262,26 +263,42 @@ void CrossEntropy(const CrossEntropyCall call, int64_t token) {
   const auto slope = [&](Real capped) HWY_ATTR {
     return kCapped ? SoftCapSlope(capped, call.softcap) : Splat(1.0f);
   };
-  Real highest = Splat(-kInfinity);
+  const auto highest_from = [&](int64_t first, int64_t last) HWY_ATTR {
+    return OneThread::HighestOf(last - first, [&](int64_t i) HWY_ATTR {
+      return Load(logits, first + i, end);
+    });
+  };
+  // The search for the highest logit pauses at the target, which tells if that
+  // comes first.
+  const int64_t target = call.targets[token];
+  const float own = logits.Get(target);
+  const float earlier = highest_from(0, target);
+  const float later = highest_from(target, end);
+  const Real highest = cap(Splat(std::max(earlier, later)));
+  Real sums = hn::Zero(kF32), gaps = hn::Zero(kF32);
   for (int64_t i = 0; i < end; i += kLanes) {
-    highest = Max(highest, Within(Load(logits, i, end), i, end, -kInfinity));
-  }
-  highest = cap(hn::MaxOfLanes(kF32, highest));
-  Real sums = hn::Zero(kF32);
-  for (int64_t i = 0; i < end; i += kLanes) {
-    sums += Within(Exp(cap(Load(logits, i, end)) - highest), i, end, 0);
+    const Real gap = cap(Load(logits, i, end)) - highest;
+    sums += Within(Exp(gap), i, end, 0);
+    gaps += Within(gap, i, end, 0);
   }
   const float sum = SumOfLanes(sums);
-  const int64_t target = call.targets[token];
-  const Real hit = cap(Splat(logits.Get(target)));
-  const float loss = call.losses[token] =
-      std::log(sum) - hn::GetLane(hit - highest);
+  const Real hit = cap(Splat(own));
+  const float own_gap = hn::GetLane(hit - highest);
+  const float loss = call.losses[token] = std::log(sum) - own_gap;
+  const float smoothing = call.label_smoothing, spread = smoothing / end;
+  if (smoothing > 0)
+    call.losses[token] += smoothing * own_gap - spread * SumOfLanes(gaps);
+  if (call.hits != nullptr)
+    call.hits[token] = own > earlier && own == later && !std::isnan(loss);
   if (!call.backward) return;
   for (int64_t i = 0; i < end; i += kLanes) {
     const Real logit = cap(Load(logits, i, end));
-    Store(Exp(logit - highest) * Splat(1 / sum) * slope(logit), logits, i, end);
+    Store(
+        (Exp(logit - highest) * Splat(1 / sum) - Splat(spread)) * slope(logit),
+        logits, i, end);
   }
-  logits.Set(target, std::expm1(-loss) * hn::GetLane(slope(hit)));
+  logits.Set(target, (std::expm1(-loss) - (spread - smoothing)) *
+                         hn::GetLane(slope(hit)));
 }
 
 void RunToken(const CrossEntropyCall& call, int64_t token) {

@@ -70,6 +70,7 @@ TRAIND_PORTABLE void Store(Real value, Values row, int64_t i, int64_t end) {
 #include "kernels/activation-inl.h"
 #include "kernels/convolution-inl.h"
 #include "kernels/delta_rule-inl.h"
+#include "kernels/noise-inl.h"
 #include "kernels/softcap-inl.h"
 #include "kernels/sum_rows-inl.h"
 // These need the soft cap.
@@ -130,6 +131,11 @@ TRAIND_PORTABLE void RunWarp(const SumRowsCall& call, int64_t token) {
 
 template <typename Warp>
 TRAIND_PORTABLE void RunWarp(const DivergenceCall& call, int64_t token) {
+  packed::RunTask<WarpTeam<Warp>>(call, token);
+}
+
+template <typename Warp>
+TRAIND_PORTABLE void RunWarp(const NoiseCall& call, int64_t token) {
   packed::RunTask<WarpTeam<Warp>>(call, token);
 }
 

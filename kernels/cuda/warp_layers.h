@@ -99,14 +99,26 @@ TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
   const auto cap = [&](float x) {
     return capped ? SoftCap(x, call.softcap) : x;
   };
-  const float hit = cap(logits.Get(target));
+  const float own = logits.Get(target);
+  const float hit = cap(own);
   // As in an online softmax, each lane's sum of exponentials is relative to its
   // highest logit so far.
-  PerLane<Warp, float> highests, sums{};
+  PerLane<Warp, float> highests, sums{}, totals{};
+  // Is 1 once a lane has seen a logit that torch.argmax prefers to the
+  // target's.
+  PerLane<Warp, float> beaten{};
   Warp::ForEachLane([&](int lane) { highests[lane] = kLowest; });
   ForEachPack<Warp>(end, [&](int lane, int64_t i) {
     Pack x = LoadPack(logits, i, end);
-    ForEachElement([&](int j) { x[j] = i + j < end ? cap(x[j]) : kLowest; });
+    // These count the pack's elements before the target, and before the end.
+    const int earlier = Min<int64_t>(Max<int64_t>(target - i, 0), kPackSize);
+    const int count = Min<int64_t>(end - i, kPackSize);
+    ForEachElement([&](int j) {
+      if (j < count && (j < earlier ? x[j] >= own : x[j] > own))
+        beaten[lane] = 1;
+      x[j] = j < count ? cap(x[j]) : kLowest;
+      if (j < count) totals[lane] += x[j];
+    });
     float highest = highests[lane];
     ForEachElement([&](int j) { highest = Max(x[j], highest); });
     sums[lane] *= Exp(highests[lane] - highest);
@@ -118,17 +130,26 @@ TRAIND_PORTABLE void RunWarp(const CrossEntropyCall& call, int64_t token) {
       [&](int lane) { sums[lane] *= Exp(highests[lane] - highest); });
   const float sum = Warp::Reduce(sums, Sum());
   const float loss = logf(sum) - (hit - highest);
+  const float smoothing = call.label_smoothing, spread = smoothing / end;
+  const float smoothed =
+      smoothing > 0
+          ? loss + (smoothing * hit - spread * Warp::Reduce(totals, Sum()))
+          : loss;
+  const bool first = Warp::Reduce(beaten, Highest()) == 0 && !std::isnan(loss);
   Warp::ForEachLane([&](int lane) {
-    if (lane == 0) call.losses[token] = loss;
+    if (lane != 0) return;
+    call.losses[token] = smoothed;
+    if (call.hits != nullptr) call.hits[token] = first ? 1 : 0;
   });
   if (!call.backward) return;
   const float inverse = 1 / sum;
-  const float grad_target = expm1f(-loss);
+  const float grad_target = expm1f(-loss) - (spread - smoothing);
   ForEachPack<Warp>(end, [&](int /*lane*/, int64_t i) {
     Pack x = LoadPack(logits, i, end);
     ForEachElement([&](int j) {
       const float logit = cap(x[j]);
-      x[j] = i + j == target ? grad_target : Exp(logit - highest) * inverse;
+      x[j] = i + j == target ? grad_target
+                             : Exp(logit - highest) * inverse - spread;
       if (capped) x[j] *= SoftCapSlope(logit, call.softcap);
     });
     StorePack(x, logits, i, end);

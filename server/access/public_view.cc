@@ -33,7 +33,7 @@ std::set<const Field*> ListPublicFields() {
       {v1::MlflowSpec::descriptor(), "experiment"},
       {v1::ModelSpec::descriptor(),
        "from config tokenizer checkpoint revision tokenizer_revision quantize"},
-      {v1::LoraSpec::descriptor(), "target_modules"},
+      {v1::LoraSpec::descriptor(), "target_modules modules_to_save"},
       {v1::OutputSpec::descriptor(), "dtype max_shard_size upload"},
       {v1::DataSpec::descriptor(),
        "packing_ratio overlong on_bad_record attention weight_by"},

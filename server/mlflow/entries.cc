@@ -149,6 +149,9 @@ MetricPoints PointsOf(const v1::Outline& outline, int64_t time) {
     v1::Score& score = (*step.mutable_eval())[name];
     score.set_loss(loss.before());
     score.set_perplexity(loss.perplexity_before());
+    if (!loss.has_token_accuracy_before()) continue;
+    score.set_token_accuracy(loss.token_accuracy_before());
+    score.set_example_accuracy(loss.example_accuracy_before());
   }
   return EvaluationIn(step, time);
 }
@@ -163,6 +166,9 @@ MetricPoints PointsOf(const v1::Summary& summary, int64_t time) {
     v1::Score& score = (*step.mutable_eval())[name];
     score.set_loss(loss.after());
     score.set_perplexity(loss.perplexity_after());
+    if (!loss.has_token_accuracy()) continue;
+    score.set_token_accuracy(loss.token_accuracy());
+    score.set_example_accuracy(loss.example_accuracy());
   }
   MetricPoints points = EvaluationIn(step, time);
   v1::Summary numbers = summary;

@@ -86,6 +86,8 @@ def test_the_queue_a_live_job_and_a_comparison(coordinator, page):
     for title, lines in {
         "Loss": 3,
         "Held-out loss": 2,
+        "Token accuracy": 3,
+        "Held-out examples right": 2,
         "Learning (down) and forgetting (up)": 2,
         "Learning rate": 1,
         "Throughput": 1,

@@ -332,6 +332,9 @@ TEST_F(FakeGpuJobsTest, AnAdapterTrainsMergesAndGenerates) {
   const Arguments job = {
       "model={from: base, lora: {r: 4, dropout: 0.1, merge: true}}",
       "model.lora.trainable_token_indices=[32, 256]",
+      "model.lora.modules_to_save=[norm, k_proj]",
+      "trainer.label_smoothing=0.1",
+      "trainer.neftune_noise_alpha=1",
       "trainer.precision=bf16_mixed"};
   TrainOnCpu(job);
   TrainOnGpu("gpu", job);

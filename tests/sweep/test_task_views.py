@@ -33,7 +33,8 @@ def test_a_task_ranks_a_sweep_and_shows_in_each_view(coordinator, tmp_path):
     assert coordinator("metrics", best["id"]).stdout.endswith("  a 100.0%  b 0.0%\n")
     steps = list(csv.DictReader(coordinator("metrics", best["id"], "-o", "csv").stdout.split()))
     added = ["a.choice", "a.choice_stderr", "b.exact_match", "b.exact_match_stderr"]
-    assert list(steps[0])[-4:] == [f"eval.{name}" for name in added]
+    before_accuracy = list(steps[0])[: list(steps[0]).index("token_accuracy")]
+    assert before_accuracy[-4:] == [f"eval.{name}" for name in added]
     assert [step["eval.a.choice"] for step in steps[-2:]] == ["", "1"]
     compared = coordinator("compare", best["id"], f"job:{worst['id']}").stdout
     assert "eval.a.choice" in compared

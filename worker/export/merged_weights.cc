@@ -18,9 +18,8 @@ absl::StatusOr<MergedWeights> MergedWeights::Open(const ModelSource& source,
   ASSIGN_OR_RETURN(weights.base_,
                    SourceWeights::Open(source, weights.parameters_));
   if (source.adapter) {
-    ASSIGN_OR_RETURN(
-        const NamedTensors adapter,
-        ViewWeights(outline.all(), model.names, source.adapter->tensors));
+    ASSIGN_OR_RETURN(const NamedTensors adapter,
+                     ViewAdapter(model, source.adapter->tensors));
     weights.merger_.emplace(model, adapter);
   }
   return weights;

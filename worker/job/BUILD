@@ -12,6 +12,8 @@ cc_library(
         "generated_replay.cc",
         "job.cc",
         "lineage.cc",
+        "lora_notice.cc",
+        "lora_notice.h",
         "notices.cc",
         "step_notices.cc",
         "teacher.cc",
@@ -29,7 +31,10 @@ cc_library(
         "notices.h",
         "step_notices.h",
     ],
-    implementation_deps = ["//common/spec:size_limits"],
+    implementation_deps = [
+        "//common/base:proto_json",
+        "//common/spec:size_limits",
+    ],
     deps = [
         ":task",
         "//common/base:status",

@@ -13,6 +13,7 @@
 #include "common/spec/location.h"
 #include "common/spec/size_limits.h"
 #include "common/spec/spec.h"
+#include "common/spec/validate.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/data/prompt_file.h"
 #include "worker/job/generated_replay.h"
@@ -157,6 +158,13 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
           {.revision = checkpoint != nullptr ? checkpoint->base_commit() : "",
            .rules = rules},
           IsFirstReader(spec.data())));
+  if (spec.model().has_lora()) {
+    v1::JobSpec filled = spec.proto();
+    *filled.mutable_model()->mutable_lora() = model.lora_spec;
+    if (model.adapter && checkpoint == nullptr)
+      RETURN_IF_ERROR(ValidateSpec(filled));
+    spec = ResolvedSpec(std::move(filled));
+  }
   if (model.stored_in_4_bits && !spec.model().has_lora()) {
     return BadSpec(
         "model.from: the checkpoint is in 4 bits, and such weights cannot be "

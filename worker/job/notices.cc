@@ -11,6 +11,7 @@
 #include "common/spec/spec.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/job/batch_sampler.h"
+#include "worker/job/lora_notice.h"
 
 namespace traind {
 namespace {
@@ -99,6 +100,7 @@ std::vector<std::string> Notices(const Job& job) {
   std::ranges::move(dataset.DescribeOverlaps(job.lineage.parent.Seen()),
                     std::back_inserter(lines));
   std::ranges::copy(job.model.notices, std::back_inserter(lines));
+  if (const auto notice = NoticeOfTrainingInFull(job)) lines.push_back(*notice);
   const v1::EvalSpec& eval = spec.eval();
   if ((eval.keep_best() || eval.has_early_stopping()) &&
       eval.monitor().empty() && eval.tasks().empty() &&

@@ -73,7 +73,8 @@ absl::Status ChooseTokenRows(Job& job, const v1::Manifest* checkpoint) {
     const auto& saved =
         checkpoint->spec().model().lora().trainable_token_indices();
     ids.assign(saved.begin(), saved.end());
-  } else if (listed.empty() && !spec.trainer().keep_optimizer_state()) {
+  } else if (listed.empty() && TakesTokenRows(model) &&
+             !spec.trainer().keep_optimizer_state()) {
     // An earlier job's optimizer state would have no place for further rows.
     std::ranges::copy(TokensOfNewTemplates(job), std::back_inserter(ids));
     if (!ids.empty())

@@ -30,6 +30,8 @@ cc_library(
         "bitsandbytes.cc",
         "config/config_reader.cc",
         "model_source.cc",
+        "saved_modules.cc",
+        "saved_modules.h",
         "stored_names.cc",
         "vocabulary.cc",
     ] + glob(["families/*.cc"]),

@@ -15,6 +15,7 @@
 #include "worker/hub/json_file.h"
 #include "worker/model/bitsandbytes.h"
 #include "worker/model/config/config_reader.h"
+#include "worker/model/saved_modules.h"
 #include "worker/model/stored_names.h"
 
 namespace traind {
@@ -76,10 +77,39 @@ std::set<std::string> TargetsOf(const Architecture& model, const Lora& lora,
   return parts_suffice ? parts : whole;
 }
 
+// Returns the `target_modules` of a spec that selects the adapter's modules.
+std::set<std::string> TargetsInSpec(const Architecture& model,
+                                    const Lora& lora) {
+  std::set<std::string> targets = TargetsOf(model, lora, /*modules=*/true);
+  targets.merge(TargetsOf(model, lora, /*modules=*/false));
+  if (lora.doubles_gate_up)
+    targets.insert({model.names.expert_parts[0], model.names.expert_parts[1]});
+  return targets;
+}
+
+// Returns the `modules_to_save` of an adapter's config. A short name might also
+// fit a module of a vision tower.
+std::vector<std::string> SavedInConfig(const Architecture& model) {
+  const std::set<std::string>& saved = model.lora.modules_to_save;
+  if (!model.multimodal) return ShortenSavedModules(model, saved);
+  std::vector<std::string> names(saved.begin(), saved.end());
+  for (const std::string& module : saved) {
+    if (const auto alias = AdapterAliasOf(model, kAdapterPrefix + module))
+      names.emplace_back(absl::StripPrefix(*alias, kAdapterPrefix));
+  }
+  return names;
+}
+
+bool IsLowRankOrRows(const std::string& tensor) {
+  return tensor.ends_with(".lora_A.weight") ||
+         tensor.ends_with(".lora_B.weight") ||
+         tensor.ends_with(".trainable_tokens_delta");
+}
+
 absl::Status Unsupported(std::string_view what) {
   return Failure("the adapter has ", what,
                  ", and only LoRA on the blocks' linear layers is supported, "
-                 "with trainable tokens; "
+                 "with trainable tokens and modules_to_save; "
                  "merge it with PEFT");
 }
 
@@ -113,8 +143,7 @@ void ReadPatterns(const Json& config, ConfigReader& reader, Lora& lora) {
            pattern.begin().key().ends_with(MoeSpec::kGateUpProj) &&
            pattern.front() == 2 * value;
   };
-  lora.doubles_gate_up = !reader.Flag("use_rslora", false) &&
-                         !reader.Texts(kTargetParameters).empty() &&
+  lora.doubles_gate_up = !reader.Texts(kTargetParameters).empty() &&
                          doubles("rank_pattern", lora.rank) &&
                          doubles("alpha_pattern", lora.alpha);
   if (!lora.doubles_gate_up) return;
@@ -149,6 +178,35 @@ Json TokenIndicesOf(const Architecture& model) {
   return lists;
 }
 
+// Follows the renaming of the adapter's tensors.
+absl::Status FindSavedModules(Architecture model, Adapter& adapter) {
+  std::vector<std::string> ends = adapter.modules_to_save;
+  for (const std::string& name : adapter.modules_to_save)
+    ends.push_back(ParameterNameOf(model.names, name));
+  std::set<std::string>& saved = model.lora.modules_to_save;
+  saved = SelectSavedModules(model, ends);
+  StoredTensors& tensors = adapter.tensors;
+  const std::string head = model.names.head + ".weight";
+  // With Transformers 4, PEFT takes the head's name from the family.
+  if (auto stored = tensors.extract(kAdapterPrefix + head))
+    tensors[model.SavedTensorName(head)] = std::move(stored.mapped());
+  const auto embedding =
+      tensors.find(model.SavedTensorName(model.names.Embedding() + ".weight"));
+  if (adapter.ensure_weight_tying && model.tied_head &&
+      embedding != tensors.end()) {
+    saved.insert({model.names.Embedding(), kHeadModule});
+    tensors.try_emplace(model.SavedTensorName(head), embedding->second);
+  }
+  for (const auto& [name, tensor] : tensors) {
+    // A tensor belongs to a saved module, or else it adapts another.
+    if (model.Saves(std::string(absl::StripPrefix(name, kAdapterPrefix))) ==
+        IsLowRankOrRows(name))
+      return Unsupported(name);
+  }
+  adapter.lora.modules_to_save = std::move(saved);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
@@ -165,8 +223,9 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
                            .dropout = reader.Rate("lora_dropout", 0)},
                   .base = reader.Text("base_model_name_or_path", ""),
                   .base_revision = reader.Text("revision", "")};
-  if (reader.Flag("use_rslora", false))
-    adapter.lora.alpha *= std::sqrt(adapter.lora.rank);
+  adapter.lora.use_rslora = reader.Flag("use_rslora", false);
+  adapter.modules_to_save = reader.Texts("modules_to_save");
+  adapter.ensure_weight_tying = Member(config, "ensure_weight_tying") == true;
   reader.Require(
       adapter.base_revision.empty() || IsRevision(adapter.base_revision),
       "revision", "expected a branch, a tag or a commit");
@@ -185,12 +244,16 @@ absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files) {
     return files.Missing(absl::StrCat(kAdapterWeightsFile,
                                       " (pickled weights are never loaded)"));
   ASSIGN_OR_RETURN(adapter.tensors, ReadSafetensors(*weights));
+  // After a resize of the vocabulary, PEFT stores a saved table twice more.
+  std::erase_if(adapter.tensors, [](const auto& tensor) {
+    return tensor.first.ends_with(".original_module.weight") ||
+           tensor.first.ends_with(".modules_to_save.weight");
+  });
   bool has_lora = false;
   for (const auto& [name, tensor] : adapter.tensors) {
     if (name.starts_with(kAdapterPrefix) && name.ends_with(".lora_A.weight")) {
       has_lora = true;
-    } else if (!name.ends_with(".lora_B.weight") &&
-               !name.ends_with(".trainable_tokens_delta")) {
+    } else if (!IsLowRankOrRows(name) && adapter.modules_to_save.empty()) {
       return Unsupported(name);
     }
   }
@@ -227,7 +290,16 @@ absl::Status PlaceTokenRows(const Architecture& model, Adapter& adapter) {
 
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
                                 const v1::LoraSpec& spec) {
-  Lora lora{.rank = spec.r(), .alpha = spec.alpha(), .dropout = spec.dropout()};
+  Lora lora{.rank = spec.r(),
+            .alpha = spec.alpha(),
+            .dropout = spec.dropout(),
+            .use_rslora = spec.use_rslora()};
+  const std::vector<std::string> saved(spec.modules_to_save().begin(),
+                                       spec.modules_to_save().end());
+  RETURN_IF_ERROR(CheckSavedModules(model, saved));
+  lora.modules_to_save = SelectSavedModules(model, saved);
+  Architecture saving = model;
+  saving.lora = lora;
   const std::vector<Projection> all = model.AllProjections();
   std::set<std::string> halves;
   for (const std::string& target : spec.target_modules()) {
@@ -236,8 +308,10 @@ absl::StatusOr<Lora> ChooseLora(const Architecture& model,
     for (const Projection& projection : all) {
       choices.insert(LastPart(projection.name));
       if (!Selects(model.names, target, projection)) continue;
-      lora.modules.insert(projection.name);
       found = true;
+      // As in PEFT, a module that trains in full gets no LoRA.
+      if (saving.Saves(projection.name)) continue;
+      lora.modules.insert(projection.name);
       if (!projection.is_module && lora.dropout > 0) {
         return BadSpec(
             "model.lora.dropout: PEFT has none for experts and routers; set it "
@@ -252,6 +326,11 @@ absl::StatusOr<Lora> ChooseLora(const Architecture& model,
     return BadSpec(
         "model.lora.target_modules: the model's blocks have no linear layer '",
         target, "'; ", SuggestFrom(target, {choices.begin(), choices.end()}));
+  }
+  if (lora.modules.empty()) {
+    return BadSpec(
+        "model.lora.modules_to_save: covers all target_modules, so nothing is "
+        "left for LoRA; to train all weights, leave out model.lora");
   }
   if (halves.empty() || lora.doubles_gate_up) return lora;
   return BadSpec("model.lora.target_modules: the experts' ",
@@ -286,29 +365,54 @@ absl::Status FindTargets(const Architecture& model, Adapter& adapter) {
     if (!known.contains(module)) return Unsupported(module);
     adapter.lora.modules.insert(module);
   }
-  return absl::OkStatus();
+  return FindSavedModules(model, adapter);
 }
 
 std::string FormatLora(const Architecture& model, const Lora& lora) {
-  std::set<std::string> targets = TargetsOf(model, lora, /*modules=*/true);
-  targets.merge(TargetsOf(model, lora, /*modules=*/false));
-  if (lora.doubles_gate_up)
-    targets.insert({model.names.expert_parts[0], model.names.expert_parts[1]});
-  return absl::StrCat("{r: ", lora.rank, ", alpha: ", lora.alpha,
-                      ", target_modules: [", absl::StrJoin(targets, ", "),
-                      "]}");
+  std::string text = absl::StrCat(
+      "{r: ", lora.rank, ", alpha: ", lora.alpha,
+      lora.use_rslora ? ", use_rslora: true" : "", ", target_modules: [",
+      absl::StrJoin(TargetsInSpec(model, lora), ", "), "]");
+  if (!lora.modules_to_save.empty()) {
+    absl::StrAppend(
+        &text, ", modules_to_save: [",
+        absl::StrJoin(ShortenSavedModules(model, lora.modules_to_save), ", "),
+        "]");
+  }
+  return text + "}";
+}
+
+void InheritLora(const Architecture& model, const Lora& stored,
+                 v1::LoraSpec& spec) {
+  if (!spec.has_r()) spec.set_r(static_cast<int32_t>(stored.rank));
+  if (!spec.has_alpha()) spec.set_alpha(stored.alpha);
+  if (!spec.has_dropout()) spec.set_dropout(stored.dropout);
+  // Another alpha may give rsLoRA's scale by itself.
+  if (!spec.has_use_rslora() && spec.alpha() == stored.alpha)
+    spec.set_use_rslora(stored.use_rslora);
+  if (spec.target_modules().empty()) {
+    for (const std::string& target : TargetsInSpec(model, stored))
+      spec.add_target_modules(target);
+  }
+  if (!spec.modules_to_save().empty()) return;
+  for (const std::string& name :
+       ShortenSavedModules(model, stored.modules_to_save))
+    spec.add_modules_to_save(name);
 }
 
 absl::Status CheckSameLora(const Architecture& model, const Lora& stored) {
   const Lora& wanted = model.lora;
   if (stored.rank == wanted.rank &&
-      std::abs(stored.alpha / wanted.alpha - 1) < 1e-5 &&
+      std::abs(stored.scale() / wanted.scale() - 1) < 1e-5 &&
       stored.modules == wanted.modules &&
-      stored.doubles_gate_up == wanted.doubles_gate_up)
+      stored.modules_to_save == wanted.modules_to_save &&
+      stored.doubles_gate_up == wanted.doubles_gate_up &&
+      (!stored.doubles_gate_up || stored.use_rslora == wanted.use_rslora))
     return absl::OkStatus();
-  return BadSpec(
-      "model.lora: model.from is an adapter with ", FormatLora(model, stored),
-      "; give the same to go on training it, or start from its merged model");
+  return BadSpec("model.lora: model.from is an adapter with ",
+                 FormatLora(model, stored),
+                 "; give the same or `lora: {}` to go on training it, or start "
+                 "from its merged model");
 }
 
 std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
@@ -330,6 +434,9 @@ std::string AdapterConfig(const Architecture& model, const ModelFiles& base) {
   for (const std::string& name : TargetsOf(model, lora, /*modules=*/false))
     config[kTargetParameters].push_back(
         name.ends_with(MoeSpec::kRouter) ? name + ".weight" : name);
+  if (lora.use_rslora) config["use_rslora"] = true;
+  if (!lora.modules_to_save.empty())
+    config["modules_to_save"] = SavedInConfig(model);
   if (lora.doubles_gate_up) {
     const std::string pattern = absl::StrCat(R"(.*\.)", MoeSpec::kGateUpProj);
     config["rank_pattern"][pattern] = 2 * lora.rank;

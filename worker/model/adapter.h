@@ -24,6 +24,9 @@ struct Adapter {
   std::map<std::string, std::vector<int32_t>> token_indices;
   StoredTensors tensors;
   std::vector<std::string> target_parameters;
+  // These two are as in its config.
+  std::vector<std::string> modules_to_save;
+  bool ensure_weight_tying = false;
   // Names the base model. It is usable only as a hub id or an absolute path.
   std::string base;
   std::string base_revision;
@@ -31,8 +34,8 @@ struct Adapter {
   bool trained_in_nf4 = false;
 };
 
-// Fails, and names the option, if the adapter is more than plain LoRA and
-// trainable tokens.
+// Fails, and names the option, if the adapter is more than LoRA, rsLoRA,
+// trainable tokens and saved modules.
 absl::StatusOr<Adapter> ReadAdapter(ModelFiles& files);
 
 // Sets the rows of `adapter.lora` from its `token_indices`.
@@ -42,6 +45,9 @@ absl::Status PlaceTokenRows(const Architecture& model, Adapter& adapter);
 absl::StatusOr<Lora> ChooseLora(const Architecture& model,
                                 const v1::LoraSpec& spec);
 
+// Gives each key that `spec` leaves open the value of the `stored` adapter.
+void InheritLora(const Architecture& model, const Lora& stored,
+                 v1::LoraSpec& spec);
 // Fails unless a job on `model` can go on training `stored`.
 absl::Status CheckSameLora(const Architecture& model, const Lora& stored);
 // Gives a stored adapter's tensors the model's names, and finds its modules. It

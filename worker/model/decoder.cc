@@ -30,10 +30,11 @@ using enum WeightUse;
 Decoder::Modules::Modules(const Architecture& model, Parameters& parameters) {
   const ModuleNames& names = model.names;
   const auto declare_table = [&](const std::string& name, int64_t rows) {
-    return parameters.Declare({.name = name + ".weight",
-                               .shape = {rows, model.hidden_size},
-                               .init_std = model.init_std,
-                               .frozen = model.frozen});
+    return DeclareWeight(model,
+                         {.name = name + ".weight",
+                          .shape = {rows, model.hidden_size},
+                          .init_std = model.init_std},
+                         parameters);
   };
   using enum ParameterGroup::Kind;
   parameters.BeginGroup(kTable);
@@ -209,12 +210,14 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
     const AcquiredWeights acquired(*weights_, groups_[0], kForward, forward,
                                    std::span(groups_).subspan(1, 1));
     const at::Tensor& input = work.layers[0].input;
-    SelectRows(modules_.token_embedding->value, forward.tokens, work.branch);
+    SelectRows(modules_.token_embedding->In(adapted).value, forward.tokens,
+               work.branch);
     modules_.embedding_rows.Embed(pass, forward.adapted_indices,
                                   forward.adapted_rows);
     ScaleEmbeddings(input.copy_(work.branch));
+    AddNoise(pass, arrays[8], options.neftune_noise_alpha);
     if (modules_.position_embedding != nullptr) {
-      SelectRows(modules_.position_embedding->value, pass.positions,
+      SelectRows(modules_.position_embedding->In(adapted).value, pass.positions,
                  work.branch);
       input.add_(work.branch);
     }
@@ -234,7 +237,7 @@ ForwardResult Decoder::RunLayers(const TokenBatch& batch,
   // output = previous + branch, and normed = norm(output).
   const AcquiredWeights acquired(*weights_, final_norm_group(), kForward,
                                  forward);
-  modules_.final_norm.Forward(device_, work, work.output, previous);
+  modules_.final_norm.Forward(pass, work, work.output, previous);
   // That costs less than to scale the logits.
   if (model_.logit_scale != 1) work.normed.mul_(model_.logit_scale);
   return forward;
@@ -261,6 +264,22 @@ void Decoder::Backward(ForwardResult& forward) const {
   if (model_.TrainsEmbeddings()) EmbeddingsBackward(forward);
 }
 
+// Transformers adds the noise to the output of the embeddings' module, so a
+// scale that follows that module applies to the noise too.
+void Decoder::AddNoise(const Pass& pass, const at::Tensor& lengths,
+                       double alpha) const {
+  if (alpha == 0) return;
+  if (!model_.rounds_embedding_scale) alpha *= model_.embedding_scale;
+  device_.Run(kernels::NoiseCall{.tokens = pass.tokens(),
+                                 .width = model_.hidden_size,
+                                 .values = FloatsOf(pass.work.layers[0].input),
+                                 .token_keys = static_cast<const uint64_t*>(
+                                     pass.dropout_keys.const_data_ptr()),
+                                 .lengths = lengths.const_data_ptr<int64_t>(),
+                                 .site = kNeftuneSite,
+                                 .scale = static_cast<float>(alpha)});
+}
+
 void Decoder::ScaleEmbeddings(const at::Tensor& values) const {
   double scale = model_.embedding_scale;
   if (model_.rounds_embedding_scale && compute_type() == at::kBFloat16)
@@ -277,11 +296,13 @@ void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
   const at::Tensor& gradient = pass.work.grad_residual;
   // A batch reaches only some rows of a table, so replacing its gradient means
   // clearing it. The head has already replaced that of a tied table.
+  const bool only_rows = modules_.token_embedding->frozen;
   const Parameter* tokens =
-      model_.frozen ? modules_.embedding_rows.rows() : modules_.token_embedding;
-  const Parameter* positions =
-      model_.frozen ? nullptr : modules_.position_embedding;
-  if (!pass.accumulate && !model_.tied_head) tokens->gradient.zero_();
+      only_rows ? modules_.embedding_rows.rows() : modules_.token_embedding;
+  const Parameter* positions = modules_.position_embedding;
+  if (positions != nullptr && positions->frozen) positions = nullptr;
+  if (!pass.accumulate && !model_.tied_head && tokens != nullptr)
+    tokens->gradient.zero_();
   if (!pass.accumulate && positions != nullptr) positions->gradient.zero_();
   device_.ApplyDropout(pass.DropoutAt(kEmbeddingSite, model_.embedding_dropout),
                        gradient);
@@ -291,7 +312,7 @@ void Decoder::EmbeddingsBackward(const ForwardResult& forward) const {
   if (model_.padding_token)
     gradient.masked_fill_(forward.tokens.eq(*model_.padding_token).unsqueeze(1),
                           0);
-  if (model_.frozen) {
+  if (only_rows) {
     modules_.embedding_rows.EmbedBackward(pass, forward.adapted_indices,
                                           forward.adapted_rows);
   } else {

@@ -34,9 +34,19 @@ struct TrainOptions {
   // Multiplies the gradient of the experts' balancing loss, which is a sum over
   // the targets.
   double balancing_scale = 1;
+  // Is the scale of the noise on the embeddings; see kernels::NoiseCall.
+  double neftune_noise_alpha = 0;
 };
 
 class Decoder;
+
+// Each tensor has a float for each target of a batch.
+struct TargetScores {
+  at::Tensor losses;
+  // Is 1 where the model finds the target the most likely token, and otherwise
+  // 0.
+  at::Tensor hits;
+};
 
 // Holds what a model needs to give its logits for the targets of a batch, one
 // chunk at a time.
@@ -46,6 +56,9 @@ struct TeacherStates {
   at::Tensor hidden_states;
   // Holds the rows that an adapter puts into the head. It may be undefined.
   at::Tensor head_rows;
+  // Is the head's weight if an adapter has a copy of it, and otherwise
+  // undefined.
+  at::Tensor head_weight;
 };
 
 // Makes the targets from `first` on, one for each of the teacher's states,
@@ -58,12 +71,14 @@ struct SoftTargets {
 
 struct HeadOptions {
   // These are in order, and do not overlap. The loss of any other target is
-  // -log p(target).
+  // its cross-entropy.
   std::vector<SoftTargets> soft_targets;
   // Takes all losses, and returns the objective's gradient for each. It must
   // not read those of soft targets. Without it, all gradients are 1. With it, a
   // head that has trained weights computes its logits twice.
   std::function<at::Tensor(const at::Tensor& losses)> grad_losses;
+  // Is as in kernels::CrossEntropyCall.
+  double label_smoothing = 0;
 };
 
 // A batch that has come as far as the final norm. Only the Decoder reads it.
@@ -121,18 +136,21 @@ class Decoder {
   // Runs the layers with dropout, and keeps what Backward needs.
   ForwardResult Forward(const TokenBatch& batch,
                         const TrainOptions& options) const;
-  // Returns each target's loss, and runs the head backward.
-  at::Tensor HeadForwardBackward(ForwardResult& forward,
-                                 const HeadOptions& options = {}) const;
+  // Scores each target, and runs the head backward.
+  TargetScores HeadForwardBackward(ForwardResult& forward,
+                                   const HeadOptions& options = {}) const;
   // Runs the rest of the model backward, into the parameters' gradients. Those
   // include the gradient of the experts' balancing loss.
   void Backward(ForwardResult& forward) const;
 
-  // These four run without dropout. Unless `adapted` is true, they leave out
-  // the adapter.
+  // These five run without dropout or noise. Unless `adapted` is true, they
+  // leave out the adapter.
   //
-  // Returns -log p(target) for each target.
-  at::Tensor Evaluate(const TokenBatch& batch, bool adapted = true) const;
+  // Scores each target. Its loss is -log p(target).
+  TargetScores Score(const TokenBatch& batch, bool adapted = true) const;
+  at::Tensor Evaluate(const TokenBatch& batch, bool adapted = true) const {
+    return Score(batch, adapted).losses;
+  }
   // Returns what makes this model the teacher of the batch's targets. The
   // result outlasts later passes.
   TeacherStates Teach(const TokenBatch& batch, bool adapted = true) const;
@@ -168,17 +186,18 @@ class Decoder {
   struct Chunk {
     int64_t begin, size;
     const SoftTargets* soft;
+    float label_smoothing;
   };
 
   ForwardResult RunLayers(const TokenBatch& batch, PassOptions options) const;
 
   // These are in decoder_head.cc.
   static std::vector<Chunk> ChunksOf(const ForwardResult& forward,
-                                     std::span<const SoftTargets> soft_targets);
-  // Writes the chunk's part of `losses`. It leaves the head's input in the
+                                     const HeadOptions& options);
+  // Writes the chunk's part of `scores`. It leaves the head's input in the
   // workspace, and with `backward` also the gradient of the logits.
   void ScoreChunk(const ForwardResult& forward, const Chunk& chunk,
-                  const at::Tensor& losses, bool backward) const;
+                  const TargetScores& scores, bool backward) const;
   // Follows ScoreChunk. `grad_losses` may be undefined.
   void ChunkBackward(const ForwardResult& forward, const Chunk& chunk,
                      const at::Tensor& grad_losses) const;
@@ -192,6 +211,9 @@ class Decoder {
     return pass.adapted ? modules_.head_rows.values() : at::Tensor();
   }
 
+  // `lengths` has the length of each token's sequence.
+  void AddNoise(const Pass& pass, const at::Tensor& lengths,
+                double alpha) const;
   void ScaleEmbeddings(const at::Tensor& values) const;
   void EmbeddingsBackward(const ForwardResult& forward) const;
   const ParameterGroup& final_norm_group() const {

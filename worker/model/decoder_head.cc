@@ -10,15 +10,25 @@
 
 namespace traind {
 
+namespace {
+
 using enum WeightUse;
 
-at::Tensor Decoder::Evaluate(const TokenBatch& batch, bool adapted) const {
+TargetScores RoomForScores(const ForwardResult& forward) {
+  const at::Tensor both =
+      at::empty({2, forward.targets.size(0)}, forward.targets.device());
+  return {both[0], both[1]};
+}
+
+}  // namespace
+
+TargetScores Decoder::Score(const TokenBatch& batch, bool adapted) const {
   const ForwardResult forward = RunLayers(batch, {.adapted = adapted});
   const AcquiredWeights acquired(*weights_, groups_.back(), kForward, forward);
-  at::Tensor losses = at::empty({forward.targets.size(0)}, device_.place());
+  TargetScores scores = RoomForScores(forward);
   for (const Chunk& chunk : ChunksOf(forward, {}))
-    ScoreChunk(forward, chunk, losses, /*backward=*/false);
-  return losses;
+    ScoreChunk(forward, chunk, scores, /*backward=*/false);
+  return scores;
 }
 
 TeacherStates Decoder::Teach(const TokenBatch& batch, bool adapted) const {
@@ -27,29 +37,36 @@ TeacherStates Decoder::Teach(const TokenBatch& batch, bool adapted) const {
   // then use the same process group.
   const AcquiredWeights acquired(*weights_, groups_.back(), kForward, forward);
   const at::Tensor rows = HeadRows(forward.pass);
-  return {this, forward.pass.work.normed.index_select(0, forward.logit_indices),
-          rows.defined() ? rows.clone() : rows};
+  TeacherStates states{
+      this, forward.pass.work.normed.index_select(0, forward.logit_indices),
+      rows.defined() ? rows.clone() : rows};
+  // Another adapter may have taken this one's place when the logits are due.
+  if (const Parameter& head = *modules_.head_weight; head.original != nullptr)
+    states.head_weight = adapted ? head.value.clone() : head.original->value;
+  return states;
 }
 
 // It overwrites `normed` with the gradient of `normed`.
-at::Tensor Decoder::HeadForwardBackward(ForwardResult& forward,
-                                        const HeadOptions& options) const {
+TargetScores Decoder::HeadForwardBackward(ForwardResult& forward,
+                                          const HeadOptions& options) const {
   const AcquiredWeights acquired(
       *weights_, groups_.back(),
       model_.tied_head ? kTiedHeadBackward : kBackward, forward);
   Pass& pass = forward.pass;
   const Workspace& work = pass.work;
-  const Parameter* trained =
-      model_.frozen ? modules_.head_rows.rows() : modules_.head_weight;
-  const std::vector<Chunk> chunks = ChunksOf(forward, options.soft_targets);
-  at::Tensor losses = at::empty({forward.targets.size(0)}, device_.place());
+  const Parameter* trained = modules_.head_weight->frozen
+                                 ? modules_.head_rows.rows()
+                                 : modules_.head_weight;
+  const std::vector<Chunk> chunks = ChunksOf(forward, options);
+  TargetScores scores = RoomForScores(forward);
+  const at::Tensor& losses = scores.losses;
   at::Tensor grad_losses;
   // The gradient of a weight mixes the targets, so it needs their factors
   // first.
   if (options.grad_losses && trained != nullptr) {
     for (const Chunk& chunk : chunks) {
       if (chunk.soft == nullptr)
-        ScoreChunk(forward, chunk, losses, /*backward=*/false);
+        ScoreChunk(forward, chunk, scores, /*backward=*/false);
     }
     grad_losses = options.grad_losses(losses);
   }
@@ -58,7 +75,7 @@ at::Tensor Decoder::HeadForwardBackward(ForwardResult& forward,
   work.branch.zero_();
   const bool accumulate = pass.accumulate;
   for (const Chunk& chunk : chunks) {
-    ScoreChunk(forward, chunk, losses, /*backward=*/true);
+    ScoreChunk(forward, chunk, scores, /*backward=*/true);
     ChunkBackward(forward, chunk, grad_losses);
     // Only the first chunk may replace the head's gradient.
     pass.accumulate = true;
@@ -74,11 +91,11 @@ at::Tensor Decoder::HeadForwardBackward(ForwardResult& forward,
     work.normed.mul_(factors.unsqueeze(1));
   }
   if (model_.logit_scale != 1) work.normed.mul_(model_.logit_scale);
-  return losses;
+  return scores;
 }
 
-std::vector<Decoder::Chunk> Decoder::ChunksOf(
-    const ForwardResult& forward, std::span<const SoftTargets> soft_targets) {
+std::vector<Decoder::Chunk> Decoder::ChunksOf(const ForwardResult& forward,
+                                              const HeadOptions& options) {
   std::vector<Chunk> chunks;
   int64_t done = 0;
   const auto add_up_to = [&](int64_t end, const SoftTargets* soft) {
@@ -88,12 +105,12 @@ std::vector<Decoder::Chunk> Decoder::ChunksOf(
     const int64_t parts = kernels::DivideUp(count, most);
     for (int64_t part = 0; part < parts; ++part) {
       const int64_t begin = count * part / parts;
-      chunks.push_back(
-          {done + begin, count * (part + 1) / parts - begin, soft});
+      chunks.push_back({done + begin, count * (part + 1) / parts - begin, soft,
+                        static_cast<float>(options.label_smoothing)});
     }
     done = end;
   };
-  for (const SoftTargets& soft : soft_targets) {
+  for (const SoftTargets& soft : options.soft_targets) {
     add_up_to(soft.first, nullptr);
     add_up_to(soft.first + soft.teacher.hidden_states.size(0), &soft);
   }
@@ -102,8 +119,8 @@ std::vector<Decoder::Chunk> Decoder::ChunksOf(
 }
 
 void Decoder::ScoreChunk(const ForwardResult& forward, const Chunk& chunk,
-                         const at::Tensor& losses, bool backward) const {
-  const auto& [begin, size, soft] = chunk;
+                         const TargetScores& scores, bool backward) const {
+  const auto& [begin, size, soft, label_smoothing] = chunk;
   const Pass& pass = forward.pass;
   const at::Tensor input = pass.work.head_input.narrow(0, 0, size);
   const at::Tensor room = pass.work.logits.narrow(1, 0, model_.vocab_size);
@@ -116,14 +133,17 @@ void Decoder::ScoreChunk(const ForwardResult& forward, const Chunk& chunk,
              input);
   ComputeLogits(pass, input, HeadRows(pass), logits);
   if (soft == nullptr) {
-    device_.Run(kernels::CrossEntropyCall{.tokens = size,
-                                          .vocab_size = model_.vocab_size,
-                                          .logits = ValuesOf(logits),
-                                          .stride = room.stride(0),
-                                          .targets = targets,
-                                          .losses = FloatsOf(losses) + begin,
-                                          .backward = backward,
-                                          .softcap = softcap});
+    device_.Run(
+        kernels::CrossEntropyCall{.tokens = size,
+                                  .vocab_size = model_.vocab_size,
+                                  .logits = ValuesOf(logits),
+                                  .stride = room.stride(0),
+                                  .targets = targets,
+                                  .losses = FloatsOf(scores.losses) + begin,
+                                  .backward = backward,
+                                  .softcap = softcap,
+                                  .hits = FloatsOf(scores.hits) + begin,
+                                  .label_smoothing = label_smoothing});
     return;
   }
   const Decoder& teacher = *soft->teacher.model;
@@ -132,9 +152,14 @@ void Decoder::ScoreChunk(const ForwardResult& forward, const Chunk& chunk,
     acquired.emplace(*teacher.weights_, teacher.groups_.back(), kForward,
                      forward);
   const at::Tensor teacher_logits = room.narrow(0, size, size);
-  teacher.ComputeLogits(
-      pass, soft->teacher.hidden_states.narrow(0, begin - soft->first, size),
-      soft->teacher.head_rows, teacher_logits);
+  const at::Tensor states =
+      soft->teacher.hidden_states.narrow(0, begin - soft->first, size);
+  if (soft->teacher.head_weight.defined()) {
+    device_.Gemm(states, soft->teacher.head_weight.t(), teacher_logits);
+  } else {
+    teacher.ComputeLogits(pass, states, soft->teacher.head_rows,
+                          teacher_logits);
+  }
   device_.Run(kernels::DivergenceCall{
       .tokens = size,
       .vocab_size = model_.vocab_size,
@@ -142,12 +167,14 @@ void Decoder::ScoreChunk(const ForwardResult& forward, const Chunk& chunk,
       .teacher_logits = ValuesOf(teacher_logits),
       .stride = room.stride(0),
       .targets = targets,
-      .losses = FloatsOf(losses) + begin,
+      .losses = FloatsOf(scores.losses) + begin,
       .temperature = static_cast<float>(soft->temperature),
       .alpha = static_cast<float>(soft->alpha),
       .beta = static_cast<float>(soft->beta),
       .softcap = softcap,
-      .teacher_softcap = static_cast<float>(teacher.model_.logit_softcap)});
+      .teacher_softcap = static_cast<float>(teacher.model_.logit_softcap),
+      .hits = FloatsOf(scores.hits) + begin,
+      .label_smoothing = label_smoothing});
 }
 
 void Decoder::ChunkBackward(const ForwardResult& forward, const Chunk& chunk,

@@ -78,16 +78,16 @@ void DecoderLayer::ForwardToFeedForward(Pass& pass,
   Workspace& work = pass.work;
   LayerActivations& own = work.layers[index_];
   // input = previous + branch, and normed = norm(input).
-  token_mixer_.norm.Forward(pass.device, work, own.input, previous);
+  token_mixer_.norm.Forward(pass, work, own.input, previous);
   // branch = dropout(token_mixer(normed)).
   RunBranch(pass, token_mixer_, own.token_mixer);
   // post_attention_residual = input + branch, and `normed` is the norm of that
   // or of the input.
   if (spec_.parallel_residual) {
     own.post_attention_residual.copy_(own.input).add_(work.branch);
-    feed_forward_.norm.Forward(pass.device, work, own.input);
+    feed_forward_.norm.Forward(pass, work, own.input);
   } else {
-    feed_forward_.norm.Forward(pass.device, work, own.post_attention_residual,
+    feed_forward_.norm.Forward(pass, work, own.post_attention_residual,
                                own.input);
   }
 }
@@ -113,8 +113,10 @@ void DecoderLayer::Backward(Pass& pass) const {
   }
   feed_forward_.norm.Backward(pass, space, feed_forward_input);
 
-  // Only embeddings can be trained before the first token mixer.
-  const bool needs_grad_input = index_ > 0 || model_.TrainsEmbeddings();
+  // Only the embeddings and a norm come before the first token mixer.
+  const Parameter* norm = token_mixer_.norm.weight;
+  const bool needs_grad_input = index_ > 0 || model_.TrainsEmbeddings() ||
+                                (norm != nullptr && !norm->frozen);
   BranchBackward(pass, token_mixer_, own.input, own.token_mixer,
                  needs_grad_input);
   if (needs_grad_input) token_mixer_.norm.Backward(pass, work, own.input);
@@ -145,7 +147,7 @@ void DecoderLayer::BranchBackward(Pass& pass, const Branch& branch,
   if (own.output.defined())
     branch.post_norm.BackwardApart(pass, own.output, own.output_mean_rstd,
                                    pass.work.branch);
-  branch.norm.Forward(pass.device, pass.work, input);
+  branch.norm.Forward(pass, pass.work, input);
   branch.sublayer->Backward(pass, own, needs_grad_input);
 }
 

@@ -7,8 +7,10 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <tuple>
 
 #include "common/job/output_folder.h"
@@ -50,13 +52,17 @@ class DecoderTest : public FolderTest,
     }
   }
 
-  ModelSource Open(const Path& folder, double dropout = 0) const {
+  static v1::ModelSpec SpecOf(const Path& folder, double dropout = 0) {
     v1::ModelSpec spec;
     spec.set_from(folder);
     spec.set_tokenizer("bytes");
     spec.set_dropout(dropout);
-    ModelSource source =
-        Unwrap(OpenModel(spec, nullptr, {.reference = recorded_}));
+    return spec;
+  }
+
+  ModelSource Open(const Path& folder, double dropout = 0) const {
+    ModelSource source = Unwrap(
+        OpenModel(SpecOf(folder, dropout), nullptr, {.reference = recorded_}));
     EXPECT_EQ(source.FetchWeights(), absl::OkStatus());
     return source;
   }
@@ -234,6 +240,113 @@ TEST_P(DecoderTest, AnAdaptersGradientUnderDropoutIsTheLossesSlope) {
   ExpectSlope(*Load(source), 1);
 }
 
+// A fresh adapter changes nothing, so its copies have the whole model's
+// gradients.
+TEST_P(DecoderTest, SavedModulesTrainWhileTheBaseStaysAsItIs) {
+  const ModelSource base = Open(recorded_);
+  const Architecture& plain = base.architecture;
+  const ModuleNames& names = plain.names;
+  const std::vector<Projection> last =
+      plain.ProjectionsOf(plain.num_hidden_layers() - 1);
+  std::vector<std::vector<std::string>> choices = {
+      {names.token_embedding, kHeadModule, names.final_norm, names.layers + "0",
+       last[1].name},
+      // Nothing else asks for a gradient before the first token mixer here.
+      {names.layers + "0"}};
+  if (!names.position_embedding.empty())
+    choices.push_back({names.position_embedding});
+  for (const std::vector<std::string>& saved : choices) {
+    v1::ModelSpec spec = SpecOf(recorded_);
+    spec.mutable_lora()->add_target_modules(last[0].name);
+    spec.mutable_lora()->mutable_modules_to_save()->Assign(saved.begin(),
+                                                           saved.end());
+    ModelSource source = Unwrap(OpenModel(spec, nullptr));
+    ASSERT_OK(source.FetchWeights());
+    const auto model = Load(source);
+    model->PackFrozenWeights();
+    for (const bool accumulate : {true, false})
+      ForwardBackward(*model, packed_, {.accumulate = accumulate});
+    std::map<std::string, at::Tensor> gradients;
+    for (const Parameter& parameter : model->parameters().all()) {
+      if (parameter.original != nullptr)
+        gradients[parameter.original->name] = parameter.gradient;
+    }
+    ASSERT_GE(gradients.size(), saved.size());
+    if (auto head =
+            gradients.extract(plain.tied_head ? names.head + ".weight" : ""))
+      gradients.at(names.Embedding() + ".weight").add_(head.mapped());
+    for (const auto& [name, gradient] : gradients)
+      EXPECT_LT(RelativeError(gradient, Expected(name)), 1e-4) << name;
+
+    const at::Tensor before = model->Evaluate(packed_);
+    const TeacherStates at_start = model->Teach(packed_);
+    for (const Parameter& parameter : model->parameters().all())
+      parameter.value.mul_(0.8);
+    const auto divergence_from = [&](const TeacherStates& teacher) {
+      ForwardResult forward = model->Forward(packed_, {});
+      return model
+          ->HeadForwardBackward(forward,
+                                {.soft_targets = {{.teacher = teacher}}})
+          .losses;
+    };
+    const auto apart = Load(base);
+    for (const TeacherStates& shared :
+         {at_start, model->Teach(packed_, /*adapted=*/false)})
+      EXPECT_TRUE(divergence_from(shared).allclose(
+          divergence_from(apart->Teach(packed_)), 1e-3, 1e-5));
+    EXPECT_GT(RelativeError(model->Evaluate(packed_), before), 1e-3);
+    EXPECT_LT(
+        RelativeError(model->Evaluate(packed_, /*adapted=*/false), before),
+        1e-6);
+  }
+}
+
+TEST_P(DecoderTest, AHitIsTheArgmaxOfTransformersLogits) {
+  const auto model = Load(recorded_);
+  const at::Tensor best = Expected("logits").argmax(1);
+  for (size_t i = 0; i < packed_.targets.size(); ++i) {
+    const auto token = best[packed_.logit_indices[i]].item<int64_t>();
+    packed_.targets[i] =
+        i % 3 == 0 ? (token + 1) % model->architecture().vocab_size : token;
+  }
+  ForwardResult forward = model->Forward(packed_, {});
+  const at::Tensor hits = model->HeadForwardBackward(forward).hits;
+  EXPECT_TRUE(hits.equal(model->Score(packed_).hits));
+  for (int64_t i = 0; i < hits.size(0); ++i)
+    EXPECT_EQ(hits[i].item<float>(), i % 3 != 0);
+}
+
+TEST_P(DecoderTest, NeftuneIsUniformNoiseByEachExamplesOwnLength) {
+  const auto model = Load(recorded_);
+  const auto noise_of = [&](const TokenBatch& batch) {
+    const auto input = [&](double alpha) {
+      return model->Forward(batch, {.neftune_noise_alpha = alpha})
+          .pass.work.layers[0]
+          .input.clone();
+    };
+    return input(5).sub(input(0));
+  };
+  // Granite multiplies the embeddings after Transformers has added the noise.
+  const double scale = std::string_view(GetParam()) == "granite"
+                           ? model->architecture().embedding_scale
+                           : 1;
+  const at::Tensor packed = noise_of(packed_);
+  std::vector<at::Tensor> draws;
+  for (size_t i = 0; i < examples_.size(); ++i) {
+    TokenBatch alone;
+    alone.Append(examples_[i], /*key=*/i + 1);
+    const at::Tensor noise = noise_of(alone);
+    EXPECT_TRUE(
+        noise.equal(packed.narrow(0, packed_.cu_seqlens[i], alone.size())));
+    draws.push_back(noise.mul(std::sqrt(noise.numel()) / (5 * scale)));
+  }
+  const at::Tensor all = at::cat(draws);
+  EXPECT_NEAR(all.min().item<double>(), -0.985, 0.016);
+  EXPECT_NEAR(all.max().item<double>(), 0.985, 0.016);
+  EXPECT_NEAR(all.mean().item<double>(), 0, 0.1);
+  EXPECT_NEAR(all.abs().mean().item<double>(), 0.5, 0.05);
+}
+
 TEST_P(DecoderTest, AnAdaptersRowsHaveTheGradientsOfTheMergedTables) {
   ModelSource source = OpenWithAdapter();
   // The examples have the first two, and the last one makes for an odd count.
@@ -378,7 +491,10 @@ TEST_P(DecoderTest, ItsOwnSoftTargetsHaveNoLossAndNoGradient) {
   const auto model = Load(recorded_);
   const HeadOptions head{.soft_targets = {{.teacher = model->Teach(batch)}}};
   ForwardResult forward = model->Forward(batch, {});
-  EXPECT_LT(model->HeadForwardBackward(forward, head).abs().max().item<float>(),
+  EXPECT_LT(model->HeadForwardBackward(forward, head)
+                .losses.abs()
+                .max()
+                .item<float>(),
             1e-6);
   EXPECT_LT(forward.pass.work.normed.abs().max().item<float>(), 1e-6);
 }

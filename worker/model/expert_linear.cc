@@ -36,12 +36,12 @@ ExpertLinear::ExpertLinear(const Architecture& model, int layer,
   const std::vector<Projection> all = model.ProjectionsOf(layer);
   const Projection& projection =
       *std::ranges::find(all, role, &Projection::role);
-  weight_ = parameters.Declare(DescribeWeight(model, projection));
+  weight_ = DeclareWeight(model, DescribeWeight(model, projection), parameters);
   if (!model.lora.modules.contains(projection.name)) return;
   const LoraLayer adapter = DeclareAdapter(model.lora, projection, parameters);
   a_ = adapter.a;
   b_ = adapter.b;
-  scale_ = model.lora.scale();
+  scale_ = model.lora.ScaleOf(projection);
 }
 
 void ExpertLinear::Forward(const Pass& pass, Starts starts,
@@ -59,7 +59,8 @@ void ExpertLinear::InputGradient(const Pass& pass, Starts starts,
 void ExpertLinear::Multiply(const Pass& pass, Starts starts, bool backward,
                             const at::Tensor& input,
                             const at::Tensor& output) const {
-  const int64_t experts = weight_->shape[0];
+  const Parameter& weights = weight_->In(pass.adapted);
+  const int64_t experts = weights.shape[0];
   // The adapter's update is `first` and then `second`.
   at::Tensor first, second, inner;
   const bool adapted = a_ != nullptr && pass.adapted;
@@ -77,8 +78,8 @@ void ExpertLinear::Multiply(const Pass& pass, Starts starts, bool backward,
     const auto multiply = [&](const auto& weight) {
       pass.device.Gemm(from, backward ? weight : weight.t(), to);
     };
-    weight_->quant_type ? multiply(FourBitMatrixOf(*weight_, expert))
-                        : multiply(weight_->value[expert]);
+    weights.quant_type ? multiply(FourBitMatrixOf(weights, expert))
+                       : multiply(weights.value[expert]);
     if (!adapted) continue;
     const at::Tensor between = RowsOf(inner, starts, expert);
     pass.device.Gemm(from, first[expert], between, {.alpha = scale_});

@@ -20,8 +20,10 @@ struct FlopCounts {
   explicit FlopCounts(const Architecture& model)
       : shares_prompts(model.CanSharePrompts()) {
     // A frozen weight needs no gradient.
-    const double per_weight = model.frozen ? 4 : 6;
-    per_target = per_weight * model.vocab_size * model.hidden_size;
+    const auto per_weight = [&](const std::string& module) {
+      return model.frozen && !model.Saves(module) ? 4.0 : 6.0;
+    };
+    per_target = per_weight(kHeadModule) * model.vocab_size * model.hidden_size;
     const auto add_mixing = [&](const auto& sublayer) {
       const MixingFlops mixing = sublayer.Flops();
       per_pair[mixing.window] += mixing.per_pair;
@@ -32,7 +34,8 @@ struct FlopCounts {
       std::visit(add_mixing, model.layers[layer].feed_forward);
       for (const Projection& part : model.ProjectionsOf(layer)) {
         const int64_t active = std::max<int64_t>(1, part.active_experts);
-        per_token += per_weight * active * part.in_features * part.out_features;
+        per_token += per_weight(part.name) * active * part.in_features *
+                     part.out_features;
         if (model.lora.modules.contains(part.name))
           per_token += 6.0 * active * model.lora.RankOf(part) *
                        (part.in_features + part.out_features);

@@ -65,8 +65,7 @@ class GatedDeltaNet : public Sublayer {
     const std::string prefix = model.names.LayerPrefix(layer) + spec.prefix;
     const auto declare = [&](Parameter parameter) {
       parameter.name.insert(0, prefix);
-      parameter.frozen = model.frozen;
-      return parameters.Declare(std::move(parameter));
+      return DeclareWeight(model, std::move(parameter), parameters);
     };
     in_ = DeclareLinear(model, layer, Role::kQueryKeyValue, parameters);
     conv_weight_ =
@@ -100,7 +99,7 @@ class GatedDeltaNet : public Sublayer {
     const Projected projected = Split(own);
     in_.Forward(pass, pass.work.normed, projected.all);
     own.saved[kBeta].copy_(projected.b).sigmoid_();
-    own.saved[kLogDecay].copy_(LogDecayOf(projected.a));
+    own.saved[kLogDecay].copy_(LogDecayOf(pass, projected.a));
     if (pass.cached.cache != nullptr) {
       for (int64_t segment = 0; segment < std::ssize(pass.cached.slots);
            ++segment)
@@ -178,14 +177,14 @@ class GatedDeltaNet : public Sublayer {
         .unflatten(1, {-1, spec_.value_head_dim});
   }
 
-  at::Tensor DecayRates() const {
-    return a_log_->value.to(at::kFloat).exp().neg_();
+  at::Tensor DecayRates(const Pass& pass) const {
+    return a_log_->In(pass.adapted).value.to(at::kFloat).exp().neg_();
   }
-  at::Tensor Biased(const at::Tensor& a) const {
-    return a.to(at::kFloat).add(dt_bias_->value);
+  at::Tensor Biased(const Pass& pass, const at::Tensor& a) const {
+    return a.to(at::kFloat).add(dt_bias_->In(pass.adapted).value);
   }
-  at::Tensor LogDecayOf(const at::Tensor& a) const {
-    return at::softplus(Biased(a)).mul_(DecayRates());
+  at::Tensor LogDecayOf(const Pass& pass, const at::Tensor& a) const {
+    return at::softplus(Biased(pass, a)).mul_(DecayRates(pass));
   }
 
   DeltaRuleCall Describe(const Pass& pass, const SublayerTensors& own) const {
@@ -230,11 +229,14 @@ class GatedDeltaNet : public Sublayer {
     const at::Tensor beta = projected.b.to(at::kFloat).sigmoid();
     projected.b.copy_(beta.neg().add_(1).mul_(beta).mul_(own.saved[kBeta]));
     const at::Tensor& grad_log_decay = own.saved[kLogDecay];
-    const at::Tensor grad_a =
-        Biased(projected.a).sigmoid_().mul_(DecayRates()).mul_(grad_log_decay);
+    const at::Tensor grad_a = Biased(pass, projected.a)
+                                  .sigmoid_()
+                                  .mul_(DecayRates(pass))
+                                  .mul_(grad_log_decay);
     if (!a_log_->frozen) {
-      pass.AddGradient(a_log_->gradient,
-                       LogDecayOf(projected.a).mul_(grad_log_decay).sum(0));
+      pass.AddGradient(
+          a_log_->gradient,
+          LogDecayOf(pass, projected.a).mul_(grad_log_decay).sum(0));
       pass.AddGradient(dt_bias_->gradient, grad_a.sum(0));
     }
     projected.a.copy_(grad_a);
@@ -244,8 +246,11 @@ class GatedDeltaNet : public Sublayer {
                 const at::Tensor& input, const at::Tensor& output,
                 const std::vector<ConvolutionCall::Stage>& stages,
                 const at::Tensor& partial_sums = {}) const {
-    const at::Tensor weight =
-        conv_weight_->value.select(1, 0).t().to(at::kFloat).contiguous();
+    const at::Tensor weight = conv_weight_->In(pass.adapted)
+                                  .value.select(1, 0)
+                                  .t()
+                                  .to(at::kFloat)
+                                  .contiguous();
     for (const ConvolutionCall::Stage stage : stages) {
       pass.device.Run(
           ConvolutionCall{.tokens = input.size(0),
@@ -324,7 +329,8 @@ SublayerBuffers BuffersOf(const GatedDeltaNetSpec& spec,
   const int64_t tokens = shape.tokens, heads = spec.num_value_heads;
   const int64_t chunks = shape.training() ? tokens / DeltaRuleCall::kChunk : 0;
   const bool shares = shape.training() && heads > spec.num_key_heads;
-  const bool trains = shape.training() && !model.frozen;
+  const bool trains = shape.training() &&
+                      (!model.frozen || !model.lora.modules_to_save.empty());
   const int64_t workers = WorkersFor(spec, tokens, shape.traits);
   return {.saved = {{tokens, ProjectedStride(spec), shape.type},
                     {tokens, spec.conv_width(), shape.type},

@@ -51,6 +51,18 @@ at::Tensor SumOfRows(const at::Tensor& room, int64_t width) {
 
 }  // namespace
 
+Parameter* DeclareWeight(const Architecture& model, Parameter parameter,
+                         Parameters& parameters) {
+  parameter.frozen = model.frozen;
+  Parameter* original = parameters.Declare(parameter);
+  if (!model.Saves(parameter.name)) return original;
+  parameter.name = model.SavedTensorName(parameter.name);
+  parameter.frozen = false;
+  parameter.quant_type.reset();
+  parameter.original = original;
+  return parameters.Declare(std::move(parameter));
+}
+
 Parameter DescribeWeight(const Architecture& model,
                          const Projection& projection) {
   using enum Projection::Role;
@@ -65,7 +77,6 @@ Parameter DescribeWeight(const Architecture& model,
       .name = projection.WeightName(),
       .shape = std::move(shape),
       .init_std = writes_residual ? model.residual_init_std : model.init_std,
-      .frozen = model.frozen,
       .quant_type = model.IsQuantized(projection.name)
                         ? std::optional(model.quantization.value().type)
                         : std::nullopt,
@@ -105,16 +116,17 @@ Linear DeclareLinear(const Architecture& model, int layer,
   for (const Projection& projection : projections) {
     Parameter weight = DescribeWeight(model, projection);
     weight.joins_previous = !parts.empty();
-    parts.push_back({parameters.Declare(std::move(weight))});
+    parts.push_back({DeclareWeight(model, std::move(weight), parameters)});
   }
   int64_t column = 0;
   for (size_t i = 0; i < parts.size();
        column += projections[i++].out_features) {
     const Projection& projection = projections[i];
     if (projection.bias) {
-      parts[i].bias = parameters.Declare({.name = projection.name + ".bias",
-                                          .shape = {projection.out_features},
-                                          .frozen = model.frozen});
+      parts[i].bias = DeclareWeight(model,
+                                    {.name = projection.name + ".bias",
+                                     .shape = {projection.out_features}},
+                                    parameters);
     }
     if (!lora.modules.contains(projection.name)) continue;
     LoraLayer& adapter =
@@ -130,26 +142,29 @@ Norm DeclareNorm(const Architecture& model, const std::string& name,
   Norm norm{.kind = model.norm,
             .eps = model.norm_eps,
             .weight_offset = model.norm_weight_offset};
-  norm.weight = parameters.Declare({.name = name + ".weight",
-                                    .shape = {width},
-                                    .init_mean = 1 - model.norm_weight_offset,
-                                    .frozen = model.frozen});
+  norm.weight = DeclareWeight(model,
+                              {.name = name + ".weight",
+                               .shape = {width},
+                               .init_mean = 1 - model.norm_weight_offset},
+                              parameters);
   if (model.norm == NormKind::kLayerNorm) {
-    norm.bias = parameters.Declare(
-        {.name = name + ".bias", .shape = {width}, .frozen = model.frozen});
+    norm.bias = DeclareWeight(model, {.name = name + ".bias", .shape = {width}},
+                              parameters);
   }
   return norm;
 }
 
-std::vector<Linear::Matrix> Linear::Matrices(
-    const Device& device, at::Tensor Parameter::* member) const {
+std::vector<Linear::Matrix> Linear::Matrices(const Device& device,
+                                             std::span<const Part> parts,
+                                             at::Tensor Parameter::* member,
+                                             bool adapted) {
   std::vector<Matrix> matrices;
   const auto add = [&]<typename Kind>(const Kind& next) {
     if (matrices.empty() || !Extend(std::get_if<Kind>(&matrices.back()), next))
       matrices.emplace_back(next);
   };
-  for (const Part& part : parts_) {
-    const Parameter& weight = *part.weight;
+  for (const Part& part : parts) {
+    const Parameter& weight = part.weight->In(adapted);
     if (weight.quant_type) {
       const int out = weight.in_by_out ? 1 : 0;
       add(FourBitMatrix{weight.value, *weight.quant_type, weight.shape[out],
@@ -164,10 +179,11 @@ std::vector<Linear::Matrix> Linear::Matrices(
   return matrices;
 }
 
-void Linear::ForEachWeight(const Device& device, const auto& visit) const {
+void Linear::ForEachWeight(const Pass& pass, const auto& visit) const {
   int64_t first = 0;
   size_t index = 0;
-  for (const Matrix& matrix : Matrices(device, &Parameter::value)) {
+  for (const Matrix& matrix :
+       Matrices(pass.device, parts_, &Parameter::value, pass.adapted)) {
     std::visit(
         [&](const auto& weight) {
           visit(weight, first, packed_.empty() ? Packed() : packed_[index++]);
@@ -180,8 +196,8 @@ void Linear::ForEachWeight(const Device& device, const auto& visit) const {
 void Linear::PackWeights(Device& device, at::ScalarType input_type,
                          bool backward) {
   packed_.clear();
-  if (!parts_[0].weight->frozen) return;
-  for (const Matrix& matrix : Matrices(device, &Parameter::value)) {
+  if (!std::ranges::all_of(parts_, &Parameter::frozen, &Part::weight)) return;
+  for (const Matrix& matrix : Matrices(device, parts_, &Parameter::value)) {
     const auto& weight = std::get<at::Tensor>(matrix);
     packed_.push_back(
         {device.PackWeight(input_type, weight.t()),
@@ -193,42 +209,58 @@ void Linear::Forward(const Pass& pass, const at::Tensor& input,
                      const at::Tensor& output) const {
   std::vector<at::Tensor> biases;
   for (const Part& part : parts_) {
-    if (part.bias != nullptr) biases.push_back(part.bias->value);
+    if (part.bias != nullptr)
+      biases.push_back(part.bias->In(pass.adapted).value);
   }
   if (biases.size() > 1) biases = {at::cat(biases)};
   adapters_.Project(pass, input);
-  ForEachWeight(pass.device, [&](const auto& weight, int64_t first,
-                                 const Packed& packed) {
-    const int64_t count = weight.size(0);
-    pass.device.Gemm(
-        input, weight.t(), output.narrow(1, first, count),
-        {.bias =
-             biases.empty() ? at::Tensor() : biases[0].narrow(0, first, count),
-         .packed_b = packed.forward});
-  });
+  ForEachWeight(
+      pass, [&](const auto& weight, int64_t first, const Packed& packed) {
+        const int64_t count = weight.size(0);
+        pass.device.Gemm(
+            input, weight.t(), output.narrow(1, first, count),
+            {.bias = biases.empty() ? at::Tensor()
+                                    : biases[0].narrow(0, first, count),
+             .packed_b = packed.forward});
+      });
   adapters_.Expand(pass, output);
 }
 
 void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
                           const at::Tensor& grad_output) const {
   adapters_.AddGradients(pass, input, grad_output);
-  if (parts_[0].weight->frozen) return;
+  if (std::ranges::none_of(parts_, &Parameter::frozen, &Part::weight))
+    return AddGradientsOf(pass, parts_, input, grad_output);
+  int64_t first = 0;
+  for (const Part& part : parts_) {
+    const int64_t columns = part.weight->shape[part.weight->in_by_out ? 1 : 0];
+    if (!part.weight->frozen)
+      AddGradientsOf(pass, {&part, 1}, input,
+                     grad_output.narrow(1, first, columns));
+    first += columns;
+  }
+}
+
+void Linear::AddGradientsOf(const Pass& pass, std::span<const Part> parts,
+                            const at::Tensor& input,
+                            const at::Tensor& grad_output) {
   const GemmOptions options{.accumulate = pass.accumulate};
   int64_t first = 0;
-  for (const Matrix& matrix : Matrices(pass.device, &Parameter::gradient)) {
+  for (const Matrix& matrix :
+       Matrices(pass.device, parts, &Parameter::gradient)) {
     const auto& gradient = std::get<at::Tensor>(matrix);
     const at::Tensor part = grad_output.narrow(1, first, gradient.size(0));
-    if (parts_[0].weight->in_by_out) {
+    if (parts[0].weight->in_by_out) {
       pass.device.Gemm(input.t(), part, gradient.t(), options);
     } else {
       pass.device.Gemm(part.t(), input, gradient, options);
     }
     first += gradient.size(0);
   }
-  if (parts_[0].bias == nullptr) return;
+  if (parts[0].bias == nullptr) return;
   const at::Tensor sums = grad_output.sum(0, /*keepdim=*/false, at::kFloat);
   first = 0;
-  for (const Part& part : parts_) {
+  for (const Part& part : parts) {
     pass.AddGradient(part.bias->gradient,
                      sums.narrow(0, first, part.bias->elements()));
     first += part.bias->elements();
@@ -238,8 +270,8 @@ void Linear::AddGradients(const Pass& pass, const at::Tensor& input,
 void Linear::InputGradient(const Pass& pass, const at::Tensor& grad_output,
                            const at::Tensor& grad_input,
                            bool accumulate) const {
-  ForEachWeight(pass.device, [&](const auto& weight, int64_t first,
-                                 const Packed& packed) {
+  ForEachWeight(pass, [&](const auto& weight, int64_t first,
+                          const Packed& packed) {
     pass.device.Gemm(
         grad_output.narrow(1, first, weight.size(0)), weight, grad_input,
         {.accumulate = accumulate || first > 0, .packed_b = packed.backward});
@@ -255,14 +287,14 @@ void Linear::Backward(const Pass& pass, const at::Tensor& input,
   if (needs_grad_input) InputGradient(pass, grad_output, input);
 }
 
-void Norm::Forward(Device& device, const NormSpace& space,
+void Norm::Forward(const Pass& pass, const NormSpace& space,
                    const at::Tensor& input, const at::Tensor& previous) const {
   if (weight == nullptr) {
     if (previous.defined()) input.copy_(space.branch).add_(previous);
     space.normed.copy_(input);
     return;
   }
-  device.Run(kernels::NormCall{
+  pass.device.Run(kernels::NormCall{
       .tokens = input.size(0),
       .width = input.size(1),
       .centered = kind == NormKind::kLayerNorm,
@@ -270,8 +302,9 @@ void Norm::Forward(Device& device, const NormSpace& space,
       .input = ValuesOf(input),
       .previous = FloatsOf(previous),
       .branch = previous.defined() ? ValuesOf(space.branch) : kernels::Values{},
-      .weight = ValuesOf(weight->value),
-      .bias = bias != nullptr ? ValuesOf(bias->value) : kernels::Values{},
+      .weight = ValuesOf(weight->In(pass.adapted).value),
+      .bias = bias != nullptr ? ValuesOf(bias->In(pass.adapted).value)
+                              : kernels::Values{},
       .output = ValuesOf(space.normed),
       .mean_rstd = FloatsOf(space.mean_rstd),
       .weight_offset = static_cast<float>(weight_offset)});
@@ -306,7 +339,7 @@ void Norm::Backward(const Pass& pass, const NormSpace& space,
 void Norm::ForwardApart(const Pass& pass, const at::Tensor& input,
                         const at::Tensor& mean_rstd,
                         const at::Tensor& output) const {
-  Forward(pass.device, {.normed = output, .mean_rstd = mean_rstd}, input);
+  Forward(pass, {.normed = output, .mean_rstd = mean_rstd}, input);
 }
 
 void Norm::BackwardApart(const Pass& pass, const at::Tensor& input,
@@ -331,7 +364,7 @@ void Norm::OnHeads(const Pass& pass, const at::Tensor& heads,
       .backward = backward,
       .heads = HeadsOf(heads),
       .saved = ValuesOf(saved),
-      .weight = ValuesOf(weight->value),
+      .weight = ValuesOf(weight->In(pass.adapted).value),
       .rope_cos_sin = FloatsOf(rope_cos_sin),
       .partial_sums = FloatsOf(sums),
       .weight_offset = static_cast<float>(weight_offset)});

@@ -10,6 +10,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
@@ -74,12 +75,18 @@ class Linear {
   using Matrix = std::variant<at::Tensor, FourBitMatrix>;
 
   // Returns the weights or their gradients as [out, in] views, each of which
-  // takes one product.
-  std::vector<Matrix> Matrices(const Device& device,
-                               at::Tensor Parameter::* member) const;
+  // takes one product. `adapted` is as in a Pass.
+  static std::vector<Matrix> Matrices(const Device& device,
+                                      std::span<const Part> parts,
+                                      at::Tensor Parameter::* member,
+                                      bool adapted = true);
+  // Does the work of AddGradients for some trained parts, and their columns.
+  static void AddGradientsOf(const Pass& pass, std::span<const Part> parts,
+                             const at::Tensor& input,
+                             const at::Tensor& grad_output);
   // Calls visit(matrix, its first row among all, its packed copies) for each of
   // the weights' matrices.
-  void ForEachWeight(const Device& device, const auto& visit) const;
+  void ForEachWeight(const Pass& pass, const auto& visit) const;
 
   std::vector<Part> parts_;
   LoraLayers adapters_;
@@ -91,8 +98,8 @@ class Linear {
 // Without a weight, Forward and Backward pass their values on unchanged.
 struct Norm {
   // With `previous`, it first sets `input` to that plus the space's branch.
-  void Forward(Device& device, const NormSpace& space, const at::Tensor& input,
-               const at::Tensor& previous = {}) const;
+  void Forward(const Pass& pass, const NormSpace& space,
+               const at::Tensor& input, const at::Tensor& previous = {}) const;
   // Follows a Forward of the same input, once `normed` holds the gradient of
   // the output. It adds the gradient of the input to `grad_residual`, and
   // copies the sum to `branch` if that is defined.
@@ -122,6 +129,11 @@ struct Norm {
   // Only a LayerNorm has a bias.
   Parameter* bias = nullptr;
 };
+
+// Declares one of the model's own parameters, which is frozen if the model is.
+// If the adapter has a copy of it, this declares and returns that copy too.
+Parameter* DeclareWeight(const Architecture& model, Parameter parameter,
+                         Parameters& parameters);
 
 // Returns what declares a projection's weight.
 Parameter DescribeWeight(const Architecture& model,

@@ -13,6 +13,7 @@
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
 #include "common/spec/location.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
@@ -50,16 +51,6 @@ absl::Status RefuseUnknownKeys(const Json& config,
   return absl::OkStatus();
 }
 
-// Returns about as many weights as the model has, without overflow.
-double CountWeights(const Architecture& model) {
-  double count = 1.0 * (model.vocab_size + model.max_position_embeddings) *
-                 model.hidden_size;
-  for (const Projection& projection : model.AllProjections())
-    count += 1.0 * projection.in_features * projection.out_features *
-             std::max<int64_t>(1, projection.experts);
-  return count;
-}
-
 // Also readies `config` for the export.
 absl::StatusOr<Architecture> Describe(Json& config, bool hand_written,
                                       std::vector<std::string>& notices) {
@@ -83,7 +74,7 @@ absl::StatusOr<Architecture> Describe(Json& config, bool hand_written,
       RETURN_IF_ERROR(RefuseUnknownKeys(config, reader.known_keys()));
     }
     RETURN_IF_ERROR(reader.status());
-    if (CountWeights(architecture) > kMostWeights)
+    if (architecture.CountMatrixWeights() > kMostWeights)
       return BadSpec("hidden_size: the model is too large");
     ReadQuantizationConfig(reader, architecture);
     RETURN_IF_ERROR(reader.status());
@@ -252,6 +243,17 @@ absl::Status ApplyQuantize(const v1::ModelSpec& spec, ModelSource& model) {
       "to train on it as it is");
 }
 
+absl::Status ApplyLora(const v1::LoraSpec& given, ModelSource& model) {
+  Architecture& architecture = model.architecture;
+  v1::LoraSpec& spec = model.lora_spec = given;
+  if (model.adapter) InheritLora(architecture, model.adapter->lora, spec);
+  FillLora(spec);
+  ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec));
+  architecture.frozen = true;
+  if (!model.adapter) return absl::OkStatus();
+  return CheckSameLora(architecture, model.adapter->lora);
+}
+
 }  // namespace
 
 void ModelSource::FreezeIfQuantized() {
@@ -350,12 +352,7 @@ absl::StatusOr<ModelSource> OpenModel(const v1::ModelSpec& spec,
     architecture.router_aux_loss_coef = spec.router_aux_loss_coef();
   }
   RETURN_IF_ERROR(ApplyQuantize(spec, model));
-  if (spec.has_lora()) {
-    ASSIGN_OR_RETURN(architecture.lora, ChooseLora(architecture, spec.lora()));
-    architecture.frozen = true;
-    if (model.adapter)
-      RETURN_IF_ERROR(CheckSameLora(architecture, model.adapter->lora));
-  }
+  if (spec.has_lora()) RETURN_IF_ERROR(ApplyLora(spec.lora(), model));
   model.export_files[kConfigFile] = config.dump(2) + "\n";
   if (architecture.tied_head && model.files != nullptr)
     RETURN_IF_ERROR(CheckTiedHead(model));

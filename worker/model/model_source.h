@@ -61,6 +61,13 @@ struct ModelSource {
   // architecture with LoRA goes on from it, and one without has it merged into
   // the weights.
   std::optional<Adapter> adapter;
+  // Is the spec's `lora`, if it has one. Each key that it left open has the
+  // value of `adapter`, or else its default.
+  v1::LoraSpec lora_spec;
+  // Is true if the config ties the head, which has come untied only because an
+  // adapter has a copy of one of the two tables. The files may then hold
+  // either.
+  bool stored_head_is_tied = false;
   // Is the commit of what the spec names, if that is on the hub.
   std::string commit;
   // Holds the configs and the tokenizer's files.

@@ -194,7 +194,7 @@ TEST_F(AdapterTest, WhatIsMoreThanPlainLoraIsRefusedByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("use_dora": true)", "use_dora: is not"},
       {R"("rank_pattern": {"q_proj": 4})", "rank_pattern: is not"},
-      {R"("modules_to_save": ["lm_head"])", "modules_to_save: is not"},
+      {R"("modules_to_save": "lm_head")", "modules_to_save: expected a list"},
       {R"("bias": "all")", "bias: only none"},
       {R"("init_lora_weights": "pissa")", "init_lora_weights"},
       {R"("use_dora": false)", "adapter_model.safetensors"}};

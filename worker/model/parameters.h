@@ -32,6 +32,10 @@ struct Parameter {
   // tensor of any type and device. A 4-bit parameter takes a host tensor, which
   // it rounds unless that already holds 4-bit blocks.
   void Assign(const at::Tensor& values) const;
+  // Returns what a pass with or without the adapter computes with.
+  const Parameter& In(bool adapted) const {
+    return adapted || original == nullptr ? *this : *original;
+  }
 
   std::string name;
   std::vector<int64_t> shape;
@@ -44,6 +48,8 @@ struct Parameter {
   bool init_takes_log = false;
   // A frozen parameter has only a value.
   bool frozen = false;
+  // Is set if this is an adapter's copy of that frozen parameter.
+  const Parameter* original = nullptr;
   // If false, weight decay never applies to it.
   bool decays = true;
   // Keeps this parameter in the bucket of the one declared before it.

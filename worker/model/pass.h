@@ -23,6 +23,7 @@ namespace traind {
 // Results depend on the numbers, so they must never change. A new kind of
 // sublayer takes a range of its own.
 inline constexpr uint32_t kEmbeddingSite = 0;
+inline constexpr uint32_t kNeftuneSite = 1U << 30;
 enum class LayerSite { kAttentionWeights = 1, kTokenMixer, kFeedForward };
 constexpr uint32_t SiteOf(int layer, LayerSite site) {
   return 4 * layer + static_cast<int>(site);

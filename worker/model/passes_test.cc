@@ -391,7 +391,7 @@ TEST_P(PassesTest, TheHeadWeighsEachTargetOnceItHasAllLosses) {
     return weights;
   };
   const at::Tensor losses =
-      model->HeadForwardBackward(forward, {.grad_losses = weigh});
+      model->HeadForwardBackward(forward, {.grad_losses = weigh}).losses;
   EXPECT_TRUE(losses.equal(seen));
   model->Backward(forward);
 

@@ -13,7 +13,7 @@ namespace {
 
 using kernels::kBlockSize;
 
-enum class Method { kFull, kLora, kQlora };
+enum class Method { kFull, kLora, kQlora, kSavedModules };
 
 class ShardedPassesTest
     : public testing::TestWithParam<std::tuple<const char*, Method>> {
@@ -23,11 +23,17 @@ class ShardedPassesTest
     v1::ModelSpec spec;
     spec.set_from(std::filesystem::absolute("worker/model/testdata") / name);
     spec.set_tokenizer("bytes");
-    if (method != Method::kFull) {
+    if (method == Method::kSavedModules) {
+      const Architecture plain = Unwrap(OpenModel(spec, nullptr)).architecture;
+      for (const std::string& module :
+           {plain.names.Embedding(), plain.names.head, plain.names.final_norm,
+            plain.layers[0].token_mixer_norm, plain.AllProjections()[1].name})
+        spec.mutable_lora()->add_modules_to_save(module);
+    } else if (method != Method::kFull) {
       FillLora(*spec.mutable_lora());
       spec.mutable_lora()->add_trainable_token_indices(3);
     }
-    if (method == Method::kQlora) spec.set_quantize("nf4");
+    if (method >= Method::kQlora) spec.set_quantize("nf4");
     source_ = Unwrap(OpenModel(spec, nullptr));
     EXPECT_EQ(source_.FetchWeights(), absl::OkStatus());
     std::mt19937 random;
@@ -147,9 +153,10 @@ TEST_P(ShardedPassesTest, NeighboursHavePlacesOfTheirOwn) {
 
 INSTANTIATE_TEST_SUITE_P(
     All, ShardedPassesTest,
-    testing::Combine(
-        testing::Values("gpt2", "qwen3", "gpt_neox", "llama_sharded_bf16"),
-        testing::Values(Method::kFull, Method::kLora, Method::kQlora)));
+    testing::Combine(testing::Values("gpt2", "qwen3", "gpt_neox",
+                                     "llama_sharded_bf16"),
+                     testing::Values(Method::kFull, Method::kLora,
+                                     Method::kQlora, Method::kSavedModules)));
 
 }  // namespace
 }  // namespace traind

@@ -75,6 +75,22 @@ absl::Status SettleHead(const ModuleNames& names, bool tied,
                  ", but the config has tie_word_embeddings");
 }
 
+// Gives each of the embeddings and the head a tensor, if the files have only
+// one.
+void ShareTiedTable(const ModuleNames& names, StoredTensors& stored) {
+  const auto find = [&](const std::string& module, const std::string& other) {
+    const auto found = stored.find(module + ".weight");
+    return found != stored.end() ? found : stored.find(other + ".weight");
+  };
+  const auto embedding = find(names.Embedding(), names.token_embedding);
+  const auto head = find(names.head, kHeadModule);
+  if (head == stored.end() && embedding != stored.end()) {
+    stored.emplace(names.head + ".weight", embedding->second);
+  } else if (embedding == stored.end() && head != stored.end()) {
+    stored.emplace(names.Embedding() + ".weight", head->second);
+  }
+}
+
 // The sum is in double precision, so that its order does not show in the mean.
 at::Tensor WithMeanRows(const at::Tensor& view, int64_t rows) {
   constexpr int64_t kRowsAtOnce = 256;
@@ -173,6 +189,7 @@ absl::StatusOr<SourceWeights> SourceWeights::Open(
     const ModelSource& source, const std::deque<Parameter>& parameters) {
   const ModuleNames& names = source.architecture.names;
   StoredTensors stored = source.weights;
+  if (source.stored_head_is_tied) ShareTiedTable(names, stored);
   SourceWeights weights;
   std::vector<Parameter> wanted;
   for (const Parameter& parameter : parameters) {

@@ -11,7 +11,7 @@ namespace traind {
 inline at::Tensor ForwardBackward(const Decoder& model, const TokenBatch& batch,
                                   const TrainOptions& options = {}) {
   ForwardResult forward = model.Forward(batch, options);
-  at::Tensor losses = model.HeadForwardBackward(forward);
+  at::Tensor losses = model.HeadForwardBackward(forward).losses;
   model.Backward(forward);
   return losses;
 }

@@ -31,6 +31,17 @@ void Grow(int64_t rows, ModelSource& model) {
 
 // An adapter that was trained with added tokens has rows that its base lacks.
 absl::Status GrowForAdapter(ModelSource& model) {
+  const Architecture& architecture = model.architecture;
+  for (const std::string& table :
+       {architecture.names.Embedding(), architecture.names.head}) {
+    const auto saved = model.adapter->tensors.find(
+        architecture.SavedTensorName(table + ".weight"));
+    if (saved == model.adapter->tensors.end()) continue;
+    const std::vector<int64_t>& shape = saved->second.shape;
+    if (shape.size() == 2 && shape[1] == architecture.hidden_size &&
+        shape[0] > architecture.vocab_size)
+      Grow(shape[0], model);
+  }
   const int64_t rows = model.architecture.vocab_size;
   std::set<int32_t> beyond;
   for (const auto& [module, ids] : model.adapter->token_indices) {
@@ -87,8 +98,9 @@ absl::Status PlaceRows(ModelSource& model) {
   }
   if (!architecture.frozen) return absl::OkStatus();
   Lora& lora = architecture.lora;
-  lora.embedding_rows = WithRest(stored.embedding_rows, model.trained_tokens);
-  if (!architecture.tied_head)
+  if (!architecture.SavesEmbedding())
+    lora.embedding_rows = WithRest(stored.embedding_rows, model.trained_tokens);
+  if (!architecture.tied_head && !architecture.SavesHead())
     lora.head_rows = WithRest(stored.head_rows, model.trained_tokens);
   return absl::OkStatus();
 }
@@ -103,14 +115,59 @@ absl::Status Untie(ModelSource& model) {
   return PlaceRows(model);
 }
 
+// PEFT gives a saved table a copy of its own, whether or not it is tied.
+void UntieSavedTables(ModelSource& model) {
+  Architecture adapted = model.architecture;
+  if (model.adapter) adapted.lora = model.adapter->lora;
+  if (!adapted.tied_head || !(adapted.SavesEmbedding() || adapted.SavesHead()))
+    return;
+  model.architecture.tied_head = false;
+  model.stored_head_is_tied = true;
+  SetInConfig(kTied, false, model);
+  if (!adapted.frozen) return;
+  model.notices.emplace_back(
+      "Notice: the model's head is tied to its embeddings, and "
+      "model.lora.modules_to_save unties them, as in PEFT; a merged model has "
+      "both tables");
+}
+
+// Fails if the job needs token rows that its saved tables rule out.
+absl::Status CheckRoomForRows(const v1::ModelSpec& spec,
+                              const ModelSource& model) {
+  if (TakesTokenRows(model)) return absl::OkStatus();
+  const bool lists_ids = !spec.lora().trainable_token_indices().empty();
+  if (model.architecture.SavesEmbedding()) {
+    if (!lists_ids) return absl::OkStatus();
+    return BadSpec(
+        "model.lora.trainable_token_indices: modules_to_save already trains "
+        "all rows of the embeddings and the head; leave one of the two keys "
+        "out");
+  }
+  if (!lists_ids && spec.add_tokens().empty()) return absl::OkStatus();
+  return BadSpec(
+      lists_ids ? "model.lora.trainable_token_indices" : "model.add_tokens",
+      ": PEFT cannot train rows of the embeddings beside a saved head that is "
+      "tied to them; add ",
+      model.architecture.names.token_embedding,
+      " to model.lora.modules_to_save, or take out ", kHeadModule);
+}
+
 }  // namespace
 
+bool TakesTokenRows(const ModelSource& model) {
+  const Architecture& architecture = model.architecture;
+  return !architecture.SavesHead() ||
+         !(architecture.SavesEmbedding() || model.stored_head_is_tied);
+}
+
 absl::Status FitVocabulary(const v1::ModelSpec& spec, ModelSource& model) {
+  UntieSavedTables(model);
+  RETURN_IF_ERROR(CheckRoomForRows(spec, model));
   model.stored_vocab_size = model.architecture.vocab_size;
   if (model.adapter) RETURN_IF_ERROR(GrowForAdapter(model));
   ASSIGN_OR_RETURN(std::vector<int32_t> ids,
                    Annotate(AddTokensAndRows(spec, model), "model.add_tokens"));
-  if (!spec.has_lora()) return PlaceRows(model);
+  if (!spec.has_lora() || !TakesTokenRows(model)) return PlaceRows(model);
   const auto& given = spec.lora().trainable_token_indices();
   ids.insert(ids.end(), given.begin(), given.end());
   return TrainTokenRows(ids, model);

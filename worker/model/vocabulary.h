@@ -12,9 +12,13 @@
 
 namespace traind {
 
-// Applies the adapter's rows, `add_tokens` and `lora.trainable_token_indices`
-// to the tokenizer, the architecture and the exported config.
+// Applies the adapter's rows and tables, `add_tokens` and
+// `lora.trainable_token_indices` to the tokenizer, the architecture and the
+// exported config.
 absl::Status FitVocabulary(const v1::ModelSpec& spec, ModelSource& model);
+
+// Returns false if the job's `modules_to_save` leave no room for token rows.
+bool TakesTokenRows(const ModelSource& model);
 
 // Makes the job's adapter train these tokens' rows too, in the embeddings and
 // in the head. The rows of an adapter that the job starts from stay first.

@@ -29,8 +29,17 @@ at::Tensor IndicesOf(const TokenRows& rows) {
                     at::kLong);
 }
 
-// Gives the job's adapter the `stored` adapter's values. Rows that this lacks
-// start as those of `base`, and matrices that it lacks stay as they are.
+// Returns `base` in fp32, with `kept` in place of its first rows.
+at::Tensor WithFirstRows(const at::Tensor& base, const at::Tensor& kept) {
+  at::Tensor all =
+      Aligned(base).to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  all.slice(0, 0, kept.size(0)).copy_(Aligned(kept));
+  return all;
+}
+
+// Gives the job's adapter the `stored` adapter's values. Rows and copies that
+// this lacks start as those of `base`, and matrices that it lacks stay as they
+// are.
 void StartAdapter(const Architecture& model, const SourceWeights& base,
                   const NamedTensors& stored, const Parameters& parameters) {
   std::map<std::string, at::Tensor> values(stored.begin(), stored.end());
@@ -44,8 +53,15 @@ void StartAdapter(const Architecture& model, const SourceWeights& base,
     kept = start;
   }
   for (const Parameter& parameter : parameters.all()) {
-    if (values.contains(parameter.name))
-      parameter.Assign(Aligned(values.at(parameter.name)));
+    if (!parameter.is_held()) continue;
+    at::Tensor start = values[parameter.name];
+    if (parameter.original != nullptr && !start.defined()) {
+      start = base.ReadRounded(*parameter.original);
+    } else if (parameter.original != nullptr &&
+               start.size(0) < parameter.shape[0]) {
+      start = WithFirstRows(base.Read(*parameter.original), start);
+    }
+    if (start.defined()) parameter.Assign(Aligned(start));
     NoteProgress();
   }
 }
@@ -58,7 +74,8 @@ void InitializeWeights(const Parameters& parameters, uint64_t seed) {
 
 void InitializeWeights(const std::deque<Parameter>& parameters, uint64_t seed) {
   for (const Parameter& parameter : parameters) {
-    if (!parameter.is_held()) continue;
+    // A copy starts as its original.
+    if (!parameter.is_held() || parameter.original != nullptr) continue;
     uint64_t key = seed;
     for (const char letter : parameter.name) key = CombineKeys(key, letter);
     const at::Generator generator = at::detail::createCPUGenerator(key);
@@ -71,23 +88,41 @@ void InitializeWeights(const std::deque<Parameter>& parameters, uint64_t seed) {
   }
 }
 
+absl::StatusOr<NamedTensors> ViewAdapter(const Architecture& model,
+                                         const StoredTensors& stored) {
+  const Parameters outline = Decoder::Outline(model);
+  std::deque<Parameter> wanted = outline.all();
+  for (const std::string& table : {model.names.Embedding(), model.names.head}) {
+    const std::string name = model.SavedTensorName(table + ".weight");
+    const auto parameter = std::ranges::find(wanted, name, &Parameter::name);
+    const auto tensor = stored.find(name);
+    if (parameter != wanted.end() && tensor != stored.end() &&
+        !tensor->second.shape.empty())
+      parameter->shape[0] = std::min(model.vocab_size, tensor->second.shape[0]);
+  }
+  return ViewWeights(wanted, model.names, stored);
+}
+
 Merger::Merger(const Architecture& model, const NamedTensors& tensors)
-    : scale_(model.lora.scale()),
-      in_by_out_(model.weights_in_by_out),
-      rows_(model.AdaptedRows()) {
+    : model_(model) {
   for (const auto& [name, tensor] : tensors)
     tensors_[name] = Aligned(tensor).to(at::kCPU, at::kFloat);
   for (const Projection& projection : model.AllProjections()) {
     if (!model.lora.modules.contains(projection.name)) continue;
     updates_[projection.WeightName()] = {
         tensors_.at(model.lora.TensorName(projection, 'A')),
-        tensors_.at(model.lora.TensorName(projection, 'B'))};
+        tensors_.at(model.lora.TensorName(projection, 'B')),
+        model.lora.ScaleOf(projection)};
   }
 }
 
 at::Tensor Merger::Merge(const std::string& name,
                          const at::Tensor& weight) const {
-  for (const TokenRows& rows : rows_) {
+  if (model_.Saves(name)) {
+    const at::Tensor& copy = tensors_.at(model_.SavedTensorName(name));
+    return copy.size(0) < weight.size(0) ? WithFirstRows(weight, copy) : copy;
+  }
+  for (const TokenRows& rows : model_.AdaptedRows()) {
     if (rows.table != name) continue;
     return Aligned(weight)
         .to(at::kFloat, /*non_blocking=*/false, /*copy=*/true)
@@ -95,16 +130,17 @@ at::Tensor Merger::Merge(const std::string& name,
                      tensors_.at(TokenRowsTensorName(rows.module)));
   }
   if (!updates_.contains(name)) return weight;
-  const auto& [a, b] = updates_.at(name);
+  const auto& [a, b, scale] = updates_.at(name);
   if (weight.dim() == 3) {
     return Aligned(weight)
         .to(at::kFloat)
         .baddbmm(LoraBByExpert(b, weight.size(0)),
-                 LoraAByExpert(a, weight.size(0)), 1, scale_);
+                 LoraAByExpert(a, weight.size(0)), 1, scale);
   }
+  const bool in_by_out = model_.weights_in_by_out;
   return Aligned(weight)
       .to(at::kFloat)
-      .addmm(in_by_out_ ? a.t() : b, in_by_out_ ? b.t() : a, 1, scale_);
+      .addmm(in_by_out ? a.t() : b, in_by_out ? b.t() : a, 1, scale);
 }
 
 absl::Status LoadWeights(const std::deque<Parameter>& parameters,
@@ -132,9 +168,7 @@ absl::Status LoadSource(const ModelSource& source, const Architecture& model,
   std::optional<Merger> merger;
   if (source.adapter) {
     const Architecture adapted = WithAdapter(model, *source.adapter);
-    ASSIGN_OR_RETURN(adapter,
-                     ViewWeights(Decoder::Outline(adapted).all(), model.names,
-                                 source.adapter->tensors));
+    ASSIGN_OR_RETURN(adapter, ViewAdapter(adapted, source.adapter->tensors));
     if (merges) merger.emplace(adapted, adapter);
   }
   const std::deque<Parameter>& base =

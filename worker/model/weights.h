@@ -24,23 +24,32 @@ namespace traind {
 void InitializeWeights(const Parameters& parameters, uint64_t seed);
 void InitializeWeights(const std::deque<Parameter>& parameters, uint64_t seed);
 
+// Returns views of the tensors of a stored adapter, which `model` has. A saved
+// table may have fewer rows than the model's.
+absl::StatusOr<NamedTensors> ViewAdapter(const Architecture& model,
+                                         const StoredTensors& stored);
+
 // Adds an adapter's update to a model's weights.
 class Merger {
  public:
   // `model` has the adapter, and `tensors` are all of the adapter's.
   Merger(const Architecture& model, const NamedTensors& tensors);
 
-  // Returns weight + scale * B A, or a table with the adapter's rows, in fp32.
-  // Returns `weight` if the adapter leaves it alone.
+  // Returns weight + scale * B A, a table with the adapter's rows, or the
+  // adapter's copy of the weight, in fp32. Returns `weight` if the adapter
+  // leaves it alone.
   at::Tensor Merge(const std::string& name, const at::Tensor& weight) const;
 
  private:
-  double scale_;
-  bool in_by_out_;
-  std::vector<TokenRows> rows_;
+  struct Update {
+    at::Tensor a, b;
+    double scale;
+  };
+
+  Architecture model_;
   std::map<std::string, at::Tensor> tensors_;
-  // Maps the name of a weight to its A and B.
-  std::map<std::string, std::pair<at::Tensor, at::Tensor>> updates_;
+  // Its keys are the names of the weights.
+  std::map<std::string, Update> updates_;
 };
 
 absl::Status LoadWeights(const std::deque<Parameter>& parameters,

@@ -12,7 +12,8 @@ namespace traind {
 at::Tensor CrossEntropy::ForwardBackward(const MicroBatch& micro_batch,
                                          TrainOptions options) const {
   TokenBatch batch;
-  HeadOptions head;
+  HeadOptions head{.label_smoothing =
+                       context_.spec.trainer().label_smoothing()};
   // Says for each target if it is replayed.
   std::vector<uint8_t> replayed;
   if (context_.starting_model == nullptr && context_.teacher == nullptr) {
@@ -31,12 +32,13 @@ at::Tensor CrossEntropy::ForwardBackward(const MicroBatch& micro_batch,
   }
   const Decoder& model = context_.model;
   ForwardResult forward = model.Forward(batch, options);
-  const at::Tensor losses =
-      model.HeadForwardBackward(forward, head).to(at::kDouble);
+  const TargetScores scores = model.HeadForwardBackward(forward, head);
+  const at::Tensor losses = scores.losses.to(at::kDouble);
   model.Backward(forward);
   const at::Tensor flags =
       Upload(at::tensor(replayed, at::kByte), losses.device());
-  return at::stack({losses.sum(), losses.masked_fill(flags.eq(0), 0).sum()});
+  return at::stack({losses.sum(), losses.masked_fill(flags.eq(0), 0).sum(),
+                    scores.hits.sum(at::kDouble)});
 }
 
 void CrossEntropy::WriteMetrics(std::span<const double> sums,
@@ -46,6 +48,8 @@ void CrossEntropy::WriteMetrics(std::span<const double> sums,
   if (fresh > 0)
     metrics.set_new_loss((sums[kLoss] - sums[kReplayLoss]) / fresh);
   if (replayed > 0) metrics.set_replay_loss(sums[kReplayLoss] / replayed);
+  if (metrics.trained_tokens() > 0)
+    metrics.set_token_accuracy(sums[kHits] / metrics.trained_tokens());
 }
 
 std::unique_ptr<Objective> CreateCrossEntropy(const ObjectiveContext& context) {

@@ -6,7 +6,7 @@
 namespace traind {
 
 // Sums a loss for each trained token, and divides by their number. That loss is
-// -log p(token), unless a teacher gives the token's distribution.
+// the cross-entropy, unless a teacher gives the token's distribution.
 class CrossEntropy : public Objective {
  public:
   explicit CrossEntropy(const ObjectiveContext& context) : context_(context) {}
@@ -24,7 +24,7 @@ class CrossEntropy : public Objective {
   const ObjectiveContext& context() const { return context_; }
 
  private:
-  enum Sum { kLoss, kReplayLoss, kSums };
+  enum Sum { kLoss, kReplayLoss, kHits, kSums };
 
   // Returns the soft targets for a micro-batch's new examples, which may be
   // none.

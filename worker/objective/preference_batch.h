@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 #include "worker/dist/process_group.h"
+#include "worker/model/decoder.h"
 #include "worker/model/token_batch.h"
 
 namespace traind {
@@ -32,6 +33,10 @@ struct PreferenceBatch {
   // Takes the losses of the targets, and returns [count, kPreferenceParts]
   // doubles on their device. Further targets may follow those of Append.
   at::Tensor LogProbs(const at::Tensor& losses, int64_t count) const;
+  // Does the same with their hits, and so counts those of each part.
+  at::Tensor CountHits(const at::Tensor& hits, int64_t count) const {
+    return LogProbs(hits, count).neg_();
+  }
 
   bool scores_prompts = false;
   // Is as in TokenBatch::Append.
@@ -50,6 +55,10 @@ struct PreferenceScorer {
   absl::StatusOr<at::Tensor> LogProbs(std::span<const Example> preferences,
                                       LossFunction losses_of,
                                       bool scores_prompts = false) const;
+  // Returns the model's LogProbs and CountHits, as [2, preferences, parts].
+  absl::StatusOr<at::Tensor> LogProbsAndHits(
+      std::span<const Example> preferences, const Decoder& model,
+      bool scores_prompts) const;
 
   ProcessGroup& group;
   c10::Device device;

@@ -26,6 +26,10 @@ enum Sum {
   kRejectedRewards,
   kChosenLogProbs,
   kChosenTokens,
+  // These count the chosen answers' tokens that are hits, and the held-out
+  // answers that have only hits.
+  kChosenHits,
+  kRightAnswers,
   // This one sums the estimate once for each count.
   kKl,
   kSums,
@@ -48,6 +52,11 @@ void WriteRewards(std::span<const double> sums, auto& metrics) {
   if (sums[kChosen] > 0 && sums[kRejected] > 0)
     metrics.set_reward_margin(metrics.chosen_reward() -
                               metrics.rejected_reward());
+}
+
+void WriteAccuracy(std::span<const double> sums, auto& metrics) {
+  if (sums[kChosenTokens] > 0)
+    metrics.set_token_accuracy(sums[kChosenHits] / sums[kChosenTokens]);
 }
 
 }  // namespace
@@ -182,8 +191,11 @@ at::Tensor PreferenceObjective::ForwardBackward(const MicroBatch& micro_batch,
   options.balancing_scale = balancing_scale_;
   const Decoder& model = context_.model;
   ForwardResult forward = model.Forward(batch.tokens, options);
-  const at::Tensor losses = model.HeadForwardBackward(forward, head);
+  const auto [losses, hits] = model.HeadForwardBackward(forward, head);
   model.Backward(forward);
+  sums[kChosenHits].add_(batch.CountHits(hits, std::ssize(preferences))
+                             .select(1, kChosenPart)
+                             .sum());
   sums.slice(0, kLoss, kReplayLoss + 1)
       .add_(
           replay_weights.mul(losses.slice(0, std::ssize(batch.places))).sum());
@@ -197,6 +209,7 @@ void PreferenceObjective::WriteMetrics(std::span<const double> sums,
   if (sums[kCount] == 0) return;
   metrics.set_new_loss((sums[kLoss] - sums[kReplayLoss]) / sums[kCount]);
   WriteRewards(sums, metrics);
+  WriteAccuracy(sums, metrics);
   if (options_.unpaired) metrics.set_kl(sums[kKl] / sums[kCount]);
 }
 
@@ -209,14 +222,20 @@ std::vector<Example> PreferenceObjective::NeedsReferenceFor(
 absl::StatusOr<at::Tensor> PreferenceObjective::Evaluate(
     std::span<const Example> preferences) {
   RETURN_IF_ERROR(Begin(preferences));
-  ASSIGN_OR_RETURN(const at::Tensor log_probs,
-                   context_.scorer.LogProbs(
-                       preferences,
-                       [&](const TokenBatch& batch) {
-                         return context_.model.Evaluate(batch);
-                       },
-                       options_.nll_covers_prompts));
-  return Score(preferences, log_probs).sums.cpu();
+  ASSIGN_OR_RETURN(const at::Tensor both, context_.scorer.LogProbsAndHits(
+                                              preferences, context_.model,
+                                              options_.nll_covers_prompts));
+  const at::Tensor figures = at::cat({Score(preferences, both[0]).sums,
+                                      both[1].select(1, kChosenPart)})
+                                 .cpu();
+  double* sums = figures.data_ptr<double>();
+  const double* hits = sums + kSums;
+  for (size_t i = 0; i < preferences.size(); ++i) {
+    sums[kChosenHits] += hits[i];
+    sums[kRightAnswers] +=
+        hits[i] > 0 && hits[i] == preferences[i].Chosen().TrainedTokens();
+  }
+  return figures.slice(0, 0, kSums);
 }
 
 v1::Score PreferenceObjective::ScoreOf(std::span<const double> sums) const {
@@ -226,6 +245,9 @@ v1::Score PreferenceObjective::ScoreOf(std::span<const double> sums) const {
   score.set_perplexity(std::exp(std::min(
       700.0, -sums[kChosenLogProbs] / std::max(1.0, sums[kChosenTokens]))));
   WriteRewards(sums, score);
+  WriteAccuracy(sums, score);
+  if (sums[kChosen] > 0)
+    score.set_example_accuracy(sums[kRightAnswers] / sums[kChosen]);
   return score;
 }
 

@@ -59,9 +59,10 @@ int64_t PackedWeightBytes(const Architecture& model,
     return kernels::cpu::PackedWords(in, out, in_bf16) +
            kernels::cpu::PackedWords(out, in, in_bf16);
   };
-  int64_t words = both_ways(model.hidden_size, model.vocab_size);
+  int64_t words =
+      model.SavesHead() ? 0 : both_ways(model.hidden_size, model.vocab_size);
   for (const Projection& projection : model.AllProjections()) {
-    if (projection.experts == 0)
+    if (projection.experts == 0 && !model.Saves(projection.name))
       words += both_ways(projection.in_features, projection.out_features);
   }
   return words * sizeof(float);
@@ -294,6 +295,10 @@ void MemoryPlan::AddFrozenModels(int micro_batch, MemoryUse& use) const {
     // Its hidden states wait for the head of the model in training.
     use.activations +=
         tokens * model.hidden_size * c10::elementSize(compute_type);
+    // So does a copy of the head of a stored adapter.
+    if (model.SavesHead() && (adapter || !shares_memory))
+      use.activations +=
+          model.vocab_size * model.hidden_size * c10::elementSize(compute_type);
     if (shares_memory) return;
     use.weights += shape.WeightBytes();
     use.activations += WorkspaceBytes(

@@ -1,8 +1,10 @@
 #include "worker/train/evaluator.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "worker/dist/progress_counters.h"
@@ -10,39 +12,62 @@
 
 namespace traind {
 
-TokenBatch Evaluator::NextBatch(const Source& source, Cursor& cursor) const {
-  TokenBatch batch;
+Evaluator::Batch Evaluator::NextBatch(const Source& source,
+                                      Cursor& cursor) const {
+  Batch batch;
+  TokenBatch& tokens = batch.tokens;
   for (int64_t& i = cursor.sample;
        i < source.size() && cursor.tokens < options_.max_tokens; ++i) {
     if (i % group_.ranks() == group_.rank()) {
-      if (batch.size() > 0 &&
-          batch.size() + source.Length(i) > options_.tokens_per_batch)
+      if (tokens.size() > 0 &&
+          tokens.size() + source.Length(i) > options_.tokens_per_batch)
         break;
-      batch.Append(source.Read(i), /*key=*/0);
+      tokens.Append(source.Read(i), /*key=*/0);
+      batch.target_ends.push_back(tokens.targets.size());
     }
     cursor.tokens += source.Length(i);
   }
   return batch;
 }
 
+void Evaluator::AddScores(const Batch& batch, Sums& sums) const {
+  const TargetScores scores = score_(batch.tokens);
+  // One copy makes the host wait only once.
+  const at::Tensor figures = at::cat({scores.losses.sum(at::kDouble).view({1}),
+                                      scores.hits.to(at::kDouble)})
+                                 .cpu();
+  const double* loss = figures.const_data_ptr<double>();
+  const double* hits = loss + 1;
+  sums[kLoss] += *loss;
+  size_t begin = 0;
+  for (const size_t end : batch.target_ends) {
+    if (end == begin) continue;
+    const double own = std::accumulate(hits + begin, hits + end, 0.0);
+    sums[kTrainedTokens] += end - begin;
+    sums[kHits] += own;
+    sums[kExamples] += 1;
+    sums[kRightExamples] += own == end - begin;
+    begin = end;
+  }
+}
+
 absl::StatusOr<Evaluator::Sums> Evaluator::EvaluateOwnShare(
     const Source& source) const {
   enum Flag { kHasData, kStop, kFlags };
-  Sums sums;
+  Sums sums{};
   Cursor cursor;
   while (true) {
-    const TokenBatch batch = NextBatch(source, cursor);
+    Batch batch = NextBatch(source, cursor);
     std::vector<double> flags(kFlags);
-    flags[kHasData] = batch.size() > 0;
+    flags[kHasData] = batch.tokens.size() > 0;
     flags[kStop] = ToldToStop();
     if (options_.in_lockstep) {
       ASSIGN_OR_RETURN(flags,
                        group_.AllReduce(flags, ProcessGroup::Reduction::kMax));
     }
     if (flags[kHasData] == 0 || flags[kStop] > 0) return sums;
-    sums.loss += batch.size() > 0 ? summed_loss_(batch)
-                                  : summed_loss_(TokenBatch::Filler());
-    sums.trained_tokens += batch.targets.size();
+    if (batch.tokens.size() == 0) batch.tokens = TokenBatch::Filler();
+    AddScores(batch, sums);
     NoteProgress();
   }
 }
@@ -70,21 +95,31 @@ absl::StatusOr<std::optional<Scores>> Evaluator::Evaluate() const {
   std::vector<double> sums;
   for (const Source& source : dataset_.held_out()) {
     scores.push_back({source.spec().name(), dataset_.IsReplayed(source)});
-    Sums own;
+    Sums own{};
     if (source.preferences()) {
       ASSIGN_OR_RETURN(scores.back().of_preferences,
                        EvaluatePreferences(source));
     } else {
       ASSIGN_OR_RETURN(own, EvaluateOwnShare(source));
     }
-    sums.insert(sums.end(), {own.loss, own.trained_tokens});
+    sums.insert(sums.end(), own.begin(), own.end());
   }
   sums.push_back(ToldToStop());
   ASSIGN_OR_RETURN(sums, group_.AllReduce(sums, ProcessGroup::Reduction::kSum));
   if (sums.back() > 0) return std::nullopt;
   for (size_t i = 0; i < scores.size(); ++i) {
-    const std::optional<v1::Score>& whole = scores[i].of_preferences;
-    scores[i].loss = whole ? whole->loss() : sums[2 * i] / sums[2 * i + 1];
+    SetScore& score = scores[i];
+    if (const std::optional<v1::Score>& whole = score.of_preferences) {
+      score.loss = whole->loss();
+      if (!whole->has_token_accuracy()) continue;
+      score.accuracy = {whole->token_accuracy(), whole->example_accuracy()};
+    } else {
+      const double* all = &sums[i * kSums];
+      score.loss = all[kLoss] / all[kTrainedTokens];
+      if (all[kExamples] == 0) continue;
+      score.accuracy = {all[kHits] / all[kTrainedTokens],
+                        all[kRightExamples] / all[kExamples]};
+    }
   }
   return scores;
 }
@@ -92,7 +127,7 @@ absl::StatusOr<std::optional<Scores>> Evaluator::Evaluate() const {
 bool Evaluator::HasFiniteLoss() const {
   TokenBatch batch;
   batch.Append(dataset_.At(0).Read(), /*key=*/0);
-  return std::isfinite(summed_loss_(batch));
+  return std::isfinite(score_(batch).losses.sum(at::kDouble).item<double>());
 }
 
 }  // namespace traind

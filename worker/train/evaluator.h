@@ -1,10 +1,12 @@
 #ifndef WORKER_TRAIN_EVALUATOR_H_
 #define WORKER_TRAIN_EVALUATOR_H_
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "common/base/status.h"
 #include "worker/data/dataset.h"
@@ -15,11 +17,11 @@
 
 namespace traind {
 
-// Measures the model's loss on the held-out sets.
+// Measures the model's loss and accuracy on the held-out sets.
 class Evaluator {
  public:
-  // Returns the model's summed loss on the targets of a batch, without dropout.
-  using LossFunction = std::function<double(const TokenBatch&)>;
+  // Works as Decoder::Score.
+  using ScoreFunction = std::function<TargetScores(const TokenBatch&)>;
 
   struct Options {
     // A set is read up to the sample that reaches this many tokens.
@@ -31,17 +33,17 @@ class Evaluator {
 
   // The references must outlive the evaluator. `objective` scores the sets of
   // preferences, and may be null if there are none.
-  Evaluator(Options options, LossFunction summed_loss, const Dataset& dataset,
+  Evaluator(Options options, ScoreFunction score, const Dataset& dataset,
             ProcessGroup& group, Objective* objective = nullptr)
       : options_(options),
-        summed_loss_(std::move(summed_loss)),
+        score_(std::move(score)),
         dataset_(dataset),
         group_(group),
         objective_(objective) {}
 
-  // Returns each set's mean loss per trained token, or per preference. All
-  // ranks call it, and share the work. It returns nothing if a rank was told to
-  // stop meanwhile.
+  // Returns each set's accuracy, and its mean loss per trained token or per
+  // preference. All ranks call it, and share the work. It returns nothing if a
+  // rank was told to stop meanwhile.
   absl::StatusOr<std::optional<Scores>> Evaluate() const;
 
   // Returns true if the loss on the first training sample is finite. It serves
@@ -50,9 +52,13 @@ class Evaluator {
   bool HasFiniteLoss() const;
 
  private:
-  struct Sums {
-    double loss = 0;
-    double trained_tokens = 0;
+  enum Sum { kLoss, kTrainedTokens, kHits, kExamples, kRightExamples, kSums };
+  using Sums = std::array<double, kSums>;
+
+  struct Batch {
+    TokenBatch tokens;
+    // Says for each example where its targets end.
+    std::vector<size_t> target_ends;
   };
 
   // Says how far the reading of a set has come, over all ranks.
@@ -62,13 +68,14 @@ class Evaluator {
   };
 
   // Returns an empty batch once this rank's share of the set is read.
-  TokenBatch NextBatch(const Source& source, Cursor& cursor) const;
+  Batch NextBatch(const Source& source, Cursor& cursor) const;
+  void AddScores(const Batch& batch, Sums& sums) const;
   absl::StatusOr<Sums> EvaluateOwnShare(const Source& source) const;
   // Ends early if a rank was told to stop.
   absl::StatusOr<v1::Score> EvaluatePreferences(const Source& source) const;
 
   const Options options_;
-  const LossFunction summed_loss_;
+  const ScoreFunction score_;
   const Dataset& dataset_;
   ProcessGroup& group_;
   Objective* const objective_;

@@ -1,5 +1,9 @@
 #include "worker/train/evaluator.h"
 
+#include <ATen/ops/full.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -18,15 +22,26 @@ TEST_F(EvaluatorTest, TheMeanDependsOnNeitherRanksNorBatches) {
   const auto loss = [](const TokenBatch& batch) {
     return 1.0 * std::reduce(batch.targets.begin(), batch.targets.end());
   };
+  // It is wrong about each 7, and right about all other tokens.
+  const auto score = [](const TokenBatch& batch) {
+    const at::Tensor ids = at::tensor(batch.targets, at::kLong);
+    return TargetScores{ids.to(at::kFloat), ids.ne('7').to(at::kFloat)};
+  };
   // One more token than nine samples have reaches into the tenth.
   TokenBatch expected;
-  for (int i = 0; i < 10; ++i) expected.Append(source.Read(i), /*key=*/0);
+  int right = 0;
+  for (int i = 0; i < 10; ++i) {
+    expected.Append(source.Read(i), /*key=*/0);
+    right += std::ranges::count(source.Read(i).labels, '7') == 0;
+  }
+  ASSERT_TRUE(right > 0 && right < 10);
+  const double wrong = std::ranges::count(expected.targets, '7');
   const int64_t max_tokens = expected.cu_seqlens[9] + 1;
   for (const int ranks : {1, 3}) {
     OnEachRank({.ranks = ranks}, [&](ProcessGroup& group) {
       const auto limited = [&](const TokenBatch& batch) {
         EXPECT_LE(batch.size(), 128);
-        return loss(batch);
+        return score(batch);
       };
       const Evaluator evaluator({max_tokens, 128}, limited, job->dataset,
                                 group);
@@ -34,6 +49,9 @@ TEST_F(EvaluatorTest, TheMeanDependsOnNeitherRanksNorBatches) {
       ASSERT_EQ(scores.size(), 1);
       EXPECT_EQ(scores[0].name, "held_out");
       EXPECT_EQ(scores[0].loss, loss(expected) / expected.targets.size());
+      const Accuracy accuracy = scores[0].accuracy.value();
+      EXPECT_DOUBLE_EQ(accuracy.by_token, 1 - wrong / expected.targets.size());
+      EXPECT_EQ(accuracy.by_example, right / 10.0);
     });
   }
 }
@@ -43,7 +61,10 @@ TEST_F(EvaluatorTest, ItNoticesAModelWhoseLossIsNotFinite) {
   OnEachRank({}, [&](ProcessGroup& group) {
     for (const double loss : {2.0, std::nan("")}) {
       const Evaluator evaluator(
-          {1, 1}, [&](const TokenBatch& /*batch*/) { return loss; },
+          {1, 1},
+          [&](const TokenBatch& /*batch*/) {
+            return TargetScores{at::full({3}, loss)};
+          },
           job->dataset, group);
       EXPECT_EQ(evaluator.HasFiniteLoss(), loss == 2);
     }

@@ -24,6 +24,13 @@ void NoteRewards(const v1::Score& score, v1::HeldOutLoss& entry) {
     entry.set_rejected_reward(score.rejected_reward());
 }
 
+// `entry` is a HeldOutLoss or a Score.
+void NoteAccuracy(const SetScore& score, auto& entry) {
+  if (!score.accuracy) return;
+  entry.set_token_accuracy(score.accuracy->by_token);
+  entry.set_example_accuracy(score.accuracy->by_example);
+}
+
 std::string TaskToGoBy(const Evaluation& evaluation, const v1::EvalSpec& eval) {
   return MonitoredTask(
       eval, !std::ranges::all_of(evaluation.sets, &SetScore::replayed));
@@ -53,6 +60,11 @@ std::string DescribeSets(const Scores& scores, std::string_view when) {
       absl::StrJoin(scores, ", ", [](std::string* line, const SetScore& score) {
         absl::StrAppendFormat(line, "%s %.4f (perplexity %.4g", score.name,
                               score.loss, Perplexity(score));
+        if (score.accuracy) {
+          absl::StrAppend(
+              line, ", token accuracy ", FormatShare(score.accuracy->by_token),
+              ", example accuracy ", FormatShare(score.accuracy->by_example));
+        }
         if (score.of_preferences) {
           absl::StrAppend(line, ", reward accuracy ",
                           FormatShare(score.of_preferences->reward_accuracy()));
@@ -88,6 +100,9 @@ void NoteStart(const Evaluation& evaluation, v1::Summary& summary) {
     entry.set_before(score.loss);
     entry.set_perplexity_before(Perplexity(score));
     entry.set_replayed(score.replayed);
+    if (!score.accuracy) continue;
+    entry.set_token_accuracy_before(score.accuracy->by_token);
+    entry.set_example_accuracy_before(score.accuracy->by_example);
   }
 }
 
@@ -102,6 +117,7 @@ void NoteLatest(const Evaluation& evaluation, const v1::ReplaySpec& replay,
     v1::HeldOutLoss& entry = (*summary.mutable_eval())[score.name];
     entry.set_after(score.loss);
     entry.set_perplexity_after(Perplexity(score));
+    NoteAccuracy(score, entry);
     if (score.of_preferences) NoteRewards(*score.of_preferences, entry);
     if (!score.replayed) continue;
     const double rise =
@@ -123,6 +139,7 @@ void NoteInStep(const Evaluation& evaluation, v1::StepMetrics& step) {
     if (score.of_preferences) entry = *score.of_preferences;
     entry.set_loss(score.loss);
     entry.set_perplexity(Perplexity(score));
+    NoteAccuracy(score, entry);
   }
 }
 

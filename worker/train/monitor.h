@@ -11,12 +11,20 @@
 
 namespace traind {
 
+// Gives the share of the trained tokens that a model finds the most likely, and
+// that of the examples in which it does so for all of them.
+struct Accuracy {
+  double by_token, by_example;
+};
+
 struct SetScore {
   std::string name;
   bool replayed;
   double loss = 0;
   // Is the whole score, if the set holds preferences.
   std::optional<v1::Score> of_preferences;
+  // Is unset for preferences without a chosen answer.
+  std::optional<Accuracy> accuracy;
 };
 using Scores = std::vector<SetScore>;
 

@@ -127,7 +127,8 @@ absl::StatusOr<at::Tensor> Stepper::ComputeGradients(
         {.recompute = options_.recompute,
          .accumulate = weights.BeginMicroBatch(),
          .clock = &clock_,
-         .router_stats = i < own ? &router_stats : nullptr}));
+         .router_stats = i < own ? &router_stats : nullptr,
+         .neftune_noise_alpha = options_.neftune_noise_alpha}));
     // The next micro-batch may start with a teacher's pass.
     clock_.Enter(PhaseClock::kForward);
     NoteProgress();

@@ -33,6 +33,7 @@ class Stepper {
     bool recompute = false;
     // A norm of 0 turns the clipping off.
     double max_grad_norm = 0;
+    double neftune_noise_alpha = 0;
   };
 
   // The references must outlive the stepper.

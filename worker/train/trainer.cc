@@ -252,9 +252,11 @@ void Trainer::ReportOutline() const {
 }
 
 absl::Status Trainer::RunSteps() {
-  Stepper stepper({.recompute = spec_.trainer().recompute(),
-                   .max_grad_norm = spec_.trainer().max_grad_norm()},
-                  model_, *objective_, *optimizer_, rank_.group, clock_);
+  Stepper stepper(
+      {.recompute = spec_.trainer().recompute(),
+       .max_grad_norm = spec_.trainer().max_grad_norm(),
+       .neftune_noise_alpha = spec_.trainer().neftune_noise_alpha()},
+      model_, *objective_, *optimizer_, rank_.group, clock_);
   Saver saver({output_, rank_.assignment.attempt(), rank_.group,
                model_.weights(), *optimizer_,
                CheckpointCompanions(rank_.job.model, spec_.precision()),

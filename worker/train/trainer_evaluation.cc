@@ -29,9 +29,7 @@ void Trainer::CreateEvaluator() {
                          .tokens_per_batch = int64_t{sizing_.micro_batch_size} *
                                              spec_.row_length(),
                          .in_lockstep = ShardSizeOf(spec_.proto()).has_value()},
-      [this](const TokenBatch& batch) {
-        return model_.Evaluate(batch).sum(at::kDouble).item<double>();
-      },
+      [this](const TokenBatch& batch) { return model_.Score(batch); },
       rank_.job.dataset, rank_.group, objective_.get());
 }
 

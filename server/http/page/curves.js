@@ -19,6 +19,23 @@ export function heldOut({ job, outline, evaluations }) {
     });
 }
 
+// By held-out set: {name, points}, for `token_accuracy` or `example_accuracy`.
+export function heldOutAccuracy({ job, outline, evaluations }, field) {
+  return Object.keys(outline.eval)
+    .sort()
+    .map((name) => {
+      const during = evaluations.filter((step) => Object.hasOwn(step.eval, name));
+      const points = [
+        [0, outline.eval[name][`${field}_before`]],
+        ...during.map((step) => [step.step, step.eval[name][field]]),
+      ];
+      if (job.summary?.best_step === 0 && points.at(-1)[0] < job.step) {
+        points.push([job.step, job.summary.eval[name]?.[field]]);
+      }
+      return { name, points };
+    });
+}
+
 // By task: {name, metric, points}, from step 0 on.
 export function tasks({ job, outline, evaluations }) {
   return (job.spec.eval?.tasks ?? []).map(({ name, metric }) => {

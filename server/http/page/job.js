@@ -2,7 +2,7 @@
 
 import { sampleAnswers } from "./answers.js";
 import { get, getText, jobPath } from "./api.js";
-import { curve, heldOut, tasks, throughput } from "./curves.js";
+import { curve, heldOut, heldOutAccuracy, tasks, throughput } from "./curves.js";
 import { el, facts, fill, table } from "./dom.js";
 import * as format from "./format.js";
 import { Plot } from "./plot.js";
@@ -38,10 +38,19 @@ function plots() {
         points: details.evaluations.map((step) => [step.step, step.eval[name]?.[field]]),
       })),
   ];
+  const tokenAccuracy = (details) => [
+    { name: "training", points: curve(details, (step) => step.token_accuracy) },
+    ...heldOutAccuracy(details, "token_accuracy"),
+  ];
   const share = { format: format.percent, zero: true };
   return [
     [new Plot("Loss"), losses],
     [new Plot("Held-out loss"), heldOut],
+    [new Plot("Token accuracy", share), tokenAccuracy],
+    [
+      new Plot("Held-out examples right", share),
+      (details) => heldOutAccuracy(details, "example_accuracy"),
+    ],
     [new Plot("Tasks", share), tasks],
     [new Plot("Learning (down) and forgetting (up)", share), changes],
     [new Plot("Reward accuracy", share), alsoHeldOut("reward_accuracy")],

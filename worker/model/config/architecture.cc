@@ -59,6 +59,17 @@ bool Architecture::CanSharePrompts() const {
          std::ranges::none_of(ropes, &Rope::short_context);
 }
 
+double Architecture::CountMatrixWeights() const {
+  double rows = (tied_head ? 1.0 : 2.0) * vocab_size;
+  if (!names.position_embedding.empty()) rows += max_position_embeddings;
+  double count = rows * hidden_size;
+  for (const Projection& projection : AllProjections()) {
+    count += 1.0 * projection.in_features * projection.out_features *
+             std::max<int64_t>(1, projection.experts);
+  }
+  return count;
+}
+
 bool Architecture::HasExperts() const {
   return std::ranges::any_of(layers, [](const LayerSpec& layer) {
     return std::holds_alternative<MoeSpec>(layer.feed_forward);
@@ -71,6 +82,28 @@ std::vector<TokenRows> Architecture::AdaptedRows() const {
       {kHeadModule, names.head + ".weight", lora.head_rows}};
   std::erase_if(all, [](const TokenRows& rows) { return rows.ids.empty(); });
   return all;
+}
+
+bool Architecture::Saves(std::string name) const {
+  if (lora.modules_to_save.empty()) return false;
+  if (name == names.head + ".weight") name = kHeadModule;
+  while (!lora.modules_to_save.contains(name)) {
+    const size_t dot = name.rfind('.');
+    if (dot == std::string::npos) return false;
+    name.erase(dot);
+  }
+  return true;
+}
+
+std::string Architecture::SavedTensorName(const std::string& parameter) const {
+  const bool is_head = parameter == names.head + ".weight";
+  return kAdapterPrefix +
+         (is_head ? std::string(kHeadModule) + ".weight" : parameter);
+}
+
+bool Architecture::TrainsEmbeddings() const {
+  return !frozen || !lora.embedding_rows.empty() || SavesEmbedding() ||
+         Saves(names.body + names.position_embedding);
 }
 
 void Architecture::SetDropout(double rate) {

@@ -2,6 +2,7 @@
 #define WORKER_MODEL_CONFIG_ARCHITECTURE_H_
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -78,7 +79,12 @@ struct Rope {
 
 // An adapter adds scale * B A to some of the weights, where A has `rank` rows.
 struct Lora {
-  double scale() const { return alpha / rank; }
+  double scale() const { return alpha / (use_rslora ? std::sqrt(rank) : rank); }
+  // Returns the scale of a projection's adapter, whose alpha grows with its
+  // rank.
+  double ScaleOf(const Projection& projection) const {
+    return scale() * (use_rslora ? std::sqrt(RankOf(projection) / rank) : 1);
+  }
   // Returns the rank of a projection's adapter, or of each expert's.
   int64_t RankOf(const Projection& projection) const {
     const bool doubled =
@@ -96,9 +102,13 @@ struct Lora {
   // These list the tokens whose rows of the embeddings, and of the head, the
   // adapter replaces. A tied head shares the first, and the second is empty.
   std::vector<int32_t> embedding_rows, head_rows;
-  // Is true if the experts' `gate_up_proj` has twice the rank at the same
-  // scale. PEFT gives it that when it stands for two linear layers.
+  // Is true if the experts' `gate_up_proj` has twice the rank and alpha.
+  // PEFT gives it that when it stands for two linear layers.
   bool doubles_gate_up = false;
+  bool use_rslora = false;
+  // Holds the full names of the modules of which the adapter has a trained
+  // copy. None lies inside another, and the head's is kHeadModule.
+  std::set<std::string> modules_to_save;
 };
 
 inline constexpr char kAdapterPrefix[] = "base_model.model.";
@@ -135,9 +145,18 @@ struct Architecture {
   }
   // Returns an entry for each table that has rows in the adapter.
   std::vector<TokenRows> AdaptedRows() const;
-  bool TrainsEmbeddings() const {
-    return !frozen || !lora.embedding_rows.empty();
-  }
+  // Takes the full name of a parameter or a module, and returns true if the
+  // adapter has a copy of it.
+  bool Saves(std::string name) const;
+  bool SavesEmbedding() const { return Saves(names.Embedding()); }
+  bool SavesHead() const { return Saves(kHeadModule); }
+  // Returns PEFT's name for such a copy of a parameter.
+  std::string SavedTensorName(const std::string& parameter) const;
+  // Returns true if any of the embeddings of tokens or positions are trained.
+  bool TrainsEmbeddings() const;
+  // Counts the weights of the tables and the projections, which are nearly all.
+  // The result cannot overflow.
+  double CountMatrixWeights() const;
   bool HasExperts() const;
   // Returns true if two sequences with the same start may compute it once. A
   // recurrent state, a router's balance or a rope that follows the length would
@@ -160,7 +179,8 @@ struct Architecture {
   double embedding_scale = 1;
   double residual_scale = 1;
   double logit_scale = 1;
-  // Is true if `embedding_scale` is first rounded to the type of the weights.
+  // Is true if the embeddings' own module applies `embedding_scale`, which it
+  // first rounds to the type of the weights.
   bool rounds_embedding_scale = false;
   // Unless it is 0, a scaled logit x becomes logit_softcap * tanh(x /
   // logit_softcap).

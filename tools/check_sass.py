@@ -27,6 +27,7 @@ EXEMPTIONS = [
     Exemption("UpdateKernel<.*, true>", ("stores",), "A trial writes two sums for each block."),
     Exemption("SumRunsKernel", ("loads", "stores"), "It adds up one number for each block."),
     Exemption("LayerKernel<DequantizeCall>", ("loads",), "It reads 4 bytes for 16 that it writes."),
+    Exemption("LayerKernel<NoiseCall>", ("loads", "stores"), "It runs once in a pass."),
 ]
 
 

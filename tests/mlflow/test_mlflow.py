@@ -138,6 +138,9 @@ def assert_whole(mlflow, found, output):
         points = {0: loss["before"], len(steps): loss["after"]}
         points |= {step["step"]: step["eval"][name]["loss"] for step in steps if step["eval"]}
         assert mlflow.curve(found, f"eval/{name}/loss") == sorted(points.items())
+        accuracies = dict(mlflow.curve(found, f"eval/{name}/token_accuracy"))
+        assert accuracies[0] == loss["token_accuracy_before"]
+        assert accuracies[len(steps)] == loss["token_accuracy"]
     assert mlflow.curve(found, "summary/steps") == [(len(steps), len(steps))]
 
 

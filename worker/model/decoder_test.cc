@@ -228,6 +228,19 @@ TEST_P(DecoderTest, AnAdapterGivesPeftsLogitsMergedOrNot) {
             1e-5);
 }
 
+TEST_P(DecoderTest, OpenKeysTakeAnAdaptersSettings) {
+  v1::ModelSpec spec = SpecOf(recorded_ / "adapter");
+  spec.mutable_lora();
+  const ModelSource open =
+      Unwrap(OpenModel(spec, nullptr, {.reference = recorded_}));
+  const Lora& stored = open.adapter.value().lora;
+  EXPECT_EQ(open.lora_spec.r(), stored.rank);
+  EXPECT_EQ(open.lora_spec.alpha(), stored.alpha);
+  EXPECT_EQ(open.architecture.lora.dropout, 0);
+  EXPECT_EQ(Unwrap(ChooseLora(open.architecture, open.lora_spec)).modules,
+            stored.modules);
+}
+
 TEST_P(DecoderTest, AnAdaptersGradientUnderDropoutIsTheLossesSlope) {
   ModelSource source = OpenWithAdapter();
   source.architecture.lora.dropout = 0.3;

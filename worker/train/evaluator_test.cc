@@ -3,9 +3,9 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 #include "worker/dist/test_ranks.h"
 #include "worker/job/test_job.h"
@@ -22,20 +22,18 @@ TEST_F(EvaluatorTest, TheMeanDependsOnNeitherRanksNorBatches) {
   const auto loss = [](const TokenBatch& batch) {
     return 1.0 * std::reduce(batch.targets.begin(), batch.targets.end());
   };
-  // It is wrong about each 7, and right about all other tokens.
+  // It is wrong after five x's, so only about the longer answers.
   const auto score = [](const TokenBatch& batch) {
-    const at::Tensor ids = at::tensor(batch.targets, at::kLong);
-    return TargetScores{ids.to(at::kFloat), ids.ne('7').to(at::kFloat)};
+    std::vector<float> hits;
+    hits.reserve(batch.targets.size());
+    for (const int64_t i : batch.logit_indices)
+      hits.push_back(batch.tokens[i] != 'x' || batch.tokens[i - 4] != 'x');
+    return TargetScores{at::tensor(batch.targets, at::kLong),
+                        at::tensor(hits, at::kFloat)};
   };
   // One more token than nine samples have reaches into the tenth.
   TokenBatch expected;
-  int right = 0;
-  for (int i = 0; i < 10; ++i) {
-    expected.Append(source.Read(i), /*key=*/0);
-    right += std::ranges::count(source.Read(i).labels, '7') == 0;
-  }
-  ASSERT_TRUE(right > 0 && right < 10);
-  const double wrong = std::ranges::count(expected.targets, '7');
+  for (int i = 0; i < 10; ++i) expected.Append(source.Read(i), /*key=*/0);
   const int64_t max_tokens = expected.cu_seqlens[9] + 1;
   for (const int ranks : {1, 3}) {
     OnEachRank({.ranks = ranks}, [&](ProcessGroup& group) {
@@ -49,9 +47,10 @@ TEST_F(EvaluatorTest, TheMeanDependsOnNeitherRanksNorBatches) {
       ASSERT_EQ(scores.size(), 1);
       EXPECT_EQ(scores[0].name, "held_out");
       EXPECT_EQ(scores[0].loss, loss(expected) / expected.targets.size());
+      // Three of the ten answers have five, six and seven x's.
       const Accuracy accuracy = scores[0].accuracy.value();
-      EXPECT_DOUBLE_EQ(accuracy.by_token, 1 - wrong / expected.targets.size());
-      EXPECT_EQ(accuracy.by_example, right / 10.0);
+      EXPECT_DOUBLE_EQ(accuracy.by_token, 1 - 6.0 / expected.targets.size());
+      EXPECT_EQ(accuracy.by_example, 0.7);
     });
   }
 }

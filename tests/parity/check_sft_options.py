@@ -219,6 +219,9 @@ def check_exchange(name: str, options: dict[str, Any], probe: str, folder: Path)
         "ours in PEFT": difference(out / "adapter", peer),
         "merged": difference(out / "adapter", merged),
     }
+    if "linear_attn" in lora["modules_to_save"]:
+        # PEFT takes no names that overlap, as `norm` and `linear_attn` do.
+        lora["modules_to_save"] = peer.peft_config["default"].modules_to_save
     if "trainable_token_indices" in lora:
         lora["trainable_token_indices"] = {"lm_head": lora["trainable_token_indices"]}
     if name == "gemma3":

@@ -188,6 +188,25 @@ TEST(ModelSourceTest, LoraTargetsAreMatchedByTheirLastParts) {
     EXPECT_THAT(choose(target).status(), FailsWith("no linear layer"));
 }
 
+TEST(ModelSourceTest, SavedModulesGetNoLoraAndNamesThatDoNotOverlap) {
+  const Architecture model =
+      Unwrap(OpenConfig("model_type: qwen3_5_text, num_hidden_layers: 1"))
+          .architecture;
+  const auto choose = [&](const std::vector<std::string>& saved) {
+    v1::LoraSpec spec;
+    spec.add_target_modules("up_proj");
+    spec.add_target_modules("out_proj");
+    spec.mutable_modules_to_save()->Assign(saved.begin(), saved.end());
+    return FormatLora(model, Unwrap(ChooseLora(model, spec)));
+  };
+  EXPECT_THAT(
+      choose({"norm"}),
+      testing::EndsWith("[out_proj, up_proj], modules_to_save: [norm]}"));
+  EXPECT_THAT(choose({"norm", "linear_attn"}),
+              testing::EndsWith("[up_proj], modules_to_save: "
+                                "[model.layers.0.linear_attn, model.norm]}"));
+}
+
 using AdapterTest = FolderTest;
 
 TEST_F(AdapterTest, WhatIsMoreThanPlainLoraIsRefusedByName) {

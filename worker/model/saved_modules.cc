@@ -98,10 +98,13 @@ std::vector<std::string> ShortenSavedModules(
     const Architecture& model, const std::set<std::string>& saved) {
   std::set<std::string> ends;
   for (const std::string& module : saved) ends.insert(EndOf(module));
-  std::vector<std::string> names(ends.begin(), ends.end());
-  if (SelectSavedModules(model, names) != saved)
-    names.assign(saved.begin(), saved.end());
-  return names;
+  // PEFT cannot load a saved module that lies inside another, so no name may
+  // fit one.
+  std::set<std::string> selected;
+  for (const std::string& end : ends)
+    selected.merge(SelectSavedModules(model, {end}));
+  const std::set<std::string>& names = selected == saved ? ends : saved;
+  return {names.begin(), names.end()};
 }
 
 }  // namespace traind

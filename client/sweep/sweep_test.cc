@@ -133,6 +133,18 @@ TEST(HalvingTest, WaitsForTheLatestFirstEvaluation) {
   EXPECT_TRUE(HasUnreadEvaluation(trials[0], 0.4));
 }
 
+TEST(HalvingTest, EvaluationsByEpochsMayFallOnAnyStep) {
+  std::vector<Trial> trials = {TrialOf(v1::Job::RUNNING, {})};
+  v1::JobSpec& spec = *trials[0].job.mutable_spec();
+  spec.mutable_eval()->set_every_epochs(1);
+  spec.mutable_trainer()->set_epochs(4);
+  EXPECT_EQ(JudgedShare(trials, 0.1), 0.25);
+  trials[0].evaluations[26] = {"loss", 1};
+  EXPECT_EQ(JudgedShare(trials, 0.1), 0.26);
+  trials[0].job.set_step(51);
+  EXPECT_TRUE(HasUnreadEvaluation(trials[0], 0.5));
+}
+
 TEST(RankingTest, StoppedJobsFollowFinishedOnesAndFailedOnesComeLast) {
   std::vector<Trial> trials;
   for (const auto& [state, loss] : {std::pair(v1::Job::FAILED, 0.0),

@@ -15,22 +15,24 @@ std::string_view MessageOf(std::string_view error) {
   return size == 0 ? error : error.substr(std::min(size + 2, error.size()));
 }
 
-bool FollowsFromFault(const Reading& reading, std::string_view error) {
+bool FollowsFromFault(const SpecReading& reading, std::string_view error) {
   const std::string_view key = KeyOfError(error);
   const std::string_view message = MessageOf(error);
   const bool lacks = absl::StrContains(message, "needs");
-  return std::ranges::any_of(reading.faults, [&](const Reading::Fault& fault) {
-    const std::string& lost = fault.lost_key;
-    if (lost.empty()) return false;
-    // A list of values is checked as a whole.
-    const bool in_list = lost.ends_with(']') && ParentOfKey(lost) == key;
-    return (IsUnderKey(key, lost) && !reading.lines.contains(key)) || in_list ||
-           (lacks && IsUnderKey(lost, key)) || FollowsFrom(lost, key, message);
-  });
+  return std::ranges::any_of(
+      reading.faults, [&](const SpecReading::Fault& fault) {
+        const std::string& lost = fault.lost_key;
+        if (lost.empty()) return false;
+        // A list of values is checked as a whole.
+        const bool in_list = lost.ends_with(']') && ParentOfKey(lost) == key;
+        return (IsUnderKey(key, lost) && !reading.lines.contains(key)) ||
+               in_list || (lacks && IsUnderKey(lost, key)) ||
+               FollowsFrom(lost, key, message);
+      });
 }
 
 // Returns the place of the key, or else of the nearest section around it.
-std::string PlaceOf(const Reading& reading, std::string_view key) {
+std::string PlaceOf(const SpecReading& reading, std::string_view key) {
   for (; !key.empty(); key = ParentOfKey(key)) {
     const auto found = reading.lines.find(key);
     if (found == reading.lines.end()) continue;
@@ -42,7 +44,7 @@ std::string PlaceOf(const Reading& reading, std::string_view key) {
 }
 
 // Says how to remove a key of the file that clashes with one from --set.
-std::string HowToRemove(const Reading& reading, std::string_view error) {
+std::string HowToRemove(const SpecReading& reading, std::string_view error) {
   const std::string_view key = KeyOfError(error);
   const std::string_view message = MessageOf(error);
   const auto says = [&](std::string_view words) {
@@ -71,7 +73,7 @@ std::string HowToRemove(const Reading& reading, std::string_view error) {
 
 }  // namespace
 
-absl::Status Reading::ErrorsWith(const absl::Status& checks) const {
+absl::Status SpecReading::ErrorsWith(const absl::Status& checks) const {
   std::vector<std::string> failed = SplitErrors(checks);
   std::erase_if(failed, [&](const std::string& error) {
     return FollowsFromFault(*this, error);

@@ -16,7 +16,7 @@ namespace traind {
 
 // Holds what the reader found in a YAML text and its overrides, apart from the
 // values.
-struct Reading {
+struct SpecReading {
   // Describes an unknown key, or a value of the wrong type.
   struct Fault {
     // Is the whole error, with its place.
@@ -38,10 +38,10 @@ struct Reading {
 
 // Works like ParseYaml, but fails only if nothing can be read. `message` gets
 // every value that is not at fault.
-absl::StatusOr<Reading> ReadYaml(const std::string& text,
-                                 std::string_view origin,
-                                 google::protobuf::Message& message,
-                                 const std::vector<std::string>& overrides);
+absl::StatusOr<SpecReading> ReadYaml(const std::string& text,
+                                     std::string_view origin,
+                                     google::protobuf::Message& message,
+                                     const std::vector<std::string>& overrides);
 
 }  // namespace traind
 

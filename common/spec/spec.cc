@@ -142,7 +142,7 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
   const absl::StatusOr<std::string> text = ReadFile(path);
   if (!text.ok()) return BadSpec(text.status().message());
   v1::JobSpec spec;
-  ASSIGN_OR_RETURN(const Reading reading,
+  ASSIGN_OR_RETURN(const SpecReading reading,
                    ReadYaml(*text, path.string(), spec, overrides));
   const Path base = std::filesystem::absolute(path).parent_path();
   for (const SpecPath& reference : ReferencesOf(spec)) {

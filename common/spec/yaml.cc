@@ -39,7 +39,7 @@ bool IsFitFor(const Field& field, std::string text) {
 class Reader {
  public:
   // Nodes in `overridden` come from the command line and have no line.
-  Reader(const std::vector<std::string>& overridden, Reading& reading)
+  Reader(const std::vector<std::string>& overridden, SpecReading& reading)
       : overridden_(overridden), reading_(reading) {}
 
   // Returns true if the reader gave up, so that the message is of no use.
@@ -214,7 +214,7 @@ class Reader {
   }
 
   const std::vector<std::string>& overridden_;
-  Reading& reading_;
+  SpecReading& reading_;
   int values_ = 0;
   bool too_large_ = false;
 };
@@ -260,11 +260,11 @@ absl::StatusOr<std::string> ApplyOverride(const std::string& assignment,
 
 }  // namespace
 
-absl::StatusOr<Reading> ReadYaml(const std::string& text,
-                                 std::string_view origin, pb::Message& message,
-                                 const std::vector<std::string>& overrides) {
+absl::StatusOr<SpecReading> ReadYaml(
+    const std::string& text, std::string_view origin, pb::Message& message,
+    const std::vector<std::string>& overrides) {
   ASSIGN_OR_RETURN(const YAML::Node root, LoadDocument(text, origin));
-  Reading reading;
+  SpecReading reading;
   reading.origin = origin;
   try {
     std::vector<std::string> overridden;
@@ -300,7 +300,7 @@ absl::StatusOr<v1::JobSpec> ParseSpec(
 absl::Status ParseYaml(const std::string& text, std::string_view origin,
                        pb::Message& message,
                        const std::vector<std::string>& overrides) {
-  ASSIGN_OR_RETURN(const Reading reading,
+  ASSIGN_OR_RETURN(const SpecReading reading,
                    ReadYaml(text, origin, message, overrides));
   return reading.ErrorsWith(absl::OkStatus());
 }

@@ -121,6 +121,8 @@ class Subject {
         job.mutable_spec()->mutable_timeouts()->set_heartbeat("1h");
       }
       job.set_id(ids_.emplace_back(RandomHex(6)));
+      job.set_name("name-" + job.id());
+      job.mutable_spec()->add_tags("tag-" + job.id());
       job.set_owner(absl::StrCat("team-", i % kUsers));
       job.set_output_dir(state_->path() / "jobs" / job.owner() / job.id());
       record.notes.set_turn(i + 1);
@@ -165,6 +167,21 @@ void CompareCalls(const Subject& empty, const Subject& crowded,
             request.set_page_token(
                 absl::StrCat(1 + i * 7919 % (on.ids().size() - 100)));
             time.Add([&] { on.client().ListPage(request).value(); });
+          });
+  // The longest of these is the first, which reads every job.
+  Compare("Finding a job by name, start of id or tag", empty, crowded,
+          [](const Subject& on, int i, Timings& time) {
+            const std::string& id = on.ids()[i * 7919 % on.ids().size()];
+            v1::ListJobsRequest request;
+            if (i % 3 == 0) {
+              request.set_tag("tag-" + id);
+            } else {
+              request.set_match(i % 3 == 1 ? "name-" + id : id.substr(0, 8));
+            }
+            time.Add([&] {
+              if (on.client().ListPage(request).value().jobs().empty())
+                std::abort();
+            });
           });
 }
 

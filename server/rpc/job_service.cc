@@ -75,7 +75,8 @@ class JobService : public v1::JobService::Service, private Backend {
       ASSIGN_OR_RETURN(const PageRange range,
                        PageOf(*request, kDefaultJobsInAPage, kMaxJobsInAPage));
       ASSIGN_OR_RETURN(JobStore::Page page,
-                       store.List(range.after, range.size));
+                       store.Search({request->match(), request->tag()},
+                                    range.after, range.size));
       for (v1::Job& job : page.jobs) {
         scheduler.ExplainWait(job);
         *response->add_jobs() = AsSeenBy(user, std::move(job));

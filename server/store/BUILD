@@ -21,13 +21,16 @@ cc_library(
     name = "store",
     srcs = [
         "job_record.cc",
+        "job_search.cc",
         "job_store.cc",
+        "label_index.cc",
         "schema.cc",
         "users.cc",
     ],
     hdrs = [
         "job_record.h",
         "job_store.h",
+        "label_index.h",
         "schema.h",
         "users.h",
     ],

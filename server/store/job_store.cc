@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "common/job/job_state.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/store/schema.h"
@@ -14,8 +16,6 @@ using Blob = Database::Blob;
 using Columns = absl::StatusOr<std::vector<std::string>>;
 
 constexpr int64_t kReserveBytes = 4 << 20;
-// Clients take 4 MiB by default.
-constexpr size_t kMaxPageBytes = 3 << 20;
 
 template <typename Message>
 absl::StatusOr<std::vector<Message>> Parse(const Columns& columns) {
@@ -44,7 +44,8 @@ absl::StatusOr<JobStore::Page> ParsePage(const Columns& rows, int64_t limit) {
   size_t bytes = 0;
   for (size_t i = 0; i < columns.size(); i += 2) {
     bytes += columns[i + 1].size();
-    if (std::ssize(page.jobs) == limit || (i > 0 && bytes > kMaxPageBytes)) {
+    if (std::ssize(page.jobs) == limit ||
+        (i > 0 && bytes > JobStore::kMaxPageBytes)) {
       page.next = std::stoll(columns[i - 2]);
       break;
     }
@@ -185,6 +186,14 @@ absl::StatusOr<JobRecord> JobStore::Update(
   ASSIGN_OR_RETURN(const JobRecord before, Get(record.job.id()));
   const bool announce = before.job.state() != record.job.state() ||
                         before.job.message() != record.job.message();
+  if (before.job.name() != record.job.name() ||
+      !std::ranges::equal(before.job.spec().tags(), record.job.spec().tags())) {
+    ASSIGN_OR_RETURN(
+        const int64_t number,
+        writer_.QueryInteger("SELECT number FROM jobs WHERE id = ?",
+                             {record.job.id()}));
+    labels_.Add(number, record.job);
+  }
   RETURN_IF_ERROR(Commit([&](Database& writer) {
     record.job.set_sequence(before.job.sequence());
     return Write(writer, record, events, announce);
@@ -223,6 +232,8 @@ void JobStore::Observe(std::function<void(const JobRecord&)> observer) {
 
 absl::Status JobStore::Delete(const std::string& id) {
   const absl::MutexLock lock(writer_mutex_);
+  ASSIGN_OR_RETURN(const std::vector<std::string> row,
+                   Read("SELECT number, job FROM jobs WHERE id = ?", {id}));
   RETURN_IF_ERROR(Commit([&](Database& writer) {
     for (const char* sql :
          {"DELETE FROM jobs WHERE id = ?", "DELETE FROM paths WHERE job_id = ?",
@@ -232,6 +243,8 @@ absl::Status JobStore::Delete(const std::string& id) {
     }
     return absl::OkStatus();
   }));
+  if (v1::Job job; !row.empty() && job.ParseFromString(row[1]))
+    labels_.Remove(std::stoll(row[0]), job);
   const absl::MutexLock sequences_lock(sequences_mutex_);
   sequences_.erase(id);
   return absl::OkStatus();

@@ -18,6 +18,7 @@
 #include "common/fs/file.h"
 #include "server/store/database.h"
 #include "server/store/job_record.h"
+#include "server/store/label_index.h"
 
 namespace traind {
 
@@ -44,6 +45,9 @@ class JobStore {
     bool is_final;
     absl::Time update_time;
   };
+
+  // Clients take 4 MiB by default.
+  static constexpr size_t kMaxPageBytes = 3 << 20;
 
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& path);
 
@@ -87,6 +91,10 @@ class JobStore {
   absl::StatusOr<Page> List(int64_t after, int64_t limit);
   // Does the same for the jobs whose number is below `before`, newest first.
   absl::StatusOr<Page> ListNewest(int64_t before, int64_t limit);
+  // Works like List, for the jobs that the filter selects. A page before the
+  // last may be short or empty. The first search reads every job once.
+  absl::StatusOr<Page> Search(const JobFilter& filter, int64_t after,
+                              int64_t limit);
   // Returns the ids of the jobs whose state is not final, oldest first.
   absl::StatusOr<std::vector<std::string>> ListUnfinished();
 
@@ -123,6 +131,7 @@ class JobStore {
       std::string_view sql,
       std::initializer_list<Database::Argument> arguments = {});
   void WakeWatchers(const v1::Job& job);
+  absl::Status IndexNewJobs();
 
   const Path reserve_;
   absl::Mutex writer_mutex_;
@@ -131,6 +140,11 @@ class JobStore {
       ABSL_GUARDED_BY(writer_mutex_);
   absl::Mutex reader_mutex_;
   Database reader_ ABSL_GUARDED_BY(reader_mutex_);
+
+  LabelIndex labels_;
+  absl::Mutex indexing_mutex_;
+  // Is the number of the last job that has been read into `labels_`.
+  int64_t last_indexed_ ABSL_GUARDED_BY(indexing_mutex_) = 0;
 
   absl::Mutex sequences_mutex_;
   // Holds the sequence number of the latest event of each job that this process

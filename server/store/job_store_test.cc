@@ -53,6 +53,44 @@ TEST_F(JobStoreTest, ListsInOrderOfSubmission) {
   EXPECT_TRUE(absl::IsNotFound(store->Get("' OR 1 --").status()));
 }
 
+TEST_F(JobStoreTest, SelectsByNameTagAndTheStartOfAnId) {
+  auto store = Open();
+  const auto labelled = [](const char* id, const char* name, const char* tag) {
+    JobRecord record = MakeJob(id);
+    record.job.set_name(name);
+    record.job.mutable_spec()->add_tags(tag);
+    return record;
+  };
+  // The pages have one job each.
+  const auto found = [&](const JobFilter& filter) {
+    std::string ids;
+    int64_t after = 0;
+    do {
+      const JobStore::Page page = Unwrap(store->Search(filter, after, 1));
+      EXPECT_LE(page.jobs.size(), 1);
+      ids += Ids(page);
+      after = page.next;
+    } while (after > 0);
+    return ids;
+  };
+  Unwrap(store->Insert(labelled("b1", "a", "x"), ""));
+  Unwrap(store->Insert(labelled("a2", "n", "y"), ""));
+  store = Open();
+  Unwrap(store->Insert(labelled("a1", "ab", "x"), ""));
+  EXPECT_EQ(found({}), "b1a2a1");
+  EXPECT_EQ(found({.match = "a"}), "b1a2a1");
+  EXPECT_EQ(found({.match = "a", .tag = "x"}), "b1a1");
+  EXPECT_EQ(found({.tag = "y"}), "a2");
+  EXPECT_EQ(found({.match = "%"}) + found({.tag = "a"}), "");
+
+  Unwrap(store->Insert(labelled("c1", "n", "y"), ""));
+  Unwrap(store->Update(labelled("b1", "n", "z")));
+  ASSERT_OK(store->Delete("a2"));
+  EXPECT_EQ(found({.match = "n"}), "b1c1");
+  EXPECT_EQ(found({.tag = "x"}), "a1");
+  EXPECT_EQ(found({.tag = "z"}), "b1");
+}
+
 TEST_F(JobStoreTest, APageOfLargeJobsFitsAMessage) {
   const auto store = Open();
   for (const char* id : {"a", "b", "c"}) {

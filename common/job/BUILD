@@ -90,6 +90,17 @@ cc_library(
 )
 
 cc_library(
+    name = "checkpoint_sizes",
+    srcs = ["checkpoint_sizes.cc"],
+    hdrs = ["checkpoint_sizes.h"],
+    implementation_deps = ["//common/fs:disk"],
+    deps = [
+        "//common/fs:file",
+        "//proto:checkpoint",
+    ],
+)
+
+cc_library(
     name = "job_state",
     hdrs = ["job_state.h"],
     deps = ["//proto:job"],

@@ -19,6 +19,7 @@ cc_library(
     ],
     deps = [
         "//common/base:text",
+        "//common/job:checkpoint_sizes",
         "//common/job:job_state",
         "//common/job:manifest",
         "//common/job:output_folder",

@@ -5,22 +5,15 @@
 #include <vector>
 
 #include "common/fs/folders.h"
+#include "common/job/checkpoint_sizes.h"
 #include "common/job/job_state.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/result_files.h"
-#include "server/scheduler/disk_use.h"
 #include "server/scheduler/folder_io.h"
 
 namespace traind {
 namespace {
-
-// Goes by the sizes, because the checksums would take a read of terabytes.
-bool LooksWhole(const Path& checkpoint, const v1::Manifest& manifest) {
-  return std::ranges::all_of(manifest.files(), [&](const auto& file) {
-    return BytesBelow(checkpoint / file.name()) == file.bytes();
-  });
-}
 
 bool HasResult(const OutputFolder& output) {
   return ReadSummary(output).state() == v1::Job::SUCCEEDED &&
@@ -31,16 +24,16 @@ bool HasResult(const OutputFolder& output) {
 }
 
 // Returns the checkpoints that are a model of the folder's own job.
-absl::StatusOr<std::set<Path>> ModelsIn(const OutputFolder& output) {
+absl::StatusOr<std::set<Path>> ModelsIn(const OutputFolder& output,
+                                        bool has_result) {
   const std::vector<Path> checkpoints = output.ListCheckpoints();
-  const bool has_result = HasResult(output);
   std::set<Path> models;
   for (const Path& newest : checkpoints) {
     const absl::StatusOr<v1::Manifest> manifest = ReadManifest(newest);
     if (absl::IsDataLoss(manifest.status())) continue;
     RETURN_IF_ERROR(manifest.status());
     if (!has_result) models.insert(newest);
-    if (!LooksWhole(newest, *manifest)) continue;
+    if (!HasAllFiles(newest, *manifest)) continue;
     const v1::Summary& summary = manifest->summary();
     for (const Path& checkpoint : checkpoints) {
       const int64_t step = OutputFolder::StepOf(checkpoint);
@@ -89,11 +82,12 @@ absl::StatusOr<bool> RemoveOldCheckpoints(const StateFolder& state,
   // A command may be training here without this coordinator.
   RETURN_IF_ERROR(output.CheckUnlocked());
   ASSIGN_OR_RETURN(const File lock, LockFolder(state, job));
-  ASSIGN_OR_RETURN(const std::set<Path> models, ModelsIn(output));
+  const bool has_result = HasResult(output);
+  ASSIGN_OR_RETURN(const std::set<Path> models, ModelsIn(output, has_result));
   ASSIGN_OR_RETURN(const std::vector<Path> claims, ClaimsOn(store, job));
 
   std::vector<Path> doomed = output.ListCheckpoints();
-  if (HasResult(output)) {
+  if (has_result) {
     for (const Path& entry : ListFolder(output.checkpoints())) {
       if (entry.filename().string().starts_with("damaged-step-"))
         doomed.push_back(entry);

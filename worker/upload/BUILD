@@ -24,6 +24,7 @@ cc_library(
         "//common/base:text",
         "//common/fs:disk",
         "//common/fs:folders",
+        "//common/job:checkpoint_sizes",
         "//common/job:manifest",
         "//common/spec",
         "//common/spec:s3_url",

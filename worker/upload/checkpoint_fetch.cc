@@ -8,6 +8,7 @@
 
 #include "common/fs/disk.h"
 #include "common/fs/folders.h"
+#include "common/job/checkpoint_sizes.h"
 #include "common/job/manifest.h"
 #include "worker/s3/transfer.h"
 
@@ -17,16 +18,11 @@ namespace {
 // No attempt has this number, so none saves a checkpoint of the same name.
 constexpr int kFetchedAttempt = 0;
 
-// It looks only at the sizes, as one rank would take long to read all files.
-bool HasAllFiles(const Path& checkpoint) {
+// A manifest that cannot be read now may yet be sound.
+bool MayBeWhole(const Path& checkpoint) {
   const absl::StatusOr<v1::Manifest> manifest = ReadManifest(checkpoint);
-  if (!manifest.ok()) return !absl::IsDataLoss(manifest.status());
-  return std::ranges::all_of(manifest->files(), [&](const auto& file) {
-    std::error_code error;
-    return std::cmp_equal(
-        std::filesystem::file_size(checkpoint / file.name(), error),
-        file.bytes());
-  });
+  return manifest.ok() ? HasAllFiles(checkpoint, *manifest)
+                       : !absl::IsDataLoss(manifest.status());
 }
 
 class Fetch {
@@ -42,7 +38,7 @@ class Fetch {
     own_ = output_.ListCheckpoints();
     std::erase_if(own_, [&](const Path& checkpoint) {
       return OutputFolder::StepOf(checkpoint) > whole_step ||
-             !HasAllFiles(checkpoint);
+             !MayBeWhole(checkpoint);
     });
     RETURN_IF_ERROR(DiskWatch::Check());
     for (const StoredCheckpoint& checkpoint : stored_) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "server/scheduler/test_rig.h"
+#include "server/scheduler/wait_reasons.h"
 
 namespace traind {
 namespace {
@@ -124,6 +125,19 @@ TEST_F(SharingTest, OnlyTheAdminGoesAboveTheHighestPriority) {
   Job stored_earlier = Get(urgent);
   stored_earlier.set_owner("ann");
   EXPECT_EQ(policy_.PriorityOf(stored_earlier), 5);
+}
+
+TEST(WaitReasonsTest, GoesByTheCappedPriority) {
+  const Policy policy{.max_priority = 5};
+  WaitReasons reasons(/*slots=*/1, policy);
+  reasons.Publish(
+      {.next = Queue::Entry{.id = "n", .owner = "admin", .priority = 6}},
+      {{"bob", 1}}, absl::Now());
+  Job job;
+  job.set_owner("ann");
+  job.mutable_spec()->set_priority(9);
+  job.mutable_spec()->mutable_resources()->set_ranks(1);
+  EXPECT_THAT(reasons.Explain(job), testing::EndsWith("a higher priority"));
 }
 
 TEST_F(SharingTest, AJobSaysWhenItsRestartIsDue) {

@@ -71,7 +71,7 @@ std::string WaitReasons::ExplainOrder(const v1::Job& job) const {
   if (!next_) return "";
   if (next_->id == job.id()) return "; it is next";
   const std::string ahead = absl::StrCat("; job ", next_->id, " is next, as ");
-  if (next_->priority > job.spec().priority())
+  if (next_->priority > policy_.PriorityOf(job))
     return ahead + "it has a higher priority";
   if (next_->holds_place || next_->owner == job.owner())
     return ahead + "it came first";

@@ -25,6 +25,7 @@ cc_library(
     deps = [
         ":inspect",
         ":node",
+        ":openmp_registration",
         ":slurm_node",
         "//common/base:escape",
         "//common/base:logging",
@@ -52,6 +53,16 @@ cc_library(
         "//common/system:memory_kills",
         "//common/system:process",
     ],
+)
+
+cc_library(
+    name = "openmp_registration",
+    srcs = ["openmp_registration.cc"],
+    linkopts = [
+        "-Wl,--export-dynamic-symbol=shm_open",
+        "-ldl",
+    ],
+    alwayslink = True,
 )
 
 cc_library(

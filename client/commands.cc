@@ -4,13 +4,15 @@
 #include <memory>
 #include "absl/strings/str_join.h"
 #include "client/display.h"
+#include "client/job_names.h"
+#include "client/job_reader.h"
 #include "client/remote_files.h"
 #include "common/base/escape.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
+#include "common/fs/folders.h"
 
 namespace traind {
-namespace {
 
 absl::Status ResultOf(const v1::Job& job) {
   if (job.state() == v1::Job::SUCCEEDED) return absl::OkStatus();
@@ -20,12 +22,6 @@ absl::Status ResultOf(const v1::Job& job) {
                                                        : Failure(job.message());
 }
 
-absl::Status PrintJob(const absl::StatusOr<v1::Job>& job, bool json) {
-  if (job.ok()) std::cout << (json ? ToJson(*job) + "\n" : FormatJob(*job));
-  return job.status();
-}
-
-// For a command whose result is one value.
 absl::Status PrintDone(const Invocation& invocation, const std::string& key,
                        const std::string& value, std::string_view verb) {
   google::protobuf::Struct result;
@@ -35,8 +31,6 @@ absl::Status PrintDone(const Invocation& invocation, const std::string& key,
             << "\n";
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Client>> Connect(const Invocation& invocation) {
   if (invocation.config.empty()) {
@@ -76,7 +70,8 @@ absl::Status PrintResult(const v1::Job& job, bool json) {
 }
 
 absl::Status ListCommand(const Invocation& invocation, const Client& client) {
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.List());
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs,
+                   SelectJobs(client, invocation.name, invocation.tag));
   if (invocation.json) {
     const auto as_json = [](std::string* out, const v1::Job& job) {
       *out += ToJson(job);
@@ -88,79 +83,47 @@ absl::Status ListCommand(const Invocation& invocation, const Client& client) {
   return absl::OkStatus();
 }
 
-absl::Status GetCommand(const Invocation& invocation, const Client& client) {
-  return PrintJob(client.Get(invocation.job), invocation.json);
-}
-
 absl::Status WatchCommand(const Invocation& invocation, const Client& client) {
+  ASSIGN_OR_RETURN(const v1::Job named, FindJob(client, invocation.job));
   if (!invocation.json) {
-    ASSIGN_OR_RETURN(const v1::Job job, ShowProgress(client, invocation.job,
+    ASSIGN_OR_RETURN(const v1::Job job, ShowProgress(client, named.id(),
                                                      /*until_paused=*/false));
     return PrintResult(job, /*json=*/false);
   }
   const auto print = [](const v1::JobEvent& event) {
     std::cout << ToJson(event) << "\n" << std::flush;
   };
-  ASSIGN_OR_RETURN(const v1::Job job, client.Watch(invocation.job, print));
+  ASSIGN_OR_RETURN(const v1::Job job, client.Watch(named.id(), print));
   return ResultOf(job);
 }
 
-absl::Status WaitCommand(const Invocation& invocation, const Client& client) {
-  ASSIGN_OR_RETURN(const v1::Job job, client.Wait(invocation.job));
-  return PrintResult(job, invocation.json);
-}
-
-absl::Status LogsCommand(const Invocation& invocation, const Client& client) {
+absl::Status LogsCommand(const Invocation& invocation) {
   v1::ReadLogsRequest request;
-  request.set_id(invocation.job);
   if (invocation.attempt) request.set_attempt(*invocation.attempt);
   if (invocation.rank) request.set_rank(*invocation.rank);
   const bool one_log = invocation.attempt && invocation.rank;
   bool found = !invocation.attempt && !invocation.rank;
-  RETURN_IF_ERROR(client.ReadLogs(
-      request, invocation.follow, [&](const v1::LogChunk& chunk) {
-        found = true;
-        std::cout << (invocation.json ? ToJson(chunk) + "\n"
-                                      : FormatLog(chunk, /*label=*/!one_log))
-                  << std::flush;
-      }));
+  RETURN_IF_ERROR(
+      JobReader(invocation)
+          .ReadLogs(invocation.job, request, invocation.follow,
+                    [&](const v1::LogChunk& chunk) {
+                      found = true;
+                      std::cout << (invocation.json
+                                        ? ToJson(chunk) + "\n"
+                                        : FormatLog(chunk, /*label=*/!one_log))
+                                << std::flush;
+                    }));
   return found ? absl::OkStatus()
                : Failure("no such attempt or rank has written anything");
 }
 
-// This and the next return only when the ranks are gone, and their devices
-// free.
-absl::Status PauseCommand(const Invocation& invocation, const Client& client) {
-  RETURN_IF_ERROR(client.Pause(invocation.job).status());
-  ASSIGN_OR_RETURN(const v1::Job job,
-                   client.Wait(invocation.job, /*until_paused=*/true));
-  RETURN_IF_ERROR(PrintJob(job, invocation.json));
-  return job.state() == v1::Job::PAUSED ? absl::OkStatus() : ResultOf(job);
-}
-
-absl::Status CancelCommand(const Invocation& invocation, const Client& client) {
-  RETURN_IF_ERROR(client.Cancel(invocation.job).status());
-  return PrintJob(client.Wait(invocation.job), invocation.json);
-}
-
-absl::Status ResumeCommand(const Invocation& invocation, const Client& client) {
-  v1::ResumeJobRequest request;
-  request.set_id(invocation.job);
-  request.set_ranks(invocation.ranks);
-  request.set_start_over(invocation.start_over);
-  return PrintJob(client.ResumeAs(request), invocation.json);
-}
-
-absl::Status DeleteCommand(const Invocation& invocation, const Client& client) {
-  RETURN_IF_ERROR(client.Delete(invocation.job));
-  return PrintDone(invocation, "id", invocation.job, "Deleted job");
-}
-
 absl::Status DownloadCommand(const Invocation& invocation,
                              const Client& client) {
-  ASSIGN_OR_RETURN(const v1::Job job, client.Get(invocation.job));
+  ASSIGN_OR_RETURN(const v1::Job job, FindJob(client, invocation.job));
+  if (!IsSafeRelativeName(job.id()))
+    return Failure("the coordinator sent the bad job id '", job.id(), "'");
   const Path folder = std::filesystem::absolute(
-      invocation.output_dir.empty() ? invocation.job : invocation.output_dir);
+      invocation.output_dir.empty() ? job.id() : invocation.output_dir);
   RETURN_IF_ERROR(
       Mirror(folder).Fetch(client, job, invocation.with_checkpoints));
   return PrintDone(invocation, "output_dir", folder, "Downloaded to");

@@ -36,6 +36,7 @@ struct Invocation {
   bool no_data_check = false;
 
   std::vector<std::string> jobs;
+  std::string name;
   std::string tag;
 
   std::string job;
@@ -67,18 +68,17 @@ absl::Status ProvideJobModels(const Invocation& invocation,
                               const std::vector<std::string>& models,
                               const std::vector<std::string>& with_a_choice);
 
-// Prints the metrics of a job or of an output folder. A folder needs no
-// coordinator.
+// These three also take an output folder, which needs no coordinator.
+absl::Status GetCommand(const Invocation& invocation);
+absl::Status LogsCommand(const Invocation& invocation);
 absl::Status MetricsCommand(const Invocation& invocation);
 // These two also work without a coordinator.
 absl::Status SweepCommand(const Invocation& invocation);
 absl::Status CompareCommand(const Invocation& invocation);
 
 absl::Status ListCommand(const Invocation& invocation, const Client& client);
-absl::Status GetCommand(const Invocation& invocation, const Client& client);
 absl::Status WatchCommand(const Invocation& invocation, const Client& client);
 absl::Status WaitCommand(const Invocation& invocation, const Client& client);
-absl::Status LogsCommand(const Invocation& invocation, const Client& client);
 
 absl::Status PauseCommand(const Invocation& invocation, const Client& client);
 absl::Status ResumeCommand(const Invocation& invocation, const Client& client);
@@ -101,6 +101,11 @@ absl::StatusOr<v1::Job> ShowProgress(const Client& client,
                                      const std::string& id, bool until_paused);
 // Prints the result of a job that is final or paused.
 absl::Status PrintResult(const v1::Job& job, bool json);
+// Returns the status with which a command that has waited for the job ends.
+absl::Status ResultOf(const v1::Job& job);
+// Prints the result of a command that has only one value to give.
+absl::Status PrintDone(const Invocation& invocation, const std::string& key,
+                       const std::string& value, std::string_view verb);
 
 }  // namespace traind
 

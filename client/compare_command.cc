@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <set>
 
 #include "client/commands.h"
 #include "client/display.h"
+#include "client/job_names.h"
 #include "client/job_reader.h"
 #include "client/metrics_view.h"
 #include "client/sweep/report.h"
@@ -36,17 +38,18 @@ absl::StatusOr<std::vector<std::string>> NamesOf(const Invocation& invocation,
   }
   if (!invocation.tag.empty()) {
     ASSIGN_OR_RETURN(const Client* client, reader.client());
-    ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client->List());
-    bool found = false;
-    for (const v1::Job& job : jobs) {
-      if (std::ranges::count(job.spec().tags(), invocation.tag) == 0) continue;
-      found = true;
-      if (std::ranges::count(names, job.id()) +
-              std::ranges::count(names, "job:" + job.id()) ==
-          0)
-        names.push_back("job:" + job.id());
+    ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs,
+                     SelectJobs(*client, /*name=*/"", invocation.tag));
+    std::set<std::string> named;
+    for (const std::string& name : names) {
+      if (reader.NamesFolder(name)) continue;
+      ASSIGN_OR_RETURN(const v1::Job job, reader.Get(name));
+      named.insert(job.id());
     }
-    if (!found)
+    for (const v1::Job& job : jobs) {
+      if (!named.contains(job.id())) names.push_back("job:" + job.id());
+    }
+    if (jobs.empty())
       return Failure("--tag: no job has the tag '", invocation.tag, "'");
   }
   if (names.empty()) return BadSpec("name the jobs to compare, or give --tag");

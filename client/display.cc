@@ -14,6 +14,7 @@
 #include "client/task_display.h"
 #include "common/base/escape.h"
 #include "common/base/text.h"
+#include "common/job/eval_loss.h"
 #include "common/job/job_state.h"
 #include "common/job/output_folder.h"
 
@@ -34,12 +35,25 @@ std::string FormatSeconds(double exact) {
 }
 
 std::string FormatSteps(const v1::Job& job) {
-  if (job.total_steps() == 0) return "-";
+  if (job.total_steps() == 0)
+    return job.step() == 0 ? "-" : absl::StrCat(job.step());
   return absl::StrCat(job.step(), "/", job.total_steps());
 }
 
 std::string FormatLoss(const v1::Job& job) {
   return job.step() == 0 ? "-" : absl::StrFormat("%.4f", job.loss());
+}
+
+// An earlier release stored only the summary.
+std::string FormatEvalLoss(const v1::Job& job) {
+  v1::Job known;
+  if (job.has_eval_loss()) {
+    known.set_eval_loss(job.eval_loss());
+  } else {
+    NoteEvalLoss(job.summary(), known);
+  }
+  return known.has_eval_loss() ? absl::StrFormat("%.4f", known.eval_loss())
+                               : "";
 }
 
 std::string FormatResumption(const v1::Resumption& resumed) {
@@ -282,23 +296,29 @@ std::string FormatSummary(const v1::Job& job) {
 }
 
 std::string FormatJob(const v1::Job& job) {
-  Table table = {{"Id", job.id()},
-                 {"Name", job.name()},
-                 {"Owner", job.owner()},
-                 {"State", v1::Job::State_Name(job.state())},
-                 {"Step", FormatSteps(job)}};
+  Table table;
   const auto add = [&](bool shown, const char* label,
                        const std::string& value) {
     if (shown) table.push_back({label, value});
   };
+  // An output folder may not tell the first four.
+  add(!job.id().empty(), "Id", job.id());
+  add(!job.name().empty(), "Name", job.name());
+  add(!job.owner().empty(), "Owner", job.owner());
+  add(job.state() != v1::Job::STATE_UNSPECIFIED, "State",
+      v1::Job::State_Name(job.state()));
+  add(true, "Step", FormatSteps(job));
   add(!job.spec().tags().empty(), "Tags",
       absl::StrJoin(job.spec().tags(), ", "));
   add(job.step() > 0, "Loss", FormatLoss(job));
+  add(job.has_eval_loss(), "Eval loss", FormatEvalLoss(job));
   add(job.eta_seconds() > 0, "Time left", FormatSeconds(job.eta_seconds()));
   add(job.checkpoint_step() > 0, "Checkpoint",
       absl::StrCat("step ", job.checkpoint_step()));
   add(job.restarts() > 0, "Restarts",
-      absl::StrCat(job.restarts(), "; the last failure: ", job.last_failure()));
+      absl::StrCat(job.restarts(),
+                   job.last_failure().empty() ? "" : "; the last failure: ",
+                   job.last_failure()));
   add(true, "Output", job.output_dir());
   add(job.disk_bytes() > 0, "Disk",
       absl::StrCat(FormatBytes(job.disk_bytes()),
@@ -331,6 +351,7 @@ std::string FormatJobs(const std::vector<v1::Job>& jobs) {
     for (size_t i = 0; i < jobs.size(); ++i)
       table[i + 1].push_back(has_value(jobs[i]) ? value_of(jobs[i]) : "-");
   };
+  add("EVAL_LOSS", FormatEvalLoss);
   add("TAGS",
       [](const v1::Job& job) { return absl::StrJoin(job.spec().tags(), ","); });
   add("DISK", [](const v1::Job& job) {

@@ -8,9 +8,12 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/strings/escaping.h"
 #include "client/commands.h"
 #include "client/display.h"
+#include "client/job_names.h"
 #include "client/remote_files.h"
+#include "client/spec_jobs.h"
 #include "common/base/text.h"
 #include "common/cli/model_arguments.h"
 #include "common/fs/folders.h"
@@ -91,9 +94,10 @@ absl::StatusOr<Path> CachedModel(const Client& client, const v1::Job& job) {
   return folder;
 }
 
-absl::StatusOr<Path> FolderOfModel(const Client& client, const std::string& id,
-                                   bool has_a_choice) {
-  ASSIGN_OR_RETURN(const v1::Job job, client.Get(id));
+absl::StatusOr<Path> FolderOfModel(const Client& client,
+                                   const std::string& word, bool has_a_choice) {
+  ASSIGN_OR_RETURN(const v1::Job job, FindJob(client, word));
+  const std::string& id = job.id();
   const std::string state = v1::Job::State_Name(job.state());
   const bool finished = job.state() == v1::Job::SUCCEEDED;
   if (!finished && job.checkpoint_step() == 0) {
@@ -127,17 +131,26 @@ absl::Status ProvideJobModels(const Invocation& invocation,
                               const std::vector<std::string>& models,
                               const std::vector<std::string>& with_a_choice) {
   for (const std::string& model : models) {
-    const Location location = Location::Parse(model);
     // The worker explains that job:ID needs a coordinator.
-    if (!location.is_job() || invocation.config.empty()) continue;
+    if (invocation.config.empty()) continue;
+    std::string word = model;
+    if (!Location::Parse(model).is_job()) {
+      if (Exists(model)) continue;
+      ASSIGN_OR_RETURN(const std::optional<v1::Job> job,
+                       FindBareJob(invocation, model));
+      if (!job) continue;
+      word = job->id();
+    }
     if (!IsOneLine(model)) return BadSpec("'", model, "' is not plain text");
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
     ASSIGN_OR_RETURN(
         const Path folder,
-        Annotate(FolderOfModel(*client, location.name(),
+        Annotate(FolderOfModel(*client, word,
                                std::ranges::count(with_a_choice, model) > 0),
                  model));
-    setenv(JobFolderVariable(location.name()).c_str(), folder.c_str(),
+    // A job's name may have characters that a variable's cannot.
+    setenv(JobFolderVariable(absl::BytesToHexString(model)).c_str(),
+           folder.c_str(),
            /*replace=*/1);
   }
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "client/doctor/doctor.h"
 #include "client/import/import_command.h"
 #include "common/cli/command_line.h"
+#include "common/cli/standard_input.h"
 #include "common/fs/disk.h"
 #include "common/system/process.h"
 
@@ -17,6 +18,11 @@ namespace traind {
 namespace {
 
 using Command = absl::Status (*)(const Invocation&, const Client&);
+
+constexpr int64_t kMostSpecFileBytes = 1 << 20;
+constexpr char kJobHelp[] = "A job's id, the start of its id, or its name";
+constexpr char kJobOrFolderHelp[] =
+    "A job's id, the start of its id, its name, or its output folder";
 
 // Becomes traind-worker with the same arguments; returns only on an error.
 absl::Status HandOverToWorker(const Invocation& invocation,
@@ -53,26 +59,31 @@ class ServerCommands {
   }
 
   void AddJobCommands() {
-    Add(app_, "list", "List the jobs", ListCommand);
-    OnJob("get", "Show a job", GetCommand);
+    CLI::App* list = Add(app_, "list", "List the jobs", ListCommand);
+    list->add_option("--name", invocation_.name, "Only those with this name");
+    list->add_option("--tag", invocation_.tag, "Only those with this tag");
+    get_ = app_.add_subcommand("get", "Show jobs");
+    get_->add_option("job", invocation_.jobs, kJobOrFolderHelp)->required();
     OnJob("watch", "Follow a job to its end", WatchCommand);
-    OnJob("wait", "Wait for a job and exit with its result", WaitCommand);
-    CLI::App* logs = OnJob("logs", "Print what the ranks wrote", LogsCommand);
-    logs->add_flag("-f,--follow", invocation_.follow,
-                   "Go on until the job ends");
-    logs->add_option("--attempt", invocation_.attempt, "Only this attempt");
-    logs->add_option("--rank", invocation_.rank, "Only this rank");
-    OnJob("pause", "Save a job and free its slots", PauseCommand);
+    OnJobs("wait", "Wait for jobs and exit with their result", WaitCommand);
+    logs_ = app_.add_subcommand("logs", "Print what the ranks wrote");
+    logs_->add_option("job", invocation_.job, kJobOrFolderHelp)->required();
+    logs_->add_flag("-f,--follow", invocation_.follow,
+                    "Go on until the job ends");
+    logs_->add_option("--attempt", invocation_.attempt, "Only this attempt");
+    logs_->add_option("--rank", invocation_.rank, "Only this rank");
+    OnJobs("pause", "Save jobs and free their slots", PauseCommand);
     CLI::App* resume =
-        OnJob("resume", "Go on with a paused or failed job, or resize a job",
-              ResumeCommand);
+        OnJobs("resume", "Go on with a paused or failed job, or resize a job",
+               ResumeCommand);
     resume->add_option("--ranks", invocation_.ranks, "On this many ranks")
         ->check(CLI::Range(1, 4096));
     AddStartOverFlag(*resume, invocation_);
-    OnJob("cancel", "Stop a job for good", CancelCommand);
-    OnJob("delete",
-          "Forget a job, and remove the files that the coordinator kept for it",
-          DeleteCommand);
+    OnJobs("cancel", "Stop jobs for good", CancelCommand);
+    OnJobs(
+        "delete",
+        "Forget jobs, and remove the files that the coordinator kept for them",
+        DeleteCommand);
     CLI::App* download = OnJob(
         "download", "Fetch a job's model, metrics and logs", DownloadCommand);
     download->add_option("dir,--output-dir", invocation_.output_dir,
@@ -99,6 +110,8 @@ class ServerCommands {
   }
 
   absl::Status Run() const {
+    if (get_->parsed()) return GetCommand(invocation_);
+    if (logs_->parsed()) return LogsCommand(invocation_);
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
                      Connect(invocation_));
     return commands_.at(&CommandGiven(app_))(invocation_, *client);
@@ -107,21 +120,28 @@ class ServerCommands {
  private:
   CLI::App* OnJob(const char* name, const char* help, Command command) {
     CLI::App* added = Add(app_, name, help, command);
-    added->add_option("job", invocation_.job, "The job's id")->required();
+    added->add_option("job", invocation_.job, kJobHelp)->required();
+    return added;
+  }
+
+  CLI::App* OnJobs(const char* name, const char* help, Command command) {
+    CLI::App* added = Add(app_, name, help, command);
+    added->add_option("job", invocation_.jobs, kJobHelp)->required();
     return added;
   }
 
   CLI::App& app_;
   Invocation& invocation_;
   std::map<const CLI::App*, Command> commands_;
+  // These two connect only if they are given no output folder.
+  CLI::App* get_ = nullptr;
+  CLI::App* logs_ = nullptr;
 };
 
 CLI::App* AddMetricsCommand(CLI::App& app, Invocation& invocation) {
   CLI::App* metrics =
       app.add_subcommand("metrics", "Print or plot each step's metrics");
-  metrics
-      ->add_option("job", invocation.job, "The job's id, or its output folder")
-      ->required();
+  metrics->add_option("job", invocation.job, kJobOrFolderHelp)->required();
   metrics
       ->add_option("--points", invocation.points,
                    "Only this many evenly spaced steps")
@@ -171,8 +191,9 @@ CLI::App* AddSweepCommand(CLI::App& app, SpecArguments& spec,
 CLI::App* AddCompareCommand(CLI::App& app, Invocation& invocation) {
   CLI::App* compare = app.add_subcommand(
       "compare", "Show how the specs, results and curves of jobs differ");
-  compare->add_option("job", invocation.jobs,
-                      "The jobs' ids or output folders, or a sweep's folder");
+  compare->add_option(
+      "job", invocation.jobs,
+      "The jobs' ids, names or output folders, or a sweep's folder");
   compare->add_option("--tag", invocation.tag, "All jobs with this tag too");
   compare
       ->add_option("--field", invocation.field,
@@ -200,11 +221,20 @@ CLI::App* AddImportCommand(CLI::App& app, ImportArguments& arguments) {
 }
 
 absl::Status CheckWords(const Invocation& invocation) {
-  for (const std::string& word :
-       {invocation.job, invocation.user, invocation.request_id}) {
+  std::vector<std::string> words = invocation.jobs;
+  words.insert(words.end(), {invocation.job, invocation.name, invocation.tag,
+                             invocation.user, invocation.request_id});
+  for (const std::string& word : words) {
     if (!IsOneLine(word)) return BadSpec("'", word, "' is not plain text");
   }
   return absl::OkStatus();
+}
+
+int ExitCodeOfCall(const absl::Status& status) {
+  const bool no_access = absl::IsUnavailable(status) ||
+                         absl::IsUnauthenticated(status) ||
+                         absl::IsPermissionDenied(status);
+  return no_access ? kExitNoAccess : ExitCodeFor(status);
 }
 
 int Main(int argc, char** argv) {
@@ -231,8 +261,13 @@ int Main(int argc, char** argv) {
   }
   submit->add_option("--request-id", invocation.request_id,
                      "A repeat with this id gives the same job");
-  submit->add_flag("--validate-only", invocation.validate_only,
-                   "Have the coordinator check the job, and store none");
+  CLI::Option* validate_only =
+      submit->add_flag("--validate-only", invocation.validate_only,
+                       "Check the job, its model and its data, and store none");
+  submit
+      ->add_flag("--no-data-check", invocation.no_data_check,
+                 "Leave the model and the data out of that check")
+      ->needs(validate_only);
   commands.AddJobCommands();
   const CLI::App* metrics = AddMetricsCommand(app, invocation);
   const CLI::App* sweep = AddSweepCommand(app, spec, invocation);
@@ -262,9 +297,10 @@ int Main(int argc, char** argv) {
     return ReportAndExitCode(absl::OkStatus());
   }
   if (importer->parsed())
-    return ReportAndExitCode(ImportCommand(recipe, flags.json()));
+    return ReportAndExitCode(ImportCommand(recipe, flags.json()), flags.json());
   if (doctor->parsed())
-    return ReportAndExitCode(DoctorCommand(timeout, flags.json()));
+    return ReportAndExitCode(DoctorCommand(timeout, flags.json()),
+                             flags.json());
 
   invocation.config = flags.config;
   invocation.retry_for = flags.retry_for;
@@ -274,7 +310,9 @@ int Main(int argc, char** argv) {
   invocation.overrides = spec.overrides;
   const DiskWatch watch;
   absl::Status status = CheckWords(invocation);
-  if (inspect.parsed())
+  if (status.ok() && invocation.spec == "-")
+    status = KeepStandardInput(kMostSpecFileBytes);
+  if (status.ok() && inspect.parsed())
     status = HandOverToWorker(invocation, inspect.ModelNames(),
                               inspect.ModelsWithAChoice(), {argv, argv + argc});
   if (status.ok()) {
@@ -285,11 +323,7 @@ int Main(int argc, char** argv) {
                                  : commands.Run();
   }
   if (!DiskWatch::Check().ok()) status = DiskWatch::Check();
-  const int code = ReportAndExitCode(status);
-  const bool no_access = absl::IsUnavailable(status) ||
-                         absl::IsUnauthenticated(status) ||
-                         absl::IsPermissionDenied(status);
-  return no_access ? kExitNoAccess : code;
+  return ReportAndExitCode(status, flags.json(), ExitCodeOfCall);
 }
 
 }  // namespace

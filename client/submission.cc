@@ -10,8 +10,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "client/commands.h"
+#include "client/input_check.h"
 #include "client/local_coordinator.h"
 #include "client/remote_files.h"
+#include "client/spec_jobs.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 #include "common/spec/location.h"
@@ -36,6 +38,7 @@ absl::StatusOr<Submission> Prepare(const Invocation& invocation) {
   ASSIGN_OR_RETURN(
       *request.mutable_spec(),
       LoadSpec(invocation.spec, invocation.overrides, &submission.server_keys));
+  RETURN_IF_ERROR(ResolveJobNames(invocation, *request.mutable_spec()));
   request.set_request_id(invocation.request_id);
   request.set_validate_only(invocation.validate_only);
   request.set_start_over(invocation.start_over);
@@ -177,6 +180,7 @@ absl::StatusOr<std::vector<std::string>> LocateJobs(
   if (invocation.config.empty() || invocation.spec.empty()) return overrides;
   ASSIGN_OR_RETURN(v1::JobSpec spec,
                    LoadSpec(invocation.spec, invocation.overrides));
+  RETURN_IF_ERROR(ResolveJobNames(invocation, spec));
   for (const SpecPath& named : JobsNamedIn(spec)) {
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(invocation));
     ASSIGN_OR_RETURN(
@@ -195,6 +199,10 @@ absl::Status SubmitCommand(const Invocation& invocation, const Client& client) {
   RETURN_IF_ERROR(UploadInputs(client, server, submission.server_keys,
                                *submission.request.mutable_spec()));
   ASSIGN_OR_RETURN(const v1::Job job, client.Submit(submission.request));
+  if (invocation.validate_only) {
+    RETURN_IF_ERROR(CheckInputs(invocation, server, submission.request.spec(),
+                                submission.server_keys, job.spec()));
+  }
   std::cout << (invocation.json ? ToJson(job)
                 : invocation.validate_only
                     ? "The coordinator would accept the job"

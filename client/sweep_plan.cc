@@ -1,17 +1,14 @@
 #include "client/sweep_plan.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <map>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "client/display.h"
+#include "client/input_check.h"
+#include "client/spec_jobs.h"
 #include "client/sweep/score.h"
 #include "client/sweep/spec_values.h"
 #include "common/base/errors.h"
@@ -23,7 +20,6 @@
 #include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
 #include "common/spec/step_keys.h"
-#include "common/system/process.h"
 
 namespace traind {
 namespace {
@@ -42,6 +38,7 @@ absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
   v1::JobSpec& spec = *job.request.mutable_spec();
   ASSIGN_OR_RETURN(spec,
                    LoadSpec(invocation.spec, job.overrides, &job.server_keys));
+  RETURN_IF_ERROR(ResolveJobNames(invocation, spec));
   if (!invocation.stop_worse_half) return job;
   if (!MayBeEvaluated(spec)) {
     return BadSpec(
@@ -155,37 +152,6 @@ std::string IdOf(const Invocation& invocation, std::vector<PlannedJob> jobs) {
   return digest.Finish().substr(0, 10);
 }
 
-absl::Status RunValidate(Invocation invocation, const PlannedJob& job) {
-  invocation.overrides = job.overrides;
-  ASSIGN_OR_RETURN(const std::vector<std::string> located,
-                   LocateJobs(invocation));
-  ASSIGN_OR_RETURN(const Path worker, SiblingBinary("traind-worker"));
-  // A file without a name leaves nothing behind after an interrupt.
-  const int log = memfd_create("errors", MFD_CLOEXEC);
-  if (log < 0) return FileError("a file in memory");
-  const absl::Cleanup close_log = [log] { close(log); };
-  Process::Options options{
-      .command = {worker, "validate",
-                  std::filesystem::absolute(invocation.spec)},
-      .stdout_path = "/dev/null",
-      .stderr_path = absl::StrCat("/proc/self/fd/", log),
-      .own_process_group = true};
-  for (const std::vector<std::string>& overrides : {job.overrides, located}) {
-    for (const std::string& assignment : overrides)
-      options.command.push_back("--set=" + assignment);
-  }
-  ASSIGN_OR_RETURN(const auto process, Process::Start(options));
-  const ExitStatus exit = process->Wait();
-  if (exit.ok()) return absl::OkStatus();
-  constexpr std::string_view kMark = "\nError: ";
-  const std::string errors = "\n" + ReadFile(options.stderr_path).value_or("");
-  const size_t at = errors.find(kMark);
-  const std::string message(absl::StripAsciiWhitespace(
-      at == std::string::npos ? "traind-worker " + exit.Describe() + errors
-                              : errors.substr(at + kMark.size())));
-  return exit.code == kExitBadUsage ? BadSpec(message) : Failure(message);
-}
-
 }  // namespace
 
 absl::StatusOr<SweepPlan> PlanSweep(const Invocation& invocation) {
@@ -241,8 +207,14 @@ absl::Status CheckModelsAndData(const Invocation& invocation,
     display.ShowTask(kTask, done++, std::ssize(plan.jobs));
     // Such a job's files may be closed to this user.
     if (!job.server_keys.empty()) continue;
-    RETURN_IF_ERROR(
-        Annotate(RunValidate(invocation, job), "with " + Describe(job.point)));
+    const absl::Status status = AnnotateEach(
+        RunValidate(invocation, job.overrides, /*show_notices=*/false),
+        "with " + Describe(job.point));
+    // A hub that is out of reach must not pass for a coordinator that is.
+    RETURN_IF_ERROR(absl::IsInvalidArgument(status)
+                        ? status
+                        : JoinErrors(SplitErrors(status),
+                                     absl::StatusCode::kFailedPrecondition));
   }
   display.ShowTask(kTask, done, done);
   return absl::OkStatus();

@@ -31,6 +31,7 @@ cc_library(
         "//common/base:logging",
         "//common/base:text",
         "//common/cli:command_line",
+        "//common/cli:standard_input",
         "//common/spec",
         "//common/system:hardware",
         "//worker/doctor",

@@ -14,6 +14,7 @@
 #include "common/base/logging.h"
 #include "common/base/text.h"
 #include "common/cli/command_line.h"
+#include "common/cli/standard_input.h"
 #include "common/fs/disk.h"
 #include "common/job/output_folder.h"
 #include "common/spec/location.h"
@@ -133,7 +134,24 @@ absl::StatusOr<std::optional<Capacity>> CapacityHere(const v1::JobSpec& spec,
   return Capacity::OfSmallestSlot(spec, slots.value_or(ranks));
 }
 
-absl::Status Inspect(const InspectCommands& inspect, bool json) {
+// trainctl has already read a spec from there.
+absl::Status TakeStandardInput(InspectCommands& inspect) {
+  constexpr int64_t kMostFileBytes = 1 << 30;
+  if (std::optional<std::string>& prompt = inspect.generation.prompt;
+      prompt == "-") {
+    ASSIGN_OR_RETURN(prompt, ReadPromptFromStandardInput());
+  }
+  for (std::string* file :
+       {&inspect.generation.prompts, &inspect.evaluation.data}) {
+    if (*file != "-") continue;
+    RETURN_IF_ERROR(KeepStandardInput(kMostFileBytes));
+    *file = kStandardInput;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Inspect(InspectCommands& inspect, bool json) {
+  RETURN_IF_ERROR(TakeStandardInput(inspect));
   if (inspect.generate->parsed())
     return Generate(inspect.generation, NotifyUser, json, std::cout);
   if (inspect.chat->parsed())
@@ -255,9 +273,11 @@ int Main(int argc, char** argv) {
         WatchingDisk([&] { return Fetch(model, revision); }));
   try {
     return ReportAndExitCode(
-        WatchingDisk([&] { return Inspect(inspect, flags.json()); }));
+        WatchingDisk([&] { return Inspect(inspect, flags.json()); }),
+        flags.json());
   } catch (const c10::Error& error) {
-    return ReportAndExitCode(Failure(error.what_without_backtrace()));
+    return ReportAndExitCode(Failure(error.what_without_backtrace()),
+                             flags.json());
   }
 }
 

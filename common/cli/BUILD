@@ -12,6 +12,7 @@ cc_library(
         "push_flags.h",
     ],
     deps = [
+        ":error_report",
         ":evaluate_arguments",
         ":export_arguments",
         ":generate_arguments",
@@ -23,6 +24,28 @@ cc_library(
         "//common/base:version",
         "//common/fs:disk",
     ],
+)
+
+cc_library(
+    name = "error_report",
+    srcs = ["error_report.cc"],
+    hdrs = ["error_report.h"],
+    implementation_deps = [
+        "//common/base:errors",
+        "//common/http:json",
+    ],
+    deps = ["//common/base:status"],
+)
+
+cc_library(
+    name = "standard_input",
+    srcs = ["standard_input.cc"],
+    hdrs = ["standard_input.h"],
+    implementation_deps = [
+        "//common/base:text",
+        "//common/fs:file",
+    ],
+    deps = ["//common/base:status"],
 )
 
 cc_library(

@@ -16,6 +16,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/cli/error_report.h"
 #include "common/cli/export_flags.h"
 #include "common/cli/inference_flags.h"
 #include "common/cli/push_flags.h"
@@ -23,18 +24,26 @@
 
 namespace traind {
 
-// Prints each error to standard error as one line, and returns the exit code
-// for `status`. A failure to flush standard output is an error too.
-inline int ReportAndExitCode(absl::Status status) {
+// Prints each error to standard error as one line, or all as one line of JSON,
+// and returns the exit code. A failure to flush standard output is an error
+// too.
+inline int ReportAndExitCode(
+    absl::Status status, bool json = false,
+    int (*code_for)(const absl::Status&) = ExitCodeFor) {
   if (!std::cout.flush()) {
     status.Update(Failure("cannot write to standard output"));
   }
   if (status.ok()) status = SyncStandardOutput();
+  const int code = code_for(status);
+  if (json && !status.ok()) {
+    std::cerr << FormatJsonError(status, code) + "\n";
+    return code;
+  }
   for (const std::string& error : SplitErrors(status)) {
     std::cerr << "Error: "
               << EscapeLine(absl::StripTrailingAsciiWhitespace(error)) << "\n";
   }
-  return ExitCodeFor(status);
+  return code;
 }
 
 inline std::vector<std::string> CommandsOf(const CLI::App& app) {
@@ -91,7 +100,9 @@ inline std::optional<int> ParseCommandLine(CLI::App& app, int argc,
     const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
     return ReportAndExitCode(unknown.empty()
                                  ? BadSpec(error.what(), "; see --help")
-                                 : BadSpec(ExplainUnexpected(app, unknown[0])));
+                                 : BadSpec(ExplainUnexpected(app, unknown[0])),
+                             app.get_option_no_throw("--output") != nullptr &&
+                                 AsksForJson({argv, argv + argc}));
   }
 }
 
@@ -121,7 +132,10 @@ inline void AddClientFlags(CLI::App& app, ClientFlags& flags) {
 // Holds the path of a spec and its --set overrides.
 struct SpecArguments {
   void AddTo(CLI::App& command) {
-    command.add_option("spec", path, "A job spec, as YAML or JSON")->required();
+    command
+        .add_option("spec", path,
+                    "A job spec, as YAML or JSON; - is standard input")
+        ->required();
     command.add_option("--set", overrides, "Overrides a key: dotted.key=value")
         ->allow_extra_args(false);
   }

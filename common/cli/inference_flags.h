@@ -70,12 +70,12 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
   CLI::Option* prompt = command.add_option(
       "prompt", to.prompt,
       "The user's turn; or the text to go on with, if there is "
-      "no chat template");
+      "no chat template; - is standard input");
   CLI::Option* prompts =
       command
-          .add_option(
-              "--prompts", to.prompts,
-              "A file of prompts, as JSON Lines with `prompt` or `messages`")
+          .add_option("--prompts", to.prompts,
+                      "A file of prompts, as JSON Lines with `prompt` or "
+                      "`messages`; - is standard input")
           ->excludes(prompt);
   AddBatchSize(command, to.batch_size)->needs(prompts);
   AddPromptFlags(command, to.prompting, /*takes_raw=*/true);
@@ -123,7 +123,8 @@ inline void AddEvaluateFlags(CLI::App& command, EvaluateArguments& to) {
   AddRevisionAndBase(command, to.model);
   command
       .add_option("--data", to.data,
-                  "A file, a folder, a glob or hf://datasets/OWNER/NAME")
+                  "A file, a folder, a glob, hf://datasets/OWNER/NAME, or - "
+                  "for standard input")
       ->required();
   command.add_option("--metric", to.metric, "What to score")
       ->check(CLI::IsMember({"loss", "exact_match", "choice"}))

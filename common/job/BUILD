@@ -101,6 +101,13 @@ cc_library(
 )
 
 cc_library(
+    name = "eval_loss",
+    srcs = ["eval_loss.cc"],
+    hdrs = ["eval_loss.h"],
+    deps = ["//proto:job"],
+)
+
+cc_library(
     name = "job_state",
     hdrs = ["job_state.h"],
     deps = ["//proto:job"],

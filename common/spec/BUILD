@@ -46,6 +46,7 @@ cc_library(
         "yaml.h",
         "yaml_scalars.h",
     ],
+    implementation_deps = [":job_id"],
     deps = [
         ":choices",
         ":dataset_url",
@@ -94,6 +95,11 @@ traind_test(
         "//common/base:proto_json",
         "//common/testing:test_util",
     ],
+)
+
+cc_library(
+    name = "job_id",
+    hdrs = ["job_id.h"],
 )
 
 cc_library(

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "common/spec/job_id.h"
 #include "common/spec/reading.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/s3_url.h"
@@ -139,7 +140,8 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
       !error && size > 4 * kMaxSpecBytes) {
     return BadSpec(path.string(), ": a spec file may have at most 1 MiB");
   }
-  const absl::StatusOr<std::string> text = ReadFile(path);
+  const absl::StatusOr<std::string> text =
+      ReadFile(path == "-" ? "/dev/stdin" : path);
   if (!text.ok()) return BadSpec(text.status().message());
   v1::JobSpec spec;
   ASSIGN_OR_RETURN(const SpecReading reading,
@@ -150,11 +152,16 @@ absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
     if (location.is_server_path()) {
       if (server_keys != nullptr) server_keys->insert(reference.key);
       *reference.value = location.name();
+    } else if (reference.kind != SpecPath::Kind::kData &&
+               LooksLikeJobId(location.text()) &&
+               !Exists(base / location.text())) {
+      reference.value->insert(0, "job:");
     } else if (IsPath(base, reference.kind, location)) {
       MakeAbsolute(base, reference.value);
     }
   }
-  if (spec.name().empty()) spec.set_name(path.stem().string());
+  if (spec.name().empty())
+    spec.set_name(path == "-" ? "stdin" : path.stem().string());
   RETURN_IF_ERROR(reading.ErrorsWith(CompleteSpec(spec)));
   return spec;
 }

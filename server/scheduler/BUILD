@@ -41,6 +41,7 @@ cc_library(
         "//common/base:sha256",
         "//common/base:status",
         "//common/base:text",
+        "//common/job:eval_loss",
         "//common/job:job_state",
         "//common/job:manifest",
         "//common/job:output_folder",

@@ -5,6 +5,7 @@
 #include <utility>
 #include "common/base/text.h"
 #include "common/fs/disk.h"
+#include "common/job/eval_loss.h"
 #include "common/job/job_state.h"
 
 namespace traind {
@@ -45,6 +46,7 @@ void ApplyStep(const v1::StepMetrics& step, JobRecord& record) {
   Job& job = record.job;
   job.set_step(step.step());
   job.set_loss(step.loss());
+  NoteEvalLoss(step, record.notes.outline().eval(), job);
   job.set_eta_seconds(std::max<int64_t>(0, job.total_steps() - job.step()) *
                       record.notes.step_seconds());
 }
@@ -57,6 +59,7 @@ absl::Status ApplyProgress(const v1::JobEvent& event, JobRecord& record) {
       return absl::OkStatus();
     case v1::JobEvent::kResumed:
       job.set_step(event.resumed().step());
+      if (job.step() == 0) job.clear_eval_loss();
       job.set_checkpoint_step(event.resumed().checkpoint_step());
       return absl::OkStatus();
     case v1::JobEvent::kCheckpointStep:
@@ -240,6 +243,7 @@ absl::StatusOr<absl::Duration> Conclude(JobRecord& record, int max_evictions) {
   if (shrinks) record.notes.set_micro_batch_limit(limit);
   if (attempt.has_summary()) {
     *job.mutable_summary() = attempt.summary();
+    NoteEvalLoss(job.summary(), job);
     RETURN_IF_ERROR(Move(job, Job::SUCCEEDED));
     job.mutable_summary()->set_state(Job::SUCCEEDED);
     job.mutable_summary()->set_restarts(job.restarts());

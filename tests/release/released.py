@@ -182,6 +182,9 @@ class Build:
     def completed_spec(self, name: str, *overrides: str) -> Any:
         """Returns a spec as the coordinator would store it, which is with its defaults."""
         flags = [f"--set={override}" for override in overrides]
+        # Some of the specs name models and columns that do not exist.
+        if "--no-data-check" in run(self.binaries / "trainctl", "submit", "--help").stdout:
+            flags.append("--no-data-check")
         return self.json("submit", "--validate-only", SPECS / name, *flags)["spec"]
 
     def finish_stored_jobs(self) -> dict[str, Any]:

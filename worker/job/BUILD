@@ -83,6 +83,7 @@ cc_library(
     name = "named_model",
     srcs = ["named_model.cc"],
     hdrs = ["named_model.h"],
+    implementation_deps = ["//common/spec:job_id"],
     deps = [
         "//common/cli:model_arguments",
         "//common/job:ancestor",

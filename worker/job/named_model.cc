@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 
+#include "absl/strings/escaping.h"
 #include "common/job/chosen_ancestor.h"
 #include "common/spec/checker.h"
+#include "common/spec/job_id.h"
 #include "common/spec/location.h"
 #include "common/spec/step_keys.h"
 
@@ -26,21 +28,23 @@ absl::StatusOr<std::optional<Ancestor>> FindNamedModel(
   CheckCheckpointChoice("--checkpoint", checkpoint, check);
   RETURN_IF_ERROR(check.status());
   const Location location = Location::Parse(name);
-  if (location.is_supported_url() || (location.is_hub_id() && !Exists(name))) {
-    if (checkpoint.empty()) return std::nullopt;
-    return BadSpec("--checkpoint: needs a job, by job:ID or its folder, and ",
-                   name, " is neither");
-  }
-  Path folder = name;
-  if (location.is_job()) {
-    const char* told = std::getenv(JobFolderVariable(location.name()).c_str());
-    if (told == nullptr) {
-      return BadSpec(name,
+  const char* told =
+      std::getenv(JobFolderVariable(absl::BytesToHexString(name)).c_str());
+  if (told == nullptr) {
+    const bool bare_id = LooksLikeJobId(name) && !Exists(name);
+    if (location.is_job() || bare_id) {
+      return BadSpec(bare_id ? name + " is a job's id, and job:" : "", name,
                      " needs a coordinator; give --config, or name the job's "
                      "output folder");
     }
-    folder = told;
+    if (location.is_supported_url() ||
+        (location.is_hub_id() && !Exists(name))) {
+      if (checkpoint.empty()) return std::nullopt;
+      return BadSpec("--checkpoint: needs a job, by job:ID or its folder, and ",
+                     name, " is neither");
+    }
   }
+  const Path folder = told != nullptr ? told : name;
   return FindChosenAncestor(
       std::filesystem::absolute(folder).lexically_normal(), checkpoint);
 }

@@ -19,12 +19,12 @@ cc_library(
     ],
     hdrs = ["upload.h"],
     copts = ["-O1"],
+    implementation_deps = ["//common/job:checkpoint_sizes"],
     deps = [
         "//common/base:proto_json",
         "//common/base:text",
         "//common/fs:disk",
         "//common/fs:folders",
-        "//common/job:checkpoint_sizes",
         "//common/job:manifest",
         "//common/spec",
         "//common/spec:s3_url",

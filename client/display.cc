@@ -86,6 +86,37 @@ std::string FormatPhases(const v1::Summary& summary) {
                       FormatShare(phases.optimizer() / total));
 }
 
+// An earlier release gave no verdict, and a loss that fell does not prove that
+// the model has learned.
+std::string FormatVerdict(const v1::HeldOutLoss& loss) {
+  if (!loss.verdict().empty()) return loss.verdict();
+  if (loss.after() == loss.before()) return "unchanged";
+  return loss.after() < loss.before() ? "loss fell" : "loss rose";
+}
+
+std::string FormatAccuracy(const v1::HeldOutLoss& loss) {
+  if (!loss.has_token_accuracy()) return "-";
+  const std::string after = FormatShare(loss.token_accuracy());
+  if (!loss.has_token_accuracy_before()) return after;
+  return absl::StrCat(FormatShare(loss.token_accuracy_before()), " to ", after);
+}
+
+std::string FormatTrainingLoss(const v1::Summary& summary) {
+  std::string line = absl::StrFormat("%.4f at the end", summary.last_loss());
+  if (summary.has_first_loss())
+    line = absl::StrFormat("%.4f at first, %s", summary.first_loss(), line);
+  if (!summary.has_token_accuracy()) return line;
+  return absl::StrCat(line, ", with a token accuracy of ",
+                      FormatShare(summary.token_accuracy()));
+}
+
+std::string FormatAdvice(const v1::Summary& summary) {
+  std::string text = summary.advice().empty() ? "" : "\nAdvice\n";
+  for (const std::string& line : summary.advice())
+    absl::StrAppend(&text, "- ", EscapeLine(line), "\n");
+  return text;
+}
+
 // What was learned, and then what was forgotten.
 std::string FormatLearning(const v1::Summary& summary) {
   if (summary.eval().empty()) return "";
@@ -95,18 +126,17 @@ std::string FormatLearning(const v1::Summary& summary) {
     return std::pair(set.second.after() > set.second.before(), set.first);
   });
   Table table = {{"HELD-OUT SET", "LOSS BEFORE", "AFTER", "CHANGE",
-                  "PERPLEXITY", "RESULT"}};
+                  "PERPLEXITY", "TOKEN ACCURACY", "RESULT"}};
   for (const auto& [name, loss] : sets) {
-    const char* result = loss.after() > loss.before()   ? "forgotten"
-                         : loss.after() < loss.before() ? "learned"
-                                                        : "unchanged";
     table.push_back(
         {name, absl::StrFormat("%.4f", loss.before()),
          absl::StrFormat("%.4f", loss.after()),
          absl::StrFormat("%+.1f%%", 100 * (loss.after() / loss.before() - 1)),
          absl::StrFormat("%.4g to %.4g", loss.perplexity_before(),
                          loss.perplexity_after()),
-         absl::StrCat(result, loss.replayed() ? " (replayed)" : "")});
+         FormatAccuracy(loss),
+         absl::StrCat(FormatVerdict(loss),
+                      loss.replayed() ? " (replayed)" : "")});
   }
   Table rewards = {{"PREFERENCES", "REWARD ACCURACY", "MARGIN"}};
   for (const auto& [name, loss] : sets) {
@@ -236,6 +266,9 @@ std::string FormatSummary(const v1::Job& job) {
                                   FormatSeconds(summary.train_seconds()),
                                   summary.tokens() / summary.train_seconds())},
       {"Packing", (dense ? "dense, " : "") + FormatPacking(summary)}};
+  if (summary.has_last_loss())
+    table.insert(table.begin() + 1,
+                 {"Training loss", FormatTrainingLoss(summary)});
   if (summary.has_phase_seconds()) {
     table.push_back({"Speed", FormatShare(summary.share_of_peak()) +
                                   " of the rate of matrix products"});
@@ -292,7 +325,8 @@ std::string FormatSummary(const v1::Job& job) {
     table.push_back({"Adapter", output.adapter().string() + of_step});
   if (!model.has_lora() || model.lora().merge())
     table.push_back({"Model", output.model().string() + of_step});
-  return FormatTable(table) + FormatLearning(summary) + FormatTasks(summary);
+  return FormatTable(table) + FormatLearning(summary) + FormatTasks(summary) +
+         FormatAdvice(summary);
 }
 
 std::string FormatJob(const v1::Job& job) {

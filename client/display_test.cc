@@ -84,6 +84,14 @@ TEST(JobDisplayTest, ShowsTheDiskAndWhyAJobWaitsAfterTheReleasedColumns) {
   EXPECT_THAT(FormatJob(queued), testing::HasSubstr("Waiting  it is next\n"));
 }
 
+TEST(JobDisplayTest, ASummaryWithoutAVerdictSaysOnlyWhatTheLossDid) {
+  v1::Job job;
+  v1::HeldOutLoss& loss = (*job.mutable_summary()->mutable_eval())["a"];
+  loss.set_before(12);
+  loss.set_after(10.8);
+  EXPECT_THAT(FormatSummary(job), testing::EndsWith("  loss fell\n"));
+}
+
 v1::SampleAnswer AnswerOf(const std::string& prompt, const std::string& text) {
   v1::SampleAnswer answer;
   answer.set_prompt(prompt);

@@ -3,93 +3,33 @@
 #include <algorithm>
 #include <iostream>
 #include <vector>
-#include "absl/strings/match.h"
+#include "client/kept_spec.h"
 #include "common/base/escape.h"
 #include "common/base/text.h"
-#include "common/fs/data_files.h"
-#include "common/fs/data_names.h"
 #include "common/fs/folders.h"
-#include "common/job/chosen_ancestor.h"
+#include "common/job/input_files.h"
+#include "common/job/kept_inputs.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
-#include "common/spec/step_keys.h"
 #include "common/system/hardware.h"
 
 namespace traind {
 namespace {
 
-// Not a model's pickles or other formats, which may be as large again.
-bool IsReadFromModel(const Path& file, bool with_weights) {
-  const std::string name = file.filename();
-  if (name.ends_with(".safetensors") ||
-      name.ends_with(".safetensors.index.json"))
-    return with_weights;
-  return name == kConfigFile || name == kAdapterConfigFile ||
-         name == "generation_config.json" || name == "tokenizer.json" ||
-         name == "tokenizer_config.json" || name == "special_tokens_map.json" ||
-         name == "added_tokens.json" || name == "chat_template.jinja" ||
-         name == "chat_template.json";
-}
-
-// What a path stands for, and the folder that the upload is to be a copy of.
-struct Selection {
-  Path base;
-  std::vector<Path> files;
-};
-
-absl::StatusOr<Selection> SelectModel(const Path& path, const v1::JobSpec& spec,
-                                      SpecPath::Kind kind) {
-  if (!Exists(path)) return FileError(path);
-  if (!IsFolder(path) && path.filename() != "tokenizer.json")
-    return Selection{path.parent_path(), {path}};
-  const Path folder = IsFolder(path) ? path : path.parent_path();
-  const bool with_weights = kind == SpecPath::Kind::kModel;
-  const bool is_start = kind != SpecPath::Kind::kTokenizer &&
-                        path == Path(spec.model().from()).lexically_normal();
-  const std::string choice = is_start ? spec.model().checkpoint() : "";
-  ASSIGN_OR_RETURN(const Ancestor ancestor, FindChosenAncestor(folder, choice));
-  Selection selection{.base = folder};
-  if (!IsUnder(ancestor.manifest_folder, folder) &&
-      !ancestor.manifest_folder.empty())
-    selection.base = ancestor.manifest_folder;
-  for (const Path& file : ListFolder(ancestor.model)) {
-    if (kind != SpecPath::Kind::kHistory && IsReadFromModel(file, with_weights))
-      selection.files.push_back(file);
-  }
-  const Path tools =
-      ancestor.model / "additional_chat_templates/tool_use.jinja";
-  if (kind != SpecPath::Kind::kHistory && Exists(tools))
-    selection.files.push_back(tools);
-  if (!ancestor.manifest_folder.empty())
-    selection.files.push_back(ancestor.manifest_folder / kManifestFile);
-  // Without eval.keep_best, only the metrics tell which step was the best.
-  if (choice == kBestCheckpoint && ancestor.manifest.summary().best_step() == 0)
-    selection.files.push_back(OutputFolder(folder).metrics());
-  if (with_weights && (ancestor.model == ancestor.checkpoint ||
-                       spec.trainer().keep_optimizer_state())) {
-    std::ranges::copy(ListFolder(ancestor.checkpoint),
-                      std::back_inserter(selection.files));
-  }
-  std::ranges::sort(selection.files);
-  selection.files.erase(std::ranges::unique(selection.files).begin(),
-                        selection.files.end());
-  if (selection.files.empty())
-    return Failure(path.string(), " has no model, tokenizer or manifest");
-  return selection;
-}
-
-absl::StatusOr<Selection> Select(const Path& path, const v1::JobSpec& spec,
-                                 SpecPath::Kind kind) {
-  if (kind != SpecPath::Kind::kData) return SelectModel(path, spec, kind);
-  ASSIGN_OR_RETURN(std::vector<Path> files, ListFilesBehind(path));
-  // Only a card that lists subsets is read. Any other would needlessly change
-  // the upload's path, on which the resuming of a job depends.
-  if (const Path card = path / kDataCardFile;
-      !absl::StrContains(ReadFile(card).value_or(""), "\nconfigs:"))
-    std::erase(files, card);
-  return Selection{FixedParent(path), std::move(files)};
+// An earlier job's folder brings its copies of the data and of the base.
+absl::StatusOr<InputFiles> Select(const Path& path, const v1::JobSpec& spec,
+                                  SpecPath::Kind kind) {
+  ASSIGN_OR_RETURN(InputFiles input, ListInputFiles(path, spec, kind));
+  if (kind != SpecPath::Kind::kModel && kind != SpecPath::Kind::kHistory)
+    return input;
+  const OutputFolder keeper = KeeperOf(path);
+  const std::vector<Path> copies = ListFilesBelow(keeper.kept_inputs());
+  if (copies.empty()) return input;
+  std::set<Path> files(input.files.begin(), input.files.end());
+  files.insert(copies.begin(), copies.end());
+  return InputFiles{keeper.root(), {files.begin(), files.end()}};
 }
 
 absl::Status UploadPath(const Client& client,
@@ -98,7 +38,7 @@ absl::Status UploadPath(const Client& client,
                         UploadedPaths& uploaded) {
   const Path path = Path(*reference.value).lexically_normal();
   const auto shared = [&](const Path& file) { return IsShared(server, file); };
-  const absl::StatusOr<Selection> selection =
+  const absl::StatusOr<InputFiles> selection =
       Select(path, spec, reference.kind);
   // The job will say what is wrong with a path that it can see for itself.
   if (shared(path) &&
@@ -121,6 +61,13 @@ absl::Status UploadPath(const Client& client,
   }
   const Path inner = path.lexically_relative(selection->base);
   *reference.value = inner == "." ? folder : folder / inner;
+  return absl::OkStatus();
+}
+
+absl::Status MakeSelfContained(const Path& download) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> notices,
+                   PointSpecAtCopies(OutputFolder(download)));
+  for (const std::string& line : notices) std::cerr << EscapeLine(line) + "\n";
   return absl::OkStatus();
 }
 
@@ -206,6 +153,7 @@ absl::Status Mirror::Fetch(const Client& client, const v1::Job& job,
   if (Exists(output.result()) &&
       MakerOfModel(output) != MakerOfModel(OutputFolder(partial)))
     status.Update(Occupied());
+  if (status.ok()) status = MakeSelfContained(partial);
   // The summary says whose the model is, so a crash must not leave the model
   // without it.
   std::vector<Path> entries = output.Contents();

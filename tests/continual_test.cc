@@ -215,7 +215,12 @@ TEST_F(ContinualTest, AnUploadedManifestOpensNoPath) {
   StartCoordinator();
   Finish({"model={from: local}",
           "trainer={train_steps: 1, keep_optimizer_state: true}"});
-  EXPECT_THAT(Call({"wait", Submit({"replay={from: local}"})}).err,
+  // Neither a copy nor the job's own upload may stand in for the path.
+  RemoveAll(folder() / "local" / "kept_inputs");
+  WriteExamples("a.jsonl", 8);
+  EXPECT_THAT(Call({"wait", Submit({"replay={from: local}",
+                                    "data.train=[{path: a.jsonl}]"})})
+                  .err,
               ContainsRegex("replay.from: .*orders.jsonl, which lies outside"));
 }
 

@@ -31,6 +31,7 @@
 #include "worker/generate/replay_samples.h"
 #include "worker/inspect.h"
 #include "worker/job/notices.h"
+#include "worker/job/overlaps.h"
 #include "worker/job/step_notices.h"
 #include "worker/node.h"
 #include "worker/plan/report.h"
@@ -175,6 +176,7 @@ absl::Status Inspect(InspectCommands& inspect, bool json) {
   for (const std::string& line : Notices(*job)) NotifyUser(line);
   if (!inspect.show->parsed()) {
     for (const std::string& line : StepNotices(*job)) NotifyUser(line);
+    for (const std::string& line : FindOverlaps(*job).lines) NotifyUser(line);
   }
   if (gpu) {
     PrintPlan(*job, Capacity::OfRented(*gpu, job->spec.proto()), gpu, json,

@@ -33,7 +33,8 @@ absl::Status AddFolder(const Path& folder, std::vector<Path>& files) {
 }
 
 // A part `**` stands for any depth of folders that are neither hidden nor
-// links.
+// links. It also passes over a job's copies of its inputs, which would match as
+// the originals do.
 void AddMatches(const std::string& pattern, std::vector<Path>& found) {
   const size_t deep = (pattern + "/").find("/**/");
   glob_t matches{};
@@ -56,7 +57,8 @@ void AddMatches(const std::string& pattern, std::vector<Path>& found) {
   AddMatches(pattern.substr(0, deep) + rest, found);
   for (const Path& folder : paths) {
     std::error_code error;
-    if (!IsFolder(folder) || std::filesystem::is_symlink(folder, error))
+    if (!IsFolder(folder) || std::filesystem::is_symlink(folder, error) ||
+        folder.filename() == "kept_inputs")
       continue;
     const std::string escaped = absl::StrReplaceAll(
         folder.native(),

@@ -34,6 +34,24 @@ cc_library(
 )
 
 cc_library(
+    name = "input_files",
+    srcs = ["input_files.cc"],
+    hdrs = ["input_files.h"],
+    deps = [
+        ":ancestor",
+        "//common/spec",
+    ],
+)
+
+cc_library(
+    name = "kept_inputs",
+    srcs = ["kept_inputs.cc"],
+    hdrs = ["kept_inputs.h"],
+    implementation_deps = ["//common/http:json"],
+    deps = [":path_rules"],
+)
+
+cc_library(
     name = "manifest",
     srcs = ["manifest.cc"],
     hdrs = ["manifest.h"],

@@ -5,7 +5,6 @@
 #include "common/fs/disk.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
-#include "common/job/path_rules.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 
@@ -96,7 +95,7 @@ absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal) {
   return WatchingDisk([&] { return Find(path, pre_anneal); });
 }
 
-absl::Status CheckHistory(const History& history, const v1::PathRules* rules) {
+absl::Status CheckHistory(const History& history) {
   for (const v1::SeenSource& seen : history) {
     v1::JobSpec spec;
     spec.mutable_model()->set_from("any");
@@ -106,12 +105,6 @@ absl::Status CheckHistory(const History& history, const v1::PathRules* rules) {
     if (!seen.data().has_max_seq_len() || !CompleteSpec(spec).ok() ||
         !std::ranges::all_of(seen.selections(), IsValid)) {
       return Failure("its manifest is not one that traind wrote");
-    }
-    if (rules != nullptr && !CheckSpecPaths(*rules, spec).ok()) {
-      return absl::PermissionDeniedError(
-          absl::StrCat("job ", seen.job_id(), " read ", seen.source().path(),
-                       ", which lies outside the coordinator's --data-root "
-                       "folders and your uploads"));
     }
   }
   return absl::OkStatus();

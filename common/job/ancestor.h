@@ -37,8 +37,8 @@ struct Ancestor {
 absl::StatusOr<Ancestor> FindAncestor(const Path& path, bool pre_anneal);
 
 // Checks a manifest's history as strictly as a spec, because anyone can write a
-// manifest. If `rules` is null, every path is allowed.
-absl::Status CheckHistory(const History& history, const v1::PathRules* rules);
+// manifest. Whoever opens its paths must check those against the job's rules.
+absl::Status CheckHistory(const History& history);
 
 }  // namespace traind
 

@@ -134,3 +134,10 @@ cc_library(
         "//common/fs:folders",
     ],
 )
+
+cc_library(
+    name = "rate_range",
+    srcs = ["rate_range.cc"],
+    hdrs = ["rate_range.h"],
+    deps = [":spec"],
+)

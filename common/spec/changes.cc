@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/fs/data_files.h"
 #include "common/spec/resolved_spec.h"
@@ -97,8 +98,12 @@ std::vector<std::string> TrainingChanges(const v1::JobSpec& before,
   }
   v1::JobSpec old_spec = before;
   for (const SpecPath& path : PathsOf(old_spec)) {
-    if (path.kind == SpecPath::Kind::kData && new_values.contains(path.key) &&
-        std::ranges::none_of(FilesBehind(*path.value), Exists)) {
+    if (!new_values.contains(path.key)) continue;
+    // A download's spec names the job's copies. A resumed job checks their
+    // contents, as it does those of data that has moved.
+    if (absl::StrContains(new_values[path.key], "/kept_inputs/") ||
+        (path.kind == SpecPath::Kind::kData &&
+         std::ranges::none_of(FilesBehind(*path.value), Exists))) {
       old_values[path.key] = new_values[path.key];
     }
   }

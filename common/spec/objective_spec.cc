@@ -165,7 +165,8 @@ absl::Status ValidateObjective(const v1::JobSpec& spec) {
 bool RunsStartingModel(const v1::JobSpec& spec) {
   const auto& fraction = spec.replay().fraction();
   if (LossOf(spec.replay()) == ReplayLoss::kKl &&
-      (IsAuto(fraction) || fraction.number_value() > 0))
+      (IsAuto(fraction) || fraction.number_value() > 0 ||
+       spec.replay().has_epochs()))
     return true;
   // An automatic share changes which examples meet in a step, so nobody knows
   // the mismatched answers beforehand.

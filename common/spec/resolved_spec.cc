@@ -136,7 +136,8 @@ void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
   Default(replay.mutable_unit(), "samples");
   const bool weighted =
       !replay.sources().empty() && replay.sources(0).has_weight();
-  Default(replay.mutable_weight_by(), weighted ? "samples" : data.weight_by());
+  Default(replay.mutable_weight_by(),
+          weighted || replay.has_epochs() ? "samples" : data.weight_by());
   if (IsAuto(replay.fraction())) {
     if (!replay.has_max_forgetting()) replay.set_max_forgetting(0.1);
     if (!replay.has_max_fraction())
@@ -144,7 +145,8 @@ void FillReplay(const v1::DataSpec& data, v1::ReplaySpec& replay) {
     if (!replay.has_min_fraction())
       replay.set_min_fraction(std::min(0.01, replay.max_fraction()));
   }
-  if (!replay.has_fraction()) replay.mutable_fraction()->set_number_value(0.05);
+  if (!replay.has_fraction() && !replay.has_epochs())
+    replay.mutable_fraction()->set_number_value(0.05);
   if (!replay.has_reshuffle()) replay.set_reshuffle(true);
   if (!replay.has_seed()) replay.set_seed(kDefaultReplaySeed);
   Default(replay.mutable_loss(),

@@ -67,6 +67,7 @@ class Validator : private Checker {
     CheckModel(spec.model());
     CheckData(spec.data());
     if (spec.has_replay()) CheckReplay(spec.replay());
+    if (spec.replay().has_epochs()) CheckReplayEpochs(spec);
 
     CheckTrainer(spec.trainer());
     CheckStepKeys(spec, *this);
@@ -273,12 +274,14 @@ class Validator : private Checker {
 
   void CheckReplay(const v1::ReplaySpec& replay) {
     const bool automatic = IsAuto(replay.fraction());
-    Require(automatic || replay.fraction().has_number_value(),
+    Require(automatic || replay.fraction().has_number_value() ||
+                replay.has_epochs(),
             "replay.fraction", "expected a number or auto");
     BelowOne("replay.fraction", replay.fraction().number_value());
     Require(!replay.sources().empty() || !replay.from().empty() ||
                 replay.has_generate() ||
-                (!automatic && replay.fraction().number_value() == 0),
+                (!automatic && !replay.has_epochs() &&
+                 replay.fraction().number_value() == 0),
             "replay.sources",
             "needs at least one source, unless there is `from` or `generate`");
     CheckSources("replay.sources", replay.sources());
@@ -309,6 +312,33 @@ class Validator : private Checker {
     Positive("replay.min_fraction", replay.min_fraction());
     Between("replay.min_fraction", replay.min_fraction(), 0,
             replay.max_fraction());
+  }
+
+  void CheckReplayEpochs(const v1::JobSpec& spec) {
+    const v1::ReplaySpec& replay = spec.replay();
+    constexpr char kKey[] = "replay.epochs";
+    Positive(kKey, replay.epochs());
+    Require(!(replay.epochs() > 1e4), kKey, "may be at most 10000");
+    Require(!replay.has_fraction(), kKey,
+            "replaces replay.fraction, so remove that, as with "
+            "`--set replay.fraction=null`");
+    Require(
+        !spec.trainer().has_train_steps() && !spec.trainer().has_train_tokens(),
+        kKey,
+        "needs a job whose length is trainer.epochs, because the share "
+        "follows from the number of new samples; with train_steps or "
+        "train_tokens, give replay.fraction");
+    Require(UnitOf(replay) == ReplayUnit::kSamples, kKey,
+            "counts samples, so it cannot go with `unit: tokens`");
+    Require(
+        WeightByOf(replay) == WeightBy::kSamples &&
+            std::ranges::none_of(replay.sources(), &v1::SourceSpec::has_weight),
+        kKey,
+        "replays every sample equally often, so it cannot go with "
+        "replay.weight_by or the sources' weights");
+    Require(
+        !replay.has_generate() || replay.generate().has_samples(), kKey,
+        "needs replay.generate.samples, whose default follows from the share");
   }
 
   void CheckGenerate(const v1::ReplaySpec& replay) {

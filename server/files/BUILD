@@ -24,6 +24,7 @@ cc_library(
     ],
     implementation_deps = [
         "//common/fs:disk",
+        "//common/job:kept_inputs",
         "//common/job:result_files",
     ],
     deps = [

@@ -12,6 +12,7 @@
 #include "common/fs/folders.h"
 #include "common/job/ancestor.h"
 #include "common/job/job_state.h"
+#include "common/job/kept_inputs.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/result_files.h"
@@ -227,9 +228,16 @@ absl::Status SendJobFiles(
                                output.tensorboard()};
   if (with_checkpoints)
     std::ranges::copy(output.ListCheckpoints(), std::back_inserter(folders));
-  std::vector<Path> files = {output.spec(), output.metrics(), output.summary(),
-                             output.manifest(), output.generated_replay()};
-  if (with_checkpoints) files.push_back(output.reference_log_probs());
+  std::vector<Path> files = {
+      output.spec(),     output.metrics(),          output.summary(),
+      output.manifest(), output.generated_replay(), output.spec_changes()};
+  std::ranges::move(ListFilesBelow(output.kept_inputs()),
+                    std::back_inserter(files));
+  if (with_checkpoints) {
+    files.push_back(output.reference_log_probs());
+    std::ranges::move(ListFilesBelow(output.earlier_results()),
+                      std::back_inserter(files));
+  }
   std::erase_if(files, [](const Path& file) { return !Exists(file); });
   for (const Path& folder : folders) AddFiles(folder, files);
   std::erase_if(files, IsFolder);

@@ -37,7 +37,10 @@ cc_library(
         "relocation.cc",
     ],
     hdrs = ["relocation.h"],
-    implementation_deps = ["//common/fs:disk"],
+    implementation_deps = [
+        "//common/fs:disk",
+        "//common/job:kept_inputs",
+    ],
     deps = [
         "//common/base:text",
         "//common/job:job_state",

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "common/fs/folders.h"
+#include "common/job/kept_inputs.h"
 #include "common/job/manifest.h"
 #include "common/spec/spec.h"
 #include "common/spec/yaml.h"
@@ -91,9 +93,30 @@ absl::Status ChangeModel(const Path& manifest_folder, const Path& adapter,
   return text ? WriteFileAtomically(config, *text) : absl::OkStatus();
 }
 
+// The copies of earlier jobs' results hold paths too, and the index finds the
+// copy of a base by the path that an adapter names.
+absl::Status ChangeKeptInputs(const OutputFolder& output, Change change) {
+  for (const Path& copy : ListFolder(output.kept_inputs())) {
+    std::error_code ignored;
+    if (!IsFolder(copy) || std::filesystem::is_symlink(copy, ignored)) continue;
+    RETURN_IF_ERROR(ChangeModel(copy, copy, change));
+    RETURN_IF_ERROR(ChangePathsInFiles(OutputFolder(copy), change));
+  }
+  ASSIGN_OR_RETURN(const KeptIndex before, ReadKeptIndex(output));
+  KeptIndex index;
+  for (const auto& [key, copy] : before) {
+    std::string path = key;
+    if (path.starts_with('/')) change(path);
+    index[path] = copy;
+  }
+  if (index == before) return absl::OkStatus();
+  return WriteFileAtomically(KeptIndexFile(output), FormatKeptIndex(index));
+}
+
 }  // namespace
 
 absl::Status ChangePathsInFiles(const OutputFolder& output, Change change) {
+  RETURN_IF_ERROR(ChangeKeptInputs(output, change));
   for (const Path& checkpoint : output.ListCheckpoints())
     RETURN_IF_ERROR(ChangeModel(checkpoint, checkpoint, change));
   RETURN_IF_ERROR(ChangeModel(output.root(), output.adapter(), change));

@@ -21,8 +21,10 @@ cc_library(
     name = "data",
     srcs = [
         "dataset.cc",
+        "earlier_data.cc",
         "file_digest.cc",
         "mix.cc",
+        "overlap.cc",
         "preference_encoder.cc",
         "preference_encoder.h",
         "prompt_file.cc",
@@ -42,8 +44,10 @@ cc_library(
     hdrs = [
         "blend.h",
         "dataset.h",
+        "earlier_data.h",
         "file_digest.h",
         "mix.h",
+        "overlap.h",
         "pool.h",
         "prompt_file.h",
         "selection.h",
@@ -54,7 +58,10 @@ cc_library(
         "source_files.h",
         "source_list.h",
     ],
-    implementation_deps = ["//common/fs:disk"],
+    implementation_deps = [
+        "//common/fs:disk",
+        "//common/job:kept_inputs",
+    ],
     deps = [
         ":example",
         ":permutation",

@@ -47,7 +47,8 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocab_size, const Notify& notify,
                                       const History& inherited,
-                                      Fetchers fetchers) {
+                                      Fetchers fetchers,
+                                      const SearchPlaces& places) {
   Dataset dataset;
   v1::DataSpec& data = *spec.mutable_data();
   const SourceOpener opener{data,     tokenizer, vocab_size,
@@ -69,7 +70,9 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
   if (spec.replay().has_generate()) names.insert(kGeneratedSource);
   for (const auto& [key, source] : SourcesOf(spec))
     names.insert(source->name());
-  RETURN_IF_ERROR(opener.Reopen(inherited, std::move(names), dataset.replay_));
+  EarlierData earlier(places, spec, inherited);
+  RETURN_IF_ERROR(
+      opener.Reopen(inherited, std::move(names), earlier, dataset.replay_));
   const v1::ReplaySpec& replay = spec.replay();
   if (!replay.from().empty() && dataset.replay_.sources.empty())
     return Failure("replay.from: there is nothing to replay");
@@ -280,18 +283,50 @@ History Dataset::Seen(const v1::StreamState& state,
   return history;
 }
 
-absl::StatusOr<bool> Dataset::Resume(const v1::StreamState& state) {
-  const std::vector<const Source*> sources = AllSources();
-  for (int i = 0; i < std::ssize(sources); ++i) {
-    if (state.sources_size() != std::ssize(sources) ||
-        state.sources(i).content_hash() != sources[i]->content_hash() ||
-        state.sources(i).samples() != sources[i]->size()) {
-      return Failure(sources[i]->spec().path(),
-                     ": the data has changed since the job's checkpoint, or "
-                     "its chat template has; put "
-                     "it back, or choose another --output-dir");
+std::vector<v1::SeenSource*> Dataset::OwnRecipes() {
+  std::vector<v1::SeenSource*> own;
+  for (auto* recipes : {&new_.recipes, &replay_.recipes, &held_out_.recipes}) {
+    for (v1::SeenSource& recipe : *recipes) {
+      if (recipe.job_id().empty()) own.push_back(&recipe);
     }
   }
+  return own;
+}
+
+absl::Status Dataset::MatchSources(const v1::StreamState& state) {
+  const auto is_of = [](const Source& source) {
+    return [&source](const v1::StreamState::Source& entry) {
+      return entry.content_hash() == source.content_hash() &&
+             entry.samples() == source.size();
+    };
+  };
+  const auto changed = [](const Source& source) {
+    return Failure(
+        source.spec().path(),
+        ": the data has changed since the job's checkpoint, or its "
+        "chat template has; put it back, or choose another --output-dir");
+  };
+  auto next = state.sources().begin();
+  const auto end = state.sources().end();
+  for (const Source* source : TrainingSources()) {
+    if (next == end || !is_of(*source)(*next++)) return changed(*source);
+  }
+  SourceList kept;
+  for (size_t i = 0; i < held_out().size(); ++i) {
+    const auto found = std::find_if(next, end, is_of(held_out()[i]));
+    if (found != end) {
+      next = found + 1;
+      kept.Add(held_out()[i], held_out_.recipes[i]);
+    } else if (held_out_.recipes[i].job_id().empty()) {
+      return changed(held_out()[i]);
+    }
+  }
+  held_out_ = std::move(kept);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Dataset::Resume(const v1::StreamState& state) {
+  RETURN_IF_ERROR(MatchSources(state));
   const auto restore = [](const auto& phases, Pool& pool) {
     pool = {};
     for (const v1::StreamState::Phase& phase : phases) {

@@ -40,12 +40,13 @@ class Dataset {
   // Loads all sources, and fills in their defaults in `spec`. The spec must be
   // complete and have `data.max_seq_len` set. A token id of `vocab_size` or
   // more is an error. `inherited` lists the earlier jobs' data that
-  // `replay.from` refers to.
+  // `replay.from` refers to, and `places` says where that may be.
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocab_size, const Notify& notify,
                                       const History& inherited = {},
-                                      Fetchers fetchers = BuiltInFetchers());
+                                      Fetchers fetchers = BuiltInFetchers(),
+                                      const SearchPlaces& places = {});
 
   // These two give a job with `replay.generate` its last replayed source, and
   // must come before the stream is used. Each replaces what either gave before.
@@ -97,8 +98,11 @@ class Dataset {
   // Returns the data that the job had trained on or held out at `state`,
   // without the entries of `known`. The job's own sources have no `job_id`.
   History Seen(const v1::StreamState& state, const History& known) const;
+  // Returns the records of the job's own sources, from which Seen starts.
+  std::vector<v1::SeenSource*> OwnRecipes();
   // Resumes from `state`, and applies the spec's source weights from that
   // position on. It fails if a source's contents differ from those recorded.
+  // An earlier job's held-out set counts only if both have it.
   // Returns true if the weights have changed.
   absl::StatusOr<bool> Resume(const v1::StreamState& state);
   // Fails if a file that is read in place has been modified.
@@ -130,6 +134,8 @@ class Dataset {
   // Each list has one source.
   void SetGenerated(Generated kind, const SourceList& samples,
                     const SourceList& held_out);
+  // Fails unless the sources are those of `state`.
+  absl::Status MatchSources(const v1::StreamState& state);
   Sample Take(Draw side) const;
   auto TokensOf() const {
     return [this](Draw side) {

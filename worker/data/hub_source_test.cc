@@ -209,7 +209,7 @@ TEST_F(HubSourceTest, ResumeAndReplayReadTheRecordedCommit) {
   state.set_position(1);
   first.Record(state);
   const History seen = first.Seen(state, {});
-  ASSERT_OK(CheckHistory(seen, nullptr));
+  ASSERT_OK(CheckHistory(seen));
 
   hub_->Commit({{"train.txt", "new"}});
   EXPECT_EQ(ResolvedSpec(submitted)

@@ -7,6 +7,8 @@ namespace traind {
 
 void Mix::SetShare(int64_t position, int64_t billionths) {
   if (!phases_.empty() && phases_.back().billionths == billionths) return;
+  // A share that never held leaves no trace.
+  if (position == 0) phases_.clear();
   phases_.push_back(
       {position, billionths, phases_.empty() ? 0 : CountBySamples(position)});
   Forget(position);

@@ -45,7 +45,7 @@ class ReplayTest : public FolderTest {
                                                     waiting.end());
     dataset.Record(state);
     History history = dataset.Seen(state, known);
-    EXPECT_EQ(CheckHistory(history, nullptr), absl::OkStatus());
+    EXPECT_EQ(CheckHistory(history), absl::OkStatus());
     return history;
   }
 

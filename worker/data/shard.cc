@@ -65,6 +65,37 @@ Shard Shard::OfZeros(int64_t tokens) {
   return shard;
 }
 
+// The hash is taken as ShardWriter takes it.
+std::optional<Shard> Shard::Prefix(uint64_t content_hash,
+                                   int64_t documents) const {
+  if (footer_.content_hash == content_hash) return *this;
+  if (documents >= footer_.documents) return std::nullopt;
+  const std::shared_ptr<XXH3_state_t> hash(XXH3_createState(), XXH3_freeState);
+  XXH3_128bits_reset(hash.get());
+  const bool halves = footer_.kind == ShardKind::kPreferences;
+  std::array<uint32_t, 1024> tokens;
+  const int64_t most = documents > 0 ? documents : footer_.documents;
+  for (int64_t count = 1, next = 0; count <= most; ++count) {
+    const int64_t end = documents_[count - 1].end;
+    const uint64_t size = end - next;
+    if (halves) XXH3_128bits_update(hash.get(), &size, sizeof size);
+    while (next < end) {
+      const int64_t part = std::min<int64_t>(tokens.size(), end - next);
+      for (int64_t i = 0; i < part; ++i) tokens[i] = Token(next++);
+      XXH3_128bits_update(hash.get(), tokens.data(), part * sizeof tokens[0]);
+    }
+    if (count < documents || XXH3_64bits_digest(hash.get()) != content_hash)
+      continue;
+    Shard prefix = *this;
+    prefix.documents_ = documents_.first(count);
+    prefix.footer_.documents = count;
+    prefix.footer_.tokens = end;
+    prefix.footer_.content_hash = content_hash;
+    return prefix;
+  }
+  return std::nullopt;
+}
+
 absl::Status Shard::MapPairs(const std::vector<Path>& files, bool labelled) {
   const size_t token_files = files.size() / (labelled ? 2 : 1);
   int64_t end = 0;

@@ -76,6 +76,10 @@ class Shard {
   // Returns a shard of one text, whose tokens are all 0.
   static Shard OfZeros(int64_t tokens);
 
+  // Returns the first documents, if their tokens have this `content_hash`.
+  // `documents` is their number, or 0 if that is not known.
+  std::optional<Shard> Prefix(uint64_t content_hash, int64_t documents) const;
+
   const ShardFooter& footer() const { return footer_; }
   const ShardNotes& notes() const { return notes_; }
   // Returns the token's id, with kUntrainedBit set if it is excluded from the

@@ -31,6 +31,7 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   Source source;
   source.spec_ = spec;
   source.shard_ = std::move(loaded.shard);
+  source.files_ = loaded.files;
   source.chat_template_ = std::move(loaded.chat_template);
   source.row_length_ = data.max_seq_len();
   source.windows_ = !has_prompts && SampleKindOf(spec) != SampleKind::kDocument;

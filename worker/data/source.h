@@ -28,6 +28,11 @@ using ExamplesVisitor =
 // Every sample has at least one trained token. Const methods are thread-safe.
 class Source {
  public:
+  // Is a range of the shard's tokens.
+  struct Range {
+    int64_t begin, size;
+  };
+
   // `data.max_seq_len` must be set.
   static absl::StatusOr<Source> Create(const v1::SourceSpec& spec,
                                        const v1::DataSpec& data,
@@ -48,6 +53,9 @@ class Source {
   Source ChosenHalves() const;
 
   const v1::SourceSpec& spec() const { return spec_; }
+  const Shard& shard() const { return shard_; }
+  // Lists the files that the origins of the shard's documents refer to.
+  const std::vector<Path>& files() const { return files_; }
   uint64_t content_hash() const { return shard_.footer().content_hash; }
 
   // Is set only if the source holds conversations.
@@ -88,6 +96,10 @@ class Source {
   // Returns the sample's index among all documents or windows of the shard,
   // including those that were skipped or held out.
   int64_t IndexInFile(int64_t sample) const;
+  // Returns the sample's tokens after truncation to the row length.
+  Range RangeOf(int64_t sample) const;
+  // Does that for the rejected half. It is empty for any other sample.
+  Range RejectedRangeOf(int64_t sample) const;
   int Length(int64_t sample) const;
   int64_t TrainedTokens(int64_t sample) const;
   Example Read(int64_t sample) const;
@@ -96,11 +108,6 @@ class Source {
   absl::Status VisitGroups(int64_t max_tokens, ExamplesVisitor visit) const;
 
  private:
-  // Is a range of the shard's tokens.
-  struct Range {
-    int64_t begin, size;
-  };
-
   // Selects up to `size` tokens of a sample, starting at `begin`.
   struct Part {
     int64_t sample, begin, size;
@@ -122,10 +129,6 @@ class Source {
   // Returns the tokens of a document or a window, before any truncation. For a
   // preference, half 0 is the chosen one.
   Range Locate(int64_t index, int half = 0) const;
-  // Returns the sample's tokens after truncation to the row length.
-  Range RangeOf(int64_t sample) const;
-  // Does that for the rejected half. It is empty for any other sample.
-  Range RejectedRangeOf(int64_t sample) const;
   int64_t DocumentOf(int64_t index, int half) const {
     return shard_.footer().kind == ShardKind::kPreferences ? 2 * index + half
                                                            : index;
@@ -141,6 +144,7 @@ class Source {
 
   v1::SourceSpec spec_;
   Shard shard_;
+  std::vector<Path> files_;
   std::optional<ChatTemplate> chat_template_;
   std::vector<std::string> warnings_;
   int row_length_ = 0;

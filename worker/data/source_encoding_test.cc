@@ -154,7 +154,7 @@ TEST_F(SourceEncodingTest, ReplayReadsASourceInItsRecordedEncoding) {
   state.set_position(1);
   first.Record(state);
   const History seen = first.Seen(state, {});
-  ASSERT_OK(CheckHistory(seen, nullptr));
+  ASSERT_OK(CheckHistory(seen));
   RemoveAll(folder() / "cache");
   const Dataset second = Unwrap(
       Load("path: new.txt", {"replay={fraction: 0.5, from: /unused}"}, seen));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <tuple>
 #include "absl/crc/crc32c.h"
+#include "common/fs/disk.h"
 #include "common/spec/spec.h"
 #include "worker/data/selection.h"
 #include "worker/data/shard_cache.h"
@@ -57,13 +58,9 @@ absl::StatusOr<ModelTokenizer> TokenizerFor(
   return tokenizer;
 }
 
-absl::StatusOr<Parts> Load(const SourceOpener& opener,
-                           const ModelTokenizer& tokenizer,
-                           const v1::DataSpec& data, SourceUse use,
-                           ObjectiveType objective, v1::SourceSpec& spec) {
-  ASSIGN_OR_RETURN(LoadedShard loaded,
-                   LoadShard(spec, data, use, tokenizer, opener.fetchers,
-                             opener.notify, objective));
+absl::StatusOr<Parts> Split(const SourceOpener& opener,
+                            const v1::DataSpec& data,
+                            const v1::SourceSpec& spec, LoadedShard loaded) {
   const int32_t highest_id = loaded.shard.footer().highest_id;
   if (highest_id >= opener.vocab_size) {
     return BadSpec(
@@ -80,10 +77,10 @@ absl::StatusOr<Parts> Load(const SourceOpener& opener,
 }
 
 // Loads an earlier job's source again. Returns nothing if no sample has a
-// trained token within a row.
+// trained token within a row, or if a held-out set is lost.
 absl::StatusOr<std::optional<Source>> Rebuild(
     const SourceOpener& opener, const std::vector<uint32_t>& checksums,
-    const v1::SeenSource& seen, const std::string& name) {
+    const v1::SeenSource& seen, const std::string& name, EarlierData& earlier) {
   const EarlierJobPins pins(seen.job_id());
   v1::SourceSpec spec = seen.source();
   spec.set_name(name);
@@ -99,13 +96,30 @@ absl::StatusOr<std::optional<Source>> Rebuild(
                    TokenizerFor(seen, opener, checksums, IsFirstReader(data)));
   const ObjectiveType objective = ParseChoice<ObjectiveType>(seen.objective())
                                       .value_or(ObjectiveType::kSft);
-  ASSIGN_OR_RETURN(Parts parts,
-                   Load(opener, tokenizer, data, use, objective, spec));
-  if (parts.main.content_hash() != seen.content_hash()) {
-    return Failure(spec.path(),
-                   ": the data has changed since; put it back, or list it "
-                   "under replay.sources instead");
+  const auto load = [&](v1::SourceSpec& candidate) {
+    return LoadShard(candidate, data, use, tokenizer, opener.fetchers,
+                     opener.notify, objective);
+  };
+  absl::StatusOr<LoadedShard> found =
+      earlier.Find(seen, load, opener.notify, spec);
+  if (const absl::Status& lost = found.status(); !lost.ok()) {
+    if (IsIoError(lost) || absl::IsUnavailable(lost)) return lost;
+    if (!seen.held_out()) {
+      return absl::Status(
+          lost.code(),
+          absl::StrCat(
+              lost.message(),
+              "; no copy of that data was found, so put it back or beside that "
+              "job's output folder, or replace replay.from with "
+              "replay.sources"));
+    }
+    opener.notify(absl::StrCat(
+        "Warning: the held-out set ", name, " of job ", seen.job_id(),
+        " is left out (", lost.message(),
+        "); to measure forgetting on such data, list it under replay.eval"));
+    return std::nullopt;
   }
+  ASSIGN_OR_RETURN(Parts parts, Split(opener, data, spec, *std::move(found)));
   std::optional<Source> source =
       seen.held_out() && parts.held_out ? parts.held_out : parts.main;
   const auto keep_chosen = [&] {
@@ -143,10 +157,16 @@ absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
   const SourceUse use =
       &list == &held_out ? SourceUse::kHeldOut : SourceUse::kTraining;
   for (int i = 0; i < specs.size(); ++i) {
-    ASSIGN_OR_RETURN(Parts parts, Annotate(Load(*this, tokenizer, data, use,
-                                                objective, specs[i]),
-                                           absl::StrCat(key, "[", i, "]")));
-    *recipe.mutable_source() = specs[i];
+    const auto load = [&]() -> absl::StatusOr<Parts> {
+      ASSIGN_OR_RETURN(LoadedShard loaded,
+                       LoadShard(specs[i], data, use, tokenizer, fetchers,
+                                 notify, objective));
+      *recipe.mutable_source() = specs[i];
+      RETURN_IF_ERROR(RecordFiles(loaded, recipe));
+      return Split(*this, data, specs[i], std::move(loaded));
+    };
+    ASSIGN_OR_RETURN(Parts parts,
+                     Annotate(load(), absl::StrCat(key, "[", i, "]")));
     recipe.set_content_hash(parts.main.content_hash());
     recipe.set_chat_template(
         parts.main.chat_template() ? tokenizer.chat_template : "");
@@ -160,6 +180,7 @@ absl::Status SourceOpener::Open(std::string_view key, Specs& specs,
 
 absl::Status SourceOpener::Reopen(const History& history,
                                   std::set<std::string> names_taken,
+                                  EarlierData& earlier,
                                   SourceList& list) const {
   if (history.empty()) return absl::OkStatus();
   const std::vector<uint32_t> checksums = ChecksumsOf(tokenizer.tokenizer);
@@ -178,9 +199,10 @@ absl::Status SourceOpener::Reopen(const History& history,
         names.try_emplace({seen.job_id(), own_name}, own_name);
     while (is_new && !names_taken.insert(name->second).second)
       name->second += "@" + seen.job_id();
-    ASSIGN_OR_RETURN(std::optional<Source> source,
-                     Annotate(Rebuild(*this, checksums, seen, name->second),
-                              "replay.from: job " + seen.job_id()));
+    ASSIGN_OR_RETURN(
+        std::optional<Source> source,
+        Annotate(Rebuild(*this, checksums, seen, name->second, earlier),
+                 "replay.from: job " + seen.job_id()));
     if (source)
       (seen.held_out() ? held_out : list).Add(*std::move(source), seen);
   }

@@ -8,6 +8,7 @@
 #include <vector>
 #include "common/base/status.h"
 #include "common/job/ancestor.h"
+#include "worker/data/earlier_data.h"
 #include "worker/data/source.h"
 #include "worker/hub/fetcher.h"
 #include "worker/hub/model_files.h"
@@ -36,9 +37,10 @@ struct SourceOpener {
                     ObjectiveType objective = ObjectiveType::kSft) const;
   // Loads exactly the samples that `history` records, fitted to
   // `data.max_seq_len`. A source whose name is taken gets "@" and its job's id
-  // appended. Of preferences, it loads the chosen halves.
+  // appended. Of preferences, it loads the chosen halves. A held-out set that
+  // `earlier` cannot find is left out, with a warning.
   absl::Status Reopen(const History& history, std::set<std::string> names_taken,
-                      SourceList& list) const;
+                      EarlierData& earlier, SourceList& list) const;
 
   const v1::DataSpec& data;
   const ModelTokenizer& tokenizer;

@@ -17,6 +17,7 @@
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/data/prompt_file.h"
 #include "worker/job/generated_replay.h"
+#include "worker/job/replay_epochs.h"
 #include "worker/job/teacher.h"
 #include "worker/job/trained_tokens.h"
 
@@ -97,6 +98,7 @@ absl::Status ChooseFromData(bool resumes, Job& job, v1::JobSpec& spec) {
   if (generates)
     RETURN_IF_ERROR(StandInForSamples(spec, job.dataset, job.chosen));
   if (resumes) return absl::OkStatus();
+  ApplyReplayEpochs(spec, job.dataset);
   const SizeFacts size = MeasureSize(job);
   std::ranges::move(ChooseDefaults(size, spec), std::back_inserter(job.chosen));
   RETURN_IF_ERROR(
@@ -206,13 +208,16 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
                          const v1::Manifest* checkpoint,
                          const GeneratedSamples& generated) {
   v1::JobSpec spec = job.spec.proto();
-  ASSIGN_OR_RETURN(job.dataset, Dataset::Load(spec, job.model.tokenizer,
-                                              job.model.architecture.vocab_size,
-                                              notify, job.lineage.inherited));
+  ASSIGN_OR_RETURN(job.dataset,
+                   Dataset::Load(spec, job.model.tokenizer,
+                                 job.model.architecture.vocab_size, notify,
+                                 job.lineage.inherited, BuiltInFetchers(),
+                                 job.lineage.places));
   RETURN_IF_ERROR(ChooseFromData(checkpoint != nullptr, job, spec));
   job.spec = ResolvedSpec(std::move(spec));
   if (job.spec.replay().has_generate())
     RETURN_IF_ERROR(LoadGenerated(generated, notify, job));
+  ApplyReplayEpochs(job.spec.proto(), job.dataset);
   if (checkpoint != nullptr) {
     ASSIGN_OR_RETURN(job.source_weights_changed,
                      job.dataset.Resume(checkpoint->stream()));
@@ -234,6 +239,8 @@ uint32_t ChecksumOfInputs(const Job& job) {
   for (const auto& [name, contents] : job.model.export_files) all += contents;
   for (const Source* source : job.dataset.TrainingSources())
     absl::StrAppend(&all, " ", source->content_hash());
+  for (const Source& set : job.dataset.held_out())
+    absl::StrAppend(&all, " ", set.content_hash());
   for (const Task& task : job.tasks)
     absl::StrAppend(&all, " ", task.Checksum());
   return static_cast<uint32_t>(absl::ComputeCrc32c(all));

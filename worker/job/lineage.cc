@@ -4,6 +4,7 @@
 
 #include "absl/strings/strip.h"
 #include "common/job/chosen_ancestor.h"
+#include "common/job/kept_inputs.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/spec/location.h"
@@ -73,6 +74,11 @@ absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
                      Annotate(FindInBucket(model), "model.from"));
   }
   const std::string& from = spec.replay().from();
+  if (rules != nullptr) lineage.places.rules = *rules;
+  for (const std::string& job : {from, model}) {
+    if (Location::Parse(job).is_absolute_path())
+      lineage.places.folders.push_back(KeeperOf(job).root());
+  }
   if (checkpoint != nullptr) {
     lineage.seen_before = checkpoint->seen_before();
     lineage.inherited = checkpoint->inherited();
@@ -99,8 +105,7 @@ absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
       return Failure("replay.from: ", from,
                      " has no record of what a job trained on");
   }
-  RETURN_IF_ERROR(
-      Annotate(CheckHistory(lineage.inherited, rules), "replay.from"));
+  RETURN_IF_ERROR(Annotate(CheckHistory(lineage.inherited), "replay.from"));
   return lineage;
 }
 

@@ -5,6 +5,7 @@
 #include "common/job/ancestor.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "traind/v1/spec.pb.h"
+#include "worker/data/earlier_data.h"
 
 namespace traind {
 
@@ -16,6 +17,8 @@ struct Lineage {
   History seen_before;
   // Lists the data that `replay.from` stands for.
   History inherited;
+  // Says where the data of both lists may be.
+  SearchPlaces places;
 };
 
 // Reads the records of the jobs that `spec` names. A job that resumes takes

@@ -7,11 +7,13 @@
 #include "absl/strings/str_format.h"
 #include "common/base/text.h"
 #include "common/spec/optimizer_spec.h"
+#include "common/spec/rate_range.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "kernels/cpu/bf16_instructions.h"
 #include "worker/job/batch_sampler.h"
 #include "worker/job/lora_notice.h"
+#include "worker/job/replay_epochs.h"
 
 namespace traind {
 namespace {
@@ -72,6 +74,10 @@ std::vector<std::string> Notices(const Job& job) {
   };
   const ResolvedSpec& spec = job.spec;
   const Dataset& dataset = job.dataset;
+  if (const auto warning =
+          WarnOfRate(spec.proto(), job.model.architecture.hidden_size);
+      warning && !WasChosen(job, "trainer.learning_rate"))
+    lines.push_back(*warning);
   std::vector<const Source*> sources = dataset.TrainingSources();
   for (const Source& source : dataset.held_out()) sources.push_back(&source);
 
@@ -195,7 +201,7 @@ std::vector<std::string> Notices(const Job& job) {
   if (!spec.proto().has_replay()) return lines;
 
   const v1::ReplaySpec& replay = spec.replay();
-  const double fraction = replay.fraction().number_value();
+  const double fraction = dataset.replay_share();
   idle(replay.seed() != kDefaultReplaySeed && !replay.reshuffle(),
        "replay.seed", "replay.reshuffle is false");
   const size_t replayed =
@@ -219,9 +225,10 @@ std::vector<std::string> Notices(const Job& job) {
   if (fraction == 0 && replayed > 0) {
     lines.emplace_back("Notice: replay.fraction is 0, so nothing is replayed");
   }
+  if (const auto warning = WarnOfLittleReplay(job)) lines.push_back(*warning);
   // Beside preferences, a replayed sample weighs the same at any length.
-  if (UnitOf(replay) == ReplayUnit::kTokens || dataset.has_stand_in() ||
-      LearnsPreferences(spec.objective()))
+  if (UnitOf(replay) == ReplayUnit::kTokens || replay.has_epochs() ||
+      dataset.has_stand_in() || LearnsPreferences(spec.objective()))
     return lines;
   if (const double share = ReplayedShare(job); share > 2 * fraction) {
     lines.push_back(absl::StrCat(

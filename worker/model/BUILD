@@ -53,6 +53,7 @@ cc_library(
         "//common/base:status",
         "//common/base:text",
         "//common/fs:git_lfs",
+        "//common/job:kept_inputs",
         "//common/job:output_folder",
         "//common/job:path_rules",
         "//common/spec",

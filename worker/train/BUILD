@@ -48,6 +48,7 @@ cc_library(
     srcs = ["train_state.cc"],
     hdrs = ["train_state.h"],
     deps = [
+        ":verdict",
         "//common/base:status",
         "//proto:checkpoint",
     ],
@@ -187,6 +188,7 @@ cc_library(
         ":stepper",
         ":stop_order",
         ":train_state",
+        ":verdict",
         "//common/spec",
         "//proto:worker_service",
         "//worker/checkpoint",
@@ -282,4 +284,18 @@ traind_test(
         "replay_share_test.cc",
     ],
     deps = [":monitor"],
+)
+
+cc_library(
+    name = "verdict",
+    srcs = ["verdict.cc"],
+    hdrs = ["verdict.h"],
+    implementation_deps = ["//common/spec:rate_range"],
+    deps = ["//proto:job"],
+)
+
+traind_test(
+    name = "verdict_test",
+    srcs = ["verdict_test.cc"],
+    deps = [":verdict"],
 )

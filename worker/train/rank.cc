@@ -14,6 +14,7 @@
 #include "common/job/path_rules.h"
 #include "common/spec/spec.h"
 #include "worker/generate/replay_samples.h"
+#include "worker/job/input_keeper.h"
 #include "worker/train/attempt.h"
 #include "worker/train/coordinator_link.h"
 #include "worker/train/remote_storage.h"
@@ -146,8 +147,13 @@ RankOutcome Work(int rank, const std::string& host, int slots,
     RETURN_IF_ERROR(WriteReplaySamples(sized, setting));
     return setting.path;
   };
+  job->lineage.places.folders.push_back(output.root());
   RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
   RETURN_IF_ERROR(DiskWatch::Check());
+  if (rank == 0) {
+    RETURN_IF_ERROR(KeepInputs(
+        *job, output, output.Staging(assignment.attempt()), saved != nullptr));
+  }
   RETURN_IF_ERROR(remote.BeginTraining());
   return remote.Finish(
       RunAttempt({.assignment = assignment,

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "worker/train/verdict.h"
+
 namespace traind {
 namespace {
 
@@ -36,6 +38,7 @@ void AddUp(const v1::StepMetrics& step, v1::Summary& sum) {
                                 step.replay_trained_tokens());
   AddUpTimes(step, sum);
   sum.set_skipped_steps(sum.skipped_steps() + step.skipped());
+  if (!step.skipped()) NoteTrainingLoss(step, sum);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "worker/device/gemm_rate.h"
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
+#include "worker/job/overlaps.h"
 #include "worker/job/step_notices.h"
 #include "worker/optim/schedule.h"
 #include "worker/s3/pins.h"
@@ -19,6 +20,7 @@
 #include "worker/train/restore.h"
 #include "worker/train/stop_order.h"
 #include "worker/train/task_evaluation.h"
+#include "worker/train/verdict.h"
 
 namespace traind {
 namespace {
@@ -177,6 +179,12 @@ void Trainer::BeginJob() {
   for (const std::string& line :
        StepNotices(rank_.job, data_.packing(), state_.total_steps()))
     rank_.LogOnRankZero(line);
+  if (rank_.is_rank_zero()) {
+    const Overlaps overlaps = FindOverlaps(rank_.job);
+    for (const std::string& line : overlaps.lines) rank_.reporter.Log(line);
+    for (const auto& [set, copies] : overlaps.copies)
+      NoteCopies(set, copies, state_.summary());
+  }
 }
 
 void Trainer::ResumeJob() {

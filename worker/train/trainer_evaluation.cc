@@ -11,6 +11,7 @@
 #include "worker/train/replay_share.h"
 #include "worker/train/task_evaluation.h"
 #include "worker/train/trainer.h"
+#include "worker/train/verdict.h"
 
 namespace traind {
 namespace {
@@ -19,6 +20,26 @@ absl::Status Diverged() {
   return Failure(
       "training diverged: the trained model's loss is not finite; lower "
       "trainer.learning_rate");
+}
+
+VerdictFacts FactsOf(const Job& job, const v1::Manifest& manifest) {
+  VerdictFacts facts{.vocab_size = job.model.architecture.vocab_size,
+                     .hidden_size = job.model.architecture.hidden_size};
+  const v1::Summary& summary = manifest.summary();
+  int64_t epoch = 0;
+  for (const Source& source : job.dataset.new_sources()) epoch += source.size();
+  facts.passes = 1.0 * (summary.samples() - summary.replay_samples()) / epoch;
+  if (manifest.has_standing() && job.spec.eval().monitor().empty())
+    facts.least_loss = manifest.standing().least_loss();
+  for (const Source& source : job.dataset.held_out()) {
+    VerdictFacts::Set& set = facts.sets[source.spec().name()];
+    set.examples = source.size();
+    set.has_answers = source.chat_template().has_value();
+    const int64_t measured = std::min<int64_t>(source.size(), 256);
+    for (int64_t i = 0; i < measured; ++i)
+      set.trained_tokens += 1.0 * source.TrainedTokens(i) / measured;
+  }
+  return facts;
 }
 
 }  // namespace
@@ -153,6 +174,7 @@ absl::Status Trainer::EvaluateResult() {
     ASSIGN_OR_RETURN(evaluation, Evaluate(kWhen));
   }
   NoteLatest(evaluation.value(), spec_.replay(), summary);
+  WriteVerdicts(spec_.proto(), FactsOf(rank_.job, state_.manifest()), summary);
   if (!HasInterval(spec_.eval()) && !exporter_.had_result())
     RETURN_IF_ERROR(metrics_.WriteEvalMetrics(state_.step(), *evaluation));
   if (summary.has_forgetting_within_budget() &&

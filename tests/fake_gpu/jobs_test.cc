@@ -332,9 +332,6 @@ TEST_F(FakeGpuJobsTest, AnAdapterTrainsMergesAndGenerates) {
   const Arguments job = {
       "model={from: base, lora: {r: 4, dropout: 0.1, merge: true}}",
       "model.lora.trainable_token_indices=[32, 256]",
-      "model.lora.modules_to_save=[norm, k_proj]",
-      "trainer.label_smoothing=0.1",
-      "trainer.neftune_noise_alpha=1",
       "trainer.precision=bf16_mixed"};
   TrainOnCpu(job);
   TrainOnGpu("gpu", job);
@@ -345,6 +342,18 @@ TEST_F(FakeGpuJobsTest, AnAdapterTrainsMergesAndGenerates) {
   const size_t events = TraceOf("gpu").size();
   EXPECT_EQ(Generate("gpu/model", "cuda"), Generate("gpu/adapter", "cpu"));
   EXPECT_GT(TraceOf("gpu").size(), events);
+}
+
+TEST_F(FakeGpuJobsTest, SavedModulesNoiseAndSmoothingAddNoWait) {
+  Train("base", {"resources.ranks=1"});
+  const Arguments job = {
+      "model={from: base, lora: {r: 4, modules_to_save: [lm_head, k_proj]}}",
+      "trainer.label_smoothing=0.1", "trainer.neftune_noise_alpha=5",
+      "trainer.precision=bf16_mixed"};
+  TrainOnCpu(job);
+  TrainOnGpu("gpu", job);
+  ExpectCpusLosses("gpu", kBf16Tolerance);
+  ExpectOneWaitInAStep("gpu");
 }
 
 TEST_F(FakeGpuJobsTest, TasksGiveTheCpusScoresAndAnswersWithShardedWeights) {

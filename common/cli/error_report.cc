@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "common/http/json.h"
 
@@ -38,7 +39,8 @@ std::string_view KeyOrFlagIn(std::string_view error) {
   std::vector<std::string_view> parts =
       absl::StrSplit(error, absl::MaxSplits(": ", 3));
   parts.pop_back();
-  for (const std::string_view part : parts) {
+  for (std::string_view part : parts) {
+    absl::ConsumePrefix(&part, "--set ");
     if (IsKey(part) || (IsFlag(part) && part != "--set")) return part;
   }
   return error.starts_with("--set") ? "--set" : "";

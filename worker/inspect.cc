@@ -198,6 +198,44 @@ std::string AsText(const Example& example, const Tokenizer& tokenizer) {
   return text;
 }
 
+void PrintSample(const Job& job, const Sample& sample, bool json,
+                 std::ostream& out) {
+  const Example example = sample.Read();
+  const std::string& source = sample.source->spec().name();
+  const int64_t index = sample.source->IndexInFile(sample.number);
+  if (json) {
+    OrderedJson line = {{"source", Printable(source)},
+                        {"index", index},
+                        {"replay", sample.replay}};
+    line.update(AsJson(example));
+    out << line << "\n";
+  } else {
+    out << absl::StrCat("--- ", EscapeLine(source), " #", index,
+                        sample.replay ? " (replay)" : "", ": ",
+                        example.tokens.size(), " tokens, ",
+                        example.TrainedTokens(), " ⟦trained⟧\n",
+                        AsText(example, job.model.tokenizer.tokenizer));
+  }
+}
+
+absl::StatusOr<std::vector<const Source*>> HeldOutSets(
+    const Job& job, const std::string& name) {
+  std::vector<const Source*> sets;
+  std::vector<std::string> names;
+  for (const Source& set : job.dataset.held_out()) {
+    names.push_back(set.spec().name());
+    if (name.empty() || names.back() == name) sets.push_back(&set);
+  }
+  if (!sets.empty()) return sets;
+  if (names.empty()) {
+    return BadSpec(
+        "--held-out: the job has no held-out set; list one under data.eval, or "
+        "give a source an eval_fraction");
+  }
+  return BadSpec("--held-out: there is no held-out set '", name, "'; ",
+                 SuggestFrom(name, names));
+}
+
 void PrintSources(const Job& job, std::ostream& out) {
   for (const std::string& line : BatchSampler(job).DescribeSources()) {
     out << EscapeLine(line) << "\n";
@@ -243,24 +281,60 @@ void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
       limit.value_or(json ? epoch : 5),
       WasChosen(job, "trainer.epochs") ? epoch : sampler.WholeJob().count);
   for (int64_t position = 0; position < count && out; ++position) {
-    const Sample sample = job.dataset.At(position);
-    const Example example = sample.Read();
-    const std::string& source = sample.source->spec().name();
-    const int64_t index = sample.source->IndexInFile(sample.number);
-    if (json) {
-      OrderedJson line = {{"source", Printable(source)},
-                          {"index", index},
-                          {"replay", sample.replay}};
-      line.update(AsJson(example));
-      out << line << "\n";
-    } else {
-      out << absl::StrCat("--- ", EscapeLine(source), " #", index,
-                          sample.replay ? " (replay)" : "", ": ",
-                          example.tokens.size(), " tokens, ",
-                          example.TrainedTokens(), " ⟦trained⟧\n",
-                          AsText(example, job.model.tokenizer.tokenizer));
-    }
+    PrintSample(job, job.dataset.At(position), json, out);
   }
+}
+
+absl::Status PrintHeldOutStats(const Job& job, const std::string& name,
+                               bool json, std::ostream& out) {
+  ASSIGN_OR_RETURN(const std::vector<const Source*> sets,
+                   HeldOutSets(job, name));
+  OrderedJson list;
+  std::vector<std::vector<std::string>> table = {{"HELD OUT", "EXAMPLES",
+                                                  "TOKENS", "TRAINED",
+                                                  "LONGEST", "CUT", "SKIPPED"}};
+  for (const Source* set : sets) {
+    int64_t tokens = 0, trained = 0;
+    int longest = 0;
+    for (int64_t i = 0; i < set->size(); ++i) {
+      tokens += set->Length(i);
+      trained += set->TrainedTokens(i);
+      longest = std::max(longest, set->Length(i));
+    }
+    list.push_back({{"name", Printable(set->spec().name())},
+                    {"replay", job.dataset.IsReplayed(*set)},
+                    {"examples", set->size()},
+                    {"tokens", tokens},
+                    {"trained_tokens", trained},
+                    {"longest", longest},
+                    {"truncated_examples", set->truncated()},
+                    {"truncated_tokens", set->cut_tokens()},
+                    {"skipped_examples", set->skipped()}});
+    table.push_back({EscapeLine(set->spec().name())});
+    for (const int64_t count : {set->size(), tokens, trained, int64_t{longest},
+                                set->truncated(), set->skipped()})
+      table.back().push_back(absl::StrCat(count));
+  }
+  if (json) {
+    out << OrderedJson{{"held_out", list}} << "\n";
+  } else {
+    out << FormatTable(table);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PrintHeldOutExamples(const Job& job, const std::string& name,
+                                  std::optional<int64_t> limit, bool json,
+                                  std::ostream& out) {
+  ASSIGN_OR_RETURN(const std::vector<const Source*> sets,
+                   HeldOutSets(job, name));
+  for (const Source* set : sets) {
+    const int64_t count =
+        std::min(limit.value_or(json ? set->size() : 5), set->size());
+    for (int64_t i = 0; i < count && out; ++i)
+      PrintSample(job, {set, i, job.dataset.IsReplayed(*set)}, json, out);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace traind

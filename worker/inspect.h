@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <ostream>
+#include <string>
 
 #include "worker/job/job.h"
 
@@ -20,6 +21,14 @@ void PrintDataStats(const Job& job, bool json, std::ostream& out);
 // people, and one epoch as JSON.
 void PrintExamples(const Job& job, std::optional<int64_t> limit, bool json,
                    std::ostream& out);
+
+// These two take the held-out set of this name, or all if `name` is empty. The
+// limit holds for each set, whose examples come in the order of its files.
+absl::Status PrintHeldOutStats(const Job& job, const std::string& name,
+                               bool json, std::ostream& out);
+absl::Status PrintHeldOutExamples(const Job& job, const std::string& name,
+                                  std::optional<int64_t> limit, bool json,
+                                  std::ostream& out);
 
 }  // namespace traind
 

@@ -187,6 +187,11 @@ absl::Status Inspect(InspectCommands& inspect, bool json) {
         given ? std::optional(Capacity::OfGiven(*given, job->spec.proto()))
               : CapacityHere(job->spec.proto(), inspect.slots));
     PrintPlan(*job, capacity, /*gpu=*/std::nullopt, json, std::cout);
+  } else if (inspect.held_out) {
+    return inspect.stats->parsed()
+               ? PrintHeldOutStats(*job, *inspect.held_out, json, std::cout)
+               : PrintHeldOutExamples(*job, *inspect.held_out, inspect.limit,
+                                      json, std::cout);
   } else if (inspect.stats->parsed()) {
     PrintDataStats(*job, json, std::cout);
   } else if (inspect.show->parsed()) {

@@ -179,6 +179,14 @@ struct InspectCommands {
         ->excludes("--slots");
     show->add_option("--limit", limit, "How many")
         ->check(CLI::Range(int64_t{0}, INT64_MAX));
+    for (CLI::App* command : {stats, show}) {
+      command
+          ->add_option_function<std::string>(
+              "--held-out",
+              [this](const std::string& name) { held_out = name; },
+              "Look at the held-out sets instead, or at the one of this name")
+          ->expected(0, 1);
+    }
     AddGenerateFlags(*generate, generation);
     AddChatFlags(*chat, chatting);
     AddEvaluateFlags(*evaluate, evaluation);
@@ -231,6 +239,8 @@ struct InspectCommands {
   std::optional<int> slots;
   std::optional<std::string> gpu;
   std::optional<int64_t> limit;
+  // Is empty for all held-out sets.
+  std::optional<std::string> held_out;
   GenerateArguments generation;
   ChatArguments chatting;
   EvaluateArguments evaluation;

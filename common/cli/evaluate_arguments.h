@@ -22,6 +22,7 @@ struct EvaluateArguments {
   std::string metric = "loss";
   // Each is ROLE=KEY.
   std::vector<std::string> columns;
+  std::optional<std::string> prompt_template, response_template;
   std::optional<int64_t> limit;
   bool normalize = false;
   std::string pattern, match;

@@ -12,7 +12,9 @@
 namespace traind {
 
 struct PromptArguments {
-  std::string system, chat_template, chat_template_kwargs, tools;
+  // Default: the one that the model remembers.
+  std::optional<std::string> system;
+  std::string chat_template, chat_template_kwargs, tools;
   bool raw = false;
 };
 
@@ -40,6 +42,7 @@ struct GenerateArguments {
   // The second names a file, and counts only without the first.
   std::optional<std::string> prompt;
   std::string prompts;
+  std::optional<std::string> prompt_template;
   PromptArguments prompting;
   SamplingArguments sampling;
   DeviceArguments device;

@@ -10,10 +10,27 @@
 
 namespace traind {
 
+// Tells an empty value from none, which a plain option does not.
+inline CLI::Option* AddText(CLI::App& command, const std::string& flag,
+                            std::optional<std::string>& to,
+                            const std::string& help) {
+  return command.add_option_function<std::string>(
+      flag, [&to](const std::string& value) { to = value; }, help);
+}
+
+inline CLI::Option* AddPromptTemplate(CLI::App& command,
+                                      std::optional<std::string>& to) {
+  return AddText(command, "--prompt-template", to,
+                 "Jinja that makes each prompt from the file's columns; "
+                 "default: that of the model's training, if it fits");
+}
+
 inline void AddPromptFlags(CLI::App& command, PromptArguments& to,
                            bool takes_raw) {
   const std::initializer_list<CLI::Option*> of_template = {
-      command.add_option("--system", to.system, "A system prompt"),
+      AddText(command, "--system", to.system,
+              "A system prompt, or '' for none; default: that of the model's "
+              "training"),
       command.add_option(
           "--template", to.chat_template,
           "A built-in chat template or a Jinja file, in place of the "
@@ -77,6 +94,7 @@ inline void AddGenerateFlags(CLI::App& command, GenerateArguments& to) {
                       "A file of prompts, as JSON Lines with `prompt` or "
                       "`messages`; - is standard input")
           ->excludes(prompt);
+  AddPromptTemplate(command, to.prompt_template)->needs(prompts);
   AddBatchSize(command, to.batch_size)->needs(prompts);
   AddPromptFlags(command, to.prompting, /*takes_raw=*/true);
   AddSamplingFlags(command, to.max_tokens, to.sampling);
@@ -139,6 +157,9 @@ inline void AddEvaluateFlags(CLI::App& command, EvaluateArguments& to) {
                   "The keys to read, such as prompt=subject,response=team")
       ->delimiter(',')
       ->allow_extra_args(false);
+  AddPromptTemplate(command, to.prompt_template);
+  AddText(command, "--response-template", to.response_template,
+          "The same for each right answer");
   command.add_option("--limit", to.limit,
                      "Only this many examples from the start");
   command.add_option("--save-examples", to.save_examples,

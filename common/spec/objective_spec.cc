@@ -121,7 +121,9 @@ void CheckSource(const std::string& key, const v1::SourceSpec& source,
   if (!LearnsPreferences(type)) return;
   for (const auto& [name, given] :
        {std::pair(".labels", !source.labels().empty()),
-        {".train_on", TrainOnOf(source) == TrainOn::kAll},
+        {".train_on",
+         TrainOnOf(source).value_or(TrainOn::kResponse) != TrainOn::kResponse},
+        {".response", !source.response().empty() && type != kKto},
         {".sample", SampleKindOf(source) == SampleKind::kWindow},
         {".columns.reasoning", !columns.reasoning().empty()},
         {".columns.text", !columns.text().empty()},

@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <cstdint>
+#include <tuple>
 
 #include "absl/strings/match.h"
 #include "absl/time/civil_time.h"
@@ -28,6 +29,41 @@ bool IsEncoding(const std::string& name) {
   if (reinterpret_cast<intptr_t>(converter) == -1) return false;
   iconv_close(converter);
   return true;
+}
+
+// A template replaces one side's column, and the other side may be detected.
+void CheckColumnsBesideTemplates(const std::string& key,
+                                 const v1::SourceSpec& source, Checker& check) {
+  const v1::Columns& columns = source.columns();
+  const bool prompt = !source.prompt().empty();
+  const bool response = !source.response().empty();
+  for (const auto& [name, column, replaced_by_prompt, replaced_by_response] :
+       {std::tuple("prompt", &columns.prompt(), true, false),
+        {"input", &columns.input(), true, false},
+        {"response", &columns.response(), false, true},
+        {"chosen", &columns.chosen(), false, true},
+        {"rejected", &columns.rejected(), false, true},
+        {"messages", &columns.messages(), true, true},
+        {"text", &columns.text(), true, true},
+        {"input_ids", &columns.input_ids(), true, true},
+        {"labels", &columns.labels(), true, true}}) {
+    const bool by_prompt = prompt && replaced_by_prompt;
+    check.Require(
+        column->empty() || !(by_prompt || (response && replaced_by_response)),
+        absl::StrCat(key, ".", name),
+        absl::StrCat("cannot go with the template `",
+                     by_prompt ? "prompt" : "response",
+                     "`; read the column in that, as {{ NAME }}"));
+  }
+  check.Require(
+      columns.chosen().empty() == columns.rejected().empty() &&
+          (columns.chosen().empty() ||
+           (columns.response().empty() && columns.label().empty())),
+      key,
+      "a pair needs `chosen` and `rejected`, and takes neither `response` nor "
+      "`label`");
+  check.Require(prompt || columns.input().empty() || !columns.prompt().empty(),
+                key + ".input", "needs `columns.prompt`");
 }
 
 void CheckColumns(const std::string& key, const v1::Columns& columns,
@@ -115,8 +151,11 @@ void CheckSource(const std::string& key, const v1::SourceSpec& source,
   check.OneLine(key + "name", source.name());
   CheckDataSet(key, source, check);
   if (source.has_weight()) check.Positive(key + "weight", source.weight());
-  if (source.has_columns())
+  if (!source.prompt().empty() || !source.response().empty()) {
+    CheckColumnsBesideTemplates(key + "columns", source, check);
+  } else if (source.has_columns()) {
     CheckColumns(key + "columns", source.columns(), check);
+  }
   check.Require(source.labels().empty() || source.train_on().empty(),
                 key + "train_on", "cannot go with `labels`, which decide it");
   check.Require(source.labels().empty() || CanNameData(source.labels()),

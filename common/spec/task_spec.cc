@@ -44,6 +44,8 @@ v1::SourceSpec SourceOf(const v1::TaskSpec& task) {
   source.set_split(task.split());
   if (task.has_encoding()) source.set_encoding(task.encoding());
   if (task.has_columns()) *source.mutable_columns() = task.columns();
+  source.set_prompt(task.prompt());
+  source.set_response(task.response());
   return source;
 }
 

@@ -10,7 +10,10 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/spec/reader_version.h"
 #include "common/spec/spec.h"
+#include "worker/data/inheritance.h"
+#include "worker/data/shard_builder.h"
 
 namespace traind {
 namespace {
@@ -43,18 +46,23 @@ std::vector<int64_t> Dataset::List::Weights() const {
   return weights;
 }
 
-absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
-                                      const ModelTokenizer& tokenizer,
-                                      int64_t vocab_size, const Notify& notify,
-                                      const History& inherited,
-                                      Fetchers fetchers,
-                                      const SearchPlaces& places) {
+absl::StatusOr<Dataset> Dataset::Load(
+    v1::JobSpec& spec, const ModelTokenizer& tokenizer, int64_t vocab_size,
+    const Notify& notify, const History& inherited, Fetchers fetchers,
+    const SearchPlaces& places, const v1::JobSpec* saved) {
   Dataset dataset;
+  const v1::JobSpec given = spec;
   v1::DataSpec& data = *spec.mutable_data();
   const SourceOpener opener{data,     tokenizer, vocab_size,
                             fetchers, notify,    dataset.held_out_};
   RETURN_IF_ERROR(opener.Open("data.train", *data.mutable_train(), dataset.new_,
                               ObjectiveOf(spec)));
+  const Inheritance inheritance{data, fetchers, notify};
+  RETURN_IF_ERROR(
+      inheritance.ToSources("data.eval", {given.data().train(), data.train()},
+                            PurposeOf(ObjectiveOf(spec)),
+                            saved != nullptr ? &saved->data().eval() : nullptr,
+                            *data.mutable_eval()));
   RETURN_IF_ERROR(opener.Open("data.eval", *data.mutable_eval(),
                               dataset.held_out_, ObjectiveOf(spec)));
   dataset.first_replayed_held_out_ = std::ssize(dataset.held_out());
@@ -62,6 +70,11 @@ absl::StatusOr<Dataset> Dataset::Load(v1::JobSpec& spec,
     RETURN_IF_ERROR(opener.Open("replay.sources",
                                 *spec.mutable_replay()->mutable_sources(),
                                 dataset.replay_));
+    RETURN_IF_ERROR(inheritance.ToSources(
+        "replay.eval", {given.replay().sources(), spec.replay().sources()},
+        Purpose::kExamples,
+        saved != nullptr ? &saved->replay().eval() : nullptr,
+        *spec.mutable_replay()->mutable_eval()));
     RETURN_IF_ERROR(opener.Open("replay.eval",
                                 *spec.mutable_replay()->mutable_eval(),
                                 dataset.held_out_));
@@ -123,7 +136,7 @@ absl::Status Dataset::LoadGenerated(const Path& path, double held_out_share,
   spec.set_eval_fraction(held_out_share);
   // The first reader knows no rows of token ids.
   v1::DataSpec latest = data;
-  latest.set_reader_version(kReaderVersion);
+  latest.set_reader_version(kLatestReader);
   SourceList samples, held_out;
   const SourceOpener opener{latest, tokenizer, vocab_size, BuiltInFetchers(),
                             notify, held_out};

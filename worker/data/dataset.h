@@ -41,12 +41,15 @@ class Dataset {
   // complete and have `data.max_seq_len` set. A token id of `vocab_size` or
   // more is an error. `inherited` lists the earlier jobs' data that
   // `replay.from` refers to, and `places` says where that may be.
+  // `saved` is the spec of the checkpoint from which the job resumes, if it
+  // does.
   static absl::StatusOr<Dataset> Load(v1::JobSpec& spec,
                                       const ModelTokenizer& tokenizer,
                                       int64_t vocab_size, const Notify& notify,
                                       const History& inherited = {},
                                       Fetchers fetchers = BuiltInFetchers(),
-                                      const SearchPlaces& places = {});
+                                      const SearchPlaces& places = {},
+                                      const v1::JobSpec* saved = nullptr);
 
   // These two give a job with `replay.generate` its last replayed source, and
   // must come before the stream is used. Each replaces what either gave before.

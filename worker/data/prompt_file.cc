@@ -62,12 +62,12 @@ absl::Status AddRows(const Path& path, const v1::SourceSpec& source,
 
 }  // namespace
 
-absl::StatusOr<std::vector<PromptRow>> ReadPromptFile(const Path& path,
-                                                      const Notify& notify) {
+absl::StatusOr<std::vector<PromptRow>> ReadPromptFile(
+    const Path& path, const Notify& notify, const v1::SourceSpec& keys) {
   ASSIGN_OR_RETURN(const Path file, LocalFileFor(path, notify));
   RETURN_IF_ERROR(CheckExtension(file));
   std::vector<PromptRow> rows;
-  RETURN_IF_ERROR(AddRows(file, {}, Purpose::kPrompts,
+  RETURN_IF_ERROR(AddRows(file, keys, Purpose::kPrompts,
                           std::numeric_limits<int64_t>::max(), notify, rows));
   if (rows.empty()) return Failure(path.string(), " has no prompts");
   return rows;

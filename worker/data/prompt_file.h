@@ -22,9 +22,10 @@ struct PromptRow {
 
 // Reads a file whose records have `prompt` or `messages`, in any format of data
 // that has records. An answer at the end of the messages is left out. It fails
-// at the first bad record, or if there is none.
-absl::StatusOr<std::vector<PromptRow>> ReadPromptFile(const Path& path,
-                                                      const Notify& notify);
+// at the first bad record, or if there is none. `keys` may name the prompt's
+// column or template.
+absl::StatusOr<std::vector<PromptRow>> ReadPromptFile(
+    const Path& path, const Notify& notify, const v1::SourceSpec& keys = {});
 
 // Reads the first `limit` questions of a source, in the same way. With
 // `kExamples`, each conversation must end with its right answer. It records in

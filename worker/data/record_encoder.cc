@@ -54,6 +54,16 @@ bool RemoveEndTokens(const ModelTokenizer& model, std::vector<int32_t>& ids) {
   }
 }
 
+// Returns false if a flag keeps the last answer from being trained.
+bool TrainOnlyLastAnswer(std::vector<Turn>& turns) {
+  const auto last = std::ranges::find(turns.rbegin(), turns.rend(),
+                                      Turn::Role::kAssistant, &Turn::role);
+  if (last == turns.rend()) return true;
+  std::for_each(last + 1, turns.rend(),
+                [](Turn& turn) { turn.trained = false; });
+  return last->trained;
+}
+
 }  // namespace
 
 RecordEncoder::RecordEncoder(const ShardRequest& request, int threads,
@@ -62,6 +72,7 @@ RecordEncoder::RecordEncoder(const ShardRequest& request, int threads,
       writer_(writer),
       notes_(notes),
       train_all_(TrainOnOf(request.source) == TrainOn::kAll),
+      train_last_(TrainOnOf(request.source) == TrainOn::kLast),
       caches_(threads) {
   if (request.chat_template.ok() && !request.first_reader)
     stray_markers_.emplace(*request.chat_template, request.tokenizer);
@@ -191,6 +202,11 @@ absl::StatusOr<std::optional<EncodedChat>> RecordEncoder::ApplyTemplate(
 
 absl::Status RecordEncoder::EncodeConversation(WordCache& cache,
                                                Entry& entry) const {
+  if (train_last_ && !TrainOnlyLastAnswer(entry.record.turns)) {
+    entry.remarks.emplace_back(
+        "has conversations whose last answer is marked as context, so "
+        "`train_on: last` trains nothing of them");
+  }
   ASSIGN_OR_RETURN(const std::optional<EncodedChat> chat,
                    ApplyTemplate(entry.record, cache, entry));
   if (chat) SetTokens(chat->ids, chat->trained, entry);

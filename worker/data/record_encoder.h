@@ -58,7 +58,7 @@ class RecordEncoder {
   const ShardRequest& request_;
   ShardWriter& writer_;
   ShardNotes& notes_;
-  const bool train_all_;
+  const bool train_all_, train_last_;
   // Is absent under the first reader's rules, or without a usable template.
   std::optional<StrayMarkers> stray_markers_;
   Batch open_;

@@ -46,6 +46,11 @@ class RecordShardBuilder {
       RemarkOnIdleColumn("input", columns.input());
     if (!saw_system_) RemarkOnIdleColumn("system", columns.system());
     if (!saw_reasoning_) RemarkOnIdleColumn("reasoning", columns.reasoning());
+    if (!request_.source.system().empty() && !used_system_) {
+      notes_.AddRemark({0, 0},
+                       "has no example that takes `system`, which is for those "
+                       "without a system prompt");
+    }
     if (purpose() != Purpose::kExamples)
       return writer_.Finish(ShardKind::kPreferences, notes_);
     return writer_.Finish(contents_ == Contents::kConversations
@@ -70,11 +75,7 @@ class RecordShardBuilder {
            (notes_.bad_records > 0 && !request_.skip_bad_records);
   }
 
-  Purpose purpose() const {
-    if (!LearnsPreferences(request_.objective)) return Purpose::kExamples;
-    return request_.objective == ObjectiveType::kKto ? Purpose::kPreferences
-                                                     : Purpose::kPairs;
-  }
+  Purpose purpose() const { return PurposeOf(request_.objective); }
 
   const Path& path() const { return request_.files[file_]; }
 
@@ -104,7 +105,7 @@ class RecordShardBuilder {
     };
     const absl::StatusOr<v1::Columns> columns =
         ReadRecords(path(), file.bytes(), request_.source, visit,
-                    request_.first_reader, purpose());
+                    request_.first_reader, purpose(), request_.json_answers);
     // An earlier bad record is reported in preference to this error.
     if (!columns.ok()) return Failed() ? absl::OkStatus() : columns.status();
     NoteColumns(*columns);
@@ -112,7 +113,8 @@ class RecordShardBuilder {
   }
 
   void NoteColumns(const v1::Columns& columns) {
-    notes_.has_records |= columns.ByteSizeLong() > 0;
+    notes_.has_records |=
+        columns.ByteSizeLong() > 0 || !request_.source.prompt().empty();
     // The columns tell a later step that the rows are token ids, and an empty
     // file must not hide that.
     if (!notes_.columns.input_ids().empty()) return;
@@ -149,7 +151,9 @@ class RecordShardBuilder {
     }
     for (const Turn& turn : record.turns) {
       saw_input_ |= !turn.input.empty();
-      saw_system_ |= turn.role == Turn::Role::kSystem;
+      if (turn.role == Turn::Role::kSystem)
+        (turn.content == request_.source.system() ? used_system_
+                                                  : saw_system_) = true;
       saw_reasoning_ |= !turn.reasoning.empty();
     }
     // After a fault, reading goes on only to count the others.
@@ -177,12 +181,19 @@ class RecordShardBuilder {
   std::set<std::string> remarked_;
   bool saw_input_ = false;
   bool saw_system_ = false;
+  bool used_system_ = false;
   bool saw_reasoning_ = false;
   bool has_bad_text_ = false;
   absl::Time next_progress_ = absl::Now() + kProgressInterval;
 };
 
 }  // namespace
+
+Purpose PurposeOf(ObjectiveType objective) {
+  if (!LearnsPreferences(objective)) return Purpose::kExamples;
+  return objective == ObjectiveType::kKto ? Purpose::kPreferences
+                                          : Purpose::kPairs;
+}
 
 absl::Status BuildFromRecords(const ShardRequest& request, const Path& shard) {
   ASSIGN_OR_RETURN(ShardWriter writer, ShardWriter::Create(shard));

@@ -26,7 +26,12 @@ struct ShardRequest {
   bool first_reader = false;
   // Only a preference objective reads files otherwise than `sft` does.
   ObjectiveType objective = ObjectiveType::kSft;
+  // From `reader_version` 3 on, an answer may be an object or any list.
+  bool json_answers = true;
 };
+
+// Returns what the objective wants records as.
+Purpose PurposeOf(ObjectiveType objective);
 
 // Tokenizes the records of the files. Unless `skip_bad_records` is set, a bad
 // record is an error, which gives the first one and counts them all by cause.

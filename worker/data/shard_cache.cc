@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/text.h"
 #include "common/fs/disk.h"
+#include "common/spec/reader_version.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "worker/data/file_digest.h"
@@ -41,6 +42,12 @@ absl::StatusOr<std::string> CacheKey(const ShardRequest& request) {
   }
   if (LearnsPreferences(request.objective))
     absl::StrAppend(&key, " ", NameOfChoice(request.objective));
+  if (request.json_answers) key += " json";
+  for (const auto& [name, text] : {std::pair(" system ", &source.system()),
+                                   {" prompt ", &source.prompt()},
+                                   {" response ", &source.response()}}) {
+    if (!text->empty()) absl::StrAppend(&key, name, Digest(*text));
+  }
   // The same four files may be two pairs of tokens, or one with its labels.
   if (!source.labels().empty()) key += " labelled";
   for (const auto& [name, text] : request.tokenizer.files) {
@@ -138,10 +145,10 @@ absl::StatusOr<LoadedShard> LoadShard(v1::SourceSpec& source,
   LoadedShard loaded{.files = files.paths};
   ASSIGN_OR_RETURN(
       loaded.shard,
-      OpenOrBuild(
-          {source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer, chosen,
-           loaded.files, notify, IsFirstReader(data), objective},
-          files.indexed));
+      OpenOrBuild({source, OnBadRecordOf(data) == OnBadRecord::kSkip, tokenizer,
+                   chosen, loaded.files, notify, IsFirstReader(data), objective,
+                   ReadsJsonAnswers(data)},
+                  files.indexed));
   const ShardNotes& notes = loaded.shard.notes();
   const int64_t records =
       loaded.shard.footer().documents / (preferences ? 2 : 1) +

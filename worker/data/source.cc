@@ -27,6 +27,15 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
         "`template`, `roles` and `train_on: response` need prompts, and ",
         spec.path(), " holds text");
   }
+  for (const auto& [key, given] :
+       {std::pair("system", !spec.system().empty()),
+        {"prompt", !spec.prompt().empty()},
+        {"response", !spec.response().empty()},
+        {"train_on: last", TrainOnOf(spec) == TrainOn::kLast}}) {
+    if (has_prompts || footer.documents == 0 || !given) continue;
+    return BadSpec("`", key, "` applies only to conversations, and ",
+                   spec.path(), " holds text or token ids");
+  }
 
   Source source;
   source.spec_ = spec;

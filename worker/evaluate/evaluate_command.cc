@@ -11,6 +11,7 @@
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 #include "common/spec/task_spec.h"
+#include "worker/data/formats/files.h"
 #include "worker/data/shard_cache.h"
 #include "worker/evaluate/report.h"
 #include "worker/evaluate/scored_model.h"
@@ -18,6 +19,7 @@
 #include "worker/generate/local_model.h"
 #include "worker/generate/progress_lines.h"
 #include "worker/job/named_model.h"
+#include "worker/job/remembered_prompt.h"
 
 namespace traind {
 namespace {
@@ -50,7 +52,6 @@ void CheckOtherFlags(const EvaluateArguments& arguments, Checker& check) {
   const PromptArguments& prompting = arguments.prompting;
   const bool is_loss = arguments.metric == kLoss;
   for (const auto& [flag, given] : {std::pair("--raw", prompting.raw),
-                                    {"--system", !prompting.system.empty()},
                                     {"--tools", !prompting.tools.empty()}}) {
     check.Require(!given || !is_loss, flag,
                   "does not apply to the metric loss, which reads the file as "
@@ -80,6 +81,8 @@ absl::StatusOr<v1::TaskSpec> TaskOf(const EvaluateArguments& arguments) {
   task.set_metric(arguments.metric);
   for (const std::string& assignment : arguments.columns)
     RETURN_IF_ERROR(AddColumn(assignment, *task.mutable_columns()));
+  task.set_prompt(arguments.prompt_template.value_or(""));
+  task.set_response(arguments.response_template.value_or(""));
   if (arguments.limit) task.set_limit(*arguments.limit);
   task.set_normalize(arguments.normalize);
   task.set_pattern(arguments.pattern);
@@ -95,6 +98,12 @@ absl::StatusOr<v1::TaskSpec> TaskOf(const EvaluateArguments& arguments) {
   CheckTask("--", task, check);
   CheckOtherFlags(arguments, check);
   RETURN_IF_ERROR(check.status());
+  if (const absl::Status parsed = CheckRowTemplates(SourceOf(task));
+      !parsed.ok()) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(parsed.message(), absl::MaxSplits(':', 1));
+    return BadSpec("--", parts.first, "-template:", parts.second);
+  }
   if (const absl::Status compiled = AnswerMatcher::Create(task).status();
       !compiled.ok())
     return BadSpec("--", compiled.message());
@@ -105,6 +114,10 @@ absl::StatusOr<v1::TaskSpec> TaskOf(const EvaluateArguments& arguments) {
 struct Contestant {
   std::string name;
   ModelSource source;
+  // Says how the file is read for this model.
+  v1::TaskSpec spec;
+  // Is the remembered system prompt that applies, if one does.
+  std::string system;
   // Only the first is set under the metric loss, and only the second otherwise.
   Source samples;
   Task task;
@@ -149,6 +162,49 @@ absl::StatusOr<std::deque<Contestant>> OpenContestants(
   return contestants;
 }
 
+// Each model is asked as its training asked it. One that remembers nothing is
+// asked like the first that does, so that a base compares with its fine-tune.
+absl::Status Recall(const EvaluateArguments& arguments,
+                    const v1::TaskSpec& task, const Notify& notify,
+                    std::deque<Contestant>& contestants) {
+  std::vector<v1::SourceSpec> memories;
+  for (Contestant& contestant : contestants) {
+    contestant.spec = task;
+    ASSIGN_OR_RETURN(
+        memories.emplace_back(),
+        Annotate(RememberedPrompt(contestant.source), contestant.name));
+  }
+  const auto remembers = [](const v1::SourceSpec& keys) {
+    return keys.ByteSizeLong() > 0;
+  };
+  const auto first = std::ranges::find_if(memories, remembers);
+  if (first == memories.end()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      const RecordProbe file,
+      RecordProbe::OfSource(
+          SourceOf(task), {},
+          task.metric() == kChoice ? Purpose::kChoices : Purpose::kExamples,
+          BuiltInFetchers(), notify));
+  for (size_t i = 0; i < contestants.size(); ++i) {
+    v1::SourceSpec memory = remembers(memories[i]) ? memories[i] : *first;
+    if (!remembers(memories[i])) {
+      notify(absl::StrCat("Notice: ", contestants[i].name, " is asked like ",
+                          contestants[first - memories.begin()].name));
+    }
+    if (arguments.response_template == "") memory.clear_response();
+    v1::SourceSpec keys = SourceOf(task);
+    if (arguments.prompt_template != "")
+      RecallShape(memory, file, "--prompt-template", notify, keys);
+    v1::TaskSpec& spec = contestants[i].spec;
+    spec.set_prompt(keys.prompt());
+    spec.set_response(keys.response());
+    if (keys.has_columns()) *spec.mutable_columns() = keys.columns();
+    if (!arguments.prompting.system && file.Try(keys).value_or(false))
+      contestants[i].system = memory.system();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status LoadSamples(const EvaluateArguments& arguments,
                          const v1::TaskSpec& task, const Notify& notify,
                          std::deque<Contestant>& contestants) {
@@ -166,7 +222,10 @@ absl::Status LoadSamples(const EvaluateArguments& arguments,
   data.set_max_seq_len(context);
   for (Contestant& contestant : contestants) {
     ASSIGN_OR_RETURN(v1::SourceSpec keys, TemplateKeys(arguments.prompting));
-    keys.MergeFrom(SourceOf(task));
+    keys.MergeFrom(SourceOf(contestant.spec));
+    keys.set_system(arguments.prompting.system.value_or(contestant.system));
+    if (!contestant.system.empty())
+      notify(RememberedSystemNotice(contestant.system));
     const ModelSource& model = contestant.source;
     ASSIGN_OR_RETURN(LoadedShard shard,
                      LoadShard(keys, data, SourceUse::kHeldOut, model.tokenizer,
@@ -191,16 +250,18 @@ absl::Status LoadSamples(const EvaluateArguments& arguments,
 }
 
 absl::Status LoadQuestions(const EvaluateArguments& arguments,
-                           v1::TaskSpec task, const Notify& notify,
+                           const Notify& notify,
                            std::deque<Contestant>& contestants) {
-  ASSIGN_OR_RETURN(const std::vector<PromptRow> rows,
-                   ReadTaskRows(task, notify));
   std::set<bool> chats;
   for (Contestant& contestant : contestants) {
+    v1::TaskSpec& task = contestant.spec;
+    ASSIGN_OR_RETURN(const std::vector<PromptRow> rows,
+                     ReadTaskRows(task, notify));
     ASSIGN_OR_RETURN(Prompter prompter,
                      Annotate(Prompter::Create(arguments.prompting,
                                                contestant.source, notify),
                               contestant.name));
+    prompter.BorrowSystem(contestant.system);
     ASSIGN_OR_RETURN(
         contestant.task,
         Annotate(EncodeTask(task, rows, contestant.source, prompter),
@@ -266,10 +327,10 @@ absl::Status EvaluateCommand(const EvaluateArguments& arguments,
   };
   ASSIGN_OR_RETURN(std::deque<Contestant> contestants,
                    OpenContestants(arguments, notify));
-  RETURN_IF_ERROR(
-      arguments.metric == kLoss
-          ? LoadSamples(arguments, task, notify_once, contestants)
-          : LoadQuestions(arguments, task, notify_once, contestants));
+  RETURN_IF_ERROR(Recall(arguments, task, notify_once, contestants));
+  RETURN_IF_ERROR(arguments.metric == kLoss
+                      ? LoadSamples(arguments, task, notify_once, contestants)
+                      : LoadQuestions(arguments, notify_once, contestants));
   ASSIGN_OR_RETURN(const LocalDevice device,
                    LocalDevice::Open(arguments.device));
   std::vector<NamedObservations> scores;

@@ -22,6 +22,7 @@ cc_library(
         "//common/system:interrupts",
         "//worker/device:torch_threads",
         "//worker/job:named_model",
+        "//worker/job:prompter",
     ],
 )
 

@@ -21,6 +21,7 @@
 #include "worker/export/model_card.h"
 #include "worker/hub/json_file.h"
 #include "worker/job/named_model.h"
+#include "worker/job/remembered_prompt.h"
 
 namespace traind {
 namespace {
@@ -212,6 +213,11 @@ absl::Status ExportGguf(const ExportArguments& arguments, Subject& subject,
   ASSIGN_OR_RETURN(gguf::Layout layout, lay_out());
   const gguf::Type type = ChooseType(arguments, subject);
   std::ranges::for_each(vocabulary.notices, notify);
+  ASSIGN_OR_RETURN(const v1::SourceSpec remembered, RememberedPrompt(source));
+  if (!remembered.system().empty())
+    notify(
+        "Notice: the file does not apply the system prompt of the training, so "
+        "give it to the program that runs the file");
   if (source.architecture.multimodal)
     notify(
         "Notice: the file has only the text model, without the vision tower");

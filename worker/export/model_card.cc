@@ -17,6 +17,7 @@
 #include "common/base/version.h"
 #include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
+#include "common/spec/prompt_keys.h"
 #include "common/spec/yaml.h"
 
 namespace traind {
@@ -226,6 +227,23 @@ std::string Settings(v1::JobSpec spec) {
                       fence, "yaml\n", yaml, fence, "\n");
 }
 
+std::string Prompt(const v1::JobSpec& spec) {
+  const v1::SourceSpec keys = SharedPromptKeys(spec.data());
+  std::string text;
+  for (const auto& [lead, value] :
+       {std::pair(
+            "The model was trained with this system prompt, so give it too:",
+            &keys.system()),
+        {"This Jinja template made the user's turn from each record:",
+         &keys.prompt()}}) {
+    if (value->empty()) continue;
+    const std::string fence = FenceFor(*value, 3);
+    absl::StrAppend(&text, "\n", lead, "\n\n", fence, "\n", Printable(*value),
+                    "\n", fence, "\n");
+  }
+  return text;
+}
+
 std::string FormatScore(const v1::TaskScore& score) {
   return absl::StrFormat("%.4f ± %.4f", score.value(), score.standard_error());
 }
@@ -273,8 +291,9 @@ std::string ModelCard(const v1::Manifest& manifest, const v1::Summary& summary,
   if (title.empty()) title = "model";
   return Sealed(absl::StrCat(
       FrontMatter(manifest, subject), "\n# ", Code(title), "\n",
-      Origin(manifest, summary, subject), Section("Results", Results(summary)),
-      Section("Data", Data(manifest)),
+      Origin(manifest, summary, subject),
+      Section("Prompt", Prompt(manifest.spec())),
+      Section("Results", Results(summary)), Section("Data", Data(manifest)),
       Section("Settings", Settings(manifest.spec())),
       SectionsOf(subject.earlier_card)));
 }

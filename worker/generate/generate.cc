@@ -3,28 +3,30 @@
 #include <algorithm>
 #include <random>
 
-#include "worker/data/prompt_file.h"
 #include "worker/generate/answer_printer.h"
 #include "worker/generate/batch_generator.h"
 #include "worker/generate/local_model.h"
 #include "worker/generate/sampling_options.h"
 #include "worker/job/named_model.h"
 #include "worker/job/prompter.h"
+#include "worker/job/remembered_prompt.h"
 
 namespace traind {
 namespace {
 
 absl::StatusOr<std::vector<std::vector<int32_t>>> EncodePrompts(
-    const GenerateArguments& arguments, Prompter& prompter,
-    const Notify& notify) {
+    const GenerateArguments& arguments, const ModelSource& model,
+    Prompter& prompter, const Notify& notify) {
   std::vector<std::vector<int32_t>> prompts;
   if (arguments.prompt) {
     ASSIGN_OR_RETURN(prompts.emplace_back(),
                      prompter.Encode(*arguments.prompt));
     return prompts;
   }
-  ASSIGN_OR_RETURN(std::vector<PromptRow> rows,
-                   ReadPromptFile(arguments.prompts, notify));
+  ASSIGN_OR_RETURN(
+      std::vector<PromptRow> rows,
+      ReadPromptsFor(model, arguments.prompts, arguments.prompt_template,
+                     "--prompt-template", notify));
   for (PromptRow& row : rows) {
     ASSIGN_OR_RETURN(
         prompts.emplace_back(),
@@ -46,7 +48,7 @@ absl::Status Generate(const GenerateArguments& arguments, const Notify& notify,
   ASSIGN_OR_RETURN(Prompter prompter,
                    Prompter::Create(arguments.prompting, source, notify));
   ASSIGN_OR_RETURN(const std::vector<std::vector<int32_t>> prompts,
-                   EncodePrompts(arguments, prompter, notify));
+                   EncodePrompts(arguments, source, prompter, notify));
   ASSIGN_OR_RETURN(const LocalDevice device,
                    LocalDevice::Open(arguments.device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Decoder> model,

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_join.h"
 #include "worker/data/permutation.h"
-#include "worker/data/prompt_file.h"
 #include "worker/job/prompter.h"
+#include "worker/job/remembered_prompt.h"
 
 namespace traind {
 
@@ -20,13 +20,23 @@ absl::StatusOr<SampleRecipe> SampleRecipe::Create(const Job& job,
   recipe.temperature_ = generate.temperature();
   recipe.max_tokens_ = generate.max_tokens();
   recipe.max_seq_len_ = job.spec.data().max_seq_len();
-  ASSIGN_OR_RETURN(Prompter prompter, Prompter::Create({}, job.model, notify));
+  // The samples are to keep what the starting model does, so it is asked as its
+  // own training asked it.
+  ASSIGN_OR_RETURN(const v1::SourceSpec remembered,
+                   RememberedPrompt(job.model));
+  const bool chats = !job.model.tokenizer.chat_template.empty();
+  ASSIGN_OR_RETURN(
+      Prompter prompter,
+      Prompter::Create({.system = chats ? remembered.system() : ""}, job.model,
+                       notify));
   if (prompter.chats() || !generate.prompts().empty())
     recipe.answer_ends_ = prompter.stop_tokens();
 
   if (!generate.prompts().empty()) {
-    ASSIGN_OR_RETURN(std::vector<PromptRow> rows,
-                     ReadPromptFile(generate.prompts(), notify));
+    ASSIGN_OR_RETURN(
+        std::vector<PromptRow> rows,
+        ReadPromptsFor(job.model, generate.prompts(), /*given=*/std::nullopt,
+                       /*flag=*/"", notify));
     for (PromptRow& row : rows) {
       ASSIGN_OR_RETURN(
           const std::vector<int32_t> ids,

@@ -14,6 +14,7 @@ cc_library(
         "expression_parser.cc",
         "expression_parser.h",
         "filters.cc",
+        "inputs.cc",
         "interpreter.cc",
         "interpreter.h",
         "json.cc",
@@ -35,6 +36,7 @@ cc_library(
     ],
     hdrs = [
         "context.h",
+        "inputs.h",
         "json.h",
         "strings.h",
         "template.h",

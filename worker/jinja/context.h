@@ -54,11 +54,13 @@ class Context {
   };
 
   // The limits grow with `input_bytes`, so that a long conversation fits.
-  Context(size_t base_steps, size_t input_bytes, absl::CivilDay today)
+  Context(size_t base_steps, size_t input_bytes, absl::CivilDay today,
+          bool strict = false)
       : steps_left_(base_steps + kAllowancePerByte * input_bytes),
         bytes_left_(std::min<int64_t>(
             kBaseBytes + kAllowancePerByte * input_bytes, kMostBytes)),
-        today_(today) {}
+        today_(today),
+        strict_(strict) {}
 
   void Spend(size_t steps) {
     if (steps > steps_left_) Exceed("takes too many steps");
@@ -81,6 +83,11 @@ class Context {
   }
 
   absl::CivilDay today() const { return today_; }
+  // Has the same meaning as in RenderOptions.
+  bool strict() const { return strict_; }
+
+  void NoteContainerPrinted() { printed_container_ = true; }
+  bool printed_container() const { return printed_container_; }
 
  private:
   static constexpr int64_t kAllowancePerByte = 32;
@@ -95,6 +102,8 @@ class Context {
   size_t bytes_left_;
   int depth_ = 0;
   absl::CivilDay today_;
+  bool strict_;
+  bool printed_container_ = false;
   std::pmr::monotonic_buffer_resource arena_{16 << 10};
 };
 

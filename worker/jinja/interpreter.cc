@@ -1,8 +1,11 @@
 #include "worker/jinja/interpreter.h"
 
+#include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "common/base/text.h"
 #include "worker/jinja/loop.h"
 #include "worker/jinja/printing.h"
 
@@ -12,6 +15,10 @@ namespace {
 using Kind = Node::Kind;
 
 constexpr size_t kNoPosition = Arguments::kMost;
+constexpr size_t kMostSuggested = 40;
+// These filters and tests ask whether their operand is there.
+constexpr std::string_view kTakeUndefined[] = {"d", "default", "defined",
+                                               "undefined"};
 
 // Holds the variables of the template, or of one run of a loop's body, a macro
 // or a block. An {% if %} has no scope of its own.
@@ -191,22 +198,41 @@ class Interpreter {
     return out.Finish();
   }
 
-  Value Evaluate(const Node& node) {
+  // Returns what a lookup found in `object`. A strict rendering must have found
+  // something, unless the lookup is `optional`.
+  Value Found(const Value& found, const Value& object, bool optional) const {
+    if (optional || !context_.strict() || !found.is_undefined()) return found;
+    if (!found.is_missing()) Fail("there is no item with that index");
+    if (!object.is_dict() || object.entries().size == 0) found.FailAs("");
+    std::vector<std::string> keys;
+    for (const auto& [key, value] : object.entries().view()) {
+      if (key.is_string() && keys.size() < kMostSuggested)
+        keys.emplace_back(key.text().substr(0, kMostSuggested));
+    }
+    const std::string_view name = found.missing_name().substr(0, 60);
+    Fail("'", name, "' is undefined; ", SuggestFrom(name, keys));
+  }
+
+  Value Evaluate(const Node& node, bool optional = false) {
     const Context::Nesting nesting(context_);
     line_ = node.line;
     switch (node.kind) {
       case Kind::kName:
-        return LookUp(node.name);
+        return Found(LookUp(node.name), {}, optional);
       case Kind::kList:
       case Kind::kTuple:
         return EvaluateItems(node);
       case Kind::kDict:
         return EvaluateDict(node);
-      case Kind::kAttribute:
-        return GetAttribute(context_, Evaluate(node[0]), node.name);
+      case Kind::kAttribute: {
+        const Value object = Evaluate(node[0]);
+        return Found(GetAttribute(context_, object, node.name), object,
+                     optional);
+      }
       case Kind::kItem: {
         const Value object = Evaluate(node[0]);
-        return GetItem(context_, object, Evaluate(node[1]));
+        return Found(GetItem(context_, object, Evaluate(node[1])), object,
+                     optional);
       }
       case Kind::kSlice:
         return Slice(context_, Evaluate(node[0]), Evaluate(node[1]),
@@ -290,7 +316,9 @@ class Interpreter {
   Value EvaluateFilter(const Node& node) {
     if (node.filter == nullptr)
       Fail("the filter or test '", node.name.substr(0, 60), "' is unknown");
-    const Value operand = Evaluate(node[0]);
+    const Value operand = Evaluate(
+        node[0],
+        context_.strict() && std::ranges::count(kTakeUndefined, node.name) > 0);
     return Call(node.filter, context_, operand, EvaluateArguments(node));
   }
 

@@ -55,6 +55,7 @@ void PrintLiteral(const Value& value, TextBuilder& out) {
   const Context::Nesting nesting(out.context());
   if (value.is_string()) return PrintQuoted(value, out);
   if (value.is_undefined()) return out.Append("Undefined");
+  if (value.is_none()) return out.Append("None");
   Print(value, out);
 }
 
@@ -108,9 +109,10 @@ void PrintConverted(std::string_view conversion, const Value& value,
 void Print(const Value& value, TextBuilder& out) {
   switch (value.kind()) {
     case Kind::kUndefined:
+      if (out.context().strict() && value.is_missing()) value.FailAs("");
       return;
     case Kind::kNone:
-      return out.Append("None");
+      return out.Append(out.context().strict() ? "" : "None");
     case Kind::kBool:
       return out.Append(IsTrue(value) ? "True" : "False");
     case Kind::kInt:
@@ -122,8 +124,10 @@ void Print(const Value& value, TextBuilder& out) {
       return out.Append(value);
     case Kind::kList:
     case Kind::kTuple:
+      out.context().NoteContainerPrinted();
       return PrintItems(value, out);
     case Kind::kDict:
+      out.context().NoteContainerPrinted();
       return PrintEntries(value, out);
     default:
       // Python would print an address, which no model should learn.

@@ -29,13 +29,15 @@ absl::StatusOr<Template> Template::Parse(std::string_view source) {
 absl::StatusOr<Rendering> Template::Render(
     absl::FunctionRef<Value(Context&)> make_variables,
     const RenderOptions& options) const {
-  Context context(options.base_steps, options.input_bytes, options.today);
+  Context context(options.base_steps, options.input_bytes, options.today,
+                  options.strict);
   try {
     const Value output = Interpret(context, *tree_, make_variables(context));
     if (output.text().size() >
         kBaseOutputBytes + kOutputPerByte * options.input_bytes)
       return absl::ResourceExhaustedError("the template writes too much text");
     Rendering rendering{std::string(output.text())};
+    rendering.has_container = context.printed_container();
     if (const Buffer* buffer = output.buffer()) {
       const std::span<const Mark> marks = buffer->marks.view();
       rendering.marks.assign(marks.begin(), marks.end());
@@ -52,6 +54,10 @@ bool Template::Reads(std::string_view name) const {
   return std::ranges::any_of(tree_->nodes, [&](const Node& node) {
     return node.kind == Node::Kind::kName && node.name == name;
   });
+}
+
+Inputs Template::FindInputs(std::string_view mapping) const {
+  return jinja::FindInputs(*tree_, mapping);
 }
 
 bool Template::MarksGeneration() const {

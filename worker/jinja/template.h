@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/civil_time.h"
 #include "common/base/status.h"
+#include "worker/jinja/inputs.h"
 #include "worker/jinja/value.h"
 
 namespace traind::jinja {
@@ -25,6 +26,8 @@ struct Rendering {
   std::string text;
   // Says which parts of the text came from the input or are generated.
   std::vector<Mark> marks;
+  // Is true if a list or a dict was printed, which gives Python's syntax.
+  bool has_container = false;
 };
 
 struct RenderOptions {
@@ -33,6 +36,9 @@ struct RenderOptions {
   size_t input_bytes = 0;
   // Is the date that `strftime_now` gives, at midnight.
   absl::CivilDay today;
+  // Makes an undefined value an error, except before `default` and `is
+  // defined`, and prints none as nothing.
+  bool strict = false;
 };
 
 // A parsed template. It is cheap to copy, and thread-safe. A template has no
@@ -50,6 +56,8 @@ class Template {
 
   // Returns true if the template reads a variable or a function of this name.
   bool Reads(std::string_view name) const;
+  // Works like the function of this name in inputs.h.
+  Inputs FindInputs(std::string_view mapping) const;
   // Returns true if the template has {% generation %}.
   bool MarksGeneration() const;
 

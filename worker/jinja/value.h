@@ -97,6 +97,11 @@ class Value {
 
   Kind kind() const { return kind_; }
   bool is_undefined() const { return kind_ == Kind::kUndefined; }
+  // Is false for what `x if y` gives when `y` is false.
+  bool is_missing() const { return is_undefined() && size_ > 0; }
+  std::string_view missing_name() const {
+    return {static_cast<const char*>(pointer_), is_undefined() ? size_ : 0};
+  }
   bool is_none() const { return kind_ == Kind::kNone; }
   bool is_string() const { return kind_ == Kind::kString; }
   bool is_dict() const { return kind_ == Kind::kDict; }

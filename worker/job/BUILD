@@ -104,13 +104,21 @@ cc_library(
 
 cc_library(
     name = "prompter",
-    srcs = ["prompter.cc"],
-    hdrs = ["prompter.h"],
+    srcs = [
+        "prompter.cc",
+        "remembered_prompt.cc",
+    ],
+    hdrs = [
+        "prompter.h",
+        "remembered_prompt.h",
+    ],
     deps = [
         "//common/base:proto_json",
         "//common/base:text",
         "//common/cli:generate_arguments",
         "//common/spec",
+        "//worker/data",
+        "//worker/data/formats",
         "//worker/data/templates",
         "//worker/model:model_source",
         "//worker/s3:inputs",

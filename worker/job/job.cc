@@ -13,10 +13,14 @@
 #include "common/spec/location.h"
 #include "common/spec/size_limits.h"
 #include "common/spec/spec.h"
+#include "common/spec/task_spec.h"
 #include "common/spec/validate.h"
+#include "google/protobuf/util/message_differencer.h"
 #include "kernels/cpu/bf16_instructions.h"
-#include "worker/data/prompt_file.h"
+#include "worker/data/formats/files.h"
+#include "worker/data/inheritance.h"
 #include "worker/job/generated_replay.h"
+#include "worker/job/remembered_prompt.h"
 #include "worker/job/replay_epochs.h"
 #include "worker/job/teacher.h"
 #include "worker/job/trained_tokens.h"
@@ -113,7 +117,9 @@ absl::Status LoadGenerated(const GeneratedSamples& generated,
   const v1::GenerateSpec& generate = job.spec.replay().generate();
   if (!generated) {
     if (generate.prompts().empty()) return absl::OkStatus();
-    return Annotate(ReadPromptFile(generate.prompts(), notify).status(),
+    return Annotate(ReadPromptsFor(job.model, generate.prompts(),
+                                   /*given=*/std::nullopt, /*flag=*/"", notify)
+                        .status(),
                     "replay.generate.prompts");
   }
   ASSIGN_OR_RETURN(const Path path,
@@ -124,9 +130,53 @@ absl::Status LoadGenerated(const GeneratedSamples& generated,
       job.model.tokenizer, job.model.architecture.vocab_size, notify);
 }
 
-// The questions are asked with the template that the export will carry.
-absl::Status LoadTasksOf(Job& job, const Notify& notify) {
+// A syntax error must not wait for the sources before it to be tokenized.
+absl::Status CheckTemplatesOf(v1::JobSpec spec) {
+  const auto check = [](const std::string& key, const v1::SourceSpec& source) {
+    const absl::Status status = CheckRowTemplates(source);
+    return status.ok() ? status : BadSpec(key, ".", status.message());
+  };
+  for (const auto& [key, source] : SourcesOf(spec))
+    RETURN_IF_ERROR(check(key, *source));
+  for (int i = 0; i < spec.eval().tasks_size(); ++i) {
+    RETURN_IF_ERROR(check(absl::StrCat("eval.tasks[", i, "]"),
+                          SourceOf(spec.eval().tasks(i))));
+  }
+  return absl::OkStatus();
+}
+
+// Returns the task as the checkpoint has it, if the job started with it so.
+const v1::TaskSpec* SavedTask(v1::TaskSpec task,
+                              const v1::Manifest* checkpoint) {
+  if (checkpoint == nullptr) return nullptr;
+  const auto named = [&](const v1::JobSpec& spec) -> const v1::TaskSpec* {
+    const auto& tasks = spec.eval().tasks();
+    const auto found =
+        std::ranges::find(tasks, task.name(), &v1::TaskSpec::name);
+    return found == tasks.end() ? nullptr : &*found;
+  };
+  const v1::TaskSpec* saved = named(checkpoint->spec());
+  const v1::TaskSpec* submitted = named(checkpoint->submitted_spec());
+  if (saved == nullptr || submitted == nullptr) return nullptr;
+  // The job has pinned the path's revision since.
+  if (task.path() == saved->path()) task.set_path(submitted->path());
+  return google::protobuf::util::MessageDifferencer::Equals(task, *submitted)
+             ? saved
+             : nullptr;
+}
+
+// The questions are asked with the template that the export will carry. `given`
+// holds `data.train` as it was before it was loaded.
+absl::Status LoadTasksOf(Job& job, const SourceSpecs& given,
+                         const v1::Manifest* checkpoint, const Notify& notify) {
   v1::JobSpec spec = job.spec.proto();
+  const Inheritance inheritance{spec.data(), BuiltInFetchers(), notify};
+  for (int i = 0; i < spec.eval().tasks_size(); ++i) {
+    v1::TaskSpec& task = *spec.mutable_eval()->mutable_tasks(i);
+    RETURN_IF_ERROR(inheritance.ToTask(absl::StrCat("eval.tasks[", i, "]"),
+                                       {given, spec.data().train()},
+                                       SavedTask(task, checkpoint), task));
+  }
   const std::vector<const ChatTemplate*> templates = job.dataset.Templates();
   ASSIGN_OR_RETURN(
       job.tasks, LoadTasks(*spec.mutable_eval(), job.model,
@@ -142,6 +192,7 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
                                              const v1::Manifest* checkpoint,
                                              const v1::PathRules* rules) {
   RETURN_IF_ERROR(CheckBf16Variable());
+  RETURN_IF_ERROR(CheckTemplatesOf(spec.proto()));
   if (checkpoint != nullptr) {
     RETURN_IF_ERROR(CheckResumable(spec.proto(), *checkpoint));
     spec = spec.ForCheckpoint(checkpoint->spec(), checkpoint->submitted_spec());
@@ -208,11 +259,13 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
                          const v1::Manifest* checkpoint,
                          const GeneratedSamples& generated) {
   v1::JobSpec spec = job.spec.proto();
-  ASSIGN_OR_RETURN(job.dataset,
-                   Dataset::Load(spec, job.model.tokenizer,
-                                 job.model.architecture.vocab_size, notify,
-                                 job.lineage.inherited, BuiltInFetchers(),
-                                 job.lineage.places));
+  const SourceSpecs given = spec.data().train();
+  ASSIGN_OR_RETURN(
+      job.dataset,
+      Dataset::Load(
+          spec, job.model.tokenizer, job.model.architecture.vocab_size, notify,
+          job.lineage.inherited, BuiltInFetchers(), job.lineage.places,
+          checkpoint != nullptr ? &checkpoint->spec() : nullptr));
   RETURN_IF_ERROR(ChooseFromData(checkpoint != nullptr, job, spec));
   job.spec = ResolvedSpec(std::move(spec));
   if (job.spec.replay().has_generate())
@@ -225,8 +278,9 @@ absl::Status LoadJobData(Job& job, const Notify& notify,
   if (const auto templates = job.dataset.Templates(); !templates.empty())
     ExportChatTemplate(templates[0]->jinja, templates[0]->tool_use, job.model);
   RETURN_IF_ERROR(ExportStopTokens(StopTokensOf(job), job.model));
+  RETURN_IF_ERROR(ExportPrompt(job.spec.data(), job.model));
   RETURN_IF_ERROR(ChooseTokenRows(job, checkpoint));
-  RETURN_IF_ERROR(LoadTasksOf(job, notify));
+  RETURN_IF_ERROR(LoadTasksOf(job, given, checkpoint, notify));
   return CheckHeldOut(job.spec, job.dataset);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "absl/strings/cord.h"
 #include "common/base/proto_json.h"
@@ -9,6 +10,7 @@
 #include "common/job/output_folder.h"
 #include "common/spec/spec.h"
 #include "worker/hub/json_file.h"
+#include "worker/job/remembered_prompt.h"
 #include "worker/s3/inputs.h"
 
 namespace traind {
@@ -85,7 +87,7 @@ absl::StatusOr<Prompter> Prompter::Create(const PromptArguments& arguments,
     return prompter;
   }
   for (const auto& [flag, value] :
-       {std::pair("--system", arguments.system),
+       {std::pair("--system", arguments.system.value_or("")),
         {"--tools", arguments.tools},
         {"--chat-template-kwargs", arguments.chat_template_kwargs}}) {
     if (value.empty()) continue;
@@ -113,10 +115,21 @@ absl::Status Prompter::TakeTemplate(const ChatTemplate& chosen,
   if (!arguments.tools.empty()) {
     ASSIGN_OR_RETURN(tools_, Annotate(ReadTools(arguments.tools), "--tools"));
   }
-  system_ = arguments.system;
+  if (arguments.system) {
+    system_ = *arguments.system;
+  } else {
+    ASSIGN_OR_RETURN(const v1::SourceSpec remembered, RememberedPrompt(model_));
+    BorrowSystem(remembered.system());
+  }
   stop_tokens_.insert(chosen.stop_tokens.begin(), chosen.stop_tokens.end());
   template_ = chosen;
   return absl::OkStatus();
+}
+
+void Prompter::BorrowSystem(const std::string& system) {
+  if (!system_.empty()) return;
+  system_ = system;
+  system_is_untold_ = true;
 }
 
 absl::StatusOr<std::vector<int32_t>> Prompter::EncodeText(
@@ -140,6 +153,8 @@ absl::StatusOr<std::vector<int32_t>> Prompter::EncodeChat(
       !system_.empty() && chat.turns[0].role != Turn::Role::kSystem;
   if (takes_system)
     chat.turns.insert(chat.turns.begin(), {Turn::Role::kSystem, system_});
+  if (takes_system && std::exchange(system_is_untold_, false))
+    notify_(RememberedSystemNotice(system_));
   const bool takes_tools = chat.tools.empty();
   if (takes_tools) chat.tools = tools_;
   const Tokenizer& tokenizer = model_.tokenizer.tokenizer;

@@ -26,7 +26,8 @@ bool IsPromptTooLong(const absl::Status& status);
 class Prompter {
  public:
   // `model` must outlive the result. `trained`, unless it is null, takes the
-  // place of the model's own chat template.
+  // place of the model's own chat template. Arguments without a system prompt
+  // take the one that the model remembers.
   static absl::StatusOr<Prompter> Create(const PromptArguments& arguments,
                                          const ModelSource& model,
                                          Notify notify,
@@ -36,6 +37,9 @@ class Prompter {
   bool chats() const { return template_.has_value(); }
   // Each of these tokens ends an answer.
   const std::set<int32_t>& stop_tokens() const { return stop_tokens_; }
+
+  // Takes the system prompt that another model remembers, if it has none.
+  void BorrowSystem(const std::string& system);
 
   // With a chat template, the ids end with its generation prompt. The chat's
   // own system prompt and tools win over those of the arguments. It fails
@@ -68,6 +72,8 @@ class Prompter {
   Notify notify_;
   std::optional<ChatTemplate> template_;
   std::string system_;
+  // Is true until the user has been told that `system_` is the remembered one.
+  bool system_is_untold_ = false;
   std::vector<std::string> tools_;
   std::set<int32_t> stop_tokens_;
   // Holds the omissions that the user has been told of.

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "common/spec/task_spec.h"
+#include "worker/job/remembered_prompt.h"
 
 namespace traind {
 namespace {
@@ -156,9 +157,15 @@ absl::StatusOr<std::vector<Task>> LoadTasks(v1::EvalSpec& eval,
   }
   v1::TaskSpec samples;
   samples.set_max_tokens(kSampleTokens);
-  ASSIGN_OR_RETURN(Prompter prompter,
-                   Annotate(Prompter::Create({}, model, notify, trained),
-                            "eval.sample_prompts"));
+  // The model remembers by now what its export will.
+  ASSIGN_OR_RETURN(const v1::SourceSpec remembered, RememberedPrompt(model));
+  const bool chats =
+      trained != nullptr || !model.tokenizer.chat_template.empty();
+  ASSIGN_OR_RETURN(
+      Prompter prompter,
+      Annotate(Prompter::Create({.system = chats ? remembered.system() : ""},
+                                model, notify, trained),
+               "eval.sample_prompts"));
   ASSIGN_OR_RETURN(tasks.emplace_back(),
                    EncodeTask(samples, rows, model, prompter));
   return tasks;

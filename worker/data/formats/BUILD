@@ -4,6 +4,7 @@ load("//tools/bazel:rules.bzl", "traind_test")
 package(default_visibility = [
     "//tests/fuzz:__pkg__",
     "//worker/data:__subpackages__",
+    "//worker/job:__pkg__",
 ])
 
 filegroup(
@@ -42,6 +43,8 @@ cc_library(
         "preferences.h",
         "python_literal.cc",
         "python_literal.h",
+        "row_templates.cc",
+        "row_templates.h",
         "scratch_file.cc",
         "shapes.cc",
         "shapes.h",
@@ -76,6 +79,7 @@ cc_library(
         "//common/fs:file",
         "//common/spec",
         "//proto:spec",
+        "//worker/jinja",
         "@packages//:iconv",
         "@packages//:simdjson",
         "@packages//:zlib",

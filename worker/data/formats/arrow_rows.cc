@@ -8,6 +8,8 @@
 #include <arrow/util/ree_util.h>
 #include <simdjson.h>
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "common/base/text.h"
 #include "worker/data/formats/json_string.h"
@@ -202,11 +204,11 @@ absl::StatusOr<ArrowRows> ArrowRows::Create(
     const std::vector<std::string>& names,
     const arrow::KeyValueMetadata* metadata, ColumnChooser choose,
     bool json_as_text) {
-  ASSIGN_OR_RETURN(const v1::Columns columns, choose(names));
+  ASSIGN_OR_RETURN(const std::vector<std::string> chosen, choose(names));
   ArrowRows rows;
   rows.json_as_text_ = json_as_text;
   for (int i = 0; i < std::ssize(names); ++i) {
-    if (!ReadsKey(columns, names[i])) continue;
+    if (std::ranges::count(chosen, names[i]) == 0) continue;
     rows.read_.push_back(i);
     rows.keys_.push_back(Quote(names[i]));
     rows.classes_.push_back(ClassesOf(metadata, names[i]));

@@ -24,8 +24,10 @@ std::vector<std::string> Rows(const std::string& contents,
     rows.push_back(absl::StrCat(place.line, " ", *json));
     return absl::OkStatus();
   };
-  const auto choose = [](const std::vector<std::string>& names) {
-    return ChooseColumns({}, names);
+  RecordParser parser = Unwrap(RecordParser::Create(
+      {}, /*first_reader=*/false, /*json_answers=*/true, Purpose::kExamples));
+  const auto choose = [&](const std::vector<std::string>& names) {
+    return parser.ReadSchema(names);
   };
   const absl::Status status =
       contents.starts_with("PAR1")

@@ -12,6 +12,7 @@
 #include "worker/data/formats/json_string.h"
 #include "worker/data/formats/lines.h"
 #include "worker/data/formats/options.h"
+#include "worker/data/formats/row_templates.h"
 
 namespace traind {
 namespace {
@@ -56,6 +57,18 @@ std::string_view AnswerIn(dom::element value) {
   if (dom::object turn; !value.get(turn))
     value = Find(turn, {"content", "value"}).value_or(value);
   return Trimmed(StringOf(value).value_or(""));
+}
+
+// Returns true if a list of parts with `text` looks like one of entities.
+bool HasMoreThanText(dom::element parts) {
+  dom::object part;
+  if (parts.at(0).get(part)) return false;
+  for (const auto [key, value] : part) {
+    const bool is_text_type =
+        key == "type" && StringOf(value).value_or("").ends_with("text");
+    if (key != "text" && !is_text_type && HoldsSomething(value)) return true;
+  }
+  return false;
 }
 
 std::string AsFunctionTool(std::string_view declaration) {
@@ -164,10 +177,12 @@ class Conversation {
     if (!prompt) return row_.Missing(Use::kPrompt, columns_.prompt());
     ASSIGN_OR_RETURN(const bool has_turns,
                      AddIfTurns(*prompt, /*trained=*/false, turns_));
+    // A template gives the whole prompt.
+    const bool is_made = IsMade(prompt->key);
     if (!has_turns) {
       Turn turn{Role::kUser};
       ASSIGN_OR_RETURN(turn.content, TextOf(prompt));
-      RETURN_IF_ERROR(AddInput(turn));
+      if (!is_made) RETURN_IF_ERROR(AddInput(turn));
       turns_.push_back(std::move(turn));
     }
     const size_t asked = turns_.size();
@@ -175,7 +190,8 @@ class Conversation {
     const Field* response = answer_ ? *answer_ : row_.Take(Use::kResponse);
     if (!response) return row_.Missing(Use::kResponse, columns_.response());
     RETURN_IF_ERROR(AddResponse(*response));
-    if (has_turns || turns_.size() != asked + 1) return absl::OkStatus();
+    if (has_turns || is_made || turns_.size() != asked + 1)
+      return absl::OkStatus();
     Turn& question = turns_[asked - 1];
     ASSIGN_OR_RETURN(
         const std::string options,
@@ -189,7 +205,7 @@ class Conversation {
   absl::StatusOr<bool> AddIfTurns(const Field& field, bool trained,
                                   std::vector<Turn>& turns) {
     if (const auto text = StringOf(field.value);
-        text && !text->starts_with('[')) {
+        text && (!text->starts_with('[') || IsMade(field.key))) {
       return false;
     }
     const Unwrapped list(field.value, reading_);
@@ -247,6 +263,8 @@ class Conversation {
       return has_turns ? absl::OkStatus()
                        : AddAnswer(TextOf(&response), response);
     }
+    if (reading_.json_answers() && OnlyResemblesTurns(response.value))
+      return AddAnswer(JsonTextOf(response.value), response);
     std::vector<Turn> reply;
     ASSIGN_OR_RETURN(const bool has_turns,
                      AddIfTurns(response, /*trained=*/true, reply));
@@ -261,9 +279,37 @@ class Conversation {
     }
     if (SameKey(response.key, "answers") || SameKey(response.key, "answer"))
       return AddOneOfAnswers(response);
-    return AddAnswer(
-        response.value.is_bool() ? ToJson(response.value) : TextOf(&response),
-        response);
+    return AddAnswer(TextOfAnswer(response), response);
+  }
+
+  // A label may have a key such as `from` or `role`, and be no turn.
+  bool OnlyResemblesTurns(dom::element value) {
+    dom::element first = value;
+    if (value.is_array() && value.at(0).get(first)) return false;
+    dom::object object;
+    if (first.get(object)) return false;
+    const bool resembles = value.is_array()
+                               ? reader_.IsTurns(Unwrapped(value, reading_))
+                               : Find(object, {"role", "from"}).has_value();
+    return resembles && !reader_.HasRoleOrContent(object);
+  }
+
+  absl::StatusOr<std::string> TextOfAnswer(const Field& response) {
+    const dom::element value = response.value;
+    if (value.is_bool()) return ToJson(value);
+    absl::StatusOr<std::string> text = TextOf(&response);
+    if (!reading_.json_answers() || !(value.is_array() || value.is_object()))
+      return text;
+    // In a pair, an empty list is the answer that says nothing.
+    if (!text.ok() || (value.at(0).error() && !answer_))
+      return JsonTextOf(value);
+    if (HasMoreThanText(value)) {
+      reading_.Remark(absl::StrCat(
+          "has a list under ", Quoted(response.key),
+          " that is taken for the parts of a text, so only each `text` is "
+          "read; for its JSON, set `response` to a template with `tojson`"));
+    }
+    return text;
   }
 
   absl::Status AddAnswer(absl::StatusOr<std::string> text,
@@ -313,7 +359,7 @@ class Conversation {
     }
     if (dom::element texts; !list["text"].get(texts)) list = texts;
     const auto answers = StringsOf(list);
-    if (!answers) return AddAnswer(TextOf(&response), response);
+    if (!answers) return AddAnswer(TextOfAnswer(response), response);
     if (answers->empty()) {
       record_.skip = Record::Skip::kBlank;
       return absl::OkStatus();

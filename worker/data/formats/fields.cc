@@ -17,6 +17,11 @@ constexpr size_t kMaxTagBytes = 80;
 constexpr Use kFlags[] = {Use::kTrain, Use::kExclude, Use::kApproved,
                           Use::kDisapproved};
 
+// A column keeps these uses if the response's template reads it too.
+bool AddsToPrompt(Use use) {
+  return use == Use::kContext || use == Use::kOptions || use == Use::kOption;
+}
+
 }  // namespace
 
 void Reading::Remark(std::string text) {
@@ -29,9 +34,12 @@ void Reading::Remark(std::string text) {
   queued_.push_back(std::move(text));
 }
 
-void Fields::Bind(dom::object object) {
+void Fields::Bind(dom::object object, std::optional<dom::object> made) {
   fields_.clear();
   for (const auto [key, value] : object) fields_.push_back({key, value});
+  if (made) {
+    for (const auto [key, value] : *made) fields_.push_back({key, value});
+  }
   if (keys_ && std::ranges::equal(*keys_, fields_, {}, {}, &Field::key)) return;
   if (layouts_.size() > kMaxLayouts) layouts_.clear();
   const auto [entry, is_new] = layouts_.try_emplace(Keys());
@@ -47,7 +55,8 @@ Fields::Layout Fields::MatchKeys() const {
   for (const Field& field : fields_) {
     const bool ignored = words_.Ignores(field.key);
     layout.has_ignored |= ignored;
-    layout.quiet.push_back(ignored || IsBookkeeping(field.key));
+    layout.quiet.push_back(ignored || IsBookkeeping(field.key) ||
+                           words_.templated.Has(field.key));
     barred.push_back(ignored);
   }
   for (const Spelling& spelling : words_.spellings) {
@@ -56,6 +65,9 @@ Fields::Layout Fields::MatchKeys() const {
     for (size_t i = 0; i < fields_.size(); ++i) {
       const std::string_view key = fields_[i].key;
       if ((barred[i] && !spelling.named) || !words_.Matches(key, spelling))
+        continue;
+      if (!spelling.named && !AddsToPrompt(spelling.use) &&
+          words_.templated.Has(key))
         continue;
       if (!found || key == spelling.key || fields_[*found].key != spelling.key)
         found = i;
@@ -99,7 +111,9 @@ std::vector<std::string> Fields::Keys() const {
 
 absl::Status Fields::Missing(Use use, std::string_view key) const {
   if (Has(use)) return Failure("'", key, "' is not text");
-  return Failure("'", key, "' is missing; ", DescribeKeys(Keys()));
+  std::vector<std::string> keys = Keys();
+  std::erase_if(keys, IsMade);
+  return Failure("'", key, "' is missing; ", DescribeKeys(std::move(keys)));
 }
 
 bool Fields::IsTag(const Field& field) const {

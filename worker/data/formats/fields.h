@@ -25,18 +25,21 @@ namespace dom = simdjson::dom;
 // Holds what the readers of one file share.
 class Reading {
  public:
-  explicit Reading(bool first_reader) : first_reader_(first_reader) {}
+  explicit Reading(bool first_reader, bool json_answers = false)
+      : first_reader_(first_reader), json_answers_(json_answers) {}
 
   // Is true under the rules of `reader_version` 1. They must refuse what they
   // once refused, because a job may have skipped those records.
   bool first_reader() const { return first_reader_; }
+  // Is true from version 3 on, where an answer may be an object or any list.
+  bool json_answers() const { return json_answers_; }
 
   // Queues a warning, unless the file has had it already.
   void Remark(std::string text);
   std::vector<std::string> TakeRemarks() { return std::exchange(queued_, {}); }
 
  private:
-  bool first_reader_;
+  bool first_reader_, json_answers_;
   std::set<std::string> given_;
   std::vector<std::string> queued_;
 };
@@ -60,8 +63,9 @@ class Fields {
 
   explicit Fields(Vocabulary words) : words_(std::move(words)) {}
 
-  // Turns to another object, which ends the life of earlier fields.
-  void Bind(dom::object object);
+  // Turns to another object, which ends the life of earlier fields. `made` has
+  // further ones.
+  void Bind(dom::object object, std::optional<dom::object> made = std::nullopt);
 
   // Returns the fields of a use that are not null, the preferred one first.
   absl::InlinedVector<Field*, 4> All(Use use);

@@ -13,6 +13,7 @@
 #include "worker/data/formats/lines.h"
 #include "worker/data/formats/parquet.h"
 #include "worker/data/formats/plain_text.h"
+#include "worker/data/formats/row_templates.h"
 #include "worker/data/formats/shapes.h"
 #include "worker/data/formats/table.h"
 
@@ -71,8 +72,10 @@ FileFormat FormatForSource(const Path& name, std::string_view contents,
                            const v1::SourceSpec& source, bool first_reader) {
   const FileFormat format = DetectFormat(name, contents);
   if (format != FileFormat::kText || first_reader) return format;
+  const absl::StatusOr<RecordParser> parser = RecordParser::Create(
+      source, first_reader, /*json_answers=*/true, Purpose::kExamples);
   const auto is_header = [&](const std::vector<std::string>& names) {
-    return ChooseColumns(source.columns(), names).status();
+    return parser.ok() ? parser->CheckHeader(names) : parser.status();
   };
   return StartsWithTable(contents, is_header) ? FileFormat::kTsv : format;
 }
@@ -104,7 +107,7 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         std::string_view contents,
                                         const v1::SourceSpec& source,
                                         RecordVisitor visit, bool first_reader,
-                                        Purpose purpose) {
+                                        Purpose purpose, bool json_answers) {
   const FileFormat format =
       FormatForSource(path, contents, source, first_reader);
   if (format == FileFormat::kText) {
@@ -118,8 +121,12 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
               ? "has no prompts; write JSON Lines with `prompt` or `messages`"
               : "has no preferences; it suits trainer.objective.type: sft");
     }
-    if (source.has_columns()) {
-      return BadSpec("`columns` does not apply to the text file ",
+    for (const auto& [key, given] :
+         {std::pair("columns", source.has_columns()),
+          {"prompt", !source.prompt().empty()},
+          {"response", !source.response().empty()}}) {
+      if (!given) continue;
+      return BadSpec("`", key, "` does not apply to the text file ",
                      path.string());
     }
     RETURN_IF_ERROR(ReadPlainText(
@@ -127,12 +134,20 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return v1::Columns();
   }
 
-  RecordParser parser(source.columns(), first_reader, purpose);
+  ASSIGN_OR_RETURN(
+      RecordParser parser,
+      RecordParser::Create(source, first_reader, json_answers && !first_reader,
+                           purpose));
   absl::Status visited;
   const auto parse = [&](Place place,
                          const absl::StatusOr<std::string_view>& json) {
-    return visited =
-               visit(place, json.ok() ? parser.Parse(*json) : json.status());
+    absl::StatusOr<Record> record =
+        json.ok() ? parser.Parse(*json) : json.status();
+    // Skipping the record would let such a template take its time on each one.
+    return visited = absl::IsResourceExhausted(record.status())
+                         ? BadSpec(path.string(), ":", place.line, ": ",
+                                   record.status().message())
+                         : visit(place, std::move(record));
   };
   if (format == FileFormat::kParquet || format == FileFormat::kArrow) {
     const auto choose = [&](const std::vector<std::string>& names) {
@@ -147,8 +162,7 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
     return parser.columns();
   }
   const auto is_header = [&](const std::vector<std::string>& names) {
-    return DetectColumns(source.columns(), names, first_reader, purpose)
-        .status();
+    return parser.CheckHeader(names);
   };
   const absl::Status split =
       format == FileFormat::kJson
@@ -158,6 +172,19 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
   RETURN_IF_ERROR(visited);
   if (!split.ok()) return Failure(path.string(), ":", split.message());
   return parser.columns();
+}
+
+absl::Status CheckRowTemplates(const v1::SourceSpec& source) {
+  return RowTemplates::Parse(source).status();
+}
+
+bool AreUsualColumns(const v1::Columns& columns) {
+  const absl::StatusOr<v1::Columns> found = ChooseColumns(
+      {}, {columns.prompt(), columns.response(), columns.messages(),
+           columns.chosen(), columns.rejected(), columns.input()});
+  return found.ok() && SameKey(found->prompt(), columns.prompt()) &&
+         (columns.input().empty() || columns.input() == "input") &&
+         columns.system().empty() && columns.reasoning().empty();
 }
 
 }  // namespace traind

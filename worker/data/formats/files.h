@@ -40,12 +40,18 @@ absl::StatusOr<DecodedText> OpenDecoded(
 // Calls `visit` for each record of `contents`, which must be UTF-8, Parquet or
 // Arrow. Returns the columns that were read, which are empty for plain text.
 // Errors start with `path` and the line, except those that `visit` returns.
-absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
-                                        std::string_view contents,
-                                        const v1::SourceSpec& source,
-                                        RecordVisitor visit,
-                                        bool first_reader = false,
-                                        Purpose purpose = Purpose::kExamples);
+// `first_reader` and `json_answers` follow from `data.reader_version`.
+absl::StatusOr<v1::Columns> ReadRecords(
+    const Path& path, std::string_view contents, const v1::SourceSpec& source,
+    RecordVisitor visit, bool first_reader = false,
+    Purpose purpose = Purpose::kExamples, bool json_answers = true);
+
+// Parses the source's `prompt` and `response`. An error starts with that key.
+absl::Status CheckRowTemplates(const v1::SourceSpec& source);
+
+// Returns true if detection would find these columns in a file that has no
+// others.
+bool AreUsualColumns(const v1::Columns& columns);
 
 }  // namespace traind
 

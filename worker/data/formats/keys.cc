@@ -169,13 +169,7 @@ class Detector {
 
   // A pair may also leave its prompt inside both answers.
   bool FindPair() {
-    const std::string chosen =
-        First({"chosen", "chosen_response", "response_chosen"});
-    const std::string rejected =
-        First({"rejected", "rejected_response", "response_rejected"});
-    if (chosen.empty() || rejected.empty()) return false;
-    columns_.set_chosen(chosen);
-    columns_.set_rejected(rejected);
+    if (!FindAnswers()) return false;
     if (!Prompt({"instruction", "prompt", "question", "query", "problem"}) &&
         !Messages({"conversations", "messages", "conversation"}))
       Prompt({"input"});
@@ -201,7 +195,40 @@ class Detector {
            Prompt({"prompt", "instruction", "question", "query", "problem"});
   }
 
+  // These two fill in the side that a template leaves open.
+  bool FindPromptBesideTemplate() {
+    return Prompt({"instruction", "prompt", "question", "query", "problem",
+                   "input", "inputs", "input_text", "text", "user", "human"});
+  }
+  bool FindAnswerBesideTemplate(Purpose purpose) {
+    if (purpose == Purpose::kPairs || purpose == Purpose::kPreferences) {
+      if (columns_.label().empty() && FindAnswers()) return true;
+      if (purpose == Purpose::kPairs) return false;
+    }
+    columns_.set_response(
+        purpose == Purpose::kChoices
+            ? First({"answer_index", "answer", "answerKey", "label", "gold"})
+            : First({"response", "completion", "output", "answer", "chosen",
+                     "chosen_response", "solution", "answers", "answerKey",
+                     "outputs", "output_text", "target", "targets",
+                     "target_text", "assistant", "bot"}));
+    if (purpose == Purpose::kExamples && columns_.response().empty())
+      columns_.set_response(First({"label"}));
+    return !columns_.response().empty();
+  }
+
  private:
+  bool FindAnswers() {
+    const std::string chosen =
+        First({"chosen", "chosen_response", "response_chosen"});
+    const std::string rejected =
+        First({"rejected", "rejected_response", "response_rejected"});
+    if (chosen.empty() || rejected.empty()) return false;
+    columns_.set_chosen(chosen);
+    columns_.set_rejected(rejected);
+    return true;
+  }
+
   bool Messages(Keys keys) {
     columns_.set_messages(First(keys));
     return !columns_.messages().empty();
@@ -244,7 +271,55 @@ class Detector {
   v1::Columns& columns_;
 };
 
+absl::StatusOr<v1::Columns> DetectBesideTemplates(
+    v1::Columns columns, std::vector<std::string> keys, Purpose purpose,
+    const TemplatedKeys& templated) {
+  Detector detector(keys, columns);
+  const std::string found = DescribeKeys(keys);
+  for (const std::string& key :
+       {columns.prompt(), columns.response(), columns.chosen(),
+        columns.rejected(), columns.label()}) {
+    if (!key.empty() && !IsMade(key) && detector.First({key}).empty())
+      return Failure("'", key, "' is missing; ", found);
+  }
+  const Vocabulary words = WithoutSpellings(columns, /*first_reader=*/false);
+  const bool lacks_answer = purpose != Purpose::kPrompts &&
+                            columns.response().empty() &&
+                            columns.chosen().empty();
+  // What the prompt shows is not its answer.
+  std::erase_if(keys, [&](const std::string& key) {
+    return words.Ignores(key) || SameKey(key, columns.system()) ||
+           SameKey(key, columns.reasoning()) ||
+           (lacks_answer && templated.Names(key));
+  });
+  if (columns.prompt().empty() && !detector.FindPromptBesideTemplate()) {
+    return Failure("expected a prompt beside `response`, but ", found,
+                   "; name it under `columns.prompt`, or set `prompt`");
+  }
+  const bool answers =
+      !lacks_answer || detector.FindAnswerBesideTemplate(purpose);
+  if (purpose == Purpose::kPairs && columns.chosen().empty()) {
+    return Failure("expected chosen and rejected beside `prompt`, but ", found,
+                   "; name them under `columns`");
+  }
+  if (!answers) {
+    return Failure("expected an answer beside `prompt`, but ", found,
+                   "; name it under `columns.response`, or set `response`");
+  }
+  if (purpose == Purpose::kPreferences && columns.chosen().empty() &&
+      !detector.FindLabel()) {
+    return Failure("expected a label for the answer, but ", found,
+                   "; name it under `columns.label`");
+  }
+  return columns;
+}
+
 }  // namespace
+
+bool TemplatedKeys::Names(std::string_view written) const {
+  return std::ranges::any_of(
+      named, [&](const std::string& key) { return SameKey(written, key); });
+}
 
 bool Vocabulary::Matches(std::string_view written,
                          const Spelling& spelling) const {
@@ -331,7 +406,10 @@ Vocabulary TurnVocabulary(const v1::Columns& columns, bool first_reader) {
 
 absl::StatusOr<v1::Columns> DetectColumns(const v1::Columns& given,
                                           std::vector<std::string> keys,
-                                          bool first_reader, Purpose purpose) {
+                                          bool first_reader, Purpose purpose,
+                                          const TemplatedKeys& templated) {
+  if (IsMade(given.prompt()) || IsMade(given.response()))
+    return DetectBesideTemplates(given, std::move(keys), purpose, templated);
   v1::Columns columns = given;
   Detector detector(keys, columns);
   const bool named = NamesShape(given);
@@ -382,6 +460,11 @@ absl::StatusOr<v1::Columns> DetectColumns(const v1::Columns& given,
 }
 
 bool NamesShape(const v1::Columns& columns, Purpose purpose) {
+  if (IsMade(columns.prompt()) || IsMade(columns.response())) {
+    if (columns.prompt().empty()) return false;
+    if (purpose != Purpose::kPrompts && columns.response().empty())
+      return !columns.chosen().empty();
+  }
   if (!columns.chosen().empty()) return true;
   const bool converses =
       !columns.messages().empty() || !columns.prompt().empty();

@@ -62,6 +62,23 @@ enum class Use {
   kAside,
 };
 
+// These name the columns that a source's `prompt` and `response` make.
+inline constexpr std::string_view kMadePrompt = "{{ prompt }}";
+inline constexpr std::string_view kMadeResponse = "{{ response }}";
+
+inline bool IsMade(std::string_view key) {
+  return key == kMadePrompt || key == kMadeResponse;
+}
+
+// Lists the keys that those two templates read.
+struct TemplatedKeys {
+  bool Names(std::string_view written) const;
+  bool Has(std::string_view written) const { return all || Names(written); }
+
+  std::vector<std::string> named;
+  bool all = false;
+};
+
 struct Spelling {
   Use use;
   std::string key;
@@ -78,16 +95,20 @@ struct Vocabulary {
 
   std::vector<Spelling> spellings;
   std::vector<std::string> ignored;
+  // These count as read, and are neither flags nor parts of the conversation.
+  TemplatedKeys templated;
   bool first_reader = false;
 };
 
 // With `first_reader`, these three know only the keys of `reader_version` 1.
 Vocabulary RecordVocabulary(const v1::Columns& columns, bool first_reader);
 Vocabulary TurnVocabulary(const v1::Columns& columns, bool first_reader);
-// Works like ChooseColumns.
+// Works like ChooseColumns. `given` may name a made column, whose other side is
+// then found among the keys.
 absl::StatusOr<v1::Columns> DetectColumns(const v1::Columns& given,
                                           std::vector<std::string> keys,
-                                          bool first_reader, Purpose purpose);
+                                          bool first_reader, Purpose purpose,
+                                          const TemplatedKeys& templated = {});
 
 // Returns true if the columns say where all that the purpose needs is.
 bool NamesShape(const v1::Columns& columns,

@@ -12,6 +12,7 @@
 #include "worker/data/formats/options.h"
 #include "worker/data/formats/preferences.h"
 #include "worker/data/formats/python_literal.h"
+#include "worker/data/formats/row_templates.h"
 #include "worker/data/formats/token_rows.h"
 #include "worker/data/formats/turns.h"
 
@@ -46,6 +47,7 @@ absl::Status ExplainSyntax(simdjson::error_code error, std::string_view json) {
 }
 
 bool Reads(const Vocabulary& words, std::string_view key) {
+  if (words.templated.Has(key)) return true;
   return std::ranges::any_of(words.spellings, [&](const Spelling& spelling) {
     return words.Matches(key, spelling) &&
            (spelling.named || !words.Ignores(key));
@@ -101,16 +103,16 @@ absl::StatusOr<v1::Columns> ChooseColumns(const v1::Columns& given,
   return DetectColumns(given, keys, /*first_reader=*/false, purpose);
 }
 
-bool ReadsKey(const v1::Columns& columns, std::string_view key) {
-  return Reads(RecordVocabulary(columns, /*first_reader=*/false), key);
-}
-
 class RecordParser::Impl {
  public:
-  Impl(v1::Columns columns, bool first_reader, Purpose purpose)
-      : columns_(std::move(columns)),
+  Impl(const v1::SourceSpec& source, RowTemplates templates, Reading reading,
+       Purpose purpose)
+      : templates_(std::move(templates)),
+        system_(source.system()),
+        given_(templates_.AddMadeColumns(source.columns())),
+        columns_(given_),
         purpose_(purpose),
-        reading_(first_reader),
+        reading_(std::move(reading)),
         turns_(columns_, reading_) {
     // Should it fail, so will parsing.
     std::ignore = parser_.allocate(1 << 16, kMaxRecordDepth);
@@ -119,21 +121,27 @@ class RecordParser::Impl {
 
   const v1::Columns& columns() const { return columns_; }
 
-  absl::StatusOr<v1::Columns> ReadSchema(
+  absl::StatusOr<v1::Columns> ColumnsOfHeader(
+      const std::vector<std::string>& names) const {
+    RETURN_IF_ERROR(templates_.CheckHeader(names));
+    return ColumnsAmong(names);
+  }
+
+  absl::StatusOr<std::vector<std::string>> ReadSchema(
       const std::vector<std::string>& names) {
-    ASSIGN_OR_RETURN(
-        v1::Columns fetched,
-        DetectColumns(columns_, names, reading_.first_reader(), purpose_));
+    ASSIGN_OR_RETURN(v1::Columns columns, ColumnsOfHeader(names));
     schema_ = names;
     // Only the first value can tell whether `text` holds turns.
-    if (!row_ && !fetched.text().empty() && !reading_.first_reader())
-      fetched = WithTextAsMessages(fetched);
-    const Vocabulary words = RecordVocabulary(fetched, reading_.first_reader());
+    if (!row_ && !columns.text().empty() && !reading_.first_reader())
+      columns = WithTextAsMessages(columns);
+    const Vocabulary words = VocabularyOf(columns);
+    std::vector<std::string> fetched;
     for (const std::string& name : names) {
-      if (Reads(words, name)) continue;
-      fetched.add_ignore(name);
-      if (!words.Ignores(name) && !IsBookkeeping(name))
+      if (Reads(words, name)) {
+        fetched.push_back(name);
+      } else if (!words.Ignores(name) && !IsBookkeeping(name)) {
         reading_.Remark(DescribeUnread(name));
+      }
     }
     return fetched;
   }
@@ -152,8 +160,21 @@ class RecordParser::Impl {
     return purpose_ == Purpose::kPrompts || purpose_ == Purpose::kChoices;
   }
 
+  absl::StatusOr<v1::Columns> ColumnsAmong(
+      const std::vector<std::string>& keys) const {
+    return DetectColumns(given_, keys, reading_.first_reader(), purpose_,
+                         templates_.Keys());
+  }
+
+  Vocabulary VocabularyOf(const v1::Columns& columns) const {
+    Vocabulary words = RecordVocabulary(columns, reading_.first_reader());
+    words.templated = templates_.Keys();
+    return words;
+  }
+
   absl::Status Read(Record& record) {
-    const absl::Status fault = ReadContents(record);
+    const absl::Status fault =
+        made_fault_.ok() ? ReadContents(record) : made_fault_;
     // A record that is marked as bad may well be broken too.
     if (!awaits_answer() && IsMarked(record)) {
       record = {.skip = Skip::kMarked};
@@ -167,9 +188,24 @@ class RecordParser::Impl {
         return true;
       });
       ReportAsides(record);
+      AddSystemPrompt(record);
     }
     record.remarks = reading_.TakeRemarks();
     return absl::OkStatus();
+  }
+
+  void AddSystemPrompt(Record& record) {
+    if (system_.empty() || record.turns.empty() ||
+        record.turns[0].role == Turn::Role::kSystem)
+      return;
+    if (record.as_text == Record::AsText::kAlways) {
+      reading_.Remark(
+          "has pairs of whole texts, which take no `system`; name their prompt "
+          "under `columns.prompt`");
+      return;
+    }
+    record.as_text = Record::AsText::kNever;
+    record.turns.insert(record.turns.begin(), {Turn::Role::kSystem, system_});
   }
 
   // A prompt such as "Is this URL safe?" needs the column that it speaks of.
@@ -189,7 +225,7 @@ class RecordParser::Impl {
 
   void Adopt(const v1::Columns& columns) {
     columns_ = columns;
-    row_.emplace(RecordVocabulary(columns_, reading_.first_reader()));
+    row_.emplace(VocabularyOf(columns_));
   }
 
   // Parses the record, settles the columns, and binds `row_` to it.
@@ -209,17 +245,31 @@ class RecordParser::Impl {
     dom::object object;
     if (root.get(object)) return Failure("expected a JSON object");
     // Each prompt may have either form.
-    if (purpose_ == Purpose::kPrompts) {
-      columns_.Clear();
+    if (purpose_ == Purpose::kPrompts && !NamesShape(given_, purpose_))
       row_.reset();
-    }
     if (!row_ || may_hold_turns_) RETURN_IF_ERROR(Detect(object));
-    row_->Bind(object);
+    ASSIGN_OR_RETURN(const std::optional<dom::object> made,
+                     MakeColumns(object));
+    row_->Bind(object, made);
     if (!HasFraction()) return absl::OkStatus();
     error = parse(QuoteNumbers(json));
     if (error || root.get(object)) return ExplainSyntax(error, json);
-    row_->Bind(object);
+    row_->Bind(object, made);
     return absl::OkStatus();
+  }
+
+  // A fault of the record waits in `made_fault_`, as a flag may yet skip it.
+  absl::StatusOr<std::optional<dom::object>> MakeColumns(dom::object row) {
+    if (templates_.empty()) return std::nullopt;
+    const absl::StatusOr<std::string> json =
+        templates_.Render(row, schema_, reading_);
+    made_fault_ = json.status();
+    if (absl::IsResourceExhausted(made_fault_)) return made_fault_;
+    if (!json.ok()) return std::nullopt;
+    dom::object made;
+    if (const simdjson::error_code error = made_parser_.parse(*json).get(made))
+      return ExplainSyntax(error, *json);
+    return made;
   }
 
   // Returns true if a number that may be read as text would not be printed as
@@ -244,9 +294,7 @@ class RecordParser::Impl {
     if (!row_) {
       std::vector<std::string> keys = schema_;
       for (const auto [key, value] : object) keys.emplace_back(key);
-      ASSIGN_OR_RETURN(
-          const v1::Columns columns,
-          DetectColumns(columns_, keys, reading_.first_reader(), purpose_));
+      ASSIGN_OR_RETURN(const v1::Columns columns, ColumnsAmong(keys));
       Adopt(columns);
       may_hold_turns_ = !columns_.text().empty() && !reading_.first_reader();
       if (!may_hold_turns_) return absl::OkStatus();
@@ -354,11 +402,16 @@ class RecordParser::Impl {
     return marked;
   }
 
+  const RowTemplates templates_;
+  const std::string system_;
+  const v1::Columns given_;
   v1::Columns columns_;
   const Purpose purpose_;
   Reading reading_;
   TurnReader turns_;
   dom::parser parser_{kMaxRecordBytes};
+  dom::parser made_parser_{kMaxRecordBytes};
+  absl::Status made_fault_;
   // Is set once the columns are known.
   std::optional<Fields> row_;
   // Is true while `text` has been detected, but has only been blank.
@@ -367,14 +420,27 @@ class RecordParser::Impl {
   std::vector<std::string> schema_;
 };
 
-RecordParser::RecordParser(v1::Columns columns, bool first_reader,
-                           Purpose purpose)
-    : impl_(std::make_unique<Impl>(std::move(columns), first_reader, purpose)) {
+absl::StatusOr<RecordParser> RecordParser::Create(const v1::SourceSpec& source,
+                                                  bool first_reader,
+                                                  bool json_answers,
+                                                  Purpose purpose) {
+  ASSIGN_OR_RETURN(RowTemplates templates, RowTemplates::Parse(source));
+  return RecordParser(
+      std::make_unique<Impl>(source, std::move(templates),
+                             Reading(first_reader, json_answers), purpose));
 }
 
+RecordParser::RecordParser(std::unique_ptr<Impl> impl)
+    : impl_(std::move(impl)) {}
+RecordParser::RecordParser(RecordParser&&) noexcept = default;
 RecordParser::~RecordParser() = default;
 
-absl::StatusOr<v1::Columns> RecordParser::ReadSchema(
+absl::Status RecordParser::CheckHeader(
+    const std::vector<std::string>& names) const {
+  return impl_->ColumnsOfHeader(names).status();
+}
+
+absl::StatusOr<std::vector<std::string>> RecordParser::ReadSchema(
     const std::vector<std::string>& names) {
   return impl_->ReadSchema(names);
 }
@@ -383,6 +449,11 @@ absl::StatusOr<Record> RecordParser::Parse(std::string_view json) {
   return impl_->Parse(json);
 }
 
-const v1::Columns& RecordParser::columns() const { return impl_->columns(); }
+v1::Columns RecordParser::columns() const {
+  v1::Columns columns = impl_->columns();
+  if (IsMade(columns.prompt())) columns.clear_prompt();
+  if (IsMade(columns.response())) columns.clear_response();
+  return columns;
+}
 
 }  // namespace traind

@@ -18,12 +18,10 @@ absl::StatusOr<v1::Columns> ChooseColumns(const v1::Columns& given,
                                           const std::vector<std::string>& keys,
                                           Purpose purpose = Purpose::kExamples);
 
-// Returns true if a record's `key` may be read when these are the columns.
-bool ReadsKey(const v1::Columns& columns, std::string_view key);
-
-// Takes the names of all columns of a file, and returns the columns to fetch.
-using ColumnChooser = absl::FunctionRef<absl::StatusOr<v1::Columns>(
-    const std::vector<std::string>&)>;
+// Takes the names of all columns of a file, and returns those to fetch.
+using ColumnChooser =
+    absl::FunctionRef<absl::StatusOr<std::vector<std::string>>(
+        const std::vector<std::string>&)>;
 
 // Parses the JSON objects of one file into records. Letter case and surrounding
 // spaces do not matter in keys and roles. An error or a remark quotes nothing
@@ -31,21 +29,33 @@ using ColumnChooser = absl::FunctionRef<absl::StatusOr<v1::Columns>(
 // same message.
 class RecordParser {
  public:
-  // Unless `columns` names a shape, the first record with a known layout
+  // Unless the source names a shape, the first record with a known layout
   // decides it. A parser that is given the resulting columns gives the same
-  // records. `first_reader` selects the rules of `reader_version` 1.
-  RecordParser(v1::Columns columns, bool first_reader, Purpose purpose);
+  // records. The flags are those of Reading.
+  static absl::StatusOr<RecordParser> Create(const v1::SourceSpec& source,
+                                             bool first_reader,
+                                             bool json_answers,
+                                             Purpose purpose);
+  RecordParser(RecordParser&&) noexcept;
   ~RecordParser();
 
-  // Serves as the ColumnChooser for a format that fetches only the columns that
-  // ReadsKey accepts. The first record then has the remarks about the others.
-  absl::StatusOr<v1::Columns> ReadSchema(const std::vector<std::string>& names);
+  // Fails unless records with these keys can be read.
+  absl::Status CheckHeader(const std::vector<std::string>& names) const;
 
+  // Serves as the ColumnChooser for a format that fetches only the columns that
+  // may be read. The first record then has the remarks about the others.
+  absl::StatusOr<std::vector<std::string>> ReadSchema(
+      const std::vector<std::string>& names);
+
+  // RESOURCE_EXHAUSTED is the fault of a template, and not of the record.
   absl::StatusOr<Record> Parse(std::string_view json);
-  const v1::Columns& columns() const;
+  // Leaves out the columns that templates make.
+  v1::Columns columns() const;
 
  private:
   class Impl;
+
+  explicit RecordParser(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;
 };

@@ -123,6 +123,8 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
     readers.emplace_back(contents, delimiter);
   }
   absl::Status first_fault;
+  int64_t fault_line = 0;
+  int fault_cells = 0;
   std::string hint;
   // A row with the cell "text" must not pass for the header. So one that is
   // known by a single name must be wider than the rows above it.
@@ -151,8 +153,12 @@ absl::StatusOr<Header> FindHeader(std::string_view contents, char usual,
       }
       above = filled;
       if (verdict.ok()) return Header{*names, reader};
-      first_fault.Update(
-          Annotate(verdict, absl::StrCat(line, ": in the header")));
+      // The delimiter that splits the line best shows what is wrong with it.
+      if (first_fault.ok() || (line == fault_line && filled > fault_cells)) {
+        first_fault = Annotate(verdict, absl::StrCat(line, ": in the header"));
+        fault_line = line;
+        fault_cells = filled;
+      }
     }
   }
   return first_fault.ok() ? Failure("1: there is no header")

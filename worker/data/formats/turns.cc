@@ -125,6 +125,14 @@ bool TurnReader::IsTurns(const Unwrapped& list) {
          (!reading_.first_reader() && Find(*turn.object(), {"parts"}));
 }
 
+bool TurnReader::HasRoleOrContent(dom::object object) {
+  fields_.Bind(object);
+  return fields_.Has(Use::kContent) ||
+         RoleNamed(TextOf(fields_.Take(Use::kRole)).value_or(""),
+                   reading_.first_reader())
+             .ok();
+}
+
 bool TurnReader::HoldsTurns(dom::element given, const Unwrapped& list) {
   if (!IsTurns(list)) return false;
   if (!given.is_string()) return true;

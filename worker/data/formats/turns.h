@@ -25,6 +25,9 @@ class TurnReader {
   // the first turn must be valid too, because a text may be JSON with roles.
   bool HoldsTurns(dom::element given, const Unwrapped& list);
 
+  // Returns true if the object has a known role, or any content.
+  bool HasRoleOrContent(dom::object object);
+
   // Appends the turns of a list that IsTurns accepts. None is trained unless
   // `trained` is set.
   absl::Status Add(const Unwrapped& list, bool trained,

@@ -1,4 +1,4 @@
-"""Writes the files of arrow_test.cc, with pyarrow."""
+"""Writes the files of arrow_test.cc and of tests/prompts, with pyarrow."""
 
 from pathlib import Path
 
@@ -35,3 +35,16 @@ classes = pa.table({"question": ["a", "b"], "answer": [1, 0]}, metadata={"huggin
 pq.write_table(classes, HERE / "classes.parquet")
 with pa.ipc.new_stream(HERE / "classes.arrow", classes.schema) as writer:
     writer.write_table(classes)
+
+tickets = pa.table(
+    {
+        "Subject": ["Lamp", "Café"],
+        "Ticket Body": ["It flickers.", None],
+        "meta": [{"lang": "en", "tags": ["a", "b"]}, {"lang": "fr", "tags": []}],
+        "mood": ["calm", "calm"],
+        "label": [{"team": "light", "area": "é"}, {"team": "food", "area": "z"}],
+    }
+)
+pq.write_table(tickets, HERE / "tickets.parquet")
+with pa.ipc.new_stream(HERE / "tickets.arrow", tickets.schema) as writer:
+    writer.write_table(tickets)

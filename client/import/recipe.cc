@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
@@ -105,7 +106,8 @@ std::vector<std::string> Key::Words() const {
   std::vector<std::string> words;
   if (!*this) return words;
   if (!node().IsSequence()) {
-    const std::string text = Text().value_or("");
+    const std::string text =
+        absl::StrReplaceAll(Text().value_or(""), {{"\u00A0", " "}});
     for (const auto word : absl::StrSplit(text, ',', absl::SkipWhitespace()))
       words.emplace_back(absl::StripAsciiWhitespace(word));
     return words;

@@ -185,6 +185,7 @@ def test_a_step_counts_examples_or_packed_rows_over_all_ranks():
             TRL | {"packing": True, "packing_strategy": "wrapped", "dataset_text_field": "body"},
             {"data.attention": "window", "data.train.0.columns": {"text": "body"}},
         ),
+        (FACTORY | {"lora_target": "a,\u00a0b"}, {"model.lora.target_modules": ["a", "b"]}),
         (TRL | {"max_length": None}, {"data.max_seq_len": None}),
         (
             FACTORY | {"stage": "dpo", "dataset": "pairs", "pref_loss": "orpo", "pref_beta": 0.2},

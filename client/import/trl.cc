@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/import/draft.h"
 #include "common/spec/choices.h"
+#include "common/spec/completion.h"
 #include "common/spec/foreign_keys.h"
 
 namespace traind::recipes {
@@ -199,14 +200,17 @@ void ShapeForSft(Draft& draft, Source& source, bool windows) {
   } else if (first.Has("prompt") && first.Has("completion")) {
     spec.mutable_columns()->set_prompt("prompt");
     spec.mutable_columns()->set_response("completion");
-    spec.set_train_on(completion_only == false && !assistant_only ? "all"
-                                                                  : "response");
-    if (!first.is_list.at("prompt")) UseNoTemplate(spec);
+    const bool turns = first.is_list.at("prompt");
+    if (!turns) UseNoTemplate(spec);
+    spec.set_train_on(assistant_only             ? "response"
+                      : completion_only == false ? "all"
+                      : turns                    ? kTrainOnCompletion
+                                                 : "response");
   } else if (first.Has("messages") || first.Has("conversations") ||
              (unknown && (assistant_only || completion_only == true))) {
-    spec.set_train_on(assistant_only || (unknown && completion_only == true)
-                          ? "response"
-                          : "all");
+    spec.set_train_on(assistant_only ? "response"
+                      : unknown      ? kTrainOnCompletion
+                                     : "all");
   } else if (unknown ? top["dataset_text_field"] && field != "messages"
                      : first.Has(field)) {
     spec.mutable_columns()->set_text(field);
@@ -219,7 +223,7 @@ void ShapeForSft(Draft& draft, Source& source, bool windows) {
       draft.recipe.Note(absl::StrCat(
           spec.path(),
           " trains on every token, as TRL does with texts and `messages`. If "
-          "it has `prompt` and `completion`, set `train_on: response`."));
+          "it has `prompt` and `completion`, set `train_on: completion`."));
     }
   }
 }

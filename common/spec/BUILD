@@ -32,6 +32,7 @@ cc_library(
     hdrs = [
         "changes.h",
         "checker.h",
+        "completion.h",
         "follow_ons.h",
         "foreign_keys.h",
         "objective_spec.h",

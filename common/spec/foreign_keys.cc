@@ -312,7 +312,7 @@ constexpr ForeignValue kValues[] = {
     {"quantize", "fp4 int4 int8 8bit 8 fp8 gptq awq", ""},
     {"device", "gpu", "cuda"},
     {"overlong", "raise", "fail"},
-    {"train_on", "completion assistant", "response"},
+    {"train_on", "assistant", "response"},
     {"template", "qwen qwen_25", "qwen2.5"},
     {"template", "empty", "plain"},
 };

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/spec/choices.h"
+#include "common/spec/completion.h"
 #include "worker/data/preference_encoder.h"
 #include "worker/data/templates/messages.h"
 
@@ -248,7 +249,14 @@ void RecordEncoder::SetTokens(const std::vector<int32_t>& ids,
                               const std::vector<bool>& trained,
                               Entry& entry) const {
   entry.tokens.assign(ids.begin(), ids.end());
-  for (size_t i = 0; i < ids.size() && !train_all_; ++i) {
+  const std::vector<Turn>& turns = entry.record.turns;
+  size_t end = ids.size();
+  if (request_.source.train_on() == kTrainOnCompletion && !turns.empty() &&
+      turns.back().role == Turn::Role::kAssistant && turns.back().trained) {
+    while (end > 0 && !trained[end - 1]) --end;
+    if (end == 0) end = ids.size();
+  }
+  for (size_t i = 0; i < end && !train_all_; ++i) {
     if (!trained[i]) entry.tokens[i] |= kUntrainedBit;
   }
 }

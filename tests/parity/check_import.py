@@ -37,7 +37,7 @@ def losses_of_trl(name: str, folder: Path) -> list[float]:
 
     script = dpo if name == "dpo" else sft
     transformers.set_seed(0)
-    # This version of `datasets` fails to pickle a table for a fingerprint, which only names a cache.
+    # This version of `datasets` fails to pickle a table for the fingerprint of its cache.
     with (
         contextlib.chdir(folder),
         mock.patch.object(transformers.Trainer, "train", watch),

@@ -62,7 +62,7 @@ def test_every_form_of_the_result_remembers(out, trained_prompt):
         assert remembered(model) == SHAPED
         assert ask("generate", model, ASKED)[0] == [trained_prompt]
     card = Path("exported/README.md").read_text()
-    assert f"## Prompt\n\nThe model was trained with this system prompt" in card
+    assert "## Prompt\n\nThe model was trained with this system prompt" in card
     assert f"```\n{SYSTEM}\n```" in card
 
 

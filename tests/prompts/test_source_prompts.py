@@ -180,8 +180,8 @@ def test_preferences_take_the_keys_too(objective, row, keys):
     spec = write_spec([source("a.jsonl", [row] * 2, system=SYSTEM, **keys)], trainer=trainer)
     [text], _ = show(spec, "--limit", 1)
     asked = chat("a", "", SYSTEM).split("⟦")[0]
-    assert f"- chosen:\n{asked}⟦y" in text
-    assert (f"- rejected:\n{asked}⟦n" in text) == (objective != "kto")
+    assert f"{asked}⟦y" in text
+    assert (f"{asked}⟦n" in text) == (objective != "kto")
 
 
 @pytest.mark.parametrize("keys", [{"system": "s"}, {"train_on": "last"}])

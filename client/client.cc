@@ -64,7 +64,12 @@ absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec,
 }
 
 absl::StatusOr<v1::Job> Client::Get(const std::string& id) const {
-  return JobOf(connection_->Call(&Stub::GetJob, About<v1::GetJobRequest>(id)));
+  return JobOf(GetWithGivenSpec(id));
+}
+
+absl::StatusOr<v1::GetJobResponse> Client::GetWithGivenSpec(
+    const std::string& id) const {
+  return connection_->Call(&Stub::GetJob, About<v1::GetJobRequest>(id));
 }
 
 absl::StatusOr<v1::ListJobsResponse> Client::ListPage(

@@ -47,6 +47,8 @@ class Client {
   absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec,
                                  const std::string& output_dir = "") const;
   absl::StatusOr<v1::Job> Get(const std::string& id) const;
+  absl::StatusOr<v1::GetJobResponse> GetWithGivenSpec(
+      const std::string& id) const;
   absl::StatusOr<v1::ListJobsResponse> ListPage(
       const v1::ListJobsRequest& request) const;
   // Returns all jobs, oldest first.

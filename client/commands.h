@@ -26,6 +26,8 @@ struct Invocation {
   std::string request_id;
   bool validate_only = false;
   bool start_over = false;
+  // Has the same meaning as in SubmitJobRequest.
+  bool allow_changes = false;
   std::string output_dir;
 
   std::vector<std::string> grid;

@@ -11,6 +11,7 @@
 #include "client/display.h"
 #include "client/job_names.h"
 #include "client/job_reader.h"
+#include "client/resume_changes.h"
 #include "common/base/errors.h"
 #include "common/base/escape.h"
 #include "common/base/proto_json.h"
@@ -171,6 +172,8 @@ absl::Status ResumeCommand(const Invocation& invocation, const Client& client) {
   ASSIGN_OR_RETURN(Batch batch, Batch::Of(invocation, client, JobScope::kOwn));
   JobPrinter printer(invocation);
   return batch.ForEach([&](const std::string& id) {
+    if (!invocation.overrides.empty())
+      return printer.Print(ResumeWithChanges(invocation, client, id));
     v1::ResumeJobRequest request;
     request.set_id(id);
     request.set_ranks(invocation.ranks);

@@ -85,6 +85,9 @@ absl::StatusOr<Path> CachedModel(const Client& client, const v1::Job& job) {
   Path folder = home / (job.state() == v1::Job::SUCCEEDED
                             ? "result"
                             : absl::StrCat("step-", job.checkpoint_step()));
+  // A job that went on with changes has another result.
+  if (!job.changes().empty())
+    folder += absl::StrCat("-change-", job.changes_size());
   if (!IsFolder(folder)) RETURN_IF_ERROR(DownloadModel(client, job, folder));
   RemoveOthers(folder);
   // The descriptor stays open across the exec, so its lock marks the folder as

@@ -9,6 +9,8 @@
 #include "client/completion.h"
 #include "client/doctor/doctor.h"
 #include "client/import/import_command.h"
+#include "client/job_specs.h"
+#include "client/resume_changes.h"
 #include "common/cli/command_line.h"
 #include "common/cli/standard_input.h"
 #include "common/fs/disk.h"
@@ -73,12 +75,19 @@ class ServerCommands {
     logs_->add_option("--attempt", invocation_.attempt, "Only this attempt");
     logs_->add_option("--rank", invocation_.rank, "Only this rank");
     OnJobs("pause", "Save jobs and free their slots", PauseCommand);
-    CLI::App* resume =
-        OnJobs("resume", "Go on with a paused or failed job, or resize a job",
-               ResumeCommand);
-    resume->add_option("--ranks", invocation_.ranks, "On this many ranks")
+    resume_ = Add(
+        app_, "resume",
+        "Go on with a job, also with more steps or another rate, or resize it",
+        ResumeCommand);
+    resume_->add_option("job", invocation_.jobs, kJobOrFolderHelp)->required();
+    resume_->add_option("--ranks", invocation_.ranks, "On this many ranks")
         ->check(CLI::Range(1, 4096));
-    AddStartOverFlag(*resume, invocation_);
+    resume_
+        ->add_option("--set", invocation_.overrides,
+                     "Changes the length, the rate or the schedule from here "
+                     "on: dotted.key=value")
+        ->allow_extra_args(false);
+    AddStartOverFlag(*resume_, invocation_);
     OnJobs("cancel", "Stop jobs for good", CancelCommand);
     OnJobs(
         "delete",
@@ -112,6 +121,8 @@ class ServerCommands {
   absl::Status Run() const {
     if (get_->parsed()) return GetCommand(invocation_);
     if (logs_->parsed()) return LogsCommand(invocation_);
+    if (resume_->parsed() && ResumesFolder(invocation_))
+      return ResumeFolder(invocation_);
     ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
                      Connect(invocation_));
     return commands_.at(&CommandGiven(app_))(invocation_, *client);
@@ -133,9 +144,10 @@ class ServerCommands {
   CLI::App& app_;
   Invocation& invocation_;
   std::map<const CLI::App*, Command> commands_;
-  // These two connect only if they are given no output folder.
+  // These three connect only if they are given no output folder.
   CLI::App* get_ = nullptr;
   CLI::App* logs_ = nullptr;
+  CLI::App* resume_ = nullptr;
 };
 
 CLI::App* AddMetricsCommand(CLI::App& app, Invocation& invocation) {
@@ -307,14 +319,22 @@ int Main(int argc, char** argv) {
   invocation.json = flags.json();
   if (inspect.parsed()) spec = inspect.spec;
   invocation.spec = spec.path;
-  invocation.overrides = spec.overrides;
+  if (!spec.path.empty()) invocation.overrides = spec.overrides;
   const DiskWatch watch;
   absl::Status status = CheckWords(invocation);
   if (status.ok() && invocation.spec == "-")
     status = KeepStandardInput(kMostSpecFileBytes);
-  if (status.ok() && inspect.parsed())
-    status = HandOverToWorker(invocation, inspect.ModelNames(),
-                              inspect.ModelsWithAChoice(), {argv, argv + argc});
+  if (status.ok()) status = LocateSpec(invocation);
+  if (status.ok() && inspect.parsed()) {
+    std::vector<char*> arguments(argv, argv + argc);
+    // The worker has no coordinator to ask for a job's spec.
+    for (char*& argument : arguments) {
+      if (argument == spec.path) argument = invocation.spec.data();
+    }
+    status =
+        HandOverToWorker(invocation, inspect.ModelNames(),
+                         inspect.ModelsWithAChoice(), std::move(arguments));
+  }
   if (status.ok()) {
     status = run->parsed()       ? RunCommand(invocation)
              : metrics->parsed() ? MetricsCommand(invocation)

@@ -12,6 +12,7 @@
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
+#include "common/job/spec_changes.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
 
@@ -150,8 +151,13 @@ absl::Status Mirror::Fetch(const Client& client, const v1::Job& job,
   request.set_with_checkpoints(with_checkpoints);
   absl::Status status = client.Download(request, partial);
   const OutputFolder output(folder_);
+  // A job that goes on with changes replaces the result of the one before it.
+  const auto count_changes = [](const Path& folder) {
+    return ReadChanges(OutputFolder(folder)).value_or(ChangeList()).size();
+  };
   if (Exists(output.result()) &&
-      MakerOfModel(output) != MakerOfModel(OutputFolder(partial)))
+      MakerOfModel(output) != MakerOfModel(OutputFolder(partial)) &&
+      count_changes(partial) <= count_changes(folder_))
     status.Update(Occupied());
   if (status.ok()) status = MakeSelfContained(partial);
   // The summary says whose the model is, so a crash must not leave the model

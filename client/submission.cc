@@ -16,6 +16,7 @@
 #include "client/spec_jobs.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
+#include "common/spec/load.h"
 #include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
@@ -35,9 +36,13 @@ struct Submission {
 absl::StatusOr<Submission> Prepare(const Invocation& invocation) {
   Submission submission;
   v1::SubmitJobRequest& request = submission.request;
-  ASSIGN_OR_RETURN(
-      *request.mutable_spec(),
-      LoadSpec(invocation.spec, invocation.overrides, &submission.server_keys));
+  ASSIGN_OR_RETURN(SpecFile file,
+                   LoadSpecFile(invocation.spec, invocation.overrides));
+  submission.server_keys = std::move(file.server_keys);
+  // The defaults of a job that goes on are those of its checkpoint.
+  *request.mutable_spec() = invocation.allow_changes ? file.given : file.spec;
+  *request.mutable_given_spec() = std::move(file.given);
+  request.set_allow_changes(invocation.allow_changes);
   RETURN_IF_ERROR(ResolveJobNames(invocation, *request.mutable_spec()));
   request.set_request_id(invocation.request_id);
   request.set_validate_only(invocation.validate_only);
@@ -99,11 +104,11 @@ absl::Status Conclude(const v1::Job& job, std::string_view how_to_resume,
 }
 
 absl::Status RunPrivately(v1::SubmitJobRequest request, bool json) {
-  v1::JobSpec& spec = *request.mutable_spec();
+  v1::JobSpec spec = request.spec();
   RETURN_IF_ERROR(RefuseJobNames(spec));
+  RETURN_IF_ERROR(CompleteSpec(spec));
   ASSIGN_OR_RETURN(const ResolvedSpec resolved,
                    ResolvedSpec::ForMachine(spec, CountGpus()));
-  spec = resolved.proto();
   if (request.output_dir().empty())
     request.set_output_dir(
         std::filesystem::absolute(
@@ -114,11 +119,10 @@ absl::Status RunPrivately(v1::SubmitJobRequest request, bool json) {
   ASSIGN_OR_RETURN(const Path binary, SiblingBinary("traind"));
   ASSIGN_OR_RETURN(std::unique_ptr<TemporaryFolder> state,
                    TemporaryFolder::Create());
-  ASSIGN_OR_RETURN(
-      const auto coordinator,
-      LocalCoordinator::Start(
-          binary, state->path(),
-          {"--private", "--slots", absl::StrCat(spec.resources().ranks())}));
+  ASSIGN_OR_RETURN(const auto coordinator,
+                   LocalCoordinator::Start(binary, state->path(),
+                                           {"--private", "--slots",
+                                            absl::StrCat(resolved.ranks())}));
   const Client client(coordinator->endpoint(),
                       {.retry_for = absl::ZeroDuration()});
   Interruptible run(client, [&state] { state.reset(); });
@@ -126,8 +130,12 @@ absl::Status RunPrivately(v1::SubmitJobRequest request, bool json) {
                    run.SubmitAndWatch(request, [](const v1::Job&) {
                      return absl::OkStatus();
                    }));
-  return Conclude(job, "run it again with --output-dir " + request.output_dir(),
-                  json);
+  return Conclude(
+      job,
+      request.allow_changes()
+          ? "run `trainctl resume " + request.output_dir() + "`"
+          : "run it again with --output-dir " + request.output_dir(),
+      json);
 }
 
 absl::Status RunOnServer(const Client& client, Submission submission,

@@ -10,15 +10,16 @@
 #include "client/input_check.h"
 #include "client/spec_jobs.h"
 #include "client/sweep/score.h"
-#include "client/sweep/spec_values.h"
 #include "common/base/errors.h"
 #include "common/base/escape.h"
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/fs/data_files.h"
+#include "common/spec/load.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/s3_url.h"
 #include "common/spec/spec.h"
+#include "common/spec/spec_values.h"
 #include "common/spec/step_keys.h"
 
 namespace traind {
@@ -35,9 +36,10 @@ absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
   PlannedJob job{.point = point, .overrides = invocation.overrides};
   for (const auto& [key, value] : point)
     job.overrides.push_back(absl::StrCat(key, "=", value));
-  v1::JobSpec& spec = *job.request.mutable_spec();
-  ASSIGN_OR_RETURN(spec,
-                   LoadSpec(invocation.spec, job.overrides, &job.server_keys));
+  ASSIGN_OR_RETURN(SpecFile file, LoadSpecFile(invocation.spec, job.overrides));
+  v1::JobSpec& spec = *job.request.mutable_spec() = std::move(file.spec);
+  *job.request.mutable_given_spec() = std::move(file.given);
+  job.server_keys = std::move(file.server_keys);
   RETURN_IF_ERROR(ResolveJobNames(invocation, spec));
   if (!invocation.stop_worse_half) return job;
   if (!MayBeEvaluated(spec)) {
@@ -49,8 +51,10 @@ absl::StatusOr<PlannedJob> PlanJob(const Invocation& invocation,
   const v1::EvalSpec& eval = spec.eval();
   if (!HasInterval(eval) && !eval.has_early_stopping() && !eval.keep_best() &&
       !IsAuto(spec.replay().fraction())) {
-    spec.mutable_eval()->mutable_early_stopping()->set_patience(
-        kEndlessPatience);
+    for (v1::JobSpec* form : {&spec, job.request.mutable_given_spec()}) {
+      form->mutable_eval()->mutable_early_stopping()->set_patience(
+          kEndlessPatience);
+    }
   }
   return job;
 }
@@ -194,6 +198,11 @@ absl::StatusOr<SweepPlan> PlanSweep(const Invocation& invocation) {
           upload, IsS3Url(upload) ? "/" : "-", plan.tag, "-", number));
     }
     RETURN_IF_ERROR(CompleteSpec(spec));
+    // A job that is resumed with changes keeps these.
+    v1::JobSpec& given = *job.request.mutable_given_spec();
+    given.set_name(spec.name());
+    *given.mutable_tags() = spec.tags();
+    given.mutable_output()->set_upload(spec.output().upload());
   }
   return plan;
 }

@@ -33,6 +33,7 @@ cc_library(
         "//common/cli:command_line",
         "//common/cli:standard_input",
         "//common/spec",
+        "//common/spec:lora_spec",
         "//common/system:hardware",
         "//worker/doctor",
         "//worker/evaluate",

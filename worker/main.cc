@@ -17,7 +17,9 @@
 #include "common/cli/standard_input.h"
 #include "common/fs/disk.h"
 #include "common/job/output_folder.h"
+#include "common/spec/load.h"
 #include "common/spec/location.h"
+#include "common/spec/lora_spec.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "common/system/hardware.h"
@@ -104,8 +106,9 @@ absl::StatusOr<Path> SamplesToShow(Job& job, const Path& spec_file,
 absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
     const InspectCommands& inspect, bool for_rented_gpus) {
   const SpecArguments& arguments = inspect.spec;
-  ASSIGN_OR_RETURN(v1::JobSpec spec,
-                   LoadSpec(arguments.path, arguments.overrides));
+  ASSIGN_OR_RETURN(SpecFile file,
+                   LoadSpecFile(arguments.path, arguments.overrides));
+  v1::JobSpec& spec = file.spec;
   if (for_rented_gpus) AdaptToRentedGpus(spec);
   RETURN_IF_ERROR(RefuseJobNames(spec));
   // A spec for GPUs can be checked on a machine that has none.
@@ -113,7 +116,10 @@ absl::StatusOr<std::unique_ptr<const Job>> LoadJob(
   ASSIGN_OR_RETURN(
       const ResolvedSpec resolved,
       ResolvedSpec::ForMachine(spec, std::max(CountGpus(), least_gpus)));
-  ASSIGN_OR_RETURN(std::unique_ptr<Job> job, OpenJob(resolved, NotifyUser));
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Job> job,
+      OpenJob(ResolvedSpec(WithOpenLoraKeys(resolved.proto(), file.given)),
+              NotifyUser));
   std::unique_ptr<TemporaryFolder> scratch;
   const GeneratedSamples real = [&](Job& sized) -> absl::StatusOr<Path> {
     ASSIGN_OR_RETURN(scratch, TemporaryFolder::Create());

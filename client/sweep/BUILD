@@ -8,7 +8,6 @@ cc_library(
         "halving.cc",
         "report.cc",
         "score.cc",
-        "spec_values.cc",
         "trial.cc",
     ],
     hdrs = [
@@ -16,7 +15,6 @@ cc_library(
         "halving.h",
         "report.h",
         "score.h",
-        "spec_values.h",
         "trial.h",
     ],
     # It does little work, and JSON's templates are slow to optimise.

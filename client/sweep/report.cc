@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/sweep/spec_values.h"
 #include "common/base/escape.h"
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
+#include "common/spec/spec_values.h"
 #include "common/spec/yaml.h"
 
 namespace traind {

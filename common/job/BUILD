@@ -68,6 +68,16 @@ cc_library(
 )
 
 cc_library(
+    name = "spec_changes",
+    srcs = ["spec_changes.cc"],
+    hdrs = ["spec_changes.h"],
+    implementation_deps = [
+        "//common/fs:disk",
+    ],
+    deps = [":manifest"],
+)
+
+cc_library(
     name = "output_folder",
     srcs = ["output_folder.cc"],
     hdrs = ["output_folder.h"],

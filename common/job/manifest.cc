@@ -10,6 +10,7 @@
 #include "common/fs/disk.h"
 #include "common/fs/folders.h"
 #include "common/spec/changes.h"
+#include "common/spec/training_defaults.h"
 
 namespace traind {
 namespace {
@@ -78,20 +79,33 @@ v1::Summary ReadSummary(const OutputFolder& output) {
 
 absl::Status CheckResumable(const v1::JobSpec& spec,
                             const v1::Manifest& manifest) {
+  // A change has recorded the keys that the job's author left open, too.
+  v1::JobSpec asked = spec;
+  if (!manifest.changes().empty()) FillSavedDefaults(manifest.spec(), asked);
   // A key may be as it was submitted, or as spec.yaml has it.
   std::vector<std::string> keys =
-      TrainingChanges(manifest.submitted_spec(), spec);
+      TrainingChanges(manifest.submitted_spec(), asked);
   const std::vector<std::string> filled =
-      TrainingChanges(manifest.spec(), spec);
+      TrainingChanges(manifest.spec(), asked);
   std::erase_if(keys, [&](const std::string& key) {
     return std::ranges::count(filled, key) == 0;
   });
   if (keys.empty()) return absl::OkStatus();
+  const bool resume_can = std::ranges::all_of(keys, [](std::string_view key) {
+    return key == "trainer.epochs" || key == "trainer.learning_rate" ||
+           key.starts_with("trainer.train_") ||
+           key.starts_with("trainer.schedule.");
+  });
   return BadSpec(
       "the output folder holds a job whose spec differs in ",
       absl::StrJoin(keys, ", "),
-      "; choose another --output-dir, or change only resources, checkpoint, "
-      "eval, output, paging or source weights");
+      resume_can ? "; use `trainctl resume FOLDER --set KEY=VALUE` to go on "
+                   "with another length, rate or schedule, or choose another "
+                   "--output-dir to start anew"
+                 : "; choose another --output-dir, or change only resources, "
+                   "checkpoint, eval, output, paging or source weights, and "
+                   "with `trainctl resume --set` the length, the rate or the "
+                   "schedule");
 }
 
 }  // namespace traind

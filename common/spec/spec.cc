@@ -1,20 +1,13 @@
 #include "common/spec/spec.h"
 
-#include <cstdlib>
-#include <set>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "common/spec/job_id.h"
-#include "common/spec/reading.h"
-#include "common/spec/resolved_spec.h"
+#include "common/spec/references.h"
 #include "common/spec/s3_url.h"
 #include "common/spec/urls.h"
 
 namespace traind {
-namespace {
 
-// Also hub ids, relative paths and empty ones.
 std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
   using Kind = SpecPath::Kind;
   v1::ModelSpec& model = *spec.mutable_model();
@@ -50,33 +43,6 @@ std::vector<SpecPath> ReferencesOf(v1::JobSpec& spec) {
   }
   return all;
 }
-
-void MakeAbsolute(const Path& base, std::string* path) {
-  const char* home = std::getenv("HOME");
-  if (path->starts_with("~/") && home != nullptr) {
-    path->replace(0, 1, home);
-  } else if (!path->empty()) {
-    std::error_code error;
-    const Path resolved =
-        std::filesystem::weakly_canonical((base / *path).parent_path(), error);
-    *path = error ? base / *path : resolved / Path(*path).filename();
-  }
-}
-
-// Returns true if a key of this kind takes `location` as a path on this
-// machine.
-bool IsPath(const Path& base, SpecPath::Kind kind, const Location& location) {
-  if (location.is_supported_url()) return false;
-  if (kind == SpecPath::Kind::kData) return true;
-  if (location.is_job()) return false;
-  if (kind == SpecPath::Kind::kHistory) return true;
-  if (kind == SpecPath::Kind::kTokenizer && location.text() == kBytesTokenizer)
-    return false;
-  // A folder wins over a hub model of the same name, as in Transformers.
-  return !location.is_hub_id() || Exists(base / location.text());
-}
-
-}  // namespace
 
 std::vector<std::pair<std::string, v1::SourceSpec*>> SourcesOf(
     v1::JobSpec& spec) {
@@ -130,40 +96,6 @@ absl::Duration DurationOf(const std::string& time) {
   absl::Duration duration;
   return absl::ParseDuration(time, &duration) ? duration
                                               : absl::InfiniteDuration();
-}
-
-absl::StatusOr<v1::JobSpec> LoadSpec(const Path& path,
-                                     const std::vector<std::string>& overrides,
-                                     std::set<std::string>* server_keys) {
-  std::error_code error;
-  if (const auto size = std::filesystem::file_size(path, error);
-      !error && size > 4 * kMaxSpecBytes) {
-    return BadSpec(path.string(), ": a spec file may have at most 1 MiB");
-  }
-  const absl::StatusOr<std::string> text =
-      ReadFile(path == "-" ? "/dev/stdin" : path);
-  if (!text.ok()) return BadSpec(text.status().message());
-  v1::JobSpec spec;
-  ASSIGN_OR_RETURN(const SpecReading reading,
-                   ReadYaml(*text, path.string(), spec, overrides));
-  const Path base = std::filesystem::absolute(path).parent_path();
-  for (const SpecPath& reference : ReferencesOf(spec)) {
-    const Location location = Location::Parse(*reference.value);
-    if (location.is_server_path()) {
-      if (server_keys != nullptr) server_keys->insert(reference.key);
-      *reference.value = location.name();
-    } else if (reference.kind != SpecPath::Kind::kData &&
-               LooksLikeJobId(location.text()) &&
-               !Exists(base / location.text())) {
-      reference.value->insert(0, "job:");
-    } else if (IsPath(base, reference.kind, location)) {
-      MakeAbsolute(base, reference.value);
-    }
-  }
-  if (spec.name().empty())
-    spec.set_name(path == "-" ? "stdin" : path.stem().string());
-  RETURN_IF_ERROR(reading.ErrorsWith(CompleteSpec(spec)));
-  return spec;
 }
 
 Path WithoutCompression(Path path) {

@@ -10,6 +10,7 @@
 #include "server/access/public_view.h"
 #include "server/files/results.h"
 #include "server/rpc/services.h"
+#include "server/scheduler/resumption.h"
 #include "server/store/schema.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
@@ -64,6 +65,8 @@ class JobService : public v1::JobService::Service, private Backend {
     return ForUser(*context, [&](const std::string& user) {
       ASSIGN_OR_RETURN(JobRecord record, store.Get(request->id()));
       scheduler.ExplainWait(record.job);
+      if (HasFullAccess(user, record.job))
+        *response->mutable_given_spec() = GivenSpecOf(record);
       *response->mutable_job() = AsSeenBy(user, std::move(record.job));
       return absl::OkStatus();
     });
@@ -110,10 +113,8 @@ class JobService : public v1::JobService::Service, private Backend {
 
   grpc::Status ResumeJob(Context* context, const v1::ResumeJobRequest* request,
                          v1::ResumeJobResponse* response) override {
-    return ForOwner(*context, request->id(), [&](const v1::Job& job) {
-      return Assign(
-          scheduler.Resume(job.id(), request->ranks(), request->start_over()),
-          response->mutable_job());
+    return ForOwner(*context, request->id(), [&](const v1::Job& /*job*/) {
+      return Assign(scheduler.Resume(*request), response->mutable_job());
     });
   }
 

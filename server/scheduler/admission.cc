@@ -13,8 +13,10 @@
 #include "common/spec/changes.h"
 #include "common/spec/location.h"
 #include "common/spec/resolved_spec.h"
+#include "common/spec/saved_spec.h"
 #include "common/spec/size_limits.h"
 #include "common/spec/spec.h"
+#include "server/scheduler/resumption.h"
 
 namespace traind {
 namespace {
@@ -58,6 +60,7 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
     *named.value = job.output_dir();
   }
   std::set<std::string> inherited;
+  record.notes.clear_parent_folders();
   for (const SpecPath& path : PathsOf(spec)) {
     ASSIGN_OR_RETURN(std::optional<JobRecord> earlier,
                      store.FindLatestIn(*path.value));
@@ -75,9 +78,40 @@ absl::Status ResolveEarlierJobs(JobStore& store, JobRecord& record) {
         inherited.insert(*used.value);
     }
   }
-  record.notes.mutable_inherited_paths()->Add(inherited.begin(),
-                                              inherited.end());
+  inherited.insert(record.notes.inherited_paths().begin(),
+                   record.notes.inherited_paths().end());
+  record.notes.mutable_inherited_paths()->Assign(inherited.begin(),
+                                                 inherited.end());
   return absl::OkStatus();
+}
+
+// Gives the record this spec, with its defaults filled in and its paths checked
+// for the job's owner. `given` is as in SubmitJobRequest.
+absl::Status SetSpec(const Machine& machine, const StateFolder& state,
+                     JobStore& store, const v1::JobSpec& spec,
+                     const v1::JobSpec& given, JobRecord& record) {
+  if (given.ByteSizeLong() > kMaxSpecBytes)
+    return BadSpec("spec: is over ", kMaxSpecBytes >> 10, " KiB");
+  record.notes.set_shards_by_default(!spec.trainer().has_shard_optimizer());
+  v1::Job& job = record.job;
+  *job.mutable_spec() = spec;
+  RETURN_IF_ERROR(FitSpec(machine, *job.mutable_spec()));
+  RETURN_IF_ERROR(ResolveEarlierJobs(store, record));
+  job.set_name(job.spec().name());
+  *record.notes.mutable_given_spec() = given;
+  CopyReferences(job.spec(), *record.notes.mutable_given_spec());
+  const auto rules = state.ReadRules(job.owner());
+  return rules ? CheckSpecPaths(*rules, job.spec()) : absl::OkStatus();
+}
+
+void SetRanks(int ranks, v1::JobSpec& spec) {
+  spec.mutable_resources()->set_ranks(ranks);
+  // If the ranks no longer form whole copies of the weights, they share one.
+  if (const int size = spec.trainer().dp_shard_size();
+      size > 0 && ranks % size != 0) {
+    spec.mutable_trainer()->clear_dp_shard_size();
+    spec.mutable_trainer()->set_shard_weights(true);
+  }
 }
 
 }  // namespace
@@ -108,15 +142,11 @@ absl::Status FitSpec(const Machine& machine, v1::JobSpec& spec) {
 
 absl::Status Resize(const Machine& machine, int ranks, JobRecord& record) {
   v1::JobSpec& spec = *record.job.mutable_spec();
-  spec.mutable_resources()->set_ranks(ranks);
+  SetRanks(ranks, spec);
+  if (record.notes.has_given_spec())
+    SetRanks(ranks, *record.notes.mutable_given_spec());
   if (record.notes.shards_by_default())
     spec.mutable_trainer()->clear_shard_optimizer();
-  // If the ranks no longer form whole copies of the weights, they share one.
-  if (const int size = spec.trainer().dp_shard_size();
-      size > 0 && ranks % size != 0) {
-    spec.mutable_trainer()->clear_dp_shard_size();
-    spec.mutable_trainer()->set_shard_weights(true);
-  }
   return FitSpec(machine, spec);
 }
 
@@ -127,17 +157,15 @@ absl::StatusOr<JobRecord> DraftJob(const Machine& machine,
   if (request.request_id().size() > 128)
     return BadSpec("request_id: is over 128 bytes");
   JobRecord record;
-  record.notes.set_shards_by_default(
-      !request.spec().trainer().has_shard_optimizer());
   v1::Job& job = record.job;
-  *job.mutable_spec() = request.spec();
-  RETURN_IF_ERROR(FitSpec(machine, *job.mutable_spec()));
-  RETURN_IF_ERROR(ResolveEarlierJobs(store, record));
-  if (const auto rules = state.ReadRules(user))
-    RETURN_IF_ERROR(CheckSpecPaths(*rules, job.spec()));
-  job.set_id(RandomHex(6));
-  job.set_name(job.spec().name());
   job.set_owner(user);
+  // A job that changes is built from its given spec, so only one that has been
+  // checked may stand for that.
+  const bool has_given = request.has_given_spec() && !request.allow_changes();
+  RETURN_IF_ERROR(SetSpec(machine, state, store, request.spec(),
+                          has_given ? request.given_spec() : request.spec(),
+                          record));
+  job.set_id(RandomHex(6));
   job.set_state(v1::Job::QUEUED);
 
   const Path asked = request.output_dir().empty()
@@ -161,8 +189,11 @@ absl::Status CheckMayWrite(const StateFolder& state, const v1::Job& job) {
   return rules ? CheckOutputPath(*rules, job.output_dir()) : absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
-                                                       v1::Job& job) {
+absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(const Machine& machine,
+                                                       JobStore& store,
+                                                       bool allow_changes,
+                                                       JobRecord& record) {
+  v1::Job& job = record.job;
   RETURN_IF_ERROR(CheckUnclaimed(store, job));
   ASSIGN_OR_RETURN(std::optional<JobRecord> last,
                    store.FindLatestIn(job.output_dir()));
@@ -178,20 +209,50 @@ absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
   RETURN_IF_ERROR(
       CheckSizeLimits(job.spec(), manifest ? manifest->spec() : v1::JobSpec()));
   if (manifest) {
-    RETURN_IF_ERROR(CheckResumable(job.spec(), *manifest));
+    // The folder learns of a change only at the job's next launch.
+    if (last && last->job.state() != v1::Job::CANCELLED &&
+        last->job.checkpoint_step() == manifest->step())
+      *job.mutable_changes() = last->job.changes();
+    RETURN_IF_ERROR(
+        FitToCheckpoint(machine, store, *manifest, allow_changes, record));
     job.set_checkpoint_step(manifest->step());
   } else if (Exists(output.result()) ||
              ReadSummary(output).state() == v1::Job::SUCCEEDED) {
     return BadSpec(
         job.output_dir(),
         " holds a finished job's results; choose another --output-dir");
-  } else if (last && last->job.state() == v1::Job::PAUSED &&
+  } else if (last && last->job.state() == v1::Job::PAUSED && !allow_changes &&
              !TrainingChanges(last->job.spec(), job.spec()).empty()) {
     return BadSpec(job.output_dir(), " is the folder of the paused job ",
                    last->job.id(),
                    "; cancel that, or choose another --output-dir");
   }
   return last;
+}
+
+absl::Status ChangeSpec(const Machine& machine, const StateFolder& state,
+                        JobStore& store, const v1::JobSpec& given,
+                        JobRecord& record) {
+  const v1::JobSpec before = record.job.spec();
+  RETURN_IF_ERROR(SetSpec(machine, state, store, given, given, record));
+  const v1::Job& job = record.job;
+  RETURN_IF_ERROR(CheckMayWrite(state, job));
+  ASSIGN_OR_RETURN(const std::optional<v1::Manifest> manifest,
+                   ReadNewestManifest(OutputFolder(job.output_dir())));
+  RETURN_IF_ERROR(CheckSizeLimits(job.spec(), before));
+  if (manifest) {
+    return FitToCheckpoint(machine, store, *manifest, /*allow_changes=*/true,
+                           record);
+  }
+  // A job that has trained nothing yet may become any other.
+  if (job.checkpoint_step() == 0 ||
+      (job.changes().empty() && TrainAlike(before, job.spec())))
+    return absl::OkStatus();
+  return Failure("no checkpoint of the job is left in ", job.output_dir(),
+                 ", so it cannot change; ",
+                 job.state() == v1::Job::SUCCEEDED
+                     ? "train on in a new job with model.from: job:" + job.id()
+                     : "resume it as it is, and pause it once it has saved");
 }
 
 }  // namespace traind

@@ -38,8 +38,16 @@ absl::Status CheckMayWrite(const StateFolder& state, const v1::Job& job);
 // Checks that a new job would overwrite no other job's results, and notes the
 // checkpoint from which it will resume. Returns the last job that used the
 // folder, if there is one.
-absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(JobStore& store,
-                                                       v1::Job& job);
+absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(const Machine& machine,
+                                                       JobStore& store,
+                                                       bool allow_changes,
+                                                       JobRecord& record);
+
+// Gives a job without ranks the `spec` of a ResumeJobRequest. It reads the
+// job's folder.
+absl::Status ChangeSpec(const Machine& machine, const StateFolder& state,
+                        JobStore& store, const v1::JobSpec& given,
+                        JobRecord& record);
 
 }  // namespace traind
 

@@ -7,15 +7,36 @@
 #include "common/fs/folders.h"
 #include "common/job/job_state.h"
 #include "common/spec/choices.h"
+#include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
+#include "common/spec/spec_values.h"
 #include "server/scheduler/disk_use.h"
 #include "server/scheduler/folder_io.h"
+#include "server/scheduler/job_log.h"
 #include "server/scheduler/lifecycle.h"
+#include "server/scheduler/resumption.h"
 #include "server/scheduler/scheduler.h"
 
 namespace traind {
 
+namespace {
+
 using v1::Job;
+
+absl::Status CheckIsLatest(JobStore& store, const Job& job) {
+  ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
+                   store.FindLatestIn(job.output_dir()));
+  if (last->job.id() == job.id()) return absl::OkStatus();
+  return Failure("job ", last->job.id(), " has taken over ", job.output_dir());
+}
+
+bool HasGivenSpec(const JobRecord& record, v1::JobSpec given) {
+  v1::JobSpec present = GivenSpecOf(record);
+  return CompleteSpec(present).ok() && CompleteSpec(given).ok() &&
+         ValuesOfSpec(present) == ValuesOfSpec(given);
+}
+
+}  // namespace
 
 absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
                                       const v1::SubmitJobRequest& request) {
@@ -29,8 +50,9 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
   absl::StatusOr<std::optional<JobRecord>> admitted;
   if (draft.ok()) {
     RunInFolder(draft->job.output_dir(), [&] {
-      admitted =
-          WatchingDisk([&] { return AdmitToFolder(store_, draft->job); });
+      admitted = WatchingDisk([&] {
+        return AdmitToFolder(machine_, store_, request.allow_changes(), *draft);
+      });
     });
   }
   ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier,
@@ -49,17 +71,19 @@ absl::StatusOr<Job> Scheduler::Submit(const std::string& user,
   }
   // A folder's bytes count for the last job in it.
   if (last) CopyDiskUse(last->job, record.job);
-  if (last && CopyDiskUse(Job(), last->job))
-    RETURN_IF_ERROR(store_.Amend(*last));
+  const bool had_bytes = last && CopyDiskUse(Job(), last->job);
   std::optional<Job> replaced;
   if (last && last->job.state() == Job::PAUSED) {
     RETURN_IF_ERROR(Move(last->job, Job::CANCELLED,
                          "job " + record.job.id() + " goes on in its folder"));
-    ASSIGN_OR_RETURN(replaced, Save(*std::move(last)));
+    ASSIGN_OR_RETURN(replaced, Save(*last));
   }
   const absl::StatusOr<JobRecord> stored =
       store_.Insert(std::move(record), request.request_id());
   if (stored.ok()) Track(*stored);
+  // Until the new job is stored, retention finds the folder by the last one.
+  if (stored.ok() && had_bytes && !replaced)
+    LogIfError(last->job.id(), store_.Amend(*last));
   if (replaced) CloseIfAtRest(*replaced);
   RETURN_IF_ERROR(stored.status());
   return stored->job;
@@ -96,13 +120,57 @@ absl::StatusOr<Job> Scheduler::Halt(const std::string& id, Job::State passing,
   return job;
 }
 
-absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
-                                      bool start_over) {
+absl::Status Scheduler::Change(const v1::JobSpec& given, JobRecord& record) {
+  Job& job = record.job;
+  if (job.state() == Job::CANCELLED) return absl::OkStatus();
+  if (HasRanks(job.state())) {
+    return Failure("job ", job.id(), " is ", Job::State_Name(job.state()),
+                   "; pause it first to change its spec");
+  }
+  if (given.report().has_mlflow())
+    RETURN_IF_ERROR(Annotate(options_.mlflow, "report.mlflow"));
+  RETURN_IF_ERROR(CheckIsLatest(store_, job));
+  const int earlier = job.changes_size();
+  const int priority = job.spec().priority();
+  absl::Status status;
+  RunInFolder(job.output_dir(), [&] {
+    status = WatchingDisk([&] {
+      return ChangeSpec(machine_, options_.state, store_, given, record);
+    });
+  });
+  RETURN_IF_ERROR(status);
+  if (job.spec().priority() != priority)
+    RETURN_IF_ERROR(options_.policy.CheckPriority(job));
+  if (job.state() != Job::SUCCEEDED || job.changes_size() == earlier)
+    return absl::OkStatus();
+  // No other move leaves this state.
+  job.set_state(Job::PAUSED);
+  job.clear_summary();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Job> Scheduler::Resume(const v1::ResumeJobRequest& request) {
+  const std::string& id = request.id();
+  const int ranks = request.ranks();
+  const bool start_over = request.start_over();
   if (ranks < 0) return BadSpec("ranks: is negative");
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(JobRecord record, Load(id));
   Job& job = record.job;
-  const bool grows = ranks > job.spec().resources().ranks();
+  const int ranks_before = job.spec().resources().ranks();
+  // A request that is sent again finds its change made.
+  if (request.has_spec() && !HasGivenSpec(record, request.spec())) {
+    RETURN_IF_ERROR(Change(request.spec(), record));
+  } else if (request.has_spec() && job.state() == Job::SUCCEEDED &&
+             !job.changes().empty()) {
+    return job;
+  }
+  if (job.state() == Job::SUCCEEDED) {
+    return Failure("job ", id,
+                   " is SUCCEEDED; to train on, raise its length, as in "
+                   "--set trainer.train_steps=",
+                   2 * job.step());
+  }
   const bool resized = ranks > 0 && ranks != job.spec().resources().ranks();
   RETURN_IF_ERROR(resized ? Resize(machine_, ranks, record)
                           : FitSpec(machine_, *job.mutable_spec()));
@@ -110,11 +178,7 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
   const bool working = IsWorking(job.state());
   if (!working && job.state() != Job::QUEUED) {
     RETURN_IF_ERROR(Move(job, Job::QUEUED));
-    ASSIGN_OR_RETURN(const std::optional<JobRecord> last,
-                     store_.FindLatestIn(job.output_dir()));
-    if (last->job.id() != id)
-      return Failure("job ", last->job.id(), " has taken over ",
-                     job.output_dir());
+    RETURN_IF_ERROR(CheckIsLatest(store_, job));
     absl::Status progress;
     if (!start_over && !record.notes.start_over())
       RunInFolder(job.output_dir(), [&] { progress = CheckHasProgress(job); });
@@ -133,7 +197,7 @@ absl::StatusOr<Job> Scheduler::Resume(const std::string& id, int ranks,
   }
   // The job's turn was for fewer slots, and gives it no right to those of
   // others.
-  if (grows) queue_.DropPlace(id);
+  if (job.spec().resources().ranks() > ranks_before) queue_.DropPlace(id);
   ASSIGN_OR_RETURN(Job saved, Save(std::move(record)));
   if (restart) attempts_.at(id).Stop(Now());
   return saved;
@@ -246,6 +310,8 @@ absl::StatusOr<v1::RegisterResponse> Scheduler::Register(
     return absl::UnavailableError("rank 0 has yet to register");
   v1::RegisterResponse response;
   *response.mutable_spec() = job.spec();
+  *response.mutable_given_spec() = GivenSpecOf(attempt->record());
+  *response.mutable_changes() = job.changes();
   response.set_job_id(job.id());
   response.set_attempt(job.attempt());
   response.set_reported_step(job.step());

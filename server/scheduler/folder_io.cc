@@ -13,13 +13,16 @@
 #include "common/job/job_state.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
+#include "common/job/spec_changes.h"
 #include "common/net/endpoint.h"
+#include "common/spec/saved_spec.h"
 #include "common/spec/training_defaults.h"
 #include "common/spec/validate.h"
 #include "server/scheduler/admission.h"
 #include "server/scheduler/disk_use.h"
 #include "server/scheduler/job_log.h"
 #include "server/scheduler/lifecycle.h"
+#include "server/scheduler/resumption.h"
 
 namespace traind {
 namespace {
@@ -29,11 +32,12 @@ using v1::Job;
 constexpr char kMlflowRunFile[] = ".mlflow-run";
 
 // Besides a job's results, traind writes its locks, its staging folders and the
-// draft of a summary.
+// drafts of its files.
 bool IsOwnEntry(const OutputFolder& output, const Path& entry) {
   const std::string name = entry.filename();
   return std::ranges::count(output.Contents(), entry) > 0 ||
-         entry == output.summary().concat(".partial") ||
+         (entry.extension() == ".partial" &&
+          IsOwnEntry(output, Path(entry).replace_extension())) ||
          name == kMlflowRunFile || name == ".traind.lock" ||
          name.starts_with(".attempt-");
 }
@@ -110,13 +114,17 @@ bool IsLockedByAnother(const StateFolder& state, const Job& job) {
              OutputFolder(job.output_dir()).Lock().status());
 }
 
-absl::StatusOr<File> OpenAttempt(const StateFolder& state, Job& job) {
+absl::StatusOr<File> OpenAttempt(const StateFolder& state, JobRecord& record) {
+  Job& job = record.job;
   RETURN_IF_ERROR(CheckMayWrite(state, job));
   const OutputFolder output(job.output_dir());
   RETURN_IF_ERROR(output.CheckUsable());
   ASSIGN_OR_RETURN(File lock, output.Lock());
   ASSIGN_OR_RETURN(const int number, output.BeginAttempt(job.attempt()));
   job.set_attempt(number);
+  RETURN_IF_ERROR(RecordChanges(output, job.changes(), [&] {
+    return FormatSavedSpec(job.spec(), GivenSpecOf(record));
+  }));
   return lock;
 }
 

@@ -21,9 +21,9 @@ absl::StatusOr<File> LockFolder(const StateFolder& state, const v1::Job& job);
 // Returns true if someone else holds the lock of the job's folder.
 bool IsLockedByAnother(const StateFolder& state, const v1::Job& job);
 
-// Locks the folder, prepares it for a new attempt, and gives `job` that
+// Locks the folder, prepares it for a new attempt, and gives the job that
 // attempt's number. Returns the lock.
-absl::StatusOr<File> OpenAttempt(const StateFolder& state, v1::Job& job);
+absl::StatusOr<File> OpenAttempt(const StateFolder& state, JobRecord& record);
 
 // Fails if the job had saved a checkpoint, and there is none in its folder and
 // none in a bucket. Only the ranks can tell whether a checkpoint is whole.

@@ -67,12 +67,12 @@ TEST_F(QueueTest, APausedJobFreesItsSlotsAndResumesAtTheBack) {
   const std::string other = Submit(2);
   Await(paused, Job::STARTING);
   EXPECT_EQ(Unwrap(scheduler_->Pause(paused)).state(), Job::PAUSING);
-  EXPECT_THAT(scheduler_->Resume(paused, 0).status(), FailsWith("is PAUSING"));
+  EXPECT_THAT(Resume(paused, 0).status(), FailsWith("is PAUSING"));
   SaveWhenTold(launcher_.Await(0));
   EXPECT_TRUE(Await(paused, Job::PAUSED).ranks().empty());
   Await(other, Job::STARTING);
-  EXPECT_THAT(scheduler_->Resume(paused, 3).status(), FailsWith("has 2 slots"));
-  EXPECT_EQ(Unwrap(scheduler_->Resume(paused, 1)).state(), Job::QUEUED);
+  EXPECT_THAT(Resume(paused, 3).status(), FailsWith("has 2 slots"));
+  EXPECT_EQ(Unwrap(Resume(paused, 1)).state(), Job::QUEUED);
   Succeed(launcher_.Await(1));
   EXPECT_EQ(launcher_.Await(1).terminations, 0);
   const Job resumed = Await(paused, Job::STARTING);

@@ -278,7 +278,7 @@ absl::StatusOr<Attempt> Scheduler::StartRanks(JobRecord record,
   Job& job = record.job;
   RETURN_IF_ERROR(FitSpec(machine_, *job.mutable_spec()));
   const bool is_first = job.attempt() == 0;
-  ASSIGN_OR_RETURN(File lock, OpenAttempt(options_.state, job));
+  ASSIGN_OR_RETURN(File lock, OpenAttempt(options_.state, record));
   if (is_first) NoteMlflowRun(record);
   RETURN_IF_ERROR(Move(job, Job::STARTING));
 

@@ -81,8 +81,7 @@ class Scheduler {
                                  const v1::SubmitJobRequest& request);
   absl::StatusOr<v1::Job> Cancel(const std::string& id);
   absl::StatusOr<v1::Job> Pause(const std::string& id);
-  absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks,
-                                 bool start_over = false);
+  absl::StatusOr<v1::Job> Resume(const v1::ResumeJobRequest& request);
   absl::Status Delete(const std::string& id);
   Snapshot TakeSnapshot(int most_next);
   // Sets the `wait_reason` of a queued job. It waits for no disk.
@@ -136,6 +135,10 @@ class Scheduler {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Tidies the folder of a job that has been stored as at rest.
   void CloseIfAtRest(const v1::Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Applies a ResumeJobRequest's `spec`, and leaves the record for Resume to
+  // queue and store.
+  absl::Status Change(const v1::JobSpec& given, JobRecord& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Adopt(JobRecord record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<v1::Job> Halt(const std::string& id, v1::Job::State passing,
                                v1::Job::State resting)

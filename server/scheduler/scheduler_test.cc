@@ -104,7 +104,7 @@ TEST_F(SchedulerTest, EvictionsRunOutUnlessThereIsANewCheckpoint) {
   evict(2);
   EXPECT_THAT(Await(id, Job::FAILED).message(),
               StartsWith("evicted; the coordinator's --max-evictions (1)"));
-  Unwrap(scheduler_->Resume(id, 0, /*start_over=*/true));
+  Unwrap(Resume(id, 0, /*start_over=*/true));
   evict(3);
   Succeed(launcher_.Await(4));
   EXPECT_EQ(Await(id, Job::SUCCEEDED).restarts(), 0);
@@ -141,7 +141,7 @@ TEST_F(SchedulerTest, ARankThatIsKilledForMemoryGetsASmallerMicroBatch) {
   EXPECT_THAT(Await(id, Job::FAILED).message(),
               StartsWith("rank 1 was killed as memory ran out, with one row"));
 
-  Unwrap(scheduler_->Resume(id, 0));
+  Unwrap(Resume(id, 0));
   launcher_.Await(3).out_of_memory = true;
   launcher_.Await(3).Exit(0, SIGKILL);
   EXPECT_THAT(Await(id, Job::FAILED).message(),
@@ -162,7 +162,7 @@ TEST_F(SchedulerTest, AJobSucceedsOnlyWithItsSummaryOnDisk) {
     Succeed(gang);
     EXPECT_THAT(Await(id, Job::FAILED).message(), HasSubstr("summary.json"));
     RemoveAll(obstacle);
-    Unwrap(scheduler_->Resume(id, 0));
+    Unwrap(Resume(id, 0));
   }
   Succeed(launcher_.Await(attempt));
   Await(id, Job::SUCCEEDED);
@@ -236,10 +236,10 @@ TEST_F(SchedulerTest, RestartsBackOffAndRunOutUnlessThereIsANewCheckpoint) {
   EXPECT_THAT(failed.message(),
               testing::ContainsRegex("^rank 1 .* max_restarts .2. is used up"));
   EXPECT_EQ(failed.restarts(), 3);
-  EXPECT_THAT(scheduler_->Resume(id, 0).status(),
+  EXPECT_THAT(Resume(id, 0).status(),
               FailsWith("had saved step 5, and no checkpoint is left"));
   ASSERT_OK(MakeFolders(OutputFolder(failed.output_dir()).Checkpoint(5, 2)));
-  EXPECT_EQ(Unwrap(scheduler_->Resume(id, 0)).state(), Job::QUEUED);
+  EXPECT_EQ(Unwrap(Resume(id, 0)).state(), Job::QUEUED);
 }
 
 TEST_F(SchedulerTest, ASilentRankAndALaggardAreNamed) {
@@ -287,8 +287,7 @@ TEST_F(SchedulerTest, CancelAndPauseAskAndThenKill) {
   seconds_ += 20;
   EXPECT_THAT(Await(paused, Job::PAUSED).message(),
               HasSubstr("timeouts.stop (30s)"));
-  EXPECT_THAT(scheduler_->Resume(cancelled, 0).status(),
-              FailsWith("is CANCELLED"));
+  EXPECT_THAT(Resume(cancelled, 0).status(), FailsWith("is CANCELLED"));
 }
 
 TEST_F(SchedulerTest, ARepeatedReportAddsNothingAndLogLinesAreLimited) {
@@ -354,7 +353,7 @@ TEST_F(SchedulerTest, ACrashInAnyStateLosesAndDoublesNothing) {
   Await(next, Job::CANCELLED);
   EXPECT_EQ(Get(id).state(), Job::PAUSED);
 
-  Unwrap(scheduler_->Resume(id, 0));
+  Unwrap(Resume(id, 0));
   Launched& last = launcher_.Await(2);
   for (const int rank : {0, 1})
     ASSERT_OK(Report(last, rank, "last: true summary {}"));
@@ -441,8 +440,7 @@ TEST_F(SchedulerTest, AFolderHasOneJobAndOneOwner) {
   End(launcher_.Await(0), "failure {cause: FAILURE_CAUSE_RUN}");
   Await(first, Job::FAILED);
   Unwrap(scheduler_->Submit("ann", request));
-  EXPECT_THAT(scheduler_->Resume(first, 0).status(),
-              FailsWith("has taken over"));
+  EXPECT_THAT(Resume(first, 0).status(), FailsWith("has taken over"));
   for (const char* name : {"out", "out/checkpoints/x", "other/../out/"}) {
     request.set_output_dir((folder() / name).string());
     EXPECT_TRUE(

@@ -53,7 +53,7 @@ TEST_F(SharingTest, AJobThatGrowsTakesNoSlotsFromAnEqual) {
   Start();
   const std::string grown = Submit(1);
   Await(Submit(1, "", "bob"), Job::STARTING);
-  Unwrap(scheduler_->Resume(grown, 2));
+  Unwrap(Resume(grown, 2));
   SaveWhenTold(launcher_.Await(0));
   ExpectReason(grown, "it needs 2 slots, with 1 of 2 free; it is next");
   EXPECT_EQ(launcher_.Await(1).terminations, 0);
@@ -88,7 +88,7 @@ TEST_F(SharingTest, AUsersLimitHoldsBackOnlyThatUser) {
   ExpectReason(large, "ann may use 2 slots, and is using 1");
   ExpectReason(small,
                "ann may use 2 slots, and job " + large + " is ahead of it");
-  EXPECT_THAT(scheduler_->Resume(first, 3).status(), FailsWith("--user-slots"));
+  EXPECT_THAT(Resume(first, 3).status(), FailsWith("--user-slots"));
   Succeed(launcher_.Await(1));
   Succeed(launcher_.Await(0));
   Await(large, Job::STARTING);

@@ -187,6 +187,15 @@ class SchedulerRig : public FolderTest {
     return Unwrap(scheduler_->Submit(user, Request(ranks, more))).id();
   }
 
+  absl::StatusOr<v1::Job> Resume(const std::string& id, int ranks,
+                                 bool start_over = false) {
+    v1::ResumeJobRequest request;
+    request.set_id(id);
+    request.set_ranks(ranks);
+    request.set_start_over(start_over);
+    return scheduler_->Resume(request);
+  }
+
   v1::Job Get(const std::string& id) { return Unwrap(store_->Get(id)).job; }
   v1::Job Await(const std::string& id, v1::Job::State state) {
     EXPECT_TRUE(Eventually([&] { return Get(id).state() == state; }))

@@ -196,6 +196,9 @@ absl::StatusOr<JobRecord> JobStore::Update(
   }
   RETURN_IF_ERROR(Commit([&](Database& writer) {
     record.job.set_sequence(before.job.sequence());
+    // A job that is resumed with another spec may name further files.
+    if (!HasRanks(record.job.state()))
+      RETURN_IF_ERROR(IndexPaths(writer, record));
     return Write(writer, record, events, announce);
   }));
   if (announce && record.job.state() == v1::Job::STARTING) Reserve();

@@ -8,6 +8,7 @@
 #include "common/fs/folders.h"
 #include "common/job/kept_inputs.h"
 #include "common/job/manifest.h"
+#include "common/spec/saved_spec.h"
 #include "common/spec/spec.h"
 #include "common/spec/yaml.h"
 
@@ -123,7 +124,8 @@ absl::Status ChangePathsInFiles(const OutputFolder& output, Change change) {
   ASSIGN_OR_RETURN(const std::string text, ReadIfPresent(output.spec()));
   absl::StatusOr<v1::JobSpec> spec = ParseSpec(text, output.spec().string());
   if (!spec.ok() || !ChangeSpec(*spec, change)) return absl::OkStatus();
-  return WriteFileAtomically(output.spec(), FormatSpec(*spec));
+  return WriteFileAtomically(
+      output.spec(), absl::StrCat(FormatSpec(*spec), RecordOfDefaults(text)));
 }
 
 }  // namespace traind

@@ -8,10 +8,15 @@
 #include <functional>
 #include <iostream>
 #include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "common/base/escape.h"
 #include "common/fs/disk.h"
 #include "common/job/path_rules.h"
+#include "common/job/spec_changes.h"
+#include "common/spec/lora_spec.h"
 #include "common/spec/spec.h"
 #include "worker/generate/replay_samples.h"
 #include "worker/job/input_keeper.h"
@@ -46,6 +51,114 @@ absl::Status CheckPrecision(const ResolvedSpec& spec, const Device& device) {
   return BadSpec(
       "trainer.precision: ", spec.trainer().precision(),
       " needs a GPU of compute capability 8.0 or later; set it to fp32");
+}
+
+// Holds what a rank has set up before it opens the job.
+struct RankSetup {
+  Device& device;
+  int threads;
+  std::optional<Capacity> capacity;
+  ProcessGroup& group;
+  CoordinatorLink& link;
+  RemoteStorage& remote;
+};
+
+absl::StatusOr<std::unique_ptr<Job>> LoadJob(
+    const RankSetup& setup, const v1::RegisterResponse& assignment,
+    const v1::Manifest* saved) {
+  const Notify notify = [&](const std::string& line) { setup.link.Log(line); };
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Job> job,
+      OpenJob(
+          ResolvedSpec(saved != nullptr
+                           ? assignment.spec()
+                           : WithOpenLoraKeys(assignment.spec(),
+                                              assignment.given_spec())),
+          notify, saved,
+          assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
+  RETURN_IF_ERROR(CheckPrecision(job->spec, setup.device));
+  if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*job, setup.capacity));
+  const OutputFolder output(assignment.output_dir());
+  const auto generate = [&](Job& sized) -> absl::StatusOr<Path> {
+    const SampleSetting setting{
+        .device = setup.device,
+        .group = &setup.group,
+        .memory_bytes =
+            setup.capacity ? setup.capacity->OfOneRank(setup.group.ranks()) : 0,
+        .path = output.generated_replay(),
+        .staged = output.Staging(assignment.attempt()) / "generated",
+        .resumes = saved != nullptr,
+        .notify = notify,
+        .progress = TaskProgress(setup.link, "generating replay")};
+    RETURN_IF_ERROR(WriteReplaySamples(sized, setting));
+    return setting.path;
+  };
+  job->lineage.places.folders.push_back(output.root());
+  RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
+  RETURN_IF_ERROR(DiskWatch::Check());
+  if (setup.group.rank() == 0) {
+    RETURN_IF_ERROR(KeepInputs(
+        *job, output, output.Staging(assignment.attempt()), saved != nullptr));
+  }
+  return job;
+}
+
+// Takes the job's remaining steps. If the checkpoint is from before a change of
+// the spec, as after the loss of a later one, the ranks train up to that change
+// with the earlier values, save, and resume from there.
+RankOutcome TrainToEnd(const RankSetup& setup, v1::RegisterResponse assignment,
+                       std::optional<Checkpoint> checkpoint) {
+  // A checkpoint from a bucket may have changes that the coordinator never saw.
+  if (checkpoint &&
+      checkpoint->manifest.changes_size() > assignment.changes_size())
+    *assignment.mutable_changes() = checkpoint->manifest.changes();
+  const ChangeList& changes = assignment.changes();
+  for (bool is_first = true;; is_first = false) {
+    int due = 0;
+    std::vector<v1::SpecChange> new_changes;
+    if (checkpoint) {
+      v1::Manifest& manifest = checkpoint->manifest;
+      due = CountDueChanges(changes, manifest);
+      new_changes.assign(changes.begin() + manifest.changes_size(),
+                         changes.begin() + due);
+      manifest = WithChanges(std::move(manifest), changes, due);
+    }
+    std::optional<int64_t> next_change;
+    if (due < changes.size()) next_change = changes[due].step();
+    if (!changes.empty()) {
+      SetLengthAndRate(due > 0 ? changes[due - 1].after() : changes[0].before(),
+                       *assignment.mutable_spec());
+    }
+    ASSIGN_OR_RETURN(const std::unique_ptr<Job> job,
+                     LoadJob(setup, assignment,
+                             checkpoint ? &checkpoint->manifest : nullptr));
+    if (is_first) RETURN_IF_ERROR(setup.remote.BeginTraining());
+    RankOutcome outcome =
+        RunAttempt({.assignment = assignment,
+                    .job = *job,
+                    .checkpoint = checkpoint ? &*checkpoint : nullptr,
+                    .device = setup.device,
+                    .threads = setup.threads,
+                    .group = setup.group,
+                    .reporter = setup.remote,
+                    .new_changes = new_changes,
+                    .next_change = next_change},
+                   setup.capacity);
+    if (!next_change || !outcome.ok())
+      return setup.remote.Finish(std::move(outcome));
+    ASSIGN_OR_RETURN(
+        const double stops,
+        setup.group.AllReduce(ToldToStop(), ProcessGroup::Reduction::kMax));
+    if (stops > 0) return setup.remote.Finish(std::move(outcome));
+    AllowStops();
+    ASSIGN_OR_RETURN(
+        checkpoint,
+        FindCheckpoint(OutputFolder(assignment.output_dir()),
+                       assignment.attempt(), setup.group,
+                       [&](const std::string& line) { setup.link.Log(line); },
+                       {.saved_step = *next_change}));
+    assignment.set_reported_step(checkpoint->manifest.step());
+  }
 }
 
 // `group` is the caller's so that it outlives an error: peers must not lose
@@ -107,7 +220,7 @@ RankOutcome Work(int rank, const std::string& host, int slots,
   if (assignment.spec().output().upload_checkpoints())
     search.fetch_again = std::bind_front(&RemoteStorage::FetchAgain, &remote);
   ASSIGN_OR_RETURN(
-      const std::optional<Checkpoint> checkpoint,
+      std::optional<Checkpoint> checkpoint,
       FindCheckpoint(output, assignment.attempt(), *group, notify, search));
   const v1::Manifest* saved = checkpoint ? &checkpoint->manifest : nullptr;
   RETURN_IF_ERROR(remote.PinInputs(saved));
@@ -127,43 +240,13 @@ RankOutcome Work(int rank, const std::string& host, int slots,
                             "all ranks run on the coordinator's machine"));
   }
 
-  ASSIGN_OR_RETURN(
-      const std::unique_ptr<Job> job,
-      OpenJob(
-          ResolvedSpec(assignment.spec()), notify, saved,
-          assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
-  RETURN_IF_ERROR(CheckPrecision(job->spec, *device));
-  if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*job, capacity));
-  const auto generate = [&](Job& sized) -> absl::StatusOr<Path> {
-    const SampleSetting setting{
-        .device = *device,
-        .group = group.get(),
-        .memory_bytes = capacity ? capacity->OfOneRank(ranks) : 0,
-        .path = output.generated_replay(),
-        .staged = output.Staging(assignment.attempt()) / "generated",
-        .resumes = saved != nullptr,
-        .notify = notify,
-        .progress = TaskProgress(link, "generating replay")};
-    RETURN_IF_ERROR(WriteReplaySamples(sized, setting));
-    return setting.path;
-  };
-  job->lineage.places.folders.push_back(output.root());
-  RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
-  RETURN_IF_ERROR(DiskWatch::Check());
-  if (rank == 0) {
-    RETURN_IF_ERROR(KeepInputs(
-        *job, output, output.Staging(assignment.attempt()), saved != nullptr));
-  }
-  RETURN_IF_ERROR(remote.BeginTraining());
-  return remote.Finish(
-      RunAttempt({.assignment = assignment,
-                  .job = *job,
-                  .checkpoint = checkpoint ? &*checkpoint : nullptr,
-                  .device = *device,
-                  .threads = threads,
-                  .group = *group,
-                  .reporter = remote},
-                 capacity));
+  return TrainToEnd({.device = *device,
+                     .threads = threads,
+                     .capacity = capacity,
+                     .group = *group,
+                     .link = link,
+                     .remote = remote},
+                    assignment, std::move(checkpoint));
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #ifndef WORKER_TRAIN_RANK_CONTEXT_H_
 #define WORKER_TRAIN_RANK_CONTEXT_H_
 
+#include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 
 #include "traind/v1/worker_service.pb.h"
@@ -35,6 +38,11 @@ struct RankContext {
   int threads;
   ProcessGroup& group;
   Reporter& reporter;
+  // Lists the changes of the spec that take effect with this checkpoint.
+  std::span<const v1::SpecChange> new_changes = {};
+  // If a later change is recorded, this is its step. The ranks then save and
+  // stop there, even if it is the job's last step under this spec.
+  std::optional<int64_t> next_change = std::nullopt;
 };
 
 }  // namespace traind

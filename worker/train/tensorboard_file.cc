@@ -96,8 +96,11 @@ class TensorBoardFile : public MetricsSink {
 
 absl::StatusOr<File> BeginFile(const MetricsStart& start) {
   // TensorBoard reads the files in the order of their names.
-  const std::string name =
+  std::string name =
       absl::StrFormat("events.out.tfevents.attempt-%06d", start.attempt);
+  // An attempt that passes a change of the spec resumes within itself.
+  for (std::error_code error; exists(start.output.tensorboard() / name, error);)
+    name += ".on";
   const Path staged = start.output.Staging(start.attempt) / name;
   ASSIGN_OR_RETURN(File file, File::Open(staged, O_WRONLY | O_CREAT | O_EXCL));
   v1::TensorBoardEvent version, restart;

@@ -7,8 +7,9 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "common/job/spec_changes.h"
+#include "common/spec/saved_spec.h"
 #include "common/spec/spec.h"
-#include "common/spec/yaml.h"
 #include "worker/device/gemm_rate.h"
 #include "worker/job/defaults_report.h"
 #include "worker/job/notices.h"
@@ -71,7 +72,7 @@ absl::StatusOr<std::optional<v1::Summary>> Trainer::Train() {
   RETURN_IF_ERROR(Start());
   DeferStops();
   RETURN_IF_ERROR(RunSteps());
-  if (!state_.finished()) return std::nullopt;
+  if (!state_.finished() || rank_.next_change) return std::nullopt;
   RETURN_IF_ERROR(rank_.reporter.AwaitCheckpointCopies());
   AllowStops();
   RETURN_IF_ERROR(Finish());
@@ -188,6 +189,7 @@ void Trainer::BeginJob() {
 }
 
 void Trainer::ResumeJob() {
+  if (!rank_.new_changes.empty()) TakeUpChanges();
   if (rank_.job.source_weights_changed && !state_.finished()) {
     RecountSteps();
     rank_.LogOnRankZero(
@@ -195,6 +197,26 @@ void Trainer::ResumeJob() {
                      data_.position(), " of the stream"));
   }
   DropIncomparableScores();
+}
+
+// From here on, each step has the rate that it would have had if the job had
+// started with the new keys.
+void Trainer::TakeUpChanges() {
+  v1::Summary& summary = state_.summary();
+  summary.set_steps(data_.CountSteps(
+      {.steps = state_.step(), .tokens = state_.summary().tokens()}));
+  const v1::ScheduleSpec& schedule = spec_.trainer().schedule();
+  if (IsInfinite(schedule) &&
+      LastConstantStep(schedule, summary.steps()) > state_.step())
+    summary.clear_pre_anneal_step();
+  for (const v1::SpecChange& change : rank_.new_changes)
+    rank_.LogOnRankZero("The spec changes " + DescribeChange(change));
+  if (state_.step() == summary.steps()) return;
+  if (const auto warning = WarnOfWarmup(schedule, summary.steps()))
+    rank_.LogOnRankZero(*warning);
+  rank_.LogOnRankZero(absl::StrCat(
+      "Step ", state_.step() + 1, " of ", summary.steps(), " has the rate ",
+      LearningRate(spec_.trainer(), state_.step() + 1, summary.steps())));
 }
 
 void Trainer::DescribeAttemptInManifest() {
@@ -212,9 +234,11 @@ void Trainer::DescribeAttemptInManifest() {
 
 absl::Status Trainer::OpenOutput() {
   const int attempt = rank_.assignment.attempt();
-  if (!exporter_.had_result()) {
+  // Until the last change is reached, spec.yaml is ahead of this spec.
+  if (!exporter_.had_result() && !rank_.next_change) {
     const Path staged = output_.Staging(attempt) / "spec";
-    RETURN_IF_ERROR(WriteFileAtomically(staged, FormatSpec(spec_.proto())));
+    RETURN_IF_ERROR(WriteFileAtomically(
+        staged, FormatSavedSpec(spec_.proto(), rank_.assignment.given_spec())));
     RETURN_IF_ERROR(RenameDurably(staged, output_.spec()));
   }
   const int64_t kept = state_.step() - state_.has_unreported_step();
@@ -278,7 +302,8 @@ absl::Status Trainer::RunSteps() {
     }
     RETURN_IF_ERROR(CloseStep(flags));
     if (state_.finished()) RETURN_IF_ERROR(CheckLastUpdate());
-    last = flags.stop || state_.finished();
+    last =
+        flags.stop || state_.finished() || state_.step() == rank_.next_change;
     RETURN_IF_ERROR(checkpointer.AfterStep(state_.step(), flags, last));
   }
   return absl::OkStatus();

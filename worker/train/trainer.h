@@ -40,6 +40,7 @@ class Trainer {
   absl::Status LoadState();
   void BeginJob();
   void ResumeJob();
+  void TakeUpChanges();
   void DescribeAttemptInManifest();
   absl::Status OpenOutput();
   void ReportOutline() const;

@@ -26,6 +26,7 @@ cc_library(
         "//common/fs:disk",
         "//common/fs:folders",
         "//common/job:manifest",
+        "//common/job:spec_changes",
         "//common/spec",
         "//common/spec:s3_url",
         "//proto:upload",

@@ -10,6 +10,7 @@
 #include "common/fs/folders.h"
 #include "common/job/checkpoint_sizes.h"
 #include "common/job/manifest.h"
+#include "common/job/spec_changes.h"
 #include "worker/s3/transfer.h"
 
 namespace traind {
@@ -44,7 +45,8 @@ class Fetch {
     for (const StoredCheckpoint& checkpoint : stored_) {
       if (!own_.empty() && checkpoint.step <= OutputFolder::StepOf(own_[0]))
         break;
-      const absl::StatusOr<v1::Manifest> manifest = Stage(checkpoint);
+      const absl::StatusOr<v1::Manifest> manifest =
+          Stage(checkpoint, /*resumes=*/true);
       if (PassOver(checkpoint, manifest.status())) continue;
       RETURN_IF_ERROR(manifest.status());
       // The checkpoint comes last, so that a crash leaves all or repeats all.
@@ -76,10 +78,15 @@ class Fetch {
     return true;
   }
 
-  absl::StatusOr<v1::Manifest> Stage(const StoredCheckpoint& checkpoint) const {
+  absl::StatusOr<v1::Manifest> Stage(const StoredCheckpoint& checkpoint,
+                                     bool resumes) const {
     S3Bucket& bucket = *from_.bucket;
     ASSIGN_OR_RETURN(v1::Manifest manifest, from_.ReadManifestOf(checkpoint));
-    RETURN_IF_ERROR(CheckResumable(assignment_.spec(), manifest));
+    if (resumes) {
+      const ChangeList& changes = assignment_.changes();
+      RETURN_IF_ERROR(CheckResumable(
+          assignment_.spec(), WithChanges(manifest, changes, changes.size())));
+    }
     bucket.notify()("Fetching the checkpoint " +
                     bucket.Url(checkpoint.folder.native()));
     const Path folder = Staged(checkpoint);
@@ -122,7 +129,7 @@ class Fetch {
       return absl::OkStatus();
     for (const StoredCheckpoint& checkpoint : stored_) {
       if (checkpoint.step != step) continue;
-      const absl::Status staged = Stage(checkpoint).status();
+      const absl::Status staged = Stage(checkpoint, /*resumes=*/false).status();
       if (PassOver(checkpoint, staged)) continue;
       RETURN_IF_ERROR(staged);
       return Publish(checkpoint);

@@ -8,6 +8,7 @@
 #include "common/base/proto_json.h"
 #include "common/base/text.h"
 #include "common/job/manifest.h"
+#include "common/job/spec_changes.h"
 #include "common/spec/changes.h"
 #include "worker/s3/transfer.h"
 
@@ -118,7 +119,9 @@ absl::Status Claim::CheckContinues(const StoredCheckpoint& checkpoint,
   const std::string held =
       "holds checkpoints of job " + Printable(manifest.job_id());
   const v1::JobSpec& spec = assignment_.spec();
-  if (!CheckResumable(spec, manifest).ok()) {
+  const ChangeList& changes = assignment_.changes();
+  if (!CheckResumable(spec, WithChanges(manifest, changes, changes.size()))
+           .ok()) {
     return Taken(absl::StrCat(
         held, ", whose spec differs in ",
         absl::StrJoin(TrainingChanges(manifest.submitted_spec(), spec), ", ")));

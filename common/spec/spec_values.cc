@@ -1,4 +1,4 @@
-#include "client/sweep/spec_values.h"
+#include "common/spec/spec_values.h"
 
 #include <nlohmann/json.hpp>
 #include <set>

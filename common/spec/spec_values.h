@@ -1,5 +1,5 @@
-#ifndef CLIENT_SWEEP_SPEC_VALUES_H_
-#define CLIENT_SWEEP_SPEC_VALUES_H_
+#ifndef COMMON_SPEC_SPEC_VALUES_H_
+#define COMMON_SPEC_SPEC_VALUES_H_
 
 #include <map>
 #include <string>
@@ -21,4 +21,4 @@ std::vector<std::string> DifferingKeys(const std::vector<SpecValues>& specs);
 
 }  // namespace traind
 
-#endif  // CLIENT_SWEEP_SPEC_VALUES_H_
+#endif  // COMMON_SPEC_SPEC_VALUES_H_

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "client/job_reader.h"
 #include "client/job_specs.h"
 #include "client/remote_files.h"
@@ -63,7 +64,20 @@ absl::Status ResumeFolder(Invocation invocation) {
     invocation.overrides.push_back(
         absl::StrCat("resources.ranks=", invocation.ranks));
   }
-  return RunCommand(invocation);
+  if (invocation.config.empty() && Exists(output.result()) &&
+      output.ListCheckpoints().empty()) {
+    return BadSpec(
+        folder,
+        " has no checkpoint to go on from; fetch it with `trainctl "
+        "download --checkpoints`, or start a new job with model.from");
+  }
+  const absl::Status status = RunCommand(invocation);
+  // This command has no such flag.
+  return {
+      status.code(),
+      absl::StrReplaceAll(status.message(),
+                          {{"choose another --output-dir",
+                            "use `trainctl run` with another --output-dir"}})};
 }
 
 absl::StatusOr<v1::Job> ResumeWithChanges(const Invocation& invocation,

@@ -21,31 +21,6 @@ SpecValues ValuesOf(const v1::TrainerSpec& trainer) {
   return ValuesOfSpec(spec);
 }
 
-// The summary goes first, as it says that the result is whole.
-absl::Status SetResultAside(const OutputFolder& output, int64_t step) {
-  std::vector<Path> entries = {output.summary(), output.model(),
-                               output.adapter(), output.manifest()};
-  std::erase_if(entries, [](const Path& entry) { return !Exists(entry); });
-  if (!Exists(output.result()) && !Exists(output.manifest()))
-    return absl::OkStatus();
-  const std::string name = absl::StrFormat("step-%08d", step);
-  Path folder = output.earlier_results() / name;
-  const auto is_taken = [&](const Path& entry) {
-    return Exists(folder / entry.filename());
-  };
-  for (int number = 2; std::ranges::any_of(entries, is_taken); ++number)
-    folder.replace_filename(absl::StrCat(name, "-", number));
-  for (const Path& level : {output.earlier_results(), folder}) {
-    // The coordinator may write where the job's owner may not.
-    if (std::error_code error; std::filesystem::is_symlink(level, error))
-      return Failure(level.string(), " is a link; remove it");
-    RETURN_IF_ERROR(MakeOneFolder(level));
-  }
-  for (const Path& entry : entries)
-    RETURN_IF_ERROR(RenameDurably(entry, folder / entry.filename()));
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 v1::TrainerSpec LengthAndRateOf(const v1::TrainerSpec& trainer) {
@@ -137,18 +112,55 @@ absl::Status RecordChanges(const OutputFolder& output,
   }
   ASSIGN_OR_RETURN(const ChangeList listed, ReadChanges(output));
   if (listed.size() >= changes.size()) return absl::OkStatus();
+  // A job that is killed before its ranks write spec.yaml resumes from this
+  // one.
   ASSIGN_OR_RETURN(const std::optional<v1::Manifest> newest,
                    ReadNewestManifest(output));
-  const int known =
-      std::max(listed.size(), newest ? newest->changes_size() : 0);
-  if (known < changes.size()) {
-    RETURN_IF_ERROR(SetResultAside(output, changes[known].step()));
+  if (!newest || newest->changes_size() < changes.size())
     RETURN_IF_ERROR(WriteFileAtomically(output.spec(), spec()));
-  }
   v1::SpecChanges record;
   *record.mutable_changes() = changes;
   return WriteFileAtomically(output.spec_changes(),
                              ToJson(record, /*indent=*/true) + "\n");
+}
+
+absl::StatusOr<Path> SetOutdatedResultAside(const OutputFolder& output,
+                                            const ChangeList& changes) {
+  const DiskWatch watch;
+  if (!Exists(output.result()) && !Exists(output.manifest())) {
+    RETURN_IF_ERROR(DiskWatch::Check());
+    return Path();
+  }
+  const absl::StatusOr<v1::Manifest> made = ReadManifest(output.root());
+  if (!absl::IsDataLoss(made.status())) RETURN_IF_ERROR(made.status());
+  const v1::SpecChange& last = *changes.rbegin();
+  // The last change may have taken back those before it.
+  if (made.ok() && IsFinished(*made) && !made->summary().stopped_early() &&
+      ValuesOf(LengthAndRateOf(made->spec().trainer())) ==
+          ValuesOf(last.after()))
+    return Path();
+  // The summary goes first, as it says that the result is whole.
+  std::vector<Path> entries = {output.summary(), output.model(),
+                               output.adapter(), output.manifest()};
+  std::erase_if(entries, [](const Path& entry) { return !Exists(entry); });
+  const std::string name = absl::StrFormat("step-%08d", last.step());
+  Path folder = output.earlier_results() / name;
+  const auto is_taken = [&](const Path& entry) {
+    return Exists(folder / entry.filename());
+  };
+  for (int number = 2; std::ranges::any_of(entries, is_taken); ++number) {
+    RETURN_IF_ERROR(DiskWatch::Check());
+    folder.replace_filename(absl::StrCat(name, "-", number));
+  }
+  for (const Path& level : {output.earlier_results(), folder}) {
+    // A rank may write where the job's owner may not.
+    if (std::error_code error; std::filesystem::is_symlink(level, error))
+      return Failure(level.string(), " is a link; remove it");
+    RETURN_IF_ERROR(MakeOneFolder(level));
+  }
+  for (const Path& entry : entries)
+    RETURN_IF_ERROR(RenameDurably(entry, folder / entry.filename()));
+  return folder;
 }
 
 }  // namespace traind

@@ -40,12 +40,17 @@ v1::Manifest WithChanges(v1::Manifest checkpoint, const ChangeList& changes,
 absl::StatusOr<ChangeList> ReadChanges(const OutputFolder& output);
 
 // Prepares the folder for an attempt of a job with these changes. If one is new
-// to the folder, any result moves into earlier_results/, and spec.yaml gets the
-// text that `spec` returns. A call that fails or is cut off may be repeated.
-// The caller must hold the folder's lock, and have ended all earlier attempts.
+// to the folder, spec.yaml gets the text that `spec` returns. The caller must
+// hold the folder's lock, and have ended all earlier attempts.
 absl::Status RecordChanges(const OutputFolder& output,
                            const ChangeList& changes,
                            absl::FunctionRef<std::string()> spec);
+
+// Moves the folder's result into earlier_results/, for a job that is about to
+// take up the last of these changes. Returns its new folder, or an empty path
+// if there is none to move. A call that fails or is cut off may be repeated.
+absl::StatusOr<Path> SetOutdatedResultAside(const OutputFolder& output,
+                                            const ChangeList& changes);
 
 }  // namespace traind
 

@@ -122,7 +122,7 @@ void CheckSource(const std::string& key, const v1::SourceSpec& source,
   for (const auto& [name, given] :
        {std::pair(".labels", !source.labels().empty()),
         {".train_on",
-         TrainOnOf(source).value_or(TrainOn::kResponse) != TrainOn::kResponse},
+         !source.train_on().empty() && TrainOnOf(source) != TrainOn::kResponse},
         {".response", !source.response().empty() && type != kKto},
         {".sample", SampleKindOf(source) == SampleKind::kWindow},
         {".columns.reasoning", !columns.reasoning().empty()},

@@ -13,6 +13,7 @@
 #include "common/spec/s3_url.h"
 #include "common/spec/saved_spec.h"
 #include "common/spec/size_limits.h"
+#include "common/spec/spec.h"
 #include "common/spec/training_defaults.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "server/scheduler/admission.h"
@@ -84,13 +85,27 @@ v1::JobSpec WithChosenValues(v1::JobSpec given, v1::JobSpec saved) {
   return given;
 }
 
+// A file that has moved keeps the name that it gave its source.
+void KeepSourceNames(v1::JobSpec saved, v1::JobSpec given, v1::JobSpec& spec) {
+  const auto before = SourcesOf(saved);
+  const auto asked = SourcesOf(given);
+  const auto now = SourcesOf(spec);
+  if (before.size() != now.size() || asked.size() != now.size()) return;
+  for (size_t i = 0; i < now.size(); ++i) {
+    if (asked[i].second->name().empty())
+      now[i].second->set_name(before[i].second->name());
+  }
+}
+
 absl::Status CheckStepsAreLeft(const v1::SpecChange& change,
                                const v1::Manifest& checkpoint) {
   const Length before = LengthOf(change.before(), checkpoint);
   const Length after = LengthOf(change.after(), checkpoint);
   const bool finished = IsFinished(checkpoint);
-  // A job that is under way may end where it stands.
-  if (after.wanted > after.done || (after.wanted == after.done && !finished))
+  const bool has_steps_left = !finished || before.wanted > before.done;
+  // A job that has steps left may end where it stands.
+  if (after.wanted > after.done ||
+      (after.wanted == after.done && has_steps_left))
     return absl::OkStatus();
   if (before.key != after.key || before.wanted != after.wanted) {
     return BadSpec(after.key,
@@ -143,9 +158,12 @@ absl::Status CheckResultMayChange(JobStore& store, const v1::Job& job,
     RETURN_IF_ERROR(other.status());
     const v1::Job& user = other->job;
     if (user.output_dir() == job.output_dir()) continue;
-    const bool is_base = user.spec().model().has_lora() &&
-                         user.spec().model().from() == path &&
-                         path != output.adapter() && Exists(output.model());
+    // An adapter that goes on from another inherits that one's base.
+    const bool is_base =
+        user.spec().model().has_lora() && path != output.adapter() &&
+        Exists(output.model()) &&
+        (user.spec().model().from() == path ||
+         std::ranges::count(other->notes.inherited_paths(), path) > 0);
     if (IsFinal(user.state()) && !is_base) continue;
     return Failure("job ", id,
                    is_base ? " has an adapter on" : " has yet to finish with",
@@ -181,6 +199,8 @@ absl::Status FitToCheckpoint(const Machine& machine, JobStore& store,
 
   v1::JobSpec given = GivenSpecOf(record);
   v1::JobSpec spec = WithChosenValues(given, latest.spec());
+  for (v1::JobSpec* form : {&spec, job.mutable_spec()})
+    KeepSourceNames(latest.spec(), given, *form);
   v1::SpecChange change;
   change.set_step(checkpoint.step());
   *change.mutable_before() = LengthAndRateOf(latest.spec().trainer());

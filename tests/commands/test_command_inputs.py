@@ -165,12 +165,16 @@ def test_validate_only_finds_what_validate_finds(admin, spec, tmp_path):
     for mistake in [
         "data.train.0.columns={prompt: promt, response: response}",
         "data.train.0.path=bad.jsonl",
-        f"model={{from: {tmp_path}/gone}}",
     ]:
         flags = [spec, "--set", mistake, "-o", "json"]
         refused = admin("submit", *flags, "--validate-only", check=False)
         assert refused.stdout == ""
         assert error_of(refused) == error_of(alone("validate", *flags, check=False))
+    # The upload is the first to miss a model, and has words of its own.
+    flags = [spec, "--set", f"model={{from: {tmp_path}/gone}}", "-o", "json"]
+    error = error_of(admin("submit", *flags, "--validate-only", check=False))
+    assert error["exit_code"] == alone("validate", *flags, check=False).returncode
+    assert error["message"].startswith(f"model.from: {tmp_path}/gone: ")
     assert admin("list", "-o", "json").stdout == before
 
 

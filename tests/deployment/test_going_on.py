@@ -178,6 +178,23 @@ def test_a_change_that_cannot_take_effect_leaves_the_result(finished, short, cha
     assert not (finished / "spec_changes.json").exists()
 
 
+def test_a_change_that_fails_at_its_start_leaves_the_result_and_can_be_undone(finished, short):
+    assert "eval.monitor" in refusal("resume", finished, *LONGER, "--set", "eval.monitor=typo")
+    assert model_digest(finished) == model_digest(short)
+    undo = ["trainer.train_steps=20", "eval.monitor=null", "output.dtype=bf16"]
+    log = trainctl("resume", finished, *(f"--set={change}" for change in undo)).stderr
+    assert "is not trained again" in log and "output.dtype has no effect" in log
+    assert not (finished / "earlier_results").exists()
+
+
+def test_a_job_goes_on_after_its_file_was_renamed(tmp_path):
+    (tmp_path / "a.txt").write_text("one two three four\n" * 200)
+    output = train(tmp_path, 2, data={"train": [{"path": "a.txt"}]})
+    moved = (tmp_path / "a.txt").rename(tmp_path / "b.txt")
+    trainctl("resume", output, "--set=trainer.train_steps=3", f"--set=data.train.0.path={moved}")
+    assert column(output, "step") == [1, 2, 3]
+
+
 def test_a_result_stays_while_it_is_the_base_of_an_adapter(coordinator, tmp_path):
     base = coordinator.submit(2)
     coordinator.succeeded(base)
@@ -188,6 +205,10 @@ def test_a_result_stays_while_it_is_the_base_of_an_adapter(coordinator, tmp_path
     assert f"job {adapter} has an adapter" in error
     coordinator("resume", adapter, "--set", "trainer.train_steps=4")
     assert coordinator.succeeded(adapter)["step"] == 4
+    heir = coordinator.submit(2, flags=["--set", f"model={{from: 'job:{adapter}', lora: {{}}}}"])
+    coordinator.succeeded(heir)
+    coordinator("delete", adapter)
+    assert f"job {heir} has an" in refusal("resume", base, *LONGER, code=1, command=coordinator)
 
 
 VARIANT = ["--set", "trainer.learning_rate=1e-4", "--set", "trainer.optimizer.type=lion"]

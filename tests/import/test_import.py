@@ -31,7 +31,8 @@ def imported(file, *flags):
 @pytest.fixture
 def convert(tmp_path):
     def convert(recipe, *flags):
-        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+        text = yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+        (tmp_path / "recipe.yaml").write_text(text)
         return imported(tmp_path / "recipe.yaml", *flags)
 
     return convert

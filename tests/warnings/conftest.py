@@ -10,6 +10,6 @@ os.environ.pop("TRAIND_CONFIG", None)
 
 @pytest.fixture
 def desk(tmp_path):
-    from tickets import Desk
+    from desk import Desk
 
     return Desk(tmp_path)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 from harness import Coordinator, model_digest
-from tickets import Desk, tickets
+from desk import Desk, tickets
 
 TEMPLATE = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{{ eos_token }}{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}<a>{% endif %}"

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from harness import ROOT, model_digest
-from tickets import tickets
+from desk import tickets
 
 STUDENT = ROOT / "tests/testdata/objectives/student"
 

@@ -384,9 +384,12 @@ std::string FormatLora(const Architecture& model, const Lora& lora) {
 
 void InheritLora(const Architecture& model, const Lora& stored,
                  v1::LoraSpec& spec) {
+  // A spec that describes the adapter itself has always meant no dropout.
+  if (!spec.has_dropout() && !spec.has_r() && !spec.has_alpha() &&
+      spec.target_modules().empty())
+    spec.set_dropout(stored.dropout);
   if (!spec.has_r()) spec.set_r(static_cast<int32_t>(stored.rank));
   if (!spec.has_alpha()) spec.set_alpha(stored.alpha);
-  if (!spec.has_dropout()) spec.set_dropout(stored.dropout);
   // Another alpha may give rsLoRA's scale by itself.
   if (!spec.has_use_rslora() && spec.alpha() == stored.alpha)
     spec.set_use_rslora(stored.use_rslora);

@@ -103,6 +103,23 @@ absl::StatusOr<std::unique_ptr<Job>> LoadJob(
   return job;
 }
 
+// This follows the loading of the job, so that a change that fails there leaves
+// the result in its place.
+absl::Status MakeRoomForResult(const RankSetup& setup,
+                               const v1::RegisterResponse& assignment) {
+  if (setup.group.rank() == 0) {
+    ASSIGN_OR_RETURN(const Path kept, SetOutdatedResultAside(
+                                          OutputFolder(assignment.output_dir()),
+                                          assignment.changes()));
+    if (!kept.empty()) {
+      setup.link.Log(
+          "The result so far is now in " + kept.string() +
+          "; give that as --base to any adapter that was trained on it");
+    }
+  }
+  return setup.group.AllGather(0).status();
+}
+
 // Takes the job's remaining steps. If the checkpoint is from before a change of
 // the spec, as after the loss of a later one, the ranks train up to that change
 // with the earlier values, save, and resume from there.
@@ -132,6 +149,8 @@ RankOutcome TrainToEnd(const RankSetup& setup, v1::RegisterResponse assignment,
     ASSIGN_OR_RETURN(const std::unique_ptr<Job> job,
                      LoadJob(setup, assignment,
                              checkpoint ? &checkpoint->manifest : nullptr));
+    if (is_first && (next_change || !new_changes.empty()))
+      RETURN_IF_ERROR(MakeRoomForResult(setup, assignment));
     if (is_first) RETURN_IF_ERROR(setup.remote.BeginTraining());
     RankOutcome outcome =
         RunAttempt({.assignment = assignment,

@@ -190,6 +190,18 @@ void Trainer::BeginJob() {
 
 void Trainer::ResumeJob() {
   if (!rank_.new_changes.empty()) TakeUpChanges();
+  const v1::JobSpec& saved = state_.manifest().spec();
+  const v1::OutputSpec& output = spec_.output();
+  for (const auto& [key, differs] :
+       {std::pair("output.dtype", output.dtype() != saved.output().dtype()),
+        {"output.max_shard_size",
+         output.max_shard_size() != saved.output().max_shard_size()},
+        {"eval.keep_best",
+         spec_.eval().keep_best() != saved.eval().keep_best()}}) {
+    if (differs && exporter_.had_result())
+      rank_.LogOnRankZero(
+          NoEffectNotice(key, "the job has its result already"));
+  }
   if (rank_.job.source_weights_changed && !state_.finished()) {
     RecountSteps();
     rank_.LogOnRankZero(

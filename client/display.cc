@@ -96,7 +96,7 @@ std::string FormatVerdict(const v1::HeldOutLoss& loss) {
 
 std::string FormatAccuracy(const v1::HeldOutLoss& loss) {
   if (!loss.has_token_accuracy()) return "-";
-  const std::string after = FormatShare(loss.token_accuracy());
+  std::string after = FormatShare(loss.token_accuracy());
   if (!loss.has_token_accuracy_before()) return after;
   return absl::StrCat(FormatShare(loss.token_accuracy_before()), " to ", after);
 }

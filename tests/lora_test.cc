@@ -187,6 +187,8 @@ TEST_F(LoraTest, AnAdapterTravelsAsAModelDoes) {
 
 TEST_F(LoraTest, AnAdapterCannotNameABaseOutsideTheDataRoots) {
   Train("inside/a", lora_);
+  // The job would otherwise read its own copy of the base.
+  std::filesystem::remove_all(folder() / "inside/a/kept_inputs");
   flags_ = {"--slots", "2", "--data-root", folder() / "inside"};
   StartCoordinator();
   const CommandResult result =

@@ -43,8 +43,8 @@ bool IsPath(const Path& base, SpecPath::Kind kind, const Location& location) {
 }
 
 // Resolves a spec's paths, and fills in its defaults. A saved spec does not lie
-// among the user's files, so a path of --set that is not beside it starts at
-// the working folder.
+// among the user's files, so a path of --set may also start at the working
+// folder.
 absl::StatusOr<SpecFile> Load(const Path& path, const std::string& text,
                               const std::vector<std::string>& overrides,
                               bool is_saved) {
@@ -55,9 +55,12 @@ absl::StatusOr<SpecFile> Load(const Path& path, const std::string& text,
   for (const SpecPath& reference : ReferencesOf(file.given)) {
     const Location location = Location::Parse(*reference.value);
     const auto line = reading.lines.find(reference.key);
-    const bool is_elsewhere =
-        is_saved && line != reading.lines.end() && line->second == 0 &&
-        std::ranges::none_of(FilesBehind(folder / location.text()), Exists);
+    const auto is_in = [&](const Path& start) {
+      return std::ranges::any_of(FilesBehind(start / location.text()), Exists);
+    };
+    const bool is_elsewhere = is_saved && line != reading.lines.end() &&
+                              line->second == 0 && !is_in(folder) &&
+                              is_in(std::filesystem::absolute("."));
     const Path base = is_elsewhere ? std::filesystem::absolute(".") : folder;
     if (location.is_server_path()) {
       file.server_keys.insert(reference.key);

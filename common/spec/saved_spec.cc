@@ -53,7 +53,12 @@ v1::JobSpec WithValues(const v1::JobSpec& spec, const SpecValues& values) {
   for (const auto& [key, value] : values) {
     const Json::json_pointer place(
         "/" + absl::StrReplaceAll(key, {{".", "/"}, {"[", "/"}, {"]", ""}}));
-    if (!tree.contains(place.parent_pointer())) continue;
+    try {
+      if (!tree.contains(place.parent_pointer())) continue;
+    } catch (const Json::exception&) {
+      // An edited record may have an index that no list can have.
+      continue;
+    }
     Json& section = tree[place.parent_pointer()];
     if (!section.is_object()) continue;
     section.erase(place.back());

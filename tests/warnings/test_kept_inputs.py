@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 import yaml
-from harness import Coordinator, model_digest
 from desk import Desk, tickets
+from harness import Coordinator, model_digest
 
 TEMPLATE = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{{ eos_token }}{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}<a>{% endif %}"

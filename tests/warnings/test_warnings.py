@@ -5,8 +5,8 @@ import re
 import shutil
 
 import pytest
-from harness import ROOT, model_digest
 from desk import tickets
+from harness import ROOT, model_digest
 
 STUDENT = ROOT / "tests/testdata/objectives/student"
 

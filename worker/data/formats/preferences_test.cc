@@ -47,8 +47,9 @@ std::string Read(const std::string& contents,
       name, contents, source, visit, /*first_reader=*/false, purpose);
   if (!read.ok()) return std::string(read.status().message());
   const std::vector<std::string> first = std::exchange(shown, {});
-  // A job records the columns, and must read the same records with them.
-  *source.mutable_columns() = *read;
+  // A job records the columns, and must read the same records with them. Those
+  // of prompts are not recorded, as each row may have its own.
+  if (purpose != Purpose::kPrompts) *source.mutable_columns() = *read;
   EXPECT_TRUE(ReadRecords(name, contents, source, visit, false, purpose).ok());
   EXPECT_EQ(shown, first);
   return absl::StrJoin(first, "\n");

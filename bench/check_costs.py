@@ -1,6 +1,6 @@
 """Measures what accuracy by token and the check for overlap add to a job's time.
 
-    bench/checks.py bin/trainctl OTHER/bin/trainctl
+    bench/check_costs.py bin/trainctl OTHER/bin/trainctl
 
 The second build is one from before both. The job is hard on them: its model is little more than
 a large head, and its examples have one length and end alike, so that neither tells them apart.

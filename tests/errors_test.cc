@@ -30,7 +30,9 @@ class ErrorsTest : public SystemTest {
 };
 
 TEST_F(ErrorsTest, AMisspeltKey) {
-  Write("job.yaml", "model: {from: a}\ndata:\n  max_seq_length: 8\n");
+  Write("job.yaml",
+        "model: {from: a}\ndata:\n  max_seq_length: 8\n  train: [{path: "
+        "a.txt}]\n");
   ExpectRefused({}, 2, "job.yaml:3: data.max_seq_length: unknown key");
 }
 

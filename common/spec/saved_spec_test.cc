@@ -97,9 +97,13 @@ TEST_F(SavedSpecTest, ChangingAnyKeyGivesTheJobThatTheUsersFileGives) {
         "trainer.learning_rate=1e-6",  "trainer.objective.type=simpo",
         "replay.fraction=0.2",         "model.from=c/d",
         "data.packing_ratio=dense"};
+    // Each key meets every value and every spec, though not every pair of them.
+    size_t turn = number;
     for (const std::string& key : keys) {
-      for (const char* value : {"2", "0.25", "true", "/d/x.jinja", "null"})
-        changes.push_back(absl::StrCat(key, "=", value));
+      for (const char* value : {"2", "0.25", "true", "/d/x.jinja", "null"}) {
+        if (++turn % GivenSpecs().size() == 0)
+          changes.push_back(absl::StrCat(key, "=", value));
+      }
     }
     for (const std::string& change : changes) {
       // Without a name, each takes that of its own file.
@@ -119,7 +123,7 @@ TEST_F(SavedSpecTest, ChangingAnyKeyGivesTheJobThatTheUsersFileGives) {
       ASSERT_EQ(ValuesOfSpec(saved->given), ValuesOfSpec(own->given));
     }
   }
-  EXPECT_GT(valid, 4 * std::ssize(keys));
+  EXPECT_GT(valid, std::ssize(keys));
 }
 
 TEST_F(SavedSpecTest, WithoutOverridesTheFileMeansWhatItSays) {

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 readonly torch_version=2.11.0
 # With the working tree and the public data sets, it must fit a transfer of 64 MiB.
-readonly max_bytes=$((47 << 20))
+readonly max_bytes=$((46 << 20))
 readonly archive=dist/traind-gpu-bundle.tar.gz
 readonly targets=(client:trainctl server:traind worker:traind-worker
   kernels/cuda:gpu_test worker/model:passes_test bench:optimizer_step)

@@ -43,7 +43,7 @@ std::optional<int64_t> BytesOf(const v1::SeenSource& seen,
 
 class Comparison {
  public:
-  Comparison(const Job& job, std::vector<const Source*> sets)
+  Comparison(const Job& job, const std::vector<const Source*>& sets)
       : job_(job), sets_(sets), finder_(sets, job.spec.eval().max_tokens()) {}
 
   void Run(Overlaps& overlaps) {
@@ -231,7 +231,7 @@ Overlaps FindOverlaps(const Job& job) {
         set.spec().name() != kGeneratedSource)
       sets.push_back(&set);
   }
-  if (!sets.empty()) Comparison(job, std::move(sets)).Run(overlaps);
+  if (!sets.empty()) Comparison(job, sets).Run(overlaps);
   return overlaps;
 }
 

@@ -103,7 +103,7 @@ absl::Status CheckInputs(const Invocation& invocation,
   if (!resources.device().empty())
     overrides.push_back("resources.device=" + resources.device());
 
-  const absl::Status status =
+  absl::Status status =
       RunValidate(invocation, overrides, /*show_notices=*/true);
   // The job reaches the hub and buckets with the coordinator's network and
   // credentials, so a refusal here says nothing of the job.

@@ -76,8 +76,7 @@ TEST_F(SpecErrorsTest, OneMistakeGivesOneError) {
         "data.train=[{path: a, weight: x}, {path: b, weight: 1}]",
         "data.train=[{path: a, weight: 1}, {path: b}, {path: c}]",
         "data.train.0.columns={promt: a, response: b}",
-        "data={train: [{path: a}], on_bad_record: skp, max_skipped_fraction: "
-        "1}",
+        "data={train: [{path: a}],on_bad_record: skp,max_skipped_fraction: 1}",
         "replay={fraction: atuo, max_forgetting: 1, from: old}",
         "replay={sorces: [{path: b}]}",
         "resources={ranks: 0, ranks_per_node: 2}",

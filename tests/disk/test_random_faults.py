@@ -47,7 +47,13 @@ def outcome(folder):
         for line in lines
     ]
     results = [files_in(folder / name) for name in ("model", "adapter")]
-    return values, yaml.safe_load(files["spec.yaml"]), results
+    # A download names its own copies of the inputs, so a path counts by what it holds.
+    spec = yaml.safe_load(files["spec.yaml"])
+    for source in [*spec["data"]["train"], *spec["replay"]["sources"]]:
+        source["path"] = (folder / source["path"]).read_bytes()
+    if "from" in spec["model"]:
+        spec["model"]["from"] = (folder / spec["model"]["from"] / "model.safetensors").read_bytes()
+    return values, spec, results
 
 
 class Round:

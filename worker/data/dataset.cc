@@ -322,7 +322,8 @@ absl::Status Dataset::MatchSources(const v1::StreamState& state) {
   auto next = state.sources().begin();
   const auto end = state.sources().end();
   for (const Source* source : TrainingSources()) {
-    if (next == end || !is_of(*source)(*next++)) return changed(*source);
+    if (next == end || !is_of(*source)(*next)) return changed(*source);
+    ++next;
   }
   SourceList kept;
   for (size_t i = 0; i < held_out().size(); ++i) {

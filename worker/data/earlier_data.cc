@@ -232,13 +232,14 @@ std::vector<v1::SourceSpec> EarlierData::Elsewhere(
           !places_.Allows(file))
         continue;
       const int64_t size = SizeOf(file);
-      if (seen.files_size() == 1 && size == seen.files(0).bytes()) {
+      const bool same_size =
+          seen.files_size() == 1 && size == seen.files(0).bytes();
+      const bool is_small = seen.files().empty()
+                                ? size >= 0 && size <= kMostGuessedBytes
+                                : size <= kMostKeptBytes;
+      if (!same_size && is_small) ++guesses;
+      if (same_size || (is_small && guesses <= kMostGuesses))
         add(file, /*by_tokens=*/false);
-      } else if ((seen.files().empty() ? size >= 0 && size <= kMostGuessedBytes
-                                       : size <= kMostKeptBytes) &&
-                 ++guesses <= kMostGuesses) {
-        add(file, /*by_tokens=*/false);
-      }
     }
   }
   return found;

@@ -350,7 +350,7 @@ absl::Status InheritShape(const v1::SourceSpec& donor, const RecordProbe& file,
                           v1::SourceSpec& heir) {
   v1::SourceSpec shape = Overlay(Adapted(donor, file.purpose()), heir);
   if (Same(shape, heir)) return absl::OkStatus();
-  const absl::Status fits = file.Try(shape).status();
+  absl::Status fits = file.Try(shape).status();
   if (!fits.ok()) {
     // The file may have the prompt's columns, and its answers elsewhere.
     v1::SourceSpec prompt;

@@ -93,7 +93,8 @@ absl::Status ExportPrompt(const v1::DataSpec& loaded, ModelSource& model) {
   if (keys.ByteSizeLong() > 0) {
     Json& remembered = config[kKey] = Json::parse(ToJson(keys));
     const auto is_unset = [](const Json& value) {
-      return value.empty() || value == "";
+      return value.is_string() ? value.get_ref<const std::string&>().empty()
+                               : value.empty();
     };
     for (Json* object : {&remembered["columns"], &remembered}) {
       for (auto entry = object->begin(); entry != object->end();)

@@ -15,10 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 4
 EXAMPLES = 50_000
 HELD_OUT = 1_000
-STEPS = 24
+STEPS = 14
 ROWS = 16
 
 

@@ -8,7 +8,6 @@
 #include "absl/strings/str_split.h"
 #include "client/import/draft.h"
 #include "common/spec/choices.h"
-#include "common/spec/completion.h"
 #include "common/spec/foreign_keys.h"
 
 namespace traind::recipes {
@@ -204,12 +203,12 @@ void ShapeForSft(Draft& draft, Source& source, bool windows) {
     if (!turns) UseNoTemplate(spec);
     spec.set_train_on(assistant_only             ? "response"
                       : completion_only == false ? "all"
-                      : turns                    ? kTrainOnCompletion
+                      : turns                    ? "completion"
                                                  : "response");
   } else if (first.Has("messages") || first.Has("conversations") ||
              (unknown && (assistant_only || completion_only == true))) {
     spec.set_train_on(assistant_only ? "response"
-                      : unknown      ? kTrainOnCompletion
+                      : unknown      ? "completion"
                                      : "all");
   } else if (unknown ? top["dataset_text_field"] && field != "messages"
                      : first.Has(field)) {

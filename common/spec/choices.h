@@ -31,7 +31,9 @@ enum class WeightBy { kSamples, kTokens, kDocuments };
 enum class ReplayUnit { kSamples, kTokens };
 enum class ReplayLoss { kCrossEntropy, kKl };
 enum class ObjectiveType { kSft, kDpo, kIpo, kOrpo, kSimpo, kKto, kDistill };
-enum class TrainOn { kResponse, kAll, kLast };
+// kCompletion trains what kResponse does, and also what the chat template
+// writes after the last answer's stop token, as TRL does with a `completion`.
+enum class TrainOn { kResponse, kAll, kLast, kCompletion };
 enum class SampleKind { kWindow, kDocument };
 enum class ScheduleType {
   kCosine,
@@ -70,7 +72,8 @@ template <>
 inline constexpr std::array kChoiceNames<ObjectiveType> = {
     "sft", "dpo", "ipo", "orpo", "simpo", "kto", "distill"};
 template <>
-inline constexpr std::array kChoiceNames<TrainOn> = {"response", "all", "last"};
+inline constexpr std::array kChoiceNames<TrainOn> = {"response", "all", "last",
+                                                     "completion"};
 template <>
 inline constexpr std::array kChoiceNames<SampleKind> = {"window", "document"};
 template <>

@@ -8,7 +8,6 @@
 #include "common/spec/location.h"
 #include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
-#include "common/spec/reader_version.h"
 #include "common/spec/spec.h"
 #include "common/spec/step_keys.h"
 #include "common/spec/task_spec.h"
@@ -268,7 +267,7 @@ absl::StatusOr<ResolvedSpec> ResolvedSpec::ForModel(
     config["vocab_size"].set_number_value(model.vocab_size);
   }
   v1::DataSpec& data = *spec.mutable_data();
-  if (!data.has_reader_version()) data.set_reader_version(kLatestReader);
+  if (!data.has_reader_version()) data.set_reader_version(kReaderVersion);
   if (!data.has_max_seq_len())
     data.set_max_seq_len(
         std::min(model.max_position_embeddings, kLongestDefaultRow));

@@ -8,7 +8,6 @@
 #include "absl/strings/match.h"
 #include "absl/time/civil_time.h"
 #include "common/spec/choices.h"
-#include "common/spec/completion.h"
 #include "common/spec/dataset_url.h"
 #include "common/spec/location.h"
 #include "common/spec/s3_url.h"
@@ -164,9 +163,8 @@ void CheckSource(const std::string& key, const v1::SourceSpec& source,
   if (source.has_encoding())
     CheckEncoding(key + "encoding", source.encoding(), check);
   CheckTemplate(key, source, check);
-  std::vector<std::string> trained = ChoiceNames<TrainOn>();
-  trained.emplace_back(kTrainOnCompletion);
-  check.OneOfOrUnset(key + "train_on", source.train_on(), trained);
+  check.OneOfOrUnset(key + "train_on", source.train_on(),
+                     ChoiceNames<TrainOn>());
   check.OneOfOrUnset(key + "sample", source.sample(),
                      ChoiceNames<SampleKind>());
   check.Between(key + "offset", source.offset(), 0, 1e15);

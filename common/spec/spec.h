@@ -21,7 +21,8 @@ inline constexpr std::string_view kAllLinear = "all-linear";
 // Names the source, and the held-out set, that `replay.generate` makes.
 inline constexpr char kGeneratedSource[] = "generated";
 inline constexpr char kTeacherKey[] = "trainer.objective.teacher";
-inline constexpr int kReaderVersion = 2;
+// Numbers the latest rules by which files become tokens.
+inline constexpr int kReaderVersion = 3;
 inline constexpr size_t kMaxSpecBytes = 256 << 10;
 
 // Reads a spec file, applies `overrides` and fills in the defaults. Relative
@@ -80,6 +81,12 @@ bool IsTemplateFile(std::string_view value);
 // because a job that began under those rules is resumed or replayed.
 inline bool IsFirstReader(const v1::DataSpec& data) {
   return data.reader_version() == 1;
+}
+
+// Returns true if an answer may be an object or any list. An earlier job may
+// have skipped such records as bad, and must do so again.
+inline bool ReadsJsonAnswers(const v1::DataSpec& data) {
+  return !data.has_reader_version() || data.reader_version() >= 3;
 }
 
 // Returns "Notice: KEY has no effect: WHY".

@@ -37,11 +37,6 @@ double FixedRate(const v1::JobSpec& spec) {
   return model.has_lora() ? 2e-4 : 2e-5;
 }
 
-bool HasLength(const v1::TrainerSpec& trainer) {
-  return trainer.has_epochs() || trainer.has_train_steps() ||
-         trainer.has_train_tokens();
-}
-
 bool HasStepSize(const v1::TrainerSpec& trainer) {
   return trainer.has_batch_size() || trainer.has_examples_per_step();
 }
@@ -50,10 +45,6 @@ bool HasStepSize(const v1::TrainerSpec& trainer) {
 bool LacksPacking(const v1::JobSpec& spec) {
   return !spec.data().has_packing_ratio() &&
          !spec.trainer().has_examples_per_step();
-}
-
-bool HasWarmup(const v1::ScheduleSpec& schedule) {
-  return schedule.has_warmup_fraction() || schedule.has_warmup_steps();
 }
 
 // Returns true if the spec says what a step holds and at what rate, or plans a

@@ -15,6 +15,14 @@ namespace traind {
 
 inline constexpr int kFixedBatchSize = 32;
 
+inline bool HasLength(const v1::TrainerSpec& trainer) {
+  return trainer.has_epochs() || trainer.has_train_steps() ||
+         trainer.has_train_tokens();
+}
+inline bool HasWarmup(const v1::ScheduleSpec& schedule) {
+  return schedule.has_warmup_fraction() || schedule.has_warmup_steps();
+}
+
 // Fills in what is known before the data is. That is everything for a spec that
 // plans its own steps. Running it twice changes nothing.
 void FillKnownDefaults(v1::JobSpec& spec);

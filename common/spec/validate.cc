@@ -13,7 +13,6 @@
 #include "common/spec/location.h"
 #include "common/spec/objective_spec.h"
 #include "common/spec/optimizer_spec.h"
-#include "common/spec/reader_version.h"
 #include "common/spec/s3_url.h"
 #include "common/spec/source_spec.h"
 #include "common/spec/spec.h"
@@ -233,7 +232,7 @@ class Validator : private Checker {
             "applies only to `on_bad_record: skip`");
     OneOf("data.attention", data.attention(), ChoiceNames<AttentionScope>());
     if (data.has_reader_version())
-      Between("data.reader_version", data.reader_version(), 1, kLatestReader);
+      Between("data.reader_version", data.reader_version(), 1, kReaderVersion);
     Require(!data.train().empty(), "data.train", "needs at least one source");
     CheckSources("data.train", data.train());
     CheckWeightBy("data.weight_by", data.weight_by(), data.train());

@@ -50,17 +50,12 @@ Length LengthOf(const v1::TrainerSpec& trainer,
           drawn / samples};
 }
 
-bool HasWarmup(const v1::ScheduleSpec& schedule) {
-  return schedule.has_warmup_fraction() || schedule.has_warmup_steps();
-}
-
 // Fills in what the job chose at its start. What only follows from another key,
 // as the least rate does from the rate, is left to follow that key's new value.
 v1::JobSpec WithChosenValues(v1::JobSpec given, v1::JobSpec saved) {
   const v1::TrainerSpec before = saved.trainer();
   v1::TrainerSpec& trainer = *given.mutable_trainer();
-  if (!trainer.has_epochs() && !trainer.has_train_steps() &&
-      !trainer.has_train_tokens()) {
+  if (!HasLength(trainer)) {
     v1::TrainerSpec length = LengthAndRateOf(before);
     length.clear_learning_rate();
     length.clear_schedule();

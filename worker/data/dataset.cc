@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "common/spec/reader_version.h"
 #include "common/spec/spec.h"
 #include "worker/data/inheritance.h"
 #include "worker/data/shard_builder.h"
@@ -136,7 +135,7 @@ absl::Status Dataset::LoadGenerated(const Path& path, double held_out_share,
   spec.set_eval_fraction(held_out_share);
   // The first reader knows no rows of token ids.
   v1::DataSpec latest = data;
-  latest.set_reader_version(kLatestReader);
+  latest.set_reader_version(kReaderVersion);
   SourceList samples, held_out;
   const SourceOpener opener{latest, tokenizer, vocab_size, BuiltInFetchers(),
                             notify, held_out};

@@ -19,7 +19,8 @@ std::string SpellDigest(uint64_t high, uint64_t low);
 // Returns the Digest of `bytes`, which must be the mapped contents of `path`. A
 // file of `large_bytes` or more is read in full only once. The user's cache
 // then keeps its digest, keyed by its size, inode, ctime, mtime and a sample of
-// its contents.
+// its contents. Each use of a shard renews its times, so its name stands in for
+// them.
 std::string DigestOfFile(const Path& path, std::string_view bytes,
                          size_t large_bytes = kLargeFileBytes);
 

@@ -6,7 +6,6 @@
 
 #include "absl/strings/ascii.h"
 #include "common/spec/choices.h"
-#include "common/spec/completion.h"
 #include "worker/data/preference_encoder.h"
 #include "worker/data/templates/messages.h"
 
@@ -251,7 +250,7 @@ void RecordEncoder::SetTokens(const std::vector<int32_t>& ids,
   entry.tokens.assign(ids.begin(), ids.end());
   const std::vector<Turn>& turns = entry.record.turns;
   size_t end = ids.size();
-  if (request_.source.train_on() == kTrainOnCompletion && !turns.empty() &&
+  if (TrainOnOf(request_.source) == TrainOn::kCompletion && !turns.empty() &&
       turns.back().role == Turn::Role::kAssistant && turns.back().trained) {
     while (end > 0 && !trained[end - 1]) --end;
     if (end == 0) end = ids.size();

@@ -12,7 +12,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/text.h"
 #include "common/fs/disk.h"
-#include "common/spec/reader_version.h"
 #include "common/spec/resolved_spec.h"
 #include "common/spec/spec.h"
 #include "worker/data/file_digest.h"

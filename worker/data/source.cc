@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "common/spec/completion.h"
 #include "worker/data/permutation.h"
 
 namespace traind {
@@ -23,7 +22,7 @@ absl::StatusOr<Source> Source::Create(const v1::SourceSpec& spec,
   }
   if (!has_prompts && footer.documents > 0 &&
       (!spec.template_().empty() || spec.has_roles() ||
-       spec.train_on() == kTrainOnCompletion ||
+       TrainOnOf(spec) == TrainOn::kCompletion ||
        TrainOnOf(spec) == TrainOn::kResponse)) {
     return BadSpec(
         "`template`, `roles` and `train_on: response` need prompts, and ",

@@ -10,8 +10,8 @@
 namespace traind {
 
 // Returns the message as the JSON that scripts expect. Fields are in
-// snake_case, zeros are included, and 64-bit integers are numbers. The result
-// is one line unless `indent` is true.
+// snake_case, zeros are included, and 64-bit integers are numbers. The keys of
+// a map are sorted. The result is one line unless `indent` is true.
 std::string ToJson(const google::protobuf::Message& message,
                    bool indent = false);
 

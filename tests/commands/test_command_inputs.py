@@ -100,6 +100,14 @@ def test_a_job_that_failed_at_once_has_logs_and_a_result(admin, tmp_path):
     assert alone("logs", failed["output_dir"], "-f").stdout == admin("logs", job).stdout
 
 
+def test_the_keys_of_maps_are_printed_in_order(admin, trained):
+    folder = Path(trained["output_dir"])
+    stored = json.loads((folder / "manifest.json").read_text())
+    for job in [stored, trained, json.loads(alone("get", folder, "-o", "json").stdout)]:
+        for keys in [job["spec"]["model"]["config"], job["summary"]["eval"]]:
+            assert list(keys) == sorted(keys) and len(keys) > 1
+
+
 def test_a_job_is_a_model_under_each_of_its_names(admin, trained):
     expected = alone("generate", trained["output_dir"], "Hi", *ANSWER).stdout
     for model in ["job:first=1", "first=1", trained["id"]]:
@@ -161,7 +169,12 @@ def test_a_spec_from_standard_input_has_paths_from_the_working_folder(admin, spe
 
 def test_validate_only_finds_what_validate_finds(admin, spec, tmp_path):
     (tmp_path / "bad.jsonl").write_text('{"prompt": "a", "response": "b"}\n{"prompt": \n')
-    before = admin("list", "-o", "json").stdout
+
+    def job_ids():
+        # The jobs of other tests may still change their states.
+        return [job["id"] for job in json.loads(admin("list", "-o", "json").stdout)["jobs"]]
+
+    before = job_ids()
     for mistake in [
         "data.train.0.columns={prompt: promt, response: response}",
         "data.train.0.path=bad.jsonl",
@@ -175,7 +188,7 @@ def test_validate_only_finds_what_validate_finds(admin, spec, tmp_path):
     error = error_of(admin("submit", *flags, "--validate-only", check=False))
     assert error["exit_code"] == alone("validate", *flags, check=False).returncode
     assert error["message"].startswith(f"model.from: {tmp_path}/gone: ")
-    assert admin("list", "-o", "json").stdout == before
+    assert job_ids() == before
 
 
 def test_validate_only_says_what_it_could_not_check(admin, spec, tmp_path):

@@ -1,6 +1,6 @@
 workspace(name = "traind")
 
-load("//tools/bazel:repositories.bzl", "cuda_toolkit", "libtorch", "packages")
+load("//tools/bazel:repositories.bzl", "clang_headers", "cuda_toolkit", "libtorch", "packages")
 
 local_repository(
     name = "rules_cc",
@@ -12,5 +12,7 @@ packages(name = "packages")
 libtorch(name = "libtorch")
 
 cuda_toolkit(name = "cuda")
+
+clang_headers(name = "clang_headers")
 
 register_toolchains("@packages//:toolchain")

@@ -48,7 +48,14 @@ on_files "$web" biome check --error-on-warnings || status=1
 on_files '*.py' ruff check --no-cache || status=1
 on_files '*.py' ruff format --no-cache --check || status=1
 on_files '*.py :!tests' mypy --strict --ignore-missing-imports --cache-dir=/dev/null || status=1
-tools/bazelw build --config=tidy //... || status=1
+tools/bazelw build --config=tidy //... //tools/bazel:skip_library_headers || status=1
+untidy=$(tools/bazelw build --config=tidy //tools/bazel:untidy 2>&1 || true)
+for name in in_header in_source in_lambda; do
+  if [[ $untidy != *"'$name'"* ]]; then
+    echo "clang-tidy overlooks $name; see tools/bazel/skip_library_headers.cc." >&2
+    status=1
+  fi
+done
 if [[ $(tools/bazelw build //tools/bazel:undeclared_header 2>&1) != *"undeclared inclusion"* ]]; then
   echo "Bazel does not track the project's headers; see tools/bazel/toolchain.bzl." >&2
   status=1

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
 constraint_setting(name = "flavor")
 
@@ -28,5 +28,32 @@ constraint_value(
 cc_library(
     name = "undeclared_header",
     srcs = ["undeclared_header.cc"],
+    tags = ["manual"],
+)
+
+cc_library(
+    name = "skip_library_headers",
+    srcs = ["skip_library_headers.cc"],
+    copts = ["-O0"],
+    tags = ["manual"],
+    deps = ["@clang_headers"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "tidy_plugin",
+    linkshared = True,
+    tags = ["manual"],
+    visibility = ["//visibility:public"],
+    deps = [":skip_library_headers"],
+)
+
+# Must fail to pass clang-tidy, which shows that the plugin hides none of the project's code.
+cc_library(
+    name = "untidy",
+    srcs = [
+        "untidy.cc",
+        "untidy.h",
+    ],
     tags = ["manual"],
 )

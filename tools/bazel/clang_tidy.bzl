@@ -19,13 +19,13 @@ _FLAGS = LANGUAGE_FLAGS + clang_flags(PREFIX) + [
 def _check(ctx, source, context, flags = [], inputs = []):
     marker = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
     args = ctx.actions.args()
-    args.add_all([marker, ctx.files._precompiler[1], "clang-tidy", "--quiet", "--config-file=" + ctx.file._config.path, source, "--"])
+    args.add_all([marker, ctx.files._precompiler[1], "clang-tidy", "--quiet", "--load=" + ctx.file._plugin.path, "--config-file=" + ctx.file._config.path, source, "--"])
     args.add_all(_FLAGS + flags)
     args.add_all(context.defines, format_each = "-D%s")
     args.add_all(context.quote_includes, format_each = "-iquote%s")
     args.add_all(context.system_includes, format_each = "-isystem%s")
     ctx.actions.run_shell(
-        inputs = depset([source, ctx.file._config] + ctx.files._precompiler + inputs, transitive = [context.headers]),
+        inputs = depset([source, ctx.file._config, ctx.file._plugin] + ctx.files._precompiler + inputs, transitive = [context.headers]),
         outputs = [marker],
         arguments = [args],
         command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
@@ -60,6 +60,7 @@ clang_tidy_aspect = aspect(
     implementation = _clang_tidy_impl,
     attrs = {
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_plugin": attr.label(default = ":tidy_plugin", allow_single_file = True),
         "_precompiler": attr.label(default = "@packages//:precompiler"),
     },
 )

@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_replace.h"
 #include "client/job_reader.h"
 #include "client/job_specs.h"
 #include "client/remote_files.h"
@@ -71,13 +70,7 @@ absl::Status ResumeFolder(Invocation invocation) {
         " has no checkpoint to go on from; fetch it with `trainctl "
         "download --checkpoints`, or start a new job with model.from");
   }
-  const absl::Status status = RunCommand(invocation);
-  // This command has no such flag.
-  return {
-      status.code(),
-      absl::StrReplaceAll(status.message(),
-                          {{"choose another --output-dir",
-                            "use `trainctl run` with another --output-dir"}})};
+  return RunCommand(invocation);
 }
 
 absl::StatusOr<v1::Job> ResumeWithChanges(const Invocation& invocation,

@@ -52,6 +52,17 @@ cc_library(
 )
 
 cc_library(
+    name = "kept_models",
+    srcs = ["kept_models.cc"],
+    hdrs = ["kept_models.h"],
+    implementation_deps = [
+        ":kept_inputs",
+        "//common/fs:disk",
+    ],
+    deps = [":path_rules"],
+)
+
+cc_library(
     name = "manifest",
     srcs = ["manifest.cc"],
     hdrs = ["manifest.h"],

@@ -50,7 +50,7 @@ OutputFolder KeeperOf(const Path& path) {
   const Path named = WithoutLastSlash(path);
   for (Path inner = named; inner.has_filename(); inner = inner.parent_path()) {
     OutputFolder output(inner.parent_path());
-    if (inner == output.kept_inputs() ||
+    if (inner == output.kept_inputs() || inner == output.kept_models() ||
         (inner == named.parent_path() && inner == output.checkpoints()))
       return output;
   }

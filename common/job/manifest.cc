@@ -100,9 +100,10 @@ absl::Status CheckResumable(const v1::JobSpec& spec,
       "the output folder holds a job whose spec differs in ",
       absl::StrJoin(keys, ", "),
       resume_can ? "; use `trainctl resume FOLDER --set KEY=VALUE` to go on "
-                   "with another length, rate or schedule, or choose another "
-                   "--output-dir to start anew"
-                 : "; choose another --output-dir, or change only resources, "
+                   "with another length, rate or schedule, or run a new job "
+                   "with another --output-dir"
+                 : "; run a new job with another --output-dir, or change only "
+                   "resources, "
                    "checkpoint, eval, output, paging or source weights, and "
                    "with `trainctl resume --set` the length, the rate or the "
                    "schedule");

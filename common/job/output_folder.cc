@@ -104,15 +104,15 @@ absl::Status OutputFolder::CheckUsable() const {
     if (!resumable && Exists(result()) && Exists(manifest())) {
       return BadSpec(root_.string(),
                      " holds a finished job's results, which would be "
-                     "overwritten, and no checkpoint; choose another "
-                     "--output-dir");
+                     "overwritten, and no checkpoint; run a new job with "
+                     "another --output-dir");
     }
     for (const Path& path : Contents()) {
       if (Exists(path) &&
           !(path == model() || path == adapter() ? resumable : ours)) {
         return BadSpec(path.string(),
-                       " exists and would be overwritten; choose another "
-                       "--output-dir");
+                       " exists and would be overwritten; run a new job with "
+                       "another --output-dir");
       }
     }
     return absl::OkStatus();

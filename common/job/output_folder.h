@@ -57,6 +57,8 @@ class OutputFolder {
   Path reference_log_probs() const { return root_ / "reference_log_probs.bin"; }
   // Holds copies of the small files that the job read.
   Path kept_inputs() const { return root_ / "kept_inputs"; }
+  // Holds hard links to the models of other jobs that this one needs again.
+  Path kept_models() const { return root_ / "kept_models"; }
   // These two exist once the job has been resumed with another length, rate or
   // schedule. The second holds each result that the job has since replaced.
   Path spec_changes() const { return root_ / "spec_changes.json"; }
@@ -75,6 +77,7 @@ class OutputFolder {
             generated_replay(),
             reference_log_probs(),
             kept_inputs(),
+            kept_models(),
             spec_changes(),
             earlier_results()};
   }

@@ -218,14 +218,14 @@ absl::StatusOr<std::optional<JobRecord>> AdmitToFolder(const Machine& machine,
     job.set_checkpoint_step(manifest->step());
   } else if (Exists(output.result()) ||
              ReadSummary(output).state() == v1::Job::SUCCEEDED) {
-    return BadSpec(
-        job.output_dir(),
-        " holds a finished job's results; choose another --output-dir");
+    return BadSpec(job.output_dir(),
+                   " holds a finished job's results; run a new job with "
+                   "another --output-dir");
   } else if (last && last->job.state() == v1::Job::PAUSED && !allow_changes &&
              !TrainingChanges(last->job.spec(), job.spec()).empty()) {
     return BadSpec(job.output_dir(), " is the folder of the paused job ",
                    last->job.id(),
-                   "; cancel that, or choose another --output-dir");
+                   "; cancel that, or run a new job with another --output-dir");
   }
   return last;
 }

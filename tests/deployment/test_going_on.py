@@ -1,13 +1,15 @@
 """Variants of a job from its saved spec, and jobs that go on with another length or rate."""
 
 import json
+import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 import yaml
-from harness import BIN, ENDLESS, Coordinator, eventually, model_digest, run, write_spec
+from harness import BIN, DATA, ENDLESS, Coordinator, eventually, model_digest, run, write_spec
 
 CONSTANT = {"schedule": {"type": "constant"}}
 LONGER = ["--set", "trainer.train_steps=40"]
@@ -209,6 +211,69 @@ def test_a_result_stays_while_it_is_the_base_of_an_adapter(coordinator, tmp_path
     coordinator.succeeded(heir)
     coordinator("delete", adapter)
     assert f"job {heir} has an" in refusal("resume", base, *LONGER, code=1, command=coordinator)
+
+
+PAIRS = [{"prompt": f"Say {n}", "chosen": f"{n}", "rejected": "no"} for n in range(40)]
+
+
+def child_keys(kind, parent, folder):
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in PAIRS))
+    start = {"config": None, "from": str(parent)}
+    teacher = {"type": "distill", "teacher": str(parent)}
+    return {
+        "adapter on the result": {"model": start | {"lora": {"r": 2}}},
+        "adapter on a checkpoint": {"model": start | {"lora": {"r": 2}, "checkpoint": 10}},
+        "all weights from a checkpoint": {"model": start | {"checkpoint": 10}},
+        "kl": {"model": start, "replay": {"loss": "kl"}},
+        "dpo": {
+            "model": start,
+            "data": {"train": [{"path": str(folder / "pairs.jsonl")}]},
+            "replay": None,
+            "trainer": {"objective": {"type": "dpo"}, "batch_size": 1},
+        },
+        "teacher": {"trainer": {"objective": teacher}},
+    }[kind]
+
+
+def test_jobs_keep_the_models_that_their_parent_prunes_or_replaces(finished, tmp_path):
+    def loss(model):
+        text = DATA / "prose.txt"
+        return json.loads(trainctl("evaluate", model, "--data", text, "-o", "json").stdout)
+
+    adapters = ["adapter on the result", "adapter on a checkpoint"]
+    kinds = [*adapters, "all weights from a checkpoint", "kl", "dpo", "teacher"]
+    children = {k: train(tmp_path / k, 2, **child_keys(k, finished, tmp_path)) for k in kinds}
+    losses = {kind: loss(children[kind]) for kind in adapters}
+    trainctl("resume", finished, *LONGER)
+    assert not list(finished.glob("checkpoints/step-00000010*"))
+    for kind, child in children.items():
+        # A large model has no copy.
+        shutil.rmtree(child / "kept_inputs")
+        assert kind not in adapters or loss(child) == losses[kind], kind
+        # A job refuses other weights than it started with, as the last of these tests shows.
+        trainctl("resume", child, "--set", "trainer.train_steps=3")
+        assert column(child, "step") == [1, 2, 3], kind
+        assert (child / "kept_models").exists() == (kind != "all weights from a checkpoint")
+        assert not list(child.glob("kept_models/*/*.optimizer"))
+
+
+def test_a_start_on_another_file_system_gives_a_warning(short, tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert os.stat(folder).st_dev != short.stat().st_dev
+        spec = write_spec(tmp_path, 1, **child_keys("adapter on a checkpoint", short, tmp_path))
+        said = trainctl("run", spec, "--output-dir", folder).stderr
+        assert said.count("cannot keep hard links") == 1
+        assert not Path(folder, "kept_models").exists()
+
+
+@pytest.mark.parametrize("kind", ["adapter on the result", "kl", "teacher"])
+def test_a_change_whose_start_is_lost_leaves_the_result(finished, tmp_path, kind):
+    child = train(tmp_path / "child", 2, **child_keys(kind, finished, tmp_path))
+    result = sorted(child.glob("[am]*/*"))
+    shutil.rmtree(child / "kept_models")
+    trainctl("resume", finished, "--set", "trainer.train_steps=21")
+    assert "have changed" in refusal("resume", child, *LONGER, code=1)
+    assert sorted(child.glob("[am]*/*")) == result and not (child / "earlier_results").exists()
 
 
 VARIANT = ["--set", "trainer.learning_rate=1e-4", "--set", "trainer.optimizer.type=lion"]

@@ -47,7 +47,15 @@ EXCHANGE = {"prompt": "p", "response": "r"}
         ),
         (NAMED, EXCHANGE, {}, chat("p", "r"), ""),
         (SHAPED, EXCHANGE, {}, chat("p", "r", SYSTEM), "is not read like train: "),
-        (SHAPED | {"template": "chatml"}, {"text": "Idle."}, {}, "I⟦dle.<|im_end|>⟧\n", ""),
+        (
+            SHAPED,
+            {"subject": "Fan", "body": "B", "label": "a"},
+            {},
+            chat("Fan: B", "a", SYSTEM),
+            "Warning: data.eval[0] does not fit the training's `response`",
+        ),
+        ({"template": "chatml"} | NAMED, {"text": "Idle."}, {}, "I⟦dle.<|im_end|>⟧\n", ""),
+        (SHAPED, {"text": "Idle."}, {}, "I⟦dle.<|im_end|>⟧\n", "is not read like train: "),
         ({"columns": {"text": "body"}}, OTHER[0], {}, "It⟦ hums.<|im_end|>⟧\n", "`columns`"),
         (
             NAMED | {"template": "plain", "train_on": "last"},

@@ -84,6 +84,9 @@ def test_a_file_of_prompts_may_have_the_trainings_columns(out, trained_prompt):
         ("e.jsonl", [{"prompt": ASKED, "subject": "s", "body": "b"}], ["--prompt-template", ""]),
     ]:
         assert ask("generate", out, "--prompts", write(name, rows), *flags)[0] == [trained_prompt]
+    for name in ["a.csv", "b.jsonl"]:
+        piped = ask("generate", out, "--prompts", "-", input=Path(name).read_text())
+        assert piped[0] == [trained_prompt], name
     said = refusal("generate", out, "--prompts", "a.csv", "--prompt-template", "{{")
     assert "--prompt-template: " in said
 
@@ -109,6 +112,9 @@ def test_evaluate_asks_the_base_and_the_result_as_the_job_did(out):
     assert example["answer"] == sample["answer"]
     said = trainctl("evaluate", out, "--data", write("a.jsonl", [{"text": "Idle."}])).stderr
     assert "system prompt" not in said
+    relabelled = write("b.csv", [{"subject": "Lamp", "body": "It flickers.", "label": "light"}])
+    said = trainctl("evaluate", out, "--data", relabelled).stderr
+    assert "Warning: the file does not fit the training's `response`" in said
 
 
 def test_a_later_job_is_told_what_it_leaves_out_and_generates_replay_with_it(out, trained_prompt):

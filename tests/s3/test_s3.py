@@ -447,6 +447,21 @@ def test_a_failed_upload_fails_the_job_and_is_repaired_without_training(store, p
     )
 
 
+def test_a_job_goes_on_only_into_a_prefix_without_a_result(store, proxy):
+    first, second = new_prefix(), new_prefix()
+    train("out", steps=2, output={"upload": first})
+
+    def go_on(steps, url):
+        changes = [f"--set=trainer.train_steps={steps}", f"--set=output.upload={url}"]
+        return run(BIN / "trainctl", "resume", "out", *changes, check=False)
+
+    assert go_on(3, second).returncode == 0
+    for url in [first, f"{second}/"]:
+        assert "has an earlier result, which is never replaced" in go_on(4, url).stderr
+        assert len(Path("out/metrics.jsonl").read_text().splitlines()) == 3
+        assert Path("out/model/model.safetensors").exists()
+
+
 def test_a_job_uploads_nothing_once_another_has_taken_its_prefix(store, proxy):
     url = new_prefix()
 

@@ -53,6 +53,29 @@ def test_duplicates_are_found_through_eval_fraction_and_inside_windows(desk):
     )
 
 
+@pytest.mark.parametrize("train_on", ["response", "all"])
+def test_questions_of_a_task_that_are_trained_on_are_counted_and_located(desk, train_on):
+    rows = tickets(0, 24)
+    desk.write("train.jsonl", rows)
+    # One question is only the start of a trained one, and one goes on where that ends.
+    near = [rows[5] | {"prompt": text} for text in ["Ticket 5: my", rows[5]["prompt"] + " too"]]
+    desk.write("quiz.jsonl", [*tickets(500, 3), rows[20], *near, rows[2] | {"response": "other"}])
+    desk.write("fresh.jsonl", tickets(500, 3))
+    keys = {"metric": "exact_match", "max_tokens": 2}
+    tasks = [{"name": name, "path": f"{name}.jsonl", **keys} for name in ["quiz", "fresh"]]
+    train = {"path": "train.jsonl", "train_on": train_on}
+    said = desk.train("out", train, eval={"tasks": tasks, "sample_prompts": [rows[0]["prompt"]]})
+    [warning] = re.findall("Warning: .* questions of .*", said.stderr)
+    assert re.search(
+        r"2 of the 7 questions of the task quiz are also in the training data train "
+        r"\(\S+quiz.jsonl:4 = \S+train.jsonl:21, \S+quiz.jsonl:7 = \S+train.jsonl:3\)",
+        warning,
+    )
+    assert (
+        "quiz: 2 of the task's questions are also trained on" in desk.summary("out")["advice"][-1]
+    )
+
+
 def test_a_shared_first_turn_is_no_overlap(desk):
     def chat(n):
         turns = ["Hi", "Hello", f"Question {n}", f"Answer {n}"]
@@ -179,6 +202,12 @@ def test_the_verdict_follows_the_result(desk):
     desk.train("half", "train.jsonl", "hard.jsonl", trainer={"epochs": 4})
     verdict = desk.summary("half")["eval"]["hard"]["verdict"]
     assert re.match(r"loss fell, but ([5-9]\d|100)% of the answers are wrong", verdict)
+
+    # No model can predict the numbers in the prompts, which these sets score too.
+    whole = {"path": "train.jsonl", "train_on": "all"}
+    desk.train("whole", whole, "check.jsonl", trainer={"epochs": 2})
+    scores = desk.summary("whole")["eval"]["check"]
+    assert scores["example_accuracy"] < 0.8 and scores["verdict"].startswith("learned")
 
     ruined = desk.train(
         "ruined",

@@ -313,10 +313,10 @@ absl::Status Dataset::MatchSources(const v1::StreamState& state) {
     };
   };
   const auto changed = [](const Source& source) {
-    return Failure(
-        source.spec().path(),
-        ": the data has changed since the job's checkpoint, or its "
-        "chat template has; put it back, or choose another --output-dir");
+    return Failure(source.spec().path(),
+                   ": the data has changed since the job's checkpoint, or its "
+                   "chat template has; put it back, or run a new job with "
+                   "another --output-dir");
   };
   auto next = state.sources().begin();
   const auto end = state.sources().end();

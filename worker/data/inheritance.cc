@@ -180,7 +180,7 @@ class Heir {
     // The file's reader will say what is wrong with it.
     const absl::StatusOr<bool> converses = file.Try(keys_);
     if (!misfit_.empty() &&
-        (!converses.ok() || (*converses && misfit_has_template_)))
+        (!converses.ok() || (file.has_columns() && misfit_has_template_)))
       notify(misfit_);
     if (converses.value_or(false)) {
       chosen = Closest(chosen);
@@ -228,19 +228,20 @@ class Heir {
   std::vector<int> TakeShape(const RecordProbe& file, const Notify& notify) {
     std::vector<int> alike;
     std::vector<v1::SourceSpec> shapes;
+    std::string warning;
     for (int i = 0; i < donors_.given.size(); ++i) {
       const v1::SourceSpec& loaded = donors_.loaded[i];
       if (!Converses(loaded) && (needs_chats_ || !loaded.has_columns()))
         continue;
       const v1::SourceSpec& given = donors_.given[i];
       v1::SourceSpec shape = own_;
-      if (const absl::Status fits = InheritShape(given, file, shape);
-          !fits.ok()) {
+      const absl::StatusOr<std::string> fits = InheritShape(given, file, shape);
+      if (!fits.ok()) {
         misfit_has_template_ |=
             !given.prompt().empty() || !given.response().empty();
         if (misfit_.empty()) {
           misfit_ = absl::StrCat("Notice: ", key_, " is not read like ",
-                                 loaded.name(), ": ", fits.message());
+                                 loaded.name(), ": ", fits.status().message());
         }
         continue;
       }
@@ -248,6 +249,7 @@ class Heir {
       v1::SourceSpec detected = own_;
       if (Same(shape, own_) && !InheritShape(loaded, file, detected).ok())
         continue;
+      if (warning.empty()) warning = *fits;
       alike.push_back(i);
       shapes.push_back(std::move(shape));
     }
@@ -257,6 +259,9 @@ class Heir {
           return Same(shape, shapes[0]);
         })) {
       keys_ = shapes[0];
+      if (!warning.empty())
+        notify(absl::StrCat("Warning: ", key_, " ", warning,
+                            "; give it its own `response`"));
     } else {
       TellOfDisagreement("`prompt`, `response` or `columns`", alike, notify);
     }
@@ -346,12 +351,26 @@ absl::StatusOr<bool> RecordProbe::Try(const v1::SourceSpec& source) const {
   return fault.ok() ? Failure(path_.string(), " has no records") : fault;
 }
 
-absl::Status InheritShape(const v1::SourceSpec& donor, const RecordProbe& file,
-                          v1::SourceSpec& heir) {
+bool RecordProbe::has_columns() const {
+  return !path_.empty() &&
+         DetectFormat(path_, contents_.bytes()) != FileFormat::kText;
+}
+
+absl::StatusOr<std::string> InheritShape(const v1::SourceSpec& donor,
+                                         const RecordProbe& file,
+                                         v1::SourceSpec& heir) {
   v1::SourceSpec shape = Overlay(Adapted(donor, file.purpose()), heir);
-  if (Same(shape, heir)) return absl::OkStatus();
-  absl::Status fits = file.Try(shape).status();
-  if (!fits.ok()) {
+  if (Same(shape, heir)) return "";
+  std::string warning;
+  if (absl::Status fits = file.Try(shape).status(); !fits.ok()) {
+    // The answer to a choice is an index, whatever the training's answers were.
+    if (shape.response() != heir.response() &&
+        file.purpose() != Purpose::kChoices) {
+      warning = absl::StrCat("does not fit the training's `response` (",
+                             fits.message(),
+                             "), so its answers are taken as they stand, and "
+                             "may not have the trained form");
+    }
     // The file may have the prompt's columns, and its answers elsewhere.
     v1::SourceSpec prompt;
     prompt.set_prompt(donor.prompt());
@@ -359,7 +378,7 @@ absl::Status InheritShape(const v1::SourceSpec& donor, const RecordProbe& file,
     if (Same(shape, heir) || !file.Try(shape).ok()) return fits;
   }
   heir = std::move(shape);
-  return absl::OkStatus();
+  return warning;
 }
 
 absl::Status Inheritance::ToSources(std::string_view key, Donors donors,

@@ -32,6 +32,8 @@ class RecordProbe {
                                               const Notify& notify);
 
   Purpose purpose() const { return purpose_; }
+  // Returns false for plain text and for a .bin/.idx pair.
+  bool has_columns() const;
 
   // Fails unless a source with these keys can read one of the records. Returns
   // true if that is a conversation or a preference.
@@ -47,9 +49,11 @@ class RecordProbe {
 
 // Gives `heir` the `prompt`, `response` and `columns` of `donor` for whatever
 // it does not name itself. It fails, and changes nothing, unless the file can
-// be read so.
-absl::Status InheritShape(const v1::SourceSpec& donor, const RecordProbe& file,
-                          v1::SourceSpec& heir);
+// be read so, or by the donor's `prompt` alone. It returns the text of a
+// warning if that leaves out a `response`, and otherwise an empty one.
+absl::StatusOr<std::string> InheritShape(const v1::SourceSpec& donor,
+                                         const RecordProbe& file,
+                                         v1::SourceSpec& heir);
 
 // Holds a list of training sources, as the user gave them and with what their
 // files turned out to hold.

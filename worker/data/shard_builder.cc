@@ -92,7 +92,7 @@ class RecordShardBuilder {
     const MappedFile& file = text.utf8;
     const bool is_text =
         FormatForSource(path(), file.bytes(), request_.source,
-                        request_.first_reader) == FileFormat::kText;
+                        request_.first_reader, purpose()) == FileFormat::kText;
     if (is_text && !first_text_) first_text_ = file_;
     const auto visit = [&](Place place, absl::StatusOr<Record> record) {
       ShowProgress(1.0 * place.byte / file.bytes().size());

@@ -12,6 +12,8 @@
 #include "common/fs/folders.h"
 #include "common/job/input_files.h"
 #include "common/job/kept_inputs.h"
+#include "common/job/kept_models.h"
+#include "common/spec/objective_spec.h"
 #include "common/spec/spec.h"
 #include "worker/data/file_digest.h"
 
@@ -261,6 +263,34 @@ absl::Status KeepInputs(Job& job, const OutputFolder& output,
                         const Path& staging, bool resumes) {
   return WatchingDisk(
       [&] { return Keeper(job, output, staging).KeepAll(resumes); });
+}
+
+absl::Status KeepModelsOf(const Job& job, const OutputFolder& output,
+                          const Path& staging, const Notify& notify) {
+  std::map<std::string, Path> models;
+  const auto add_base = [&](const ModelSource& model) {
+    if (model.files == nullptr) return;
+    const std::string base = model.files->reference();
+    models[NameOfKeptBase(base)] = base;
+    if (model.adapter) models[NameOfKeptBase(model.adapter->base)] = base;
+  };
+  const bool trains_adapter = job.spec.model().has_lora();
+  if (trains_adapter || RunsStartingModel(job.spec.proto()) ||
+      HasReference(job.spec.objective())) {
+    models[kKeptStart] = job.lineage.parent.model;
+    if (trains_adapter || job.model.adapter) add_base(job.model);
+  }
+  if (const Path teacher = job.spec.trainer().objective().teacher();
+      job.teacher && teacher.is_absolute()) {
+    ASSIGN_OR_RETURN(const Ancestor found,
+                     FindAncestor(teacher, /*pre_anneal=*/false));
+    models[kKeptTeacher] = found.model;
+    if (job.teacher->adapter) add_base(*job.teacher);
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> warnings,
+                   KeepModels(models, output, staging));
+  for (const std::string& line : warnings) notify(line);
+  return absl::OkStatus();
 }
 
 }  // namespace traind

@@ -15,6 +15,11 @@ namespace traind {
 absl::Status KeepInputs(Job& job, const OutputFolder& output,
                         const Path& staging, bool resumes);
 
+// Keeps the models of other jobs that this one will read again, as
+// common/job/kept_models.h describes. One rank calls it, at the job's start.
+absl::Status KeepModelsOf(const Job& job, const OutputFolder& output,
+                          const Path& staging, const Notify& notify);
+
 }  // namespace traind
 
 #endif  // WORKER_JOB_INPUT_KEEPER_H_

@@ -190,7 +190,8 @@ absl::Status LoadTasksOf(Job& job, const SourceSpecs& given,
 absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
                                              const Notify& notify,
                                              const v1::Manifest* checkpoint,
-                                             const v1::PathRules* rules) {
+                                             const v1::PathRules* rules,
+                                             const OutputFolder* output) {
   RETURN_IF_ERROR(CheckBf16Variable());
   RETURN_IF_ERROR(CheckTemplatesOf(spec.proto()));
   if (checkpoint != nullptr) {
@@ -201,7 +202,7 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
                                                     ? checkpoint->spec()
                                                     : v1::JobSpec()));
   ASSIGN_OR_RETURN(Lineage lineage,
-                   FindLineage(spec.proto(), checkpoint, rules));
+                   FindLineage(spec.proto(), checkpoint, rules, output));
   ASSIGN_OR_RETURN(const v1::ModelSpec located,
                    LocateModel(spec.model(), lineage.parent));
   ASSIGN_OR_RETURN(
@@ -233,7 +234,7 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
   if (checkpoint != nullptr && checkpoint->model_crc32c() != model.checksum) {
     return Failure(
         "model: its config.json has changed since the job's "
-        "checkpoint; put it back, or choose another --output-dir");
+        "checkpoint; put it back, or run a new job with another --output-dir");
   }
   ModelFacts facts{
       .vocab_size = model.architecture.vocab_size,
@@ -242,7 +243,9 @@ absl::StatusOr<std::unique_ptr<Job>> OpenJob(ResolvedSpec spec,
       .tokenizer_commit = model.tokenizer.commit};
   std::optional<ModelSource> teacher;
   if (spec.objective() == ObjectiveType::kDistill) {
-    ASSIGN_OR_RETURN(teacher, OpenTeacher(spec.proto(), model, notify, rules));
+    ASSIGN_OR_RETURN(teacher,
+                     OpenTeacher(spec.proto(), model, notify, rules,
+                                 checkpoint != nullptr ? output : nullptr));
     facts.teacher_commit = teacher->commit;
     facts.max_position_embeddings =
         std::min(facts.max_position_embeddings,

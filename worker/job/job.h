@@ -43,10 +43,11 @@ struct Job {
 //
 // With a `checkpoint`, this and LoadJobData fail unless the job can resume from
 // it. `rules` limit the paths that the files of earlier jobs may name.
+// `output` is the job's folder, whose kept models a job that resumes may need.
 absl::StatusOr<std::unique_ptr<Job>> OpenJob(
     ResolvedSpec spec, const Notify& notify,
     const v1::Manifest* checkpoint = nullptr,
-    const v1::PathRules* rules = nullptr);
+    const v1::PathRules* rules = nullptr, const OutputFolder* output = nullptr);
 
 // Returns a file with the samples of `replay.generate`, for a job whose spec
 // has all of that key's defaults.

@@ -3,8 +3,10 @@
 #include <string>
 
 #include "absl/strings/strip.h"
+#include "common/fs/disk.h"
 #include "common/job/chosen_ancestor.h"
 #include "common/job/kept_inputs.h"
+#include "common/job/kept_models.h"
 #include "common/job/manifest.h"
 #include "common/job/output_folder.h"
 #include "common/spec/location.h"
@@ -57,17 +59,38 @@ absl::StatusOr<Ancestor> FindInBucket(const std::string& url) {
                   .manifest = *std::move(manifest)};
 }
 
+// Finds the start of a job that resumes, whose parent may have trained on.
+absl::StatusOr<Ancestor> FindParentAgain(const v1::ModelSpec& model,
+                                         const OutputFolder* output,
+                                         const v1::PathRules* rules) {
+  absl::StatusOr<Ancestor> parent =
+      FindChosenAncestor(model.from(), model.checkpoint());
+  if (IsIoError(parent.status())) return parent;
+  if (output != nullptr) {
+    if (const std::optional<Path> kept = FindKeptModel(
+            *output, kKeptStart, parent.ok() ? parent->model : Path(), rules))
+      return Ancestor{*kept};
+  }
+  // Any of the parent's steps has the config and the tokenizer. A job that also
+  // needs the weights checks them by their checksum.
+  return parent.ok() ? parent
+                     : FindAncestor(model.from(), /*pre_anneal=*/false);
+}
+
 }  // namespace
 
 absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
                                     const v1::Manifest* checkpoint,
-                                    const v1::PathRules* rules) {
+                                    const v1::PathRules* rules,
+                                    const OutputFolder* output) {
   Lineage lineage;
   const std::string& model = spec.model().from();
   if (Location::Parse(model).is_absolute_path()) {
     ASSIGN_OR_RETURN(
         lineage.parent,
-        Annotate(FindChosenAncestor(model, spec.model().checkpoint()),
+        Annotate(checkpoint != nullptr
+                     ? FindParentAgain(spec.model(), output, rules)
+                     : FindChosenAncestor(model, spec.model().checkpoint()),
                  "model.from"));
   } else if (IsS3Url(model) && checkpoint == nullptr) {
     ASSIGN_OR_RETURN(lineage.parent,

@@ -3,6 +3,7 @@
 
 #include "common/base/status.h"
 #include "common/job/ancestor.h"
+#include "common/job/output_folder.h"
 #include "traind/v1/checkpoint.pb.h"
 #include "traind/v1/spec.pb.h"
 #include "worker/data/earlier_data.h"
@@ -23,10 +24,12 @@ struct Lineage {
 
 // Reads the records of the jobs that `spec` names. A job that resumes takes
 // both lists from its `checkpoint`, because those jobs may have trained on
-// since. `rules` limit the paths that the records may name. Both may be null.
+// since, and its start from `output` if they have replaced that. `rules` limit
+// the paths that the records may name. All three may be null.
 absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
                                     const v1::Manifest* checkpoint,
-                                    const v1::PathRules* rules);
+                                    const v1::PathRules* rules,
+                                    const OutputFolder* output);
 
 }  // namespace traind
 

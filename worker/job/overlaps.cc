@@ -11,6 +11,7 @@
 #include "common/spec/spec.h"
 #include "worker/data/overlap.h"
 #include "worker/job/replay_epochs.h"
+#include "worker/job/trained_questions.h"
 
 namespace traind {
 namespace {
@@ -22,6 +23,7 @@ constexpr int64_t kLeastCompared = 20'000, kMostCompared = 2'000'000;
 // Data that the job does not replay may have to be tokenised again.
 constexpr int64_t kMostEarlierBytes = 16 << 20;
 constexpr int64_t kMostPrefixTokens = 64 << 20;
+constexpr size_t kMostPlaces = 3;
 
 // Returns nothing unless the source is in local files that the job may read.
 std::optional<int64_t> BytesOf(const v1::SeenSource& seen,
@@ -44,21 +46,33 @@ std::optional<int64_t> BytesOf(const v1::SeenSource& seen,
 class Comparison {
  public:
   Comparison(const Job& job, const std::vector<const Source*>& sets)
-      : job_(job), sets_(sets), finder_(sets, job.spec.eval().max_tokens()) {}
+      : job_(job), sets_(sets), finder_(sets, job.spec.eval().max_tokens()) {
+    for (const Task& task : job.tasks) {
+      // Sample prompts have no score.
+      if (!task.spec.metric().empty()) tasks_.emplace_back(task);
+    }
+  }
 
   void Run(Overlaps& overlaps) {
+    if (sets_.empty() && tasks_.empty()) return;
     CompareStream(overlaps);
     CompareEarlierJobs(overlaps);
     for (size_t i = 0; i < sets_.size(); ++i) {
       for (const Kind kind : {Kind::kCopy, Kind::kSamePrompt})
         Report(*sets_[i], finder_.findings()[i], kind, overlaps);
     }
+    for (const TrainedQuestions& task : tasks_) Report(task, overlaps);
   }
 
  private:
+  void Compare(const Source& source, int id, int64_t sample) {
+    finder_.Compare(source, id, sample);
+    for (TrainedQuestions& task : tasks_) task.Compare(source, id, sample);
+  }
+
   void CompareWhole(const Source& source, int id) {
     for (int64_t sample = 0; sample < source.size(); ++sample)
-      finder_.Compare(source, id, sample);
+      Compare(source, id, sample);
   }
 
   void CompareStream(Overlaps& overlaps) {
@@ -84,7 +98,7 @@ class Comparison {
     for (int64_t position = 0; position < most; ++position) {
       const Sample sample = dataset.At(position);
       if (const auto id = ids.find(sample.source); id != ids.end())
-        finder_.Compare(*sample.source, id->second, sample.number);
+        Compare(*sample.source, id->second, sample.number);
     }
     if (trained <= most) return;
     overlaps.lines.push_back(absl::StrCat(
@@ -167,9 +181,32 @@ class Comparison {
     if (kind == Kind::kCopy) overlaps.copies[set.spec().name()] = count;
   }
 
+  void Report(const TrainedQuestions& found, Overlaps& overlaps) const {
+    const int64_t count = std::ssize(found.matches());
+    if (count == 0) return;
+    std::set<std::string> sources;
+    std::vector<std::string> places;
+    for (const auto& [question, match] : found.matches()) {
+      sources.insert(names_[match.source]);
+      if (places.size() < kMostPlaces)
+        places.push_back(question->place + " = " + match.place);
+    }
+    if (std::ssize(places) < count) places.emplace_back("...");
+    const Task& task = found.task();
+    overlaps.lines.push_back(absl::StrFormat(
+        "Warning: %d of the %d questions of the task %s %s also in %s (%s), so "
+        "its "
+        "score may be too good; remove the duplicates from one side",
+        count, task.questions.size(), task.spec.name(),
+        count == 1 ? "is" : "are", absl::StrJoin(sources, " or "),
+        absl::StrJoin(places, ", ")));
+    overlaps.trained_questions[task.spec.name()] = count;
+  }
+
   const Job& job_;
   const std::vector<const Source*> sets_;
   OverlapFinder finder_;
+  std::vector<TrainedQuestions> tasks_;
   // Describes each source that was compared.
   std::vector<std::string> names_;
 };
@@ -231,7 +268,7 @@ Overlaps FindOverlaps(const Job& job) {
         set.spec().name() != kGeneratedSource)
       sets.push_back(&set);
   }
-  if (!sets.empty()) Comparison(job, sets).Run(overlaps);
+  Comparison(job, sets).Run(overlaps);
   return overlaps;
 }
 

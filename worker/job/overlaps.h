@@ -18,10 +18,13 @@ struct Overlaps {
   // Maps the name of each held-out set that has copies of trained samples to
   // their number.
   std::map<std::string, int64_t> copies;
+  // Does the same for the tasks whose questions are trained on.
+  std::map<std::string, int64_t> trained_questions;
 };
 
-// Finds the held-out samples that are also trained on, and the new sources that
-// are an earlier job's with more at their end. A job calls it once.
+// Finds the held-out samples and the tasks' questions that are also trained on,
+// and the new sources that are an earlier job's with more at their end. A job
+// calls it once.
 Overlaps FindOverlaps(const Job& job);
 
 }  // namespace traind

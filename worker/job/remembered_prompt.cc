@@ -109,12 +109,15 @@ void RecallShape(const v1::SourceSpec& remembered, const RecordProbe& file,
                  std::string_view flag, const Notify& notify,
                  v1::SourceSpec& keys) {
   const v1::SourceSpec own = keys;
-  if (const absl::Status fits = InheritShape(remembered, file, keys);
-      !fits.ok()) {
+  const absl::StatusOr<std::string> fits = InheritShape(remembered, file, keys);
+  if (fits.ok() && !fits->empty())
+    notify(
+        absl::StrCat("Warning: the file ", *fits, "; see --response-template"));
+  if (!fits.ok()) {
     if (HasTemplate(remembered) || !file.Try(keys).ok()) {
       notify(absl::StrCat(
           "Notice: the file is not read as the model's training data was: ",
-          fits.message()));
+          fits.status().message()));
     }
   } else if (keys.prompt() != own.prompt()) {
     notify(absl::StrCat("Notice: the prompts are made as in training, by ",

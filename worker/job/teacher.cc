@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/job/ancestor.h"
+#include "common/job/kept_models.h"
 #include "common/spec/location.h"
 #include "common/spec/spec.h"
 
@@ -34,14 +35,20 @@ absl::Status CheckVocabulary(const ModelSource& teacher,
 absl::StatusOr<ModelSource> Open(const v1::JobSpec& spec,
                                  const ModelSource& student,
                                  const Notify& notify,
-                                 const v1::PathRules* rules) {
+                                 const v1::PathRules* rules,
+                                 const OutputFolder* output) {
   v1::ModelSpec named;
   named.set_from(spec.trainer().objective().teacher());
   named.set_revision(spec.trainer().objective().teacher_revision());
   if (Location::Parse(named.from()).is_absolute_path()) {
-    ASSIGN_OR_RETURN(const Ancestor found,
-                     FindAncestor(named.from(), /*pre_anneal=*/false));
-    named.set_from(found.model.string());
+    const absl::StatusOr<Ancestor> found =
+        FindAncestor(named.from(), /*pre_anneal=*/false);
+    std::optional<Path> kept;
+    if (output != nullptr)
+      kept = FindKeptModel(*output, kKeptTeacher,
+                           found.ok() ? found->model : Path(), rules);
+    if (!kept) RETURN_IF_ERROR(found.status());
+    named.set_from((kept ? *kept : found->model).string());
   }
   ASSIGN_OR_RETURN(ModelSource teacher,
                    WithoutModelKey(OpenModel(named, notify, {.rules = rules})));
@@ -55,8 +62,9 @@ absl::StatusOr<ModelSource> Open(const v1::JobSpec& spec,
 absl::StatusOr<ModelSource> OpenTeacher(const v1::JobSpec& spec,
                                         const ModelSource& student,
                                         const Notify& notify,
-                                        const v1::PathRules* rules) {
-  return Annotate(Open(spec, student, notify, rules), kTeacherKey);
+                                        const v1::PathRules* rules,
+                                        const OutputFolder* output) {
+  return Annotate(Open(spec, student, notify, rules, output), kTeacherKey);
 }
 
 }  // namespace traind

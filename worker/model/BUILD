@@ -54,6 +54,7 @@ cc_library(
         "//common/base:text",
         "//common/fs:git_lfs",
         "//common/job:kept_inputs",
+        "//common/job:kept_models",
         "//common/job:output_folder",
         "//common/job:path_rules",
         "//common/spec",

@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/fs/git_lfs.h"
 #include "common/job/kept_inputs.h"
+#include "common/job/kept_models.h"
 #include "common/job/output_folder.h"
 #include "common/job/path_rules.h"
 #include "common/spec/location.h"
@@ -139,8 +140,10 @@ absl::StatusOr<std::unique_ptr<ModelFiles>> OpenBase(const Adapter& adapter,
   if (IsS3Url(adapter.base))
     RETURN_IF_ERROR(S3Url::Parse(adapter.base).status());
   const std::string reference =
-      FindKeptBase(own.reference(), adapter.base, options.rules)
-          .value_or(adapter.base);
+      FindKeptModel(KeeperOf(own.reference()), NameOfKeptBase(adapter.base),
+                    adapter.base, options.rules)
+          .value_or(FindKeptBase(own.reference(), adapter.base, options.rules)
+                        .value_or(adapter.base));
   if (options.rules != nullptr) {
     v1::JobSpec spec;
     spec.mutable_model()->set_from(reference);

@@ -34,6 +34,8 @@ class Exporter {
   // Returns true if the output folder already held an exported model or adapter
   // when this attempt began.
   bool had_result() const { return had_result_; }
+  // Call this if that result has been moved away since.
+  void ForgetResult() { had_result_ = false; }
 
   // Writes what an earlier attempt has not. All ranks call it, as they gather
   // the trained weights together, and only the one that `writes` writes.
@@ -68,7 +70,7 @@ class Exporter {
   const Path staging_;
   const ModelSource& source_;
   const Notify notify_;
-  const bool had_result_;
+  bool had_result_;
 };
 
 }  // namespace traind

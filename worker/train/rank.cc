@@ -67,18 +67,21 @@ absl::StatusOr<std::unique_ptr<Job>> LoadJob(
     const RankSetup& setup, const v1::RegisterResponse& assignment,
     const v1::Manifest* saved) {
   const Notify notify = [&](const std::string& line) { setup.link.Log(line); };
+  const OutputFolder output(assignment.output_dir());
   ASSIGN_OR_RETURN(
       std::unique_ptr<Job> job,
-      OpenJob(
-          ResolvedSpec(saved != nullptr
-                           ? assignment.spec()
-                           : WithOpenLoraKeys(assignment.spec(),
-                                              assignment.given_spec())),
-          notify, saved,
-          assignment.has_path_rules() ? &assignment.path_rules() : nullptr));
+      OpenJob(ResolvedSpec(saved != nullptr
+                               ? assignment.spec()
+                               : WithOpenLoraKeys(assignment.spec(),
+                                                  assignment.given_spec())),
+              notify, saved,
+              assignment.has_path_rules() ? &assignment.path_rules() : nullptr,
+              &output));
+  const Path staging = output.Staging(assignment.attempt());
+  if (saved == nullptr && setup.group.rank() == 0)
+    RETURN_IF_ERROR(KeepModelsOf(*job, output, staging, notify));
   RETURN_IF_ERROR(CheckPrecision(job->spec, setup.device));
   if (saved == nullptr) RETURN_IF_ERROR(CheckModelFits(*job, setup.capacity));
-  const OutputFolder output(assignment.output_dir());
   const auto generate = [&](Job& sized) -> absl::StatusOr<Path> {
     const SampleSetting setting{
         .device = setup.device,
@@ -86,7 +89,7 @@ absl::StatusOr<std::unique_ptr<Job>> LoadJob(
         .memory_bytes =
             setup.capacity ? setup.capacity->OfOneRank(setup.group.ranks()) : 0,
         .path = output.generated_replay(),
-        .staged = output.Staging(assignment.attempt()) / "generated",
+        .staged = staging / "generated",
         .resumes = saved != nullptr,
         .notify = notify,
         .progress = TaskProgress(setup.link, "generating replay")};
@@ -96,28 +99,27 @@ absl::StatusOr<std::unique_ptr<Job>> LoadJob(
   job->lineage.places.folders.push_back(output.root());
   RETURN_IF_ERROR(LoadJobData(*job, notify, saved, generate));
   RETURN_IF_ERROR(DiskWatch::Check());
-  if (setup.group.rank() == 0) {
-    RETURN_IF_ERROR(KeepInputs(
-        *job, output, output.Staging(assignment.attempt()), saved != nullptr));
-  }
+  if (setup.group.rank() == 0)
+    RETURN_IF_ERROR(KeepInputs(*job, output, staging, saved != nullptr));
   return job;
 }
 
-// This follows the loading of the job, so that a change that fails there leaves
-// the result in its place.
-absl::Status MakeRoomForResult(const RankSetup& setup,
-                               const v1::RegisterResponse& assignment) {
+// `makes_another` is true if the job will have a result that it has not had.
+absl::StatusOr<bool> MakeRoomForResult(const RankSetup& setup,
+                                       const v1::RegisterResponse& assignment,
+                                       bool makes_another) {
+  Path kept;
   if (setup.group.rank() == 0) {
-    ASSIGN_OR_RETURN(const Path kept, SetOutdatedResultAside(
-                                          OutputFolder(assignment.output_dir()),
-                                          assignment.changes()));
-    if (!kept.empty()) {
-      setup.link.Log(
-          "The result so far is now in " + kept.string() +
-          "; give that as --base to any adapter that was trained on it");
-    }
+    if (makes_another) RETURN_IF_ERROR(setup.remote.CheckRoomForResult());
+    ASSIGN_OR_RETURN(
+        kept, SetOutdatedResultAside(OutputFolder(assignment.output_dir()),
+                                     assignment.changes()));
+    if (!kept.empty())
+      setup.link.Log("The result so far is now in " + kept.string());
   }
-  return setup.group.AllGather(0).status();
+  ASSIGN_OR_RETURN(const std::vector<double> moved,
+                   setup.group.AllGather(kept.empty() ? 0 : 1));
+  return moved[0] > 0;
 }
 
 // Takes the job's remaining steps. If the checkpoint is from before a change of
@@ -149,8 +151,11 @@ RankOutcome TrainToEnd(const RankSetup& setup, v1::RegisterResponse assignment,
     ASSIGN_OR_RETURN(const std::unique_ptr<Job> job,
                      LoadJob(setup, assignment,
                              checkpoint ? &checkpoint->manifest : nullptr));
-    if (is_first && (next_change || !new_changes.empty()))
-      RETURN_IF_ERROR(MakeRoomForResult(setup, assignment));
+    const auto make_room = [&](bool has_steps_left) -> absl::StatusOr<bool> {
+      if (!is_first || (!next_change && new_changes.empty())) return false;
+      return MakeRoomForResult(setup, assignment,
+                               has_steps_left && !next_change);
+    };
     if (is_first) RETURN_IF_ERROR(setup.remote.BeginTraining());
     RankOutcome outcome =
         RunAttempt({.assignment = assignment,
@@ -161,7 +166,8 @@ RankOutcome TrainToEnd(const RankSetup& setup, v1::RegisterResponse assignment,
                     .group = setup.group,
                     .reporter = setup.remote,
                     .new_changes = new_changes,
-                    .next_change = next_change},
+                    .next_change = next_change,
+                    .make_room_for_result = make_room},
                    setup.capacity);
     if (!next_change || !outcome.ok())
       return setup.remote.Finish(std::move(outcome));

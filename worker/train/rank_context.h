@@ -2,6 +2,7 @@
 #define WORKER_TRAIN_RANK_CONTEXT_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -43,6 +44,11 @@ struct RankContext {
   // If a later change is recorded, this is its step. The ranks then save and
   // stop there, even if it is the job's last step under this spec.
   std::optional<int64_t> next_change = std::nullopt;
+  // Moves a result that the changes have outdated, and returns true if it did.
+  // All ranks call it once the weights have loaded, so a change that fails
+  // before that leaves the result in its place. It may be null.
+  std::function<absl::StatusOr<bool>(bool has_steps_left)>
+      make_room_for_result = nullptr;
 };
 
 }  // namespace traind

@@ -26,7 +26,7 @@ absl::Status Changed(std::string_view key) {
   return Failure(
       key,
       ": its weights have changed since the job's checkpoint, and the "
-      "loss depends on them; put them back, or choose another "
+      "loss depends on them; put them back, or run a new job with another "
       "--output-dir");
 }
 

@@ -63,6 +63,11 @@ absl::Status RemoteStorage::BeginTraining() {
                  : absl::OkStatus();
 }
 
+absl::Status RemoteStorage::CheckRoomForResult() {
+  return upload_ ? Annotate(upload_->CheckRoomForResult(), kUploadKey)
+                 : absl::OkStatus();
+}
+
 RemoteStorage::Outcome RemoteStorage::Finish(Outcome outcome) {
   if (!upload_) return outcome;
   if (!outcome.ok()) {

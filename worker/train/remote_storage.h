@@ -32,6 +32,8 @@ class RemoteStorage : public Reporter {
   // Gives all ranks the same versions of the objects. `checkpoint` may be null.
   absl::Status PinInputs(const v1::Manifest* checkpoint);
   absl::Status BeginTraining();
+  // Fails if the upload could not take another result. Only rank 0 calls it.
+  absl::Status CheckRoomForResult();
   // Returns the attempt's outcome, once what it has to upload is there.
   Outcome Finish(Outcome outcome);
 

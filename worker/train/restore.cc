@@ -29,7 +29,8 @@ absl::StatusOr<uint32_t> LoadBase(const RankContext& rank,
       checksum != rank.checkpoint->manifest.base_crc32c()) {
     return Failure(
         "model.from: the weights under the adapter have changed since the "
-        "job's checkpoint; put them back, or choose another --output-dir");
+        "job's checkpoint; put them back, or run a new job with another "
+        "--output-dir");
   }
   RETURN_IF_ERROR(Annotate(LoadSource(source, parameters), "model.from"));
   return checksum;

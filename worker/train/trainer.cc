@@ -99,13 +99,7 @@ absl::Status Trainer::Start() {
   RETURN_IF_ERROR(CreateOptimizer());
   RETURN_IF_ERROR(LoadState());
   CreateEvaluator();
-  if (exporter_.had_result() && !state_.finished()) {
-    return Failure(
-        output_.result().string(),
-        " exists and would be overwritten, as the checkpoint of the job's last "
-        "step is lost; move it away to train on from step ",
-        state_.step(), ", or choose another --output-dir");
-  }
+  RETURN_IF_ERROR(CheckEarlierResult());
   spec_ = spec_.ForTraining(
       {.micro_batch_size = sizing_.micro_batch_size,
        .total_steps = state_.total_steps(),
@@ -156,11 +150,39 @@ absl::Status Trainer::LoadState() {
                                          state_.manifest()));
   RETURN_IF_ERROR(RestoreCheckpoint(rank_, *optimizer_));
   rank_.device.ReleaseCachedMemory();
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::CheckEarlierResult() {
+  if (rank_.make_room_for_result) {
+    ASSIGN_OR_RETURN(const bool moved,
+                     rank_.make_room_for_result(!state_.finished()));
+    if (moved) exporter_.ForgetResult();
+  }
+  if (exporter_.had_result() && !state_.finished()) {
+    return Failure(
+        output_.result().string(),
+        " exists and would be overwritten, as the checkpoint of the job's last "
+        "step is lost; move it away to train on from step ",
+        state_.step(), ", or run a new job with another --output-dir");
+  }
   if (rank_.checkpoint == nullptr) return absl::OkStatus();
   rank_.LogOnRankZero(exporter_.had_result() && state_.finished()
                           ? "The job had finished, and is not trained again"
                           : "Loaded the checkpoint " +
                                 rank_.checkpoint->folder.string());
+  const v1::JobSpec& saved = state_.manifest().spec();
+  const v1::OutputSpec& output = spec_.output();
+  for (const auto& [key, differs] :
+       {std::pair("output.dtype", output.dtype() != saved.output().dtype()),
+        {"output.max_shard_size",
+         output.max_shard_size() != saved.output().max_shard_size()},
+        {"eval.keep_best",
+         spec_.eval().keep_best() != saved.eval().keep_best()}}) {
+    if (differs && exporter_.had_result())
+      rank_.LogOnRankZero(
+          NoEffectNotice(key, "the job has its result already"));
+  }
   return absl::OkStatus();
 }
 
@@ -185,23 +207,13 @@ void Trainer::BeginJob() {
     for (const std::string& line : overlaps.lines) rank_.reporter.Log(line);
     for (const auto& [set, copies] : overlaps.copies)
       NoteCopies(set, copies, state_.summary());
+    for (const auto& [task, questions] : overlaps.trained_questions)
+      NoteTrainedQuestions(task, questions, state_.summary());
   }
 }
 
 void Trainer::ResumeJob() {
   if (!rank_.new_changes.empty()) TakeUpChanges();
-  const v1::JobSpec& saved = state_.manifest().spec();
-  const v1::OutputSpec& output = spec_.output();
-  for (const auto& [key, differs] :
-       {std::pair("output.dtype", output.dtype() != saved.output().dtype()),
-        {"output.max_shard_size",
-         output.max_shard_size() != saved.output().max_shard_size()},
-        {"eval.keep_best",
-         spec_.eval().keep_best() != saved.eval().keep_best()}}) {
-    if (differs && exporter_.had_result())
-      rank_.LogOnRankZero(
-          NoEffectNotice(key, "the job has its result already"));
-  }
   if (rank_.job.source_weights_changed && !state_.finished()) {
     RecountSteps();
     rank_.LogOnRankZero(

@@ -38,6 +38,8 @@ class Trainer {
   absl::Status Start();
   absl::Status CreateOptimizer();
   absl::Status LoadState();
+  // Deals with a result that the output folder has already.
+  absl::Status CheckEarlierResult();
   void BeginJob();
   void ResumeJob();
   void TakeUpChanges();
@@ -91,7 +93,7 @@ class Trainer {
   DataPipeline data_;
   std::unique_ptr<Evaluator> evaluator_;
   MetricsWriter metrics_;
-  const Exporter exporter_;
+  Exporter exporter_;
 
   // Is set once this attempt has evaluated the job's last step.
   std::optional<Evaluation> last_evaluation_;

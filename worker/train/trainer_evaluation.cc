@@ -34,7 +34,8 @@ VerdictFacts FactsOf(const Job& job, const v1::Manifest& manifest) {
   for (const Source& source : job.dataset.held_out()) {
     VerdictFacts::Set& set = facts.sets[source.spec().name()];
     set.examples = source.size();
-    set.has_answers = source.chat_template().has_value();
+    set.has_answers = source.chat_template().has_value() &&
+                      TrainOnOf(source.spec()) != TrainOn::kAll;
     const int64_t measured = std::min<int64_t>(source.size(), 256);
     for (int64_t i = 0; i < measured; ++i)
       set.trained_tokens += 1.0 * source.TrainedTokens(i) / measured;

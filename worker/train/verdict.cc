@@ -301,6 +301,15 @@ void NoteCopies(const std::string& set, int64_t copies, v1::Summary& summary) {
       "job's log locates"));
 }
 
+void NoteTrainedQuestions(const std::string& task, int64_t questions,
+                          v1::Summary& summary) {
+  summary.add_advice(absl::StrCat(task, ": ", questions,
+                                  " of the task's questions ",
+                                  questions == 1 ? "is" : "are", kCopiesAdvice,
+                                  "; remove them from data.train or from the "
+                                  "task, as the job's log locates them"));
+}
+
 void NoteTrainingLoss(const v1::StepMetrics& step, v1::Summary& summary) {
   // Replayed samples may have another loss, and are no measure of learning.
   if (step.has_replay_loss() && !step.has_new_loss()) return;

@@ -18,7 +18,8 @@ struct VerdictFacts {
     int64_t examples = 0;
     // Is the mean number of trained tokens in an example.
     double trained_tokens = 0;
-    // Is true if the examples are prompts with answers.
+    // Is true if the examples are prompts with answers, and only the answers
+    // are scored.
     bool has_answers = false;
   };
 
@@ -34,6 +35,10 @@ struct VerdictFacts {
 // Records at a job's start that a held-out set has copies of trained samples.
 // The summary carries that through the checkpoints to WriteVerdicts.
 void NoteCopies(const std::string& set, int64_t copies, v1::Summary& summary);
+
+// Does the same for a task whose questions are trained on.
+void NoteTrainedQuestions(const std::string& task, int64_t questions,
+                          v1::Summary& summary);
 
 // Adds a step that was not skipped to the summary's training loss and accuracy.
 void NoteTrainingLoss(const v1::StepMetrics& step, v1::Summary& summary);

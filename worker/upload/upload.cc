@@ -38,6 +38,16 @@ class BucketUpload : public JobUpload {
     return FetchNewestCheckpoint(destination_, assignment_, whole_step);
   }
 
+  absl::Status CheckRoomForResult() override {
+    const OutputFolder& keys = destination_.keys;
+    ASSIGN_OR_RETURN(const Names top,
+                     destination_.List(keys.root(), /*deep=*/false));
+    if (!HasKey(top, keys.summary())) return absl::OkStatus();
+    return BadSpec(
+        destination_.url,
+        " has an earlier result, which is never replaced; set another prefix");
+  }
+
   absl::Status BeginTraining() override {
     RETURN_IF_ERROR(claim_->Reserve());
     if (sends_checkpoints()) {

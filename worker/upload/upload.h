@@ -29,6 +29,8 @@ class JobUpload {
   }
   // Is called once the job's model and data have loaded.
   virtual absl::Status BeginTraining() { return absl::OkStatus(); }
+  // Fails if the destination has a result that would never be replaced.
+  virtual absl::Status CheckRoomForResult() { return absl::OkStatus(); }
   // Says that a checkpoint has been published. It returns at once.
   virtual void NoteCheckpoint() {}
 

@@ -69,11 +69,12 @@ FileFormat DetectFormat(const Path& name, std::string_view contents) {
 }
 
 FileFormat FormatForSource(const Path& name, std::string_view contents,
-                           const v1::SourceSpec& source, bool first_reader) {
+                           const v1::SourceSpec& source, bool first_reader,
+                           Purpose purpose) {
   const FileFormat format = DetectFormat(name, contents);
   if (format != FileFormat::kText || first_reader) return format;
   const absl::StatusOr<RecordParser> parser = RecordParser::Create(
-      source, first_reader, /*json_answers=*/true, Purpose::kExamples);
+      source, first_reader, /*json_answers=*/true, purpose);
   const auto is_header = [&](const std::vector<std::string>& names) {
     return parser.ok() ? parser->CheckHeader(names) : parser.status();
   };
@@ -109,7 +110,7 @@ absl::StatusOr<v1::Columns> ReadRecords(const Path& path,
                                         RecordVisitor visit, bool first_reader,
                                         Purpose purpose, bool json_answers) {
   const FileFormat format =
-      FormatForSource(path, contents, source, first_reader);
+      FormatForSource(path, contents, source, first_reader, purpose);
   if (format == FileFormat::kText) {
     if (purpose != Purpose::kExamples) {
       return Failure(

@@ -29,7 +29,8 @@ FileFormat DetectFormat(const Path& name, std::string_view contents);
 // Works like DetectFormat, but also knows a table under any name by a header
 // that has the source's columns. `contents` must be UTF-8, Parquet or Arrow.
 FileFormat FormatForSource(const Path& name, std::string_view contents,
-                           const v1::SourceSpec& source, bool first_reader);
+                           const v1::SourceSpec& source, bool first_reader,
+                           Purpose purpose);
 
 // Returns a file's contents, decompressed, and any text as UTF-8. `encoding` is
 // that of the file's source. Errors start with the path.

@@ -90,7 +90,7 @@ absl::StatusOr<std::vector<std::string>> KeepModels(
 std::optional<Path> FindKeptModel(const OutputFolder& output,
                                   const std::string& name, const Path& original,
                                   const v1::PathRules* rules) {
-  const Path kept = output.kept_models() / name;
+  Path kept = output.kept_models() / name;
   if ((rules != nullptr && !IsAllowed(*rules, kept)) || !HoldsModel(kept))
     return std::nullopt;
   const auto is_replaced = [&](const Path& file) {

@@ -111,7 +111,7 @@ cuda_toolkit = repository_rule(implementation = _cuda_toolkit_impl)
 
 def _clang_headers_impl(ctx):
     prefix = ctx.getenv("TRAIND_CLANG_HEADERS_ENV")
-    for name in ["clang", "llvm", "llvm-c"] if prefix else []:
+    for name in ["clang", "clang-c", "llvm", "llvm-c"] if prefix else []:
         ctx.symlink(prefix + "/include/" + name, "include/" + name)
     ctx.symlink(Label(":clang_headers.BUILD"), "BUILD")
 

@@ -52,6 +52,7 @@ class SkipLibraryHeaders : public clang::PluginASTAction {
   ActionType getActionType() override { return AddBeforeMainAction; }
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const clang::FrontendPluginRegistry::Add<SkipLibraryHeaders> kRegistration(
     "skip-library-headers", "Checks only the project's own code");
 

@@ -13,6 +13,7 @@ cc_library(
         "model_keys.cc",
         "recipe.cc",
         "recipe.h",
+        "refusals.cc",
         "schedule_keys.cc",
         "source_keys.cc",
         "training_keys.cc",

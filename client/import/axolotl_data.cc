@@ -9,6 +9,8 @@
 #include "client/import/draft.h"
 #include "common/spec/choices.h"
 #include "common/spec/foreign_keys.h"
+#include "common/spec/spec.h"
+#include "common/spec/yaml_scalars.h"
 
 namespace traind::recipes {
 namespace {
@@ -36,6 +38,20 @@ void RequireAmong(const Key& key, std::string_view spellings) {
   }
 }
 
+void ReadTemplateVariables(const Key& variables, v1::SourceSpec& source) {
+  for (const Key& key : variables.Children()) {
+    // A list or a map stays unread, and is listed.
+    if (!key.node().IsScalar()) continue;
+    google::protobuf::Value& value =
+        (*source.mutable_chat_template_kwargs()->mutable_fields())[key.name()];
+    value.set_string_value(key.Text().value_or(""));
+    if (IsQuoted(key.node())) continue;
+    if (const auto flag = AsFlag(key.node())) value.set_bool_value(*flag);
+    if (const auto number = AsNumber(key.node()))
+      value.set_number_value(*number);
+  }
+}
+
 void ReadChatTemplate(Draft& draft, const Key& entry, v1::SourceSpec& source) {
   const auto own_or_shared = [&](std::string_view names) {
     if (!entry[names]) return draft.top[names];
@@ -49,8 +65,9 @@ void ReadChatTemplate(Draft& draft, const Key& entry, v1::SourceSpec& source) {
   } else {
     ReadTemplate(draft, name, value, source);
   }
-  if (const auto system = draft.top["default_system_message"].Text())
-    source.set_system(*system);
+  // A built-in template has no variables.
+  if (source.template_().empty() || IsTemplateFile(source.template_()))
+    ReadTemplateVariables(draft.top["chat_template_kwargs"], source);
 }
 
 // traind's reader knows the usual names of a turn's keys and roles by itself.
@@ -76,20 +93,25 @@ std::string ColumnOf(const Key& type, const std::string& name) {
       "row['", absl::StrReplaceAll(key, {{"\\", "\\\\"}, {"'", "\\'"}}), "']");
 }
 
-// Returns a Jinja template for one of Python's format strings.
-std::string JinjaFor(const std::string& format, const Key& type) {
-  const std::string instruction = "{{ " + ColumnOf(type, "instruction") + " }}";
-  const std::string input = "{{ " + ColumnOf(type, "input") + " }}";
-  std::string text =
-      absl::StrReplaceAll(format, {{"{instruction}", instruction},
-                                   {"{input}", input},
-                                   {"{{", "{{ '{' }}"},
-                                   {"}}", "}"},
-                                   {"{%", "{{ '{' }}%"},
-                                   {"{#", "{{ '{' }}#"}});
-  // Jinja would trim a line end after a tag, and an indent before one.
+// Returns a Jinja template for one of Python's format strings, which has these
+// two fields. A record may lack the second.
+std::string JinjaFor(const std::string& format, const Key& type,
+                     const std::string& first = "instruction",
+                     const std::string& second = "input") {
+  std::string text = absl::StrReplaceAll(
+      format, {{"{" + first + "}", "{{ " + ColumnOf(type, first) + " }}"},
+               {"{" + second + "}",
+                "{{ " + ColumnOf(type, second) + " | default('') }}"},
+               {"{{", "{{ '{' }}"},
+               {"}}", "}"},
+               {"{%", "{{ '{' }}%"},
+               {"{#", "{{ '{' }}#"}});
+  // Jinja would trim a line end after a tag or at the end, and an indent before
+  // a tag.
   if (text.starts_with('\n')) text.insert(0, "{{ '' }}");
-  if (text.ends_with(' ') && absl::StrContains(text, '\n')) text += "{{ '' }}";
+  if (text.ends_with('\n') ||
+      (text.ends_with(' ') && absl::StrContains(text, '\n')))
+    text += "{{ '' }}";
   return text;
 }
 
@@ -114,11 +136,13 @@ void ReadCustomType(const Key& type, v1::SourceSpec& source) {
 }
 
 void ShapeForSft(Draft& draft, const Key& entry, const std::string& type,
-                 v1::SourceSpec& source) {
+                 Source& located) {
+  v1::SourceSpec& source = located.spec;
   if (entry["type"].IsMap()) {
     ReadCustomType(entry["type"], source);
   } else if (type == "alpaca") {
     source.set_template_("alpaca");
+    IgnoreUnreadColumns(located, "instruction input output");
   } else if (type == "chat_template" || type.starts_with("sharegpt")) {
     source.mutable_columns()->set_messages(
         entry["field_messages"].Text().value_or(
@@ -126,6 +150,11 @@ void ShapeForSft(Draft& draft, const Key& entry, const std::string& type,
     ReadChatTemplate(draft, entry, source);
     CheckTurnKeys(entry);
     RequireAmong(entry["roles_to_train"], "assistant gpt model bot ai");
+    IgnoreUnreadColumns(located, "system tools functions");
+    const Key system = draft.top["default_system_message"];
+    if (system && type != "chat_template") {
+      source.set_system(system.Text().value_or(""));
+    }
   } else if (!type.empty()) {
     entry["type"].Unsupported(
         "traind detects the shape instead, and uses the model's own template");
@@ -150,17 +179,28 @@ void ShapeForPreferences(Draft& draft, const Key& entry,
   v1::Columns columns;
   if (custom || form == "user_defined") {
     UseNoTemplate(source);
-    columns.set_prompt(fields["field_prompt"].Text().value_or("prompt"));
-    columns.set_system(fields["field_system"].Text().value_or(""));
-    for (const char* name : {"prompt", "chosen", "rejected", "completion"}) {
+    source.set_prompt(
+        JinjaFor(fields["prompt_format"].Text().value_or("{prompt}"), fields,
+                 "prompt", "system"));
+    // The system prompt counts only where the format has it.
+    if (!absl::StrContains(fields["prompt_format"].Peek(), "{system}")) {
+      fields["field_system"].NoEffect("prompt_format does not have it");
+      columns.add_ignore("system");
+    }
+    for (const char* name : {"chosen", "rejected", "completion"}) {
       const Key format = fields[absl::StrCat(name, "_format")];
-      if (format.Peek() == absl::StrCat("{", name, "}")) format.Carried();
+      if (format.Text() != absl::StrCat("{", name, "}"))
+        format.Unsupported("the spec has the answer and then the end token");
     }
   } else if (form == "chat_template") {
     ReadChatTemplate(draft, entry, source);
     CheckTurnKeys(entry);
     if (IsAmong(variant, "default") || variant.empty())
       columns.set_messages(entry["field_messages"].Text().value_or("messages"));
+  } else if (IsAmong(type, "chatml llama3 chatml.default llama3.default")) {
+    // As in Axolotl, the usual names of the columns are tried.
+    source.set_template_(form);
+    return;
   } else if (IsAmong(form, "chatml llama3") && known != std::end(kPairTypes)) {
     source.set_template_(form);
     if (!pairs) return;
@@ -173,7 +213,7 @@ void ShapeForPreferences(Draft& draft, const Key& entry,
     return;
   }
   if (!pairs) {
-    if (columns.prompt().empty()) return;
+    if (source.prompt().empty()) return;
     columns.set_response(
         fields["field_completion"].Text().value_or("completion"));
     columns.set_label(fields["field_label"].Text().value_or("label"));
@@ -185,18 +225,20 @@ void ShapeForPreferences(Draft& draft, const Key& entry,
 }
 
 void Shape(Draft& draft, const Key& entry, const std::string& type, bool packed,
-           v1::SourceSpec& source) {
+           Source& located) {
+  v1::SourceSpec& source = located.spec;
   if (IsAmong(type, "completion pretrain")) {
     source.mutable_columns()->set_text(
         entry["field text_column"].Text().value_or("text"));
     source.set_sample(packed ? "window" : "document");
     if (packed) return;
     draft.data().set_overlong("truncate");
+    if (IsStreamed(draft)) return;
     draft.recipe.Note(
         "A long text is cut, where Axolotl splits it. `sample: window` keeps "
         "all of it.");
   } else if (ObjectiveOf(draft.spec) == ObjectiveType::kSft) {
-    ShapeForSft(draft, entry, type, source);
+    ShapeForSft(draft, entry, type, located);
   } else {
     ShapeForPreferences(draft, entry, type, source);
   }
@@ -209,8 +251,7 @@ std::vector<Source> ReadList(Draft& draft, const Key& list, bool packed) {
   const bool pretrains = list.name() == "pretraining_dataset";
   if (pretrains && !list.Peek().empty()) {
     all = LocateDataset(draft, {list, none, none, none, none, none});
-    for (Source& source : all)
-      Shape(draft, none, "pretrain", packed, source.spec);
+    for (Source& source : all) Shape(draft, none, "pretrain", packed, source);
     return all;
   }
   for (const Key& entry : list.IsMap() ? std::vector{list} : list.Children()) {
@@ -222,15 +263,36 @@ std::vector<Source> ReadList(Draft& draft, const Key& list, bool packed) {
         entry["path"],     entry["name"],       entry["split train_on_split"],
         entry["data_dir"], entry["data_files"], entry["revision"]};
     keys.held_out = list.name() == "test_datasets";
+    if (keys.held_out) keys.default_split = "test";
     for (Source& source : LocateDataset(draft, keys)) {
-      Shape(draft, entry, type, packed, source.spec);
+      Shape(draft, entry, type, packed, source);
       all.push_back(std::move(source));
     }
   }
   return all;
 }
 
+void ReadOrder(Draft& draft, size_t sources) {
+  const Key merged = draft.top["shuffle_merged_datasets"];
+  const Key curriculum = draft.top["curriculum_sampling"];
+  bool shuffle = true;
+  if (IsStreamed(draft)) {
+    shuffle = merged.Flag().value_or(true);
+  } else if (ObjectiveOf(draft.spec) == ObjectiveType::kSft &&
+             curriculum.Flag().value_or(false)) {
+    // Several data sets are still shuffled when they are merged.
+    shuffle = sources > 1 && merged.Flag().value_or(true);
+  }
+  for (const Key& key : {merged, curriculum})
+    key.NoEffectUnlessRead("it does not decide the order in this recipe");
+  draft.data().set_shuffle(shuffle);
+}
+
 }  // namespace
+
+bool IsStreamed(const Draft& draft) {
+  return draft.top["pretraining_dataset"] || draft.top["streaming"].IsOn();
+}
 
 void ReadAxolotlData(Draft& draft, bool packed) {
   const Key& top = draft.top;
@@ -238,16 +300,15 @@ void ReadAxolotlData(Draft& draft, bool packed) {
   const std::string excess =
       top["excess_length_strategy"].Text().value_or("drop");
   data.set_overlong(excess == "raise" ? "fail" : excess);
-  // The trainer's sampler shuffles, whatever the order of the merged data is.
-  data.set_shuffle(!top["curriculum_sampling"].Flag().value_or(false));
-  top["shuffle_merged_datasets"].NoEffect("data.shuffle decides the order");
   if (!top["pretrain_multipack_attn"].Flag().value_or(true))
     data.set_attention("window");
   const std::vector<Source> train =
       ReadList(draft, top["pretraining_dataset datasets"], packed);
+  ReadOrder(draft, train.size());
   AddSources(draft, train, ReadList(draft, top["test_datasets"], packed));
   HoldOut(draft, top["val_set_size"]);
-  for (const char* name : {"chat_template", "train_on_inputs"})
+  for (const char* name : {"chat_template", "chat_template_kwargs",
+                           "train_on_inputs", "default_system_message"})
     top[name].NoEffectUnlessRead("no data set's type uses it");
 }
 

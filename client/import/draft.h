@@ -25,6 +25,8 @@ struct Draft {
   std::string Locate(const std::string& path);
   // Copies each of these keys to the one that the table of foreign keys names.
   void Copy(std::string_view names);
+  // Marks each of these keys as one without effect.
+  void MarkIdle(std::string_view names, std::string_view why) const;
 
   const ImportArguments& arguments;
   Recipe& recipe;
@@ -36,8 +38,21 @@ void ImportAxolotl(Draft& draft);
 void ImportLlamaFactory(Draft& draft);
 void ImportTrl(Draft& draft);
 
+// These are in refusals.cc. Each adds an error for every key that asks for
+// something other than one of traind's objectives.
+
+void RefuseForAxolotl(Draft& draft);
+void RefuseForLlamaFactory(Draft& draft);
+void RefuseForTrl(Draft& draft);
+
+// Returns the first of the `methods` that is a word in the name of the recipe's
+// file or else of its folder, or nothing.
+std::string MethodInName(const Draft& draft, std::string_view methods);
+
 // Reads Axolotl's data sets. The objective must be known.
 void ReadAxolotlData(Draft& draft, bool packed);
+// Returns true if Axolotl reads the data as a stream, of unknown length.
+bool IsStreamed(const Draft& draft);
 
 // These are in model_keys.cc.
 
@@ -46,6 +61,9 @@ std::string ModelName(Draft& draft, const std::string& name);
 // Reads the model, its revision and its tokenizer. An `adapter` replaces the
 // `base`.
 void ReadModel(Draft& draft, const Key& base, const Key& adapter);
+// Reads the weight of the experts' balancing loss. Without `key`, the loss is
+// on only if the trainer has it `by_default` or the model's config asks for it.
+void ReadBalancing(Draft& draft, const Key& key, bool by_default);
 // Reads the longest example. Without `fallback`, it is the model's.
 void ReadLength(Draft& draft, std::string_view names,
                 std::optional<int> fallback);
@@ -61,6 +79,9 @@ struct LoraKeys {
   bool all_linear;
   // The job goes on with an adapter, which has its own settings.
   bool continues = false;
+  // The trainer expands "all" itself, to PyTorch's Linear modules. Experts and
+  // routers are none.
+  bool only_linear_modules = false;
 };
 // The objective must be known.
 void ReadLora(Draft& draft, const LoraKeys& keys);
@@ -124,6 +145,11 @@ std::vector<Source> LocateDataset(Draft& draft, const DatasetKeys& keys);
 // Adds the source to the spec, or a placeholder if there is none to train on.
 void AddSources(Draft& draft, const std::vector<Source>& train,
                 const std::vector<Source>& held_out);
+// Counts the records of `data.train`, if all are in local JSON files.
+std::optional<int64_t> CountTrainingRecords(Draft& draft);
+// Keeps traind from reading the columns that the other trainer passes over.
+// It spares those that the source names, and the `others`.
+void IgnoreUnreadColumns(Source& source, std::string_view others);
 // Reads a share, or a number of examples, to hold out of the training data.
 void HoldOut(Draft& draft, const Key& size);
 // Sets the template that `key` names, unless it is the model's own.

@@ -21,19 +21,21 @@ namespace {
 struct Trainer {
   std::string_view flag;
   std::string_view name;
+  void (*refuse)(Draft&);
   void (*read)(Draft&);
   // Lists keys that tell its recipes from those of the others.
   std::string_view marks;
 };
 
 constexpr Trainer kTrainers[] = {
-    {"axolotl", "Axolotl", ImportAxolotl,
+    {"axolotl", "Axolotl", RefuseForAxolotl, ImportAxolotl,
      "base_model sequence_len micro_batch_size num_epochs val_set_size "
      "sample_packing lora_target_linear pretraining_dataset"},
-    {"llama-factory", "LLaMA-Factory", ImportLlamaFactory,
+    {"llama-factory", "LLaMA-Factory", RefuseForLlamaFactory,
+     ImportLlamaFactory,
      "stage finetuning_type cutoff_len dataset dataset_dir template "
      "lora_target lora_rank"},
-    {"trl", "TRL", ImportTrl,
+    {"trl", "TRL", RefuseForTrl, ImportTrl,
      "dataset_name dataset_config dataset_text_field use_peft max_length "
      "max_seq_length assistant_only_loss"},
 };
@@ -163,6 +165,12 @@ void Draft::Copy(std::string_view names) {
   }
 }
 
+void Draft::MarkIdle(std::string_view names, std::string_view why) const {
+  for (const Key& key : top.Children()) {
+    if (IsAmong(key.name(), names)) key.NoEffect(why);
+  }
+}
+
 }  // namespace recipes
 
 absl::Status ImportCommand(const ImportArguments& arguments, bool json) {
@@ -176,6 +184,8 @@ absl::Status ImportCommand(const ImportArguments& arguments, bool json) {
                    (*trainer)->name, " names its own");
   }
   recipes::Draft draft = {arguments, recipe, top, {}};
+  (*trainer)->refuse(draft);
+  RETURN_IF_ERROR(recipe.status());
   (*trainer)->read(draft);
   RETURN_IF_ERROR(recipe.status());
   RETURN_IF_ERROR(AnnotateEach(recipes::CheckSpec(draft.spec),

@@ -29,11 +29,7 @@ constexpr std::pair<std::string_view, std::string_view> kTags[] = {
 
 void ReadObjective(Draft& draft, const std::string& stage) {
   const Key& top = draft.top;
-  if (!IsAmong(stage, "dpo kto")) {
-    if (!IsAmong(stage, "sft pt"))
-      top["stage"].Unsupported("traind lacks this stage, so the spec has sft");
-    return;
-  }
+  if (!IsAmong(stage, "dpo kto")) return;
   v1::ObjectiveSpec& objective = draft.objective();
   objective.set_beta(top["pref_beta dpo_beta kto_beta"].Number().value_or(0.1));
   const Key loss = top["pref_loss dpo_loss"];
@@ -47,6 +43,9 @@ void ReadObjective(Draft& draft, const std::string& stage) {
     objective.set_type(loss.Text().value_or(""));
     if (objective.type() == "simpo")
       objective.set_simpo_gamma(top["simpo_gamma"].Number().value_or(0.5));
+    draft.recipe.Note(
+        "The spec has TRL's form of this objective, whose tokens and loss "
+        "differ a little from LLaMA-Factory's.");
   } else {
     objective.set_type("dpo");
     ReadDpoLoss(draft, loss, top["dpo_label_smoothing"]);
@@ -55,10 +54,10 @@ void ReadObjective(Draft& draft, const std::string& stage) {
 
 // traind finds these columns by their usual names alone.
 void ReadFixedColumns(const Key& names, Source& source) {
+  std::string read;
   for (const char* name : {"history", "tools", "system"}) {
     const Key key = names[name];
-    if (!key && source.first.Has(name))
-      source.spec.mutable_columns()->add_ignore(name);
+    if (key.Peek() == name) absl::StrAppend(&read, " ", name);
     if (key.Text().value_or(name) == name) continue;
     if (key.name() == "system") {
       source.spec.mutable_columns()->set_system(key.Peek());
@@ -66,12 +65,16 @@ void ReadFixedColumns(const Key& names, Source& source) {
       key.Unsupported(absl::StrCat("traind reads only a column named ", name));
     }
   }
+  for (const char* name : {"images", "videos", "audios"})
+    names[name].Unsupported("traind trains on text alone");
+  IgnoreUnreadColumns(source, read);
 }
 
 void ReadColumns(Draft& draft, const Key& entry, bool texts, Source& source) {
   const Key names = entry["columns"];
   v1::Columns& columns = *source.spec.mutable_columns();
-  const bool turns = entry["formatting"].Text() == "sharegpt";
+  const bool turns =
+      IsAmong(entry["formatting"].Text().value_or(""), "sharegpt openai");
   const bool pairs = entry["ranking"].Flag().value_or(false);
   const std::string prompt = names["prompt"].Text().value_or("instruction");
   if (texts) {
@@ -106,16 +109,35 @@ void ReadColumns(Draft& draft, const Key& entry, bool texts, Source& source) {
   }
 }
 
-void ReadPromptKeys(Draft& draft, v1::SourceSpec& source) {
+// Some of LLaMA-Factory's templates differ from traind's of the same name.
+void ReadNamedTemplate(Draft& draft, Source& source) {
+  const Key key = draft.top["template"];
+  std::string name = key.Text().value_or("");
+  // These are ChatML, with a form for tools that the model's own template has.
+  if (name.starts_with("qwen3") && name.ends_with("_nothink"))
+    name = source.first.Has("tools") ? "" : "chatml";
+  ReadTemplate(draft, key, name, source.spec);
+  if (name == "qwen") {
+    source.spec.set_system(
+        "You are Qwen, created by Alibaba Cloud. You are a helpful assistant.");
+  } else if (name == "alpaca") {
+    key.Unsupported("traind's `alpaca` gives an input a heading of its own");
+  } else if (name == "empty") {
+    UseNoTemplate(source.spec);
+    key.Unsupported("the spec adds an end token to each answer");
+  }
+}
+
+void ReadPromptKeys(Draft& draft, Source& source) {
   const Key& top = draft.top;
-  ReadTemplate(draft, top["template"], top["template"].Text().value_or(""),
-               source);
+  ReadNamedTemplate(draft, source);
   if (const auto system = top["default_system"].Text())
-    source.set_system(*system);
+    source.spec.set_system(*system);
   if (ObjectiveOf(draft.spec) != ObjectiveType::kSft) return;
   const bool all = top["train_on_prompt"].Flag().value_or(false);
   const bool last = top["mask_history"].Flag().value_or(false);
-  source.set_train_on(all ? "all" : last ? "last" : "response");
+  // LLaMA-Factory also trains the line end after a stop token.
+  source.spec.set_train_on(all ? "all" : last ? "last" : "completion");
 }
 
 // Turns the names of data sets into sources.
@@ -147,7 +169,7 @@ class Catalog {
         if (texts_) {
           source.spec.set_sample(packed_ ? "window" : "document");
         } else {
-          ReadPromptKeys(draft_, source.spec);
+          ReadPromptKeys(draft_, source);
         }
         sources.push_back(std::move(source));
       }
@@ -245,16 +267,19 @@ void ReadData(Draft& draft, bool texts, bool packed) {
 void ReadAdapter(Draft& draft) {
   const Key& top = draft.top;
   const std::string method = top["finetuning_type"].Text().value_or("lora");
-  if (!IsAmong(method, "lora full"))
-    top["finetuning_type"].Unsupported("the spec trains all weights");
-  ReadLora(draft,
-           {.enabled = method == "lora",
-            .r = 8,
-            .alpha = std::nullopt,
-            .dropout = 0,
-            .targets = top["lora_target"],
-            .all_linear = true,
-            .continues = static_cast<bool>(top["adapter_name_or_path"])});
+  const bool adapts = IsAmong(method, "lora oft");
+  if (!IsAmong(method, "lora full")) {
+    top["finetuning_type"].Unsupported(adapts ? "the spec has LoRA"
+                                              : "the spec trains all weights");
+  }
+  ReadLora(draft, {.enabled = adapts,
+                   .r = 8,
+                   .alpha = std::nullopt,
+                   .dropout = 0,
+                   .targets = top["lora_target"],
+                   .all_linear = true,
+                   .continues = static_cast<bool>(top["adapter_name_or_path"]),
+                   .only_linear_modules = true});
   const Key bits = top["quantization_bit"],
             library = top["quantization_method"];
   if (bits.Integer() != 4) {
@@ -276,6 +301,7 @@ void ImportLlamaFactory(Draft& draft) {
   const std::string stage = top["stage"].Text().value_or("sft");
   ReadObjective(draft, stage);
   ReadModel(draft, top["model_name_or_path"], top["adapter_name_or_path"]);
+  ReadBalancing(draft, top["moe_aux_loss_coef"], /*by_default=*/false);
   ReadAdapter(draft);
   for (const char* name :
        {"add_tokens", "add_special_tokens new_special_tokens"}) {
@@ -302,6 +328,8 @@ void ImportLlamaFactory(Draft& draft) {
   ReadSchedule(draft, top["lr_scheduler_type"], "linear");
   ReadIntervals(draft, {"no", "steps", LoggingSteps(draft, 500), 0});
   ReadUpload(draft, top["push_to_hub"].Flag().value_or(false));
+  draft.MarkIdle("use_v1_kernels use_kv_cache print_param_status",
+                 "traind chooses its own kernels and its own log");
 }
 
 }  // namespace traind::recipes

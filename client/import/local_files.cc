@@ -140,7 +140,7 @@ std::string JsonValueIn(const Path& file, const std::string& pointer) {
   if (!json.is_object() || !json.contains(place)) return "";
   const nlohmann::json& value = json[place];
   if (value.is_string()) return value.get<std::string>();
-  return value.is_number() ? value.dump() : "";
+  return value.is_number() || value.is_boolean() ? value.dump() : "";
 }
 
 }  // namespace traind::recipes

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "client/import/draft.h"
 #include "common/spec/choices.h"
 #include "common/spec/foreign_keys.h"
@@ -21,10 +22,33 @@ std::string ConfigValue(Draft& draft, const std::string& name) {
   return JsonValueIn(Path(model) / "config.json", "/" + name);
 }
 
+// Returns the model's type, or for one on the hub its name in lower case.
+std::string FamilyOf(Draft& draft) {
+  std::string type = ConfigValue(draft, "model_type");
+  if (!type.empty()) return type;
+  return absl::AsciiStrToLower(Path(draft.model().from()).filename().string());
+}
+
+bool HasExperts(Draft& draft) {
+  const std::string family = FamilyOf(draft);
+  if (family.starts_with("mixtral")) return true;
+  if (!family.starts_with("qwen3")) return false;
+  // A name gives the active weights, as in Qwen3-30B-A3B.
+  for (const std::string_view word : absl::StrSplit(family, '-')) {
+    if (word.size() > 2 && word[0] == 'a' && absl::ascii_isdigit(word[1]))
+      return true;
+  }
+  return absl::StrContains(family, "_moe");
+}
+
+// Qwen3.5 has a shared expert, which the usual names of an MLP's layers mean.
+bool HasOnlyRoutedExperts(Draft& draft) {
+  return HasExperts(draft) && !IsAmong(FamilyOf(draft), "qwen3.* qwen3_5*");
+}
+
 // Returns the layers that PEFT adapts if it is given none.
 std::vector<std::string> DefaultTargets(Draft& draft) {
-  std::string family = ConfigValue(draft, "model_type");
-  if (family.empty()) family = absl::AsciiStrToLower(draft.model().from());
+  const std::string family = FamilyOf(draft);
   const auto is = [&](std::string_view name) {
     return absl::StrContains(family, name);
   };
@@ -35,15 +59,17 @@ std::vector<std::string> DefaultTargets(Draft& draft) {
 }
 
 std::vector<std::string> TargetsOf(Draft& draft, const LoraKeys& keys) {
-  const std::string all(kAllLinear);
+  std::vector<std::string> all = {std::string(kAllLinear)};
+  if (keys.only_linear_modules && HasOnlyRoutedExperts(draft))
+    all = {"q_proj", "k_proj", "v_proj", "o_proj"};
   std::vector<std::string> targets;
   for (const std::string& name : keys.targets.Words()) {
-    if (IsAmong(name, "all all-linear all_linear")) return {all};
+    if (IsAmong(name, "all all-linear all_linear")) return all;
     if (name.find_first_of("*|\\^$([") != std::string::npos) {
       keys.targets.Unsupported(
           "traind takes names and no pattern, so the spec adapts all linear "
           "layers");
-      return {all};
+      return all;
     }
     if (IsAmong(name, "lm_head embed_tokens embed_in embed_out wte")) {
       keys.targets.Unsupported(
@@ -54,14 +80,7 @@ std::vector<std::string> TargetsOf(Draft& draft, const LoraKeys& keys) {
     }
   }
   if (!targets.empty()) return targets;
-  return keys.all_linear ? std::vector{all} : DefaultTargets(draft);
-}
-
-void MarkIdle(const Draft& draft, std::string_view names,
-              std::string_view why) {
-  for (const Key& key : draft.top.Children()) {
-    if (IsAmong(key.name(), names)) key.NoEffect(why);
-  }
+  return keys.all_linear ? all : DefaultTargets(draft);
 }
 
 }  // namespace
@@ -104,6 +123,21 @@ void ReadModel(Draft& draft, const Key& base, const Key& adapter) {
     config.Carried();
 }
 
+void ReadBalancing(Draft& draft, const Key& key, bool by_default) {
+  const bool is_local = !ConfigValue(draft, "model_type").empty();
+  if (is_local && !HasExperts(draft)) {
+    key.NoEffect("the model has no experts");
+  } else if (const std::optional<double> weight = key.Number()) {
+    // The key is an error for a model without experts, where 0 asks for
+    // nothing.
+    if (*weight != 0 || HasExperts(draft))
+      draft.model().set_router_aux_loss_coef(*weight);
+  } else if (!by_default && HasExperts(draft) &&
+             ConfigValue(draft, "output_router_logits") != "true") {
+    draft.model().set_router_aux_loss_coef(0);
+  }
+}
+
 void ReadLength(Draft& draft, std::string_view names,
                 std::optional<int> fallback) {
   std::optional<int> length = draft.top[names].Integer();
@@ -129,12 +163,12 @@ void ReadLora(Draft& draft, const LoraKeys& keys) {
       "additional_target lora_dropout";
   const Key& top = draft.top;
   if (!keys.enabled) {
-    MarkIdle(draft, kSettings, "the recipe trains all weights");
+    draft.MarkIdle(kSettings, "the recipe trains all weights");
     return;
   }
   v1::LoraSpec& lora = *draft.model().mutable_lora();
   if (keys.continues) {
-    MarkIdle(draft, kSettings, "the adapter has its own settings");
+    draft.MarkIdle(kSettings, "the adapter has its own settings");
     if (HasReference(ObjectiveOf(draft.spec))) {
       draft.recipe.Note(
           "The reference is the model with its adapter, and not the base.");
@@ -157,6 +191,16 @@ void ReadLora(Draft& draft, const LoraKeys& keys) {
     lora.set_dropout(0);
     top["lora_dropout"].NoEffect(
         "the trainer of this objective turns all dropout off");
+  }
+  const auto is_expert = [](const std::string& name) {
+    return IsAmong(name, "all-linear gate* up_proj down_proj w1 w2 w3");
+  };
+  if (lora.dropout() > 0 && HasOnlyRoutedExperts(draft) &&
+      std::ranges::any_of(lora.target_modules(), is_expert)) {
+    lora.set_dropout(0);
+    top["lora_dropout"].Unsupported("an adapter on experts takes no dropout");
+    if (!top["lora_dropout"])
+      draft.recipe.Note("An adapter on experts takes no dropout.");
   }
 }
 

@@ -70,6 +70,12 @@ std::string Key::Peek() const {
   return *this && node().IsScalar() ? node().Scalar() : "";
 }
 
+bool Key::IsOn() const {
+  if (!*this) return false;
+  if (!node().IsScalar()) return node().size() > 0;
+  return AsFlag(node()).value_or(Peek() != "0");
+}
+
 template <typename T>
 std::optional<T> Key::Checked(std::optional<T> value,
                               std::string_view what) const {
@@ -105,6 +111,10 @@ std::optional<bool> Key::Flag() const {
 std::vector<std::string> Key::Words() const {
   std::vector<std::string> words;
   if (!*this) return words;
+  if (IsMap()) {
+    Expected("a list");
+    return words;
+  }
   if (!node().IsSequence()) {
     const std::string text =
         absl::StrReplaceAll(Text().value_or(""), {{"\u00A0", " "}});
@@ -165,12 +175,14 @@ void Key::Mark(Fate fate, std::string_view why) const {
 }
 
 void Key::Expected(std::string_view what) const {
-  const std::string error = absl::StrCat(
-      entry_->place, ": ", entry_->key, ": expected ", what,
-      node().IsScalar() ? absl::StrCat(", found '", Peek(), "'") : "");
-  std::vector<std::string>& errors = recipe_->errors_;
-  if (errors.size() <= kMostErrors && std::ranges::count(errors, error) == 0)
-    errors.push_back(error);
+  Refuse(absl::StrCat(
+      "expected ", what,
+      node().IsScalar() ? absl::StrCat(", found '", Peek(), "'") : ""));
+}
+
+void Key::Refuse(std::string_view why) const {
+  if (*this)
+    recipe_->Fail(absl::StrCat(entry_->place, ": ", entry_->key, ": ", why));
 }
 
 void Key::Adopt(const Key& other) const {
@@ -194,6 +206,11 @@ absl::StatusOr<Key> Recipe::Load(const std::string& path) {
 
 void Recipe::Note(const std::string& note) {
   if (std::ranges::count(notes_, note) == 0) notes_.push_back(note);
+}
+
+void Recipe::Fail(const std::string& error) {
+  if (errors_.size() <= kMostErrors && std::ranges::count(errors_, error) == 0)
+    errors_.push_back(error);
 }
 
 absl::Status Recipe::status() const { return JoinErrors(errors_); }

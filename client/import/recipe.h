@@ -55,6 +55,9 @@ class Key {
   const YAML::Node& node() const { return entry_->value; }
   // Gives a scalar's text, and otherwise nothing. It marks nothing either.
   std::string Peek() const;
+  // Returns true for any value but false, 0 and an empty list or map. It marks
+  // nothing.
+  bool IsOn() const;
   bool IsMap() const { return entry_ != nullptr && entry_->value.IsMap(); }
 
   std::optional<std::string> Text() const;
@@ -85,6 +88,8 @@ class Key {
 
   // Adds an error about the value of a key that is present.
   void Expected(std::string_view what) const;
+  // Adds an error if the key is present, for a recipe that no spec comes near.
+  void Refuse(std::string_view why) const;
 
  private:
   void Mark(Fate fate, std::string_view why) const;
@@ -105,7 +110,9 @@ class Recipe {
   void Note(const std::string& note);
   const std::vector<std::string>& notes() const { return notes_; }
 
-  // Gives the values of the wrong type.
+  // Adds an error, unless it is known or there are too many.
+  void Fail(const std::string& error);
+  // Gives the values of the wrong type, and the refusals.
   absl::Status status() const;
 
   // Decides the fate of the unread keys by the table of foreign

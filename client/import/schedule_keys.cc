@@ -43,7 +43,7 @@ bool ReadStableDecay(Draft& draft, const Key& options) {
   if (total == 0 || !steps) return false;
   draft.trainer().mutable_schedule()->set_decay_fraction(
       steps.Number().value_or(0) / total);
-  return options["decay_type"].Text() == "linear";
+  return options["decay_type"].Text().value_or("cosine") == "cosine";
 }
 
 bool HasHeldOutData(Draft& draft) {
@@ -152,7 +152,7 @@ void ReadSchedule(Draft& draft, const Key& type, std::string_view fallback) {
     least = peak * options["min_lr_ratio"].Number().value_or(0);
     if (!ReadStableDecay(draft, options)) {
       type.Unsupported(
-          "the spec's `wsd` falls linearly, over trainer.schedule."
+          "the spec's `wsd` falls as a cosine, over trainer.schedule."
           "decay_fraction of the steps");
     }
   } else if (name != "linear") {

@@ -132,17 +132,33 @@ void AddSources(Draft& draft, const std::vector<Source>& train,
   }
 }
 
+std::optional<int64_t> CountTrainingRecords(Draft& draft) {
+  int64_t records = 0;
+  for (const v1::SourceSpec& source : draft.data().train()) {
+    if (!source.path().starts_with('/')) return std::nullopt;
+    const std::optional<int64_t> count = CountRecords(source.path());
+    if (!count) return std::nullopt;
+    records += *count;
+  }
+  return records;
+}
+
+void IgnoreUnreadColumns(Source& source, std::string_view others) {
+  const v1::Columns& named = source.spec.columns();
+  const std::vector<std::string_view> read = {
+      named.prompt(), named.input(),  named.response(), named.messages(),
+      named.system(), named.chosen(), named.rejected(), named.label()};
+  for (const auto& [name, is_list] : source.first.is_list) {
+    if (std::ranges::count(read, name) == 0 && !IsAmong(name, others))
+      source.spec.mutable_columns()->add_ignore(name);
+  }
+}
+
 void HoldOut(Draft& draft, const Key& size) {
   double share = size.Number().value_or(0);
   if (share == 0) return;
   if (share >= 1) {
-    int64_t records = 0;
-    for (const v1::SourceSpec& source : draft.data().train()) {
-      const auto count = source.path().starts_with('/')
-                             ? CountRecords(source.path())
-                             : std::nullopt;
-      records = count && records >= 0 ? records + *count : -1;
-    }
+    const int64_t records = CountTrainingRecords(draft).value_or(0);
     if (share < records) {
       share /= records;
     } else {

@@ -20,19 +20,35 @@ int PositiveOr(const Key& key, int fallback) {
   return 1;
 }
 
-int RanksOf(Draft& draft) {
-  const Key processes = draft.top["num_processes"];
-  const int ranks = draft.arguments.ranks.value_or(PositiveOr(processes, 1));
+// Returns how many devices read different examples. Those that divide a
+// sequence or a layer among them read the same.
+int ReplicasOf(Draft& draft) {
+  const Key& top = draft.top;
+  double group = 1;
+  for (const Key& key : {top["context_parallel_size sequence_parallel_degree"],
+                         top["tensor_parallel_size"]}) {
+    const int size = PositiveOr(key, 1);
+    group *= size;
+    if (size > 1) key.NoEffect("it only divides the size of a step");
+  }
+  const Key processes = top["num_processes ray_num_workers"];
+  const Key shards = top["dp_shard_size"], copies = top["dp_replicate_size"];
+  const double grid = 1.0 * PositiveOr(shards, 1) * PositiveOr(copies, 1);
+  if (shards.Integer() > 1) draft.trainer().set_shard_weights(true);
+  double ranks = group * grid;
+  if (processes) ranks = PositiveOr(processes, 1);
+  if (draft.arguments.ranks) ranks = *draft.arguments.ranks;
   if (processes && processes.Integer() != ranks)
     processes.Unsupported("--ranks replaces it");
-  if (draft.arguments.ranks || processes) {
-    draft.spec.mutable_resources()->set_ranks(ranks);
+  if (draft.arguments.ranks || processes || shards || copies) {
+    draft.spec.mutable_resources()->set_ranks(
+        std::min<double>(ranks, INT32_MAX));
   } else {
     draft.recipe.Note(
         "A step is as large as on one device. If the recipe ran on more, give "
         "--ranks.");
   }
-  return ranks;
+  return std::clamp<double>(ranks / group, 1, INT32_MAX);
 }
 
 // Returns ZeRO's stage, from the settings or else from their file's name.
@@ -46,11 +62,19 @@ std::string ZeroStageOf(const Draft& draft, const Key& settings) {
                                                                            : "";
 }
 
+// A schedule in DeepSpeed's file replaces the trainer's.
+bool HasOwnSchedule(const Draft& draft, const Key& settings) {
+  const auto file = FindLocal(settings.Peek(), draft.arguments.path);
+  return file && !JsonValueIn(*file, "/scheduler/type").empty();
+}
+
 void ReadSharding(Draft& draft) {
   if (const Key settings = draft.top["deepspeed"]) {
     if (ZeroStageOf(draft, settings) == "3")
       draft.trainer().set_shard_weights(true);
-    if (!settings.IsMap()) {
+    if (!settings.IsMap() && HasOwnSchedule(draft, settings)) {
+      settings.Unsupported("the spec lacks the scheduler that the file names");
+    } else if (!settings.IsMap()) {
       settings.NoEffect(
           "only ZeRO's stage is read: 3 is trainer.shard_weights, and traind "
           "partitions the optimizer anyway");
@@ -77,9 +101,12 @@ void ReadBatch(Draft& draft, const Key& per_device, int fallback, bool packed) {
               per_device.name() != "micro_batch_size"
           ? 1.0 * micro_batch * PositiveOr(accumulation, 1)
           : PositiveOr(draft.top["batch_size"], micro_batch);
-  const int size = std::min<double>(on_a_rank * RanksOf(draft), INT32_MAX);
+  const int size = std::min<double>(on_a_rank * ReplicasOf(draft), INT32_MAX);
   if (packed) {
     draft.trainer().set_batch_size(size);
+    // Each rank needs a row.
+    if (draft.spec.resources().ranks() > size)
+      draft.spec.mutable_resources()->set_ranks(size);
     draft.data().mutable_packing_ratio()->set_string_value("dense");
     draft.recipe.Note(
         "The recipe packs, so a step has as many rows, but not the same "
@@ -96,8 +123,10 @@ void ReadOptimizer(Draft& draft, const Key& type) {
   if (const auto own = OwnValueFor("optimizer.type", name); !own.empty())
     name = own;
   if (std::ranges::count(OptimizerTypes(), name) == 0) {
-    type.Unsupported("traind lacks this optimizer, so the spec has adamw");
-    name = "adamw";
+    // A recipe with a small state may not fit with a large one.
+    const bool small = name.ends_with("4bit") || name.ends_with("8bit");
+    name = small ? "adamw_8bit" : "adamw";
+    type.Unsupported("traind lacks this optimizer, so the spec has " + name);
   }
   optimizer.set_type(name);
   optimizer.set_weight_decay(0);
@@ -133,9 +162,7 @@ void ReadCommonKeys(Draft& draft) {
   const Key& top = draft.top;
   draft.trainer().set_seed(42);
   draft.trainer().set_max_grad_norm(1);
-  draft.Copy(
-      "learning_rate seed max_grad_norm neftune_noise_alpha "
-      "router_aux_loss_coef moe_aux_loss_coef");
+  draft.Copy("learning_rate seed max_grad_norm neftune_noise_alpha");
   if (ObjectiveOf(draft.spec) == ObjectiveType::kSft) {
     draft.Copy("label_smoothing_factor");
   } else {

@@ -3,9 +3,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "client/import/draft.h"
 #include "common/spec/choices.h"
 #include "common/spec/foreign_keys.h"
@@ -64,13 +62,22 @@ Data ReadMixer(Draft& draft, const Key& mixer, const Key& none) {
   Data data;
   std::vector<std::string> splits = draft.top["dataset_splits"].Words();
   if (splits.empty()) splits = {"train", "test"};
-  for (const Key& entry : mixer.Children()) {
+  const std::vector<Key> entries = mixer.Children();
+  const Key list = draft.top["dataset_configs"];
+  std::vector<Key> subsets = list.Children();
+  if (subsets.size() != entries.size()) {
+    list.Unsupported("it does not name a subset for each data set");
+    subsets.clear();
+  }
+  subsets.resize(entries.size(), none);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Key& entry = entries[i];
     if (entry.Number() != 1)
       entry.Unsupported("the spec reads all of the data set");
     for (const std::string& split : splits) {
       const bool held_out = !absl::StrContains(split, "train");
-      Append(LocateDataset(draft, {entry, none, none, none, none, none, split,
-                                   held_out, entry.name()}),
+      Append(LocateDataset(draft, {entry, subsets[i], none, none, none, none,
+                                   split, held_out, entry.name()}),
              held_out ? data.held_out : data.train);
     }
   }
@@ -125,16 +132,13 @@ std::string GuessObjective(const Draft& draft, const FirstRecord& first) {
       IsAmong(loss, "kto apo_zero_unpaired"))
     return "kto";
   if (top["simpo_gamma cpo_alpha"] || loss == "simpo") return "simpo";
-  if (top["packing dataset_text_field assistant_only_loss "
-          "completion_only_loss max_seq_length"] ||
-      IsAmong(loss, "nll chunked_nll dft"))
-    return top["beta"] ? "dpo" : "sft";
+  const bool like_sft = top["packing dataset_text_field assistant_only_loss "
+                            "completion_only_loss max_seq_length"] ||
+                        IsAmong(loss, "nll chunked_nll dft");
+  if (like_sft && !top["beta"]) return "sft";
   if (!loss.empty()) return "dpo";
-  const std::string name =
-      absl::AsciiStrToLower(Path(draft.arguments.path).stem().string());
-  for (const auto word : absl::StrSplit(name, absl::ByAnyChar("_-. "))) {
-    if (IsAmong(word, "dpo orpo kto")) return std::string(word);
-  }
+  std::string named = MethodInName(draft, "sft dpo orpo kto");
+  if (!named.empty() && (named != "sft" || !top["beta"])) return named;
   if (first.Has("completion") && first.Has("label")) return "kto";
   return top["beta"] || first.Has("rejected") ? "dpo" : "sft";
 }
@@ -281,6 +285,7 @@ void ReadWeightType(Draft& draft) {
 void ImportTrl(Draft& draft) {
   const Key& top = draft.top;
   ReadModel(draft, top["model_name_or_path"], Key(draft.recipe, nullptr));
+  ReadBalancing(draft, top["router_aux_loss_coef"], /*by_default=*/true);
   Data data = ReadData(draft);
   ReadObjective(draft,
                 data.train.empty() ? FirstRecord() : data.train[0].first);
@@ -306,12 +311,19 @@ void ImportTrl(Draft& draft) {
   ReadLength(draft, "max_length max_seq_length",
              uncut ? std::nullopt : std::optional(1024));
   const Key order = top["train_sampling_strategy"];
-  const std::string sampling = order.Text().value_or("random");
+  const std::string sampling = order.Text().value_or(
+      objective == ObjectiveType::kKto ? "sequential" : "random");
   if (!IsAmong(sampling, "random sequential"))
     order.Unsupported("the spec shuffles the examples");
   draft.data().set_shuffle(top["shuffle_dataset"].Flag().value_or(false) ||
                            sampling != "sequential");
   const bool packed = top["packing"].Flag().value_or(false);
+  if (top["dataset_mixer"] && !top["packing"] &&
+      objective == ObjectiveType::kSft) {
+    draft.recipe.Note(
+        "A script that reads dataset_mixer may pack without being asked. If "
+        "yours does, add `packing: true` to the recipe.");
+  }
   const bool windows = ReadPacking(draft, packed);
   for (std::vector<Source>* sources : {&data.train, &data.held_out}) {
     for (Source& source : *sources) Shape(draft, source, windows);

@@ -22,6 +22,15 @@ LACKING = {
 TRL = {"model_name_or_path": "a/b", "dataset_name": "c/d"}
 FACTORY = {"model_name_or_path": "a/b", "dataset": "tasks"}
 AXOLOTL = {"base_model": "a/b", "datasets": [{"path": "c/d", "type": "alpaca"}]}
+WSD = {"lr_scheduler_type": "warmup_stable_decay", "max_steps": 100}
+DECAY = {"num_decay_steps": 25}
+EXPERTS = {"base_model": "a/Qwen3-30B-A3B", "adapter": "lora", "lora_dropout": 0.1}
+CHATS = {"path": "c/d", "type": "chat_template"}
+# The file has four examples, so an epoch has two steps.
+COUNTED = {
+    "datasets": [{"path": "data/tasks.json", "type": {"field_output": "result"}}],
+    "micro_batch_size": 3,
+}
 
 
 def imported(file, *flags):
@@ -138,7 +147,7 @@ def test_the_other_trainers_defaults_are_written_out(convert):
     }
     for recipe, values in [
         (TRL, [2e-5, "linear", None, 3, 8, "bf16_mixed", 1024, None, "all", None]),
-        (FACTORY, [5e-5, "linear", None, 3, 8, "fp32", 2048, None, "response", 8]),
+        (FACTORY, [5e-5, "linear", None, 3, 8, "fp32", 2048, None, "completion", 8]),
         (AXOLOTL, [None, "cosine", 0.03, 1, 1, None, 512, "drop", "response", None]),
     ]:
         assert_has(convert(recipe), dict(zip(keys, values, strict=True)) | shared)
@@ -187,6 +196,14 @@ def test_a_step_counts_examples_or_packed_rows_over_all_ranks():
             {"data.attention": "window", "data.train.0.columns": {"text": "body"}},
         ),
         (FACTORY | {"lora_target": "a,\u00a0b"}, {"model.lora.target_modules": ["a", "b"]}),
+        (
+            {"model_name_or_path": "a/b", "dataset_mixer": {"c/d": 1}, "dataset_configs": ["tiny"]},
+            {"data.train.0.subset": "tiny"},
+        ),
+        (
+            AXOLOTL | {"rl": "kto", "datasets": [{"path": "c/d", "type": {"field_label": "ok"}}]},
+            {"data.train.0.prompt": "{{ row['prompt'] }}", "data.train.0.columns.label": "ok"},
+        ),
         (TRL | {"max_length": None}, {"data.max_seq_len": None}),
         (
             FACTORY | {"stage": "dpo", "dataset": "pairs", "pref_loss": "orpo", "pref_beta": 0.2},
@@ -217,8 +234,61 @@ def test_a_step_counts_examples_or_packed_rows_over_all_ranks():
         ),
         (
             {"base_model": "a/b", "pretraining_dataset": [{"path": "c/d"}], "max_steps": 9000},
-            {"data.train.0.sample": "window", "trainer.schedule.warmup_steps": 100},
+            {"data.train.0.sample": "document", "trainer.schedule.warmup_steps": 100},
         ),
+        (
+            {"base_model": "a/b", "pretraining_dataset": "c/d", "sample_packing": True}
+            | {"shuffle_merged_datasets": False},
+            {"data.train.0.sample": "window", "data.shuffle": False},
+        ),
+        (AXOLOTL | {"curriculum_sampling": True}, {"data.shuffle": False}),
+        (
+            AXOLOTL | {"curriculum_sampling": True, "datasets": [CHATS, CHATS | {"path": "e/f"}]},
+            {"data.shuffle": True},
+        ),
+        (TRL | {"undesirable_weight": 1}, {"data.shuffle": False}),
+        (AXOLOTL | {"test_datasets": [CHATS]}, {"data.eval.0.split": "test"}),
+        (
+            AXOLOTL
+            | {"datasets": [CHATS], "default_system_message": "Hi.", "eot_tokens": ["a"]}
+            | {"chat_template_kwargs": {"enable_thinking": False, "effort": "low"}},
+            {
+                "data.train.0.system": None,
+                "data.train.0.chat_template_kwargs": {"enable_thinking": False, "effort": "low"},
+            },
+        ),
+        (
+            AXOLOTL
+            | {"rl": "orpo", "trl": {"beta": 0.2}, "datasets": [{"path": "c/d", "type": "chatml"}]},
+            {"trainer.objective.beta": 0.2, "data.train.0.template": "chatml"},
+        ),
+        (AXOLOTL | {"warmup_steps": 0, "warmup_ratio": 0.1}, {"trainer.schedule.warmup_steps": 0}),
+        (AXOLOTL | COUNTED | {"num_epochs": 2}, {"trainer.epochs": 1.5}),
+        (
+            AXOLOTL | COUNTED | {"num_epochs": 30, "max_steps": 1000, "warmup_ratio": 0.11},
+            {"trainer.train_steps": 1000, "trainer.schedule.warmup_steps": 4},
+        ),
+        (
+            AXOLOTL | EXPERTS | {"lora_target_linear": True},
+            {
+                "model.router_aux_loss_coef": 0,
+                "model.lora.dropout": 0.1,
+                "model.lora.target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"],
+            },
+        ),
+        (TRL | {"model_name_or_path": "a/Mixtral-8x7B"}, {"model.router_aux_loss_coef": None}),
+        (
+            FACTORY | {"model_name_or_path": "a/Mixtral-8x7B", "moe_aux_loss_coef": 0.5},
+            {"model.router_aux_loss_coef": 0.5},
+        ),
+        (
+            FACTORY | {"model_name_or_path": str(MODEL), "moe_aux_loss_coef": 0.5},
+            {"model.router_aux_loss_coef": None},
+        ),
+        (FACTORY | {"dataset": "calls"}, {"data.train.0.columns": {"messages": "messages"}}),
+        (FACTORY | {"dataset": "terse"}, {"data.train.0.columns.ignore": ["details"]}),
+        (FACTORY | {"template": "qwen3_nothink"}, {"data.train.0.template": "chatml"}),
+        (TRL | WSD | {"lr_scheduler_kwargs": DECAY}, {"trainer.schedule.decay_fraction": 0.25}),
     ],
 )
 def test_objectives_and_kinds_of_data(convert, recipe, values):
@@ -235,11 +305,22 @@ def test_objectives_and_kinds_of_data(convert, recipe, values):
         (TRL | {"chat_template": "{{ messages }}"}, "chat_template"),
         (TRL | {"dataset_name": "imdb"}, "dataset_name"),
         (TRL | {"load_in_4bit": True}, "load_in_4bit"),
-        (FACTORY | {"stage": "ppo"}, "stage"),
+        (FACTORY | {"finetuning_type": "oft"}, "finetuning_type"),
+        (FACTORY | {"template": "alpaca"}, "template"),
+        (FACTORY | {"template": "empty"}, "template"),
+        (FACTORY | {"dataset": "pictures"}, "dataset.pictures.columns.images"),
+        (
+            TRL | WSD | {"lr_scheduler_kwargs": DECAY | {"decay_type": "linear"}},
+            "lr_scheduler_type",
+        ),
+        (AXOLOTL | EXPERTS | {"lora_target_modules": ["w1", "w3"]}, "lora_dropout"),
+        (
+            AXOLOTL | {"special_tokens": {"pad_token": "a", "eos_token": "b"}},
+            "special_tokens.eos_token",
+        ),
         (FACTORY | {"dataset": "tasks,absent"}, "dataset"),
         (FACTORY | {"dataset_dir": "nowhere"}, "dataset"),
         (FACTORY | {"finetuning_type": "freeze"}, "finetuning_type"),
-        (AXOLOTL | {"rl": "grpo"}, "rl"),
         (AXOLOTL | {"datasets": [{"path": "c/d", "type": "input_output"}]}, "datasets[0].type"),
     ],
 )
@@ -272,6 +353,77 @@ def test_the_spec_works_wherever_it_is_saved(file, model_key, expected, tmp_path
     pieces = {id_: text.replace("Ġ", " ").replace("Ċ", "\n") for text, id_ in vocabulary.items()}
     samples = [json.loads(line)["input_ids"] for line in shown.splitlines()]
     assert expected in " ".join("".join(map(pieces.get, ids)) for ids in samples)
+
+
+def test_devices_that_share_examples_do_not_enlarge_a_step(convert):
+    recipe = AXOLOTL | {"micro_batch_size": 3, "context_parallel_size": 2}
+    keys = ("trainer.examples_per_step", "resources.ranks")
+    for result, values in [
+        (convert(recipe, "--ranks", "8"), (12, 8)),
+        (convert(recipe | {"dp_shard_size": 2, "dp_replicate_size": 3}), (18, 12)),
+        (convert(FACTORY | {"ray_num_workers": 4}), (32, 4)),
+    ]:
+        assert_has(result, dict(zip(keys, values, strict=True)))
+    packed = convert(recipe | {"micro_batch_size": 1, "sample_packing": True}, "--ranks", "8")
+    assert_has(packed, {"trainer.batch_size": 4, "resources.ranks": 4})
+
+
+def test_a_schedule_in_deepspeeds_file_is_told(convert, tmp_path):
+    (tmp_path / "zero.json").write_text('{"scheduler": {"type": "WarmupLR"}}')
+    result = convert(FACTORY | {"deepspeed": "zero.json"})
+    assert (result["unsupported"], result["no_effect"]) == (["deepspeed"], [])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key", "value"),
+    [
+        (FACTORY, "stage", "ppo"),
+        (FACTORY, "stage", "rm"),
+        (FACTORY, "do_train", False),
+        (FACTORY, "do_predict", True),
+        (FACTORY, "export_dir", "merged"),
+        (FACTORY, "train_dataset", "data.yaml"),
+        (AXOLOTL, "rl", "grpo"),
+        (AXOLOTL, "reward_model", True),
+        (AXOLOTL, "process_reward_model", True),
+        (AXOLOTL, "model_type", "AutoModelForSequenceClassification"),
+        (AXOLOTL, "diffusion_lm", {"from_causal_lm": True}),
+        (AXOLOTL, "kd_trainer", True),
+        (TRL, "num_generations", 8),
+        (TRL, "reward_funcs", ["accuracy"]),
+        (TRL, "reward_model_path", "e/f"),
+        (TRL, "loss_type", "dr_grpo"),
+        (TRL, "center_rewards_coefficient", 0.01),
+        (TRL, "lora_task_type", "SEQ_CLS"),
+        (TRL, "cpo_alpha", 1),
+    ],
+)
+def test_a_method_that_traind_lacks_is_refused_by_its_key(recipe, key, value, tmp_path):
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(recipe | {key: value}))
+    done = run(BIN / "trainctl", "import", tmp_path / "a.yaml", check=False)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f": {key}: " in done.stderr
+
+
+def test_a_method_that_is_turned_off_is_not_refused(convert):
+    for recipe in (
+        AXOLOTL | {"reward_model": False, "rl": False},
+        TRL | {"use_vllm": False},
+        FACTORY | {"do_train": True, "do_predict": True},
+    ):
+        assert_has(convert(recipe), {"trainer.objective": None})
+
+
+def test_the_path_of_a_recipe_names_trls_trainer(tmp_path):
+    for name in ("orpo/full.yaml", "grpo/full.yaml", "grpo/sft.yaml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(yaml.safe_dump(TRL))
+    assert_has(imported(tmp_path / "orpo/full.yaml"), {"trainer.objective.type": "orpo"})
+    assert_has(imported(tmp_path / "grpo/sft.yaml"), {"trainer.objective": None})
+    done = run(BIN / "trainctl", "import", tmp_path / "grpo/full.yaml", check=False)
+    assert done.returncode == 2 and "'grpo'" in done.stderr
+    chosen = imported(tmp_path / "grpo/full.yaml", "--objective", "dpo")
+    assert_has(chosen, {"trainer.objective.type": "dpo"})
 
 
 def test_merged_and_repeated_keys_count_as_in_pyyaml(tmp_path):

@@ -89,6 +89,7 @@ parity: build test-long
 	  HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_objectives.py HuggingFaceTB/SmolLM2-135M-Instruct
 	@tools/peer_python.sh tests/parity/check_import.py
+	@tools/peer_python.sh tests/parity/check_import_others.py
 	@tools/peer_python.sh tests/parity/check_schedules.py
 	@tools/peer_python.sh tests/parity/check_sft_options.py bazel-bin/tests/parity/probe
 	@tools/peer_python.sh tests/parity/check_tokens.py

@@ -1,14 +1,18 @@
-"""Imported recipes against the losses that tests/parity/check_import.py recorded from TRL."""
+"""Imported recipes against the losses that tests/parity/check_import*.py recorded."""
 
 import json
 
 import pytest
-from trl_cases import CASES, RECIPES, TOLERANCE, lay_out, losses_of_traind
+from recipe_cases import TESTDATA, TOLERANCE, cases_of, lay_out, losses_of_traind
+
+TRAINERS = ("trl", "llama_factory", "axolotl")
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_twenty_steps_follow_trl(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("trainer", "name"), [(trainer, name) for trainer in TRAINERS for name in cases_of(trainer)]
+)
+def test_twenty_steps_follow_the_trainer(trainer, name, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    lay_out(tmp_path)
-    expected = json.loads((RECIPES / "losses.json").read_text())[name]
+    lay_out(trainer, tmp_path)
+    expected = json.loads((TESTDATA / trainer / "losses.json").read_text())[name]
     assert losses_of_traind(name, tmp_path) == pytest.approx(expected, abs=TOLERANCE)

@@ -6,10 +6,7 @@ tests/import/test_import_parity.py.
 
 import argparse
 import contextlib
-import json
-import shutil
 import sys
-import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -20,7 +17,7 @@ import transformers
 from trl.scripts import dpo, sft
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "import"))
-from trl_cases import CASES, RECIPES, STEPS, TOLERANCE, lay_out, losses_of_traind
+from recipe_cases import TOLERANCE, compare
 
 
 def losses_of_trl(name: str, folder: Path) -> list[float]:
@@ -49,13 +46,6 @@ def losses_of_trl(name: str, folder: Path) -> list[float]:
     return losses
 
 
-def record_adapter(source: Path) -> None:
-    target = RECIPES / source.name
-    target.mkdir(exist_ok=True)
-    for file in ("adapter_config.json", "adapter_model.safetensors"):
-        shutil.copy(source / file, target)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", action="store_true")
@@ -63,24 +53,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     # The model is too small for more.
     torch.set_num_threads(1)
-    recorded, worst = {}, 0.0
-    for name in CASES:
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            lay_out(folder)
-            recorded[name] = expected = losses_of_trl(name, folder)
-            if record and (folder / f"{name}_adapter").exists():
-                record_adapter(folder / f"{name}_adapter")
-            ours = losses_of_traind(name, folder)
-        assert len(expected) == STEPS
-        error = max(abs(a - b) for a, b in zip(expected, ours, strict=True))
-        print(
-            f"{name}: the loss fell from {expected[0]:.3f} to {expected[-1]:.3f}, {error:.1e} off"
-        )
-        worst = max(worst, error)
-    if record:
-        lines = [f"{json.dumps(name)}: {json.dumps(case)}" for name, case in recorded.items()]
-        (RECIPES / "losses.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    worst = compare("trl", losses_of_trl, record)
     if worst > TOLERANCE:
         sys.exit(f"A loss is {worst:.1e} from TRL's")
 

@@ -1,0 +1,16 @@
+model_name_or_path: model
+do_train: true
+dataset_dir: .
+cutoff_len: 256
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 3
+disable_shuffling: true
+use_cpu: true
+logging_steps: 1
+output_dir: out
+report_to: none
+dataset: tasks
+template: qwen3_nothink
+lora_rank: 2
+learning_rate: 5.0e-3
+num_train_epochs: 2.8

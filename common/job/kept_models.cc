@@ -14,7 +14,10 @@ namespace traind {
 namespace {
 
 bool IsInOutputFolder(const Path& model) {
-  return model.is_absolute() && Exists(KeeperOf(model).spec());
+  const OutputFolder keeper = KeeperOf(model);
+  // A model's own folder may hold a spec too, and anything else.
+  return model.is_absolute() && Exists(keeper.spec()) &&
+         !HoldsModel(keeper.root());
 }
 
 // Returns 0, or the errno of the first link that the file system refuses.

@@ -103,10 +103,9 @@ absl::Status CheckResumable(const v1::JobSpec& spec,
                    "with another length, rate or schedule, or run a new job "
                    "with another --output-dir"
                  : "; run a new job with another --output-dir, or change only "
-                   "resources, "
-                   "checkpoint, eval, output, paging or source weights, and "
-                   "with `trainctl resume --set` the length, the rate or the "
-                   "schedule");
+                   "resources, checkpoint, eval, output, paging or source "
+                   "weights, and with `trainctl resume --set` the length, the "
+                   "rate or the schedule");
 }
 
 }  // namespace traind

@@ -257,6 +257,13 @@ def test_jobs_keep_the_models_that_their_parent_prunes_or_replaces(finished, tmp
         assert not list(child.glob("kept_models/*/*.optimizer"))
 
 
+def test_a_model_outside_any_job_is_not_linked(short, tmp_path):
+    model = shutil.copytree(short / "model", tmp_path / "model files")
+    (model / "spec.yaml").touch()
+    output = train(model, 1, **child_keys("adapter on the result", model, tmp_path))
+    assert (output / "adapter").exists() and not (output / "kept_models").exists()
+
+
 def test_a_start_on_another_file_system_gives_a_warning(short, tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         assert os.stat(folder).st_dev != short.stat().st_dev

@@ -28,8 +28,8 @@ struct Lineage {
 // the paths that the records may name. All three may be null.
 absl::StatusOr<Lineage> FindLineage(const v1::JobSpec& spec,
                                     const v1::Manifest* checkpoint,
-                                    const v1::PathRules* rules,
-                                    const OutputFolder* output);
+                                    const v1::PathRules* rules = nullptr,
+                                    const OutputFolder* output = nullptr);
 
 }  // namespace traind
 

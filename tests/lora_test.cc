@@ -104,15 +104,19 @@ TEST_F(LoraTest, EveryOptimizerLowersTheLoss) {
   }
 }
 
-TEST_F(LoraTest, AChangedBaseIsRefusedOnResuming) {
+TEST_F(LoraTest, AChangedBaseIsRefusedOnResumingUnlessItWasKept) {
   const Arguments job = With(lora_, {"checkpoint={every_steps: 2}"});
   Train("a", job);
   Rewind("a", "b", 2);
+  Rewind("a", "kept", 2);
+  RemoveAll(OutputFolder(folder() / "b").kept_models());
   std::string weights = Weights("base");
   weights[weights.size() - 2] ^= 1;
   Write("base/model/model.safetensors", weights);
   EXPECT_THAT(TryTrain("b", job).err,
               HasSubstr("under the adapter have changed"));
+  Train("kept", job);
+  EXPECT_TRUE(Weights("kept") == Weights("a"));
 }
 
 TEST_F(LoraTest, LaterJobsGoOnFromTheAdapterOrItsMergedModel) {

@@ -55,6 +55,14 @@ def test_in_a_terminal_an_answer_streams_and_an_interrupt_ends_only_it(tmp_path)
     model = shutil.copytree(STUDENT, tmp_path / "endless")
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1 << 20}))
+    weights = bytearray((model / "model.safetensors").read_bytes())
+    data = 8 + int.from_bytes(weights[:8], "little")
+    head = json.loads(weights[8:data])["lm_head.weight"]
+    row = 4 * head["shape"][1]
+    # With a logit of 0, the end token is never the likeliest.
+    start = data + head["data_offsets"][0] + config["eos_token_id"] * row
+    weights[start : start + row] = bytes(row)
+    (model / "model.safetensors").write_bytes(weights)
     keyboard, terminal = pty.openpty()
     command = [BIN / "trainctl", "chat", model, "--max-tokens", "1000000"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

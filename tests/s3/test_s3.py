@@ -456,8 +456,9 @@ def test_a_job_goes_on_only_into_a_prefix_without_a_result(store, proxy):
         return run(BIN / "trainctl", "resume", "out", *changes, check=False)
 
     assert go_on(3, second).returncode == 0
-    for url in [first, f"{second}/"]:
-        assert "has an earlier result, which is never replaced" in go_on(4, url).stderr
+    for url, reason in [(first, "holds the result of job"), (f"{second}/", "an earlier result")]:
+        refused = go_on(4, url)
+        assert refused.returncode == 2 and reason in refused.stderr
         assert len(Path("out/metrics.jsonl").read_text().splitlines()) == 3
         assert Path("out/model/model.safetensors").exists()
 

@@ -70,6 +70,34 @@ def cut(file):
     os.truncate(file, file.stat().st_size // 2)
 
 
+@pytest.mark.parametrize(
+    ("calls", "effect", "pattern"),
+    [
+        ("link", "off", "child/*.safetensors"),
+        ("link", "ENOSPC", "child/*.safetensors"),
+        ("rename", "off", "child/kept_models"),
+        ("create", "off", "child/*.optimizer"),
+    ],
+)
+def test_kept_models_are_whole_or_absent(job, disk, tmp_path, calls, effect, pattern):
+    model = {"config": None, "from": str(job.out), "lora": {"r": 2}}
+    spec = write_spec(tmp_path, 2, model=model, max_restarts=0)
+    command = ["run", spec, "--output-dir", disk.root / "child"]
+
+    def kept_in(root):
+        return [files_in(folder) for folder in root.glob("child/kept_models/*")]
+
+    disk.fail(calls, effect, pattern, "traind-worker")
+    process = disk.start("trainctl", *command)
+    if effect == "off":
+        eventually(disk.is_off)
+        disk.lose_power()
+    assert process.wait(timeout=90) != 0 and disk.fired()
+    assert kept_in(disk.survivors()) == [job.model] * (2 if calls == "create" else 0)
+    disk.trainctl(*command)
+    assert kept_in(disk.survivors()) == [job.model] * 2
+
+
 def test_a_read_error_is_not_damage_and_changes_nothing(job, disk):
     job.rewind()
     before = job.progress(), files_in(disk.root / "cache")
